@@ -1,0 +1,1 @@
+"""Forecasts of a series, one at a time or on a grid."""

@@ -1,0 +1,1 @@
+"""Learning: the ear, encodings, sampling, readouts and data sets."""

@@ -1,0 +1,1 @@
+"""Physics, with arrays in and arrays out."""

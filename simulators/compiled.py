@@ -1,0 +1,51 @@
+"""How kernels are compiled, and how their work is spread over the cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fused multiply-adds, but no reordering of sums and no assumption that NaN cannot occur.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def kernel(function: Function) -> Function:
+    """Compile with Numba, cached on disk, free of the interpreter's lock."""
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper into its callers, so that their loops still vectorise."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def thread_count() -> int:
+    """All cores, unless NUMBA_NUM_THREADS or ``numba.set_num_threads`` asks for fewer."""
+    return int(numba.get_num_threads())
+
+
+def in_threads(work: Callable[[slice], object], count: int, smallest: int) -> None:
+    """Call ``work`` on slices that cover ``range(count)``, none shorter than ``smallest``."""
+    threads = thread_count() if count >= 2 * smallest else 1
+    if threads == 1:
+        work(slice(0, count))
+        return
+    # Several slices for each thread, so that one busy core does not hold up the rest.
+    edges = np.linspace(0, count, min(8 * threads, count // smallest) + 1).astype(int)
+    list(_pool(threads, os.getpid()).map(work, [slice(*pair) for pair in pairwise(edges)]))
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="mesoq")

@@ -1,0 +1,1 @@
+"""Station files that ship with mesoq."""

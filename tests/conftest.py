@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets."""
+    if "MESOQ_DATA" not in os.environ:
+        pytest.skip("MESOQ_DATA does not name the folder of public data sets")
+    return Path(os.environ["MESOQ_DATA"]).resolve()
+
+
+@pytest.fixture
+def mesoq(tmp_path):
+    """Run the real command in a fresh folder."""
+
+    def call(*arguments, input=None, env=None):
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "mesoq", *map(str, arguments)],
+            cwd=tmp_path,
+            input=input or "",
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    return call
