@@ -1,1 +1,5 @@
 """Physics, with arrays in and arrays out."""
+
+from mesoq.simulators.wire import Wire
+
+__all__ = ["Wire"]

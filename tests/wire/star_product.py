@@ -1,0 +1,35 @@
+"""The slow, obvious form of the wire: dense scattering matrices joined by the star product."""
+
+import numpy as np
+
+
+def star(first, second):
+    t1, rp1, r1, tp1 = first
+    t2, rp2, r2, tp2 = second
+    identity = np.eye(len(t1))
+    forward = np.linalg.inv(identity - rp1 @ r2)
+    backward = np.linalg.inv(identity - r2 @ rp1)
+    return (
+        t2 @ forward @ t1,
+        rp2 + t2 @ forward @ rp1 @ tp2,
+        r1 + tp1 @ r2 @ forward @ t1,
+        tp1 @ backward @ tp2,
+    )
+
+
+def dense_blocks(phases, mean_free_path):
+    """(t, r', r, t') for one pattern's phases, of shape (gaps, modes)."""
+    modes = phases.shape[1]
+    theta = 2 * np.arcsin(np.sqrt(modes / (1 + mean_free_path)))
+    scatter = np.full((modes, modes), (np.exp(1j * theta) - 1) / (2 * modes))
+    impurity = (np.eye(modes) + scatter, scatter, scatter, np.eye(modes) + scatter)
+    whole = impurity
+    for gap in phases:
+        free, nothing = np.diag(np.exp(1j * gap)), np.zeros_like(scatter)
+        whole = star(star(whole, (free, nothing, nothing, free)), impurity)
+    return whole
+
+
+def dense_conductance(phases, mean_free_path):
+    """In e^2/h, for phases of shape (patterns, gaps, modes)."""
+    return np.array([2 * np.sum(abs(dense_blocks(p, mean_free_path)[0]) ** 2) for p in phases])
