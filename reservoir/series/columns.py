@@ -1,0 +1,151 @@
+"""From a table to a series: which column is measured, which is the time, and what is missing."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mesoq.errors import InputError
+from mesoq.reservoir.series import times as clock
+from mesoq.reservoir.series.fields import commonest_kind, decimal_mark, kind_of, plain, to_numbers
+from mesoq.reservoir.series.record import Series, Table
+
+_TIME_NAME = re.compile(
+    r"(t|(unix|elapsed|date)?time(stamp|step)?|date|datum|zeit|epoch|year|month|week|day|step)"
+    r"(s|ms|us|μs|ns|sec|seconds|min|h|utc)?"
+)
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+
+
+def series_from(table: Table, name: str, wanted: str | None) -> Series:
+    columns = _Columns(table)
+    position = columns.only_measured() if wanted is None else columns.find(wanted)
+    label, fields = table.label(position), table.columns[position]
+    values = columns.numbers(position)
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        field = str(fields.iloc[bad[0]])
+        fault = "is missing" if kind_of(field) in ("empty", "missing") else "is not a number"
+        shown = f" ('{field[:40]}')" if field else ""
+        raise InputError(
+            f"{table.place} {fields.index[bad[0]]}: the value of {label} {fault}{shown}"
+        )
+
+    name = f"{name}, {label}" if len(table.columns) > 1 else name
+    quantity = label if table.names[position] else "value"
+    axes = [
+        axis
+        for axis in columns.axes
+        if axis != position and len(table.columns[axis]) == len(values)
+    ]
+    if not axes:
+        return Series(values, name, quantity)
+    times, order = clock.in_order(*columns.time_readings(axes), table.place)
+    notes = ("the rows were put in time order",) if (np.diff(order) < 0).any() else ()
+    return Series(values[order], name, quantity, times, notes=notes)
+
+
+class _Columns:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.heads = [[str(x) for x in c.iloc[:: 1 + len(c) // 50]] for c in table.columns]
+        self.kinds = [commonest_kind(head) for head in self.heads]
+        # Without the unit in brackets: "Time (s)" is "time".
+        self.keys = [plain(re.sub(r"[(\[].*", "", "".join(n[:1]))) for n in table.names]
+
+    @cached_property
+    def mark(self) -> str | None:
+        return decimal_mark(field for head in self.heads[:100] for field in head)
+
+    def numbers(self, position: int) -> NDArray[np.float64]:
+        column = self.table.columns[position]
+        if column.dtype.kind == "f":
+            return np.array(column)
+        return to_numbers(column.astype("string[pyarrow]"), self.table.delimiter, self.mark)
+
+    @cached_property
+    def axes(self) -> list[int]:
+        """The columns that say when, and not what."""
+        if sum(kind != "empty" for kind in self.kinds) < 2:
+            return []
+        return [i for i, kind in enumerate(self.kinds) if kind == "date" or self._counts(i)]
+
+    def _counts(self, position: int) -> bool:
+        key = self.keys[position]
+        if self.kinds[position] != "number":
+            return False
+        if _TIME_NAME.fullmatch(key) or (key in _CALENDAR and "day" in self.keys):
+            return True
+        if position > 0 or len(self.table.columns[0]) < 3:
+            return False
+        steps = np.abs(np.diff(self.numbers(0)))
+        signs = np.sign(np.diff(self.numbers(0)))
+        usual = np.isclose(steps, np.median(np.nan_to_num(steps)), rtol=0.05, atol=0)
+        return bool(usual.mean() > 0.7 and abs(np.nanmean(signs)) > 0.9)
+
+    def only_measured(self) -> int:
+        numeric = [i for i, kind in enumerate(self.kinds) if kind == "number"]
+        measured = [i for i in numeric if i not in self.axes]
+        if len(measured) > 1:  # a constant column is a label, such as a sensor's number
+            measured = [i for i in measured if self.table.columns[i].nunique() > 1] or measured
+        if len(measured) > 1:
+            raise InputError(f"choose a column with --column: {self._listed(measured)}")
+        if not measured and len(self.kinds) > 1:
+            raise InputError(f"no column holds a measured quantity: {self._listed()}")
+        return measured[0] if measured else 0
+
+    def find(self, wanted: str) -> int:
+        names = self.table.names
+        exact = [i for i, own in enumerate(names) if wanted in own]
+        if not exact and wanted.isdecimal() and len(wanted) < 9 and int(wanted) < len(names):
+            return int(wanted)
+        key = plain(wanted) or None
+        found = (
+            exact
+            or [i for i, own in enumerate(names) if key in map(plain, own)]
+            or [i for i, own in enumerate(self.keys) if key == own]
+        )
+        if len(found) > 1:
+            raise InputError(
+                f"'{wanted}' fits several columns; give a position: {self._listed(found)}"
+            )
+        if not found:
+            raise InputError(f"it has no column '{wanted}', only {self._listed()}")
+        return found[0]
+
+    def _listed(self, positions: list[int] | None = None) -> str:
+        every = positions or range(len(self.kinds))
+        shown = [
+            " ".join([str(i), *(f"({n[:40]!r})" for n in self.table.names[i][:1])])
+            for i in every[:20]
+        ]
+        return ", ".join(shown) + (f" and {len(every) - 20} more" if len(every) > 20 else "")
+
+    def time_readings(self, axes: list[int]) -> tuple[Iterator[NDArray[Any]], Any]:
+        """The ways to read the time, and the time as the file spells it."""
+        columns = self.table.columns
+        dates = [i for i in axes if self.kinds[i] == "date" and columns[i].nunique() > 1]
+        if dates:
+            shown = columns[dates[0]].astype("string[pyarrow]").fillna("")
+            if len(dates) > 1 and ":" not in shown.iloc[0] and ":" in self.heads[dates[1]][0][:3]:
+                shown = (
+                    shown + " " + columns[dates[1]]
+                )  # the day in one column, the clock in the next
+            return clock.readings_of(shown), shown
+        parts = {self.keys[i]: i for i in axes if self.keys[i] in _CALENDAR}
+        if {"year", "month"} <= parts.keys():
+            frame = pd.DataFrame({"day": 1} | {key: self.numbers(i) for key, i in parts.items()})
+            times = pd.to_datetime(frame, errors="coerce").set_axis(columns[0].index)
+            return iter([times.to_numpy()]), times
+        # A named time says more than a row counter; one that repeats, such as a year, says less.
+        axis = max(axes, key=lambda i: (columns[i].nunique() > 0.9 * len(columns[i]), i))
+        return self._numeric_readings(axis), columns[axis]
+
+    def _numeric_readings(self, axis: int) -> Iterator[NDArray[Any]]:
+        numbers = self.numbers(axis)
+        if all(re.fullmatch(r"(1[89]|20)\d\d(0\d|1[012])([0-3]\d)?", x) for x in self.heads[axis]):
+            yield from clock.readings_of(self.table.columns[axis])  # 20160701
+        yield numbers

@@ -1,0 +1,105 @@
+"""A time column: how its dates are spelt, which way it runs, and whether a step is missing."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
+
+from mesoq.errors import InputError
+
+# What pandas does not guess from an example: months alone, two-digit years and bare clocks.
+_SHORT_DAYS = [
+    mark.join(order) for order in (("%m", "%d", "%y"), ("%d", "%m", "%y")) for mark in "/.-"
+]
+_FORMATS = [
+    *("%b-%y", "%b %y", "%y-%b", "%d-%b-%y", "%m/%Y", "%Y%m", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M"),
+    *(day + clock for day in _SHORT_DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")),
+]
+
+
+def readings_of(text: Any) -> Iterator[NDArray[Any]]:
+    """Each way to read a column of text as times in UTC, with NaT where one fails."""
+    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).astype(object)
+    first = next((field for field in text if field), "")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
+    for form in dict.fromkeys(["ISO8601", *filter(None, guessed), *_FORMATS]):
+        if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
+            yield _parse(text, format=form)
+    for order in (False, True):
+        yield _parse(text, format="mixed", dayfirst=order)
+
+
+def _parse(text: Any, **how: Any) -> NDArray[Any]:
+    times = pd.to_datetime(text, errors="coerce", utc=True, **how)
+    if "%y" in how["format"]:  # two digits give a year up to 2068, which splits 1949 to 1980
+        century = pd.DateOffset(years=100)
+        if (times.max() - times.min()).days > 98 * 365:
+            times = times.where(times.dt.year < 2000, times - century)
+    return np.asarray(times.dt.tz_localize(None))
+
+
+def in_order(
+    readings: Iterator[NDArray[Any]], shown: Any, place: str
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The times, oldest first, under a reading that has even steps, and the order of the rows.
+
+    ``shown`` is the column as the file spells it. If no reading is even, the one with the fewest
+    faults names the place.
+    """
+    tried = []
+    for times in readings:
+        unread = np.flatnonzero(pd.isna(times))
+        if len(unread):
+            field = str(shown.iloc[unread[0]])[:40]
+            fault = f"'{field}' is not a time" if field else "the time is missing"
+            tried.append((len(unread), 0, f"{place} {shown.index[unread[0]]}: {fault}", None))
+            continue
+        order = np.argsort(times, kind="stable")
+        steps = _steps(times[order])
+        uneven = np.flatnonzero(~is_even(steps))
+        shuffled = len(set(np.sign(np.diff(order)))) > 1
+        if not len(uneven) and not shuffled:
+            return times[order], order
+        fault = _fault(steps, uneven[0], shown.iloc[order], place) if len(uneven) else ""
+        tried.append((0, len(uneven) + shuffled, fault, (times[order], order)))
+    _, _, fault, found = min(tried, key=lambda attempt: attempt[:2])
+    if fault or found is None:
+        raise InputError(fault)
+    return found
+
+
+def is_even(steps: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """A logger's clock jitters, so a step counts as usual until it is off by half."""
+    usual = _usual(steps)
+    return np.abs(steps - usual) < usual / 2
+
+
+def _usual(steps: NDArray[np.float64]) -> float:
+    forward = steps[steps > 0]
+    return float(np.quantile(forward, 0.5, method="lower")) if len(forward) else 0.0
+
+
+def _steps(times: NDArray[Any]) -> NDArray[np.float64]:
+    steps = np.diff(times)
+    if times.dtype.kind != "M":
+        return steps
+    seconds = steps / np.timedelta64(1, "s")
+    if _usual(seconds) >= 28 * 86400:  # months differ in length
+        dates = pd.DatetimeIndex(times)
+        if dates.day.nunique() == 1 or dates.is_month_end.all():
+            return np.diff(times.astype("datetime64[M]")).astype(np.float64)
+    return np.asarray(seconds)
+
+
+def _fault(steps: NDArray[np.float64], at: int, shown: Any, place: str) -> str:
+    before, after, where = shown.iloc[at], shown.iloc[at + 1], f"{place} {shown.index[at + 1]}"
+    if steps[at] == 0:
+        return f"{where}: the time {after} is repeated from {place} {shown.index[at]}"
+    if steps[at] < _usual(steps):
+        return f"{where}: the step from {before} to {after} is shorter than the others"
+    return f"{where}: a time step is missing between {before} and {after}"
