@@ -1,7 +1,8 @@
-"""Eight doubles as one value inside a Numba kernel.
+"""Eight doubles as one value in Numba kernels, so that a recurrence runs on eight cases at once.
 
-Numba vectorises only plain loops, and then keeps nothing in registers between them. LLVM maps this
-type onto whatever vector unit the processor has. Nothing here checks bounds.
+LLVM's own vectoriser gives up on short nested loops. It maps this type to whatever vector
+registers the processor has. ``+ - * /`` work between lanes, and between lanes and floats.
+Nothing here checks bounds.
 """
 
 import operator
@@ -14,110 +15,97 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from mesoq.simulators.compiled import Floats, kernel
+from mesoq.simulators.compiled import Floats, inlined
 
 WIDTH = 8
-Lanes: TypeAlias = Any  # exists only in compiled code
+Lanes: TypeAlias = Any
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    """Numba's name for the value."""
+
+
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_lanes = LanesType("Lanes")
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
-    pass
-
-
-_LANES = _LanesType("mesoq.Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-@kernel
-def aligned_zeros(size: int) -> Floats:
-    """An array that starts on a cache line, where a load of eight is twice as fast."""
-    memory = np.zeros(size + WIDTH)
-    skip = (64 - np.int64(memory.ctypes.data) % 64) % 64 // 8
-    return memory[skip : skip + size]
-
-
-def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _LANES:
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _lanes:
         return value
-    first = builder.insert_element(
-        _VECTOR(ir.Undefined), context.cast(builder, value, kind, types.float64), ir.IntType(32)(0)
-    )
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    index = ir.IntType(32)
+    scalar = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)([0] * WIDTH))
 
 
-def _operation(build: Callable[..., Any], result: Any = _LANES) -> Any:
-    """A function of up to three values, each either lanes or a number that fills them."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        return build(builder, *(_spread(context, builder, *pair) for pair in pairs))
+        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
 
-    if build.__code__.co_argcount == 2:
-        return intrinsic(lambda _, a: (result(a), generate))
-    if build.__code__.co_argcount == 3:
-        return intrinsic(lambda _, a, b: (result(a, b), generate))
-    return intrinsic(lambda _, a, b, c: (result(a, b, c), generate))
+    return lower
 
 
-def _llvm(builder: Any, name: str, *values: Any) -> Any:
-    signature = ir.FunctionType(_VECTOR, [_VECTOR] * len(values))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64")
-    return builder.call(function, values)
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *vectors: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+        return builder.call(function, vectors)
+
+    return emit
 
 
-def _choose(comparison: str) -> Any:
-    return _operation(
-        lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+def _unary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a: (_lanes(a), _lowering(emit)))
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: (_lanes(a, b), _lowering(emit)))
+
+
+spread = _unary(lambda builder, a: a)
+negative = _unary(lambda builder, a: builder.fneg(a))
+nearest_whole = _unary(_llvm("rint"))
+larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+multiply_add = intrinsic(lambda _, a, b, c: (_lanes(a, b, c), _lowering(_llvm("fmuladd"))))
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+    overload(operation, jit_options={"forceinline": True})(
+        lambda a, b: (lambda a, b: apply(a, b)) if _lanes in (a, b) else None
     )
 
 
-spread = _operation(lambda builder, a: a)
-negative = _operation(lambda builder, a: builder.fneg(a))
-nearest_whole = _operation(lambda builder, a: _llvm(builder, "rint", a))
-multiply_add = _operation(lambda builder, a, b, c: _llvm(builder, "fmuladd", a, b, c))
-larger, smaller = _choose(">"), _choose("<")
-
-
-def _define(symbol: Any, name: str) -> None:
-    # No "contract" flag is needed here: Numba adds the kernel's own to each operation.
-    apply = _operation(lambda builder, a, b: getattr(builder, name)(a, b))
-    overload(symbol, jit_options={"forceinline": True, "fastmath": {"contract"}})(
-        lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None
-    )
-
-
-for _name in ("add", "sub", "mul", "truediv"):
-    for _prefix in ("", "i"):
-        _define(getattr(operator, _prefix + _name), "f" + _name[-3:])
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    at = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [at]), _VECTOR.as_pointer())
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.bitcast(builder.gep(array.data, [values[1]]), _VECTOR.as_pointer())
 
 
-def _is_flat(array: Any) -> bool:
-    return bool(array.dtype == types.float64 and array.layout == "C")
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(_address(context, builder, signature, values), align=8)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def load(_: Any, array: Any, at: Any) -> Any:
-    """``array.flat[at : at + 8]``"""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=8, typ=_VECTOR)
-
-    return (_LANES(array, at), generate) if _is_flat(array) else None
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    builder.store(values[2], _address(context, builder, signature, values), align=8)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def store(_: Any, array: Any, at: Any, value: Any) -> Any:
-    """``array.flat[at : at + 8] = value``"""
+# load(array, at) and store(array, at, lanes) reach array.flat[at : at + WIDTH] of a C array.
+load = intrinsic(lambda _, array, at: (_lanes(array, types.intp), _load))
+store = intrinsic(lambda _, array, at, value: (types.none(array, types.intp, _lanes), _store))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _spread(context, builder, values[2], signature.args[2])
-        builder.store(vector, _address(context, builder, signature, values), align=8)
 
-    return (types.void(array, at, value), generate) if _is_flat(array) else None
+@inlined
+def aligned_zeros(count: int) -> Floats:
+    """Zeros that start on a cache line; a load that straddles two costs double."""
+    padded = np.zeros(count + WIDTH)
+    start = (-np.int64(padded.ctypes.data) // 8) % WIDTH
+    return padded[start : start + count]
