@@ -1,1 +1,1 @@
-"""."""
+"""Procedures, the run folder and its report."""

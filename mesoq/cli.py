@@ -1,0 +1,89 @@
+"""The ``mesoq`` command. It imports a subcommand only when that is called."""
+
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mesoq import __version__
+from mesoq.errors import Aborted, MesoqError
+from mesoq.procedures.catalog import PROCEDURES
+
+COMMANDS = {
+    "run": "Run a procedure and write its report.",
+    "resume": "Finish an interrupted run.",
+    "predict": "Apply a stored model to new files.",
+    "reproduce": PROCEDURES["reproduce"][1],
+    "gui": "Open the live window.",
+    "init": "Start a station file.",
+    "check": "Connect, read, and report every problem.",
+    "set": "Ramp one gate to a voltage.",
+    "park": "Ramp every gate to its parking voltage.",
+    "cryostat": "Serve a virtual cryostat on this machine.",
+}
+
+
+class LazyGroup(click.Group):
+    """A group that can list its commands without loading them."""
+
+    def __init__(
+        self, summaries: Mapping[str, str], load: Callable[[str], click.Command], **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self._summaries, self._load = summaries, load
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._summaries)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self._load(cmd_name) if cmd_name in self._summaries else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(self._summaries.items()))
+
+
+def _procedure(name: str) -> click.Command:
+    from mesoq.commands.run import procedure_command
+
+    return procedure_command(name)
+
+
+def _command(name: str) -> click.Command:
+    if name == "run":
+        summaries = {key: line for key, (_, line) in PROCEDURES.items() if key not in COMMANDS}
+        return LazyGroup(summaries, _procedure, name=name, help=COMMANDS[name])
+    if name in PROCEDURES:
+        return _procedure(name)
+    command: click.Command = import_module(f"mesoq.commands.{name}").command
+    return command
+
+
+def main() -> None:
+    """Exit with 0 when finished, 2 on bad input, 1 on a fault and 130 on an abort."""
+    group = LazyGroup(
+        COMMANDS,
+        _command,
+        name="mesoq",
+        help="Compute with mesoscopic conductors.",
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    click.version_option(__version__)(group)
+    try:
+        sys.exit(group.main(prog_name="mesoq", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        _fail("interrupted", Aborted.exit_status)
+    except MesoqError as error:
+        _fail(str(error), error.exit_status)
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(f"mesoq: {message}", err=True)
+    sys.exit(status)

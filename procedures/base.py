@@ -1,0 +1,91 @@
+"""The base of every procedure."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pymeasure.experiment import IntegerParameter, Parameter, Procedure
+
+from mesoq.errors import InputError
+from mesoq.procedures.outcome import Outcome, Plan
+
+if TYPE_CHECKING:
+    from mesoq.procedures.monitor import Monitor
+    from mesoq.procedures.run import Run
+
+
+class Experiment(Procedure):  # type: ignore[misc]
+    """A PyMeasure procedure whose parameters are also its flags, its form and its record."""
+
+    name: ClassVar[str]
+    DATA_COLUMNS: ClassVar[list[str]] = ["Step", "Value"]
+
+    seed = IntegerParameter(
+        "Seed", default=0, minimum=0, maximum=2**31 - 1, description="Fixes every random choice."
+    )
+
+    # A PyMeasure worker calls execute() without arguments, so these say where and how it runs.
+    station: Path | None = None
+    out: Path | None = None
+    yes: bool = False
+    monitor: "Monitor | None" = None
+
+    def __init__(self, **settings: Any) -> None:
+        unknown = sorted(settings.keys() - self.declared().keys())
+        if unknown:
+            known = ", ".join(self.declared())
+            raise InputError(f"{self.name} has no parameter {unknown[0]!r}; it has {known}")
+        super().__init__(**settings)
+
+    @classmethod
+    def declared(cls) -> dict[str, Parameter]:
+        """The parameters: a procedure's own first, in the order of their declaration."""
+        names = dict.fromkeys(name for base in cls.__mro__ for name in vars(base))
+        return {n: getattr(cls, n) for n in names if isinstance(getattr(cls, n, None), Parameter)}
+
+    def checked_settings(self) -> dict[str, Any]:
+        """Convert each parameter to its type, or refuse it, and return them all."""
+        for name, parameter in self.declared().items():
+            given = getattr(self, name)
+            flag = "--" + name.replace("_", "-")
+            if given is None:
+                raise InputError(f"{flag} needs a value")
+            if isinstance(given, float) and not math.isfinite(given):
+                raise InputError(f"{flag} must be a finite number, not {given}")
+            try:
+                value = parameter.convert(str(given) if isinstance(given, Path) else given)
+            except (TypeError, ValueError):
+                raise InputError(f"{flag} must be {_allowed(parameter)}, not {given!r}") from None
+            if isinstance(given, float) and value != given:
+                raise InputError(f"{flag} must be {_allowed(parameter)}, not {given!r}")
+            setattr(self, name, value)
+        return {name: getattr(self, name) for name in self.declared()}
+
+    def prepare(self, run: "Run") -> Plan:
+        """Load and check every input. Nothing moves, and the run folder does not exist yet."""
+        raise NotImplementedError
+
+    def compute(self, run: "Run") -> Outcome:
+        """Do the work. A resumed run calls this again, from the start."""
+        raise NotImplementedError
+
+    def execute(self) -> None:
+        from mesoq.procedures.runner import run_procedure
+
+        run_procedure(self, self.station, self.out, yes=self.yes, monitor=self.monitor)
+
+    def emit(self, topic: str, record: Any) -> None:
+        """A PyMeasure worker replaces this; without one, nobody listens."""
+
+    def should_stop(self) -> bool:
+        """A PyMeasure worker replaces this."""
+        return False
+
+
+def _allowed(parameter: Parameter) -> str:
+    if hasattr(parameter, "choices"):
+        return "one of " + ", ".join(map(str, parameter.choices))
+    if hasattr(parameter, "minimum"):
+        kind = "a whole number" if isinstance(parameter, IntegerParameter) else "a number"
+        return f"{kind} from {parameter.minimum:,} to {parameter.maximum:,}"
+    return "true or false"

@@ -1,0 +1,53 @@
+"""What a procedure hands to the runner: a plan before it starts, an outcome when it is done."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+Columns = Mapping[str, Any]  # header -> values, all of one length
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run would do. ``--dry-run`` prints it and stops."""
+
+    lines: Sequence[str]
+    ask_first: bool = False  # it moves a rack, or spends time on a quantum processor
+    inputs_digest: str = ""  # a resumed run must find the same inputs
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Stored as ``name.png``, with the numbers behind it in ``name.csv``."""
+
+    name: str
+    caption: str
+    draw: Callable[["matplotlib.figure.Figure"], object]
+    numbers: Columns
+    inches: tuple[float, float] = (7.0, 3.6)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Shown in the report, and stored as ``name.csv``."""
+
+    name: str
+    caption: str
+    columns: Columns
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """``summary`` is printed and heads the report. Each control holds the keys of ``metrics``."""
+
+    summary: Sequence[str]
+    metrics: Mapping[str, Any]
+    controls: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+    figures: Sequence[Figure] = ()
+    tables: Sequence[Table] = ()
+    subject: str = "device"  # what ``metrics`` describe, as a column's header
+    engine: Mapping[str, Any] | None = None  # the circuit engine, where one was used
