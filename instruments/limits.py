@@ -1,0 +1,97 @@
+"""Each gate's range, and the check that a whole batch passes before its first write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from qcodes.validators import Numbers
+
+from mesoq.errors import InputError
+from mesoq.instruments.readings import Floats
+from mesoq.instruments.settings import ROUNDING_V, Gate
+
+MOST_VOLTAGES = 200_000_000  # patterns times gates in one batch: 1.6 GB
+
+
+@dataclass(frozen=True)
+class Limits:
+    """One value for each gate, in the order of the columns. The arrays are read-only."""
+
+    names: tuple[str, ...]
+    low: Floats
+    high: Floats
+    operating_point: Floats
+    swing: Floats
+    park: Floats
+
+    @classmethod
+    def of(cls, gates: Mapping[str, Gate]) -> "Limits":
+        rows = [(*g.range_V, g.operating_point_V, g.swing_V, g.park_V) for g in gates.values()]
+        table = np.array(rows, dtype=float)
+        table.setflags(write=False)
+        return cls(tuple(gates), *table.T)
+
+    def checked_batch(self, volts: ArrayLike) -> Floats:
+        """A private copy, so that nothing can change between the check and the write."""
+        given = _real(volts)
+        if given.ndim != 2 or given.shape[1] != len(self.names):
+            raise InputError(
+                f"volts must have the shape (patterns, {len(self.names)}), not {given.shape}"
+            )
+        if given.size > MOST_VOLTAGES:
+            most = MOST_VOLTAGES // len(self.names)
+            raise InputError(f"a batch may hold {most:,} patterns, not {len(given):,}")
+        patterns = np.array(given, dtype=float, order="C")
+        inside = (patterns >= self.low - ROUNDING_V) & (patterns <= self.high + ROUNDING_V)
+        if not inside.all():
+            row, column = np.unravel_index(np.argmin(inside), inside.shape)
+            raise InputError(f"pattern {row}: {self._refusal(int(column), patterns[row, column])}")
+        return patterns
+
+    def checked_targets(self, targets: Mapping[str, float]) -> dict[int, float]:
+        columns = {}
+        for name, volts in targets.items():
+            if name not in self.names:
+                raise InputError(f"no gate is named {name} (there are {', '.join(self.names)})")
+            column, value = self.names.index(name), _real(volts)
+            if value.ndim:
+                raise InputError(f"gate {name} takes one voltage, not the shape {value.shape}")
+            if not self.low[column] - ROUNDING_V <= value <= self.high[column] + ROUNDING_V:
+                raise InputError(self._refusal(column, float(value)))
+            columns[column] = float(value)
+        return columns
+
+    def validator(self, name: str) -> Numbers:
+        """Lets QCoDeS sweeps check their setpoints before they start."""
+        return _GateRange(self, name)
+
+    def _refusal(self, column: int, volts: float) -> str:
+        if np.isnan(volts):
+            return f"gate {self.names[column]} was given NaN"
+        return (
+            f"{volts:.9g} V is outside the range of gate {self.names[column]}, "
+            f"{self.low[column]:g} to {self.high[column]:g} V"
+        )
+
+
+class _GateRange(Numbers):
+    def __init__(self, limits: Limits, name: str) -> None:
+        column = limits.names.index(name)
+        super().__init__(float(limits.low[column]), float(limits.high[column]))
+        self._limits, self._name = limits, name
+
+    def validate(self, value: object, context: str = "") -> None:
+        self._limits.checked_targets({self._name: value})  # type: ignore[dict-item]
+
+
+def _real(volts: ArrayLike) -> Floats:
+    try:
+        array = np.asarray(volts)
+    except ValueError:
+        raise InputError("volts must be a table with rows of equal length") from None
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"volts must be real numbers, not {array.dtype.name}")
+    if np.ma.is_masked(volts):
+        raise InputError("volts must have no masked values")
+    return array

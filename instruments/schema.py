@@ -1,0 +1,93 @@
+"""Strict models for what a station file says, and plain words for what is wrong with it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from mesoq.errors import InputError
+
+
+class Problems(InputError):
+    """Several causes in one line; ``mesoq check`` prints them one below the other."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        shown, more = self.problems[:6], len(self.problems) - 6
+        super().__init__("; ".join(shown) + (f"; and {more} more" if more > 0 else ""))
+
+
+def _as_text(value: object) -> object:
+    """YAML reads ``cooldown: 3`` as a number and ``cooldown: 2026-05-04`` as a date."""
+    return str(value) if isinstance(value, int | float | date) else value
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+NotNegative = Annotated[Number, Field(ge=0)]
+Count = Annotated[int, Field(strict=True, ge=0)]
+Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, max_length=200)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
+
+
+class Strict(BaseModel):
+    """Settings that refuse an unknown key and a key left without a value."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_slips(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        slips = []
+        for key, value in given.items():
+            if key not in cls.model_fields:
+                near = get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"did you mean {near[0]}?" if near else f"use {', '.join(cls.model_fields)}"
+                slips.append(f"unknown key {key!r} ({cls.advice(str(key)) or hint})")
+            elif value is None:
+                slips.append(f"{key} has no value")
+        if slips:
+            raise ValueError(", ".join(slips))
+        return given
+
+    @classmethod
+    def advice(cls, key: str) -> str | None:
+        """Why a key that QCoDeS knows has no place here."""
+        return "opening a station never writes a voltage" if key == "initial_value" else None
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_WORDS = {
+    "missing": "is missing",
+    "float_type": "must be a plain number, in the unit that its name gives",
+    "int_type": "must be a whole number",
+    "model_type": "must be a block of keys and values",
+    "dict_type": "must be a block of keys and values",
+    "tuple_type": "must be written as [lowest, highest]",
+}
+
+
+def checked(model: type[Model], given: object, where: str) -> Model:
+    """Validate ``given``, or raise every problem with its place."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise Problems(_in_words(item, where) for item in error.errors()) from None
+
+
+def _in_words(error: Mapping[str, Any], where: str) -> str:
+    place = ".".join([where, *(str(part) for part in error["loc"] if part != "[key]")])
+    if error["type"] == "value_error":
+        return f"{place}: {error['ctx']['error']}"
+    if error["input"] is None:
+        return f"{place} has no value"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{place} is no valid name: use letters, digits and underscores, a letter first"
+    words = _WORDS.get(error["type"]) or error["msg"].replace("Input should", "must")
+    found = "" if error["type"] == "missing" else f", not {repr(error['input'])[:60]}"
+    return f"{place} {words}{found}"

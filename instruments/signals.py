@@ -1,0 +1,72 @@
+"""Signals end a process by an exception, so that the exit policy runs and cannot be cut short."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from mesoq.errors import Aborted
+
+# A closed terminal sends SIGHUP, and Windows' Ctrl-Break sends SIGBREAK.
+_FATAL = [
+    getattr(signal, name)
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+    if hasattr(signal, name)
+]
+
+terminated = threading.Event()  # tells measurements on other threads
+_users: list[object] = []
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _abort(number: int, frame: FrameType | None) -> None:
+    if not terminated.is_set():  # a second signal must not interrupt the way out
+        terminated.set()
+        raise Aborted(f"stopped by {signal.Signals(number).name}")
+
+
+def _replace(old: object, new: signal.Handlers | None) -> None:
+    if _in_main_thread():
+        for number in _FATAL:
+            if signal.getsignal(number) is old:
+                signal.signal(number, _abort if new is None else new)
+
+
+@contextmanager
+def catching_signals() -> Iterator[None]:
+    """Raise ``Aborted`` on signals that would end the process at once.
+
+    Handlers that a program set itself stay. Only the main thread can set any, so a program
+    that opens a rack on another thread wraps its main thread in this.
+    """
+    _users.append(None)
+    _replace(signal.SIG_DFL, None)
+    try:
+        yield
+    finally:
+        _users.pop()
+        if not _users:
+            _replace(_abort, signal.SIG_DFL)
+            terminated.clear()
+
+
+@contextmanager
+def holding_signals() -> Iterator[None]:
+    """Finish the block before any signal acts, Ctrl-C included."""
+    held: list[int] = []
+    numbers = [signal.SIGINT, *_FATAL] if _in_main_thread() else []
+    before = {number: signal.getsignal(number) for number in numbers}
+    handlers = {number: handler for number, handler in before.items() if handler is not None}
+    for number in handlers:
+        signal.signal(number, lambda received, frame: held.append(received))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    for received in dict.fromkeys(held):
+        signal.raise_signal(received)
