@@ -72,6 +72,15 @@ smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<",
 multiply_add = intrinsic(lambda _, a, b, c: (_lanes(a, b, c), _lowering(_llvm("fmuladd"))))
 
 
+def _window(start: int) -> Any:
+    order = ir.VectorType(ir.IntType(32), WIDTH)(list(range(start, start + WIDTH)))
+    return _binary(lambda builder, a, b: builder.shuffle_vector(a, b, order))
+
+
+# Each lane's neighbour: left_of(before, x) and right_of(x, after), across the edge of x.
+left_of, right_of = _window(WIDTH - 1), _window(1)
+
+
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
     overload(operation, jit_options={"forceinline": True})(
@@ -98,6 +107,20 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> None:
     builder.store(values[2], _address(context, builder, signature, values), align=8)
 
 
+def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    at, stride = values[1:]
+    wrap = builder.sub(array.nitems, at.type(1))
+    vector = _VECTOR(ir.Undefined)
+    for lane in range(WIDTH):
+        element = builder.load(builder.gep(array.data, [builder.and_(at, wrap)]))
+        vector = builder.insert_element(vector, element, ir.IntType(32)(lane))
+        at = builder.add(at, stride)
+    return vector
+
+
+# gather(ring, at, stride) reads every stride-th element of a ring whose size is a power of two.
+gather = intrinsic(lambda _, ring, at, stride: (_lanes(ring, types.intp, types.intp), _gather))
 # load(array, at) and store(array, at, lanes) reach array.flat[at : at + WIDTH] of a C array.
 load = intrinsic(lambda _, array, at: (_lanes(array, types.intp), _load))
 store = intrinsic(lambda _, array, at, value: (types.none(array, types.intp, _lanes), _store))
