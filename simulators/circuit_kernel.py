@@ -70,11 +70,11 @@ def backward(plan: Plan, work: Workspace) -> None:
             set_row(node_slopes, i, spread(0.0))  # ready for the next call
             add_to_row(node_slopes, a, first * slope)
             if f != UNIT:
-                first_sum += slope * row(nodes, a)
+                first_sum = first_sum + slope * row(nodes, a)
             if g != ABSENT:
                 add_to_row(node_slopes, b, second * slope)
             if g > UNIT:
-                second_sum += slope * row(nodes, b)
+                second_sum = second_sum + slope * row(nodes, b)
         add_to_row(factor_slopes, f, first_sum)
         add_to_row(factor_slopes, max(g, UNIT), second_sum)
     for j in range(len(slopes) // WIDTH):
