@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mesoq import instruments
 from mesoq.errors import InputError
 
 FORMAT = 1
@@ -75,6 +76,15 @@ def read_result(folder: Path) -> dict[str, Any]:
         if not isinstance(result.get(key), kind):
             raise InputError(f"the run in {folder} is damaged: {RESULT} lacks its {key}")
     return result
+
+
+def station_of(
+    folder: Path, result: Mapping[str, Any], named: str | os.PathLike[str] | None
+) -> Path:
+    """The station for a stored run: the one named, else the file it used, else its own copy."""
+    used = Path(result["station"])
+    fallback = used if used.is_file() else folder / STATION_COPY
+    return instruments.find_station(named or fallback).resolve()
 
 
 def _plain(value: Any) -> Any:

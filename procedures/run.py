@@ -1,0 +1,68 @@
+"""What a procedure can reach while it runs."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mesoq import instruments
+from mesoq.errors import Aborted
+from mesoq.procedures.folder import READINGS
+from mesoq.procedures.monitor import Advance, Monitor
+
+if TYPE_CHECKING:
+    from mesoq.procedures.base import Experiment
+    from mesoq.simulators.compiled import Floats
+
+
+class Run(ExitStack):
+    """The station, the folder and the user. Leaving it closes whatever it opened."""
+
+    folder: Path  # set once `prepare` has passed
+
+    def __init__(
+        self, procedure: "Experiment", station: Path, monitor: Monitor, resumed: bool
+    ) -> None:
+        super().__init__()
+        self.station, self.resumed = station, resumed
+        self.say, self.plot = monitor.say, monitor.plot
+        self.opened_conductor: instruments.ConductorBackend | None = None
+        self._procedure, self._monitor = procedure, monitor
+        self._journal: instruments.Journal | None = None
+
+    @property
+    def conductor(self) -> "instruments.ConductorBackend":
+        """Opened on first use, so that a run which needs no rack never locks one."""
+        if self.opened_conductor is None:
+            self.opened_conductor = self.enter_context(instruments.open_conductor(self.station))
+            self.opened_conductor.should_stop = lambda: self._procedure.should_stop()
+        return self.opened_conductor
+
+    @property
+    def journal(self) -> "instruments.Journal":
+        if self._journal is None:
+            path, seed = self.folder / READINGS, self._procedure.seed
+            self._journal = self.enter_context(instruments.Journal(path, self.conductor, seed))
+        return self._journal
+
+    def measure(self, stage: str, volts: "Floats") -> "Floats":
+        """Measure a named batch into ``readings.db``, or replay what that holds of it."""
+        with self.progress(stage, len(volts)) as advance:
+
+            def arrived(conductance: "Floats") -> None:
+                self.plot("Conductance (e²/h)", conductance)
+                advance(len(conductance))
+
+            return self.journal.measure(stage, volts, arrived)
+
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Advance]:
+        """A progress bar. Advancing it raises ``Aborted`` once the user has asked to stop."""
+        with self._monitor.progress(label, total) as show:
+
+            def advance(steps: int) -> None:
+                show(steps)
+                if self._procedure.should_stop():
+                    raise Aborted("the run was stopped")
+
+            yield advance
