@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mesoq.instruments.backend import ConductorBackend as ConductorBackend
+    from mesoq.instruments.circuit import open_engine as open_engine
+    from mesoq.instruments.circuit_entry import Circuit as Circuit
     from mesoq.instruments.computed import ComputedConductor as ComputedConductor
     from mesoq.instruments.database import read_stages as read_stages
     from mesoq.instruments.journal import Journal as Journal
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 # QCoDeS takes a second to import, so each name is loaded when it is first used.
 _HOMES = {
+    "Circuit": "circuit_entry",
     "ComputedConductor": "computed",
     "ConductorBackend": "backend",
     "Journal": "journal",
@@ -34,6 +37,7 @@ _HOMES = {
     "find_station": "station_file",
     "load_entry": "station",
     "open_conductor": "station",
+    "open_engine": "circuit",
     "read_stages": "database",
     "require_same_sample": "sameness",
     "require_same_station": "sameness",

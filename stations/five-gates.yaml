@@ -18,3 +18,7 @@ instruments:
         g3: {range_V: [-1, 1], operating_point_V: 0, swing_V: 0.4}
         g4: {range_V: [-1, 1], operating_point_V: 0, swing_V: 0.4}
         g5: {range_V: [-1, 1], operating_point_V: 0, swing_V: 0.4}
+  circuit:
+    type: mesoq.instruments.Circuit
+    init:
+      engine: mesoq                          # runs the QFWP; docs/engines.md has the others

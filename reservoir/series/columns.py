@@ -69,7 +69,10 @@ class _Columns:
     @cached_property
     def axes(self) -> list[int]:
         """The columns that say when, and not what."""
-        if sum(kind != "empty" for kind in self.kinds) < 2:
+        if sum(kind != "empty" for kind in self.kinds) < 2 and not any(
+            _TIME_NAME.fullmatch(key) and (np.diff(self.numbers(i)) > 0).all()
+            for i, key in enumerate(self.keys)
+        ):
             return []
         return [i for i, kind in enumerate(self.kinds) if kind == "date" or self._counts(i)]
 
@@ -93,9 +96,9 @@ class _Columns:
             measured = [i for i in measured if self.table.columns[i].nunique() > 1] or measured
         if len(measured) > 1:
             raise InputError(f"choose a column with --column: {self._listed(measured)}")
-        if not measured and len(self.kinds) > 1:
+        if not measured:
             raise InputError(f"no column holds a measured quantity: {self._listed()}")
-        return measured[0] if measured else 0
+        return measured[0]
 
     def find(self, wanted: str) -> int:
         names = self.table.names

@@ -6,7 +6,9 @@ from typing import Any
 from mesoq.errors import InputError
 from mesoq.reservoir.series.record import Series
 from mesoq.simulators import dynamics
+from mesoq.simulators.engines import cudaq_dynamics
 
+SOLVERS = ("exact", "cudaq-cpu", "cudaq-gpu")
 QUANTITIES = {"jaynes-cummings": "qubit excitation", "transmon": "resonator quadrature"}
 
 
@@ -33,7 +35,10 @@ def generate(data: str) -> Series:
 
     solver = settings.pop("solver", "exact")
     model = dynamics.MODELS[name](**settings)
-    if solver != "exact":
-        raise InputError(f"{name}: solver must be exact, got '{solver}'")
-    values = dynamics.trace(model)
+    if solver not in SOLVERS:
+        raise InputError(f"{name}: solver is one of {', '.join(SOLVERS)}, got '{solver}'")
+    if solver == "exact":
+        values = dynamics.trace(model)
+    else:
+        values = cudaq_dynamics.trace(model, gpu=solver == "cudaq-gpu")
     return Series(values, ":".join([name, *pairs]), QUANTITIES[name], dynamics.times(model))

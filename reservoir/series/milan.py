@@ -95,10 +95,16 @@ def _roles(layout: Layout) -> list[str]:
     fields = layout.first.fields
     if not any(layout.names):
         published = (
-            len(fields) == 8 and fields[0].isdecimal() and re.fullmatch(r"1\d{12}", fields[1])
+            len(fields) >= 8
+            and not any(fields[8:])
+            and fields[0].isdecimal()
+            and re.fullmatch(r"1\d{12}", fields[1])
         )
-        return PUBLISHED if published else []
+        return PUBLISHED + fields[8:] if published else []
     keys = [re.sub("activity|traffic", "", plain("".join(own[:1]))) for own in layout.names]
+    keys = [
+        "" if kind_of(field) == "text" else key for key, field in zip(keys, fields, strict=False)
+    ]
     return [next((r for r, form in _ROLES.items() if re.fullmatch(form, k)), k) for k in keys]
 
 
@@ -111,7 +117,7 @@ def _activity(wanted: str | None, roles: list[str]) -> str:
     if key.isdecimal() and int(key[:9]) < len(roles):
         key = roles[int(key)]
     if key not in choices:
-        fault = f"it has no column '{wanted}'" if wanted else "it has several activities"
+        fault = f"it has no column '{wanted}'" if wanted else "it has no single activity"
         raise InputError(f"{fault}; choose with --column from {', '.join(choices)}")
     return key
 

@@ -124,14 +124,14 @@ def _layout(head: list[str], delimiter: str) -> Layout:
     if start is None:
         raise InputError("no row holds numbers where the others do")
     # A damaged first row is data to refuse, and must not pass for a header.
-    while start and _is_damaged(rows[start - 1].fields, kinds):
+    while start and _is_damaged([row.fields for row in rows[:start][-2:]], kinds):
         start -= 1
     above = [row.fields for row in rows[:start]]
     if not above:  # numpy.savetxt, among others, writes its header as a comment
         bare = (line.lstrip("#% \t") for line in head[: rows[0].line - 1])
         above = [row.fields for row in _split(bare, delimiter)][-1:]
     used = max(i for i, kind in enumerate(kinds) if kind != "empty") + 1
-    headers = [row for row in above if len(row) >= used and not any(row[width:])][-2:]
+    headers = [row for row in above if _names_columns(row, used) and not any(row[width:])][-2:]
     if len(headers) == 2 and not _are_units(headers[1]):
         headers.reverse()
     names = [tuple(filter(None, chain(*(row[i : i + 1] for row in headers)))) for i in range(width)]
@@ -141,6 +141,8 @@ def _layout(head: list[str], delimiter: str) -> Layout:
 def _is_data(fields: list[str], kinds: list[Kind]) -> bool:
     if fields == ["", *map(str, range(len(kinds) - 1))]:  # pandas's header for unnamed columns
         return False
+    if len(kinds) > 1 and "-" in fields and not {"number", "date"} & set(map(kind_of, fields)):
+        return False  # a row of units
     found = [(kind_of(field), kind) for field, kind in zip(fields, kinds, strict=False)]
     wanted = [(got, kind) for got, kind in found if kind in ("number", "date")]
     return (
@@ -150,8 +152,22 @@ def _is_data(fields: list[str], kinds: list[Kind]) -> bool:
     )
 
 
-def _is_damaged(fields: list[str], kinds: list[Kind]) -> bool:
-    return fields == [""] or (kinds[0] in ("number", "date") and kind_of(fields[0]) == kinds[0])
+def _is_damaged(rows: list[list[str]], kinds: list[Kind]) -> bool:
+    """Whether the last of these rows starts as data does, or holds some right below a header."""
+    *before, fields = rows
+    fitting = [
+        kind in ("number", "date") and kind_of(field) == kind
+        for field, kind in zip(fields, kinds, strict=False)
+    ]
+    if fields == [""] or fitting[0]:
+        return True
+    headed = any(len(row) == len(kinds) and set(map(kind_of, row)) == {"text"} for row in before)
+    return headed and any(fitting) and bool(re.search(r"\d", fields[0]))
+
+
+def _names_columns(fields: list[str], used: int) -> bool:
+    """A spreadsheet pads its title to the table's width, which makes no header of it."""
+    return len(fields) >= used and (used == 1 or any(fields[1:]))
 
 
 def _are_units(fields: list[str]) -> bool:

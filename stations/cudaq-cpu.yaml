@@ -1,0 +1,8 @@
+# The QFWP's circuit on CUDA-Q's state-vector simulator: exact, in double precision.
+# docs/engines.md lists every key.
+instruments:
+  circuit:
+    type: mesoq.instruments.Circuit
+    init:
+      engine: cudaq
+      target: qpp-cpu

@@ -1,0 +1,8 @@
+# The circuit in torch on an NVIDIA GPU. `mesoq run grid` then trains its cells side by side.
+instruments:
+  circuit:
+    type: mesoq.instruments.Circuit
+    init:
+      engine: torch
+      device: cuda      # cuda:1 for a second card; cpu runs the same code without one
+      precision: fp64
