@@ -1,0 +1,58 @@
+"""The control without a circuit: a small classical network whose biases are the angles.
+
+h[l, q] = tanh(theta[l, q] + (the sum of the four h[l - 1, p] whose qubits reach q) / 2), from
+h[-1] = (x, 0, 0, ...). It has the circuit's wiring, light cone and outputs, and no weights of its own.
+"""
+
+import numpy as np
+
+from mesoq.simulators.compiled import Floats, Integers, inlined, kernel
+from mesoq.simulators.lanes import WIDTH, aligned_zeros, spread
+from mesoq.simulators.lanes_math import add_to_row, row, set_row, tanh
+
+
+@inlined
+def _reaching(qubit: int, width: int) -> range:
+    first = (qubit - 1) // 2 * 2
+    return range(max(first, 0), min(first + 4, width))
+
+
+@kernel
+def run_network(
+    widths: Integers, x: Floats, theta: Floats, weights: Floats, by_theta: Floats, readings: Floats
+) -> None:
+    """Fill the last layer's values, and the derivatives of their weighted sum."""
+    sizes = np.concatenate((np.ones(1, widths.dtype), widths))  # x is a layer of one
+    count, last = sizes.sum(), sizes[:-1].sum()
+    values, slopes = aligned_zeros(WIDTH * count), aligned_zeros(WIDTH * count)
+    for first in range(0, len(x), WIDTH):
+        used = min(WIDTH, len(x) - first)
+        values[:], slopes[:] = 0.0, 0.0
+        for lane in range(used):
+            values[lane] = x[first + lane, 0]
+            for j in range(1, count):
+                values[WIDTH * j + lane] = theta[first + lane, j - 1]
+        start = 0
+        for layer in range(len(widths)):
+            below, start = start, start + sizes[layer]
+            for q in range(widths[layer]):
+                arriving = row(values, start + q)
+                for p in _reaching(q, sizes[layer]):
+                    arriving = arriving + 0.5 * row(values, below + p)
+                set_row(values, start + q, tanh(arriving))
+        for r in range(widths[-1]):
+            set_row(slopes, last + r, spread(weights[r]))
+        for layer in range(len(widths) - 1, -1, -1):
+            below = start - sizes[layer]
+            for q in range(widths[layer]):
+                value = row(values, start + q)
+                slope = row(slopes, start + q) * (1.0 - value * value)
+                set_row(slopes, start + q, slope)
+                for p in _reaching(q, sizes[layer]):
+                    add_to_row(slopes, below + p, 0.5 * slope)
+            start = below
+        for lane in range(used):
+            for j in range(1, count):
+                by_theta[first + lane, j - 1] = slopes[WIDTH * j + lane]
+            for r in range(widths[-1]):
+                readings[first + lane, r] = values[WIDTH * (last + r) + lane]
