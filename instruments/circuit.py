@@ -48,7 +48,8 @@ class CircuitSettings(Strict):
     def build(self) -> Engine:
         """Raises InputError if this machine cannot run it. Contacts no processor."""
         if self.engine == "cudaq":
-            from mesoq.simulators.engines.cudaq_engine import CudaqEngine, Noise
+            from mesoq.simulators.engines.cudaq_circuit import Noise
+            from mesoq.simulators.engines.cudaq_engine import CudaqEngine
 
             noise = Noise(**self.noise.model_dump())
             return CudaqEngine(

@@ -146,7 +146,7 @@ def trace(model: Model) -> NDArray[np.float64]:
         else:
             values.append((system.observable.T.ravel() @ states).real)
         states = leap @ states
-    return np.concatenate(values)[: model.points]
+    return np.array(values).ravel()[: model.points]
 
 
 def _ladders(levels: int) -> tuple[Matrix, Matrix]:

@@ -42,13 +42,13 @@ def load_many(
         return [generate(str(data))]
 
     # pandas and Arrow take half a second to import, which a generated series does not need.
-    from mesoq.reservoir.series import arrays, columns, milan, text
+    from mesoq.reservoir.series import arrays, columns, milan, milan_files, text
 
     path = Path(data).expanduser()
     if not str(data).strip() or not path.exists():
         raise InputError(f"'{data}' is neither a file nor one of {', '.join(MODELS)}")
     try:
-        if milan.holds_cells(path):
+        if milan_files.holds_cells(path):
             return milan.read_cells(path, wanted, cells, just_one)
         if cells:
             raise InputError("it has no column of cells")

@@ -105,7 +105,7 @@ class _Columns:
         exact = [i for i, own in enumerate(names) if wanted in own]
         if not exact and wanted.isdecimal() and len(wanted) < 9 and int(wanted) < len(names):
             return int(wanted)
-        key = plain(wanted) or None
+        key = plain(wanted) or wanted
         found = (
             exact
             or [i for i, own in enumerate(names) if key in map(plain, own)]

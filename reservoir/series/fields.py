@@ -59,7 +59,7 @@ def kind_of(field: str) -> Kind:
 
 def commonest_kind(fields: Iterable[str]) -> Kind:
     """The kind of a column, which its gaps do not decide."""
-    kinds = [kind for kind in map(kind_of, fields) if kind not in ("empty", "missing")]
+    kinds: list[Kind] = [kind for kind in map(kind_of, fields) if kind not in ("empty", "missing")]
     choices: tuple[Kind, ...] = ("number", "date", "text")
     return max(choices, key=kinds.count) if kinds else "empty"
 

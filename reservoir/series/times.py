@@ -51,7 +51,7 @@ def in_order(
     ``shown`` is the column as the file spells it. If no reading is even, the one with the fewest
     faults names the place.
     """
-    tried = []
+    tried: list[tuple[int, int, str, tuple[NDArray[Any], NDArray[np.intp]] | None]] = []
     for times in readings:
         unread = np.flatnonzero(pd.isna(times))
         if len(unread):

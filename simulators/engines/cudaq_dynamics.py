@@ -24,7 +24,12 @@ MAX_CPU_STEPS = 6000  # each is compiled as a kernel of its own, and never freed
 MAX_CPU_LEVELS = 32
 MAX_GPU_STEPS = 10_000_000
 TOLERANCE = 2e-3  # of the largest value; a loss is stepped to first order on a CPU
-_PAULIS = {"i": np.eye(2), "x": [[0, 1], [1, 0]], "y": [[0, -1j], [1j, 0]], "z": np.diag([1, -1])}
+_PAULIS: dict[str, Any] = {
+    "i": np.eye(2),
+    "x": [[0, 1], [1, 0]],
+    "y": [[0, -1j], [1j, 0]],
+    "z": np.diag([1, -1]),
+}
 
 
 def trace(model: Model, gpu: bool) -> Floats:
@@ -70,9 +75,7 @@ def _on_gpu(model: Model) -> Floats:
 
 def _on_cpu(model: Model) -> Floats:
     loss = 0.0
-    if isinstance(
-        model, JaynesCummings
-    ):  # no excitation is ever added, so higher levels stay empty
+    if isinstance(model, JaynesCummings):  # nothing adds an excitation: higher levels stay empty
         model, loss = replace(model, levels=max(2, model.photons + 1)), model.decay * model.photons
     if model.levels > MAX_CPU_LEVELS:
         raise InputError(f"on a CPU, cudaq.evolve takes at most {MAX_CPU_LEVELS} levels")
@@ -87,7 +90,8 @@ def _on_cpu(model: Model) -> Floats:
     with on_target("density-matrix-cpu" if loss else "qpp-cpu", {}) as cudaq:
         hamiltonian, observable, *collapse = (
             pauli_sum(cudaq, embed @ matrix @ embed.T)
-            for matrix in (system.hamiltonian, system.observable, system.collapse)[: 2 + bool(loss)]
+            for matrix in (system.hamiltonian, system.observable, system.collapse if loss else None)
+            if matrix is not None
         )
         initial = cudaq.State.from_data(np.outer(state, state.conj()) if loss else state)
         dimensions = dict.fromkeys(range(bits + 1), 2)
@@ -97,7 +101,7 @@ def _on_cpu(model: Model) -> Floats:
 
 
 def pauli_sum(cudaq: Any, matrix: Matrix) -> Any:
-    terms = []
+    terms: list[Any] = []
     for word in product(_PAULIS, repeat=len(matrix).bit_length() - 1):
         weight = np.vdot(reduce(np.kron, [_PAULIS[letter] for letter in word]), matrix) / len(
             matrix

@@ -113,7 +113,9 @@ class CudaqEngine:
     def _observe(self, cudaq: Any, kernel: Any, rows: Floats, readout: int, noise: Any) -> Floats:
         total, terms = circuit.observables(readout)
         results = cudaq.observe(kernel, total, rows, noise_model=noise)
-        values = np.array([[result.expectation(term) for term in terms] for result in results])
+        values: Floats = np.array(
+            [[result.expectation(term) for term in terms] for result in results]
+        )
         return values * (1 - 2 * self.noise.readout)
 
     def _sample(self, cudaq: Any, kernel: Any, rows: Floats, readout: int, noise: Any) -> Floats:
