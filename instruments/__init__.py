@@ -9,8 +9,14 @@ if TYPE_CHECKING:
     from mesoq.instruments.circuit_entry import Circuit as Circuit
     from mesoq.instruments.computed import ComputedConductor as ComputedConductor
     from mesoq.instruments.database import read_stages as read_stages
+    from mesoq.instruments.hardware import HardwareConductor as HardwareConductor
+    from mesoq.instruments.interlocks import Interlock as Interlock
     from mesoq.instruments.journal import Journal as Journal
+    from mesoq.instruments.rack.conductor import LabConductor as LabConductor
+    from mesoq.instruments.readings import Reading as Reading
     from mesoq.instruments.readings import Readings as Readings
+    from mesoq.instruments.readings import Spoiled as Spoiled
+    from mesoq.instruments.recorded import RecordedConductor as RecordedConductor
     from mesoq.instruments.sameness import require_same_sample as require_same_sample
     from mesoq.instruments.sameness import require_same_station as require_same_station
     from mesoq.instruments.scattering import ScatteringConductor as ScatteringConductor
@@ -27,9 +33,15 @@ _HOMES = {
     "Circuit": "circuit_entry",
     "ComputedConductor": "computed",
     "ConductorBackend": "backend",
+    "HardwareConductor": "hardware",
+    "Interlock": "interlocks",
     "Journal": "journal",
+    "LabConductor": "rack.conductor",
+    "Reading": "readings",
     "Readings": "readings",
+    "RecordedConductor": "recorded",
     "ScatteringConductor": "scattering",
+    "Spoiled": "readings",
     "StationEntry": "station",
     "Strict": "schema",
     "catching_signals": "signals",

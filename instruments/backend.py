@@ -23,8 +23,9 @@ class ConductorBackend(StationEntry):
     moves_hardware: ClassVar[bool]
     _is_open = False  # QCoDeS strips an instrument's own attributes when it closes
 
-    def __init__(self, name: str, **init: Any) -> None:
+    def __init__(self, name: str, *, tolerant: bool = False, **init: Any) -> None:
         super().__init__(name, **init)
+        self.tolerant = tolerant
         self.should_stop: Callable[[], bool] = lambda: False
         self.limits = Limits.of(self.settings.gates)
         self.operating_point = self.limits.operating_point
@@ -49,6 +50,10 @@ class ConductorBackend(StationEntry):
 
     def estimate(self, volts: ArrayLike) -> float:
         """Check every limit, and return the seconds that ``measure`` needs. Nothing moves."""
+        return self.rehearse(volts)
+
+    def rehearse(self, volts: ArrayLike) -> float:
+        """``estimate`` for guessed patterns, which a recording need not hold."""
         return self._seconds(self._checked(volts))
 
     def measure(self, volts: ArrayLike) -> Floats:
@@ -75,6 +80,9 @@ class ConductorBackend(StationEntry):
     def park(self) -> None:
         """Bring every gate to its ``park_V``."""
         self.ramp(dict(zip(self.limits.names, self.limits.park, strict=True)))
+
+    def stay(self) -> None:
+        """Leave the gates where they stand on closing, unless they are moved again."""
 
     def position(self) -> Floats:
         """Where the gates stand, read afresh."""

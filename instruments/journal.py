@@ -74,16 +74,17 @@ class Journal:
             require_same_sample(self.conductor, volts, expected)
 
     def measure(
-        self, stage: str, volts: ArrayLike, advance: Callable[[int], None] = lambda count: None
+        self, stage: str, volts: ArrayLike, on_chunk: Callable[[Floats], object] = lambda new: None
     ) -> Floats:
-        """The conductances of one named batch. ``advance`` is told of each gain in readings."""
+        """The conductances of one named batch. ``on_chunk`` gets each pattern's first one."""
         if stage in self._begun:
             raise InputError(f"the stage {stage!r} was measured already; give each its own name")
         patterns = self.conductor.limits.checked_batch(volts)
         conductance = np.empty(len(patterns))
         done = reported = self._replay(stage, patterns, conductance)
         self._begun.add(stage)
-        advance(done)
+        if done:
+            on_chunk(conductance[:done])
         if done == len(patterns):
             return conductance
         self.conductor.reseed([self.seed, zlib.crc32(stage.encode()), done])
@@ -103,8 +104,9 @@ class Journal:
                     self._append(self._run, chunk)
                 conductance[chunk.start : chunk.stop] = chunk.conductance
                 done, last_length = chunk.stop, len(chunk)
-                advance(max(done - reported, 0))
-                reported = max(done, reported)
+                if done > reported:
+                    on_chunk(conductance[reported:done])
+                    reported = done
         finally:
             with suppress(FaultError), self._writing():  # every reading is stored by now
                 self._finish_run()

@@ -7,6 +7,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from mesoq.errors import FaultError
+
 Floats = NDArray[np.float64]
 
 
@@ -16,6 +18,16 @@ class Status(IntEnum):
     FIRST_TRY = 0
     RETRIED = 1  # after an overload, an unlocked reference or a fault on the link
     REMEASURED = 2  # after the reference patterns had shown drift or a charge jump
+
+
+class Spoiled(FaultError):
+    """This reading is no data, but another try may give some."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    conductance: float  # e^2/h
+    raw: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from datetime import date
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from mesoq.errors import InputError
 
@@ -32,32 +32,24 @@ Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, max_length=
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
 
 
+_KNOWN_KEYS: set[str] = set()
+
+
 class Strict(BaseModel):
     """Settings that refuse an unknown key and a key left without a value."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        slips = []
-        for key, value in given.items():
-            if key not in cls.model_fields:
-                near = get_close_matches(str(key), cls.model_fields, n=1)
-                hint = f"did you mean {near[0]}?" if near else f"use {', '.join(cls.model_fields)}"
-                slips.append(f"unknown key {key!r} ({cls.advice(str(key)) or hint})")
-            elif value is None:
-                slips.append(f"{key} has no value")
-        if slips:
-            raise ValueError(", ".join(slips))
-        return given
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        _KNOWN_KEYS.update(cls.model_fields)
 
+    @field_validator("*", mode="before")
     @classmethod
-    def advice(cls, key: str) -> str | None:
-        """Why a key that QCoDeS knows has no place here."""
-        return "opening a station never writes a voltage" if key == "initial_value" else None
+    def _has_a_value(cls, value: object) -> object:
+        if value is None:
+            raise ValueError("no value")
+        return value
 
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -82,12 +74,23 @@ def checked(model: type[Model], given: object, where: str) -> Model:
 
 def _in_words(error: Mapping[str, Any], where: str) -> str:
     place = ".".join([where, *(str(part) for part in error["loc"] if part != "[key]")])
-    if error["type"] == "value_error":
-        return f"{place}: {error['ctx']['error']}"
+    if error["type"] == "extra_forbidden":
+        return f"{place} is an unknown key{_hint(str(error['loc'][-1]))}"
     if error["input"] is None:
         return f"{place} has no value"
+    if error["type"] == "value_error":
+        return f"{place}: {error['ctx']['error']}"
     if error["type"] == "string_pattern_mismatch":
         return f"{place} is no valid name: use letters, digits and underscores, a letter first"
     words = _WORDS.get(error["type"]) or error["msg"].replace("Input should", "must")
     found = "" if error["type"] == "missing" else f", not {repr(error['input'])[:60]}"
     return f"{place} {words}{found}"
+
+
+def _hint(key: str) -> str:
+    if key == "initial_value":
+        return ": opening a station never writes a voltage"
+    if key in _KNOWN_KEYS:
+        return " at this level"
+    near = get_close_matches(key, sorted(_KNOWN_KEYS), n=1)
+    return f" (did you mean {near[0]}?)" if near else ""

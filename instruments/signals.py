@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -17,6 +18,7 @@ _FATAL = [
 
 terminated = threading.Event()  # tells measurements on other threads
 _users: list[object] = []
+_quiet_until = 0.0
 
 
 def _in_main_thread() -> bool:
@@ -24,7 +26,9 @@ def _in_main_thread() -> bool:
 
 
 def _abort(number: int, frame: FrameType | None) -> None:
-    if not terminated.is_set():  # a second signal must not interrupt the way out
+    global _quiet_until
+    if not terminated.is_set() or time.monotonic() > _quiet_until:
+        _quiet_until = time.monotonic() + 5  # supervisors send several signals at once
         terminated.set()
         raise Aborted(f"stopped by {signal.Signals(number).name}")
 

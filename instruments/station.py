@@ -32,7 +32,11 @@ class StationEntry(Instrument):
     def __init__(self, name: str, *, station: StationFile | None = None, **init: Any) -> None:
         super().__init__(name)
         self.station = station or _station_being_loaded()
-        self.settings = checked(self.Settings, init, name)
+        self.settings = self.resolve(checked(self.Settings, init, name))
+
+    def resolve(self, given: Any) -> Any:
+        """Complete the checked settings, where they point to something else."""
+        return given
 
     def get_idn(self) -> dict[str, str | None]:
         return {"vendor": "mesoq", "model": type(self).__name__, "serial": None, "firmware": None}
@@ -52,11 +56,15 @@ class StationEntry(Instrument):
 Kind = TypeVar("Kind", bound=Instrument)
 
 
-def open_conductor(path: StationPath = None) -> "ConductorBackend":
-    """Open the station's ``conductor`` and the instruments that it names. Nothing is written."""
+def open_conductor(path: StationPath = None, *, tolerant: bool = False) -> "ConductorBackend":
+    """Open the station's ``conductor`` and the instruments that it names. Nothing is written.
+
+    A ``tolerant`` rack opens despite instruments that fail; it can then only report and park.
+    """
     from mesoq.instruments.backend import ConductorBackend
 
-    return load_entry(path, "conductor", ConductorBackend)  # type: ignore[type-abstract]
+    kind: type[ConductorBackend] = ConductorBackend  # type: ignore[type-abstract]
+    return load_entry(path, "conductor", kind, tolerant=tolerant)
 
 
 def load_entry(path: StationPath, name: str, kind: type[Kind], **options: Any) -> Kind:

@@ -3,19 +3,20 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from mesoq import stations
 from mesoq.errors import InputError
 from mesoq.instruments.schema import Problems, Strict, checked
 
-PACKAGED = Path(stations.__file__).parent
+PACKAGED = Path(str(files("mesoq.stations")))
 MOST_BYTES = 256_000
 MOST_VALUES = 50_000
 MOST_LEVELS = 20

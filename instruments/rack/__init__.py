@@ -1,1 +1,1 @@
-"""."""
+"""Gate sources and lock-ins, through stock QCoDeS drivers and PyVISA."""

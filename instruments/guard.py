@@ -1,0 +1,112 @@
+"""The guard's conduct in time: waits that watch, and the state that is left behind."""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from mesoq.errors import Aborted, FaultError, InputError
+from mesoq.instruments.interlocks import Action, Interlock, Tripped
+from mesoq.instruments.limits import Limits
+from mesoq.instruments.motion import Motion, Sources
+from mesoq.instruments.ramps import RampLimits
+from mesoq.instruments.signals import holding_signals, terminated
+
+log = logging.getLogger(__name__)
+_GLANCE_S = 0.05
+
+
+def sleep_until(deadline: float) -> None:
+    time.sleep(max(deadline - time.perf_counter(), 0))
+
+
+class Guard:
+    """The exit policy arms at the first write, so looking at a rack never moves it."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        limits: Limits,
+        ramps: RampLimits,
+        interlocks: list[Interlock],
+        on_exit: Action,
+        stop_if_asked: Callable[[], None],
+    ) -> None:
+        self.motion = Motion(sources, limits.names, ramps, self._arm)
+        self.lock = threading.RLock()  # PyVISA sessions are not safe between threads
+        self.armed = self.closing = False
+        self._limits, self._interlocks, self._on_exit = limits, interlocks, on_exit
+        self._stop_if_asked = stop_if_asked
+
+    def watch(self, now: bool = False) -> None:
+        for interlock in self._interlocks:
+            interlock.poll(now)
+        if self.closing or terminated.is_set():
+            raise Aborted("the conductor was closed" if self.closing else "stopped by a signal")
+        self._stop_if_asked()
+
+    def wait_until(self, deadline: float) -> None:
+        while True:
+            self.watch()
+            sleep_until(min(deadline, time.perf_counter() + _GLANCE_S))
+            if time.perf_counter() >= deadline:
+                return
+
+    def ramp(self, targets: Mapping[int, float], unmoved: bool = False) -> None:
+        self.motion.ramp(targets, self.wait_until, unmoved)
+
+    @contextmanager
+    def leaving_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, GeneratorExit):  # a refusal, or a caller who has read enough
+            raise
+        except BaseException as error:
+            try:
+                self.leave(error.action if isinstance(error, Tripped) else self._on_exit)
+            except FaultError as failure:
+                raise FaultError(f"{str(error) or type(error).__name__}; {failure}") from error
+            raise
+
+    def leave(self, action: Action | None = None) -> None:
+        """Reach the declared state, if anything was written. No signal cuts this short."""
+        with holding_signals(), self.lock:
+            if self.armed and (action or self._on_exit) == "park":
+                log.info("Parking the gates.")
+                try:
+                    self.park()
+                except FaultError:
+                    self.disarm()  # the user is told, and must look before anything else moves
+                    raise
+            self.disarm()
+
+    def park(self) -> None:
+        """Heeds no interlock, since one may be why. A gate that fails holds up no other."""
+        targets, failures = dict(enumerate(self._limits.park.tolist())), {}
+        try:
+            self.motion.ramp(targets, sleep_until, unmoved=False)
+        except FaultError:
+            for gate, volts in targets.items():
+                try:
+                    self.motion.ramp({gate: volts}, sleep_until, unmoved=False)
+                except FaultError as error:
+                    failures[self._limits.names[gate]] = error
+        if failures:
+            first, *_ = failures.values()
+            raise FaultError(f"COULD NOT PARK {', '.join(failures)}: {first}")
+
+    def _arm(self) -> None:
+        if not self.armed:
+            self.armed = True
+            # Registered now, so that it runs before PyVISA's own hook closes every session.
+            atexit.register(self.close)
+
+    def disarm(self) -> None:
+        self.armed = False
+        atexit.unregister(self.close)
+
+    def close(self) -> None:
+        self.closing = True  # a measurement on another thread lets go of the lock
+        self.leave()

@@ -1,0 +1,113 @@
+"""Carrying out a ramp. Every write has a read-back before it and after it."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Protocol
+
+import numpy as np
+
+from mesoq.errors import FaultError
+from mesoq.instruments.ramps import RampLimits, plan_ramp
+
+_TRIES = 4
+_POLLS, _POLL_S = 200, 0.005  # for a source that slews by itself
+_WRITE_AT = (0, 2, 10, 50)  # polls at which a source that has not moved is told (again)
+
+
+class Sources(Protocol):
+    def read_gate(self, gate: int) -> float: ...
+    def write_gate(self, gate: int, volts: float) -> None: ...
+    def resynchronise(self) -> None: ...
+
+
+class Motion:
+    def __init__(
+        self,
+        sources: Sources,
+        names: tuple[str, ...],
+        limits: RampLimits,
+        before_write: Callable[[], None],
+    ) -> None:
+        self._sources, self._names, self.limits = sources, names, limits
+        self._before_write = before_write
+        self._known = [np.nan] * len(names)  # what the source last said
+        self._wanted = [np.nan] * len(names)  # what it was told, while it still says so
+        self._read_s = 0.0
+
+    def read(self, gate: int) -> float:
+        """A fresh read-back. An unexpected value counts only once the source has said it twice."""
+        began = time.perf_counter()
+        volts = self._sources.read_gate(gate)
+        self._read_s = time.perf_counter() - began
+        if self._agree(gate, volts, self._known[gate]):
+            return volts
+        for _ in range(_TRIES):
+            self._sources.resynchronise()
+            volts, earlier = self._sources.read_gate(gate), volts
+            if self._agree(gate, volts, earlier):
+                if not self._agree(gate, volts, self._known[gate]):
+                    self._known[gate], self._wanted[gate] = volts, np.nan
+                return volts
+        raise FaultError(
+            f"gate {self._names[gate]} reads back {earlier:.9g} V and then {volts:.9g} V; "
+            "no ramp starts from an unknown voltage"
+        )
+
+    def require_unmoved(self, gate: int) -> float:
+        expected = self._known[gate]
+        found = self.read(gate)
+        if not np.isnan(expected) and not self._agree(gate, found, expected):
+            raise self._disagreement(gate, expected, found)
+        return found
+
+    def ramp(
+        self, targets: Mapping[int, float], wait_until: Callable[[float], None], unmoved: bool
+    ) -> None:
+        """With ``unmoved``, a gate that is not where it was left is a fault, not a new start."""
+        began = time.perf_counter()
+        start, target = np.zeros((2, len(self._names)))
+        for gate, volts in targets.items():
+            start[gate] = self.require_unmoved(gate) if unmoved else self.read(gate)
+            there = volts == self._wanted[gate] or abs(volts - start[gate]) < 1e-12
+            target[gate] = start[gate] if there else volts
+        # Each gate's clock restarts only when its source has confirmed a step. So a write that
+        # was held up on its way cannot arrive too soon before the next one.
+        confirmed = dict.fromkeys(targets, began)
+        for due, gate, volts in plan_ramp(start, target, self.limits):
+            distance = abs(volts - self._known[gate]) + self.limits.resolution[gate]
+            earliest = max(began + due, confirmed[gate] + distance / self.limits.slew[gate])
+            wait_until(earliest - 1.5 * min(self._read_s, 0.02))
+            self.require_unmoved(gate)
+            time.sleep(max(earliest - time.perf_counter(), 0))
+            self._step(gate, volts)
+            confirmed[gate] = time.perf_counter()
+
+    def _step(self, gate: int, volts: float) -> None:
+        before, slack = self._known[gate], self.limits.resolution[gate]
+        self._before_write()
+        self._known[gate] = self._wanted[gate] = np.nan
+        found, strays = before, 0
+        for poll in range(_POLLS):
+            if self._agree(gate, found, before) and poll in _WRITE_AT:
+                with suppress(FaultError):  # only the read-back can tell whether it arrived
+                    self._sources.write_gate(gate, volts)
+            found = self._sources.read_gate(gate)
+            if self._agree(gate, found, volts):
+                self._known[gate], self._wanted[gate] = found, volts
+                return
+            on_the_way = min(before, volts) - slack <= found <= max(before, volts) + slack
+            strays = 0 if on_the_way else strays + 1
+            if strays == _TRIES:
+                break
+            self._sources.resynchronise()
+            time.sleep(_POLL_S)
+        raise self._disagreement(gate, volts, found)
+
+    def _agree(self, gate: int, one: float, other: float) -> bool:
+        return bool(abs(one - other) <= self.limits.resolution[gate])
+
+    def _disagreement(self, gate: int, expected: float, found: float) -> FaultError:
+        return FaultError(
+            f"gate {self._names[gate]} reads back {found:.9g} V where {expected:.9g} V was set"
+        )

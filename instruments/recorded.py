@@ -1,0 +1,117 @@
+"""The readings of an earlier run, for offline work on a real sample."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mesoq.errors import InputError
+from mesoq.instruments.computed import ComputedConductor
+from mesoq.instruments.database import Stage, read_stages
+from mesoq.instruments.readings import Floats, Readings
+from mesoq.instruments.schema import Strict, checked
+from mesoq.instruments.settings import ConductorSettings, Gate
+
+
+class RecordedSettings(Strict):
+    run: str  # a run folder; a relative path starts at the station file
+
+
+class RecordedConductor(ComputedConductor):
+    """The k-th request for a pattern gets its k-th recorded reading, and none is given twice.
+
+    So two passes over a recording differ by real noise, as two passes over the sample did.
+    """
+
+    Settings = RecordedSettings
+
+    def resolve(self, given: RecordedSettings) -> ConductorSettings[Gate]:
+        folder = self.station.path.parent if self.station.path else Path()
+        self.run = (folder / Path(given.run).expanduser()).resolve()
+        stages = list(read_stages(self.run / "readings.db").values())
+        self._index(stages)
+        self._recorded = stages[0].backend
+        self._runs = [run for stage in stages for run in stage.runs]
+        settings = self._recorded["settings"]
+        gates = {
+            name: {key: settings["gates"][name][key] for key in Gate.model_fields}
+            for name in self._recorded["gates"]
+        }
+        kept = {"sample": settings["sample"], "cooldown": settings["cooldown"], "gates": gates}
+        return checked(ConductorSettings[Gate], kept, str(self.run))
+
+    def _index(self, stages: list[Stage]) -> None:
+        if not any(len(stage.readings) for stage in stages):
+            raise InputError(f"{self.run} holds no readings")
+        keys = _keys(np.concatenate([stage.volts for stage in stages]))
+        order = np.argsort(keys, kind="stable")
+        self._readings = np.concatenate([stage.conductance for stage in stages])[order]
+        self._patterns, self._first, self._held = np.unique(
+            keys[order], return_index=True, return_counts=True
+        )
+        self._used = np.zeros_like(self._held)
+        largest = max(stages, key=lambda stage: len(stage.readings))
+        if np.median(self._held[self._find(largest.volts)]) < 2:
+            raise InputError(
+                f"{self.run} measured its patterns only once; a replay needs two passes or more, "
+                "or its frozen noise would pass for signal"
+            )
+
+    def estimate(self, volts: ArrayLike) -> float:
+        self._require_unused(self._checked(volts))
+        return self.rehearse(volts)
+
+    def skip(self, volts: Floats) -> None:
+        self._require_unused(volts)
+        self.answer(volts)
+
+    def answer(self, patterns: Floats) -> Floats:
+        which = self._find(patterns)
+        order = np.argsort(which, kind="stable")
+        earlier = np.empty_like(which)  # requests for the same pattern earlier in this batch
+        earlier[order] = np.arange(len(which)) - np.searchsorted(which[order], which[order])
+        readings: Floats = self._readings[self._first[which] + self._used[which] + earlier]
+        np.add.at(self._used, which, 1)
+        return readings
+
+    def describe(self) -> dict[str, Any]:
+        recording = {"backend": self._recorded["backend"], "runs": self._runs}
+        return super().describe() | {"simulated": self._recorded["simulated"], "replays": recording}
+
+    def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
+        self._require_unused(patterns[start:])
+        return super()._acquire(patterns, start)
+
+    def _find(self, patterns: Floats) -> NDArray[np.intp]:
+        keys = _keys(patterns)
+        which = np.searchsorted(self._patterns, keys).clip(0, len(self._patterns) - 1)
+        missing = self._patterns[which] != keys
+        if missing.any():
+            raise InputError(
+                f"{self.run} never measured {missing.sum():,} of these {len(keys):,} patterns, "
+                f"such as {_spelt(patterns[missing.argmax()])}; ask with the settings of that run"
+            )
+        return which
+
+    def _require_unused(self, patterns: Floats) -> None:
+        which = self._find(patterns)
+        wanted = self._used + np.bincount(which, minlength=len(self._used))
+        short = (wanted > self._held)[which]
+        if short.any():
+            first = int(short.argmax())
+            raise InputError(
+                f"{self.run} holds {self._held[which[first]]} independent readings of the pattern "
+                f"{_spelt(patterns[first])}, and {wanted[which[first]]} are asked for"
+            )
+
+
+def _keys(patterns: Floats) -> NDArray[np.void]:
+    """Each pattern in whole nanovolts, as one value that sorts."""
+    whole = np.ascontiguousarray(np.rint(patterns * 1e9), dtype=np.int64)
+    return whole.view(f"V{8 * whole.shape[1]}").ravel()
+
+
+def _spelt(pattern: Floats) -> str:
+    return f"({', '.join(f'{volts:.6g}' for volts in pattern)}) V"

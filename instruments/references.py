@@ -1,0 +1,92 @@
+"""Reference patterns: a long batch must come from one state of the sample."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mesoq.errors import FaultError
+from mesoq.instruments.readings import Floats, Readings, Status
+from mesoq.instruments.sameness import allowed_change
+from mesoq.instruments.settings import References
+
+log = logging.getLogger(__name__)
+Visit = Callable[[int, Floats], Readings]  # go to a pattern and read it, under this index
+
+
+def choose_references(patterns: Floats) -> Floats:
+    """Four of the batch's own patterns, each twice: near its middle, yet not all on one slope."""
+    distinct = np.unique(patterns[:: len(patterns) // 10_000 + 1], axis=0)
+    distance = np.abs(distinct - np.median(distinct, axis=0)).max(axis=1)
+    ranks = np.arange(4) * max(len(distinct) // 16, 1) % len(distinct)
+    return np.repeat(distinct[np.argsort(distance, kind="stable")[ranks]], 2, axis=0)
+
+
+def block_length(count: int, seconds: float, settings: References) -> int | None:
+    """Patterns between two checks; none for a batch that is shorter than the interval."""
+    blocks = int(seconds // settings.interval_s)
+    return max(-(-count // blocks), 16) if blocks else None
+
+
+def itinerary(patterns: Floats, block: int | None) -> Floats:
+    """Everything that an undisturbed batch visits, in order."""
+    if block is None:
+        return patterns
+    references = choose_references(patterns)
+    blocks = np.split(patterns, range(block, len(patterns), block))
+    return np.concatenate([references, *(part for one in blocks for part in (one, references))])
+
+
+class _Watch:
+    def __init__(self, visit: Visit, references: Floats, tolerance: float) -> None:
+        self._visit, self._references, self._tolerance = visit, references, tolerance
+        self._variances: list[float] = []
+        self.baseline = self.latest = self._read()
+        self.change = 0.0
+
+    def _read(self) -> Floats:
+        pairs = np.reshape([self._visit(0, v).conductance for v in self._references], (-1, 2))
+        self._variances += pairs.var(axis=1, ddof=1).tolist()
+        return np.asarray(pairs.mean(axis=1))
+
+    def agrees(self) -> bool:
+        self.latest = self._read()
+        self.change = float(np.sqrt(np.mean((self.latest - self.baseline) ** 2)))
+        # A median, since a jump between the two readings of a pair must not pass for noise.
+        variance = float(np.median(self._variances)) / 0.455
+        freedom = max(len(self._variances) // 2, 8)
+        return self.change <= allowed_change(self._tolerance, variance, len(self.latest), freedom)
+
+
+def watched(
+    visit: Visit, patterns: Floats, start: int, block: int | None, settings: References
+) -> Iterator[Readings]:
+    """One reading at a time. An empty ``Readings`` takes back all from its start on."""
+    if block is None:
+        yield from (visit(index, patterns[index]) for index in range(start, len(patterns)))
+        return
+    watch = _Watch(visit, choose_references(patterns), settings.tolerance_e2_h)
+    reached, setbacks = start, 0
+    while start < len(patterns):
+        stop = min(start + block, len(patterns))
+        for index in range(start, stop):
+            reading = visit(index, patterns[index])
+            again = np.full(1, Status.REMEASURED, np.int8)
+            yield replace(reading, status=again) if index < reached else reading
+        reached = max(reached, stop)
+        if watch.agrees():
+            start = stop
+            continue
+        finding = f"the reference patterns moved by {watch.change:.3g} e^2/h"
+        yield Readings.none(start, patterns.shape[1])
+        if not watch.agrees():  # it has not come back, so all so far shows another sample
+            start, watch.baseline = 0, watch.latest
+            yield Readings.none(0, patterns.shape[1])
+        setbacks += 1
+        if setbacks > settings.retries:
+            raise FaultError(
+                f"the sample does not hold still: {finding}, and {settings.retries} retries are "
+                "spent; let it rest, or raise references.tolerance_e2_h"
+            )
+        log.warning("Drift or a charge jump: %s; measuring again from pattern %d.", finding, start)

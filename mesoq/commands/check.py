@@ -1,0 +1,101 @@
+"""``mesoq check``: connect, read, and report every problem. Nothing is written."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mesoq import instruments
+from mesoq.commands.options import station_option
+from mesoq.errors import FaultError, InputError
+
+if TYPE_CHECKING:
+    from mesoq.instruments import ConductorBackend, HardwareConductor
+
+_LARGEST_PHASE = 15  # degrees
+
+
+@click.command("check")
+@station_option
+def command(station: Path | None) -> None:
+    """Connect to the station, read it, and report every problem. No gate moves."""
+    from mesoq.instruments.station_file import read_station
+
+    path = instruments.find_station(station)
+    click.echo(f"Station: {path}")
+    problems: list[str] = []
+    with _collecting(problems, path):
+        entries = read_station(path).entries
+        if "circuit" in entries:
+            with _collecting(problems, path):
+                instruments.check_entry(path, "circuit")
+                click.echo(f"Circuit: {entries['circuit'].type}")
+        if "conductor" in entries or "circuit" not in entries:
+            with instruments.open_conductor(path, tolerant=True) as conductor:
+                problems += conductor.problems()
+                _show(conductor)
+                if isinstance(conductor, instruments.HardwareConductor):
+                    _show_rack(conductor)
+    problems = list(dict.fromkeys(problems))
+    if len(problems) > 1:
+        for problem in problems:
+            click.echo(f"Problem: {problem}")
+        raise InputError(f"{len(problems)} problems, the first: {problems[0]}")
+    if problems:
+        raise InputError(problems[0])
+    click.echo("No problems found.")
+
+
+@contextmanager
+def _collecting(problems: list[str], path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, FaultError) as error:
+        found = getattr(error, "problems", [str(error)])
+        problems += [problem.removeprefix(f"{path}: ") for problem in found]
+
+
+def _show(conductor: "ConductorBackend") -> None:
+    about = conductor.describe()
+    simulated = ", simulated" if about["simulated"] else ""
+    click.echo(f"Conductor: {about['backend']}{simulated}")
+    click.echo(f"Sample: {about['sample']}; cooldown: {about['cooldown']}")
+    for name, identity in about.get("instruments", {}).items():
+        click.echo(f"Instrument {name}: {identity}")
+    for parameter, (name, gate) in zip(
+        conductor.gates, conductor.settings.gates.items(), strict=True
+    ):
+        where = "unknown"
+        with suppress(FaultError):  # among the problems already
+            where = f"{parameter():.6g} V"
+        line = (
+            f"Gate {name}: {where}; range {gate.range_V[0]:g} to {gate.range_V[1]:g} V, "
+            f"works at {gate.operating_point_V:g} +- {gate.swing_V:g} V"
+        )
+        if conductor.moves_hardware:
+            line += f", steps of {1e3 * gate.max_step_V:g} mV at {1e3 * gate.slew_V_per_s:g} mV/s"
+        click.echo(line)
+
+
+def _show_rack(rack: "HardwareConductor") -> None:
+    click.echo(f"On exit: {rack.settings.on_exit}")
+    for lock in rack.interlocks:
+        click.echo(
+            f"Interlock {lock.name}: {lock.latest:.4g} {lock.unit}; "
+            f"outside {lock.low:g} to {lock.high:g} {lock.unit}, {lock.action}"
+        )
+    if not rack.interlocks:
+        click.echo("Note: no interlock watches leakage or temperature.")
+    if rack.readout_problems():
+        return
+    click.echo(f"Wait before each reading: {rack.settling_time():.3g} s")
+    reading = rack.reading(heed_interlocks=False)
+    ohm = 25812.807 / reading.conductance if reading.conductance else math.inf
+    raw = "".join(f"; {name} = {value:.5g}" for name, value in reading.raw.items())
+    click.echo(f"Conductance: {reading.conductance:.4f} e^2/h, or {ohm:.6g} ohm{raw}")
+    phase = math.degrees(math.atan2(abs(reading.raw.get("y", 0)), abs(reading.raw.get("x", 1))))
+    if phase > _LARGEST_PHASE:
+        click.echo(f"Note: the current is {phase:.0f} degrees out of phase; lower the frequency.")
