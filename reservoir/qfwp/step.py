@@ -190,24 +190,3 @@ def run_steps(
         if math.isnan(loss):
             break
     return loss
-
-
-@kernel
-def run_readings(
-    programmer: Programmer,
-    circuit: Compiled,
-    weights: Floats,
-    series: Floats,
-    targets: Integers,
-    window: int,
-    batch: Batch,
-) -> Floats:
-    readings, size = np.empty((len(targets), batch.readings.shape[1])), len(batch.x)
-    for first in range(0, len(targets), size):
-        chosen = targets[first : first + size]
-        fill(programmer, weights, series, chosen, window, batch)
-        read(circuit, batch, len(chosen))
-        for n in range(len(chosen)):
-            for r in range(readings.shape[1]):
-                readings[first + n, r] = batch.readings[n, r]
-    return readings

@@ -1,0 +1,77 @@
+"""Everything that a training has done so far, and its checkpoint file."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mesoq.errors import InputError
+from mesoq.reservoir.qfwp.newton import FIRST_DAMPING
+from mesoq.reservoir.qfwp.recipes import Recipe
+from mesoq.simulators.compiled import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    state: Floats  # (3, weights): the weights, and Adam's two moments
+    ends: Floats  # (stages, weights): each stage's weights after its last finite epoch
+    history: Floats  # (epochs, 2): training and test MSE
+    epoch: int = 0  # finished epochs
+    step: int = 0  # finished steps of the next one
+    loss: float = 0.0  # their summed squared error
+    damping: float = FIRST_DAMPING
+
+    @classmethod
+    def blank(cls, size: int, recipe: Recipe) -> "Progress":
+        history = np.full((recipe.epochs, 2), np.nan)
+        return cls(np.zeros((3, size)), np.zeros((len(recipe.stages), size)), history)
+
+    def begun(self, stage: int, weights: Floats) -> "Progress":
+        state, ends = np.zeros_like(self.state), self.ends.copy()
+        state[0] = ends[stage] = weights
+        return replace(self, state=state, ends=ends, damping=FIRST_DAMPING)
+
+    def recorded(
+        self, stage: int, state: Floats, errors: tuple[float, float], damping: float
+    ) -> "Progress":
+        ends, history = self.ends.copy(), self.history.copy()
+        ends[stage], history[self.epoch] = state[0], errors
+        return Progress(state, ends, history, self.epoch + 1, damping=damping)
+
+    def save(self, path: Path) -> None:
+        save_arrays(path, vars(self))
+
+    @classmethod
+    def load(cls, path: Path, size: int, recipe: Recipe) -> "Progress":
+        shapes = {name: np.shape(value) for name, value in vars(cls.blank(size, recipe)).items()}
+        stored = cls(**load_arrays(path, shapes))
+        if not (0 <= stored.epoch <= len(stored.history) and stored.step >= 0):
+            raise InputError(f"{path} is damaged: it stands at epoch {stored.epoch}")
+        return stored
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Replace a NumPy archive atomically."""
+    partial = path.with_name(path.name + ".partial")
+    with partial.open("wb") as file:
+        np.savez(file, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def load_arrays(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    """Numbers of exactly these shapes."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = {name: archive[name] for name in shapes}
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    for name, array in arrays.items():
+        if array.shape != shapes[name] or array.dtype.kind not in "fi":
+            raise InputError(f"{path} is damaged: {name} is not {shapes[name]} numbers")
+    return {name: array if array.ndim else array.item() for name, array in arrays.items()}

@@ -1,0 +1,106 @@
+"""How a programmer is trained: the published protocol, and a tuned one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mesoq.errors import InputError
+from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.newton import TRIALS, from_lines
+from mesoq.reservoir.qfwp.step import Adam
+from mesoq.reservoir.qfwp.variants import Factor
+from mesoq.simulators.compiled import Floats
+
+RECIPES = ("tuned", "paper")
+_STARTS = 4
+_FEWEST_EPOCHS_FOR_STARTS = 40
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Epochs of Adam if ``rate`` is given, else of Levenberg-Marquardt."""
+
+    name: str
+    epochs: int
+    rate: float | None = None
+    ridge: float = 0.0  # in units of the mean squared training error
+    follows: tuple[int, ...] = ()  # starts from the best of these stages, or afresh
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    batch: int
+    adam: Adam
+    stages: tuple[Stage, ...]
+    finalists: tuple[int, ...]  # stages; a later one must clearly win on held-out training windows
+
+    @property
+    def epochs(self) -> int:
+        return sum(stage.epochs for stage in self.stages)
+
+    def held_out(self, windows: int) -> int:
+        """How many training windows are kept back to choose among the finalists."""
+        return windows // 8 if len(self.finalists) > 1 else 0
+
+    def most_rows(self, training: int, test: int) -> tuple[int, int]:
+        """At most how many windows an engine is asked to read, and to differentiate."""
+        held = self.held_out(training)
+        newton = sum(stage.epochs for stage in self.stages if stage.rate is None)
+        passes = self.epochs + TRIALS * newton
+        values = passes * (training - held) + (self.epochs + 1) * test + len(self.finalists) * held
+        return values, self.epochs * (training - held)
+
+    def rates(self, stage: Stage, steps: Floats, total: int) -> Floats:
+        """The learning rate at these steps of a stage: constant, or a warm-up and a cosine."""
+        done = (steps + 0.5) / total
+        tuned = np.minimum(1, 50 * done) * (1 + np.cos(np.pi * done)) / 2
+        return (stage.rate or 0.0) * (np.ones_like(done) if self.name == "paper" else tuned)
+
+    def initial_weights(self, architecture: Architecture, window: int, seed: list[int]) -> Floats:
+        rng = np.random.default_rng(seed)
+        if self.name == "tuned":
+            return _filter_bank(architecture, window, rng)
+        weights = rng.uniform(-1, 1, architecture.size)
+        for name, part in architecture.split(weights).items():
+            part *= architecture.initial_bound(name)
+        return weights
+
+
+def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"there is no recipe {name!r}; there are {', '.join(RECIPES)}")
+    if epochs < 1:
+        raise InputError(f"training needs at least one epoch, not {epochs}")
+    if name == "paper":
+        return Recipe(name, batch or 4, Adam(), (Stage("Adam", epochs, rate=1e-3),), (0,))
+
+    short = epochs < _FEWEST_EPOCHS_FOR_STARTS
+    cautious = epochs if short else min(24, epochs // 8)
+    stages = [Stage("cautious start", (cautious + 1) // 2, rate=5e-3)]
+    if cautious > 1:
+        stages.append(Stage("cautious fit", cautious // 2, ridge=200.0, follows=(0,)))
+    finalists = [len(stages) - 1]
+    if not short:
+        each, starts = (epochs - cautious) * 2 // 3 // _STARTS, range(2, 2 + _STARTS)
+        stages += [Stage(f"start {n - 1}", each, rate=2e-2) for n in starts]
+        rest = epochs - cautious - _STARTS * each
+        stages.append(Stage("close fit", rest, ridge=10.0, follows=tuple(starts)))
+        finalists.append(len(stages) - 1)
+    return Recipe(name, batch or 16, Adam(beta2=0.99), tuple(stages), tuple(finalists))
+
+
+def _filter_bank(architecture: Architecture, window: int, rng: np.random.Generator) -> Floats:
+    """Each angle starts as a small moving average of the input, with a memory of its own."""
+    layers, qubits, rule = architecture.layers, architecture.qubits, architecture.rule
+    offsets, slopes = np.zeros((2, len(rule.heads), layers + qubits))
+    slopes[0, :layers] = rng.normal(
+        0, 0.3 / (window**0.5 if rule.keep == Factor.ONE else 1), layers
+    )
+    offsets[0, layers:] = rng.normal(0, 0.6, qubits)
+    offsets[1:] = 1.0
+    if rule.keep != Factor.ONE:
+        offsets[-1, :layers] = rng.permutation(np.linspace(1.0, 0.2, layers))
+        offsets[-1, layers:] = rng.uniform(0.3, 0.9 if rule.keep == Factor.OLD else 1.5, qubits)
+    output = np.append(rng.normal(0, 0.6 / architecture.readout**0.5, architecture.readout), 0.0)
+    return from_lines(architecture, np.concatenate([offsets.ravel(), slopes.ravel(), output]))

@@ -1,0 +1,166 @@
+"""Take one programmer through a recipe, in pieces that can be stored and taken up again."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, newton_step
+from mesoq.reservoir.qfwp.progress import Progress
+from mesoq.reservoir.qfwp.recipes import Recipe
+from mesoq.reservoir.qfwp.runners import Circuit, runner_for
+from mesoq.simulators.compiled import Floats, Integers
+
+_CLEAR_WIN = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Predict each value of ``series`` from the ``window`` before it; from ``split`` on is test."""
+
+    series: Floats
+    window: int
+    split: int
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    weights: Floats
+    test_mse: float  # after divergence, the last finite one; NaN if there was none
+    diverged_at: int | None  # the epoch, from one
+    stage: str  # whose weights these are
+    history: Floats  # (epochs, 2): training and test MSE, NaN where nothing ran
+
+
+class Training:
+    """Call ``advance`` until ``finished``. Test errors are recorded, and decide nothing."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        recipe: Recipe,
+        task: Task,
+        seed: int,
+        circuit: Circuit = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.architecture, self.recipe, self.task, self.seed = architecture, recipe, task, seed
+        self.circuit = circuit
+        self.runner = runner_for(architecture, task.window, recipe.batch, circuit)
+        training = np.arange(task.window, task.split)
+        held = recipe.held_out(len(training))
+        self.held_out = np.sort(np.random.default_rng([seed, 0]).choice(training, held, False))
+        self.fitted = np.setdiff1d(training, self.held_out)
+        self.test = np.arange(task.split, len(task.series))
+        self.steps_per_epoch = math.ceil(len(self.fitted) / recipe.batch)
+        self._starts = np.cumsum([0] + [stage.epochs for stage in recipe.stages])
+        self.progress = progress or self._opened(Progress.blank(architecture.size, recipe))
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.epoch == self.recipe.epochs
+
+    @property
+    def stage_index(self) -> int:
+        return int(np.searchsorted(self._starts, self.progress.epoch, "right")) - 1
+
+    def adam_epoch(self) -> tuple[Integers, int, Floats] | None:
+        """This epoch's order of targets, Adam's steps before it, and its rates; None if not Adam."""
+        stage, steps = self.recipe.stages[self.stage_index], self.steps_per_epoch
+        if stage.rate is None:
+            return None
+        order = np.random.default_rng([self.seed, 1, self.progress.epoch]).permutation(self.fitted)
+        done = int(self.progress.epoch - self._starts[self.stage_index]) * steps
+        return (
+            order,
+            done,
+            self.recipe.rates(stage, done + np.arange(steps * 1.0), steps * stage.epochs),
+        )
+
+    def advance(self) -> None:
+        """Some steps, at most to the end of the epoch. An interruption leaves ``progress`` whole."""
+        now, series, size = self.progress, self.task.series, self.recipe.batch
+        if reseed := getattr(self.circuit, "reseed", None):
+            reseed([self.seed, now.epoch, now.step])
+        state, epoch = now.state.copy(), self.adam_epoch()
+        if epoch is None:
+            ridge = self.recipe.stages[self.stage_index].ridge
+            state[0], damping, loss = newton_step(
+                self.runner, state[0], now.damping, ridge, series, self.fitted
+            )
+            self.close_epoch(state, loss, damping=damping)
+            return
+        order, done, rates = epoch
+        stop = min(now.step + self.runner.steps_at_once, self.steps_per_epoch)
+        batches = (rates[now.step : stop], series, order[now.step * size : stop * size])
+        loss = now.loss + self.runner.train(self.recipe.adam, state, done + now.step, *batches)
+        if stop == self.steps_per_epoch or math.isnan(loss):
+            self.close_epoch(state, loss)
+        else:
+            self.progress = replace(now, state=state, step=stop, loss=loss)
+
+    def close_epoch(
+        self,
+        state: Floats,
+        loss: float,
+        test_mse: float | None = None,
+        damping: float = FIRST_DAMPING,
+    ) -> None:
+        """Record an epoch, from its last state and its summed squared error (NaN: diverged)."""
+        now, index = self.progress, self.stage_index
+        if test_mse is None:
+            test_mse = math.nan if math.isnan(loss) else self.mse(state[0], self.test)
+        if math.isfinite(loss + test_mse):
+            now = now.recorded(index, state, (loss / len(self.fitted), test_mse), damping)
+        else:
+            now = replace(now, epoch=int(self._starts[index + 1]), step=0, loss=0.0)
+        self.progress = self._opened(now)
+
+    def mse(self, weights: Floats, targets: Integers) -> float:
+        series = self.task.series
+        return float(
+            np.mean((self.runner.predict(weights, series, targets) - series[targets]) ** 2)
+        )
+
+    def result(self) -> Trained:
+        history, ends = self.progress.history, self.progress.ends
+        whole = [
+            i for i in self.recipe.finalists if np.isfinite(history[self._starts[i + 1] - 1, 0])
+        ]
+        if not whole:
+            last = int(np.argmax(np.isnan(history[:, 0])))
+            index = int(np.searchsorted(self._starts, last, "right")) - 1
+            test_mse = history[last - 1, 1] if last else self.mse(ends[index], self.test)
+            return Trained(ends[index], test_mse, last + 1, self.recipe.stages[index].name, history)
+        index = whole[0]
+        for later in whole[1:]:
+            errors = [self.mse(ends[i], self.held_out) for i in (later, index)]
+            index = later if errors[0] < _CLEAR_WIN * errors[1] else index
+        test_mse = float(history[self._starts[index + 1] - 1, 1])
+        return Trained(ends[index], test_mse, None, self.recipe.stages[index].name, history)
+
+    def _opened(self, now: Progress) -> Progress:
+        """If a stage begins here, give it its first weights, or skip it when all it follows diverged."""
+        for index, stage in enumerate(self.recipe.stages):
+            if now.epoch != self._starts[index]:
+                continue
+            errors = now.history[self._starts[[i + 1 for i in stage.follows]] - 1, 0]
+            if not stage.follows:
+                seed = [self.seed, 2, index]
+                return now.begun(
+                    index, self.recipe.initial_weights(self.architecture, self.task.window, seed)
+                )
+            if np.isfinite(errors).any():
+                return now.begun(index, now.ends[stage.follows[np.nanargmin(errors)]])
+            now = replace(now, epoch=now.epoch + stage.epochs)
+        return now
+
+
+def train(
+    architecture: Architecture, recipe: Recipe, task: Task, seed: int = 0, circuit: Circuit = None
+) -> Trained:
+    training = Training(architecture, recipe, task, seed, circuit)
+    while not training.finished:
+        training.advance()
+    return training.result()
