@@ -20,7 +20,6 @@ from mesoq.simulators.engines.cone import width
 
 MAX_LAYERS = 8  # each further layer costs eight times the time
 MAX_QUBITS = 1000
-NUMBERS_AT_ONCE = 2**24
 PRECISIONS = {"fp64": torch.float64, "fp32": torch.float32}
 
 
@@ -30,6 +29,10 @@ class TorchEngine:
             raise InputError(f"precision is fp64 or fp32, not {precision!r}")
         self.device, self.precision = _device(device), precision
         self.dtype = PRECISIONS[precision]
+        # With its gradients, each number of the chain takes some 50 bytes.
+        self.numbers_at_once = 2**23
+        if self.device.type == "cuda":
+            self.numbers_at_once = torch.cuda.get_device_properties(self.device).total_memory // 200
 
     def describe(self) -> Description:
         return Description(engine="torch", target=str(self.device), precision=self.precision)
@@ -42,8 +45,7 @@ class TorchEngine:
         return 1, 1
 
     def rows_at_once(self, shape: Shape) -> int:
-        """How many circuits fit in about a gigabyte, with their gradients."""
-        return max(1, NUMBERS_AT_ONCE // (width(shape) * 4**shape.layers))
+        return max(1, self.numbers_at_once // (width(shape) * 4**shape.layers))
 
     def tensor(self, array: ArrayLike) -> Tensor:
         return torch.tensor(np.asarray(array), dtype=self.dtype, device=self.device)

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from mesoq.errors import Aborted
+from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.recipes import recipe_for
+from mesoq.reservoir.qfwp.together import advance_together
+from mesoq.reservoir.qfwp.training import Task, Training, train
+from mesoq.reservoir.qfwp.variants import VARIANTS
+from mesoq.simulators.engines.torch_engine import TorchEngine
+from tests.engines.gpu import needs_gpu
+
+SERIES = [np.sin(0.3 * np.arange(50) * pace) * np.cos(0.11 * np.arange(50)) for pace in (1, 1.7)]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def engine(request):
+    if request.param == "cuda":
+        needs_gpu("torch")
+    return TorchEngine(request.param)
+
+
+def trained_together(cells, engine):
+    trainings = [Training(*cell, engine) for cell in cells]
+    while not all(training.finished for training in trainings):
+        advance_together(trainings, engine)
+    return [training.result() for training in trainings]
+
+
+@pytest.mark.parametrize(
+    "recipe", [recipe_for("paper", 2), recipe_for("tuned", 3)], ids=["paper", "tuned"]
+)
+def test_each_cell_ends_where_the_compiled_trainer_does(engine, recipe):
+    cells = [
+        (Architecture(qubits, 3, variant), recipe, Task(SERIES[qubits % 2], window, 41), qubits)
+        for qubits in (4, 5, 9)
+        for variant in VARIANTS
+        for window in (4, 6)[: 1 + (variant == "full")]
+    ]
+    for cell, found in zip(cells, trained_together(cells, engine), strict=True):
+        wanted = train(*cell)
+        np.testing.assert_allclose(found.history, wanted.history, rtol=1e-6)
+        np.testing.assert_allclose(found.weights, wanted.weights, atol=1e-6)
+
+
+def test_hundreds_of_models_share_each_circuit_call(engine, monkeypatch):
+    cells = [
+        (
+            Architecture(4 + seed % 3, 2, variant),
+            recipe_for("paper", 1),
+            Task(SERIES[0], 4, 12),
+            seed,
+        )
+        for seed in range(40)
+        for variant in VARIANTS
+    ]
+    rows, forward = [], engine.forward_torch
+    monkeypatch.setattr(
+        engine, "forward_torch", lambda x, *a: rows.append(len(x)) or forward(x, *a)
+    )
+    whole = [result.test_mse for result in trained_together(cells, engine)]
+    assert rows[:2] == [280 * 4] * 2
+    engine.numbers_at_once = 100_000  # a small card takes them in parts
+    parts = [result.test_mse for result in trained_together(cells, engine)]
+    np.testing.assert_allclose(parts, whole, rtol=1e-10)
+
+
+def test_a_diverged_cell_leaves_its_neighbours_alone(engine):
+    tasks = [Task(SERIES[0] * scale, 16, 41) for scale in (1, 1e12, 0.5)]
+    cells = [(Architecture(4, 2, "full"), recipe_for("paper", 2), task, 0) for task in tasks]
+    found, wanted = trained_together(cells, engine), [train(*cell) for cell in cells]
+    assert [r.diverged_at for r in found] == [r.diverged_at for r in wanted] == [None, 1, None]
+    np.testing.assert_allclose([r.history for r in found], [r.history for r in wanted], rtol=1e-6)
+
+
+def test_a_stop_loses_only_the_epoch_under_way(engine):
+    cell = (Architecture(4, 2), recipe_for("paper", 2), Task(SERIES[0], 4, 41), 0)
+    training = Training(*cell, engine)
+
+    def stop():
+        raise Aborted
+
+    advance_together([training], engine)
+    with pytest.raises(Aborted):
+        advance_together([training], engine, stop)
+    advance_together([training], engine)
+    assert training.result().test_mse == pytest.approx(train(*cell).test_mse, rel=1e-6)
