@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 from mesoq.errors import InputError
 from mesoq.procedures.folder import write_json
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.progress import Progress
+from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit, is_compiled
-from mesoq.reservoir.qfwp.training import Task, Trained, Training
+from mesoq.reservoir.qfwp.training import Task, Training
 from mesoq.simulators.engine import Engine
 
 SLICE_SECONDS = 5.0  # the most that a crash loses, and the longest that a stop waits

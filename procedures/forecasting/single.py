@@ -14,9 +14,10 @@ from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.procedures.outcome import Figure, Outcome, Plan
 from mesoq.procedures.run import Run
 from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit
-from mesoq.reservoir.qfwp.training import Task, Trained
+from mesoq.reservoir.qfwp.training import Task
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Engine
 
@@ -56,9 +57,9 @@ class SingleProgrammer:
             if trained.diverged_at
         ]
         details = {
-            "diverged_at_epoch": model.diverged_at,
-            "digital_diverged_at_epoch": control.diverged_at,
-            "kept_stage": model.stage,
+            "diverged_at_epoch": model.diverged_at or None,
+            "digital_diverged_at_epoch": control.diverged_at or None,
+            "kept_stage": self.recipe.stages[model.stage].name,
         }
         return replace(
             found,
@@ -115,7 +116,13 @@ def _convergence(recipe: Recipe, model: Trained, control: Trained) -> Figure:
         if model.diverged_at:
             axes.axvline(model.diverged_at, color="k", linestyle=":", label="diverged")
         else:
-            axes.plot(epochs[stages == model.stage][-1], model.test_mse, "ko", ms=4, label="kept")
+            axes.plot(
+                epochs[stages == recipe.stages[model.stage].name][-1],
+                model.test_mse,
+                "ko",
+                ms=4,
+                label="kept",
+            )
         canvas.legend(loc="outside upper center", ncols=4)
 
     names = ", ".join(stage.name for stage in recipe.stages)

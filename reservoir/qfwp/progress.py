@@ -54,6 +54,23 @@ class Progress:
         return stored
 
 
+@dataclass(frozen=True, eq=False)
+class Trained:
+    weights: Floats
+    test_mse: float  # after divergence, the last finite one; NaN if there was none
+    diverged_at: int  # the epoch, from one; zero if it did not
+    stage: int  # whose weights these are
+    history: Floats  # (epochs, 2): training and test MSE, NaN where nothing ran
+
+    def save(self, path: Path) -> None:
+        save_arrays(path, vars(self))
+
+    @classmethod
+    def load(cls, path: Path, size: int, recipe: Recipe) -> "Trained":
+        shapes = {"weights": (size,), "history": (recipe.epochs, 2)}
+        return cls(**load_arrays(path, dict.fromkeys(cls.__annotations__, ()) | shapes))
+
+
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Replace a NumPy archive atomically."""
     partial = path.with_name(path.name + ".partial")

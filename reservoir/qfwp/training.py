@@ -7,7 +7,7 @@ import numpy as np
 
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, newton_step
-from mesoq.reservoir.qfwp.progress import Progress
+from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import Circuit, runner_for
 from mesoq.simulators.compiled import Floats, Integers
@@ -22,15 +22,6 @@ class Task:
     series: Floats
     window: int
     split: int
-
-
-@dataclass(frozen=True, eq=False)
-class Trained:
-    weights: Floats
-    test_mse: float  # after divergence, the last finite one; NaN if there was none
-    diverged_at: int | None  # the epoch, from one
-    stage: str  # whose weights these are
-    history: Floats  # (epochs, 2): training and test MSE, NaN where nothing ran
 
 
 class Training:
@@ -132,13 +123,13 @@ class Training:
             last = int(np.argmax(np.isnan(history[:, 0])))
             index = int(np.searchsorted(self._starts, last, "right")) - 1
             test_mse = history[last - 1, 1] if last else self.mse(ends[index], self.test)
-            return Trained(ends[index], test_mse, last + 1, self.recipe.stages[index].name, history)
+            return Trained(ends[index], test_mse, last + 1, index, history)
         index = whole[0]
         for later in whole[1:]:
             errors = [self.mse(ends[i], self.held_out) for i in (later, index)]
             index = later if errors[0] < _CLEAR_WIN * errors[1] else index
         test_mse = float(history[self._starts[index + 1] - 1, 1])
-        return Trained(ends[index], test_mse, None, self.recipe.stages[index].name, history)
+        return Trained(ends[index], test_mse, 0, index, history)
 
     def _opened(self, now: Progress) -> Progress:
         """If a stage begins here, give it its first weights, or skip it when all it follows diverged."""

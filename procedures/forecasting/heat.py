@@ -1,0 +1,96 @@
+"""Heat maps over qubits and windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from mesoq.procedures.outcome import Figure
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+Kind = Literal["mse", "relative", "difference", "fraction"]
+_LABELS = {
+    "mse": "Test MSE (scaled series)",
+    "relative": "Relative (colours end at \N{PLUS-MINUS SIGN}1)",
+    "difference": "Difference in test MSE",
+    "fraction": "Share of pairs won",
+}
+_MOST_WRITTEN = 10  # cells along an axis that still have room for their numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    title: str
+    kind: Kind
+    values: Any  # a pandas Series, indexed by qubits and window
+    marks: Any = None  # the same, of short notes
+
+
+def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int = 3) -> Figure:
+    columns = min(columns, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    tall, wide = (
+        min(_MOST_WRITTEN, max(panel.values.index.unique(level).size for panel in panels))
+        for level in ("qubits", "window")
+    )
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        axes = [canvas.add_subplot(rows, columns, n + 1) for n in range(len(panels))]
+        for kind in dict.fromkeys(panel.kind for panel in panels):
+            alike = [
+                (a, panel) for a, panel in zip(axes, panels, strict=True) if panel.kind == kind
+            ]
+            colours = _colours(kind, np.concatenate([panel.values for _, panel in alike]))
+            for pair in alike:
+                _draw(*pair, colours)
+            canvas.colorbar(colours, ax=[a for a, _ in alike], label=_LABELS[kind], aspect=30)
+
+    numbers = pd.concat(
+        pd.DataFrame({"panel": panel.title, "value": panel.values, "mark": panel.marks})
+        for panel in panels
+    ).reset_index()
+    inches = (columns * max(2.2, 0.7 + 0.6 * wide) + 1.2, rows * max(2.0, 0.8 + 0.36 * tall))
+    return Figure(name, caption, draw, numbers.to_dict("list"), inches)
+
+
+def _colours(kind: Kind, values: Any) -> Any:
+    from matplotlib import cm, colors
+
+    sizes = abs(values[np.isfinite(values) & (values != 0)])
+    low, high = (sizes.min(), sizes.max()) if sizes.size else (1.0, 1.0)
+    if kind == "mse":
+        return cm.ScalarMappable(colors.LogNorm(low / 1.1, high * 1.1, clip=True), "viridis")
+    if kind == "difference":
+        return cm.ScalarMappable(colors.Normalize(-high, high), "RdBu_r")
+    return cm.ScalarMappable(colors.Normalize(0 if kind == "fraction" else -1, 1), "RdBu")
+
+
+def _draw(axes: Any, panel: Panel, colours: Any) -> None:
+    grid = panel.values.unstack("window").sort_index().sort_index(axis=1)
+    axes.imshow(grid, colours.cmap, colours.norm, aspect="auto", origin="lower")
+    axes.set(title=panel.title, xlabel="Window", ylabel="Qubits")
+    for place, labels in ((axes.set_xticks, grid.columns), (axes.set_yticks, grid.index)):
+        stride = len(labels) // 12 + 1
+        place(range(0, len(labels), stride), labels[::stride])
+    for (qubits, window), value in panel.values.items():
+        mark = "" if panel.marks is None else panel.marks.get((qubits, window), "")
+        spelling = (
+            ".1e" if panel.kind in ("mse", "difference") else ".2f" if abs(value) < 100 else ".0e"
+        )
+        text = f"{value:{spelling}}\n{mark}".strip() if np.isfinite(value) else mark
+        dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5
+        axes.text(
+            grid.columns.get_loc(window),
+            grid.index.get_loc(qubits),
+            text if max(grid.shape) <= _MOST_WRITTEN else "x" * bool(mark),
+            color="white" if dark else "black",
+            fontsize=7,
+            ha="center",
+            va="center",
+            in_layout=False,
+        )
