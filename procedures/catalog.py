@@ -18,6 +18,7 @@ PROCEDURES = {
     "capacity": ("transport.capacity", "Measure the information processing capacity."),
     "forecast": ("forecasting.forecast", "Forecast a series with a QFWP or the conductor."),
     "grid": ("forecasting.grid", "Train QFWPs over variants, sizes, seeds and series."),
+    "score": ("forecasting.score", "Score a stored QFWP on another circuit engine."),
     "reproduce": ("reproduce", "Redo the figures and tables of both papers."),
 }
 

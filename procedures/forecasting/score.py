@@ -1,0 +1,123 @@
+"""``mesoq run score``"""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pymeasure.experiment import IntegerParameter, Parameter
+
+from mesoq.errors import InputError
+from mesoq.procedures.base import Experiment
+from mesoq.procedures.folder import read_result
+from mesoq.procedures.outcome import Outcome, Plan
+
+if TYPE_CHECKING:
+    from mesoq.procedures.run import Run
+
+_AT_ONCE = 8
+
+
+class Score(Experiment):
+    """Score a stored QFWP on the station's circuit engine, beside its exact score.
+
+    Train quickly on the built-in engine, and then ask what shots and noise cost.
+    """
+
+    name = "score"
+
+    model = Parameter("Model", default="", description="The folder of a finished forecast.")
+    data = Parameter("Series", default="", description="Where its series is now, if it has moved.")
+    targets = IntegerParameter(
+        "Targets",
+        default=0,
+        minimum=0,
+        maximum=10_000_000,
+        description="Score only so many of the test targets, from the first; 0 is all.",
+    )
+
+    def prepare(self, run: "Run") -> Plan:
+        from mesoq.instruments.circuit import open_engine
+        from mesoq.procedures.forecasting.jobs import engine_lines
+        from mesoq.procedures.forecasting.scaling import scaled
+        from mesoq.procedures.forecasting.stored import Forecaster
+
+        if not self.model:
+            raise InputError("--model needs the folder of a finished forecast")
+        self._trained = read_result(Path(self.model))
+        self._model, self._engine = Forecaster.load(self.model), open_engine(run.station)
+        by_whole_series = self._trained["parameters"].get("recipe") == "paper"
+        data = scaled(self._series(), self._model.window, by_whole_series)
+        if data.digest != self._trained.get("inputs_digest"):
+            raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
+        end = data.split + self.targets if self.targets else None
+        source = replace(data.source, values=data.source.values[:end])
+        self._data = replace(data, source=source, values=data.values[:end])
+        self._whole = len(self._data.values) == len(data.values)
+
+        about = self._engine.describe()
+        each = self._engine.circuits(self._model.architecture.shape)[0]
+        circuits = each * (len(self._data.values) - data.split)
+        count = f"{circuits:,} circuits" + f" and {circuits * (about.shots or 0):,} shots" * bool(
+            about.shots
+        )
+        lines = [self._data.describe(), engine_lines(self._engine, [])[0], count]
+        return Plan(lines, about.processor, data.digest)
+
+    def compute(self, run: "Run") -> Outcome:
+        import numpy as np
+
+        from mesoq.procedures.forecasting.jobs import keep_to_engine
+        from mesoq.procedures.forecasting.verdict import forecast_outcome
+        from mesoq.reservoir.qfwp.progress import load_arrays, save_arrays
+        from mesoq.reservoir.qfwp.runners import runner_for
+
+        keep_to_engine(run.folder, self._engine)
+        model, data, path = self._model, self._data, run.folder / "checkpoint.npz"
+        targets = np.arange(data.split, len(data.values))
+        state: dict[str, Any] = {"predicted": np.zeros(len(targets)), "done": 0}
+        if path.exists():  # a processor's circuits are paid for, so none is run twice
+            state = load_arrays(path, {"predicted": targets.shape, "done": ()})
+        runner = runner_for(model.architecture, model.window, 1, self._engine)
+        processor = self._engine.describe().processor
+        size = 1 if processor else _AT_ONCE
+        with run.progress("Scoring", len(targets)) as advance:
+            try:
+                advance(state["done"])
+                while len(chosen := targets[state["done"] :][:size]):
+                    if reseed := getattr(self._engine, "reseed", None):
+                        reseed([self.seed, state["done"]])
+                    predicted = runner.predict(model.weights, data.values, chosen)
+                    state["predicted"][chosen - data.split] = predicted
+                    state["done"] += len(chosen)
+                    if processor:
+                        save_arrays(path, state)
+                    advance(len(chosen))
+            finally:
+                save_arrays(path, state)
+
+        found = forecast_outcome(data, "QFWP", state["predicted"], {})
+        built_in = runner_for(model.architecture, model.window, 1, None)
+        exact = data.scores(built_in.predict(model.weights, data.values, targets))
+        controls = {"exact": exact, **found.controls}
+        if self._whole and "digital" in self._trained.get("controls", {}):
+            controls["digital"] = self._trained["controls"]["digital"]
+        cost = (
+            f"The same weights score {exact['test_mse']:.3g} on the exact engine, and "
+            f"{found.metrics['test_mse']:.3g} on {self._engine.describe().target}."
+        )
+        return replace(
+            found,
+            summary=[cost, *found.summary],
+            controls=controls,
+            details={**found.details, "trained_on": self._trained.get("engine")},
+            engine=asdict(self._engine.describe()),
+        )
+
+    def _series(self) -> Any:
+        from mesoq.reservoir.series import is_generated, load_series
+
+        stored = self._trained["parameters"]
+        data = self.data or str(stored.get("data", ""))
+        if not self.data and not is_generated(data):
+            data = Path(self._trained.get("working_directory", "."), Path(data).expanduser())
+        return load_series(data, stored.get("column"), stored.get("cell"))
