@@ -1,6 +1,7 @@
 """The readings of an earlier run, for offline work on a real sample."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ class RecordedConductor(ComputedConductor):
         keys = _keys(np.concatenate([stage.volts for stage in stages]))
         order = np.argsort(keys, kind="stable")
         self._readings = np.concatenate([stage.conductance for stage in stages])[order]
+        self._times = np.concatenate([stage.readings.time for stage in stages])[order]
         self._patterns, self._first, self._held = np.unique(
             keys[order], return_index=True, return_counts=True
         )
@@ -72,9 +74,9 @@ class RecordedConductor(ComputedConductor):
         order = np.argsort(which, kind="stable")
         earlier = np.empty_like(which)  # requests for the same pattern earlier in this batch
         earlier[order] = np.arange(len(which)) - np.searchsorted(which[order], which[order])
-        readings: Floats = self._readings[self._first[which] + self._used[which] + earlier]
+        self._given = self._first[which] + self._used[which] + earlier
         np.add.at(self._used, which, 1)
-        return readings
+        return np.asarray(self._readings[self._given])
 
     def describe(self) -> dict[str, Any]:
         recording = {"backend": self._recorded["backend"], "runs": self._runs}
@@ -82,7 +84,8 @@ class RecordedConductor(ComputedConductor):
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
         self._require_unused(patterns[start:])
-        return super()._acquire(patterns, start)
+        chunks = super()._acquire(patterns, start)
+        return (replace(chunk, time=self._times[self._given]) for chunk in chunks)
 
     def _find(self, patterns: Floats) -> NDArray[np.intp]:
         keys = _keys(patterns)

@@ -1,0 +1,85 @@
+"""From a diagnosis to plain words: what is wrong, what to change, and whether to go on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mesoq.reservoir.diagnosis import SPAN, Diagnosis
+from mesoq.reservoir.diagnostics import SETTLED, readings_to_settle
+from mesoq.simulators.compiled import Floats
+
+LEAST_CONTRAST = 3  # fluctuation over repeatability, below which nothing can be computed
+GOOD_CONTRAST = 10
+_HARMLESS_HYSTERESIS = 0.02  # of the correlation voltage
+_HARMLESS_DRIFT = 0.1  # of the fluctuation
+
+VERDICTS = {
+    "ready": "This sample can compute.",
+    "fix first": "This sample responds, but see to the following before a long run.",
+    "cannot compute": "This sample cannot compute as it stands.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    text: str
+
+
+def findings(
+    diagnosis: Diagnosis, gates: Sequence[str], reading_s: float, elapsed_s: float
+) -> Iterator[Finding]:
+    """``reading_s`` is what one more reading of a pattern costs."""
+    for gate, response in zip(gates, diagnosis.responses, strict=True):
+        if response.correlation_V is None:
+            yield Finding(
+                "dead gate",
+                f"Gate {gate} is dead: its sweep shows no fluctuations. Check its line, or take "
+                "it out of the station file, or widen its swing.",
+            )
+    lack, needed = diagnosis.memory[0], readings_to_settle(diagnosis.memory)
+    too_short = lack.exceeds(3 * SETTLED)
+    if too_short:
+        more = ((needed or 2 * len(diagnosis.memory)) - 1) * reading_s
+        yield Finding(
+            "wait too short",
+            f"The wait is too short: a reading still lacks {lack.value:.0%} of the step before it. "
+            f"Add {'at least ' * (needed is None)}{more:.2g} s to readout.extra_wait_s.",
+        )
+    for gate, response, loop in zip(gates, diagnosis.responses, diagnosis.loops, strict=True):
+        if loop and loop.shift.exceeds(_HARMLESS_HYSTERESIS * (response.correlation_V or 0)):
+            doubt = ", or the lag that is left" if too_short else ""
+            yield Finding(
+                "hysteresis",
+                f"Gate {gate} shows hysteresis{doubt}: up and down sweeps lie "
+                f"{1e3 * abs(loop.shift.value):.2g} mV apart. "
+                "Try a smaller swing_V or slew_V_per_s.",
+            )
+    fluctuation = diagnosis.fluctuation
+    if diagnosis.drift > _HARMLESS_DRIFT * fluctuation > 0:
+        yield Finding(
+            "drift",
+            f"The sample drifts or jumps: patterns changed by {diagnosis.drift:.2g} e²/h in "
+            f"{elapsed_s:.0f} s. Let it rest at its operating point.",
+        )
+    if 0 < fluctuation < GOOD_CONTRAST * diagnosis.noise:
+        longer = (GOOD_CONTRAST * diagnosis.noise / fluctuation) ** 2
+        yield Finding(
+            "noise",
+            f"The noise is {diagnosis.noise / fluctuation:.0%} of the fluctuations. A time "
+            f"constant {longer:.1f} times as long would bring it to {1 / GOOD_CONTRAST:.0%}.",
+        )
+
+
+def verdict(diagnosis: Diagnosis, found: Sequence[Finding]) -> str:
+    if diagnosis.fluctuation <= LEAST_CONTRAST * min(diagnosis.noise, diagnosis.repeatability):
+        return "cannot compute"
+    poor = diagnosis.fluctuation < LEAST_CONTRAST * diagnosis.repeatability
+    return "fix first" if found else "cannot compute" if poor else "ready"
+
+
+def suggested_swing(diagnosis: Diagnosis, swing: Floats) -> list[float]:
+    """What the encodings would use, if the station allowed it."""
+    return [
+        float(f"{SPAN * response.correlation_V:.2g}") if response.correlation_V else float(present)
+        for response, present in zip(diagnosis.responses, swing, strict=True)
+    ]

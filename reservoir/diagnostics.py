@@ -1,0 +1,97 @@
+"""Small experiments that show how a sample falls short of a memoryless function of its gates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mesoq.reservoir.probe import Probe
+from mesoq.simulators.compiled import Floats
+
+SETTLED = 0.01  # the share of a step that a settled reading may still lack
+_SIGMAS = 4
+_NOISE_READINGS = 64
+_STEPS, _REPEATS = 32, 10
+_LOOP_POINTS, _RUN_UP = 24, 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float
+
+    def exceeds(self, harmless: float) -> bool:
+        return abs(self.value) > max(harmless, _SIGMAS * self.error)
+
+
+def fit_through_zero(x: Floats, y: Floats) -> Estimate:
+    """The slope of y = a x, with its standard error."""
+    weight = float(x @ x)
+    if weight == 0:
+        return Estimate(0.0, 0.0)
+    slope = float(x @ y) / weight
+    return Estimate(slope, float(np.sqrt(np.sum((y - slope * x) ** 2) / (len(x) - 1) / weight)))
+
+
+def dwell_on(probe: Probe, stage: str, offsets: Floats, repeats: int) -> Floats:
+    """Read each pattern several times before going on: (patterns, repeats)."""
+    volts = np.repeat(probe.volts(offsets), repeats, axis=0)
+    return probe.measure(stage, volts).reshape(len(offsets), repeats)
+
+
+def measure_noise(probe: Probe) -> tuple[Floats, float]:
+    """Readings at the operating point, and their noise. Differences leave a drift out of it."""
+    readings = dwell_on(probe, "noise", np.zeros((1, probe.gates)), _REPEATS + _NOISE_READINGS)
+    settled = readings[0, _REPEATS:]
+    return settled, float(np.sqrt(np.mean(np.diff(settled) ** 2) / 2))
+
+
+def measure_memory(probe: Probe, correlation_V: Floats, rng: np.random.Generator) -> list[Estimate]:
+    """The share of a step that the first, second, ... reading after it still lacks."""
+    stride = np.minimum(correlation_V / 2, probe.swing / 4)
+    walk = np.cumsum(rng.choice([-1, 1], (_STEPS + 1, probe.gates)), axis=0)
+    folded = np.abs((walk - 4) % 16 - 8) - 4  # reflected into -4 to 4 strides
+    readings = dwell_on(probe, "settling", folded * stride, _REPEATS)
+    # The step and the lack come from different readings, or their noise would look like memory.
+    step = readings[:-1, -2] - readings[1:, -2]
+    lack = readings[1:, :-2] - readings[1:, -1:]
+    return [fit_through_zero(step, column) for column in lack.T]
+
+
+def readings_to_settle(memory: list[Estimate]) -> int | None:
+    """None if the last readings still creep."""
+    settled = [not share.exceeds(1.5 * SETTLED) for share in memory]
+    return settled.index(True) + 1 if True in settled else None
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One gate swept up and down slowly. ``shift`` is the distance between the curves, in volts."""
+
+    offsets_V: Floats
+    up: Floats
+    down: Floats
+    shift: Estimate
+
+
+def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) -> Loop:
+    """Up, down and up again, so that a steady drift cancels. Only settled readings count."""
+    count = _LOOP_POINTS + 2 * _RUN_UP
+    line = np.linspace(-1, 1, count) * min(correlation_V * count / 8, probe.swing[gate])
+    offsets = np.zeros((3 * count, probe.gates))
+    offsets[:, gate] = np.concatenate([line, line[::-1], line])
+    stage = f"hysteresis, gate {gate + 1}"
+    first, back, second = dwell_on(probe, stage, offsets, repeats)[:, -1].reshape(3, count)
+    up, down = (first + second) / 2, back[::-1]
+    slope = np.gradient((up + down) / 2, line)
+    inner = slice(_RUN_UP, -_RUN_UP)
+    shift = fit_through_zero(slope[inner], (down - up)[inner])
+    return Loop(line[inner], up[inner], down[inner], shift)
+
+
+def count_distinguishable(values: Floats, spread: float) -> int:
+    """The most patterns whose single readings all lie two standard errors or more apart."""
+    count, last = 0, -np.inf
+    for value in np.sort(values):
+        if value - last > 2 * np.sqrt(2) * spread:
+            count, last = count + 1, value
+    return count
