@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -26,6 +27,13 @@ class Monitor:
         except click.Abort:
             click.echo()
             return False
+
+    def should_stop(self) -> bool:
+        """A terminal stops a run by a signal instead."""
+        return False
+
+    def began(self, folder: Path) -> None:
+        """The run has its folder, and is about to start."""
 
     def plot(self, quantity: str, values: "Floats") -> None:
         """Further points for a live plot, which a terminal does not have."""

@@ -25,7 +25,7 @@ class Run(ExitStack):
     ) -> None:
         super().__init__()
         self.station, self.resumed = station, resumed
-        self.say, self.plot = monitor.say, monitor.plot
+        self.say, self.plot, self.began = monitor.say, monitor.plot, monitor.began
         self.opened_conductor: instruments.ConductorBackend | None = None
         self._procedure, self._monitor = procedure, monitor
         self._journal: instruments.Journal | None = None
@@ -35,7 +35,7 @@ class Run(ExitStack):
         """Opened on first use, so that a run which needs no rack never locks one."""
         if self.opened_conductor is None:
             self.opened_conductor = self.enter_context(instruments.open_conductor(self.station))
-            self.opened_conductor.should_stop = lambda: self._procedure.should_stop()
+            self.opened_conductor.should_stop = self.should_stop
         return self.opened_conductor
 
     @property
@@ -44,6 +44,9 @@ class Run(ExitStack):
             path, seed = self.folder / READINGS, self._procedure.seed
             self._journal = self.enter_context(instruments.Journal(path, self.conductor, seed))
         return self._journal
+
+    def should_stop(self) -> bool:
+        return self._procedure.should_stop() or self._monitor.should_stop()
 
     def measure(self, stage: str, volts: "Floats") -> "Floats":
         """Measure a named batch into ``readings.db``, or replay what that holds of it."""
@@ -62,7 +65,7 @@ class Run(ExitStack):
 
             def advance(steps: int) -> None:
                 show(steps)
-                if self._procedure.should_stop():
+                if self.should_stop():
                     raise Aborted("the run was stopped")
 
             yield advance

@@ -135,6 +135,7 @@ def _ask(plan: Plan, yes: bool, monitor: Monitor) -> None:
 
 def _carry_out(procedure: Experiment, run: Run, result: dict[str, Any]) -> None:
     path = run.folder / layout.RESULT
+    run.began(run.folder)
     try:
         layout.write_json(path, result | {"status": "running"})
         if not run.resumed:
