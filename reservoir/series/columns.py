@@ -48,6 +48,10 @@ def series_from(table: Table, name: str, wanted: str | None) -> Series:
     return Series(values[order], name, quantity, times, notes=notes)
 
 
+def _varies(column: Any) -> bool:
+    return bool((column != column.iloc[0]).any())
+
+
 class _Columns:
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -93,7 +97,7 @@ class _Columns:
         numeric = [i for i, kind in enumerate(self.kinds) if kind == "number"]
         measured = [i for i in numeric if i not in self.axes]
         if len(measured) > 1:  # a constant column is a label, such as a sensor's number
-            measured = [i for i in measured if self.table.columns[i].nunique() > 1] or measured
+            measured = [i for i in measured if _varies(self.table.columns[i])] or measured
         if len(measured) > 1:
             raise InputError(f"choose a column with --column: {self._listed(measured)}")
         if not measured:
@@ -130,7 +134,7 @@ class _Columns:
     def time_readings(self, axes: list[int]) -> tuple[Iterator[NDArray[Any]], Any]:
         """The ways to read the time, and the time as the file spells it."""
         columns = self.table.columns
-        dates = [i for i in axes if self.kinds[i] == "date" and columns[i].nunique() > 1]
+        dates = [i for i in axes if self.kinds[i] == "date" and _varies(columns[i])]
         if dates:
             shown = columns[dates[0]].astype("string[pyarrow]").fillna("")
             if len(dates) > 1 and ":" not in shown.iloc[0] and ":" in self.heads[dates[1]][0][:3]:

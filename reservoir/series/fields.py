@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from mesoq.errors import InputError
@@ -86,6 +88,9 @@ def to_numbers(column: Any, delimiter: str, mark_elsewhere: str | None) -> NDArr
     One decimal mark holds for the whole column. Where every value reads both ways, as 1,234
     does, the file's other columns decide, and then its delimiter.
     """
+    with suppress(ValueError):  # unless a point may group thousands, plain numbers need no rules
+        if delimiter != ";" and mark_elsewhere != ",":
+            return _floats(column)
     fits = {mark: column.str.fullmatch(_NUMBER[mark]).to_numpy(bool) for mark in _NUMBER}
     mark = "," if fits[","].sum() > fits["."].sum() else "."
     if np.array_equal(fits["."], fits[","]):
@@ -98,7 +103,11 @@ def to_numbers(column: Any, delimiter: str, mark_elsewhere: str | None) -> NDArr
     )
     for old, new in ((",", "."), ("\u2212", "-"), ("d", "e"), ("D", "e")):
         text = text.str.replace(old, new, regex=False)
-    return np.asarray(text.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan))
+    return _floats(text)
+
+
+def _floats(text: Any) -> NDArray[np.float64]:
+    return np.array(pa.array(text).cast(pa.float64()))
 
 
 def _likely_mark(marked: Any, beside_whole_numbers: bool, delimiter: str) -> str:

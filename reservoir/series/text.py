@@ -1,10 +1,17 @@
-"""A delimited text file as a table."""
+"""A delimited text file as a table. Arrow reads each block of lines in which nothing is odd."""
 
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterator
+from functools import reduce
 from itertools import islice
 from pathlib import Path
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from mesoq.errors import InputError
 from mesoq.reservoir.series.fields import kind_of
@@ -12,40 +19,89 @@ from mesoq.reservoir.series.layout import find_layout
 from mesoq.reservoir.series.record import MAX_BYTES, MAX_POINTS, Table
 from mesoq.reservoir.series.rows import Row, bounded_lines, open_text, split_rows
 
+BLOCK = 500_000  # characters
+
 
 def read_text(path: Path) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
     layout = find_layout(path)
-    width = len(layout.names)
-    chunks = []
+    delimiter, width = layout.delimiter, len(layout.names)
+    blocks, lines, remarks = [], [], list[Row]()
     with open_text(path) as file:
-        rows = _data_rows(
-            split_rows(bounded_lines(file), layout.delimiter), layout.first.line, width
-        )
-        while chunk := list(islice(rows, 1 + 200_000 // width)):
-            lines, fields = zip(*chunk, strict=True)
-            chunks.append(pd.DataFrame(list(fields), list(lines), dtype="string[pyarrow]"))
-            if sum(map(len, chunks)) > MAX_POINTS:
+        before = len(list(islice(bounded_lines(file), layout.first.line - 1)))
+        for text in _blocks(file):
+            count = text.count("\n")
+            columns = None if remarks else _plain_columns(text, count, delimiter, width)
+            if columns is None:
+                rows = list(_data_rows(text, before, delimiter, width, remarks))
+                columns = [
+                    pa.array([row.fields[i] for row in rows], pa.string()) for i in range(width)
+                ]
+                lines.append(np.array([row.line for row in rows], int))
+            else:
+                lines.append(before + 1 + np.arange(count))
+            blocks.append(columns)
+            before += count
+            if sum(map(len, lines)) > MAX_POINTS:
                 raise InputError(f"it has more rows than the limit of {MAX_POINTS:,}")
-    frame = pd.concat(chunks)
-    return Table([frame[name] for name in frame], layout.names, "line", layout.delimiter)
+    index = pd.Index(np.concatenate(lines))
+    whole = (
+        pd.arrays.ArrowStringArray(pa.chunked_array(parts)) for parts in zip(*blocks, strict=True)
+    )
+    return Table([pd.Series(column, index) for column in whole], layout.names, "line", delimiter)
 
 
-def _data_rows(rows: Iterable[Row], first_line: int, width: int) -> Iterator[Row]:
+def _blocks(file: IO[str]) -> Iterator[str]:
+    """Whole lines, and whole quoted fields."""
+    size = 0
+    while text := file.read(BLOCK):
+        lines = bounded_lines(file)
+        text += next(lines, "")
+        if text.count('"') % 2:
+            for line in islice(lines, 100):
+                text += line
+                if line.count('"') % 2:
+                    break
+        size += len(text)
+        if size > MAX_BYTES:
+            raise InputError(f"it unpacks to more than the limit of {MAX_BYTES:,} characters")
+        yield text if text.endswith("\n") else text + "\n"
+
+
+def _plain_columns(text: str, lines: int, delimiter: str, width: int) -> list[Any] | None:
+    """None if a line is anything but one row of data."""
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            io.BytesIO(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=16 * BLOCK),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
+    odd = [pc.starts_with(columns[0], mark) for mark in "#%"]
+    odd += [pc.starts_with(column, '"') for column in columns if '"' in text]
+    empty = [pc.equal(column, "") for column in columns]
+    odd += empty if delimiter == " " else [reduce(pc.and_, empty[width > 1 :])]
+    return None if len(table) != lines or any(part.true_count for part in odd) else columns
+
+
+def _data_rows(
+    text: str, before: int, delimiter: str, width: int, remarks: list[Row]
+) -> Iterator[Row]:
     """Rows of exactly ``width`` fields. Remarks may follow the data, but not interrupt it."""
-    remark = None
-    for row in rows:
-        line, fields = row
-        if line < first_line:
-            continue
+    for own_line, fields in split_rows(io.StringIO(text), delimiter):
+        line = before + own_line
         if width > 1 and not any(fields[1:]) and kind_of(fields[0]) == "text":
-            remark = remark or row
-            continue
-        if remark:
-            raise InputError(f"line {remark.line}: '{remark.fields[0][:40]}' interrupts the data")
-        if len(fields) != width:
-            if any(fields[width:]):
-                raise InputError(f"line {line} has {len(fields)} fields, and others have {width}")
-            row = Row(line, (fields + [""] * width)[:width])
-        yield row
+            remarks[1:] = [Row(line, fields)]
+        elif remarks:
+            raise InputError(
+                f"line {remarks[0].line}: '{remarks[0].fields[0][:40]}' interrupts the data"
+            )
+        elif any(fields[width:]):
+            raise InputError(f"line {line} has {len(fields)} fields, and others have {width}")
+        else:
+            yield Row(line, fields + [""] * (width - len(fields)))

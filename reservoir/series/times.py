@@ -23,7 +23,9 @@ _FORMATS = [
 
 def readings_of(text: Any) -> Iterator[NDArray[Any]]:
     """Each way to read a column of text as times in UTC, with NaT where one fails."""
-    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).astype(object)
+    if "," in text.iloc[0]:
+        text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    text = text.astype(object)
     first = next((field for field in text if field), "")
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
@@ -35,7 +37,7 @@ def readings_of(text: Any) -> Iterator[NDArray[Any]]:
 
 
 def _parse(text: Any, **how: Any) -> NDArray[Any]:
-    times = pd.to_datetime(text, errors="coerce", utc=True, **how)
+    times = pd.to_datetime(text, errors="coerce", utc=True, cache=False, **how)
     if "%y" in how["format"]:  # two digits give a year up to 2068, which splits 1949 to 1980
         century = pd.DateOffset(years=100)
         if (times.max() - times.min()).days > 98 * 365:

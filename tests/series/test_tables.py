@@ -172,6 +172,19 @@ def test_refusals_name_the_cause(read, content, column, cause):
         read(content, column)
 
 
+@pytest.mark.parametrize("block", [7, 40, 10_000])
+def test_plain_and_odd_blocks_join_up(read, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK", block)
+    rows = [f"{t},{t * t}.5,ok" for t in range(30)]
+    rows[9] = '9,81.5,"on\ntwo, lines"'
+    rows[20:20] = ["", "# a, b, c", ",,"]
+    assert read("\n".join(["t,x,note", *rows, "The end"])) == [t * t + 0.5 for t in range(30)]
+    with pytest.raises(InputError, match="line 36: the value of x is missing"):
+        read("\n".join(["t,x,note", *rows, "30,,ok"]))
+    with pytest.raises(InputError, match="line 7: 'Pause' interrupts"):
+        read("\n".join(["t,x,note", *rows[:5], "Pause", *rows[5:]]))
+
+
 def test_limits_hold_for_compressed_files_too(read, monkeypatch):
     assert read(gzip.compress(b"1\n5\n"), name="small.csv.gz") == [1, 5]
     with pytest.raises(InputError, match="characters a line"):
