@@ -74,6 +74,10 @@ def run_here(ledger: Ledger, workers: int) -> None:
             run_on(pool, ledger, shared, 2 * workers)
         finally:
             pool.shutdown(kill_workers=True)
+    if any(hasattr(job.circuit, "forward_torch") for job in ledger.jobs):
+        from mesoq.procedures.forecasting.batched import run_together
+
+        run_together(ledger)
     for index in ledger.waiting():
         while index not in ledger.results:
             ledger.record(index, work(ledger.jobs[index], ledger.progress(index)))
