@@ -1,0 +1,102 @@
+"""What a run will ask of the conductor, worked out before anything moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mesoq.errors import InputError
+from mesoq.procedures.outcome import Plan
+from mesoq.reservoir.calibration import sweep_offsets
+from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.sampling import MAX_READINGS
+from mesoq.reservoir.setup import Setup
+from mesoq.simulators.compiled import Floats
+
+if TYPE_CHECKING:
+    from mesoq.instruments import ConductorBackend
+
+_GUESS = 1 / 12  # of the swing, for a correlation voltage that is yet to be measured
+_SAMPLED_USES = 2000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Patterns in their order. ``repeats`` scales a sample of a batch up to the whole."""
+
+    volts: Floats
+    repeats: float = 1.0
+
+
+def calibration_batches(conductor: "ConductorBackend") -> list[Batch]:
+    probe = Probe.of(conductor)
+    sweeps = [probe.volts(sweep_offsets(probe.swing, gate)) for gate in range(probe.gates)]
+    conductor.estimate(np.vstack(sweeps))
+    return [Batch(volts) for volts in sweeps]
+
+
+def task_batches(conductor: "ConductorBackend", setup: Setup, uses: int) -> list[Batch]:
+    """What follows the calibration, for a task that uses patterns ``uses`` times."""
+    probe, rng = Probe.of(conductor), np.random.default_rng(0)
+    setup.check(probe)
+    readings = uses
+    if setup.sampling == "table":
+        readings = setup.pattern_count(probe.gates) * setup.pass_count(probe.gates)
+    if readings > MAX_READINGS:
+        raise InputError(
+            f"this would take {readings:,} readings, and the limit is {MAX_READINGS:,}; "
+            "use --sampling table, or fewer --nodes or --passes"
+        )
+
+    def one_pass(offsets: Floats) -> Floats:
+        volts = probe.volts(offsets)
+        return volts[conductor.short_path(volts, rng)]
+
+    guess = _GUESS * probe.swing
+    offsets, batches = setup.offsets(guess, probe.swing, probe.swing), []
+    if setup.tries_amplitudes:
+        batches.append(Batch(one_pass(setup.trial_offsets(guess, probe.swing))))
+        offsets = offsets / 2
+    if setup.sampling == "table":
+        return [*batches, Batch(one_pass(offsets), setup.pass_count(probe.gates))]
+    sample = probe.volts(offsets)[rng.integers(len(offsets), size=_SAMPLED_USES)]
+    return [*batches, Batch(sample, uses / _SAMPLED_USES)]
+
+
+def task_plan(
+    conductor: "ConductorBackend", setup: Setup, uses: int, lines: Sequence[str], digest: str = ""
+) -> Plan:
+    batches = task_batches(conductor, setup, uses) + calibration_batches(conductor)
+    gates = len(conductor.gates)
+    how = f"in {setup.pass_count(gates)} passes" if setup.sampling == "table" else f"{uses:,} uses"
+    patterns = f"Patterns: {setup.pattern_count(gates):,} ({setup.encoding}), {how}"
+    return conductor_plan(conductor, batches, [*lines, f"{patterns}, after a calibration."], digest)
+
+
+def conductor_plan(
+    conductor: "ConductorBackend", batches: Sequence[Batch], lines: Sequence[str], digest: str = ""
+) -> Plan:
+    """Check every batch against the limits, and add the extreme voltages and the time."""
+    seconds = sum(conductor.rehearse(batch.volts) * batch.repeats for batch in batches)
+    readings = round(sum(len(batch.volts) * batch.repeats for batch in batches))
+    volts = np.vstack([batch.volts for batch in batches])
+    extremes = zip(conductor.limits.names, volts.min(axis=0), volts.max(axis=0), strict=True)
+    described = conductor.describe()
+    return Plan(
+        [
+            f"Sample: {described['sample']} ({described['backend']})",
+            *lines,
+            "Voltages: " + ", ".join(f"{gate} {a:+.4g} to {b:+.4g} V" for gate, a, b in extremes),
+            f"Time: about {_duration(seconds)} for {readings:,} readings.",
+        ],
+        conductor.moves_hardware,
+        digest,
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{seconds:.0f} s ({f'{hours} h ' if hours else ''}{minutes} min)"

@@ -1,0 +1,65 @@
+"""A labelled corpus, heard through the ear and split, before anything is measured."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mesoq.errors import InputError
+from mesoq.reservoir.clip_encodings import ClipEncoding
+from mesoq.reservoir.cochleagram import cochleagrams
+from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
+from mesoq.reservoir.ridge import Split
+from mesoq.reservoir.sampling import Singles
+from mesoq.reservoir.splits import make_splits
+from mesoq.simulators.compiled import Integers
+
+if TYPE_CHECKING:
+    from mesoq.procedures.run import Run
+
+MAX_FEATURES = 300_000_000  # clips times nodes
+
+
+@dataclass(frozen=True)
+class Speech:
+    recordings: Recordings
+    images: Singles
+    labels: Integers
+    split_name: str
+    splits: list[Split]
+    final: Split  # trains on every clip
+
+    @property
+    def tested(self) -> Integers:
+        return np.concatenate([split.test for split in self.splits])
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.recordings.digest().encode() + self.labels.tobytes()).hexdigest()
+
+    def describe(self) -> str:
+        found = self.recordings
+        kind = "synthetic clips (espeak-ng)" if found.synthetic else "recordings"
+        skipped = f"; {found.skipped:,} other files skipped" if found.skipped else ""
+        return (
+            f"Data: {len(found.clips):,} {kind} in {len(found.classes)} classes, "
+            f"labelled by {found.labelled_by}{skipped}."
+        )
+
+    def count_uses(self, encoding: ClipEncoding) -> int:
+        uses = encoding.uses(self.images[0])
+        if len(uses) * len(self.images) > MAX_FEATURES:
+            raise InputError(f"clips times --nodes must be at most {MAX_FEATURES:,}")
+        return int(uses.size * len(self.images))
+
+
+def load_speech(run: "Run", source: Path | None, labels: str, split: str, seed: int) -> Speech:
+    recordings = find_recordings(source or DEMO, labels)
+    clips = recordings.clips
+    with run.progress("cochleagrams", len(clips)) as advance:
+        images = cochleagrams([clip.path for clip in clips], advance)
+    numbers = {label: number for number, label in enumerate(recordings.classes)}
+    wanted = np.array([numbers[clip.label] for clip in clips], np.int64)
+    return Speech(recordings, images, wanted, split, *make_splits(clips, split, seed))

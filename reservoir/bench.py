@@ -1,0 +1,94 @@
+"""A calibrated device, ready to answer for an encoding's patterns, with its controls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mesoq.reservoir.calibration import GateResponse, calibrate, correlation_volts
+from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.sampling import (
+    Lookup,
+    Singles,
+    Table,
+    control_lookups,
+    measure_every,
+    measure_table,
+)
+from mesoq.reservoir.setup import Setup
+from mesoq.simulators.compiled import Floats, Integers
+
+# (round, pattern indices (steps, nodes), the first test step) -> readings (steps, nodes)
+SeriesReader = Callable[[int, Integers, int], Singles]
+
+
+@dataclass(frozen=True)
+class Bench:
+    setup: Setup
+    probe: Probe
+    responses: list[GateResponse]
+    volts: Floats  # (patterns, gates)
+    table: Table | None  # None where every use is measured
+    controls: dict[str, Lookup]
+
+    @classmethod
+    def prepare(
+        cls, probe: Probe, setup: Setup, responses: list[GateResponse] | None = None
+    ) -> "Bench":
+        """Calibrate, unless ``responses`` are known, then choose the patterns and tabulate them."""
+        setup.check(probe)
+        responses = responses or calibrate(probe)
+        correlation_V = correlation_volts(responses, probe.swing)
+        strength = np.array([response.fluctuation for response in responses])
+        offsets = setup.offsets(correlation_V, probe.swing, strength)
+        if setup.tries_amplitudes:
+            trials = setup.trial_offsets(correlation_V, probe.swing)
+            offsets = _most_orderly(probe, trials, len(offsets), setup.rng("trials"))
+        volts, table = probe.volts(offsets), None
+        if setup.sampling == "table":
+            table = measure_table(probe, volts, setup.pass_count(probe.gates), setup.rng("paths"))
+        controls = control_lookups(offsets, correlation_V, setup.rng("controls"))
+        return cls(setup, probe, responses, volts, table, controls)
+
+    def series_readers(self) -> dict[str, SeriesReader]:
+        """The device first, then each control."""
+        if self.table is None:
+            device = every_reader(self.probe, self.volts, self.setup.rng("uses"))
+        else:
+            device = table_reader(*self.table.lookups(self.setup.seed))
+        return {"device": device} | {n: table_reader(c, c) for n, c in self.controls.items()}
+
+
+def _most_orderly(probe: Probe, trials: Floats, words: int, rng: np.random.Generator) -> Floats:
+    """The amplitude at which the conductance best follows the number of set bits.
+
+    A readout has one weight for each run of pixels, so similar runs must read alike.
+    No label is used, and these readings serve for nothing else.
+    """
+    volts, readings = probe.volts(trials), np.empty(len(trials))
+    order = probe.short_path(volts, rng)
+    readings[order] = probe.measure("calibration, amplitude", volts[order])
+    tables = readings.reshape(-1, words) - readings.reshape(-1, words).mean(axis=1, keepdims=True)
+    following = np.abs(tables @ np.bitwise_count(np.arange(words)))
+    best = np.argmax(following / (np.linalg.norm(tables, axis=1) + 1e-30))
+    return np.asarray(trials.reshape(len(tables), words, -1)[best])
+
+
+def table_reader(training: Lookup, test: Lookup) -> SeriesReader:
+    def read(number: int, uses: Integers, first_test: int) -> Singles:
+        # By the step, not by its patterns: a few bits repeat, and their noise must not.
+        keys = np.arange(len(uses), dtype=np.uint64) + np.uint64(number << 40)
+        early, late = slice(first_test), slice(first_test, None)
+        return np.vstack(
+            [training.read(uses[early], keys[early]), test.read(uses[late], keys[late])]
+        )
+
+    return read
+
+
+def every_reader(probe: Probe, volts: Floats, rng: np.random.Generator) -> SeriesReader:
+    def read(number: int, uses: Integers, first_test: int) -> Singles:
+        stage = f"every use, round {number + 1}"
+        return measure_every(probe, stage, volts, uses, rng).astype(np.float32)
+
+    return read

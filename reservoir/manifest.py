@@ -1,0 +1,74 @@
+"""A table that lists recordings: the columns file and label, and if known speaker and take."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path, PureWindowsPath
+
+from mesoq.errors import InputError
+from mesoq.reservoir.labels import Clip, is_test_take
+from mesoq.reservoir.series.text import open_text
+
+MAX_BYTES = 100_000_000
+_COLUMNS = {
+    "file": {"file", "path", "filename", "file name", "file_name", "recording"},
+    "label": {"label", "class", "digit", "word"},
+    "speaker": {"speaker"},
+    "take": {"take"},
+}
+
+
+def read_manifest(path: Path, max_clips: int) -> list[Clip]:
+    """Files are relative to the manifest."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is too large for a manifest; the limit is {MAX_BYTES:,} bytes")
+    try:
+        with open_text(path) as file:
+            rows = list(islice(_rows(path, file.readlines()), max_clips + 1))
+    except (OSError, csv.Error) as error:
+        raise InputError(f"{path} cannot be read as a manifest: {error}") from None
+    if not rows:
+        raise InputError(f"{path} lists no recordings")
+    if len(rows) > max_clips:
+        raise InputError(f"{path} lists more than the limit of {max_clips:,} clips")
+    spellings: dict[str, str] = {}
+    clips = []
+    for line, row in rows:
+        for column in [name for name, cell in row.items() if not cell]:
+            raise InputError(f"{path}, line {line}: the {column} is missing")
+        recording = path.parent / PureWindowsPath(row["file"]).as_posix()
+        if not recording.is_file():
+            raise InputError(f"{path}, line {line}: {recording} does not exist")
+        take = row.get("take")
+        if take is not None and not take.isdecimal():
+            raise InputError(f"{path}, line {line}: the take {take!r} is not a whole number")
+        label = spellings.setdefault(row["label"].casefold(), row["label"])
+        speaker = row.get("speaker", "").casefold() or None
+        clips.append(Clip(recording, label, speaker, is_test_take(int(take)) if take else None))
+    return sorted(clips, key=lambda clip: clip.path)
+
+
+def _rows(path: Path, lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """The header is the first line that some delimiter splits into a file and a label column."""
+    for above, line in enumerate(lines[:100], 1):
+        for delimiter in ",;\t|":
+            names = [name.lower() for name in next(_split([line], delimiter), [])]
+            places = {
+                key: next(n for n, name in enumerate(names) if name in spellings)
+                for key, spellings in _COLUMNS.items()
+                if spellings & set(names)
+            }
+            if {"file", "label"} <= places.keys():
+                for number, cells in enumerate(_split(lines[above:], delimiter), above + 1):
+                    if any(cells[len(names) :]):
+                        raise InputError(f"{path}, line {number}: more fields than the header has")
+                    if any(cells) and not cells[0].startswith("# "):
+                        cells += [""] * len(names)
+                        yield number, {key: cells[n] for key, n in places.items()}
+                return
+    raise InputError(f"{path} needs a header with the columns file and label")
+
+
+def _split(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+        yield [cell.strip() for cell in cells]
