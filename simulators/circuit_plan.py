@@ -42,9 +42,9 @@ def plan_circuit(shape: Shape) -> Plan:
     angles = sum(widths) + features
     tape = _Tape()
     # Axes: whether a Z_r has been placed; x; z; bits from the left; bits for the right.
-    edge = np.array([[ONE], [ZERO]], np.int32)
+    edge: Integers = np.array([[ONE], [ZERO]], np.int32)
     for qubit in range(min(qubits, widths[0] + 2)):
-        nodes = np.zeros((2, 2, 2, edge.shape[1], 1), np.int32)
+        nodes: Integers = np.zeros((2, 2, 2, edge.shape[1], 1), np.int32)
         nodes[:, 0, 0, :, 0] = edge
         if qubit < readout:
             weight = 1 + 3 * angles + qubit

@@ -21,13 +21,13 @@ def autoregression_order(data: Scaled) -> int:
 
 
 def _autoregression(data: Scaled) -> Floats:
-    """Least squares with an intercept, by QR in blocks, so that memory does not grow with length."""
+    """Least squares with an intercept, by QR in blocks, so that memory stays small."""
     order = autoregression_order(data)
     rows = sliding_window_view(data.values[data.window - order : data.split], order + 1)
     triangle = np.zeros((0, order + 2))
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         block = np.insert(rows[first : first + _ROWS_AT_ONCE], 0, 1.0, axis=1)
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     weights = np.linalg.lstsq(triangle[:, :-1], triangle[:, -1], rcond=1e-12)[0]
     predicted: Floats = weights[0] + np.correlate(data.values[data.split - order : -1], weights[1:])
     return predicted

@@ -86,7 +86,7 @@ class Grid(TrainsProgrammers):
         bounded = _numbers("--bounded-window", self.bounded_window or self.window, 1, MAX_WINDOW)
         seeds = _numbers("--seeds", self.seeds or self.seed, 0, 2**31 - 1)
         sizes = (
-            _items("--variant", str(self.variant).lower()),
+            dict.fromkeys(name.lower() for name in _items("--variant", self.variant)),
             _numbers("--qubits", self.qubits, 1, MAX_QUBITS),
             _numbers("--layers", self.layers, 1, MAX_LAYERS),
         )

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 MAX_QUBITS = 256
 MAX_LAYERS = 1000  # each engine has its own, lower limit
 MAX_WINDOW = 100_000
-_EPOCHS = {"tuned": 400, "paper": 100}
+_EPOCHS = {"tuned": 300, "paper": 100}
 
 
 class TrainsProgrammers(Experiment):
@@ -31,7 +31,7 @@ class TrainsProgrammers(Experiment):
         default=0,
         minimum=0,
         maximum=100_000,
-        description=f"In all; 0 is the recipe's own: {_EPOCHS['tuned']} tuned, {_EPOCHS['paper']} paper.",
+        description="0 is the recipe's own: {tuned} tuned, {paper} paper.".format(**_EPOCHS),
     )
     batch = IntegerParameter(
         "Batch",
@@ -48,7 +48,7 @@ class TrainsProgrammers(Experiment):
     )
 
     def checked_settings(self) -> dict[str, Any]:
-        """The record holds the numbers that were used, so a later default cannot change a resume."""
+        """Record the numbers in use, so that a later default cannot change a resumed run."""
         super().checked_settings()
         self.epochs = self.epochs or _EPOCHS[self.recipe]
         self.batch = self.chosen_recipe().batch

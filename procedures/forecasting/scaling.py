@@ -51,11 +51,12 @@ class Scaled:
     def describe(self) -> str:
         return (
             f"{self.source.name}: {len(self.values):,} points; window {self.window}; "
-            f"{self.split - self.window:,} training and {len(self.values) - self.split:,} test targets"
+            f"{self.split - self.window:,} training and "
+            f"{len(self.values) - self.split:,} test targets"
         )
 
     def scores(self, predicted: Floats) -> dict[str, float | int]:
-        """Of predictions for the test part. The MSE is on the scaled series, the RMSE in its units."""
+        """Of test predictions. The MSE is on the scaled series, the RMSE in its own units."""
         wanted = self.values[self.split :]
         mse = float(np.mean((predicted - wanted) ** 2))
         return {

@@ -1,6 +1,5 @@
 """A trained programmer on disk, and its use on new data in the data's own units."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -8,15 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError, InputError
-from mesoq.procedures.folder import write_json
 from mesoq.procedures.forecasting.scaling import Scale
+from mesoq.procedures.model_files import open_model, save_model
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.progress import load_arrays, save_arrays
 from mesoq.reservoir.qfwp.runners import runner_for
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Engine
 
-FORMAT = 1
+KIND = "qfwp"
 MAX_STEPS = 1_000_000
 
 
@@ -45,32 +43,19 @@ class Forecaster:
         return self.scale.undo(series[self.window :])
 
     def save(self, folder: Path) -> None:
-        save_arrays(folder / "model.npz", self.architecture.split(self.weights))
-        description = {"architecture": asdict(self.architecture), "scale": asdict(self.scale)}
-        write_json(
-            folder / "model.json",
-            {"format": FORMAT, "kind": "qfwp", "window": self.window} | description,
-        )
+        parts = {"architecture": asdict(self.architecture), "scale": asdict(self.scale)}
+        arrays = self.architecture.split(self.weights)
+        save_model(folder, KIND, {"window": self.window} | parts, arrays)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Forecaster":
-        path = Path(folder, "model.json")
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["format"] > FORMAT:
-                raise InputError(f"it has format {stored['format']}, from a newer mesoq")
-            if stored["kind"] != "qfwp":
-                raise InputError(f"it holds a model of kind {stored['kind']!r}, not a QFWP")
+        with open_model(Path(folder), KIND) as (stored, arrays):
             architecture, scale = Architecture(**stored["architecture"]), Scale(**stored["scale"])
-            window, sizes = stored["window"], (stored["window"], *architecture.shape)
+            sizes = (stored["window"], *architecture.shape)
             if not (all(type(n) is int and n > 0 for n in sizes) and 0 < scale.half_range < np.inf):
                 raise ValueError("its sizes or its scale make no sense")
-        except (InputError, FileNotFoundError) as error:
-            raise InputError(f"cannot use {path}: {getattr(error, 'strerror', error)}") from None
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(f"{path} is damaged: {error!r}") from None
-        arrays = load_arrays(path.with_suffix(".npz"), architecture.layout)
-        weights = np.concatenate([array.ravel() for array in arrays.values()], dtype=np.float64)
-        if not np.isfinite(weights).all():
-            raise InputError(f"{path.with_suffix('.npz')} is damaged: a weight is not finite")
-        return cls(architecture, weights, window, scale)
+            for name, shape in architecture.layout.items():
+                if arrays[name].shape != shape:
+                    raise ValueError(f"{name} is {arrays[name].shape}, not {shape}")
+            weights = np.concatenate([arrays[name].ravel() for name in architecture.layout])
+            return cls(architecture, weights.astype(np.float64), stored["window"], scale)

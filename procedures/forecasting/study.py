@@ -17,7 +17,7 @@ from mesoq.procedures.run import Run
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.reservoir.qfwp.runners import DIGITAL
+from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit
 from mesoq.reservoir.qfwp.training import Task
 from mesoq.simulators.engine import Engine
 
@@ -39,6 +39,7 @@ class Study:
 
     def jobs(self) -> list[Job]:
         """The QFWPs in the order of the entries, and then their digital controls."""
+        circuits: list[Circuit] = [self.engine, DIGITAL] if self.digital else [self.engine]
         return [
             Job(
                 e.architecture,
@@ -47,7 +48,7 @@ class Study:
                 e.seed,
                 circuit,
             )
-            for circuit in (self.engine, DIGITAL)[: 1 + self.digital]
+            for circuit in circuits
             for e in self.entries
         ]
 
@@ -56,7 +57,8 @@ class Study:
         lines = [
             f"{len(self.entries):,} runs on {len(each):,} series"
             + ", each with its digital control" * self.digital
-            + f"; recipe {self.recipe.name}, {self.recipe.epochs:,} epochs, batch {self.recipe.batch}",
+            + f"; recipe {self.recipe.name}, {self.recipe.epochs:,} epochs, "
+            + f"batch {self.recipe.batch}",
             *engine_lines(self.engine, self.jobs()),
         ]
         digest = hashlib.sha256("".join(data.digest for data in each.values()).encode())

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from mesoq.procedures.forecasting.comparisons import comparisons
+from mesoq.procedures.forecasting.comparisons import DIVERGENCE, comparisons
 from mesoq.procedures.outcome import Figure, Outcome, Table
 
 CONTROLS = ("persistence", "linear", "digital")
@@ -13,7 +13,7 @@ _MOST_DRAWN = 24  # series times depths
 
 def scores(runs: Any, column: str = "test_mse") -> dict[str, float | int]:
     """Medians and means, with diverged runs at their last finite value and without them."""
-    epochs = {"test_mse": "diverged_at_epoch", "digital": "digital_diverged_at_epoch"}.get(column)
+    epochs = DIVERGENCE.get(column)
     completed = runs.loc[runs[epochs].isna(), column] if epochs else runs[column]
     return {
         "runs": len(runs),
@@ -52,7 +52,7 @@ def study_outcome(runs: Any) -> Outcome:
         figures += comparisons(part, f"{series}, {layers} layers", suffix)
     if len(groups) > _MOST_DRAWN:
         summary.append(f"The figures show the first {_MOST_DRAWN} series; runs.csv holds them all.")
-    caption = "By variant. Test MSE and controls are medians; a diverged run counts at its last finite value."
+    caption = "By variant: medians, unless named. A diverged run counts at its last finite value."
     return Outcome(
         summary=summary,
         metrics=metrics,

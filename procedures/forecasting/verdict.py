@@ -91,7 +91,7 @@ def _trajectory(data: Scaled, predictions: Mapping[str, Floats]) -> Figure:
 
     return Figure(
         "trajectory",
-        "Forecasts one step ahead: the whole series, its last steps, and the error as it builds up.",
+        "Forecasts one step ahead: the whole series, its last steps, and the running error.",
         draw,
         {"step": steps, "series": values[steps]} | in_units,
         inches=(8.5, 5.0),

@@ -1,7 +1,7 @@
 """The control without a circuit: a small classical network whose biases are the angles.
 
 h[l, q] = tanh(theta[l, q] + (the sum of the four h[l - 1, p] whose qubits reach q) / 2), from
-h[-1] = (x, 0, 0, ...). It has the circuit's wiring, light cone and outputs, and no weights of its own.
+h[-1] = (x, 0, 0, ...). It has the circuit's light cone and outputs, and no weights of its own.
 """
 
 import numpy as np

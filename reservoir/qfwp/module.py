@@ -1,7 +1,6 @@
 """The programmer as a torch module."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.autograd import on_engine, whole_model
 from mesoq.reservoir.qfwp.variants import Factor
 from mesoq.simulators.circuit import ExactEngine
 from mesoq.simulators.engine import Engine
@@ -57,7 +57,10 @@ class QFWP(torch.nn.Module):
 
     def load_flat(self, weights: ArrayLike) -> "QFWP":
         """Take the flat weights of the compiled trainer, or of a stored model."""
-        self.load_state_dict(self.architecture.split(torch.tensor(np.asarray(weights))))
+        flat, size = torch.tensor(np.asarray(weights)), self.architecture.size
+        if flat.shape != (*self.leading, size):
+            raise InputError(f"expected {size} weights for each model, not {tuple(flat.shape)}")
+        self.load_state_dict(self.architecture.split(flat))
         return self
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -69,8 +72,12 @@ class QFWP(torch.nn.Module):
             raise InputError(
                 f"expected windows as ({', '.join(map(str, expected))}), not {tuple(windows.shape)}"
             )
-        weights = dict(self.named_parameters())
-        return predict(self.architecture, weights, x.to(weights["output_bias"].dtype), self.engine)
+        weights = {name: getattr(self, name) for name in self.architecture.layout}
+        x = x.to(weights["output_bias"].dtype)
+        plain = x.is_cpu and x.dtype in (torch.float32, torch.float64) and not x.requires_grad
+        if plain and features == 1 and not axes and type(self.engine) is ExactEngine:
+            return whole_model(self.architecture, x, *weights.values())
+        return predict(self.architecture, weights, x, self.engine)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in vars(self.architecture).items())
@@ -83,7 +90,7 @@ def predict(
     theta = fast_weights(architecture, weights, x)
     circuit = (x[..., -1, :].flatten(0, -2), theta.flatten(0, -3), architecture.readout)
     native = getattr(engine, "forward_torch", None)
-    readings = native(*circuit) if native else _Circuit.apply(*circuit, engine)
+    readings = native(*circuit) if native else on_engine(*circuit, engine)
     readings = readings.to(theta.dtype).view(*theta.shape[:-2], architecture.readout)
     prediction: Tensor = (readings * weights["output_weight"]).sum(-1) + weights["output_bias"]
     return prediction
@@ -107,30 +114,4 @@ def fast_weights(architecture: Architecture, weights: Mapping[str, Tensor], x: T
         if rule.write == Factor.ONE_MINUS_KEEP:
             written = written * (1 - keep)
         written = written * torch.nn.functional.pad(keep, (1, -1), value=1.0).cumprod(-1)
-    return written.sum(-1).movedim(-1, -3)
-
-
-class _Circuit(torch.autograd.Function):
-    """A row that is not finite gives NaN, as in any module, and never reaches the engine."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, theta: Tensor, readout: int, engine: Engine) -> Tensor:
-        inputs, angles = (tensor.detach().to("cpu", torch.float64).numpy() for tensor in (x, theta))
-        good = np.isfinite(inputs.sum(axis=1) + angles.sum(axis=(1, 2)))
-        context.call = engine, inputs[good], angles[good], good
-        return _scattered(engine.expectations(*context.call[1:3], readout), good, theta)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, pull: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        engine, inputs, angles, good = context.call
-        by_x, by_theta = engine.gradients(
-            inputs, angles, pull.to("cpu", torch.float64).numpy()[good]
-        )
-        return _scattered(by_x, good, pull), _scattered(by_theta, good, pull), None, None
-
-
-def _scattered(rows: Any, good: Any, like: Tensor) -> Tensor:
-    full = np.full((len(good), *rows.shape[1:]), np.nan)
-    full[good] = rows
-    return torch.from_numpy(full).to(like)
+    return torch.sum(written, -1).movedim(-1, -3)

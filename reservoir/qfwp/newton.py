@@ -15,6 +15,7 @@ from mesoq.simulators.compiled import Floats, Integers
 
 FIRST_DAMPING = 1e-2
 TRIALS = 6
+_FEWEST_FOR_FULL_RIDGE = 2500  # on a shorter series it would flatten the model to the mean
 
 
 def as_lines(architecture: Architecture, weights: Floats) -> Floats:
@@ -26,7 +27,7 @@ def as_lines(architecture: Architecture, weights: Floats) -> Floats:
 
 
 def from_lines(architecture: Architecture, lines: Floats) -> Floats:
-    """Weights with these lines. One hidden unit carries x, so Adam's pace is the same at any width."""
+    """Weights with these lines. One hidden unit carries x, so Adam keeps its pace at any width."""
     weights = np.zeros(architecture.size)
     part, output = architecture.split(weights), 1 + architecture.readout
     offsets, slopes = lines[:-output].reshape(2, -1)
@@ -42,7 +43,7 @@ def newton_step(
 ) -> tuple[Floats, float, float]:
     """Lower |e|^2 + ridge mean(e^2) |lines|^2. Returns weights, damping and |e|^2 (NaN: diverged).
 
-    The penalty fades as the fit improves, so it holds a noisy series back and leaves a clean one be.
+    The penalty fades as the fit improves, so it restrains the model only on a noisy series.
     """
     lines = as_lines(runner.architecture, weights)
     curvature, gradient, loss = np.zeros((len(lines),) * 2), np.zeros(len(lines)), 0.0
@@ -52,10 +53,10 @@ def newton_step(
             errors = jacobian[:, -output:] @ lines[-output:] - series[chosen]
             curvature += jacobian.T @ jacobian
             gradient += jacobian.T @ errors
-            loss += errors @ errors
+            loss += float(errors @ errors)
     if not np.trace(curvature) + loss < DIVERGED:
         return weights, damping, math.nan
-    penalty = ridge * loss / len(targets)
+    penalty = ridge * loss / max(len(targets), _FEWEST_FOR_FULL_RIDGE)
     gradient += penalty * lines
     for trial in range(TRIALS):
         damping = min(max(damping, 1e-15 * np.trace(curvature)), 1e9 * np.trace(curvature))

@@ -43,12 +43,12 @@ class Progress:
         return Progress(state, ends, history, self.epoch + 1, damping=damping)
 
     def save(self, path: Path) -> None:
-        save_arrays(path, vars(self))
+        _save(path, vars(self))
 
     @classmethod
     def load(cls, path: Path, size: int, recipe: Recipe) -> "Progress":
         shapes = {name: np.shape(value) for name, value in vars(cls.blank(size, recipe)).items()}
-        stored = cls(**load_arrays(path, shapes))
+        stored = cls(**_load(path, shapes))
         if not (0 <= stored.epoch <= len(stored.history) and stored.step >= 0):
             raise InputError(f"{path} is damaged: it stands at epoch {stored.epoch}")
         return stored
@@ -63,15 +63,15 @@ class Trained:
     history: Floats  # (epochs, 2): training and test MSE, NaN where nothing ran
 
     def save(self, path: Path) -> None:
-        save_arrays(path, vars(self))
+        _save(path, vars(self))
 
     @classmethod
     def load(cls, path: Path, size: int, recipe: Recipe) -> "Trained":
         shapes = {"weights": (size,), "history": (recipe.epochs, 2)}
-        return cls(**load_arrays(path, dict.fromkeys(cls.__annotations__, ()) | shapes))
+        return cls(**_load(path, dict.fromkeys(cls.__annotations__, ()) | shapes))
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def _save(path: Path, arrays: Mapping[str, Any]) -> None:
     """Replace a NumPy archive atomically."""
     partial = path.with_name(path.name + ".partial")
     with partial.open("wb") as file:
@@ -81,7 +81,7 @@ def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     partial.replace(path)
 
 
-def load_arrays(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+def _load(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """Numbers of exactly these shapes."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:

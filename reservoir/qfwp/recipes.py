@@ -82,10 +82,10 @@ def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
         stages.append(Stage("cautious fit", cautious // 2, ridge=200.0, follows=(0,)))
     finalists = [len(stages) - 1]
     if not short:
-        each, starts = (epochs - cautious) * 2 // 3 // _STARTS, range(2, 2 + _STARTS)
+        each, starts = (epochs - cautious) * 3 // 4 // _STARTS, range(2, 2 + _STARTS)
         stages += [Stage(f"start {n - 1}", each, rate=2e-2) for n in starts]
         rest = epochs - cautious - _STARTS * each
-        stages.append(Stage("close fit", rest, ridge=10.0, follows=tuple(starts)))
+        stages.append(Stage("close fit", rest, ridge=30.0, follows=tuple(starts)))
         finalists.append(len(stages) - 1)
     return Recipe(name, batch or 16, Adam(beta2=0.99), tuple(stages), tuple(finalists))
 

@@ -10,7 +10,7 @@ from mesoq.reservoir.qfwp.programmer import TERMS, Programmer, fold, program, to
 from mesoq.simulators.circuit_kernel import Workspace, run_batch
 from mesoq.simulators.circuit_plan import Plan
 from mesoq.simulators.compiled import Floats, Integers, inlined, kernel
-from mesoq.simulators.lanes import WIDTH, aligned_zeros
+from mesoq.simulators.lanes import WIDTH
 from mesoq.simulators.lanes_math import add_to_row, row
 
 # Past this squared norm a gradient overflows single precision, and its angles have no digits left.
@@ -51,7 +51,7 @@ class Compiled(NamedTuple):
 def batch_for(programmer: Programmer, rows: int, readout: int) -> Batch:
     terms = len(programmer.terms)
     widths = (1, terms // TERMS, terms, readout, readout, terms // TERMS, 1)
-    return Batch(*(aligned_zeros(rows * width).reshape(rows, width) for width in widths))
+    return Batch(*(np.zeros((rows, width)) for width in widths))
 
 
 @kernel

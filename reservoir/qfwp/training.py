@@ -57,7 +57,7 @@ class Training:
         return int(np.searchsorted(self._starts, self.progress.epoch, "right")) - 1
 
     def adam_epoch(self) -> tuple[Integers, int, Floats] | None:
-        """This epoch's order of targets, Adam's steps before it, and its rates; None if not Adam."""
+        """This epoch's targets in order, Adam's steps before it, and its rates, if it is Adam's."""
         stage, steps = self.recipe.stages[self.stage_index], self.steps_per_epoch
         if stage.rate is None:
             return None
@@ -70,7 +70,7 @@ class Training:
         )
 
     def advance(self) -> None:
-        """Some steps, at most to the end of the epoch. An interruption leaves ``progress`` whole."""
+        """Some steps, at most to the end of the epoch. An interruption spoils nothing."""
         now, series, size = self.progress, self.task.series, self.recipe.batch
         if reseed := getattr(self.circuit, "reseed", None):
             reseed([self.seed, now.epoch, now.step])
@@ -132,7 +132,7 @@ class Training:
         return Trained(ends[index], test_mse, 0, index, history)
 
     def _opened(self, now: Progress) -> Progress:
-        """If a stage begins here, give it its first weights, or skip it when all it follows diverged."""
+        """Give a stage that begins here its weights, or skip it if all that it follows diverged."""
         for index, stage in enumerate(self.recipe.stages):
             if now.epoch != self._starts[index]:
                 continue

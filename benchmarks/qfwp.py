@@ -1,0 +1,99 @@
+"""A QFWP's training step against PennyLane's circuit alone: batch 4, five layers, one core.
+
+python -m benchmarks.qfwp [QUBITS ...]
+
+All times are CPU times. The model is the paper's costliest: bounded-full at a window of 64.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+import torch
+
+from mesoq.reservoir.qfwp import QFWP
+from tests.qfwp.peer import pennylane_circuit
+
+LAYERS, BATCH, WINDOW, VARIANT, EPOCHS = 5, 4, 64, "bounded-full", 100
+STEPS_PER_EPOCH = 587  # 2,348 training windows
+PEERS = {"default.qubit": "backprop", "lightning.qubit": "adjoint"}
+
+
+def best_of(rounds, call):
+    times = []
+    for _ in range(rounds):
+        start = time.process_time()
+        call()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def pennylane_step(qubits, readout):
+    """The faster device's values and gradients, with no programmer, optimiser or evaluation."""
+    x = torch.rand(BATCH, 1, dtype=torch.float64)
+    theta = torch.rand(BATCH, LAYERS, qubits, dtype=torch.float64, requires_grad=True)
+    circuits = [pennylane_circuit(qubits, readout, *peer) for peer in PEERS.items()]
+    return min(best_of(6, lambda c=c: sum(c(x, theta)).sum().backward()) for c in circuits)
+
+
+def module_step(qubits, readout):
+    model = QFWP(qubits, LAYERS, VARIANT, readout=readout)
+    optimiser = torch.optim.Adam(model.parameters(), lr=1e-3)
+    windows, wanted = torch.rand(BATCH, WINDOW), torch.rand(BATCH)
+
+    def steps():
+        for _ in range(20):
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(model(windows), wanted).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimiser.step()
+
+    return best_of(10, steps) / 20
+
+
+def command(scratch, qubits, readout, epochs):
+    """Seconds for a whole run: start-up, training, evaluation, three controls and the report."""
+    settings = {"qubits": qubits, "readout": readout, "epochs": epochs, "window": WINDOW}
+    flags = [f"--{name}={value}" for name, value in (settings | {"variant": VARIANT}).items()]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
+    before = os.times()
+    subprocess.run(
+        [sys.executable, "-P", "-m", "mesoq", "run", "forecast", "--recipe=paper", *flags],
+        cwd=scratch,
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+    after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])
+
+
+def main(sizes):
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        fixed = min(command(scratch, 4, "four", epochs=1) for _ in range(3))
+        print(f"A run of one epoch, which is nearly all start-up and report: {fixed:.2f} s")
+        print("read qubits  PennyLane |   a further step |     the whole run |       torch module")
+        for readout in ("four", "all"):
+            whole = {}
+            for qubits in sizes if readout == "four" else [q for q in sizes if q > 4]:
+                read = 4 if readout == "four" else qubits
+                whole[qubits] = command(scratch, qubits, readout, EPOCHS)
+                peer, steps = pennylane_step(qubits, read), EPOCHS * STEPS_PER_EPOCH
+                further = (whole[qubits] - fixed) / (steps - STEPS_PER_EPOCH)
+                ours = (further, whole[qubits] / steps, module_step(qubits, read))
+                cells = " | ".join(f"{1e6 * t:6.1f} us {peer / t:6.0f} x" for t in ours)
+                print(f"{readout:>4} {qubits:6} {1e3 * peer:7.1f} ms | {cells}", flush=True)
+            if 14 in whole:
+                ratio = (command(scratch, 100, readout, EPOCHS) - fixed) / (whole[14] - fixed)
+                print(f"{readout:>4}    100 qubits: a step costs {ratio:.1f} times that of 14")
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    print(f"Largest run: {peak / 1024:.0f} MB")
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    main([int(qubits) for qubits in sys.argv[1:]] or range(4, 15))

@@ -1,0 +1,77 @@
+"""Where torch hands over to NumPy: the circuit alone, or the whole model when it is compiled."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.programmer import fold
+from mesoq.reservoir.qfwp.runners import Runner, runner_for
+from mesoq.reservoir.qfwp.step import batch_for, predictions, pull_back
+from mesoq.simulators.engine import Engine
+
+
+class _OnEngine(torch.autograd.Function):
+    """A row that is not finite gives NaN, as in any module, and never reaches the engine."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, theta: Tensor, readout: int, engine: Engine) -> Tensor:
+        inputs, angles = _doubles(x), _doubles(theta)
+        good = np.isfinite(inputs).all(axis=1) & np.isfinite(angles).all(axis=(1, 2))
+        context.call = engine, inputs[good], angles[good], good
+        return _scattered(engine.expectations(inputs[good], angles[good], readout), good, theta)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        engine, inputs, angles, good = context.call
+        by_x, by_theta = engine.gradients(inputs, angles, _doubles(pull)[good])
+        return _scattered(by_x, good, pull), _scattered(by_theta, good, pull), None, None
+
+
+class _WholeModel(torch.autograd.Function):
+    """The trainer's kernels as one operation, where torch would spend its time on fifty."""
+
+    @staticmethod
+    def forward(context: Any, architecture: Architecture, x: Tensor, *weights: Tensor) -> Tensor:
+        rows, window = x.shape[:2]
+        runner = _runner(architecture, window, threading.get_ident())
+        flat = np.concatenate([part.detach().numpy().ravel() for part in weights], dtype=np.float64)
+        batch = batch_for(runner.programmer, rows, architecture.readout)
+        runner.read(flat, _doubles(x).ravel(), window * np.arange(1, rows + 1), batch, slopes=True)
+        context.call = architecture, window, flat, batch
+        return torch.from_numpy(predictions(flat, batch, rows)).to(x.dtype)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+        architecture, window, flat, batch = context.call
+        programmer = _runner(architecture, window, threading.get_ident()).programmer
+        fold(programmer, flat)
+        gradient = pull_back(programmer, flat, _doubles(pull).copy(), batch)
+        return None, None, *map(torch.from_numpy, architecture.split(gradient).values())
+
+
+on_engine: Callable[..., Tensor] = _OnEngine.apply
+whole_model: Callable[..., Tensor] = _WholeModel.apply
+
+
+@lru_cache(maxsize=16)
+def _runner(architecture: Architecture, window: int, thread: int) -> Runner:
+    return runner_for(architecture, window, 1, None)
+
+
+def _doubles(tensor: Tensor) -> Any:
+    return tensor.detach().to("cpu", torch.float64).numpy()
+
+
+def _scattered(rows: Any, good: Any, like: Tensor) -> Tensor:
+    full = np.full((len(good), *rows.shape[1:]), np.nan)
+    full[good] = rows
+    return torch.from_numpy(full).to(like)
