@@ -1,0 +1,1 @@
+"""The live window: PyMeasure's managed window, with one queue for every procedure."""

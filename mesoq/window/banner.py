@@ -1,0 +1,29 @@
+"""Which station and sample the window drives, read from the file without opening anything."""
+
+from pathlib import Path
+
+from mesoq import instruments
+from mesoq.errors import InputError
+from mesoq.instruments.station_file import read_station
+
+
+def describe_station(path: Path) -> tuple[str, bool]:
+    """The text for the banner, and whether runs will move real hardware."""
+    try:
+        entries = read_station(path).entries
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    parts, hardware = [], False
+    if "conductor" in entries:
+        kind, settings = instruments.check_entry(path, "conductor")
+        hardware = getattr(kind, "moves_hardware", False)
+        parts = [
+            f"Sample: {settings.sample}",
+            f"Cooldown: {settings.cooldown}",
+            f"{kind.__name__}, {'which moves a rack' if hardware else 'no hardware'}",
+        ]
+    if "circuit" in entries:
+        circuit = entries["circuit"].init
+        named = (circuit.get("engine", "mesoq"), circuit.get("target"), circuit.get("device"))
+        parts.append("Circuit: " + " ".join(str(word) for word in named if word))
+    return "   |   ".join(parts) + f"\nStation: {path}", hardware

@@ -1,0 +1,82 @@
+"""A procedure's form, from the same parameters as its flags."""
+
+from pathlib import Path
+from typing import Any
+
+from pymeasure.display.inputs import BooleanInput, ListInput, StringInput
+from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
+from PySide6.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QStyle, QWidget
+
+from mesoq.errors import InputError
+from mesoq.procedures.base import Experiment
+
+PATHS = ("data", "model")
+_FIELDS = {BooleanParameter: BooleanInput, ListParameter: ListInput}
+
+
+class TextInput(StringInput):  # type: ignore[misc]
+    """Also for numbers: a spin box drops the keys that it dislikes, and turns 0,3 V into 3 V."""
+
+    def setValue(self, value: object) -> None:
+        self.setText(str(value))
+
+
+class Form(QWidget):
+    """PyMeasure's inputs. Its own form keeps them as attributes, where `labels` would collide."""
+
+    def __init__(self, procedure: type[Experiment]) -> None:
+        super().__init__()
+        self._procedure = procedure
+        self.fields: dict[str, Any] = {}
+        rows = QFormLayout(self)
+        rows.setContentsMargins(0, 0, 0, 0)
+        parameters = procedure().parameter_objects()
+        for name in procedure.declared():
+            parameter = parameters[name]
+            kinds = (field for kind, field in _FIELDS.items() if isinstance(parameter, kind))
+            field = self.fields[name] = next(kinds, TextInput)(parameter)
+            flag = "--" + name.replace("_", "-")
+            field.setToolTip(f"{flag}: {parameter.description or parameter.name}")
+            if isinstance(field, BooleanInput):
+                rows.addRow(field)
+            else:
+                units = getattr(parameter, "units", None)
+                rows.addRow(f"{parameter.name} ({units})" if units else parameter.name, field)
+            if name in PATHS and isinstance(field, QLineEdit):
+                offer_files(field, files=True)
+
+    def get_procedure(self) -> Experiment:
+        declared = self._procedure.declared()
+        return self._procedure(
+            **{name: _typed(field.value(), declared[name]) for name, field in self.fields.items()}
+        )
+
+
+def _typed(value: Any, parameter: Any) -> Any:
+    if not isinstance(parameter, FloatParameter | IntegerParameter):
+        return value.strip() if isinstance(value, str) else value
+    whole = isinstance(parameter, IntegerParameter)
+    try:
+        return int(value) if whole else float(value)
+    except ValueError:
+        kind = "a whole number" if whole else "a number, with a decimal point"
+        raise InputError(f"{parameter.name} must be {kind}, not {value!r}") from None
+
+
+def offer_files(field: QLineEdit, files: bool) -> None:
+    """Buttons inside the field that fill it from a dialog."""
+
+    def choose(folder: bool) -> None:
+        if folder:
+            path = QFileDialog.getExistingDirectory(field, "Choose a folder")
+        else:
+            path, _ = QFileDialog.getOpenFileName(field, "Choose a file")
+        if path:
+            field.setText(str(Path(path)))
+
+    icons = {True: QStyle.StandardPixmap.SP_DirIcon, False: QStyle.StandardPixmap.SP_FileIcon}
+    for folder in (True, False) if files else (True,):
+        place = QLineEdit.ActionPosition.TrailingPosition
+        action = field.addAction(field.style().standardIcon(icons[folder]), place)
+        action.setToolTip("Choose a folder" if folder else "Choose a file")
+        action.triggered.connect(lambda _=False, folder=folder: choose(folder))

@@ -1,0 +1,167 @@
+"""The window: PyMeasure's manager, worker and browser around mesoq's runs."""
+
+from pathlib import Path
+from typing import Any
+
+from pymeasure.display.windows import ManagedWindowBase
+from pymeasure.experiment import Procedure
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QCloseEvent
+from PySide6.QtWidgets import QFileDialog, QLabel, QMessageBox
+
+from mesoq.errors import InputError
+from mesoq.procedures.base import Experiment
+from mesoq.window import dialogs
+from mesoq.window.banner import describe_station
+from mesoq.window.controls import Controls
+from mesoq.window.job import Job, NoFile
+from mesoq.window.layout import arrange, show_row
+from mesoq.window.view import RunView
+
+REFRESH_MS = 100
+
+
+class Window(ManagedWindowBase):  # type: ignore[misc]
+    """One run at a time, since they share a rack. An abort or a failure holds the queue."""
+
+    def __init__(self, station: Path, procedure: str = "digits") -> None:
+        self.station, self.view = station, RunView()
+        self.controls, self.banner, self.message = Controls(procedure), QLabel(), QLabel()
+        self.dialog: QMessageBox | None = None
+        self._held = self._stopping = self._closing = False
+        super().__init__(Job, enable_file_input=False)
+
+    def _setup_ui(self) -> None:
+        self.procedure_class = Procedure  # the forms are the controls', one for each procedure
+        super()._setup_ui()
+        self.manager.port = None  # PyMeasure would publish on every network interface
+        self.manager._start_on_add = self.manager._is_continuous = False  # `_go_on` decides
+        self.manager.failed.connect(self.abort_returned)
+
+    def _layout(self) -> None:
+        arrange(self)
+        self._show_station()
+        self._timer = QTimer(self, interval=REFRESH_MS)
+        self._timer.timeout.connect(self.refresh)
+        self._timer.start()
+
+    def jobs(self, status: int | None = None) -> list[Job]:
+        jobs = [entry.procedure for entry in self.manager.experiments.queue]
+        return [job for job in jobs if status in (None, job.status)]
+
+    def make_procedure(self) -> Experiment:
+        return self.controls.form.get_procedure()
+
+    def queue(self, procedure: Experiment | None = None, dry_run: bool = False) -> None:
+        try:
+            procedure = procedure or self.make_procedure()
+            procedure.checked_settings()
+        except InputError as error:
+            self.message.setText(str(error))
+            return
+        self._add(Job(procedure, self.station, self.controls.folder, dry_run))
+        if not dry_run:
+            self.controls.out.clear()  # a folder takes one run
+
+    def open_experiment(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "The run to finish"):
+            self._add(Job(Path(folder), self.station))
+
+    def _add(self, job: Job) -> None:
+        self.message.clear()
+        self.manager.queue(self.new_experiment(NoFile(job)))
+        self._go_on()
+
+    def _go_on(self) -> None:
+        if not (self.manager.is_running() or self._held) and self.manager.experiments.has_next():
+            self._show_station()  # each run reads the file anew
+            self.manager.next()
+            self.browser.setCurrentItem(self.manager.running_experiment().browser_item)
+        self.refresh()
+
+    def abort(self) -> None:
+        if self.manager.is_running():
+            self._held = self._stopping = True
+            self.manager.abort()
+
+    def resume(self) -> None:
+        self._held = False
+        self._go_on()
+
+    def queued(self, experiment: Any) -> None:
+        pass
+
+    def running(self, experiment: Any) -> None:
+        pass
+
+    def finished(self, experiment: Any) -> None:
+        self._stopping = False
+        self._held &= self.manager.experiments.has_next() or self._closing
+        self._go_on()
+        if self._closing:
+            self.close()
+
+    def abort_returned(self, experiment: Any) -> None:
+        self._held = True
+        self._ask_again()
+        self.message.setText(experiment.procedure.ending)
+        self.finished(experiment)
+
+    def clear_experiments(self) -> None:
+        """Take the selected entries off the list, but never the running one, nor any folder."""
+        for item in self.browser.selectedItems():
+            entry = self.manager.experiments.with_browser_item(item)
+            if entry is not self.manager._running_experiment:
+                self.manager.remove(entry)
+        self._held &= self.manager.experiments.has_next() or self._stopping
+
+    def selected(self) -> Job | None:
+        entry = self.manager.experiments.with_browser_item(self.browser.currentItem())
+        return entry and entry.procedure
+
+    def refresh(self) -> None:
+        running = self.manager.is_running()
+        for entry in self.manager.experiments.queue:
+            show_row(entry.browser_item, entry.procedure, self._stopping)
+        job = self.selected()
+        self.view.follow(job.monitor if job else None)
+        self.abort_button.setEnabled(running and not self._stopping)
+        self.continue_button.setEnabled(self._held and not running)
+        self.report_button.setEnabled(bool(job and job.monitor.folder))
+        if running and self.dialog is None:
+            job = self.manager.running_experiment().procedure
+            if job.monitor.question and not self._stopping:
+                dialogs.ask_to_start(self, job)
+
+    def _ask_again(self) -> None:
+        """A yes given in advance does not outlast a fault, an abort or another sample."""
+        for job in self.jobs():
+            job.agreed = False
+
+    def _show_station(self) -> None:
+        try:
+            text, hardware = describe_station(self.station)
+        except InputError as error:
+            text, hardware = str(error), True
+        if text != self.banner.text():
+            self._ask_again()
+        colour = "#ffdca8" if hardware else "#dcecf7"
+        self.banner.setTextFormat(Qt.TextFormat.PlainText)
+        self.banner.setText(text)
+        self.banner.setStyleSheet(f"background: {colour}; color: black; padding: 6px")
+
+    def quit(self, evt: object = None) -> None:
+        """Stop the run, and close once it has left the rack in its declared state."""
+        self._held = self._closing = True
+        if self.dialog is not None:
+            self.dialog.reject()
+        self.abort()
+        self.close()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        busy = self.manager.is_running()
+        event.setAccepted(not busy)
+        if busy and not self._closing and self.dialog is None:
+            dialogs.ask_to_close(self)
+        if not busy:
+            self._timer.stop()
