@@ -32,7 +32,8 @@ def generator(model):
     ours, theirs = best_of(5, lambda: trace(model), peer)
     error = np.abs(trace(model) - peer().expect[0]).max()
     print(
-        f"{type(model).__name__}: {1e3 * ours:.1f} ms, QuTiP {1e3 * theirs:.0f} ms, apart {error:.0e}"
+        f"{type(model).__name__}: {1e3 * ours:.1f} ms, "
+        f"QuTiP {1e3 * theirs:.0f} ms, apart {error:.0e}"
     )
 
 
@@ -77,8 +78,8 @@ def milan(folder, days=2, cells=6000):
         ],
     )
     print(
-        f"Milan, 100 cells from {size:.0f} MB: {size / ours:.0f} MB/s in {(peak - before) / 1e6:.0f} "
-        f"MB of memory; pandas parses {size / theirs:.0f} MB/s"
+        f"Milan, 100 cells from {size:.0f} MB: {size / ours:.0f} MB/s "
+        f"in {(peak - before) / 1e6:.0f} MB of memory; pandas parses {size / theirs:.0f} MB/s"
     )
 
 
