@@ -7,6 +7,7 @@ format, the stage, its length, the index that the run starts at and the backend'
 A run replaces whatever earlier runs of its stage hold from that index on.
 """
 
+import io
 import json
 import os
 import shutil
@@ -16,15 +17,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
-from qcodes.dataset import connect
-from qcodes.dataset.sqlite.connection import AtomicConnection
+from numpy.typing import NDArray
 
 from mesoq.errors import InputError
 from mesoq.instruments.readings import Floats, Readings
+
+if TYPE_CHECKING:
+    from qcodes.dataset.sqlite.connection import AtomicConnection
 
 FORMAT = 1
 
@@ -56,9 +59,11 @@ def gate_column(gate: str) -> str:
     return f"V_{gate}"
 
 
-def open_database(path: Path, read_only: bool = False) -> AtomicConnection:
+def open_database(path: Path) -> "AtomicConnection":
+    from qcodes.dataset import connect
+
     # QCoDeS pastes the name into a URI, where ?, # and % mean something.
-    return connect(quote(path.resolve().as_posix(), safe="/:"), read_only=read_only)
+    return connect(quote(path.resolve().as_posix(), safe="/:"))
 
 
 def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
@@ -66,30 +71,35 @@ def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
     if not Path(path).is_file():
         raise InputError(f"{path} does not exist")
     try:
-        with _readable(Path(path)) as readable, closing(open_database(readable, True)) as database:
+        with _reading(Path(path).resolve()) as database:
             return _stages(database, path)
     except InputError:
         raise
-    except (sqlite3.Error, RuntimeError, ValueError, LookupError, TypeError, EOFError) as error:
-        cause = error.__cause__ or error
-        raise InputError(f"{path} is damaged or is no record of readings: {cause}") from None
+    except (sqlite3.Error, OSError, ValueError, LookupError, TypeError, EOFError) as error:
+        raise InputError(f"{path} is damaged or is no record of readings: {error}") from None
 
 
 @contextmanager
-def _readable(path: Path) -> Iterator[Path]:
-    """A write that was killed half way must be rolled back first; do that on a copy."""
-    rollback = Path(f"{path}-journal")
-    if not rollback.exists():
-        yield path
-        return
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Plain SQLite, since QCoDeS reads numbers back with only 15 digits."""
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        try:
+            database.execute("BEGIN")  # one state of the file, though a run may be adding to it
+            database.execute("SELECT COUNT(*) FROM runs")
+        except sqlite3.OperationalError:
+            if not Path(f"{path}-journal").exists():
+                raise
+        else:
+            yield database
+            return
+    # A write that was killed half way must be rolled back first; do that on a copy.
     with TemporaryDirectory() as folder:
-        shutil.copy(rollback, folder)
-        copy = Path(shutil.copy(path, folder))
-        open_database(copy).close()
-        yield copy
+        shutil.copyfile(f"{path}-journal", f"{folder}/copy-journal")
+        with closing(sqlite3.connect(shutil.copyfile(path, f"{folder}/copy"))) as database:
+            yield database
 
 
-def _stages(database: AtomicConnection, path: object) -> dict[str, Stage]:
+def _stages(database: sqlite3.Connection, path: object) -> dict[str, Stage]:
     if "mesoq" not in [column[1] for column in database.execute("PRAGMA table_info(runs)")]:
         return {}
     runs: dict[str, list[tuple[str, dict[str, Any], list[Readings]]]] = {}
@@ -110,7 +120,7 @@ def _stages(database: AtomicConnection, path: object) -> dict[str, Stage]:
     return stages
 
 
-def _rows(database: AtomicConnection, table: str, header: dict[str, Any]) -> list[Readings]:
+def _rows(database: sqlite3.Connection, table: str, header: dict[str, Any]) -> list[Readings]:
     gates = [gate_column(gate) for gate in header["backend"]["gates"]]
     chunks = [Readings.none(header["start"], len(gates))]
     quoted = table.replace('"', '""')
@@ -120,7 +130,7 @@ def _rows(database: AtomicConnection, table: str, header: dict[str, Any]) -> lis
         return chunks
     names = [column[0] for column in cursor.description]
     values = zip(*rows, strict=True)
-    columns = {name: np.hstack(column) for name, column in zip(names, values, strict=True)}
+    columns = {name: _joined(column) for name, column in zip(names, values, strict=True)}
     del columns["id"]
     index = columns.pop("pattern")
     if not np.array_equal(index, header["start"] + np.arange(len(index))):
@@ -132,3 +142,10 @@ def _rows(database: AtomicConnection, table: str, header: dict[str, Any]) -> lis
     if not np.isfinite(conductance).all():
         raise ValueError(f"{header['stage']} holds a conductance that is no number")
     return [*chunks, Readings(header["start"], volts, conductance, time, status, rest)]
+
+
+def _joined(cells: tuple[Any, ...]) -> NDArray[Any]:
+    """A rack's readings are rows of numbers; a simulator's are rows of arrays in NumPy's format."""
+    if isinstance(cells[0], bytes):
+        return np.concatenate([np.load(io.BytesIO(cell), allow_pickle=False) for cell in cells])
+    return np.array(cells, dtype=float)

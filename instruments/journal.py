@@ -46,6 +46,7 @@ class Journal:
                 draft.replace(self.path)
         with self._writing():
             self._database = open_database(self.path)
+            self._database.execute("PRAGMA busy_timeout = 60000")  # somebody may be plotting it
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,87 @@
+"""A quick virtual cryostat, its station file, and what its sample saw."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from mesoq.instruments import open_conductor
+from mesoq.instruments.cryostat import VirtualCryostat
+from mesoq.instruments.cryostat.log import breaches, read_log
+
+ROOT = Path(__file__).parents[2]
+QUICK = {"gates": 2, "time_constant": 1e-4, "slew": 20.0, "max_step": 0.02, "timeout": 0.3}
+
+
+def edit(path, *changes):
+    """Replace the first occurrence of each text, which must be there."""
+    text = path.read_text(encoding="utf-8")
+    for old, new in changes:
+        assert old in text, old
+        text = text.replace(old, new, 1)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def patterns(count, gates=2, reach=0.05, seed=0):
+    return np.random.default_rng(seed).uniform(-reach, reach, (count, gates))
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.005)
+
+
+class Rig(VirtualCryostat):
+    def __init__(self, folder, **options):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.log = folder, folder / "sample.log"
+        super().__init__(self.log, **QUICK | {"drift": 0.0} | options)
+        self.station = self.write_station(folder / "virtual.yaml")
+        self.dac = next(iter(self.servers.values()))
+
+    def edit(self, *changes):
+        edit(self.station, *changes)
+        return self
+
+    def open(self):
+        return open_conductor(self.station)
+
+    def start(self, *arguments, **options):
+        """Another Python process, in the rig's folder."""
+        command = [sys.executable, "-P", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, **pipes, **options)
+
+    def turn_knob(self, channel, volts):
+        """What somebody else might do to a QDAC-II. Returns how much the sample had seen then."""
+        self.dac.device.respond(f"SOUR{channel}:VOLT {volts}")
+        return len(self.seen)
+
+    @property
+    def seen(self):
+        return read_log(self.log)
+
+    @property
+    def writes(self):
+        return [command for server in self.servers.values() for command in server.writes]
+
+    def breaches(self, by_hand=()):
+        """Broken limits, but for the log lines (counted from 1) that the test caused itself."""
+        seen = self.seen
+        excused = tuple(str(seen[line - 1]) for line in by_hand)
+        found = breaches(seen, (-1, 1), self.options.max_step, self.options.slew)
+        return [breach for breach in found if not breach.startswith(excused)]
+
+    def assert_true(self, volts, conductance, within=0.02):
+        expected = self.sample.wire.conductance(np.asarray(volts) + self.sample.offset)
+        np.testing.assert_allclose(conductance, expected, rtol=0, atol=within)
+
+    def assert_parked(self):
+        assert self.seen, "nothing ever moved"
+        assert self.sample.volts.tolist() == [0.0] * self.options.gates
+        assert self.breaches() == []

@@ -1,0 +1,207 @@
+"""Exit policy, interlocks, the lock and reference patterns."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from mesoq.errors import Aborted, FaultError, InputError
+from mesoq.instruments import Journal, Readings, open_conductor, read_stages
+from mesoq.instruments.readings import Status
+from tests.instruments.rig import patterns, wait_for
+
+OFTEN = ("action: park}", "action: park, interval_s: 1e-6}")
+
+
+@pytest.mark.parametrize(("policy", "left"), [("hold", [0.1, -0.1]), ("park", [0.05, 0.0])])
+def test_a_callers_error_leaves_the_declared_state(rig, policy, left):
+    lab = rig(on_exit=policy).edit(("swing_V: 0.4", "swing_V: 0.4\n          park_V: 0.05"))
+    with pytest.raises(ZeroDivisionError), lab.open() as conductor:
+        for _ in conductor.stream([[0.1, -0.1]]):
+            raise ZeroDivisionError
+    assert lab.sample.volts.tolist() == left
+    assert lab.breaches() == []
+
+
+def test_a_script_that_dies_without_closing_parks(rig):
+    lab = rig()
+    script = (
+        "import qcodes; station = qcodes.Station(config_file='virtual.yaml');"
+        "station.load_instrument('conductor').g1(0.2); 1 / 0"
+    )
+    assert "ZeroDivisionError" in lab.start("-c", script).communicate(timeout=120)[1]
+    lab.assert_parked()
+
+
+def test_closing_stops_a_measurement_on_another_thread(rig):
+    lab, endings = rig(), []
+    conductor = lab.open()
+
+    def work():
+        with pytest.raises((Aborted, InputError), match="closed") as ending:
+            conductor.measure(patterns(100_000) + 0.2)
+        endings.append(ending)
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    wait_for(lambda: lab.lockin.readings > 2)
+    for _ in range(10):  # as a monitor would, between the worker's questions
+        assert 0.1 < conductor.g1() < 0.3
+    conductor.close()
+    worker.join(30)
+    assert endings
+    lab.assert_parked()
+
+
+def test_leakage_trips_during_a_ramp_and_parks_a_station_that_holds(rig):
+    lab = rig(leak_onset=0.5, on_exit="hold").edit(OFTEN)
+    with lab.open() as conductor, pytest.raises(FaultError, match="interlock leak_g1 tripped"):
+        conductor.g1(0.9)
+    assert max(change.volts for change in lab.seen) < 0.53
+    lab.assert_parked()
+
+
+@pytest.mark.parametrize("kelvin", [4.0, float("nan"), 0.0, "silent"])
+def test_a_warm_or_unknown_fridge_holds_a_station_that_parks(rig, kelvin):
+    lab = rig(timeout=0.1)
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        if kelvin == "silent":
+            lab.inject("silent", "fridge")
+        else:
+            lab.sample.temperature = kelvin
+        with pytest.raises(FaultError, match="interlock fridge tripped"):
+            conductor.measure(patterns(3))
+    assert lab.sample.volts.tolist() == [0.1, 0.0]
+
+
+def test_an_interlock_that_is_tripped_from_the_start_moves_nothing_but_lets_the_user_park(rig):
+    lab = rig()
+    lab.turn_knob(1, 0.02)
+    lab.inject("leak")
+    with lab.open() as conductor:
+        with pytest.raises(InputError, match="leak_g1 tripped"):
+            conductor.estimate(patterns(3))
+        with pytest.raises(FaultError, match="leak_g1 tripped"):
+            conductor.measure(patterns(3))
+        assert lab.writes == []
+        conductor.park()
+    lab.assert_parked()
+
+
+def test_a_gate_outside_its_range_stops_a_run_but_can_ramp_back(rig):
+    lab = rig()
+    lab.turn_knob(2, 1.1)
+    with lab.open() as conductor:
+        with pytest.raises(InputError, match=r"g2 stands at 1\.1 V, outside its range"):
+            conductor.measure(patterns(3))
+        conductor.g2(0.9)
+        conductor.stay()
+    assert lab.sample.volts.tolist() == [0.0, 0.9]
+    assert all("out of range" in breach for breach in lab.breaches(by_hand=[1]))
+
+
+@pytest.mark.parametrize("rack", ["qdac2", "gs200"])
+def test_a_source_that_restarts_is_not_jumped_back(rig, rack):
+    lab = rig(rack=rack)
+    lab.inject("restart", after=3)
+    with lab.open() as conductor, pytest.raises(FaultError, match="reads back 0 V where"):
+        conductor.measure(patterns(9) + 0.5)
+    assert all("volts=0.0)" in breach for breach in lab.breaches())
+    assert lab.sample.volts.tolist() == [0, 0]
+
+
+def test_a_dead_source_is_named_and_the_other_gates_are_parked(rig):
+    lab = rig(rack="gs200", timeout=0.1)
+    lab.inject("silent", "dac1", after=1)
+    with lab.open() as conductor, pytest.raises(FaultError, match="COULD NOT PARK g1: dac1"):
+        conductor.measure([[0.1, 0.1], [0.2, 0.2]])
+    assert lab.sample.volts.tolist() == pytest.approx([0.1, 0.0])
+
+
+def test_one_process_to_a_rack_and_no_lock_after_a_crash(rig):
+    lab = rig()
+    script = (
+        "from mesoq.instruments import open_conductor as o; c = o('virtual.yaml');"
+        "print('open', flush=True); input()"
+    )
+    holder = lab.start("-c", script, stdin=-1)
+    assert holder.stdout.readline() == "open\n"
+    other = lab.folder / "other.yaml"
+    other.write_text(lab.station.read_text().replace("TCPIP::127.0.0.1", "tcpip0::localhost"))
+    for station in (lab.station, other):
+        with pytest.raises(InputError, match="in use by another"):
+            open_conductor(station)
+    holder.kill()
+    holder.communicate()
+    with lab.open() as conductor, rig().open() as neighbour:
+        assert conductor.problems() == neighbour.problems() == []
+
+
+def test_a_charge_jump_has_the_batch_measured_again(rig):
+    lab, volts = rig(reference_interval=0.02, jump_size=0.01), patterns(48)
+    lab.inject("jump", after=40)
+    path, shown = lab.folder / "readings.db", []
+    with lab.open() as conductor, Journal(path, conductor) as journal:
+        measured = journal.measure("batch", volts, shown.extend)
+    lab.assert_true(volts, measured)
+    stage = read_stages(path)["batch"]
+    np.testing.assert_array_equal(stage.conductance, measured)
+    assert len(shown) == 48
+    assert len(stage.runs) > 1
+    assert stage.readings.status[0] == Status.REMEASURED
+    assert np.abs([change.volts for change in lab.seen]).max() <= np.abs(volts).max()
+
+
+def test_a_jump_that_goes_back_spoils_only_its_block(rig):
+    lab, volts = rig(reference_interval=0.02, jump_size=0.01), patterns(48)
+    flips = {8 + 16 + 8 + 4: 0.01, 8 + 16 + 8 + 16 + 8: -0.01}
+
+    def flip():
+        lab.sample.jump(flips.pop(lab.lockin.readings, 0.0))
+
+    with lab.open() as conductor:
+        conductor.should_stop = flip
+        readings = Readings.joined(list(conductor.stream(volts)))
+    lab.assert_true(volts, readings.conductance)
+    assert np.flatnonzero(readings.status == Status.REMEASURED).tolist() == list(range(16, 32))
+
+
+def test_a_drift_ends_the_run_after_bounded_retries(rig):
+    lab = rig(reference_interval=0.02)
+    with lab.open() as conductor, pytest.raises(FaultError, match="does not hold still"):
+        conductor.should_stop = lambda: lab.sample.jump(
+            6e-4 * lab.lockin.readings - lab.sample.offset[0]
+        )
+        conductor.measure(patterns(48))
+    assert lab.lockin.readings < 300
+    lab.assert_parked()
+
+
+def test_noise_alone_spoils_nothing(rig):
+    lab = rig(reference_interval=0.02, noise=0.1)
+    with lab.open() as conductor:
+        conductor.measure(patterns(96))
+    assert lab.lockin.readings == 96 + 7 * 8
+
+
+if sys.platform != "win32":
+
+    def test_a_full_disk_ends_in_the_declared_state_with_earlier_readings_whole(rig):
+        lab = rig()
+        script = """
+import resource, numpy as np
+from mesoq.instruments import Journal, open_conductor
+with open_conductor("virtual.yaml") as conductor, Journal("readings.db", conductor) as journal:
+    def fill_the_disk(new):
+        print(len(new))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, -1))
+    journal.measure("batch", np.tile([[0.1, 0.1], [0.11, 0.1]], (10_000, 1)), fill_the_disk)
+"""
+        reported, complaint = lab.start("-c", script).communicate(timeout=200)
+        assert "FaultError: cannot write readings.db" in complaint
+        lab.assert_parked()
+        stage = read_stages(lab.folder / "readings.db")["batch"]
+        assert len(stage.readings) == sum(map(int, reported.split())) > 0
+        lab.assert_true(stage.volts, stage.conductance)

@@ -1,0 +1,76 @@
+"""Ramps and paths, without instruments."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mesoq.instruments.cryostat.log import Change, breaches
+from mesoq.instruments.paths import short_path
+from mesoq.instruments.rack.lockins import Setup
+from mesoq.instruments.ramps import RampLimits, plan_ramp, travel_seconds
+
+GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.floats(0.01, 10))
+
+
+@settings(max_examples=100)
+@given(st.lists(GATE, min_size=1, max_size=8))
+def test_a_ramp_keeps_every_limit_and_wastes_no_time(gates):
+    start, target, step, slew = np.array(gates).T
+    limits = RampLimits(step, slew, np.full(len(gates), 1e-6))
+    at, since = start.copy(), np.zeros(len(gates))
+    for due, gate, volts in plan_ramp(start, target, limits):
+        assert abs(volts - at[gate]) <= min(step[gate], slew[gate] * (due - since[gate]))
+        assert min(start[gate], target[gate]) <= volts <= max(start[gate], target[gate])
+        at[gate], since[gate] = volts, due
+    assert at.tolist() == target.tolist()
+    assert since.max() == pytest.approx((abs(target - start) / slew).max(), rel=1e-3, abs=2e-4)
+    assert travel_seconds(np.array([start, target]), limits, 0.0)[0] == since.max()
+
+
+def length(points, order):
+    return np.abs(np.diff(points[order], axis=0)).max(axis=1).sum()
+
+
+def test_paths_through_a_grid_are_near_the_shortest_and_differ():
+    grid = np.indices((64, 64)).reshape(2, -1).T * 1.0
+    one, other = (short_path(grid, np.random.default_rng(seed)) for seed in (0, 1))
+    assert sorted(one) == list(range(4096))
+    assert length(grid, one) < 1.05 * 4095
+    assert np.mean(np.abs(np.diff(np.argsort(one)[other])) == 1) < 0.4
+    np.testing.assert_array_equal(one, short_path(grid, np.random.default_rng(0)))
+
+
+@given(st.integers(0, 8), st.integers(1, 4), st.integers(0, 99))
+def test_small_paths_are_near_the_best_and_keep_repeats_together(count, gates, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.integers(0, 4, (count, gates)) * 1.0
+    order = short_path(points, rng)
+    assert sorted(order) == list(range(count))
+    if count > 4:
+        distinct = np.unique(points, axis=0)
+        every = np.array(list(permutations(range(len(distinct)))))
+        best = np.abs(np.diff(distinct[every], axis=1)).max(axis=2).sum(axis=1).min()
+        assert length(points, order) <= 1.5 * best
+
+
+@pytest.mark.parametrize(
+    ("poles", "to_percent", "to_per_mille"),
+    [(1, 4.61, 6.91), (2, 6.64, 9.23), (3, 8.41, 11.23), (4, 10.05, 13.06)],
+)
+def test_settling_times_are_those_of_rc_filters(poles, to_percent, to_per_mille):
+    setup = Setup(1.0, poles, 0.0, 1.0)
+    assert setup.settling_time(0.01) == pytest.approx(to_percent, abs=0.006)
+    assert setup.settling_time(0.001) == pytest.approx(to_per_mille, abs=0.006)
+
+
+def test_the_judge_sees_each_kind_of_breach():
+    def judged(*changes):
+        return " ".join(breaches([Change(t, "g1", v) for t, v in changes], (-0.15, 0.15), 0.1, 1.0))
+
+    assert judged((10, 0.1), (10.06, 0.15)) == ""
+    assert "out of range" in judged((10, 0.1), (11, 0.2))
+    assert "a step of 0.11" in judged((10, 0.11))
+    assert "V in" in judged((10, 0.1), (10.04, 0.15))
