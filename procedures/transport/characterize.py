@@ -10,6 +10,7 @@ from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.run import Run
 from mesoq.procedures.transport import character_verdict as judge
 from mesoq.procedures.transport.character_figures import figures
+from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.diagnosis import DRIFT_STAGES, diagnose
 from mesoq.reservoir.probe import Probe
 from mesoq.simulators.compiled import Floats
@@ -31,22 +32,15 @@ class Characterize(Experiment):
     def prepare(self, run: Run) -> Plan:
         """Go through the experiments with a stand-in for the sample, to see what they visit."""
         conductor = run.conductor
-        batches: list[Floats] = []
+        batches: list[Batch] = []
 
         def stand_in(stage: str, volts: Floats) -> Floats:
-            batches.append(volts)
+            batches.append(Batch(volts))
             return np.asarray(np.cos(10 * volts / conductor.swing).sum(axis=1))
 
         diagnose(Probe.of(conductor, stand_in), self.patterns, np.random.default_rng(self.seed))
-        volts = np.concatenate(batches)
-        extremes = zip(conductor.limits.names, volts.min(axis=0), volts.max(axis=0), strict=True)
-        lines = [
-            f"About {len(volts):,} readings, in about {conductor.rehearse(volts) / 60:.2g} min; "
-            "more if the sample has fine features or settles slowly.",
-            "Voltages: "
-            + ", ".join(f"{gate} {low:g} to {high:g} V" for gate, low, high in extremes),
-        ]
-        return Plan(lines, ask_first=conductor.moves_hardware)
+        caveat = "A sample with fine features, or one that settles slowly, takes more readings."
+        return conductor_plan(conductor, batches, [caveat])
 
     def compute(self, run: Run) -> Outcome:
         conductor, rng = run.conductor, np.random.default_rng(self.seed)

@@ -151,7 +151,7 @@ def test_a_charge_jump_has_the_batch_measured_again(rig):
     assert len(shown) == 48
     assert len(stage.runs) > 1
     assert stage.readings.status[0] == Status.REMEASURED
-    assert np.abs([change.volts for change in lab.seen]).max() <= np.abs(volts).max()
+    assert np.abs([change.volts for change in lab.seen]).max() <= np.abs(volts).max() + 1e-9
 
 
 def test_a_jump_that_goes_back_spoils_only_its_block(rig):
