@@ -43,8 +43,8 @@ def grid(device, seeds, points):
     error = np.abs(np.array([training.result().test_mse for training in trainings]) / alone - 1)
     print(
         f"{len(cells)} cells, {points} points: torch on {device} {ours:.2f} s, the compiled "
-        f"trainer on two threads {compiled:.2f} s; speed-up {compiled / ours:.3g}; test MSEs differ by "
-        f"{np.median(error):.0e} (median, relative)"
+        f"trainer on two threads {compiled:.2f} s; speed-up {compiled / ours:.3g}; "
+        f"test MSEs differ by {np.median(error):.0e} (median, relative)"
     )
 
 

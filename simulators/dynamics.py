@@ -146,7 +146,7 @@ def trace(model: Model) -> NDArray[np.float64]:
         else:
             values.append((system.observable.T.ravel() @ states).real)
         states = leap @ states
-    return np.array(values).ravel()[: model.points]
+    return np.asarray(np.concatenate(values)[: model.points], np.float64)
 
 
 def _ladders(levels: int) -> tuple[Matrix, Matrix]:

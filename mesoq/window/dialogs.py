@@ -32,7 +32,12 @@ def ask_to_start(window: "Window", job: Job) -> None:
 
 def ask_to_close(window: "Window") -> None:
     text = "A run is going. Abort it, leave the gates as the station declares, and close?"
-    _ask(window, text, Button.NoButton, lambda answer: answer == Button.Yes and window.quit())
+
+    def answered(answer: Button) -> None:
+        if answer == Button.Yes:
+            window.quit()
+
+    _ask(window, text, Button.NoButton, answered)
 
 
 def _ask(window: "Window", text: str, more: Button, answered: Callable[[Button], object]) -> None:

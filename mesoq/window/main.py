@@ -117,7 +117,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
 
     def selected(self) -> Job | None:
         entry = self.manager.experiments.with_browser_item(self.browser.currentItem())
-        return entry and entry.procedure
+        return entry.procedure if entry else None
 
     def refresh(self) -> None:
         running = self.manager.is_running()

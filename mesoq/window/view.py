@@ -3,7 +3,6 @@
 import html
 
 import pyqtgraph
-from pymeasure.display.widgets import TabWidget
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QCheckBox,
@@ -17,9 +16,9 @@ from PySide6.QtWidgets import (
 from mesoq.window.monitor import WindowMonitor
 
 
-class RunView(TabWidget, QWidget):  # type: ignore[misc]
+class RunView(QWidget):
     def __init__(self) -> None:
-        super().__init__("Run")
+        super().__init__()
         self.quantity, self.logarithmic = QComboBox(), QCheckBox("Logarithmic")
         self.quantity.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.plot = pyqtgraph.PlotWidget(background="w")

@@ -68,34 +68,28 @@ class Score(Experiment):
 
         from mesoq.procedures.forecasting.jobs import keep_to_engine
         from mesoq.procedures.forecasting.verdict import forecast_outcome
-        from mesoq.reservoir.qfwp.progress import load_arrays, save_arrays
         from mesoq.reservoir.qfwp.runners import runner_for
 
         keep_to_engine(run.folder, self._engine)
-        model, data, path = self._model, self._data, run.folder / "checkpoint.npz"
+        model, data, path = self._model, self._data, run.folder / "predicted.f64"
         targets = np.arange(data.split, len(data.values))
-        state: dict[str, Any] = {"predicted": np.zeros(len(targets)), "done": 0}
-        if path.exists():  # a processor's circuits are paid for, so none is run twice
-            state = load_arrays(path, {"predicted": targets.shape, "done": ()})
         runner = runner_for(model.architecture, model.window, 1, self._engine)
-        processor = self._engine.describe().processor
-        size = 1 if processor else _AT_ONCE
-        with run.progress("Scoring", len(targets)) as advance:
-            try:
-                advance(state["done"])
-                while len(chosen := targets[state["done"] :][:size]):
-                    if reseed := getattr(self._engine, "reseed", None):
-                        reseed([self.seed, state["done"]])
-                    predicted = runner.predict(model.weights, data.values, chosen)
-                    state["predicted"][chosen - data.split] = predicted
-                    state["done"] += len(chosen)
-                    if processor:
-                        save_arrays(path, state)
-                    advance(len(chosen))
-            finally:
-                save_arrays(path, state)
+        size = 1 if self._engine.describe().processor else _AT_ONCE
+        # A processor's circuits are paid for, so each answer is kept as it comes.
+        with path.open("ab", buffering=0) as file, run.progress("Scoring", len(targets)) as advance:
+            done = min(file.tell() // 8, len(targets))
+            file.truncate(8 * done)
+            advance(done)
+            for first in range(done, len(targets), size):
+                if reseed := getattr(self._engine, "reseed", None):
+                    reseed([self.seed, first])
+                predicted = runner.predict(
+                    model.weights, data.values, targets[first : first + size]
+                )
+                file.write(predicted.astype("<f8").tobytes())
+                advance(len(predicted))
 
-        found = forecast_outcome(data, "QFWP", state["predicted"], {})
+        found = forecast_outcome(data, "QFWP", np.fromfile(path, "<f8"), {})
         built_in = runner_for(model.architecture, model.window, 1, None)
         exact = data.scores(built_in.predict(model.weights, data.values, targets))
         controls = {"exact": exact, **found.controls}

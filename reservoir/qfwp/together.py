@@ -54,7 +54,8 @@ def _rows_at_once(group: Sequence[Training], engine: TorchEngine) -> int:
 def _places(own: Architecture, wide: Architecture) -> Integers:
     """Where each weight of a model lies among those of a wider one."""
     parts = []
-    for name, part in wide.split(np.arange(wide.size)).items():
+    numbered: Integers = np.arange(wide.size)
+    for name, part in wide.split(numbered).items():
         if name.startswith("heads"):
             part = part.reshape(len(own.rule.heads), wide.layers + wide.qubits, -1)
             part = part[:, : own.layers + own.qubits, : own.qubits]
