@@ -13,9 +13,9 @@ from mesoq.reservoir.qfwp.runners import Runner
 from mesoq.reservoir.qfwp.step import DIVERGED
 from mesoq.simulators.compiled import Floats, Integers
 
-FIRST_DAMPING = 1e-2
+FIRST_DAMPING = 0.1
 TRIALS = 6
-_FEWEST_FOR_FULL_RIDGE = 2500  # on a shorter series it would flatten the model to the mean
+_FEWEST_FOR_FULL_RIDGE = 2500  # on a shorter series it would keep the model from learning
 
 
 def as_lines(architecture: Architecture, weights: Floats) -> Floats:
@@ -39,31 +39,33 @@ def from_lines(architecture: Architecture, lines: Floats) -> Floats:
 
 
 def newton_step(
-    runner: Runner, weights: Floats, damping: float, ridge: float, series: Floats, targets: Integers
+    runner: Runner, weights: Floats, origin: Floats, damping: float, ridge: float, series: Floats, targets: Integers
 ) -> tuple[Floats, float, float]:
-    """Lower |e|^2 + ridge mean(e^2) |lines|^2. Returns weights, damping and |e|^2 (NaN: diverged).
+    """Lower |e|^2 + ridge mean(e^2) |lines - origin|^2, in which the output layer is nearly free.
 
     The penalty fades as the fit improves, so it restrains the model only on a noisy series.
+    Returns the weights, the damping, and |e|^2, which is NaN on divergence.
     """
-    lines = as_lines(runner.architecture, weights)
+    lines, output = as_lines(runner.architecture, weights), 1 + runner.architecture.readout
     curvature, gradient, loss = np.zeros((len(lines),) * 2), np.zeros(len(lines)), 0.0
     with np.errstate(all="ignore"):
         for chosen, jacobian in runner.jacobians(weights, series, targets):
-            output = 1 + runner.architecture.readout
             errors = jacobian[:, -output:] @ lines[-output:] - series[chosen]
             curvature += jacobian.T @ jacobian
             gradient += jacobian.T @ errors
             loss += float(errors @ errors)
     if not np.trace(curvature) + loss < DIVERGED:
         return weights, damping, math.nan
-    penalty = ridge * loss / max(len(targets), _FEWEST_FOR_FULL_RIDGE)
-    gradient += penalty * lines
+    penalty = np.full(len(lines), ridge * loss / max(len(targets), _FEWEST_FOR_FULL_RIDGE))
+    penalty[-output:] /= 200
+    strayed = lines - as_lines(runner.architecture, origin)
+    gradient += penalty * strayed
     for trial in range(TRIALS):
         damping = min(max(damping, 1e-15 * np.trace(curvature)), 1e9 * np.trace(curvature))
-        move = np.linalg.solve(curvature + (penalty + damping) * np.eye(len(lines)), -gradient)
+        move = np.linalg.solve(curvature + np.diag(penalty + damping), -gradient)
         moved = from_lines(runner.architecture, lines + move)
         after = float(np.sum((runner.predict(moved, series, targets) - series[targets]) ** 2))
-        gained = loss - after - penalty * move @ (2 * lines + move)
+        gained = loss - after - (penalty * move) @ (2 * strayed + move)
         if gained > 0:
             promised = move @ (damping * move - gradient)
             return moved, damping * max(1 / 3, 1 - (2 * gained / promised - 1) ** 3), after

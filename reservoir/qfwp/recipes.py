@@ -12,7 +12,7 @@ from mesoq.reservoir.qfwp.variants import Factor
 from mesoq.simulators.compiled import Floats
 
 RECIPES = ("tuned", "paper")
-_STARTS = 4
+_STARTS = (1, 2, 3, 4)
 _FEWEST_EPOCHS_FOR_STARTS = 40
 
 
@@ -39,6 +39,14 @@ class Recipe:
     def epochs(self) -> int:
         return sum(stage.epochs for stage in self.stages)
 
+    def span(self, stage: int) -> range:
+        """A stage's epochs, from zero."""
+        first = sum(earlier.epochs for earlier in self.stages[:stage])
+        return range(first, first + self.stages[stage].epochs)
+
+    def stage_at(self, epoch: int) -> int:
+        return next(n for n in range(len(self.stages)) if epoch in self.span(n))
+
     def held_out(self, windows: int) -> int:
         """How many training windows are kept back to choose among the finalists."""
         return windows // 8 if len(self.finalists) > 1 else 0
@@ -57,10 +65,10 @@ class Recipe:
         tuned = np.minimum(1, 50 * done) * (1 + np.cos(np.pi * done)) / 2
         return (stage.rate or 0.0) * (np.ones_like(done) if self.name == "paper" else tuned)
 
-    def initial_weights(self, architecture: Architecture, window: int, seed: list[int]) -> Floats:
+    def initial_weights(self, architecture: Architecture, window: int, seed: list[int], mean: float = 0.0) -> Floats:
         rng = np.random.default_rng(seed)
         if self.name == "tuned":
-            return _filter_bank(architecture, window, rng)
+            return _filter_bank(architecture, window, mean, rng)
         weights = rng.uniform(-1, 1, architecture.size)
         for name, part in architecture.split(weights).items():
             part *= architecture.initial_bound(name)
@@ -75,28 +83,27 @@ def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
     if name == "paper":
         return Recipe(name, batch or 4, Adam(), (Stage("Adam", epochs, rate=1e-3),), (0,))
 
-    short = epochs < _FEWEST_EPOCHS_FOR_STARTS
-    cautious = epochs if short else min(24, epochs // 8)
-    stages = [Stage("cautious start", (cautious + 1) // 2, rate=5e-3)]
-    if cautious > 1:
-        stages.append(Stage("cautious fit", cautious // 2, ridge=200.0, follows=(0,)))
-    finalists = [len(stages) - 1]
-    if not short:
-        each, starts = (epochs - cautious) * 3 // 4 // _STARTS, range(2, 2 + _STARTS)
-        stages += [Stage(f"start {n - 1}", each, rate=2e-2) for n in starts]
-        rest = epochs - cautious - _STARTS * each
-        stages.append(Stage("close fit", rest, ridge=30.0, follows=tuple(starts)))
-        finalists.append(len(stages) - 1)
-    return Recipe(name, batch or 16, Adam(beta2=0.99), tuple(stages), tuple(finalists))
+    adam, batch = Adam(beta2=0.99), batch or 16
+    if epochs < _FEWEST_EPOCHS_FOR_STARTS:
+        return Recipe(name, batch, adam, (Stage("cautious fit", epochs, ridge=200.0),), (0,))
+    cautious = min(16, epochs // 4)
+    each = (epochs - cautious) * 3 // 4 // len(_STARTS)
+    stages = (
+        Stage("cautious fit", cautious, ridge=200.0),
+        *(Stage(f"start {n}", each, rate=2e-2) for n in _STARTS),
+        Stage("close fit", epochs - cautious - len(_STARTS) * each, ridge=30.0, follows=_STARTS),
+    )
+    return Recipe(name, batch, adam, stages, (0, len(stages) - 1))
 
 
-def _filter_bank(architecture: Architecture, window: int, rng: np.random.Generator) -> Floats:
-    """Each angle starts as a small moving average of the input, with a memory of its own."""
+def _filter_bank(architecture: Architecture, window: int, mean: float, rng: np.random.Generator) -> Floats:
+    """Each angle starts as a small moving average of x - mean, with a memory of its own."""
     layers, qubits, rule = architecture.layers, architecture.qubits, architecture.rule
     offsets, slopes = np.zeros((2, len(rule.heads), layers + qubits))
     slopes[0, :layers] = rng.normal(
         0, 0.3 / (window**0.5 if rule.keep == Factor.ONE else 1), layers
     )
+    offsets[0, :layers] = -mean * slopes[0, :layers]
     offsets[0, layers:] = rng.normal(0, 0.6, qubits)
     offsets[1:] = 1.0
     if rule.keep != Factor.ONE:

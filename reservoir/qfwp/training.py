@@ -45,7 +45,6 @@ class Training:
         self.fitted = np.setdiff1d(training, self.held_out)
         self.test = np.arange(task.split, len(task.series))
         self.steps_per_epoch = math.ceil(len(self.fitted) / recipe.batch)
-        self._starts = np.cumsum([0] + [stage.epochs for stage in recipe.stages])
         self.progress = progress or self._opened(Progress.blank(architecture.size, recipe))
 
     @property
@@ -54,7 +53,7 @@ class Training:
 
     @property
     def stage_index(self) -> int:
-        return int(np.searchsorted(self._starts, self.progress.epoch, "right")) - 1
+        return self.recipe.stage_at(self.progress.epoch)
 
     def adam_epoch(self) -> tuple[Integers, int, Floats] | None:
         """This epoch's targets in order, Adam's steps before it, and its rates, if it is Adam's."""
@@ -62,7 +61,7 @@ class Training:
         if stage.rate is None:
             return None
         order = np.random.default_rng([self.seed, 1, self.progress.epoch]).permutation(self.fitted)
-        done = int(self.progress.epoch - self._starts[self.stage_index]) * steps
+        done = (self.progress.epoch - self.recipe.span(self.stage_index).start) * steps
         return (
             order,
             done,
@@ -78,7 +77,7 @@ class Training:
         if epoch is None:
             ridge = self.recipe.stages[self.stage_index].ridge
             state[0], damping, loss = newton_step(
-                self.runner, state[0], now.damping, ridge, series, self.fitted
+                self.runner, state[0], now.origin, now.damping, ridge, series, self.fitted
             )
             self.close_epoch(state, loss, damping=damping)
             return
@@ -105,7 +104,7 @@ class Training:
         if math.isfinite(loss + test_mse):
             now = now.recorded(index, state, (loss / len(self.fitted), test_mse), damping)
         else:
-            now = replace(now, epoch=int(self._starts[index + 1]), step=0, loss=0.0)
+            now = replace(now, epoch=self.recipe.span(index).stop, step=0, loss=0.0)
         self.progress = self._opened(now)
 
     def mse(self, weights: Floats, targets: Integers) -> float:
@@ -116,34 +115,35 @@ class Training:
 
     def result(self) -> Trained:
         history, ends = self.progress.history, self.progress.ends
-        whole = [
-            i for i in self.recipe.finalists if np.isfinite(history[self._starts[i + 1] - 1, 0])
-        ]
+        whole = self._completed(self.progress, self.recipe.finalists)
         if not whole:
             last = int(np.argmax(np.isnan(history[:, 0])))
-            index = int(np.searchsorted(self._starts, last, "right")) - 1
+            index = self.recipe.stage_at(last)
             test_mse = history[last - 1, 1] if last else self.mse(ends[index], self.test)
             return Trained(ends[index], test_mse, last + 1, index, history)
-        index = whole[0]
-        for later in whole[1:]:
+        index, *rivals = whole
+        for later in rivals:
             errors = [self.mse(ends[i], self.held_out) for i in (later, index)]
             index = later if errors[0] < _CLEAR_WIN * errors[1] else index
-        test_mse = float(history[self._starts[index + 1] - 1, 1])
-        return Trained(ends[index], test_mse, 0, index, history)
+        return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
+
+    def _completed(self, now: Progress, stages: tuple[int, ...]) -> dict[int, float]:
+        """The last training error of each of these stages that did not diverge."""
+        errors = {index: now.history[self.recipe.span(index)[-1], 0] for index in stages}
+        return {index: error for index, error in errors.items() if math.isfinite(error)}
 
     def _opened(self, now: Progress) -> Progress:
         """Give a stage that begins here its weights, or skip it if all that it follows diverged."""
         for index, stage in enumerate(self.recipe.stages):
-            if now.epoch != self._starts[index]:
+            if now.epoch != self.recipe.span(index).start:
                 continue
-            errors = now.history[self._starts[[i + 1 for i in stage.follows]] - 1, 0]
             if not stage.follows:
-                seed = [self.seed, 2, index]
-                return now.begun(
-                    index, self.recipe.initial_weights(self.architecture, self.task.window, seed)
-                )
-            if np.isfinite(errors).any():
-                return now.begun(index, now.ends[stage.follows[np.nanargmin(errors)]])
+                task, seed = self.task, [self.seed, 2, index]
+                mean = float(task.series[: task.split].mean())
+                weights = self.recipe.initial_weights(self.architecture, task.window, seed, mean)
+                return now.begun(index, weights)
+            if errors := self._completed(now, stage.follows):
+                return now.begun(index, now.ends[min(errors, key=errors.__getitem__)])
             now = replace(now, epoch=now.epoch + stage.epochs)
         return now
 

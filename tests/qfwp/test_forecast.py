@@ -114,7 +114,7 @@ def test_a_processor_is_asked_for_first_with_its_circuits_counted(finish, monkey
 def test_a_run_that_overflows_at_once_is_a_finished_run(finish, tmp_path):
     steps = np.arange(700)
     np.save(tmp_path / "leap.npy", np.sin(0.1 * steps) + 1e9 * (steps > 590))
-    result = finish(Forecast(data="leap.npy", variant="old", qubits=4, window=64, epochs=2))
+    result = finish(Forecast(data="leap.npy", variant="old", qubits=4, window=64, recipe="paper"))
     assert result["metrics"]["test_mse"] is None
     assert result["status"] == "finished"
     assert result["details"]["diverged_at_epoch"] == 1
