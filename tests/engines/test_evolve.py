@@ -37,7 +37,10 @@ def test_the_operators_for_a_gpu_follow_the_order_of_the_state(model):
     system, boson = model.system(), library().boson
     pairs = [(hamiltonian, system.hamiltonian), (observable, system.observable)]
     for operator, wanted in pairs + [(operator, system.collapse) for operator in collapse]:
-        whole = operator * boson.identity(0) * boson.identity(1)
+        assert isinstance(
+            operator, library().Operator
+        )  # as the dynamics target checks and converts
+        whole = library().MatrixOperator(operator) * boson.identity(0) * boson.identity(1)
         np.testing.assert_allclose(whole.to_matrix({0: model.levels, 1: 2}), wanted, atol=1e-10)
     assert len(collapse) == (system.collapse is not None)
 

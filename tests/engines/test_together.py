@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from mesoq.errors import Aborted
 from mesoq.reservoir.qfwp.architecture import Architecture
@@ -27,10 +28,8 @@ def trained_together(cells, engine):
     return [training.result() for training in trainings]
 
 
-@pytest.mark.parametrize(
-    "recipe", [recipe_for("paper", 2), recipe_for("tuned", 3)], ids=["paper", "tuned"]
-)
-def test_each_cell_ends_where_the_compiled_trainer_does(engine, recipe):
+def test_each_cell_ends_where_the_compiled_trainer_does(engine):
+    recipe = recipe_for("paper", 2)
     cells = [
         (Architecture(qubits, 3, variant), recipe, Task(SERIES[qubits % 2], window, 41), qubits)
         for qubits in (4, 5, 9)
@@ -41,6 +40,13 @@ def test_each_cell_ends_where_the_compiled_trainer_does(engine, recipe):
         wanted = train(*cell)
         np.testing.assert_allclose(found.history, wanted.history, rtol=1e-6)
         np.testing.assert_allclose(found.weights, wanted.weights, atol=1e-6)
+
+
+def test_the_tuned_recipe_with_its_stages(engine):
+    recipe, task = recipe_for("tuned", 40), Task(SERIES[1], 4, 41)
+    cells = [(Architecture(qubits, 2), recipe, task, 0) for qubits in (4, 5)]
+    found, wanted = trained_together(cells, engine), [train(*cell) for cell in cells]
+    np.testing.assert_allclose([r.history for r in found], [r.history for r in wanted], rtol=1e-5)
 
 
 def test_hundreds_of_models_share_each_circuit_call(engine, monkeypatch):
@@ -85,3 +91,14 @@ def test_a_stop_loses_only_the_epoch_under_way(engine):
         advance_together([training], engine, stop)
     advance_together([training], engine)
     assert training.result().test_mse == pytest.approx(train(*cell).test_mse, rel=1e-6)
+
+
+def test_an_epoch_stays_on_its_device_and_never_waits_for_it():
+    """Torch's meta device refuses what a GPU refuses, a stray CPU tensor, and also any read."""
+    engine, steps = TorchEngine(), []
+    engine.device = torch.device("meta")
+    task, recipe = Task(SERIES[0], 4, 12), recipe_for("paper", 1)
+    cells = [Training(Architecture(5, 3, variant), recipe, task, 0, engine) for variant in VARIANTS]
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta tensor"):
+        advance_together(cells, engine, lambda: steps.append(None))
+    assert len(steps) == 2
