@@ -65,8 +65,9 @@ def against_the_floor(rack, *flags):
         volts = np.vstack([stage.volts for stage in stages])
         result = json.loads((folder / "run" / "result.json").read_text(encoding="utf-8"))
     print(
-        f"digits on {rack}: {len(volts):,} readings in {spent:.0f} s, {spent / floor(volts):.3f} of "
-        f"the floor; the whole command {command:.0f} s; the dry run said {predicted:.0f} s "
+        f"digits on {rack}: {len(volts):,} readings in {spent:.0f} s, "
+        f"{spent / floor(volts):.3f} of the floor; the whole command {command:.0f} s; "
+        f"the dry run said {predicted:.0f} s "
         f"({predicted / spent - 1:+.1%}); {len(breaches(seen, (-1, 1), STEP, SLEW))} breaches in "
         f"{len(seen):,} steps; accuracy {result['metrics']['test_accuracy']:.4f}"
     )

@@ -10,16 +10,12 @@ from contextlib import contextmanager
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments.interlocks import Action, Interlock, Tripped
 from mesoq.instruments.limits import Limits
-from mesoq.instruments.motion import Motion, Sources
+from mesoq.instruments.motion import Motion, Sources, sleep_until
 from mesoq.instruments.ramps import RampLimits
 from mesoq.instruments.signals import holding_signals, terminated
 
 log = logging.getLogger(__name__)
 _GLANCE_S = 0.05
-
-
-def sleep_until(deadline: float) -> None:
-    time.sleep(max(deadline - time.perf_counter(), 0))
 
 
 class Guard:

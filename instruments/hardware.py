@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.chunks import in_chunks
-from mesoq.instruments.guard import Guard, sleep_until
+from mesoq.instruments.guard import Guard
 from mesoq.instruments.implementation import Implementation
 from mesoq.instruments.interlocks import Tripped
 from mesoq.instruments.lock import claim
+from mesoq.instruments.motion import sleep_until
 from mesoq.instruments.ramps import RampLimits, travel_seconds
 from mesoq.instruments.readings import Floats, Reading, Readings, Spoiled, Status
 from mesoq.instruments.references import block_length, itinerary, watched

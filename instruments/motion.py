@@ -1,6 +1,7 @@
 """Carrying out a ramp. Every write has a read-back before it and after it."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol
@@ -8,11 +9,16 @@ from typing import Protocol
 import numpy as np
 
 from mesoq.errors import FaultError
-from mesoq.instruments.ramps import RampLimits, plan_ramp
+from mesoq.instruments.ramps import RampLimits, Step, plan_ramp
 
 _TRIES = 4
 _POLLS, _POLL_S = 200, 0.005  # for a source that slews by itself
 _WRITE_AT = (0, 2, 10, 50)  # polls at which a source that has not moved is told (again)
+
+
+def sleep_until(deadline: float) -> None:
+    if (seconds := deadline - time.perf_counter()) > 0:
+        time.sleep(seconds)
 
 
 class Sources(Protocol):
@@ -33,6 +39,7 @@ class Motion:
         self._before_write = before_write
         self._known = [np.nan] * len(names)  # what the source last said
         self._wanted = [np.nan] * len(names)  # what it was told, while it still says so
+        self._since = [0.0] * len(names)
         self._read_s = 0.0
 
     def read(self, gate: int) -> float:
@@ -47,7 +54,7 @@ class Motion:
             volts, earlier = self._sources.read_gate(gate), volts
             if self._agree(gate, volts, earlier):
                 if not self._agree(gate, volts, self._known[gate]):
-                    self._known[gate], self._wanted[gate] = volts, np.nan
+                    self._confirm(gate, volts, np.nan)
                 return volts
         raise FaultError(
             f"gate {self._names[gate]} reads back {earlier:.9g} V and then {volts:.9g} V; "
@@ -71,17 +78,32 @@ class Motion:
             start[gate] = self.require_unmoved(gate) if unmoved else self.read(gate)
             there = volts == self._wanted[gate] or abs(volts - start[gate]) < 1e-12
             target[gate] = start[gate] if there else volts
-        # Each gate's clock restarts only when its source has confirmed a step. So a write that
-        # was held up on its way cannot arrive too soon before the next one.
-        confirmed = dict.fromkeys(targets, began)
-        for due, gate, volts in plan_ramp(start, target, self.limits):
-            distance = abs(volts - self._known[gate]) + self.limits.resolution[gate]
-            earliest = max(began + due, confirmed[gate] + distance / self.limits.slew[gate])
-            wait_until(earliest - 1.5 * min(self._read_s, 0.02))
+        plan = {gate: deque(steps) for gate, steps in plan_ramp(start, target, self.limits).items()}
+        earliest = {gate: self._earliest(gate, plan[gate][0], began) for gate in plan}
+        while earliest:
+            gate = min(earliest, key=earliest.__getitem__)
+            due = earliest.pop(gate)
+            wait_until(due - 1.5 * min(self._read_s, 0.02))
             self.require_unmoved(gate)
-            time.sleep(max(earliest - time.perf_counter(), 0))
-            self._step(gate, volts)
-            confirmed[gate] = time.perf_counter()
+            sleep_until(due)
+            self._step(gate, plan[gate].popleft().volts)
+            if plan[gate]:
+                earliest[gate] = self._earliest(gate, plan[gate][0], began)
+
+    def _earliest(self, gate: int, step: Step, began: float) -> float:
+        """A gate's clock restarts only when its source has confirmed a voltage.
+
+        So a write that was held up on its way cannot arrive too soon before the next one.
+        """
+        distance = abs(step.volts - self._known[gate]) + self.limits.resolution[gate] / 2
+        return float(max(began + step.due, self._since[gate] + distance / self.limits.slew[gate]))
+
+    def _confirm(self, gate: int, found: float, wanted: float) -> None:
+        self._known[gate], self._wanted[gate], self._since[gate] = (
+            found,
+            wanted,
+            time.perf_counter(),
+        )
 
     def _step(self, gate: int, volts: float) -> None:
         before, slack = self._known[gate], self.limits.resolution[gate]
@@ -94,7 +116,7 @@ class Motion:
                     self._sources.write_gate(gate, volts)
             found = self._sources.read_gate(gate)
             if self._agree(gate, found, volts):
-                self._known[gate], self._wanted[gate] = found, volts
+                self._confirm(gate, found, volts)
                 return
             on_the_way = min(before, volts) - slack <= found <= max(before, volts) + slack
             strays = 0 if on_the_way else strays + 1

@@ -13,13 +13,12 @@ from mesoq.instruments.settings import RampedGate
 
 class Step(NamedTuple):
     due: float  # seconds after the ramp began
-    gate: int
     volts: float
 
 
 @dataclass(frozen=True)
 class RampLimits:
-    """One value for each gate. The source may round a voltage by its ``resolution``."""
+    """One value for each gate. A source rounds a voltage by up to half its ``resolution``."""
 
     max_step: Floats
     slew: Floats
@@ -44,31 +43,33 @@ class RampLimits:
 
     def seconds(self, distance: Floats) -> Floats:
         """How long each gate needs for its distance."""
-        return (distance + self.step_counts(distance) * self.resolution) / self.slew
+        return (distance + self.step_counts(distance) * self.resolution / 2) / self.slew
 
 
-def plan_ramp(start: Floats, target: Floats, limits: RampLimits) -> list[Step]:
-    """Equal steps for each gate, timed so that all arrive together, as soon as the slowest can."""
+def plan_ramp(start: Floats, target: Floats, limits: RampLimits) -> dict[int, list[Step]]:
+    """Equal steps for each gate that moves, along a nearly straight line to the target.
+
+    No gate arrives sooner than its slew rate allows. The steps before its last are planned one
+    interval early, which leaves that much room for the time that messages take.
+    """
     distance = np.abs(target - start)
-    counts, duration = limits.step_counts(distance), float(limits.seconds(distance).max())
-    steps = []
+    counts, seconds = limits.step_counts(distance), limits.seconds(distance)
+    plan, duration = {}, float(seconds.max())
     for gate in np.flatnonzero(distance).tolist():
         count, first, last = int(counts[gate]), float(start[gate]), float(target[gate])
-        for step in range(1, count):
-            share = step / count
-            steps.append(Step(duration * share, gate, first + (last - first) * share))
-        steps.append(Step(duration, gate, last))
-    return sorted(steps)
+        interval, stride = duration / count, (last - first) / count
+        plan[gate] = [Step(n * interval, first + (n + 1) * stride) for n in range(count - 1)]
+        plan[gate].append(Step(max(duration - interval, float(seconds[gate])), last))
+    return plan
 
 
 def travel_seconds(visits: Floats, limits: RampLimits, query: float) -> Floats:
     """The time from each row of ``visits`` to the next, if a message takes ``query`` seconds."""
     distance = np.abs(np.diff(visits, axis=0))
-    counts = limits.step_counts(distance)
-    # A step is a read, a write that may take two messages, and a read. The first read hides in
-    # the wait for the slew limit. All gates are read before a ramp, and step at its very end.
-    slewing = (limits.seconds(distance) + 4 * query * np.maximum(counts - 1, 0)).max(axis=1)
-    arriving = 4 * query * np.count_nonzero(counts, axis=1)
+    counts, slewing = limits.step_counts(distance), limits.seconds(distance)
+    # Every gate is read first. A step is a read, which hides in the wait for the slew limit,
+    # a write that may take two messages, and another read.
+    late = slewing + np.maximum(4 * query * counts - slewing / np.maximum(counts, 1), 0)
     talking = query * (visits.shape[1] + 5 * counts.sum(axis=1))
-    seconds: Floats = np.maximum(slewing + arriving, talking)
+    seconds: Floats = np.maximum(late.max(axis=1) + 4 * query * counts.any(axis=1), talking)
     return seconds

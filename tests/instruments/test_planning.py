@@ -20,14 +20,19 @@ GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.f
 def test_a_ramp_keeps_every_limit_and_wastes_no_time(gates):
     start, target, step, slew = np.array(gates).T
     limits = RampLimits(step, slew, np.full(len(gates), 1e-6))
-    at, since = start.copy(), np.zeros(len(gates))
-    for due, gate, volts in plan_ramp(start, target, limits):
-        assert abs(volts - at[gate]) <= min(step[gate], slew[gate] * (due - since[gate]))
-        assert min(start[gate], target[gate]) <= volts <= max(start[gate], target[gate])
-        at[gate], since[gate] = volts, due
-    assert at.tolist() == target.tolist()
-    assert since.max() == pytest.approx((abs(target - start) / slew).max(), rel=1e-3, abs=2e-4)
-    assert travel_seconds(np.array([start, target]), limits, 0.0)[0] == since.max()
+    plan, floors = plan_ramp(start, target, limits), abs(target - start) / slew
+    assert list(plan) == np.flatnonzero(start != target).tolist()
+    for gate, steps in plan.items():
+        due, volts = np.array(steps).T
+        strides = np.diff(volts, prepend=start[gate])
+        assert volts[-1] == target[gate]
+        assert (strides * (target - start)[gate] >= 0).all()
+        assert (abs(strides) <= step[gate]).all()
+        assert (abs(strides[1:]) <= slew[gate] * np.diff(due)).all()
+        assert due[-1] >= floors[gate]
+    duration = max((steps[-1].due for steps in plan.values()), default=0.0)
+    assert duration == pytest.approx(floors.max(), rel=1e-3, abs=1e-4)
+    assert travel_seconds(np.array([start, target]), limits, 0.0)[0] == duration
 
 
 def length(points, order):
