@@ -19,6 +19,7 @@ PROCEDURES = {
     "forecast": ("forecasting.forecast", "Forecast a series with a QFWP or the conductor."),
     "grid": ("forecasting.grid", "Train QFWPs over variants, sizes, seeds and series."),
     "score": ("forecasting.score", "Score a stored QFWP on another circuit engine."),
+    "recalibrate": ("transport.recalibrate", "Refit a stored model to the sample as it is now."),
     "reproduce": ("reproduce", "Redo the figures and tables of both papers."),
 }
 

@@ -9,6 +9,8 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from mesoq.errors import Aborted
+
 if TYPE_CHECKING:
     from mesoq.simulators.compiled import Floats
 
@@ -18,15 +20,25 @@ Advance = Callable[[int], None]
 class Monitor:
     """The terminal: text on standard output, and progress bars on standard error."""
 
+    aside = False
+
+    def __init__(self, aside: bool = False) -> None:
+        """With ``aside`` the text goes to standard error too, and leaves the output to results."""
+        self.aside = aside
+
     def say(self, line: str) -> None:
-        click.echo(line)
+        click.echo(line, err=self.aside)
 
     def ask(self, question: str) -> bool:
         try:
-            return click.confirm(question)
+            return click.confirm(question, err=self.aside)
         except click.Abort:
-            click.echo()
+            self.say("")
             return False
+
+    def confirm(self, question: str) -> None:
+        if not self.ask(question):
+            raise Aborted("not confirmed, so nothing was done; --yes starts without asking")
 
     def should_stop(self) -> bool:
         """A terminal stops a run by a signal instead."""

@@ -129,8 +129,8 @@ def _plan(procedure: Experiment, run: Run) -> Plan:
 
 
 def _ask(plan: Plan, yes: bool, monitor: Monitor) -> None:
-    if plan.ask_first and not yes and not monitor.ask("This uses real hardware. Start?"):
-        raise Aborted("not confirmed, so nothing was done; --yes starts without asking")
+    if plan.ask_first and not yes:
+        monitor.confirm("This uses real hardware. Start?")
 
 
 def _carry_out(procedure: Experiment, run: Run, result: dict[str, Any]) -> None:

@@ -51,7 +51,7 @@ def analyse_sweep(offsets_V: Floats, conductance: Floats) -> GateResponse:
     # A gate also shifts the mean conductance smoothly, and a drift tilts each pass.
     basis = np.vander(np.linspace(-1, 1, len(offsets_V)), 3)
     ripples = conductance - (basis @ np.linalg.lstsq(basis, conductance.T)[0]).T
-    if not differ_beyond_noise(ripples, floor=1e-9 * np.abs(conductance).max()):
+    if not differ_beyond_noise(ripples):
         return GateResponse(offsets_V, conductance, 0.0, None)
     mean = ripples.mean(axis=0)
     covariance = np.correlate(mean, mean, "full")[len(mean) - 1 :] / len(mean)

@@ -40,10 +40,12 @@ class Pixels:
     """The paper's: each run of ``bits`` pixels along a row switches as many gates to 0 or V."""
 
     bits: int
+    voltages: int = 1
 
     def uses(self, image: Singles) -> Integers:
         runs = np.pad(black_pixels(image), [(0, 0), (0, -FRAMES % self.bits)])
-        return np.asarray(runs.reshape(-1, self.bits) @ (1 << np.arange(self.bits)), np.uint16)
+        words = runs.reshape(-1, self.bits) @ (1 << np.arange(self.bits))
+        return np.add.outer(np.arange(self.voltages) << self.bits, words).astype(np.uint16).ravel()
 
     def pool(self, readings: Singles) -> Singles:
         return readings
@@ -99,7 +101,7 @@ def clip_encoding(setup: Setup, gates: int, nodes: int = 0) -> ClipEncoding:
 
 
 def black_pixels(image: Singles) -> Integers:
-    """The threshold lies between the mean of the image and that of a pixel's neighbours in pitch."""
+    """The threshold lies between the image's mean and that of a pixel's neighbours in pitch."""
     conditioned = _conditioned(image)
     threshold = 0.6 * _NEIGHBOURS @ conditioned + 0.4 * conditioned.mean()
     return np.asarray(conditioned > threshold, np.uint8)

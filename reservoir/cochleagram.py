@@ -1,7 +1,7 @@
 """A recording as 64 channels by 40 frames, whatever its level and the silence around it."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,15 +29,19 @@ def cochleagram(signal: Floats) -> Floats:
     return _stretched(rates, np.sqrt(envelope))
 
 
-def cochleagrams(paths: Sequence[Path], advance: Callable[[int], None] = lambda n: None) -> Singles:
-    images = np.empty((len(paths), CHANNELS, FRAMES), np.float32)
+def cochleagrams(
+    clips: Sequence[Any],
+    advance: Callable[[int], None] = lambda count: None,
+    read: Callable[[Any], Floats] = read_recording,
+) -> Singles:
+    images = np.empty((len(clips), CHANNELS, FRAMES), np.float32)
 
     def hear(part: slice) -> None:
         for n in range(part.start, part.stop):
-            images[n] = cochleagram(read_recording(paths[n]))
+            images[n] = cochleagram(read(clips[n]))
             advance(1)
 
-    in_threads(hear, len(paths), 16)
+    in_threads(hear, len(clips), 16)
     return images
 
 

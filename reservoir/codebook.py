@@ -38,7 +38,7 @@ class Grid:
         return offsets
 
     def nearest(self, drives: Floats) -> Integers:
-        """Two drives (2, ...), in correlation voltages -> the index (...) of the nearest pattern."""
+        """Two drives (2, ...), in correlation voltages -> the nearest pattern's index (...)."""
         flat = drives.reshape(2, -1)
         if self.axes == 1:
             flat = flat.sum(axis=0, keepdims=True) / 2

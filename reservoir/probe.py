@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mesoq.simulators import Wire
 from mesoq.simulators.compiled import Floats, Integers
 
 
@@ -26,6 +27,19 @@ class Probe:
             conductor.short_path,
             conductor.operating_point,
             conductor.swing,
+        )
+
+    @classmethod
+    def simulated(cls, wire: Wire, swing_V: float, noise_e2_h: float, seed: int) -> "Probe":
+        """For studies over many samples, which need no station and store no readings."""
+        rng = np.random.default_rng([seed, wire.seed, wire.gates])
+        return cls(
+            lambda stage, volts: (
+                wire.conductance(volts, rng) + rng.normal(0, noise_e2_h, len(volts))
+            ),
+            lambda volts, rng: rng.permutation(len(volts)),
+            np.zeros(wire.gates),
+            np.full(wire.gates, swing_V),
         )
 
     @property

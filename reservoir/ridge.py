@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mesoq.reservoir.cholesky import Matrix, Result, invert, side_by_side, solve
-from mesoq.simulators.compiled import Floats, Integers
+from mesoq.simulators.compiled import Floats, Integers, kernel
 
 _ROWS_AT_ONCE = 2048
 _FEW_ROWS = 1000
@@ -55,7 +55,9 @@ def fit_ridges(
         return _each_pair(
             lambda primal, split: primal.tuned(split, least + primal.unit * ladder), primals, splits
         )
-    duals = side_by_side(lambda features: _Dual(features, targets), feature_sets)
+    # Single precision is twice as fast, and its rounding stays far below a penalty of this size.
+    kind = feature_sets[0].dtype if ladder.min() >= 0.01 else np.float64
+    duals = side_by_side(lambda own: _Dual(np.asarray(own, kind), targets), feature_sets)
     tried = _each_pair(
         lambda dual, rung: dual.trials(least + dual.unit * rung, splits), duals, list(ladder)
     )
@@ -63,6 +65,13 @@ def fit_ridges(
         [min(trials, key=lambda trial: trial[0])[1] for trials in zip(*rungs, strict=True)]
         for rungs in tried
     ]
+
+
+def fit_in_time(features: Matrix, targets: Floats, ladder: Floats, least: float = 0.0) -> Linear:
+    """One model for rows in time order, whose last fifth chooses the penalty."""
+    rows = np.arange(len(targets))
+    split = Split(rows[:0], [rows[len(rows) * 4 // 5 :]])
+    return fit_ridges([features], targets.reshape(len(rows), -1), [split], ladder, least)[0][0]
 
 
 def _each_pair(
@@ -74,6 +83,17 @@ def _each_pair(
 
 def _unit(squared_norms: float, rows: int) -> float:
     return float(2 ** np.round(np.log2(squared_norms / rows))) if squared_norms > 0 else 1.0
+
+
+@kernel
+def _block(matrix: Matrix, rows: Integers) -> Matrix:
+    """The lower triangle of matrix[rows][:, rows], several times faster than NumPy gives it."""
+    block = np.empty((len(rows), len(rows)), matrix.dtype)
+    for n in range(len(rows)):
+        source = matrix[rows[n]]
+        for m in range(n + 1):
+            block[n, m] = source[rows[m]]
+    return block
 
 
 class _Dual:
@@ -92,11 +112,13 @@ class _Dual:
         h[np.diag_indices(len(h))] += penalty / self.unit
         invert(h)
         border = h.sum(axis=1, dtype=float)
-        h -= np.outer(border.astype(h.dtype), (border / border.sum()).astype(h.dtype))
+        border = (border / np.sqrt(border.sum())).astype(h.dtype)
+        for row, share in zip(h, border, strict=True):
+            row -= share * border
         duals = h @ self.targets.astype(h.dtype)
 
         def errors(rows: Integers) -> Matrix:
-            return solve(h[np.ix_(rows, rows)], duals[rows]) if len(rows) else duals[:0]
+            return solve(_block(h, rows), duals[rows]) if len(rows) else duals[:0]
 
         losses = [
             sum(
@@ -152,6 +174,8 @@ class _Primal:
     def tuned(self, split: Split, penalties: Floats) -> Linear:
         """With this many rows, the first validation group is enough."""
         training, rows = self._without(self.moments, split.test), split.validations[0]
+        if len(penalties) == 1:
+            return self._solved(training, penalties[0])
         inner, features = self._without(training, rows), self.features[rows].astype(float)
         models = [self._solved(inner, penalty) for penalty in penalties]
         losses = [

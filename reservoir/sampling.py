@@ -59,6 +59,11 @@ class Table:
     def noise(self) -> float:
         return float(self.residuals.std())
 
+    def part(self, patterns: Integers) -> "Table":
+        """Judged on its own: a few patterns can be alike in a table that responds as a whole."""
+        passes = self.passes[:, patterns]
+        return Table(passes, self.responds and differ_beyond_noise(passes))
+
     def lookups(self, seed: int) -> tuple[Lookup, Lookup]:
         """For training and for test: alternate passes, with noise of their own."""
         seeds = np.random.SeedSequence(seed).generate_state(2, np.uint64).tolist()
@@ -85,7 +90,7 @@ def measure_table(probe: Probe, volts: Floats, passes: int, rng: np.random.Gener
     in_time = probe.measure("table", volts[np.concatenate(orders)]).reshape(passes, -1)
     readings = np.empty_like(in_time)
     np.put_along_axis(readings, np.array(orders), in_time, axis=1)
-    responds = differ_beyond_noise(readings, floor=1e-9 * np.abs(readings).max())
+    responds = differ_beyond_noise(readings)
     return Table(readings, responds and differ_beyond_drift(readings, orders))
 
 

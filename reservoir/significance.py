@@ -8,15 +8,16 @@ from scipy.special import fdtrc, stdtr
 from mesoq.simulators.compiled import Floats, Integers
 
 LEVEL = 1e-4
+_ROUNDING = 1e-10  # e^2/h; a noiseless simulator repeats even its rounding errors
 
 
-def differ_beyond_noise(passes: Floats, floor: float = 0.0) -> bool:
-    """The F-test on (passes, patterns) readings. Differences under ``floor`` are rounding."""
+def differ_beyond_noise(passes: Floats) -> bool:
+    """The F-test on (passes, patterns) readings, in e^2/h."""
     count, patterns = passes.shape
     centred = passes - passes.mean(axis=1, keepdims=True)
     between = count * centred.mean(axis=0).var(ddof=1)
     within = centred.var(axis=0, ddof=1).sum() / (patterns - 1)
-    if between <= floor**2:
+    if between <= _ROUNDING**2:
         return False
     ratio = between / within if within else np.inf
     return bool(fdtrc(patterns - 1, (count - 1) * (patterns - 1), ratio) < LEVEL)

@@ -1,6 +1,7 @@
 """How kernels are compiled, and how their work is spread over the cores."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -15,6 +16,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_WORKER = "mesoq-kernel"
 # Fused multiply-adds, but no reordering of sums and no assumption that NaN cannot occur.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
@@ -36,7 +38,8 @@ def thread_count() -> int:
 
 def in_threads(work: Callable[[slice], object], count: int, smallest: int) -> None:
     """Call ``work`` on slices that cover ``range(count)``, none shorter than ``smallest``."""
-    threads = thread_count() if count >= 2 * smallest else 1
+    nested = threading.current_thread().name.startswith(_WORKER)  # waiting there would deadlock
+    threads = thread_count() if count >= 2 * smallest and not nested else 1
     if threads == 1:
         work(slice(0, count))
         return
@@ -48,4 +51,4 @@ def in_threads(work: Callable[[slice], object], count: int, smallest: int) -> No
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="mesoq")
+    return ThreadPoolExecutor(threads, thread_name_prefix=_WORKER)

@@ -11,13 +11,14 @@ from mesoq.procedures.forecasting.options import (
     TrainsProgrammers,
 )
 from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.reservoir.qfwp import VARIANTS
 
 if TYPE_CHECKING:
     from mesoq.procedures.run import Run
 
 
-class Forecast(TrainsProgrammers):
+class Forecast(TrainsProgrammers, ReadsSeries):
     """Learn to forecast a series one step ahead, and score that beside three controls."""
 
     name = "forecast"
@@ -28,7 +29,9 @@ class Forecast(TrainsProgrammers):
         description="jaynes-cummings, transmon, or a CSV, NumPy or Milan file.",
     )
     cell = Parameter("Cell", default="", description="One cell of Milan's files.")
-    model = ListParameter("Model", choices=["qfwp"], default="qfwp", description="What forecasts.")
+    model = ListParameter(
+        "Model", choices=["qfwp", "conductor"], default="qfwp", description="What forecasts."
+    )
     window = IntegerParameter(
         "Window", default=16, minimum=1, maximum=MAX_WINDOW, description="Past values in view."
     )
@@ -42,9 +45,15 @@ class Forecast(TrainsProgrammers):
         from mesoq.instruments.circuit import open_engine
         from mesoq.procedures.forecasting.scaling import scaled
         from mesoq.procedures.forecasting.single import SingleProgrammer
+        from mesoq.procedures.transport.conductor_forecast import ThroughConductor
         from mesoq.reservoir.series import load_series
 
         series = load_series(self.data, self.column, self.cell)
+        self._forecaster: SingleProgrammer | ThroughConductor
+        if self.model == "conductor":
+            data, setup = scaled(series, self.window), self.setup(self.voltages)
+            self._forecaster = ThroughConductor(run.conductor, data, setup, self.nodes)
+            return self._forecaster.plan()
         data = scaled(series, self.window, by_whole_series=self.recipe == "paper")
         architecture = self.architecture(self.variant, self.qubits, self.layers)
         self._forecaster = SingleProgrammer(

@@ -5,12 +5,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mesoq.errors import InputError
 from mesoq.reservoir.series import Series
 from mesoq.simulators.compiled import Floats
 
 FEWEST_WINDOWS = 10
+MAX_STEPS = 1_000_000
 _FURTHEST = 1e50  # in training ranges; squares of what lies beyond would overflow
 
 
@@ -28,6 +30,18 @@ class Scale:
     def apply(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return (values / 2 - self.low / 2) / self.half_range * 2 - 1
+
+    def with_room(self, values: ArrayLike, window: int, steps: int) -> Floats:
+        """The last ``window`` values, scaled, followed by room for ``steps`` forecasts."""
+        known = np.asarray(values, np.float64)
+        if not 1 <= steps <= MAX_STEPS:
+            raise InputError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
+        if known.ndim != 1 or len(known) < window:
+            raise InputError(f"the model needs a series of {window} values, not {known.shape}")
+        series = np.append(self.apply(known[-window:]), np.zeros(steps))
+        if not np.isfinite(series).all():
+            raise InputError(f"the last {window} values are not all finite")
+        return series
 
     def undo(self, values: Floats) -> Floats:
         return (values * self.half_range) + (self.low / 2 + self.high / 2)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mesoq.errors import FaultError, InputError
+from mesoq.errors import FaultError
 from mesoq.procedures.forecasting.scaling import Scale
 from mesoq.procedures.model_files import open_model, save_model
 from mesoq.reservoir.qfwp.architecture import Architecture
@@ -15,7 +15,6 @@ from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Engine
 
 KIND = "qfwp"
-MAX_STEPS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +26,7 @@ class Forecaster:
 
     def continued(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Floats:
         """The next values of a series. From the second on, forecasts feed on forecasts."""
-        known = np.asarray(values, np.float64)
-        if not 1 <= steps <= MAX_STEPS:
-            raise InputError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
-        if known.ndim != 1 or len(known) < self.window:
-            raise InputError(f"the model needs a series of {self.window} values, not {known.shape}")
-        series = np.append(self.scale.apply(known[-self.window :]), np.zeros(steps))
-        if not np.isfinite(series).all():
-            raise InputError(f"the last {self.window} values are not all finite")
+        series = self.scale.with_room(values, self.window, steps)
         runner = runner_for(self.architecture, self.window, 1, engine)
         for target in range(self.window, len(series)):
             (series[target],) = runner.predict(self.weights, series, np.array([target]))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
+from mesoq.procedures.base import Experiment
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.options import UsesConductor
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from mesoq.procedures.run import Run
 
 
-class ReadsSpeech(UsesConductor):
+class ReadsSpeech(Experiment):
     data = Parameter(
         "Recordings",
         default="",
@@ -36,7 +37,7 @@ class ReadsSpeech(UsesConductor):
         return Path(self.data).expanduser() if self.data else None
 
 
-class Digits(ReadsSpeech):
+class Digits(ReadsSpeech, UsesConductor):
     """Recognise spoken words through the conductor, beside two controls without it."""
 
     name = "digits"

@@ -70,3 +70,13 @@ class UsesConductor(Experiment):
             amplitude=self.amplitude,
             seed=self.seed,
         )
+
+
+class ReadsSeries(UsesConductor):
+    voltages = IntegerParameter(
+        "Voltages",
+        default=40,
+        minimum=1,
+        maximum=1000,
+        description="Amplitudes at which pixels applies each word, as far as the patterns allow.",
+    )

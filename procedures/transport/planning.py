@@ -38,30 +38,32 @@ def calibration_batches(conductor: "ConductorBackend") -> list[Batch]:
 
 def task_batches(conductor: "ConductorBackend", setup: Setup, uses: int) -> list[Batch]:
     """What follows the calibration, for a task that uses patterns ``uses`` times."""
-    probe, rng = Probe.of(conductor), np.random.default_rng(0)
+    probe = Probe.of(conductor)
     setup.check(probe)
-    readings = uses
-    if setup.sampling == "table":
-        readings = setup.pattern_count(probe.gates) * setup.pass_count(probe.gates)
+    guess = _GUESS * probe.swing
+    offsets, batches = setup.offsets(guess, probe.swing, probe.swing), []
+    if setup.tries_amplitudes:
+        batches.append(
+            sampling_batch(conductor, probe.volts(setup.trial_offsets(guess, probe.swing)))
+        )
+        offsets = offsets / 2
+    passes = setup.pass_count(probe.gates) if setup.sampling == "table" else 0
+    return [*batches, sampling_batch(conductor, probe.volts(offsets), passes, uses)]
+
+
+def sampling_batch(
+    conductor: "ConductorBackend", volts: Floats, passes: int = 1, uses: int = 0
+) -> Batch:
+    """Passes over these patterns; or with no passes, so many uses in a random order."""
+    readings, rng = passes * len(volts) or uses, np.random.default_rng(0)
     if readings > MAX_READINGS:
         raise InputError(
             f"this would take {readings:,} readings, and the limit is {MAX_READINGS:,}; "
             "use --sampling table, or fewer --nodes or --passes"
         )
-
-    def one_pass(offsets: Floats) -> Floats:
-        volts = probe.volts(offsets)
-        return volts[conductor.short_path(volts, rng)]
-
-    guess = _GUESS * probe.swing
-    offsets, batches = setup.offsets(guess, probe.swing, probe.swing), []
-    if setup.tries_amplitudes:
-        batches.append(Batch(one_pass(setup.trial_offsets(guess, probe.swing))))
-        offsets = offsets / 2
-    if setup.sampling == "table":
-        return [*batches, Batch(one_pass(offsets), setup.pass_count(probe.gates))]
-    sample = probe.volts(offsets)[rng.integers(len(offsets), size=_SAMPLED_USES)]
-    return [*batches, Batch(sample, uses / _SAMPLED_USES)]
+    if passes:
+        return Batch(volts[conductor.short_path(volts, rng)], passes)
+    return Batch(volts[rng.integers(len(volts), size=_SAMPLED_USES)], uses / _SAMPLED_USES)
 
 
 def task_plan(

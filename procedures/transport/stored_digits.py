@@ -11,10 +11,8 @@ from mesoq.procedures.transport.stored_sample import StoredSample
 from mesoq.reservoir.clip_encodings import ClipEncoding, Masked, Pixels
 from mesoq.reservoir.clip_features import Features, looked_up, measured
 from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.recognition import recognise
 from mesoq.reservoir.ridge import Linear
 from mesoq.reservoir.sampling import Singles
-from mesoq.reservoir.splits import final_split
 from mesoq.simulators.compiled import Integers
 
 KIND = "recogniser"
@@ -49,6 +47,10 @@ class Recogniser:
         return [self.classes[best] for best in self.readout(features).argmax(axis=1)]
 
     def refitted(self, probe: Probe) -> "Recogniser":
+        # Slow to import, and predicting needs neither.
+        from mesoq.reservoir.recognition import recognise
+        from mesoq.reservoir.splits import final_split
+
         fresh, kept = replace(self, sample=self.sample.remeasured(probe)), self.examples
         features = fresh._features(kept.images.astype(np.float32), probe, training=True)
         split = final_split(kept.labels, self.sample.seed)

@@ -1,0 +1,119 @@
+"""A stored model, applied to new files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mesoq import instruments
+from mesoq.errors import InputError
+from mesoq.procedures.folder import read_result, station_of
+from mesoq.procedures.model_files import model_kind
+from mesoq.procedures.monitor import Monitor
+from mesoq.procedures.transport import stored_digits
+from mesoq.procedures.transport.stored_sample import StoredSample
+from mesoq.reservoir.cochleagram import cochleagrams
+from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.sampling import MAX_READINGS
+from mesoq.simulators.compiled import Floats
+
+if TYPE_CHECKING:
+    from mesoq.procedures.transport.stored_series import ConductorForecaster
+
+PathLike = str | os.PathLike[str]
+
+
+def conductor_model(folder: Path) -> "stored_digits.Recogniser | ConductorForecaster":
+    if model_kind(folder) == stored_digits.KIND:
+        return stored_digits.Recogniser.load(folder)
+    from mesoq.procedures.transport.stored_series import ConductorForecaster
+
+    return ConductorForecaster.load(folder)
+
+
+def predict(
+    folder: PathLike,
+    files: Sequence[PathLike],
+    station: PathLike | None = None,
+    *,
+    steps: int = 1,
+    column: str | None = None,
+    cell: str | None = None,
+    recalibrate: bool = False,
+    out: PathLike | None = None,
+    yes: bool = False,
+    monitor: Monitor | None = None,
+) -> list[str] | list[Floats]:
+    """For each file its label, or the next ``steps`` values of its series in its own units."""
+    folder, monitor = Path(folder), monitor or Monitor()
+    result, kind = read_result(folder), model_kind(folder)
+    found = station_of(folder, result, station)
+    monitor.say(f"Station: {found}")
+    if not files:
+        raise InputError("no file was given")
+    inputs: Any
+    if kind == stored_digits.KIND:
+        with monitor.progress("cochleagrams", len(files)) as advance:
+            inputs = cochleagrams([Path(file) for file in files], advance)
+    else:
+        from mesoq.reservoir.series import load_series
+
+        column = result["parameters"].get("column") if column is None else column
+        inputs = [load_series(str(file), column, cell).values for file in files]
+    if kind == "qfwp":
+        if recalibrate:
+            raise InputError("--recalibrate is for models trained through a conductor")
+        return _by_programmer(folder, inputs, steps, found, yes, monitor)
+
+    model = conductor_model(folder)
+    if not isinstance(model, stored_digits.Recogniser):
+        for values in inputs:
+            model.scale.with_room(values, model.window, steps)
+    uses = 0 if model.sample.table else model.count_uses(len(files) * steps)
+    if uses > MAX_READINGS:
+        raise InputError(f"this would take {uses:,} readings, and the limit is {MAX_READINGS:,}")
+    if recalibrate:
+        from mesoq.procedures.runner import run_procedure
+        from mesoq.procedures.transport.recalibrate import Recalibrate
+
+        fresh = run_procedure(Recalibrate(model=folder), found, out, yes=yes, monitor=monitor)
+        model, yes = conductor_model(fresh or folder), yes or not uses
+    with _checked_sample(model.sample, found, uses, yes, monitor) as probe:
+        if isinstance(model, stored_digits.Recogniser):
+            return model.labels(inputs, probe)
+        return [model.continued(values, steps, probe) for values in inputs]
+
+
+@contextmanager
+def _checked_sample(
+    sample: StoredSample, station: Path, uses: int, yes: bool, monitor: Monitor
+) -> Iterator[Probe]:
+    with instruments.open_conductor(station) as conductor:
+        sample.require_fit(conductor)
+        work = f", and then takes {uses:,} readings" if uses else ""
+        if conductor.moves_hardware and not yes:
+            monitor.confirm(f"This moves the gates to check the sample{work}. Start?")
+        try:
+            instruments.require_same_sample(
+                conductor, sample.reference_volts, sample.reference_e2_h
+            )
+        except InputError as error:
+            raise InputError(f"{error}; --recalibrate measures the patterns again") from None
+        if sample.table and not sample.table.responds:
+            raise InputError("this model was trained on a dead device, so it could only guess")
+        yield Probe.of(conductor)
+
+
+def _by_programmer(
+    folder: Path, series: list[Floats], steps: int, station: Path, yes: bool, monitor: Monitor
+) -> list[Floats]:
+    from mesoq.instruments.circuit import open_engine
+    from mesoq.procedures.forecasting.stored import Forecaster
+
+    model, engine = Forecaster.load(folder), open_engine(station)
+    if engine.describe().processor and not yes:
+        monitor.confirm(
+            f"This runs {len(series) * steps:,} forecasts on a quantum processor. Start?"
+        )
+    return [model.continued(values, steps, engine) for values in series]

@@ -1,0 +1,136 @@
+"""``mesoq run scan``"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pymeasure.experiment import IntegerParameter, ListParameter
+
+from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.transport.digits import ReadsSpeech
+from mesoq.procedures.transport.planning import task_plan
+from mesoq.procedures.transport.scan_figures import counts_up_to, scan_figure
+from mesoq.reservoir.bench import Bench
+from mesoq.reservoir.narma import draw_narma
+from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.scans import Ladder, Lookups, narma_scorer, pixel_features
+from mesoq.reservoir.setup import Setup
+from mesoq.simulators import Wire
+
+if TYPE_CHECKING:
+    from mesoq.procedures.run import Run
+
+_STEPS = 40_000
+_MOST_FOR_SPEECH = 4  # voltages at once; each adds 640 features
+
+
+class Scan(ReadsSpeech):
+    """Score a task with the paper's encoding against V, and against the number of voltages.
+
+    The station's sample is measured. Simulated samples with 4 and 5 gates stand beside it.
+    """
+
+    name = "scan"
+
+    task = ListParameter(
+        "Task", choices=["digits", "narma"], default="digits", description="Speech, or NARMA2."
+    )
+    voltages = IntegerParameter(
+        "Voltages", default=20, minimum=2, maximum=200, description="Amplitudes on the ladder."
+    )
+    samples = IntegerParameter(
+        "Simulated samples",
+        default=2,
+        minimum=0,
+        maximum=100,
+        description="How many with 4 gates, and as many with 5.",
+    )
+
+    def prepare(self, run: "Run") -> Plan:
+        self._setup = Setup(
+            "pixels", "table", 32 * self.voltages, 4, 0, self.voltages, 0, self.seed
+        )
+        if self.task == "narma":
+            self._scorer = narma_scorer(draw_narma(2, _STEPS, self._setup.rng("narma")))
+            line, digest = f"Data: NARMA2, {_STEPS:,} steps.", ""
+        else:
+            from mesoq.procedures.transport.speech import load_speech
+
+            self._speech = load_speech(run, self.source, self.labels, self.split, self.seed)
+            self._scorer, line, digest = (
+                self._accuracies,
+                self._speech.describe(),
+                self._speech.digest,
+            )
+        self._data_line = line
+        return task_plan(run.conductor, self._setup, 0, [line], digest)
+
+    def compute(self, run: "Run") -> Outcome:
+        by_volts: list[dict[str, Any]] = []
+        by_count: list[dict[str, Any]] = []
+        counts = counts_up_to(self.voltages if self.task == "narma" else _MOST_FOR_SPEECH)
+        counts = [count for count in counts if count <= self.voltages]
+        for sample, (probe, seed) in self._probes(run).items():
+            ladder = Ladder(Bench.prepare(probe, self._setup))
+            facts = {"sample": sample, "wire_seed": seed, "bits": ladder.bits}
+            with run.progress(sample, self.voltages + len(counts)) as advance:
+                for rung, volts in enumerate(ladder.amplitudes_V):
+                    by_volts.append(facts | {"V": volts} | ladder.scores(self._scorer, [rung]))
+                    advance(1)
+                for count in counts:
+                    scores = ladder.scores(self._scorer, ladder.spread(count))
+                    by_count.append(facts | {"voltages": count} | scores)
+                    advance(1)
+        key = "test_nrmse" if self.task == "narma" else "test_accuracy"
+        own = [row for row in by_volts if row["sample"] == "station"]
+        most = by_count[len(counts) - 1]
+        scores = {
+            name: {
+                f"median_{key}": np.median([row[f"{name}_{key}"] for row in own]),
+                f"{key}_with_most_voltages": most[f"{name}_{key}"],
+            }
+            for name in ("device", "no_device", "digital")
+        }
+        medians = "; ".join(f"{name} {own[f'median_{key}']:.3g}" for name, own in scores.items())
+        return Outcome(
+            [
+                self._data_line,
+                f"The station's sample, median {key} over {self.voltages} values of V: {medians}.",
+                "Each point is resampled from a table of four passes. The best point of a scan is "
+                "chosen on test data, so it is no score to quote.",
+            ],
+            scores.pop("device"),
+            scores,
+            {"against_V": by_volts, "against_voltages": by_count},
+            [
+                scan_figure("against_V", "", by_volts, "V", key),
+                scan_figure("against_voltages", "", by_count, "voltages", key),
+            ],
+        )
+
+    def _accuracies(self, lookups: Lookups, bits: int) -> dict[str, dict[str, float]]:
+        from mesoq.reservoir.recognition import recognise
+
+        speech = self._speech
+        found = recognise(
+            pixel_features(speech.images, lookups, bits), speech.labels, speech.splits
+        )
+        return {
+            name: {
+                "test_accuracy": float(np.mean(own.guesses == speech.labels[speech.tested])),
+                "train_accuracy": own.train_accuracy,
+            }
+            for name, own in found.items()
+        }
+
+    def _probes(self, run: "Run") -> dict[str, tuple[Probe, int | None]]:
+        """The further samples are like the station's wire if it describes one, else the paper's."""
+        settings = run.conductor.describe()["settings"]
+        like, noise = settings.get("wire", {"seed": 0}), settings.get("noise_e2_h", 0.002)
+        probes: dict[str, tuple[Probe, int | None]] = {
+            "station": (Probe.of(run.conductor, run.measure), None)
+        }
+        for n in range(2 * self.samples):
+            wire = Wire(**like | {"seed": like["seed"] + n + 1, "gates": 4 + n // self.samples})
+            name = f"wire {wire.seed}, {wire.gates} gates"
+            probes[name] = Probe.simulated(wire, 0.4, noise, self.seed), wire.seed
+        return probes

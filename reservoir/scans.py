@@ -1,0 +1,78 @@
+"""A task's score with the paper's encoding, against V and against the number of voltages.
+
+One table of every word at every amplitude serves them all.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mesoq.reservoir.bench import Bench, table_reader
+from mesoq.reservoir.clip_encodings import Pixels
+from mesoq.reservoir.clip_features import Features, looked_up
+from mesoq.reservoir.narma import Narma
+from mesoq.reservoir.ridge import fit_in_time
+from mesoq.reservoir.sampling import Lookup, Singles
+from mesoq.reservoir.series_encodings import Bits, delayed
+from mesoq.reservoir.series_model import PENALTIES
+from mesoq.simulators.compiled import Floats, Integers
+
+Lookups = Mapping[str, tuple[Lookup, Lookup]]  # the device and each control: training, test
+Scorer = Callable[[Lookups, int], Mapping[str, Mapping[str, float]]]  # (lookups, bits) -> scores
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """A bench whose table holds each word at each of several amplitudes."""
+
+    bench: Bench
+
+    @property
+    def bits(self) -> int:
+        return self.bench.setup.bit_count(self.bench.probe.gates)
+
+    @property
+    def amplitudes_V(self) -> Floats:
+        """Of the gate that moves furthest."""
+        offsets = self.bench.volts - self.bench.probe.operating_point
+        return np.asarray(offsets.reshape(-1, self.bench.probe.gates << self.bits).max(axis=1))
+
+    def spread(self, count: int) -> Integers:
+        """So many rungs, evenly spaced up to the highest."""
+        return np.arange(1, count + 1) * len(self.amplitudes_V) // count - 1
+
+    def lookups(self, rungs: Sequence[int] | Integers) -> Lookups:
+        patterns = ((np.array(rungs)[:, None] << self.bits) + np.arange(1 << self.bits)).ravel()
+        assert self.bench.table is not None
+        controls = {name: Lookup(own.values[patterns]) for name, own in self.bench.controls.items()}
+        device = self.bench.table.part(patterns).lookups(self.bench.setup.seed)
+        return {"device": device} | {name: (own, own) for name, own in controls.items()}
+
+    def scores(self, scorer: Scorer, rungs: Sequence[int] | Integers) -> dict[str, float]:
+        """Flat, with keys such as ``device_test_accuracy``."""
+        found = scorer(self.lookups(rungs), self.bits)
+        return {f"{name}_{key}": value for name, own in found.items() for key, value in own.items()}
+
+
+def pixel_features(images: Singles, lookups: Lookups, bits: int) -> dict[str, Features]:
+    encoding = Pixels(bits, len(lookups["device"][0].values) >> bits)
+    distinct = {id(lookup): lookup for pair in lookups.values() for lookup in pair}
+    found = dict(zip(distinct, looked_up(images, encoding, list(distinct.values())), strict=True))
+    return {name: Features(found[id(a)], found[id(b)]) for name, (a, b) in lookups.items()}
+
+
+def narma_outputs(series: Narma, lookups: Lookups, bits: int) -> dict[str, Floats]:
+    rows, inputs = series.training, delayed(series.inputs, bits)
+    uses = Bits.fitted(bits, len(lookups["device"][0].values) >> bits, inputs[rows]).uses(inputs)
+    outputs = {}
+    for name, pair in lookups.items():
+        features = table_reader(*pair)(0, uses, rows.stop)
+        outputs[name] = fit_in_time(features[rows], series.targets[rows], PENALTIES)(features)[:, 0]
+    return outputs
+
+
+def narma_scorer(series: Narma) -> Scorer:
+    return lambda lookups, bits: {
+        name: series.scores(output) for name, output in narma_outputs(series, lookups, bits).items()
+    }

@@ -1,0 +1,172 @@
+"""The ear and the reservoir as scikit-learn transformers."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mesoq.errors import InputError
+from mesoq.reservoir.audio import at_ear_rate, read_recording
+from mesoq.reservoir.bench import Bench, every_reader, table_reader
+from mesoq.reservoir.calibration import GateResponse
+from mesoq.reservoir.clip_encodings import clip_encoding
+from mesoq.reservoir.clip_features import looked_up, measured
+from mesoq.reservoir.cochleagram import FRAMES, cochleagrams
+from mesoq.reservoir.ear_design import CHANNELS, RATE_HZ
+from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.sampling import Lookup, Singles
+from mesoq.reservoir.series_encodings import untrained_encoding
+from mesoq.reservoir.setup import Setup
+from mesoq.simulators.compiled import Floats
+
+_USUAL_WINDOW_NODES, _USUAL_VOLTAGES = 500, 40
+
+
+class Cochlea(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Paths of recordings, or signals at ``rate_hz`` -> flattened cochleagrams, (n, 64 * 40)."""
+
+    def __init__(self, rate_hz: int = RATE_HZ) -> None:
+        self.rate_hz = rate_hz
+
+    def fit(self, X: Sequence[Any], y: object = None) -> Self:
+        return self
+
+    def transform(self, X: Sequence[Any]) -> Singles:
+        return cochleagrams(list(X), read=self._signal).reshape(len(X), CHANNELS * FRAMES)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _signal(self, clip: Any) -> Floats:
+        if isinstance(clip, str | os.PathLike):
+            return read_recording(Path(clip))
+        signal = np.asarray(clip, float)
+        if signal.ndim not in (1, 2) or not signal.size:
+            raise InputError(f"a signal is (samples,) or (samples, channels), not {signal.shape}")
+        return at_ear_rate(signal.reshape(len(signal), -1), self.rate_hz, "a signal")
+
+
+@dataclass
+class _Measured:
+    """What a transformer and its clones know of one conductor."""
+
+    conductor: Any = None
+    responses: list[GateResponse] | None = None
+    benches: dict[Setup, Bench] = field(default_factory=dict)
+
+
+class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Cochleagrams, or windows of a series with the latest value last -> conductance features.
+
+    Clones share the open ``conductor`` and every table measured on it, so a grid search measures
+    each table once. ``fit_transform`` reads the table's training passes and ``transform`` its
+    test passes, so the two differ by noise. ``control`` puts "no_device" or "digital" in the
+    conductor's place. The other parameters are those of ``mesoq run digits``.
+    """
+
+    def __init__(
+        self,
+        conductor: Any = None,
+        inputs: str = "cochleagrams",
+        encoding: str = "masked",
+        sampling: str = "table",
+        nodes: int = 0,
+        max_patterns: int = 4096,
+        amplitude: float = 0.0,
+        control: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.conductor, self.inputs, self.control = conductor, inputs, control
+        self.encoding, self.sampling, self.nodes = encoding, sampling, nodes
+        self.max_patterns, self.amplitude, self.seed = max_patterns, amplitude, seed
+        self._measured = _Measured()
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        if self.inputs not in ("cochleagrams", "windows"):
+            raise InputError(f"inputs must be 'cochleagrams' or 'windows', not {self.inputs!r}")
+        if self.control not in (None, "no_device", "digital"):
+            raise InputError(
+                f"control must be None, 'no_device' or 'digital', not {self.control!r}"
+            )
+        rows, windows = self._rows(X, reset=True), self.inputs == "windows"
+        voltages = _USUAL_VOLTAGES if windows else 1
+        setup = Setup(
+            self.encoding,
+            self.sampling,
+            self.max_patterns,
+            0,
+            0,
+            voltages,
+            self.amplitude,
+            self.seed,
+        )
+        bench = self._bench(setup)
+        self.volts_, self._rng, gates = bench.volts, setup.rng("uses"), bench.probe.gates
+        self.lookups_: tuple[Lookup, ...] | None = bench.table and bench.table.lookups(self.seed)
+        if self.control:
+            self.lookups_ = (bench.controls[self.control],) * 2
+        self.encoding_: Any = (
+            untrained_encoding(setup, gates, self.nodes or _USUAL_WINDOW_NODES, rows)
+            if windows
+            else clip_encoding(setup, gates, self.nodes)
+        )
+        return self
+
+    def fit_transform(self, X: Any, y: object = None) -> Singles:
+        return self.fit(X)._features(X, training=True)
+
+    def transform(self, X: Any) -> Singles:
+        check_is_fitted(self)
+        return self._features(X, training=False)
+
+    def __sklearn_clone__(self) -> Self:
+        clone = type(self)(**self.get_params(deep=False))
+        clone._measured = self._measured
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, or another process, gets the tables but never the rack."""
+        return vars(self) | {"conductor": None, "_measured": _Measured()}
+
+    def _probe(self) -> Probe:
+        if self.conductor is None:
+            raise InputError(
+                "this Reservoir has no conductor; a rack serves one process (n_jobs=1)"
+            )
+        return Probe.of(self.conductor)
+
+    def _bench(self, setup: Setup) -> Bench:
+        probe, known = self._probe(), self._measured
+        if known.conductor is not self.conductor:
+            known.conductor, known.responses, known.benches = self.conductor, None, {}
+        if setup not in known.benches:
+            known.benches[setup] = Bench.prepare(probe, setup, known.responses)
+            known.responses = known.benches[setup].responses
+        return known.benches[setup]
+
+    def _rows(self, X: Any, reset: bool) -> Any:
+        rows = validate_data(self, X, reset=reset)
+        if self.inputs == "windows":
+            return np.asarray(rows, float)[:, ::-1]
+        if rows.shape[1] != CHANNELS * FRAMES or rows.min() < 0:
+            raise InputError(f"expected a Cochlea's output, (n, 2560) rates, not {rows.shape}")
+        return np.asarray(rows, np.float32).reshape(-1, CHANNELS, FRAMES)
+
+    def _features(self, X: Any, training: bool) -> Singles:
+        rows = self._rows(X, reset=False)
+        lookup = self.lookups_ and self.lookups_[not training]
+        if self.inputs == "windows":
+            read = (
+                table_reader(lookup, lookup)
+                if lookup
+                else every_reader(self._probe(), self.volts_, self._rng)
+            )
+            return read(0, self.encoding_.uses(rows), 0)
+        if lookup:
+            return looked_up(rows, self.encoding_, [lookup])[0]
+        return measured(rows, self.encoding_, self._probe(), self.volts_, self._rng)
