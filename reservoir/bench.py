@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from mesoq.reservoir.calibration import GateResponse, calibrate, correlation_volts
+from mesoq.reservoir.controls import control_tables
 from mesoq.reservoir.probe import Probe
 from mesoq.reservoir.sampling import (
     Lookup,
     Singles,
     Table,
-    control_lookups,
     measure_every,
+    measure_once,
     measure_table,
 )
 from mesoq.reservoir.setup import Setup
@@ -42,12 +43,19 @@ class Bench:
         strength = np.array([response.fluctuation for response in responses])
         offsets = setup.offsets(correlation_V, probe.swing, strength)
         if setup.tries_amplitudes:
-            trials = setup.trial_offsets(correlation_V, probe.swing)
-            offsets = _most_orderly(probe, trials, len(offsets), setup.rng("trials"))
+            words, trials = len(offsets), setup.trial_offsets(correlation_V, probe.swing)
+            readings = measure_once(
+                probe, "calibration, amplitude", probe.volts(trials), setup.rng("trials")
+            )
+            offsets = trials[most_orderly(readings, words)]
+            tables = control_tables(trials, correlation_V, setup.rng("controls"))
+            tables = {name: own[most_orderly(own, words)] for name, own in tables.items()}
+        else:
+            tables = control_tables(offsets, correlation_V, setup.rng("controls"))
         volts, table = probe.volts(offsets), None
         if setup.sampling == "table":
             table = measure_table(probe, volts, setup.pass_count(probe.gates), setup.rng("paths"))
-        controls = control_lookups(offsets, correlation_V, setup.rng("controls"))
+        controls = {name: Lookup(own - own.mean()) for name, own in tables.items()}
         return cls(setup, probe, responses, volts, table, controls)
 
     def series_readers(self) -> dict[str, SeriesReader]:
@@ -59,19 +67,16 @@ class Bench:
         return {"device": device} | {n: table_reader(c, c) for n, c in self.controls.items()}
 
 
-def _most_orderly(probe: Probe, trials: Floats, words: int, rng: np.random.Generator) -> Floats:
-    """The amplitude at which the conductance best follows the number of set bits.
+def most_orderly(readings: Floats, words: int) -> slice:
+    """Of a ladder of amplitudes, the one whose readings best follow the number of set bits.
 
     A readout has one weight for each run of pixels, so similar runs must read alike.
-    No label is used, and these readings serve for nothing else.
+    No label is used.
     """
-    volts, readings = probe.volts(trials), np.empty(len(trials))
-    order = probe.short_path(volts, rng)
-    readings[order] = probe.measure("calibration, amplitude", volts[order])
     tables = readings.reshape(-1, words) - readings.reshape(-1, words).mean(axis=1, keepdims=True)
     following = np.abs(tables @ np.bitwise_count(np.arange(words)))
-    best = np.argmax(following / (np.linalg.norm(tables, axis=1) + 1e-30))
-    return np.asarray(trials.reshape(len(tables), words, -1)[best])
+    best = int(np.argmax(following / (np.linalg.norm(tables, axis=1) + 1e-30)))
+    return slice(best * words, (best + 1) * words)
 
 
 def table_reader(training: Lookup, test: Lookup) -> SeriesReader:

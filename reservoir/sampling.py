@@ -94,6 +94,12 @@ def measure_table(probe: Probe, volts: Floats, passes: int, rng: np.random.Gener
     return Table(readings, responds and differ_beyond_drift(readings, orders))
 
 
+def measure_once(probe: Probe, stage: str, volts: Floats, rng: np.random.Generator) -> Floats:
+    order, readings = probe.short_path(volts, rng), np.empty(len(volts))
+    readings[order] = probe.measure(stage, volts[order])
+    return readings
+
+
 def measure_every(
     probe: Probe, stage: str, volts: Floats, uses: Integers, rng: np.random.Generator
 ) -> Floats:
@@ -102,21 +108,6 @@ def measure_every(
     readings = np.empty(uses.size)
     readings[order] = probe.measure(stage, volts[uses.ravel()[order]])
     return readings.reshape(uses.shape)
-
-
-def control_lookups(
-    offsets_V: Floats, correlation_V: Floats, rng: np.random.Generator
-) -> dict[str, Lookup]:
-    """What stands in for the conductor in the controls. Both are free of noise.
-
-    ``no_device`` is the sum of the gate voltages. ``digital`` is a fixed random cosine of them,
-    whose autocorrelation halves at about the conductor's correlation voltages.
-    """
-    gates = len(correlation_V)
-    wave_numbers = np.pi / 3 / correlation_V * rng.uniform(0.7, 1.4, gates)
-    cosine = np.cos(offsets_V @ (wave_numbers * rng.choice([-1, 1], gates)) + rng.uniform(0, np.pi))
-    total = offsets_V.sum(axis=1)
-    return {"no_device": Lookup(total - total.mean()), "digital": Lookup(cosine - cosine.mean())}
 
 
 @kernel

@@ -128,7 +128,7 @@ def _signals(inputs: Floats, predicted: Floats, in_time: bool) -> Floats:
 
 
 def _importance(signals: Floats, wanted: Floats, first: Linear) -> Floats:
-    """Each signal's weight in linear fits. The present prediction is left out: it would take all."""
+    """Weights in linear fits. The present prediction would take all, so it has none."""
     inputs, spread = len(first.weights), signals.std(axis=0)
     scaled = signals / np.where(spread > 0, spread, np.inf)
     scaled[:, inputs] = 0

@@ -14,7 +14,7 @@ from mesoq.simulators.compiled import Floats
 ENCODINGS = ("masked", "pixels")
 SAMPLINGS = ("table", "every")
 MAX_BITS = 10
-_PIXEL_REACH = 10.0  # the largest amplitude, in correlation voltages
+_PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
 _TRIAL_PATTERNS = 640
 
 

@@ -70,11 +70,11 @@ class Narma(ReadsSeries):
             scores,
             {"floor": floor | {"bits": bits}, "nodes": self._nodes, "redrawn": series.discarded}
             | bench_details(bench, gates),
-            [trace_figure("trace", "", series, predictions), conductance_figure(bench, gates)],
+            [trace_figure(series, predictions), conductance_figure(bench, gates)],
         )
 
 
-def trace_figure(name: str, lead: str, series: narma.Narma, outputs: dict[str, Floats]) -> Figure:
+def trace_figure(series: narma.Narma, outputs: dict[str, Floats]) -> Figure:
     """The last steps of training and the first of the test, with each output's error."""
     steps = np.arange(series.training.stop - _SHOWN, series.training.stop + _SHOWN)
 
@@ -93,8 +93,8 @@ def trace_figure(name: str, lead: str, series: narma.Narma, outputs: dict[str, F
         error.set_xlabel("Step")
 
     return Figure(
-        name,
-        f"{lead}NARMA{series.order}: training to the left of the dotted line, the test to its right.",
+        "trace",
+        f"NARMA{series.order}: training left of the dotted line, and the test right of it.",
         draw,
         {"step": steps, "input": series.inputs[steps], "target": series.targets[steps]}
         | {label: own[steps] for label, own in outputs.items()},

@@ -102,8 +102,8 @@ class Scan(ReadsSpeech):
             scores,
             {"against_V": by_volts, "against_voltages": by_count},
             [
-                scan_figure("against_V", "", by_volts, "V", key),
-                scan_figure("against_voltages", "", by_count, "voltages", key),
+                scan_figure(by_volts, "V", key),
+                scan_figure(by_count, "voltages", key),
             ],
         )
 

@@ -24,7 +24,7 @@ def counts_up_to(most: int) -> list[int]:
     return sorted({*np.geomspace(1, most, 14).round().astype(int).tolist()})
 
 
-def scan_figure(name: str, lead: str, rows: Sequence[Mapping[str, Any]], x: str, y: str) -> Figure:
+def scan_figure(rows: Sequence[Mapping[str, Any]], x: str, y: str) -> Figure:
     """A line for each sample, and the first sample's controls."""
     samples = list(dict.fromkeys(row["sample"] for row in rows))
 
@@ -51,4 +51,6 @@ def scan_figure(name: str, lead: str, rows: Sequence[Mapping[str, Any]], x: str,
     controls = f" The controls are those of: {samples[0]}." if len(samples) > 1 else ""
     against = "V" if x == "V" else "the number of voltages"
     numbers = {column: [row[column] for row in rows] for column in rows[0]}
-    return Figure(name, f"{lead}The score against {against}.{controls}", draw, numbers, (8.0, 3.2))
+    return Figure(
+        f"against_{x}", f"The score against {against}.{controls}", draw, numbers, (8.0, 3.2)
+    )

@@ -56,7 +56,10 @@ class Speech:
 
 
 def load_speech(run: "Run", source: Path | None, labels: str, split: str, seed: int) -> Speech:
-    recordings = find_recordings(source or DEMO, labels)
+    return heard(run, find_recordings(source or DEMO, labels), split, seed)
+
+
+def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
     clips = recordings.clips
     with run.progress("cochleagrams", len(clips)) as advance:
         images = cochleagrams([clip.path for clip in clips], advance)

@@ -88,7 +88,7 @@ class Sweep(Experiment):
         mean = passes.mean(axis=0)
         if self.binary:
             curves = mean.reshape(-1, self.points)
-            figure = binary_figure("sweep", "", self._names, self._axes[0], curves)
+            figure = binary_figure(self._names, self._axes[0], curves)
         elif len(self._names) == 2:
             figure = map_figure(self._names, self._axes, mean.reshape(self.points, -1))
         else:

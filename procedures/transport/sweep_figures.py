@@ -50,17 +50,15 @@ def map_figure(gates: Sequence[str], axes_V: Floats, conductance: Floats) -> Fig
     )
 
 
-def binary_figure(
-    name: str, lead: str, gates: Sequence[str], volts: Floats, curves: Floats
-) -> Figure:
+def binary_figure(gates: Sequence[str], volts: Floats, curves: Floats) -> Figure:
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
         draw_words(axes, volts, curves)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-len(curves) // 16))
 
     return Figure(
-        name,
-        f"{lead}Each binary encoding of {', '.join(gates)}: a 1 moves its gate by V.",
+        "sweep",
+        f"Each binary encoding of {', '.join(gates)}: a 1 moves its gate by V.",
         draw,
         {"V": volts} | {f"word {word}": curve for word, curve in by_word(curves).items()},
     )

@@ -1,0 +1,46 @@
+"""A published value beside ours and its controls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mesoq.procedures.outcome import Figure
+
+
+@dataclass
+class Findings:
+    """Claims and figures, gathered in the order of the paper."""
+
+    claims: list[dict[str, Any]] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+
+    def show(self, figure: Figure, panel: str, lead: str = "") -> None:
+        caption = f"Transport paper, Figure {panel}. {lead}{figure.caption}"
+        self.figures.append(replace(figure, name=f"transport-figure-{panel}", caption=caption))
+
+    def compare(
+        self,
+        place: str,
+        quantity: str,
+        published: float,
+        values: Mapping[str, float],
+        tolerance: float,
+        why: str = "",
+    ) -> None:
+        """``values`` holds the device's and any control's. ``why`` is shown where they differ."""
+        gap = values["device"] - published
+        verdict = "agrees"
+        if abs(gap) > tolerance:
+            verdict = f"ours is {'higher' if gap > 0 else 'lower'}" + (f": {why}" if why else "")
+        self.claims.append(
+            {
+                "where": place,
+                "quantity": quantity,
+                "published": published,
+                "ours": float(values["device"]),
+                "no_device": values.get("no_device"),
+                "digital": values.get("digital"),
+                "tolerance": float(tolerance),
+                "verdict": verdict,
+            }
+        )
