@@ -34,20 +34,23 @@ def batch(rows, qubits):
 
 
 def overhead(engine, qubits, rows, rounds):
-    """Bare observe gets the engine's own kernel and ready angles, and reads no result."""
+    """Bare observe gets the engine's own gates and ready angles, and reads no result."""
     (x, theta), shape, target = batch(rows, qubits), Shape(LAYERS, qubits, READOUT), engine.target
     engine.expectations(x[:1], theta[:1])
     with on_target(target.name, target.options) as cudaq:
         kernel = cudaq_circuit.kernel_for(shape, False, f"{target.name} {target.options}")
         total, _ = cudaq_circuit.observables(READOUT)
         angles = cudaq_circuit.arguments(x[:, None], theta, shape)
-        ours, bare = best_of(
+        builder = cudaq_circuit.builder_for(shape, False)
+        ours, bare, wrapped = best_of(
             rounds,
             lambda: engine.expectations(x, theta),
+            lambda: cudaq.observe(builder, total, angles),
             lambda: cudaq.observe(kernel, total, angles),
         )
     print(
-        f"{qubits:3} qubits, {rows:3} rows: {1e3 * ours:8.2f} ms, {ours / bare:.3f} of bare observe"
+        f"{qubits:3} qubits, {rows:3} rows: {1e3 * ours:8.2f} ms, {ours / bare:.2f} of bare observe "
+        f"on a builder kernel, {ours / wrapped:.2f} on the engine's own wrapped one"
     )
 
 

@@ -87,7 +87,10 @@ def blocks_of(file: Path, activities: list[str]) -> Iterator[Any]:
         with pyarrow.csv.open_csv(
             str(file),
             pyarrow.csv.ReadOptions(
-                column_names=roles, skip_rows=layout.first.line - 1, encoding=encoding
+                column_names=roles,
+                block_size=4_000_000,
+                skip_rows=layout.first.line - 1,
+                encoding=encoding,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter, invalid_row_handler=_skip_if_blank

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,16 @@ def _wrapped(angles: Floats) -> Floats:
 
 @cache  # never evicted: CUDA-Q does not free a kernel, so building one again would leak
 def kernel_for(shape: Shape, measured: bool, target: str) -> Any:
-    """One kernel for each target, since a kernel keeps what it was compiled to."""
+    """One kernel for each target, since a kernel keeps what it was compiled to.
+
+    A builder is wrapped anew in each call and copied for each circuit, so it is wrapped once here.
+    The wrapper does not count its angles; ``arguments`` makes them from the same shape.
+    """
+    builder = builder_for(shape, measured)
+    return import_module("cudaq.kernel.kernel_decorator").mk_decorator(builder)
+
+
+def builder_for(shape: Shape, measured: bool) -> Any:
     kernel, angles = library().make_kernel(list[float])
     register = kernel.qalloc(width(shape))
     qubits = [register[q] for q in range(width(shape))]
