@@ -29,7 +29,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         self.controls, self.banner, self.message = Controls(procedure), QLabel(), QLabel()
         self.dialog: QMessageBox | None = None
         self._held = self._stopping = self._closing = False
-        super().__init__(Job, enable_file_input=False)
+        super().__init__(Job, enable_file_input=False, log_channel=__name__)
 
     def _setup_ui(self) -> None:
         self.procedure_class = Procedure  # the forms are the controls', one for each procedure

@@ -24,7 +24,7 @@ def click(button):
     QTest.mouseClick(button, Qt.MouseButton.LeftButton)
 
 
-def fill(window, procedure, **texts):
+def fill(window, procedure, /, **texts):
     window.controls.procedure.setCurrentText(procedure)
     for name, text in texts.items():
         field = window.controls.out if name == "out" else window.controls.form.fields[name]

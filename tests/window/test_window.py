@@ -1,0 +1,224 @@
+"""A real window, driven by clicks and keys, on the virtual cryostat."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QFileDialog, QMessageBox
+
+from mesoq.instruments import read_stages
+from mesoq.instruments.cryostat import VirtualCryostat
+from mesoq.instruments.cryostat.log import breaches, read_log
+from mesoq.instruments.station_file import PACKAGED
+from mesoq.procedures.catalog import PROCEDURES, procedure_class
+from mesoq.procedures.runner import run_procedure
+from tests.window.driving import answer, click, fill, open_window, statuses, until, until_idle
+
+Button = QMessageBox.StandardButton
+# The gate never comes near its parking voltage of zero.
+SWEEP = {"gates": "g2", "start": "0.1", "stop": "0.3", "points": 11}
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def opened(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    windows, slips, interval = [], [], sys.getswitchinterval()
+    # Qt prints what a slot raises and goes on.
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: slips.append(error))
+
+    def call(station=PACKAGED / "simulator.yaml"):
+        windows.append(open_window(station, "sweep"))
+        return windows[-1]
+
+    yield call
+    for window in windows:
+        window.quit()
+        until_idle(window)
+    sys.setswitchinterval(interval)
+    assert not slips
+
+
+@pytest.fixture
+def cryostat(tmp_path):
+    with VirtualCryostat(log=tmp_path / "gates.log") as rack:
+        rack.write_station(tmp_path / "rack.yaml")
+        yield rack
+
+
+@pytest.fixture
+def on_rack(cryostat, opened, tmp_path):
+    return opened(tmp_path / "rack.yaml")
+
+
+def result(folder):
+    return json.loads((folder / "result.json").read_bytes())
+
+
+def queue(window, procedure="sweep", /, **texts):
+    fill(window, procedure, **(SWEEP if procedure == "sweep" else {}) | texts)
+    click(window.queue_button)
+
+
+def drawn(window):
+    values = window.view.curve.getOriginalDataset()[1]
+    return np.zeros(0) if values is None else values
+
+
+def listening():
+    return {c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN}
+
+
+def test_every_procedure_has_a_form_that_gives_its_defaults(opened):
+    window = opened()
+    for name in PROCEDURES:
+        window.controls.procedure.setCurrentText(name)
+        assert window.controls.form.isVisible()
+        wanted = procedure_class(name)().checked_settings()
+        assert window.make_procedure().checked_settings() == wanted
+
+
+def test_it_writes_the_folder_that_the_command_line_writes(opened, tmp_path):
+    window = opened()
+    queue(window, seed=3, out="window")
+    until_idle(window)
+    procedure = procedure_class("sweep")(seed=3, **SWEEP)
+    direct = run_procedure(procedure, window.station, tmp_path / "direct")
+    ours = tmp_path / "window"
+    assert statuses(window) == ["Finished: window"]
+    assert {path.name for path in tmp_path.iterdir()} == {"window", "direct"}
+    assert {path.name for path in ours.iterdir()} == {path.name for path in direct.iterdir()}
+    for key in ("status", "parameters", "metrics", "backend"):
+        assert result(ours)[key] == result(direct)[key]
+    stored = [stage.conductance for stage in read_stages(ours / "readings.db").values()]
+    np.testing.assert_array_equal(drawn(window), np.concatenate(stored))
+    assert "Report: " in window.view.text.toPlainText()
+
+
+def test_a_rack_is_named_and_moves_only_after_a_yes(on_rack, tmp_path):
+    assert "Sample: virtual wire" in on_rack.banner.text()
+    assert str(tmp_path / "rack.yaml") in on_rack.banner.text()
+    fill(on_rack, "sweep", **SWEEP)
+    click(on_rack.dry_run_button)
+    until_idle(on_rack)
+    assert "Dry run" in on_rack.view.text.toPlainText()
+    queue(on_rack)
+    until(lambda: on_rack.dialog)
+    assert "virtual wire" in on_rack.dialog.text()
+    QTest.keyClick(on_rack.dialog, Qt.Key.Key_Return)
+    until_idle(on_rack)
+    assert statuses(on_rack)[1].startswith("Aborted: not confirmed")
+    assert not any(change.volts for change in read_log(tmp_path / "gates.log"))
+    assert not (tmp_path / "runs").exists()
+
+
+def test_an_abort_parks_holds_the_queue_and_can_be_resumed(
+    on_rack, cryostat, tmp_path, monkeypatch
+):
+    ports = listening()
+    queue(on_rack, points=200, out="long")
+    queue(on_rack, out="short")
+    answer(on_rack, Button.YesToAll)
+    until(lambda: len(drawn(on_rack)) > 20 and " left" in statuses(on_rack)[0])
+    assert listening() == ports and cryostat.sample.volts.any()
+    click(on_rack.abort_button)
+    until_idle(on_rack)
+    assert not cryostat.sample.volts.any()
+    assert result(tmp_path / "long")["status"] == "aborted"
+    assert [status.split(":")[0] for status in statuses(on_rack)] == ["Aborted", "Queued"]
+
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "long"))
+    click(on_rack.browser_widget.open_button)
+    assert not on_rack.manager.is_running()
+    click(on_rack.continue_button)
+    answer(on_rack, Button.YesToAll)  # the earlier yes did not outlast the abort
+    until(lambda: statuses(on_rack)[1:] == ["Finished: short", "Finished: long"])
+    assert result(tmp_path / "long")["status"] == "finished"
+    assert not breaches(read_log(tmp_path / "gates.log"), (-1, 1), 0.01, 10.0)
+
+
+def test_closing_asks_and_waits_for_the_gates(on_rack, cryostat):
+    queue(on_rack, points=5000)
+    queue(on_rack)
+    answer(on_rack, Button.Yes)
+    until(lambda: len(drawn(on_rack)))
+    on_rack.close()
+    answer(on_rack, Button.No)
+    assert on_rack.isVisible() and on_rack.manager.is_running()
+    on_rack.close()
+    answer(on_rack, Button.Yes)
+    until(lambda: not on_rack.isVisible())
+    assert not cryostat.sample.volts.any()
+    assert statuses(on_rack)[1] == "Queued"
+
+
+def test_bad_input_is_named_and_the_window_goes_on(opened):
+    window = opened()
+    for points, cause in (("1,5", "Points must be a whole number"), (1, "--points must be")):
+        queue(window, points=points)
+        assert cause in window.message.text() and not window.jobs()
+    queue(window, "forecast", data="<b>nowhere")
+    queue(window, "forecast", data="transmon:points=60", epochs=2, window=4)
+    until_idle(window)
+    assert window.message.text().startswith("'<b>nowhere' is neither a file")
+    assert window.message.textFormat() == Qt.TextFormat.PlainText
+    assert [status.split(":")[0] for status in statuses(window)] == ["Failed", "Queued"]
+    click(window.browser_widget.clear_button)
+    click(window.continue_button)
+    until_idle(window)
+    assert statuses(window)[0].startswith("Finished: forecast-") and len(drawn(window)) == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without a signal")
+def test_the_command_parks_on_a_signal(cryostat, tmp_path):
+    script = f"""
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QMessageBox
+from mesoq import cli
+from mesoq.window.application import application
+from tests.window.driving import answer, click, fill
+
+def start():
+    (window,) = [w for w in qt.topLevelWidgets() if hasattr(w, "manager")]
+    fill(window, "sweep", out={str(tmp_path / "run")!r}, **{SWEEP | {"points": 5000}})
+    click(window.queue_button)
+    answer(window, QMessageBox.StandardButton.Yes)
+
+qt = application()
+QTimer.singleShot(0, start)
+cli.main()
+"""
+    arguments = ["gui", "sweep", "--station", tmp_path / "rack.yaml"]
+    with subprocess.Popen(
+        [sys.executable, "-c", script, *arguments],
+        cwd=ROOT,
+        env=os.environ | {"QT_QPA_PLATFORM": "offscreen"},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        deadline = time.monotonic() + 120
+        while (
+            cryostat.lockin.readings < 10 and process.poll() is None and time.monotonic() < deadline
+        ):
+            time.sleep(0.05)
+        ports = [c for c in psutil.Process(process.pid).net_connections() if not c.raddr]
+        process.send_signal(signal.SIGTERM)
+        said = process.communicate(timeout=60)[1]
+    assert (process.returncode, said.splitlines()[-1]) == (130, "mesoq: stopped by SIGTERM")
+    assert not ports and not cryostat.sample.volts.any()
+    assert result(tmp_path / "run")["status"] == "aborted"
+
+
+def test_without_a_screen_there_is_one_line(mesoq):
+    done = mesoq("gui", env={"QT_QPA_PLATFORM": "no-such-screen"})
+    assert done.returncode == 2
+    assert done.stderr.startswith("mesoq: no window can be opened") and done.stderr.count("\n") == 1
