@@ -74,13 +74,15 @@ class Loop:
 
 
 def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) -> Loop:
-    """Up, down and up again, so that a steady drift cancels. Only settled readings count."""
+    """Up, down and up again, which shows a steady drift apart. Only settled readings count."""
     count = _LOOP_POINTS + 2 * _RUN_UP
     line = np.linspace(-1, 1, count) * min(correlation_V * count / 8, probe.swing[gate])
     offsets = np.zeros((3 * count, probe.gates))
     offsets[:, gate] = np.concatenate([line, line[::-1], line])
     stage = f"hysteresis, gate {gate + 1}"
-    first, back, second = dwell_on(probe, stage, offsets, repeats)[:, -1].reshape(3, count)
+    settled = dwell_on(probe, stage, offsets, repeats)[:, -1]
+    drift = np.mean((settled[2 * count :] - settled[:count])[_RUN_UP:]) / (2 * count)
+    first, back, second = (settled - drift * np.arange(3 * count)).reshape(3, count)
     up, down = (first + second) / 2, back[::-1]
     slope = np.gradient((up + down) / 2, line)
     inner = slice(_RUN_UP, -_RUN_UP)

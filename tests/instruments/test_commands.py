@@ -1,0 +1,132 @@
+"""The real commands, on virtual racks."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.faults import Trial
+from mesoq.instruments import read_stages
+from mesoq.instruments.cryostat.log import breaches, read_log
+from tests.instruments.rig import ROOT, edit, wait_for
+
+DIGITS = ["run", "digits", "--max-patterns", 144, "--nodes", 300]
+
+
+def accuracy(folder):
+    result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
+    return result["metrics"]["test_accuracy"]
+
+
+def test_init_writes_a_template_and_never_replaces_a_file(mesoq, tmp_path):
+    assert mesoq("init").returncode == 0
+    again = mesoq("init", "--template", "qdac2-sr860")
+    assert (again.returncode, "exists already" in again.stderr) == (2, True)
+    assert (tmp_path / "station.yaml").read_bytes() == (ROOT / "station.yaml").read_bytes()
+    assert "are examples" in mesoq("init", "rack.yaml", "--template", "gs200-sr830").stdout
+    assert "no real gate has moved" in mesoq("park").stdout
+
+
+def test_cryostat_check_set_and_park(mesoq, tmp_path):
+    log = tmp_path / "sample.log"
+    serve = ["cryostat", "--write-station", "station.yaml", "--log", log, "--resistor", "1e4"]
+    with subprocess.Popen([sys.executable, "-P", "-m", "mesoq", *serve], cwd=tmp_path) as cryostat:
+        try:
+            wait_for((tmp_path / "station.yaml").exists)
+            checked = mesoq("check")
+            assert (checked.returncode, checked.stderr) == (0, "")
+            assert "Conductance: 2.5" in checked.stdout
+            assert read_log(log) == []
+            assert mesoq("set", "g2", "-0.25").returncode == 0
+            refused = mesoq("set", "g2", "-2.5")
+            assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+            assert read_log(log)[-1][1:] == ("g2", -0.25)
+            assert mesoq("park").returncode == 0
+        finally:
+            cryostat.terminate()
+    assert read_log(log)[-1][1:] == ("g2", 0.0)
+    assert breaches(read_log(log), (-1, 1), 0.01, 10) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [([], "is no virtual cryostat's"), (["--fault", "stuck:fridge"], "needs one of dac")],
+)
+def test_cryostat_refuses_bad_input_and_spares_a_real_station(mesoq, simulator, flags, message):
+    refused = mesoq("cryostat", "--write-station", simulator, *flags)
+    assert (refused.returncode, message in refused.stderr) == (2, True)
+    assert simulator.read_bytes() == (ROOT / "station.yaml").read_bytes()
+
+
+def test_check_reports_every_problem_at_once(mesoq, rig):
+    lab = rig(rack="gs200", timeout=0.1)
+    lab.inject("warm")
+    lab.inject("silent", "dac2")
+    lab.dac.device.on, lab.lockin.settings["HARM"] = False, "2"
+    checked = mesoq("check", "--station", lab.station)
+    assert (checked.returncode, checked.stderr.count("\n")) == (2, 1)
+    problems = [line for line in checked.stdout.splitlines() if line.startswith("Problem")]
+    assert len(problems) == 4
+    for words in ("dac2 cannot be reached", "dac1 is off", "first harmonic", "4 K is outside"):
+        assert words in checked.stdout
+    assert lab.writes == []
+
+
+def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig, simulator):
+    folder = simulator.parent
+    edit(simulator, ("        g3:", "        #"), ("        g4:", "        #"))
+    assert mesoq(*DIGITS, "--station", simulator, "--out", "simulated").returncode == 0
+    for rack in ("qdac2", "gs200"):
+        lab = rig(rack=rack)
+        if rack == "qdac2":
+            dry = mesoq(*DIGITS, "--station", lab.station, "--dry-run")
+            assert "g1 -0.4 to +0.4 V" in dry.stdout
+            assert mesoq(*DIGITS, "--station", lab.station, input="n\n").returncode == 130
+            assert (lab.writes, lab.lockin.readings) == ([], 0)
+        assert mesoq(*DIGITS, "--station", lab.station, "--out", rack, "--yes").returncode == 0
+        lab.assert_parked()
+        assert accuracy(folder / rack) == pytest.approx(accuracy(folder / "simulated"), abs=0.02)
+
+    mesoq("init", "--template", "recorded")
+    edit(folder / "station.yaml", ("runs/my-run", "gs200"))
+    assert mesoq(*DIGITS, "--out", "replay").returncode == 0
+    assert accuracy(folder / "replay") == accuracy(folder / "gs200") > 0.8
+    refused = mesoq(*DIGITS, "--out", "other", "--max-patterns", 400)
+    assert (refused.returncode, "never measured" in refused.stderr) == (2, True)
+    assert not (folder / "other").exists()
+
+
+if sys.platform != "win32":
+
+    def test_a_short_campaign_of_faults(tmp_path):
+        trial = Trial(tmp_path, seed=0, slew=20.0, max_step=0.02).carry_out(
+            5, ["SIGKILL", "SIGTERM"]
+        )
+        assert trial.failures == []
+        assert trial.struck.total() >= 12
+        assert trial.lost_s < 2
+
+    def test_resume_refuses_a_changed_station_or_sample(mesoq, rig):
+        lab = rig()
+        run = lab.folder / "run"
+        process = lab.start("-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes")
+        wait_for(lambda: lab.lockin.readings > 100)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+        assert process.returncode == 130
+        seen, (stage,) = lab.seen, read_stages(run / "readings.db").values()
+
+        lab.edit(("range_V: [-1, 1]", "range_V: [-0.9, 1]"))
+        refused = mesoq("resume", run, "--yes")
+        assert (refused.returncode, "gates.g1.range_V was" in refused.stderr) == (2, True)
+        assert lab.seen == seen
+
+        lab.edit(("range_V: [-0.9, 1]", "range_V: [-1, 1]")).sample.jump(0.03)
+        refused = mesoq("resume", run, "--yes")
+        assert (refused.returncode, "no longer answers" in refused.stderr) == (2, True)
+        lab.assert_parked()
+        (after,) = read_stages(run / "readings.db").values()
+        np.testing.assert_array_equal(after.conductance, stage.conductance)
