@@ -85,5 +85,6 @@ def _derivatives(x: Floats, theta: Floats, weights: Floats, shape: Shape) -> lis
             (wanted[0][rows], wanted[1][rows], wanted[2][rows]),
         )
 
-    in_threads(work, len(x), smallest=512)
+    # Each thread keeps memory of its own, which for a deep circuit is hundreds of megabytes.
+    in_threads(work, len(x), smallest=512 if shape.layers <= 7 else len(x) + 1)
     return wanted

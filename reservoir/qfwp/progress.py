@@ -18,7 +18,6 @@ from mesoq.simulators.compiled import Floats
 @dataclass(frozen=True, eq=False)
 class Progress:
     state: Floats  # (3, weights): the weights, and Adam's two moments
-    origin: Floats  # the weights with which this stage began
     ends: Floats  # (stages, weights): each stage's weights after its last finite epoch
     history: Floats  # (epochs, 2): training and test MSE
     epoch: int = 0  # finished epochs
@@ -29,19 +28,19 @@ class Progress:
     @classmethod
     def blank(cls, size: int, recipe: Recipe) -> "Progress":
         history = np.full((recipe.epochs, 2), np.nan)
-        return cls(np.zeros((3, size)), np.zeros(size), np.zeros((len(recipe.stages), size)), history)
+        return cls(np.zeros((3, size)), np.zeros((len(recipe.stages), size)), history)
 
     def begun(self, stage: int, weights: Floats) -> "Progress":
         state, ends = np.zeros_like(self.state), self.ends.copy()
         state[0] = ends[stage] = weights
-        return replace(self, state=state, origin=weights, ends=ends, damping=FIRST_DAMPING)
+        return replace(self, state=state, ends=ends, damping=FIRST_DAMPING)
 
     def recorded(
         self, stage: int, state: Floats, errors: tuple[float, float], damping: float
     ) -> "Progress":
         ends, history = self.ends.copy(), self.history.copy()
         ends[stage], history[self.epoch] = state[0], errors
-        return Progress(state, self.origin, ends, history, self.epoch + 1, damping=damping)
+        return Progress(state, ends, history, self.epoch + 1, damping=damping)
 
     def save(self, path: Path) -> None:
         _save(path, vars(self))

@@ -23,7 +23,7 @@ class Stage:
     name: str
     epochs: int
     rate: float | None = None
-    ridge: float = 0.0  # in units of the mean squared training error
+    ridge: float = 0.0  # towards the first weights of a fresh stage, else towards zero
     follows: tuple[int, ...] = ()  # starts from the best of these stages, or afresh
 
 
@@ -91,7 +91,7 @@ def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
     stages = (
         Stage("cautious fit", cautious, ridge=200.0),
         *(Stage(f"start {n}", each, rate=2e-2) for n in _STARTS),
-        Stage("close fit", epochs - cautious - len(_STARTS) * each, ridge=30.0, follows=_STARTS),
+        Stage("close fit", epochs - cautious - len(_STARTS) * each, ridge=100.0, follows=_STARTS),
     )
     return Recipe(name, batch, adam, stages, (0, len(stages) - 1))
 

@@ -12,6 +12,7 @@ from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import Circuit, runner_for
 from mesoq.simulators.compiled import Floats, Integers
 
+AdamEpoch = tuple[Integers, int, Floats]
 _CLEAR_WIN = 0.8
 
 
@@ -45,6 +46,7 @@ class Training:
         self.fitted = np.setdiff1d(training, self.held_out)
         self.test = np.arange(task.split, len(task.series))
         self.steps_per_epoch = math.ceil(len(self.fitted) / recipe.batch)
+        self._shuffled: tuple[int, AdamEpoch | None] = -1, None
         self.progress = progress or self._opened(Progress.blank(architecture.size, recipe))
 
     @property
@@ -55,18 +57,18 @@ class Training:
     def stage_index(self) -> int:
         return self.recipe.stage_at(self.progress.epoch)
 
-    def adam_epoch(self) -> tuple[Integers, int, Floats] | None:
+    def adam_epoch(self) -> AdamEpoch | None:
         """This epoch's targets in order, Adam's steps before it, and its rates, if it is Adam's."""
         stage, steps = self.recipe.stages[self.stage_index], self.steps_per_epoch
         if stage.rate is None:
             return None
-        order = np.random.default_rng([self.seed, 1, self.progress.epoch]).permutation(self.fitted)
-        done = (self.progress.epoch - self.recipe.span(self.stage_index).start) * steps
-        return (
-            order,
-            done,
-            self.recipe.rates(stage, done + np.arange(steps * 1.0), steps * stage.epochs),
-        )
+        epoch = self.progress.epoch
+        if self._shuffled[0] != epoch:
+            rng = np.random.default_rng([self.seed, 1, epoch])
+            done = (epoch - self.recipe.span(self.stage_index).start) * steps
+            rates = self.recipe.rates(stage, done + np.arange(float(steps)), steps * stage.epochs)
+            self._shuffled = epoch, (rng.permutation(self.fitted), done, rates)
+        return self._shuffled[1]
 
     def advance(self) -> None:
         """Some steps, at most to the end of the epoch. An interruption spoils nothing."""
@@ -75,9 +77,10 @@ class Training:
             reseed([self.seed, now.epoch, now.step])
         state, epoch = now.state.copy(), self.adam_epoch()
         if epoch is None:
-            ridge = self.recipe.stages[self.stage_index].ridge
+            stage = self.recipe.stages[self.stage_index]
+            origin = 0 * state[0] if stage.follows else self._fresh(self.stage_index)
             state[0], damping, loss = newton_step(
-                self.runner, state[0], now.origin, now.damping, ridge, series, self.fitted
+                self.runner, state[0], origin, now.damping, stage.ridge, series, self.fitted
             )
             self.close_epoch(state, loss, damping=damping)
             return
@@ -127,6 +130,11 @@ class Training:
             index = later if errors[0] < _CLEAR_WIN * errors[1] else index
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
 
+    def _fresh(self, stage: int) -> Floats:
+        task, seed = self.task, [self.seed, 2, stage]
+        mean = float(task.series[: task.split].mean())
+        return self.recipe.initial_weights(self.architecture, task.window, seed, mean)
+
     def _completed(self, now: Progress, stages: tuple[int, ...]) -> dict[int, float]:
         """The last training error of each of these stages that did not diverge."""
         errors = {index: now.history[self.recipe.span(index)[-1], 0] for index in stages}
@@ -138,10 +146,7 @@ class Training:
             if now.epoch != self.recipe.span(index).start:
                 continue
             if not stage.follows:
-                task, seed = self.task, [self.seed, 2, index]
-                mean = float(task.series[: task.split].mean())
-                weights = self.recipe.initial_weights(self.architecture, task.window, seed, mean)
-                return now.begun(index, weights)
+                return now.begun(index, self._fresh(index))
             if errors := self._completed(now, stage.follows):
                 return now.begun(index, now.ends[min(errors, key=errors.__getitem__)])
             now = replace(now, epoch=now.epoch + stage.epochs)
