@@ -61,8 +61,7 @@ def _command(name: str) -> click.Command:
     return command
 
 
-def main() -> None:
-    """Exit with 0 when finished, 2 on bad input, 1 on a fault and 130 on an abort."""
+def command_group() -> click.Group:
     group = LazyGroup(
         COMMANDS,
         _command,
@@ -70,9 +69,13 @@ def main() -> None:
         help="Compute with mesoscopic conductors.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    click.version_option(__version__)(group)
+    return click.version_option(__version__)(group)
+
+
+def main() -> None:
+    """Exit with 0 when finished, 2 on bad input, 1 on a fault and 130 on an abort."""
     try:
-        sys.exit(group.main(prog_name="mesoq", standalone_mode=False))
+        sys.exit(command_group().main(prog_name="mesoq", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)

@@ -19,6 +19,8 @@ from mesoq.reservoir.sampling import (
 from mesoq.reservoir.setup import Setup
 from mesoq.simulators.compiled import Floats, Integers
 
+_ZEROING_STEPS = 1000
+
 # (round, pattern indices (steps, nodes), the first test step) -> readings (steps, nodes)
 SeriesReader = Callable[[int, Integers, int], Singles]
 
@@ -84,9 +86,13 @@ def table_reader(training: Lookup, test: Lookup) -> SeriesReader:
         # By the step, not by its patterns: a few bits repeat, and their noise must not.
         keys = np.arange(len(uses), dtype=np.uint64) + np.uint64(number << 40)
         early, late = slice(first_test), slice(first_test, None)
-        return np.vstack(
-            [training.read(uses[early], keys[early]), test.read(uses[late], keys[late])]
-        )
+        unseen = test.read(uses[late], keys[late])
+        if first_test:
+            # The halves of a table differ by frozen noise, whose mean over a node's few patterns
+            # would shift every test step alike. It is zeroed on the training inputs.
+            sample = uses[early][:: 1 + first_test // _ZEROING_STEPS]
+            unseen -= (test.values - training.values)[sample].mean(axis=0).astype(np.float32)
+        return np.vstack([training.read(uses[early], keys[early]), unseen])
 
     return read
 

@@ -9,8 +9,8 @@ from mesoq.reservoir.significance import differ_beyond_noise
 from mesoq.simulators.compiled import Floats
 
 POINTS = 65
-_ZOOM = 6
-_MAX_ZOOMS = 3
+_ZOOM = 4
+_MAX_ZOOMS = 4
 
 
 @dataclass(frozen=True)

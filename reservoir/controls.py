@@ -4,6 +4,8 @@ import numpy as np
 
 from mesoq.simulators.compiled import Floats
 
+_COSINES = 32
+
 
 def control_tables(
     offsets_V: Floats, correlation_V: Floats, rng: np.random.Generator
@@ -14,8 +16,12 @@ def control_tables(
     whose autocorrelation halves at about the conductor's correlation voltages. One cosine cannot
     tell many gates apart, so beyond two it is a sum of several.
     """
-    driven = np.count_nonzero(np.ptp(offsets_V, axis=0))
-    shape = (1 if driven <= 2 else 2 * driven, len(correlation_V))
-    wave_numbers = rng.uniform(0.7, 1.4, shape) * rng.choice([-1, 1], shape) * np.pi / 3
-    phases = offsets_V / correlation_V @ wave_numbers.T + rng.uniform(0, 2 * np.pi, shape[0])
+    gates = len(correlation_V)
+    if np.count_nonzero(np.ptp(offsets_V, axis=0)) <= 2:
+        wave_numbers = rng.uniform(0.7, 1.4, (1, gates)) * rng.choice([-1, 1], gates) * np.pi / 3
+    else:
+        wave_numbers = rng.normal(0, np.sqrt(2 * np.log(2)), (_COSINES, gates))
+    phases = offsets_V / correlation_V @ wave_numbers.T + rng.uniform(
+        0, 2 * np.pi, len(wave_numbers)
+    )
     return {"no_device": offsets_V.sum(axis=1), "digital": np.cos(phases).sum(axis=1)}

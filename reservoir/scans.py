@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mesoq.reservoir.bench import Bench, table_reader
+from mesoq.reservoir.bench import Bench, most_orderly, table_reader
 from mesoq.reservoir.clip_encodings import Pixels
 from mesoq.reservoir.clip_features import Features, looked_up
 from mesoq.reservoir.narma import Narma
@@ -48,6 +48,16 @@ class Ladder:
         controls = {name: Lookup(own.values[patterns]) for name, own in self.bench.controls.items()}
         device = self.bench.table.part(patterns).lookups(self.bench.setup.seed)
         return {"device": device} | {name: (own, own) for name, own in controls.items()}
+
+    def most_orderly(self) -> tuple[int, Lookups]:
+        """The device's rung by that rule, and lookups in which each control has its own rung."""
+        assert self.bench.table is not None
+        tables = {"device": self.bench.table.passes[0]}
+        tables |= {name: own.values for name, own in self.bench.controls.items()}
+        rungs = {
+            n: most_orderly(own, 1 << self.bits).start >> self.bits for n, own in tables.items()
+        }
+        return rungs["device"], {name: self.lookups([rung])[name] for name, rung in rungs.items()}
 
     def scores(self, scorer: Scorer, rungs: Sequence[int] | Integers) -> dict[str, float]:
         """Flat, with keys such as ``device_test_accuracy``."""

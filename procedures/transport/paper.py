@@ -15,6 +15,7 @@ from mesoq.reservoir.bench import Bench
 from mesoq.reservoir.narma import Narma, draw_narma
 from mesoq.reservoir.probe import Probe
 from mesoq.reservoir.scans import Ladder, narma_outputs, narma_scorer
+from mesoq.reservoir.series_encodings import Bits
 from mesoq.reservoir.series_model import fit_with_controls
 from mesoq.reservoir.setup import Setup
 from mesoq.simulators import Wire
@@ -102,15 +103,16 @@ def _narma_findings(
         found.show(scan_figure(rows, "voltages", "test_nrmse_range"), f"{number}b")
         own = {name: series.scores(output) for name, output in outputs.items()}
         table_rows = table_rows or {f"mesoq, pixels: {name}": row for name, row in own.items()}
-        floor = f"{ladder.bits} bits allow this much"
-        for key, quantity, published, why in (
-            ("train_nrmse_range", "training RMSE over the range", nrmse[0], floor),
-            ("test_nrmse_range", "test RMSE over the range", nrmse[1], floor),
-            ("test_nrmse", "test NRMSE by equation 5", nrmse[1], "these bits allow no less"),
-            ("train_nmse", "training NMSE by equation 6", nmse[0], floor),
-            ("test_nmse", "test NMSE by equation 6", nmse[1], floor),
+        floor = series.floor(Bits(ladder.bits, 1, threshold=0.25))
+        for key, quantity, published in (
+            ("train_nrmse_range", "training RMSE over the range", nrmse[0]),
+            ("test_nrmse_range", "test RMSE over the range", nrmse[1]),
+            ("test_nrmse", "test NRMSE by equation 5", nrmse[1]),
+            ("train_nmse", "training NMSE by equation 6", nmse[0]),
+            ("test_nmse", "test NMSE by equation 6", nmse[1]),
         ):
             values = {name: row[key] for name, row in own.items()}
+            why = f"the floor for {ladder.bits} bits is {floor[key]:.2g}"
             found.compare(f"Fig. {number}b", quantity, published, values, 0.1 * published, why)
         errors = np.array([row["device_test_nrmse"] for row in rows])
         enough = {"device": counts[int(np.argmax(errors < 1.1 * errors.min()))]}

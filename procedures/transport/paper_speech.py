@@ -10,7 +10,6 @@ from mesoq.procedures.transport import digits_figures
 from mesoq.procedures.transport.paper_claims import Findings
 from mesoq.procedures.transport.scan_figures import scan_figure
 from mesoq.procedures.transport.speech import Speech, heard
-from mesoq.reservoir.bench import most_orderly
 from mesoq.reservoir.recognition import learning_curves, recognise
 from mesoq.reservoir.recordings import DEMO, find_recordings
 from mesoq.reservoir.scans import Ladder, Lookups, pixel_features
@@ -65,15 +64,13 @@ def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Fi
                 advance(1)
         names = list(ladder.lookups([0]))
         if best:
-            assert ladder.bench.table is not None
-            words = 1 << ladder.bits
-            rung = most_orderly(ladder.bench.table.passes[0], words).start // words
-            features = pixel_features(speech.images, ladder.lookups([rung]), ladder.bits)
+            rung, lookups = ladder.most_orderly()
+            features = pixel_features(speech.images, lookups, ladder.bits)
             curves = learning_curves(features, speech.labels, first.test, _EPOCHS)
             folds = recognise(features, speech.labels, speech.splits, "network", _EPOCHS)
             truth, place = speech.labels[speech.tested], f"Fig. {panels[0]}"
-            for part, published in zip(("train", "test"), best, strict=True):
-                values = {name: rows[rung][f"{name}_{part}_accuracy"] for name in names}
+            for n, (part, published) in enumerate(zip(("train", "test"), best, strict=True)):
+                values = {name: own[n].max() for name, own in curves.items()}
                 quantity = f"{part} accuracy at the best epoch{on}"
                 tolerance = _two_errors(published, 450 if part == "train" else 50)
                 found.compare(place, quantity, published, values, tolerance, _OTHER_SPEECH)

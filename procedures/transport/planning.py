@@ -99,6 +99,6 @@ def conductor_plan(
 
 def _duration(seconds: float) -> str:
     if seconds < 120:
-        return f"{seconds:.3g} s"
+        return f"{seconds:.3g} s" if seconds > 10 else f"{max(seconds, 0.1):.1f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{seconds:.0f} s ({f'{hours} h ' if hours else ''}{minutes} min)"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _AXES = {
     "V": "Amplitude V (V)",
     "voltages": "Number of voltages",
-    "test_accuracy": "Test accuracy",
+    "test_accuracy": "Accuracy (share of clips)",
     "test_nrmse": "Test NRMSE (standard deviations)",
     "test_nrmse_range": "Test RMSE (share of the range)",
 }

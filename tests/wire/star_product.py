@@ -7,14 +7,9 @@ def star(first, second):
     t1, rp1, r1, tp1 = first
     t2, rp2, r2, tp2 = second
     identity = np.eye(len(t1))
-    forward = np.linalg.inv(identity - rp1 @ r2)
-    backward = np.linalg.inv(identity - r2 @ rp1)
-    return (
-        t2 @ forward @ t1,
-        rp2 + t2 @ forward @ rp1 @ tp2,
-        r1 + tp1 @ r2 @ forward @ t1,
-        tp1 @ backward @ tp2,
-    )
+    forward = np.linalg.solve(identity - rp1 @ r2, t1)
+    backward = np.linalg.solve(identity - r2 @ rp1, tp2)
+    return t2 @ forward, rp2 + t2 @ rp1 @ backward, r1 + tp1 @ r2 @ forward, tp1 @ backward
 
 
 def dense_blocks(phases, mean_free_path):
@@ -22,11 +17,10 @@ def dense_blocks(phases, mean_free_path):
     modes = phases.shape[1]
     theta = 2 * np.arcsin(np.sqrt(modes / (1 + mean_free_path)))
     scatter = np.full((modes, modes), (np.exp(1j * theta) - 1) / (2 * modes))
-    impurity = (np.eye(modes) + scatter, scatter, scatter, np.eye(modes) + scatter)
-    whole = impurity
-    for gap in phases:
-        free, nothing = np.diag(np.exp(1j * gap)), np.zeros_like(scatter)
-        whole = star(star(whole, (free, nothing, nothing, free)), impurity)
+    whole = impurity = (np.eye(modes) + scatter, scatter, scatter, np.eye(modes) + scatter)
+    for free in np.exp(1j * phases):
+        t, rp, r, tp = whole
+        whole = star((free[:, None] * t, free[:, None] * rp * free, r, tp * free), impurity)
     return whole
 
 

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mesoq.reservoir.bench import Bench
+from mesoq.reservoir.calibration import calibrate
+from mesoq.reservoir.clip_encodings import Masked, Pixels, black_pixels, clip_encoding
+from mesoq.reservoir.clip_features import all_features, looked_up
+from mesoq.reservoir.codebook import Grid
+from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.recognition import recognise
+from mesoq.reservoir.sampling import Lookup, measure_table
+from mesoq.reservoir.setup import Setup
+from mesoq.reservoir.significance import differ_beyond_noise
+from mesoq.reservoir.splits import make_splits
+from tests.reservoir.devices import dead, demo_set, live, raster
+
+
+def accuracy(probe, **choices):
+    clips, images, labels = demo_set()
+    setup = Setup(**choices)
+    features = all_features(images, clip_encoding(setup, 4, 40), Bench.prepare(probe, setup))
+    splits = make_splits(clips, "speakers", 0)[0]
+    guesses = recognise({"device": features["device"]}, labels, splits)["device"].guesses
+    return np.mean(guesses == labels[np.concatenate([split.test for split in splits])])
+
+
+@pytest.mark.parametrize("sampling", ["table", "every"])
+@pytest.mark.parametrize("encoding", ["masked", "pixels"])
+def test_a_dead_device_scores_at_chance_and_a_live_one_does_not(encoding, sampling):
+    choices = {"encoding": encoding, "sampling": sampling}
+    assert accuracy(live(), **choices) > 0.7
+    for drift in (None, "linear"):
+        assert max(accuracy(dead(seed, drift), **choices, seed=seed) for seed in range(20)) < 0.2
+
+
+def test_a_fully_dephased_wire_scores_at_chance():
+    assert accuracy(live(coherence_length=1e-3, members=16), max_patterns=256) < 0.2
+
+
+@pytest.mark.parametrize("drift", ["linear", "slow", "walk"])
+def test_a_drift_along_short_paths_fools_the_f_test_but_not_the_table(drift):
+    volts = Grid(32, 2).offsets(np.full(4, 0.1), np.ones(4))[:, :2]
+    tables = [measure_table(dead(n, drift), volts, 2, np.random.default_rng(n)) for n in range(100)]
+    assert sum(differ_beyond_noise(table.passes) for table in tables) > 10
+    assert sum(table.responds for table in tables) == 0
+
+
+def test_a_noisy_live_sample_responds_along_short_paths():
+    bench = Bench.prepare(replace(live(noise=0.1), short_path=raster), Setup())
+    assert bench.table.responds
+    assert bench.table.noise == pytest.approx(0.1, rel=0.05)
+
+
+def test_each_use_gets_fresh_noise_and_training_and_test_share_none():
+    table = Bench.prepare(live(noise=0.03), Setup()).table
+    uses, keys = np.zeros((2, 5000), np.uint16), np.arange(2, dtype=np.uint64)
+    readings = np.vstack([lookup.read(uses, keys) for lookup in table.lookups(0)])
+    assert readings.std(axis=1) == pytest.approx(0.03, rel=0.06)
+    assert abs(np.corrcoef(readings) - np.eye(4)).max() < 0.05
+    training, test = (lookup.values for lookup in table.lookups(0))
+    assert np.std(training - test) == pytest.approx(0.03 * np.sqrt(2), rel=0.06)
+
+
+def test_a_clips_features_do_not_depend_on_its_neighbours():
+    images, encoding = demo_set()[1], clip_encoding(Setup(), 4, 50)
+    lookups = Bench.prepare(live(noise=0.03), Setup()).table.lookups(0)[:1]
+    (together,), (alone,) = (
+        looked_up(images, encoding, lookups),
+        looked_up(images[77:78], encoding, lookups),
+    )
+    assert np.array_equal(together[77], alone[0])
+
+
+@pytest.mark.parametrize("period_V", [0.003, 0.05, 0.2])
+def test_the_correlation_voltage_of_a_cosine_is_a_sixth_of_its_period(period_V):
+    rng = np.random.default_rng(0)
+
+    def measure(stage, volts):
+        ripple = np.cos(2 * np.pi * volts[:, 0] / period_V)
+        return ripple + 30 * volts.sum(axis=1) + rng.normal(0, 0.01, len(volts))
+
+    first, second = calibrate(Probe(measure, raster, np.array([-0.8, 0.2]), np.full(2, 0.4)))
+    assert first.correlation_V == pytest.approx(period_V / 6, rel=0.15)
+    assert first.fluctuation == pytest.approx(np.sqrt(0.5), rel=0.1)
+    assert second.correlation_V is None
+
+
+@given(
+    st.sampled_from(["masked", "pixels"]),
+    st.integers(1, 7),
+    st.floats(0.002, 1),
+    st.integers(32, 5000),
+    st.sampled_from([1, 40]),
+)
+def test_patterns_stay_within_the_swing_and_their_number(encoding, gates, swing, most, voltages):
+    seen, wire = [], live(gates=gates)
+
+    def measure(stage, volts):
+        seen.append(volts)
+        return wire.measure(stage, volts)
+
+    probe = Probe(measure, wire.short_path, np.full(gates, -0.8), np.full(gates, swing))
+    bench = Bench.prepare(probe, Setup(encoding, max_patterns=most, voltages=voltages))
+    assert len(bench.volts) <= most
+    assert np.all((-0.8 - swing <= np.vstack(seen)) & (np.vstack(seen) <= -0.8 + swing))
+
+
+def test_pixels_switch_the_gates_in_the_order_of_a_run():
+    image = demo_set()[1][0]
+    for bits in (4, 5):
+        offsets = Setup("pixels", bits=bits, amplitude=0.1).offsets(*np.ones((3, 5)))
+        volts = offsets[Pixels(bits).uses(image)]
+        assert np.array_equal(volts[:, :bits].reshape(64, 40), 0.1 * black_pixels(image))
+
+
+def test_masked_drives_are_the_masks_slid_along_the_bands():
+    from mesoq.reservoir.clip_encodings import _banded
+
+    image, grid = demo_set()[1][5], Grid(61, 2)
+    encoding = Masked.draw(grid, 7, np.random.default_rng(0))
+    bands = np.pad(_banded(image), [(0, 0), (6, 6)], mode="edge")
+    drives = np.empty((2, 7, 24))
+    for axis, node, step in np.ndindex(drives.shape):
+        window = bands[encoding.lowest_bands[axis, node] :, step:][:7, :9]
+        drives[axis, node, step] = np.sum(window * encoding.masks[axis, node])
+    drives += encoding.centres[:, :, None]
+    applied = grid.offsets(np.full(2, 5.0), np.ones(2))[encoding.uses(image)]
+    assert abs(np.moveaxis(applied, 2, 0) - drives.clip(-5, 5)).max() <= 5 / 60
+    (features,) = looked_up(image[None], encoding, [Lookup(np.ones(61**2))])
+    assert features[0] == pytest.approx(encoding.pooling.sum(axis=1))

@@ -1,0 +1,58 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.signal import resample_poly
+from sklearn.base import clone
+from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from mesoq.errors import InputError
+from mesoq.instruments import open_conductor
+from mesoq.reservoir.audio import read_recording
+from mesoq.reservoir.transformers import Cochlea, Reservoir
+from tests.reservoir.devices import demo_set
+
+
+@pytest.fixture
+def conductor():
+    with open_conductor(Path(__file__).parents[2] / "station.yaml") as opened:
+        yield opened
+
+
+def test_a_grid_search_measures_each_table_once(conductor, monkeypatch):
+    batches, measure = [], conductor.measure
+    monkeypatch.setattr(conductor, "measure", lambda v: batches.append(len(v)) or measure(v))
+    clips, _, labels = demo_set()
+    pipeline = make_pipeline(Cochlea(), Reservoir(conductor, max_patterns=400), RidgeClassifier())
+    search = GridSearchCV(pipeline, {"reservoir__nodes": [3, 150]}, cv=2, error_score="raise")
+    paths = [clip.path for clip in clips]
+    search.fit(paths[::2], labels[::2])
+    assert batches == [130] * 4 + [800]
+    assert search.best_estimator_["reservoir"].conductor is conductor
+    assert search.best_params_ == {"reservoir__nodes": 150}
+    copy = pickle.loads(pickle.dumps(search.best_estimator_))
+    assert copy.score(paths[1::2], labels[1::2]) > 0.9
+    with pytest.raises(InputError, match="n_jobs=1"):
+        clone(copy).fit(paths, labels)
+
+
+def test_signals_give_what_their_files_give():
+    path = demo_set()[0][0].path
+    from_signal = Cochlea(16_000).transform([resample_poly(read_recording(path), 2, 1)])
+    assert np.corrcoef(from_signal, Cochlea().transform([path]))[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("sampling", ["table", "every"])
+def test_windows_gain_a_nonlinearity_that_the_control_lacks(conductor, sampling):
+    windows = sliding_window_view(np.random.default_rng(0).uniform(-1, 1, 3001), 2)
+    product, scores = windows.prod(axis=1), {}
+    for control in (None, "no_device"):
+        reservoir = Reservoir(conductor, "windows", sampling=sampling, nodes=120, control=control)
+        model = make_pipeline(reservoir, Ridge(0.1)).fit(windows[:2000], product[:2000])
+        scores[control] = model.score(windows[2000:], product[2000:])
+    assert scores[None] > 0.95
+    assert scores["no_device"] < 0.6

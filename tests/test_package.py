@@ -1,0 +1,70 @@
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from mesoq.cli import COMMANDS
+from mesoq.procedures.catalog import PROCEDURES
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = ("instruments", "procedures", "reservoir", "simulators", "stations")
+EXTRAS = {"torch", "cudaq", "PySide6", "distributed"}
+FRAMEWORKS = {"qcodes", "pyvisa", "pymeasure"}
+
+
+def python(*arguments, cwd):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def loaded_by(code, cwd):
+    lister = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
+    return set(python("-c", lister + code, cwd=cwd).split())
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"]])
+def test_help_imports_nothing_heavy(tmp_path, arguments):
+    loaded = loaded_by(f"sys.argv[1:] = {arguments}\nfrom mesoq.cli import main; main()", tmp_path)
+    assert not loaded & (EXTRAS | FRAMEWORKS | {"numpy", "numba", "matplotlib", "rich"})
+    assert loaded >= (COMMANDS.keys() if len(arguments) == 1 else PROCEDURES.keys() - {"reproduce"})
+
+
+def test_physics_and_learning_need_no_lab_framework(tmp_path):
+    code = "import mesoq.simulators.circuit, mesoq.reservoir.transformers, mesoq.reservoir.scans"
+    assert not loaded_by(code, tmp_path) & (EXTRAS | FRAMEWORKS)
+
+
+def test_the_wheel_holds_every_file_and_runs_without_the_extras(tmp_path):
+    listed = subprocess.run(
+        ["git", "ls-files"], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    # Without the links under mesoq/, as in a checkout on Windows.
+    tracked = [name for name in listed.stdout.splitlines() if (ROOT / name).is_file()]
+    for name in tracked:
+        (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "clone" / name).write_bytes((ROOT / name).read_bytes())
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "clone", cwd=tmp_path)
+    with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as wheel:
+        packed = {name for name in wheel.namelist() if name.startswith("mesoq/")}
+        wheel.extractall(tmp_path / "site")
+    wanted = {f"mesoq/{name}" for name in tracked if name.split("/")[0] in FOLDERS}
+    assert packed == wanted | {name for name in tracked if name.startswith("mesoq/")}
+
+    # -S keeps the editable install out of sight, and a None in sys.modules fails an import.
+    code = f"""
+import sys
+sys.path += [{str(tmp_path / "site")!r}, {sysconfig.get_path("purelib")!r}]
+sys.modules.update(dict.fromkeys({sorted(EXTRAS)}))
+sys.argv[1:] = "run digits --nodes 100".split()
+from mesoq.cli import main
+main()
+"""
+    output = python("-S", "-P", "-c", code, cwd=tmp_path)
+    assert f"Station: {(tmp_path / 'site').resolve()}" in output
+    assert "Accuracy on synthetic speech" in output
