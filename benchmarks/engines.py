@@ -49,8 +49,8 @@ def overhead(engine, qubits, rows, rounds):
             lambda: cudaq.observe(kernel, total, angles),
         )
     print(
-        f"{qubits:3} qubits, {rows:3} rows: {1e3 * ours:8.2f} ms, {ours / bare:.2f} of bare observe "
-        f"on a builder kernel, {ours / wrapped:.2f} on the engine's own wrapped one"
+        f"{qubits:3} qubits, {rows:3} rows: {1e3 * ours:8.2f} ms, {ours / bare:.2f} of bare "
+        f"observe on a builder kernel, {ours / wrapped:.2f} on the engine's own wrapped one"
     )
 
 

@@ -18,6 +18,8 @@ _TIME_NAME = re.compile(
     r"(t|(unix|elapsed|date)?time(stamp|step)?|date|datum|zeit|epoch|year|month|week|day|step)"
     r"(s|ms|us|μs|ns|sec|seconds|min|h|utc)?"
 )
+_YEAR, _MONTH = r"(1[89]|20)\d\d", r"(0[1-9]|1[012])"
+_DATE_IN_DIGITS = re.compile(rf"{_YEAR}(\.{_MONTH}|{_MONTH}(\d\d){{0,4}})|{_MONTH}\.{_YEAR}")
 _CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 
 
@@ -59,6 +61,11 @@ class _Columns:
         self.kinds = [commonest_kind(head) for head in self.heads]
         # Without the unit in brackets: "Time (s)" is "time".
         self.keys = [plain(re.sub(r"[(\[].*", "", "".join(n[:1]))) for n in table.names]
+        # A time in an unknown spelling is refused, and not passed over with its gaps.
+        for i, key in enumerate(self.keys):
+            numbered = re.search(r"\d", self.heads[i][0]) and "date" not in self.kinds
+            if self.kinds[i] == "text" and numbered and _TIME_NAME.fullmatch(key):
+                self.kinds[i] = "date"
 
     @cached_property
     def mark(self) -> str | None:
@@ -84,14 +91,26 @@ class _Columns:
         key = self.keys[position]
         if self.kinds[position] != "number":
             return False
-        if _TIME_NAME.fullmatch(key) or (key in _CALENDAR and "day" in self.keys):
+        if key in _CALENDAR and len(set(_CALENDAR) & set(self.keys)) > 1:
             return True
-        if position > 0 or len(self.table.columns[0]) < 3:
+        named = _TIME_NAME.fullmatch(key)
+        if not named and (position > 0 or len(self.table.columns[0]) < 3):
             return False
-        steps = np.abs(np.diff(self.numbers(0)))
-        signs = np.sign(np.diff(self.numbers(0)))
-        usual = np.isclose(steps, np.median(np.nan_to_num(steps)), rtol=0.05, atol=0)
-        return bool(usual.mean() > 0.7 and abs(np.nanmean(signs)) > 0.9)
+        if self._spells_dates(position):
+            return True
+        numbers = self.numbers(position)
+        numbers = numbers[np.isfinite(numbers)]
+        one_way = max((np.diff(numbers) >= 0).sum(), (np.diff(numbers) <= 0).sum())
+        ordered = one_way >= 0.9 * (len(numbers) - 1)
+        steps = np.diff(np.sort(numbers))
+        usual = np.median(steps) if len(steps) else 0
+        even = usual > 0 and np.isclose(steps, usual, rtol=0.05, atol=0).mean() > 0.7
+        # T may be a temperature, so a short name needs values that look like times too.
+        return bool("time" in key or ordered or even) if named else bool(ordered and even)
+
+    def _spells_dates(self, position: int) -> bool:
+        is_text = self.table.columns[position].dtype.kind != "f"
+        return is_text and all(map(_DATE_IN_DIGITS.fullmatch, self.heads[position]))
 
     def only_measured(self) -> int:
         numeric = [i for i, kind in enumerate(self.kinds) if kind == "number"]
@@ -153,6 +172,6 @@ class _Columns:
 
     def _numeric_readings(self, axis: int) -> Iterator[NDArray[Any]]:
         numbers = self.numbers(axis)
-        if all(re.fullmatch(r"(1[89]|20)\d\d(0\d|1[012])([0-3]\d)?", x) for x in self.heads[axis]):
-            yield from clock.readings_of(self.table.columns[axis])  # 20160701
+        if self._spells_dates(axis):
+            yield from clock.readings_of(self.table.columns[axis])
         yield numbers

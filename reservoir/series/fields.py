@@ -32,17 +32,19 @@ _MISSING = re.compile(
     r"|#(n/a|nv|div/0!|value!|num!|ref!|name\?)",
     re.IGNORECASE,
 )
-_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?\s?(z|utc|gmt)?\s?([-+]\d\d:?(\d\d)?)?"
+_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?\s?(z|[a-z]{2,3}[tc])?\s?([-+]\d\d:?(\d\d)?)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
     r"\d{1,4}([-/.]\d\d?[-/.]\d{1,4})|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}"
+    r"|\d\d/\d\d|\d{4}m\d\d|\d{8}"
     r"|\d{4}[- ]?q[1-4]|q[1-4][- ]\d{4}"
     rf"|(\d{{1,4}}(st|nd|rd|th|\.)?[- /]?)?{_MONTH}"
     r"([- /]?\d{1,4}(st|nd|rd|th)?)?(,?[- /]\d{2,4})?"
 )
 _WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DATE = re.compile(
-    rf"({_WEEKDAY})?({_DAY})((t|,?\s+|_){_CLOCK})?|{_CLOCK}|\d{{8}}t\d{{4,6}}z?", re.IGNORECASE
+    rf"({_WEEKDAY})?({_DAY})((t|,?\s+|_){_CLOCK}( \d{{4}})?|[t_ ]\d\d([-.]?\d\d){{1,2}}z?)?|{_CLOCK}",
+    re.IGNORECASE,
 )
 
 

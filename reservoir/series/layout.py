@@ -1,8 +1,9 @@
 """The delimiter of a text file, its header, and where its data begin, from its first lines."""
 
+import csv
 import re
 from collections import Counter
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ def find_layout(path: Path) -> Layout:
     head: list[str] = []
     with open_text(path) as file:
         size = 0
-        for line in bounded_lines(file):
+        for line in islice(bounded_lines(file), 50 * HEAD_LINES):
             head.append(line)
             size += len(line)
             if line.strip() and (len(head) >= HEAD_LINES or size > HEAD_CHARACTERS):
@@ -45,7 +46,10 @@ def find_layout(path: Path) -> Layout:
 
 def _fit(lines: list[str], delimiter: str) -> float:
     """The share of fields that read as data, times the share of rows of the usual width."""
-    rows = [row.fields for row in split_rows(lines, delimiter)]
+    try:
+        rows = [row.fields for row in split_rows(lines, delimiter)]
+    except csv.Error:  # a long line that this delimiter leaves in one piece
+        return 0.0
     kinds = Counter(kind_of(field) for row in rows for field in row[:100] if field)
     if not kinds:
         return 0.0
@@ -121,10 +125,11 @@ def _are_units(fields: list[str]) -> bool:
 
 def _commas_are_decimal(head: list[str], layout: Layout) -> bool:
     """Whether rows such as 3,14 are one number each, and not two."""
-    rows = [row.fields for row in split_rows(head, ",") if row.line >= layout.first.line]
+    above = [row.fields for row in split_rows(head[: layout.first.line - 1], ",")]
+    rows = [row.fields for row in split_rows(head[layout.first.line - 1 :], ",")]
     pairs = [row for row in rows if len(row) == 2]
     joined = (",".join(pair) for pair in pairs)
-    if any(layout.names):
+    if any(layout.names) and (not above or len(above[-1]) == 2):
         return False
     if not all(re.fullmatch(r"[-+\u2212]?[\d.]*,\d+([eE][-+]?\d+)?", text) for text in joined):
         return False

@@ -32,6 +32,8 @@ def read_text(path: Path) -> Table:
         before = len(list(islice(bounded_lines(file), layout.first.line - 1)))
         for text in _blocks(file):
             count = text.count("\n")
+            if before + count - layout.first.line >= MAX_POINTS:
+                raise InputError(f"it has more rows than the limit of {MAX_POINTS:,}")
             columns = None if remarks else _plain_columns(text, count, delimiter, width)
             if columns is None:
                 rows = list(_data_rows(text, before, delimiter, width, remarks))
@@ -43,8 +45,6 @@ def read_text(path: Path) -> Table:
                 lines.append(before + 1 + np.arange(count))
             blocks.append(columns)
             before += count
-            if sum(map(len, lines)) > MAX_POINTS:
-                raise InputError(f"it has more rows than the limit of {MAX_POINTS:,}")
     index = pd.Index(np.concatenate(lines))
     whole = (
         pd.arrays.ArrowStringArray(pa.chunked_array(parts)) for parts in zip(*blocks, strict=True)

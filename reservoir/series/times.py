@@ -1,5 +1,6 @@
 """A time column: how its dates are spelt, which way it runs, and whether a step is missing."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,23 +17,40 @@ _SHORT_DAYS = [
     mark.join(order) for order in (("%m", "%d", "%y"), ("%d", "%m", "%y")) for mark in "/.-"
 ]
 _FORMATS = [
-    *("%b-%y", "%b %y", "%y-%b", "%d-%b-%y", "%m/%Y", "%Y%m", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M"),
+    *("%b-%y", "%b %y", "%y-%b", "%d-%b-%y", "%m/%Y", "%m.%Y", "%Y.%m", "%m/%y", "%YM%m", "%Y%m"),
+    *(
+        "%Y-%m-%d_%H-%M-%S",
+        "%Y%m%d_%H%M%S",
+        "%Y%m%d%H%M",
+        "%Y%m%d%H%M%S",
+        "%H:%M:%S",
+        "%H:%M:%S.%f",
+        "%H:%M",
+    ),
     *(day + clock for day in _SHORT_DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")),
 ]
+_ZONE = r" [A-Z]{2,3}T$"
 
 
 def readings_of(text: Any) -> Iterator[NDArray[Any]]:
     """Each way to read a column of text as times in UTC, with NaT where one fails."""
     if "," in text.iloc[0]:
         text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    if re.search(
+        _ZONE, text.iloc[0]
+    ):  # such names are ambiguous, so the clock is read as it stands
+        text = text.str.replace(_ZONE, "", regex=True)
     text = text.astype(object)
     first = next((field for field in text if field), "")
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
+    known = False
     for form in dict.fromkeys(["ISO8601", *filter(None, guessed), *_FORMATS]):
         if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
+            known = True
             yield _parse(text, format=form)
-    for order in (False, True):
+    # One by one, each in its own spelling: slow, and so kept for what no one format reads.
+    for order in (False, True) if not known or len(text) <= 5000 else ():
         yield _parse(text, format="mixed", dayfirst=order)
 
 

@@ -43,6 +43,11 @@ SPELLINGS = [
     ("%b %Y", "QS"),
     ("%Y-%m", "MS"),
     ("%Y%m%d", "D"),
+    ("%Y%m%d%H%M", "6h"),
+    ("%Y-%m-%d_%H-%M-%S", "h"),
+    ("%Y-%m-%d %H:%M CET", "h"),
+    ("%m.%Y", "MS"),
+    ("%YM%m", "MS"),
     ("%Y", "YS"),
     ("%H:%M:%S", "s"),
 ]
@@ -152,6 +157,8 @@ def test_layouts(read, content, column, values):
         ("3,14\n2,71\n9,81\n", None, "line 1: '3,14' may be one number with a decimal comma"),
         ("t\tx\n0\t1,234\n1\t987\n", None, "line 2: the mark in '1,234'"),
         ("a,b\n5,1\n3,2\n4,7\n", None, r"choose a column with --column: 0 \('a'\), 1 \('b'\)"),
+        ("date,T,p\n2020-01,4,1\n2020-02,2.5,7\n2020-03,9,2\n", None, r"1 \('T'\), 2 \('p'\)"),
+        ("date,x\nH29 1,4\nH29 2,1\nH29 4,7\n", None, "line 2: 'H29 1' is not a time"),
         ("a,b\n5,1\n3,2\n", "c", "no column 'c'"),
         ("a,a\n5,1\n3,2\n", "a", "fits several columns"),
         ("t,x\n0,1\n1,2\n1,3\n2,4\n", None, "line 4: the time 1 is repeated from line 3"),
@@ -191,6 +198,8 @@ def test_limits_hold_for_compressed_files_too(read, monkeypatch):
         read(gzip.compress(b"1" * 3_000_000), name="line.csv.gz")
     with pytest.raises(InputError, match="cannot be read"):
         read(gzip.compress(b"1\n5\n" * 100)[:-9], name="cut.csv.gz")
+    with pytest.raises(InputError, match="30,000 columns, and the limit is 20,000"):
+        read("0.123," * 29_999 + "1\n")
     monkeypatch.setattr(text, "MAX_POINTS", 100)
     with pytest.raises(InputError, match="limit of 100"):
         read("1\n" * 101)
