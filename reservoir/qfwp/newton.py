@@ -39,7 +39,13 @@ def from_lines(architecture: Architecture, lines: Floats) -> Floats:
 
 
 def newton_step(
-    runner: Runner, weights: Floats, origin: Floats, damping: float, ridge: float, series: Floats, targets: Integers
+    runner: Runner,
+    weights: Floats,
+    origin: Floats,
+    damping: float,
+    ridge: float,
+    series: Floats,
+    targets: Integers,
 ) -> tuple[Floats, float, float]:
     """Lower |e|^2 + ridge mean(e^2) |lines - origin|^2, in which the output layer is nearly free.
 
@@ -57,7 +63,7 @@ def newton_step(
     if not np.trace(curvature) + loss < DIVERGED:
         return weights, damping, math.nan
     penalty = np.full(len(lines), ridge * loss / max(len(targets), _FEWEST_FOR_FULL_RIDGE))
-    penalty[-output:] /= 200
+    penalty[-output:] /= 1000
     strayed = lines - as_lines(runner.architecture, origin)
     gradient += penalty * strayed
     for trial in range(TRIALS):

@@ -25,6 +25,7 @@ class Stage:
     rate: float | None = None
     ridge: float = 0.0  # towards the first weights of a fresh stage, else towards zero
     follows: tuple[int, ...] = ()  # starts from the best of these stages, or afresh
+    gain: float = 0.3  # from x to the angles in a fresh stage; a small one is nearly linear
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,15 @@ class Recipe:
         tuned = np.minimum(1, 50 * done) * (1 + np.cos(np.pi * done)) / 2
         return (stage.rate or 0.0) * (np.ones_like(done) if self.name == "paper" else tuned)
 
-    def initial_weights(self, architecture: Architecture, window: int, seed: list[int], mean: float = 0.0) -> Floats:
-        rng = np.random.default_rng(seed)
+    def initial_weights(
+        self, stage: int, architecture: Architecture, window: int, seed: int, mean: float
+    ) -> Floats:
+        rng = np.random.default_rng([seed, 2, stage])
         if self.name == "tuned":
-            return _filter_bank(architecture, window, mean, rng)
+            # Angles that add up without decay need smaller steps.
+            decays = architecture.rule.keep != Factor.ONE
+            gain = self.stages[stage].gain / (1 if decays else window**0.5)
+            return _filter_bank(architecture, gain, mean, rng)
         weights = rng.uniform(-1, 1, architecture.size)
         for name, part in architecture.split(weights).items():
             part *= architecture.initial_bound(name)
@@ -84,25 +90,26 @@ def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
         return Recipe(name, batch or 4, Adam(), (Stage("Adam", epochs, rate=1e-3),), (0,))
 
     adam, batch = Adam(beta2=0.99), batch or 16
-    if epochs < _FEWEST_EPOCHS_FOR_STARTS:
-        return Recipe(name, batch, adam, (Stage("cautious fit", epochs, ridge=200.0),), (0,))
-    cautious = min(16, epochs // 4)
+    cautious = epochs if epochs < _FEWEST_EPOCHS_FOR_STARTS else min(20, epochs // 3)
+    first = Stage("cautious fit", cautious, ridge=200.0, gain=0.09)
+    if cautious == epochs:
+        return Recipe(name, batch, adam, (first,), (0,))
     each = (epochs - cautious) * 3 // 4 // len(_STARTS)
     stages = (
-        Stage("cautious fit", cautious, ridge=200.0),
+        first,
         *(Stage(f"start {n}", each, rate=2e-2) for n in _STARTS),
         Stage("close fit", epochs - cautious - len(_STARTS) * each, ridge=100.0, follows=_STARTS),
     )
     return Recipe(name, batch, adam, stages, (0, len(stages) - 1))
 
 
-def _filter_bank(architecture: Architecture, window: int, mean: float, rng: np.random.Generator) -> Floats:
+def _filter_bank(
+    architecture: Architecture, gain: float, mean: float, rng: np.random.Generator
+) -> Floats:
     """Each angle starts as a small moving average of x - mean, with a memory of its own."""
     layers, qubits, rule = architecture.layers, architecture.qubits, architecture.rule
     offsets, slopes = np.zeros((2, len(rule.heads), layers + qubits))
-    slopes[0, :layers] = rng.normal(
-        0, 0.3 / (window**0.5 if rule.keep == Factor.ONE else 1), layers
-    )
+    slopes[0, :layers] = rng.normal(0, gain, layers)
     offsets[0, :layers] = -mean * slopes[0, :layers]
     offsets[0, layers:] = rng.normal(0, 0.6, qubits)
     offsets[1:] = 1.0

@@ -131,9 +131,8 @@ class Training:
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
 
     def _fresh(self, stage: int) -> Floats:
-        task, seed = self.task, [self.seed, 2, stage]
-        mean = float(task.series[: task.split].mean())
-        return self.recipe.initial_weights(self.architecture, task.window, seed, mean)
+        window, mean = self.task.window, float(self.task.series[: self.task.split].mean())
+        return self.recipe.initial_weights(stage, self.architecture, window, self.seed, mean)
 
     def _completed(self, now: Progress, stages: tuple[int, ...]) -> dict[int, float]:
         """The last training error of each of these stages that did not diverge."""

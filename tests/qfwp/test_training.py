@@ -61,7 +61,7 @@ def test_another_engine_takes_the_same_steps_within_the_stated_count(name, epoch
 def test_the_jacobian_matches_finite_differences(variant, circuit):
     shape, targets = Architecture(7, 3, variant), np.arange(6, 17)
     runner = runner_for(shape, 6, 4, circuit)
-    weights = recipe_for("paper", 1).initial_weights(shape, 6, [3])
+    weights = recipe_for("paper", 1).initial_weights(0, shape, 6, seed=3, mean=0.0)
     lines = as_lines(shape, weights)
 
     def predict(at):
