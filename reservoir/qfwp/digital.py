@@ -1,14 +1,15 @@
 """The control without a circuit: a small classical network whose biases are the angles.
 
-h[l, q] = tanh(theta[l, q] + (the sum of the four h[l - 1, p] whose qubits reach q) / 2), from
+h[l, q] = sin(theta[l, q] + (the sum of the four h[l - 1, p] whose qubits reach q) / 2), from
 h[-1] = (x, 0, 0, ...). It has the circuit's light cone and outputs, and no weights of its own.
+A sine is periodic as the circuit is; a tanh saturates on large angles, and would lose unfairly.
 """
 
 import numpy as np
 
 from mesoq.simulators.compiled import Floats, Integers, inlined, kernel
 from mesoq.simulators.lanes import WIDTH, aligned_zeros, spread
-from mesoq.simulators.lanes_math import add_to_row, row, set_row, tanh
+from mesoq.simulators.lanes_math import add_to_row, cos_sin, row, set_row
 
 
 @inlined
@@ -25,6 +26,7 @@ def run_network(
     sizes = np.concatenate((np.ones(1, widths.dtype), widths))  # x is a layer of one
     count, last = sizes.sum(), sizes[:-1].sum()
     values, slopes = aligned_zeros(WIDTH * count), aligned_zeros(WIDTH * count)
+    waves = aligned_zeros(2 * WIDTH * count)  # each unit's cosine and sine
     for first in range(0, len(x), WIDTH):
         used = min(WIDTH, len(x) - first)
         values[:], slopes[:] = 0.0, 0.0
@@ -36,17 +38,16 @@ def run_network(
         for layer in range(len(widths)):
             below, start = start, start + sizes[layer]
             for q in range(widths[layer]):
-                arriving = row(values, start + q)
                 for p in _reaching(q, sizes[layer]):
-                    arriving = arriving + 0.5 * row(values, below + p)
-                set_row(values, start + q, tanh(arriving))
+                    add_to_row(values, start + q, 0.5 * row(values, below + p))
+                cos_sin(values, start + q, waves, 2 * (start + q))
+                set_row(values, start + q, row(waves, 2 * (start + q) + 1))
         for r in range(widths[-1]):
             set_row(slopes, last + r, spread(weights[r]))
         for layer in range(len(widths) - 1, -1, -1):
             below = start - sizes[layer]
             for q in range(widths[layer]):
-                value = row(values, start + q)
-                slope = row(slopes, start + q) * (1.0 - value * value)
+                slope = row(slopes, start + q) * row(waves, 2 * (start + q))
                 set_row(slopes, start + q, slope)
                 for p in _reaching(q, sizes[layer]):
                     add_to_row(slopes, below + p, 0.5 * slope)

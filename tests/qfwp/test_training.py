@@ -74,11 +74,12 @@ def test_the_jacobian_matches_finite_differences(variant, circuit):
 
 
 @given(st.floats(-40, 40) | st.floats(-1e-3, 1e-3))
-def test_the_digital_control_of_one_unit_is_a_tanh(angle):
-    shape = Architecture(qubits=1, layers=1, variant="standard", readout=1)
-    weights = from_lines(shape, np.array([angle, 1, 0, 0, 1, 0.0]))
-    found = runner_for(shape, 1, 1, DIGITAL).predict(weights, np.zeros(1), np.array([1]))
-    assert found == pytest.approx(np.tanh(angle), rel=1e-15, abs=1e-300)
+def test_the_gate_is_a_tanh_to_the_last_digits(gate):
+    """Two steps with D = x and x = (1, 0) leave tanh(gate), of which the control takes the sine."""
+    shape = Architecture(qubits=1, layers=1, variant="bounded-old", readout=1)
+    weights = from_lines(shape, np.array([0, 1, gate, 1, 1, 0, 0, 0, 1, 0.0]))
+    found = runner_for(shape, 2, 1, DIGITAL).predict(weights, np.array([1.0, 0]), np.array([2]))
+    assert found == pytest.approx(np.sin(np.tanh(gate)), rel=2e-15, abs=1e-300)
 
 
 @pytest.mark.parametrize("name", ["paper", "tuned"])
