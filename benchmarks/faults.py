@@ -25,6 +25,13 @@ RACK = {"gates": 2, "time_constant": 3e-4, "slew": 4.0, "max_step": 0.005, "drif
 SIGNALS = ["SIGKILL", "SIGINT", "SIGTERM", "SIGHUP"]
 
 
+def heed_signals():
+    """A background job ignores Ctrl-C, and its children would inherit that."""
+    for name in ("SIGINT", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda *ignored: None)
+
+
 class Trial:
     """One run, carried to its end by `mesoq resume`, whatever happens to it."""
 
@@ -37,6 +44,7 @@ class Trial:
 
     def carry_out(self, faults, signals):
         """``faults`` of the links and lock-ins strike before each signal, and after the last."""
+        heed_signals()
         with self.cryostat:
             for life, name in enumerate([*signals, None]):
                 command = ["resume", "run", "--yes"] if life else RUN

@@ -1,11 +1,11 @@
-"""Gathering single readings, so that a crash loses under a second of them."""
+"""Gathering single readings, so that a crash loses about a second of them."""
 
 import time
 from collections.abc import Iterator
 
 from mesoq.instruments.readings import Readings
 
-CHUNK_S = 0.5
+CHUNK_S = 1.0
 
 
 def in_chunks(readings: Iterator[Readings]) -> Iterator[Readings]:

@@ -4,11 +4,11 @@ import atexit
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mesoq.errors import Aborted, FaultError, InputError
-from mesoq.instruments.interlocks import Action, Interlock, Tripped
+from mesoq.instruments.interlocks import Action, Interlock, Tripped, poll_all
 from mesoq.instruments.limits import Limits
 from mesoq.instruments.motion import Motion, Sources, sleep_until
 from mesoq.instruments.ramps import RampLimits
@@ -37,8 +37,7 @@ class Guard:
         self._stop_if_asked = stop_if_asked
 
     def watch(self, now: bool = False) -> None:
-        for interlock in self._interlocks:
-            interlock.poll(now)
+        poll_all(self._interlocks, now)
         if self.closing or terminated.is_set():
             raise Aborted("the conductor was closed" if self.closing else "stopped by a signal")
         self._stop_if_asked()
@@ -49,9 +48,6 @@ class Guard:
             sleep_until(min(deadline, time.perf_counter() + _GLANCE_S))
             if time.perf_counter() >= deadline:
                 return
-
-    def ramp(self, targets: Mapping[int, float], unmoved: bool = False) -> None:
-        self.motion.ramp(targets, self.wait_until, unmoved)
 
     @contextmanager
     def leaving_on_error(self) -> Iterator[None]:
@@ -82,11 +78,11 @@ class Guard:
         """Heeds no interlock, since one may be why. A gate that fails holds up no other."""
         targets, failures = dict(enumerate(self._limits.park.tolist())), {}
         try:
-            self.motion.ramp(targets, sleep_until, unmoved=False)
+            self.motion.ramp(targets, sleep_until)
         except FaultError:
             for gate, volts in targets.items():
                 try:
-                    self.motion.ramp({gate: volts}, sleep_until, unmoved=False)
+                    self.motion.ramp({gate: volts}, sleep_until)
                 except FaultError as error:
                     failures[self._limits.names[gate]] = error
         if failures:

@@ -1,10 +1,9 @@
 """The backend for anything that moves: limits, ramps, settling and exit policy, written once."""
 
-import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,24 +16,13 @@ from mesoq.instruments.implementation import Implementation
 from mesoq.instruments.interlocks import Tripped
 from mesoq.instruments.lock import claim
 from mesoq.instruments.motion import sleep_until
-from mesoq.instruments.ramps import RampLimits, travel_seconds
-from mesoq.instruments.readings import Floats, Reading, Readings, Spoiled, Status
+from mesoq.instruments.ramps import RampLimits
+from mesoq.instruments.readings import Floats, Reading, Readings
 from mesoq.instruments.references import block_length, itinerary, watched
 from mesoq.instruments.schema import Problems, Strict
 from mesoq.instruments.settings import HardwareSettings, RampedGate
 from mesoq.instruments.signals import catching_signals
-
-_TRIES = 5
-Value = TypeVar("Value")
-
-
-def _timed(ask: Callable[[], Value]) -> tuple[Value, float]:
-    seconds = []
-    for _ in range(5):
-        began = time.perf_counter()
-        answer = ask()
-        seconds.append(time.perf_counter() - began)
-    return answer, float(np.median(seconds))
+from mesoq.instruments.timing import duration, settled_reading
 
 
 class HardwareConductor(Implementation, ConductorBackend):
@@ -78,10 +66,7 @@ class HardwareConductor(Implementation, ConductorBackend):
         """One settled reading where the gates stand, with its raw signals. Nothing is written."""
         with self._working() as guard:
             self._refuse(self.readout_problems())
-            if not heed_interlocks:
-                return self._settled_reading(sleep_until)[0]
-            guard.watch(now=True)
-            return self._settled_reading(guard.wait_until)[0]
+            return settled_reading(self, guard.wait_until if heed_interlocks else sleep_until)[0]
 
     def stay(self) -> None:
         self._guard.disarm()
@@ -132,31 +117,17 @@ class HardwareConductor(Implementation, ConductorBackend):
     def _ramp(self, targets: Mapping[int, float]) -> None:
         with self._working() as guard:
             self._refuse(self.source_problems())
-            guard.watch(now=True)
-            guard.ramp(targets)
+            guard.motion.ramp(targets, guard.wait_until)
             guard.watch(now=True)
 
     def _read_here(self) -> float:
         return self.reading().conductance
 
-    def _settled_reading(self, wait_until: Callable[[float], None]) -> tuple[Reading, Status]:
-        for attempt in range(_TRIES):
-            began = time.perf_counter()
-            try:
-                wait_until(began + self.settling_time())
-                reading = self.read_out()
-                if not math.isfinite(reading.conductance):
-                    raise Spoiled(f"the conductance came out as {reading.conductance}")
-                return reading, Status.RETRIED if attempt else Status.FIRST_TRY
-            except Spoiled as error:
-                reason = error
-                wait_until(time.perf_counter() + 0.05 * attempt**2)
-        raise FaultError(f"no good reading in {_TRIES} tries: {reason}")
-
     def _visit(self, index: int, volts: Floats) -> Readings:
         with self._working() as guard:
-            guard.ramp(dict(enumerate(volts.tolist())), unmoved=True)
-            reading, status = self._settled_reading(guard.wait_until)
+            guard.motion.go_on_to(volts, guard.wait_until)
+            reading, status = settled_reading(self, guard.wait_until)
+            guard.motion.require_at(volts)  # or the reading is of some other pattern
             for gate, value in zip(self.gates, volts.tolist(), strict=True):
                 gate.cache.set(value)
         return Readings(
@@ -182,8 +153,6 @@ class HardwareConductor(Implementation, ConductorBackend):
         with guard.leaving_on_error():
             yield from watched(self._visit, patterns, start, block, references)
         with self._working():
-            for gate in range(len(self.gates)):
-                guard.motion.require_unmoved(gate)
             guard.watch(now=True)
 
     def _seconds(self, patterns: Floats) -> float:
@@ -194,12 +163,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             return self._duration(itinerary(patterns, block))
 
     def _duration(self, visits: Floats) -> float:
-        """Ramps and settling, and the talk around them at the speed that the links have now."""
-        position, reading = _timed(self.position)
-        settling, asking = _timed(self.settling_time)
-        query = reading / len(position)
-        travel = travel_seconds(np.vstack([position, visits]), self.ramp_limits, query)
-        return float(travel.sum()) + len(visits) * (max(settling, asking) + asking / 2)
+        return duration(self, self.position, self.ramp_limits, visits)
 
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
         from mesoq.instruments.paths import short_path

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,12 +37,12 @@ class Interlock:
     def poll(self, now: bool = False) -> None:
         if not now and time.perf_counter() < self._due:
             return
+        self._due = 0.0  # once tripped, it is read at every chance
         try:
             values = np.asarray(self.read(), dtype=float).ravel()
         except (FaultError, TypeError, ValueError) as error:
             message = f"the interlock {self.name} tripped, as it cannot be read: {error}"
             raise Tripped(message, self.action) from error
-        self._due = time.perf_counter() + self.interval_s
         for value in values.tolist() or [math.nan]:
             self.latest = value
             if not (math.isfinite(value) and self.low <= value <= self.high):
@@ -51,3 +51,15 @@ class Interlock:
                     f"is outside {self.low:g} to {self.high:g} {self.unit}",
                     self.action,
                 )
+        self._due = time.perf_counter() + self.interval_s
+
+
+def poll_all(interlocks: Sequence[Interlock], now: bool) -> None:
+    """If several have tripped, one that parks comes before one that holds."""
+    try:
+        for interlock in interlocks:
+            interlock.poll(now)
+    except Tripped as trip:
+        if trip.action == "hold":
+            poll_all([other for other in interlocks if other.action == "park"], now=True)
+        raise

@@ -29,6 +29,7 @@ class Limits:
     def of(cls, gates: Mapping[str, Gate]) -> "Limits":
         rows = [(*g.range_V, g.operating_point_V, g.swing_V, g.park_V) for g in gates.values()]
         table = np.array(rows, dtype=float)
+        table[:, 4] = table[:, 4].clip(table[:, 0], table[:, 1])  # a simulated gate need not say
         table.setflags(write=False)
         return cls(tuple(gates), *table.T)
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from mesoq.errors import FaultError
 from mesoq.instruments.ramps import RampLimits, Step, plan_ramp
+from mesoq.instruments.readings import Floats
 
+Wait = Callable[[float], None]
 _TRIES = 4
 _POLLS, _POLL_S = 200, 0.005  # for a source that slews by itself
 _WRITE_AT = (0, 2, 10, 50)  # polls at which a source that has not moved is told (again)
@@ -40,7 +42,7 @@ class Motion:
         self._known = [np.nan] * len(names)  # what the source last said
         self._wanted = [np.nan] * len(names)  # what it was told, while it still says so
         self._since = [0.0] * len(names)
-        self._read_s = 0.0
+        self._read_s = self._checking_s = 0.0
 
     def read(self, gate: int) -> float:
         """A fresh read-back. An unexpected value counts only once the source has said it twice."""
@@ -61,21 +63,35 @@ class Motion:
             "no ramp starts from an unknown voltage"
         )
 
-    def require_unmoved(self, gate: int) -> float:
-        expected = self._known[gate]
-        found = self.read(gate)
-        if not np.isnan(expected) and not self._agree(gate, found, expected):
-            raise self._disagreement(gate, expected, found)
-        return found
-
-    def ramp(
-        self, targets: Mapping[int, float], wait_until: Callable[[float], None], unmoved: bool
-    ) -> None:
-        """With ``unmoved``, a gate that is not where it was left is a fault, not a new start."""
+    def require_at(self, volts: Floats) -> None:
         began = time.perf_counter()
+        for gate, wanted in enumerate(volts.tolist()):
+            self._require(gate, wanted)
+        self._checking_s = min(time.perf_counter() - began, 0.05)  # counts towards the next ramp
+
+    def ramp(self, targets: Mapping[int, float], wait_until: Wait) -> None:
+        """From wherever the gates are found."""
+        began = time.perf_counter()
+        for gate in targets:
+            self.read(gate)
+        self._carry_out(targets, wait_until, began)
+
+    def go_on_to(self, volts: Floats, wait_until: Wait) -> None:
+        """Within a batch, where a gate that is not as it was left is a fault, not a new start."""
+        began, self._checking_s = time.perf_counter() - self._checking_s, 0.0
+        for gate in np.flatnonzero(np.isnan(self._known)).tolist():
+            self.read(gate)
+        self._carry_out(dict(enumerate(volts.tolist())), wait_until, began)
+
+    def _require(self, gate: int, expected: float) -> None:
+        found = self.read(gate)
+        if not self._agree(gate, found, expected):
+            raise self._disagreement(gate, expected, found)
+
+    def _carry_out(self, targets: Mapping[int, float], wait_until: Wait, began: float) -> None:
         start, target = np.zeros((2, len(self._names)))
         for gate, volts in targets.items():
-            start[gate] = self.require_unmoved(gate) if unmoved else self.read(gate)
+            start[gate] = self._known[gate]
             there = volts == self._wanted[gate] or abs(volts - start[gate]) < 1e-12
             target[gate] = start[gate] if there else volts
         plan = {gate: deque(steps) for gate, steps in plan_ramp(start, target, self.limits).items()}
@@ -84,7 +100,7 @@ class Motion:
             gate = min(earliest, key=earliest.__getitem__)
             due = earliest.pop(gate)
             wait_until(due - 1.5 * min(self._read_s, 0.02))
-            self.require_unmoved(gate)
+            self._require(gate, self._known[gate])
             sleep_until(due)
             self._step(gate, plan[gate].popleft().volts)
             if plan[gate]:

@@ -47,13 +47,13 @@ class RecordedConductor(ComputedConductor):
         if not any(len(stage.readings) for stage in stages):
             raise InputError(f"{self.run} holds no readings")
         keys = _keys(np.concatenate([stage.volts for stage in stages]))
-        order = np.argsort(keys, kind="stable")
+        order = self._places = np.argsort(keys, kind="stable")
         self._readings = np.concatenate([stage.conductance for stage in stages])[order]
         self._times = np.concatenate([stage.readings.time for stage in stages])[order]
         self._patterns, self._first, self._held = np.unique(
             keys[order], return_index=True, return_counts=True
         )
-        self._used = np.zeros_like(self._held)
+        self._used, self._planned = np.zeros_like(self._held), np.zeros_like(self._held)
         largest = max(stages, key=lambda stage: len(stage.readings))
         if np.median(self._held[self._find(largest.volts)]) < 2:
             raise InputError(
@@ -62,28 +62,41 @@ class RecordedConductor(ComputedConductor):
             )
 
     def estimate(self, volts: ArrayLike) -> float:
-        self._require_unused(self._checked(volts))
+        self._require_unused(self._checked(volts), self._used)
         return self.rehearse(volts)
 
     def skip(self, volts: Floats) -> None:
-        self._require_unused(volts)
+        self._require_unused(volts, self._used)
         self.answer(volts)
 
     def answer(self, patterns: Floats) -> Floats:
-        which = self._find(patterns)
+        self._given = self._take(self._find(patterns), self._used)
+        self._planned = self._used.copy()
+        return np.asarray(self._readings[self._given])
+
+    def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
+        """The path of the next recorded pass, so that a test for drift sees the true order."""
+        try:
+            self._require_unused(patterns, self._planned)
+        except InputError:  # a guess, in a dry run
+            return rng.permutation(len(patterns))
+        return np.argsort(self._places[self._take(self._find(patterns), self._planned)])
+
+    def _take(self, which: NDArray[np.intp], taken: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Where each request's reading lies. ``taken`` counts them for each pattern."""
         order = np.argsort(which, kind="stable")
         earlier = np.empty_like(which)  # requests for the same pattern earlier in this batch
         earlier[order] = np.arange(len(which)) - np.searchsorted(which[order], which[order])
-        self._given = self._first[which] + self._used[which] + earlier
-        np.add.at(self._used, which, 1)
-        return np.asarray(self._readings[self._given])
+        places: NDArray[np.intp] = self._first[which] + taken[which] + earlier
+        np.add.at(taken, which, 1)
+        return places
 
     def describe(self) -> dict[str, Any]:
         recording = {"backend": self._recorded["backend"], "runs": self._runs}
         return super().describe() | {"simulated": self._recorded["simulated"], "replays": recording}
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
-        self._require_unused(patterns[start:])
+        self._require_unused(patterns[start:], self._used)
         chunks = super()._acquire(patterns, start)
         return (replace(chunk, time=self._times[self._given]) for chunk in chunks)
 
@@ -98,9 +111,9 @@ class RecordedConductor(ComputedConductor):
             )
         return which
 
-    def _require_unused(self, patterns: Floats) -> None:
+    def _require_unused(self, patterns: Floats, taken: NDArray[np.intp]) -> None:
         which = self._find(patterns)
-        wanted = self._used + np.bincount(which, minlength=len(self._used))
+        wanted = taken + np.bincount(which, minlength=len(taken))
         short = (wanted > self._held)[which]
         if short.any():
             first = int(short.argmax())

@@ -27,8 +27,6 @@ class Gate(Strict):
                 f"operating_point_V {centre:g} with swing_V {swing:g} "
                 f"leaves range_V [{low:g}, {high:g}]"
             )
-        if not low <= self.park_V <= high:
-            raise ValueError(f"park_V {self.park_V:g} is outside range_V [{low:g}, {high:g}]")
         return self
 
 
@@ -37,8 +35,11 @@ class RampedGate(Gate):
     slew_V_per_s: Positive
 
     @model_validator(mode="after")
-    def _step_is_a_limit(self) -> Self:
-        if self.max_step_V >= self.range_V[1] - self.range_V[0]:
+    def _can_ramp(self) -> Self:
+        low, high = self.range_V
+        if not low <= self.park_V <= high:
+            raise ValueError(f"park_V {self.park_V:g} is outside range_V [{low:g}, {high:g}]")
+        if self.max_step_V >= high - low:
             raise ValueError(
                 f"max_step_V {self.max_step_V:g} spans the whole range; is it in millivolts?"
             )

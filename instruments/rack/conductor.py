@@ -125,7 +125,11 @@ class LabConductor(HardwareConductor):
         return slowest + readout.extra_wait_s
 
     def read_out(self) -> Reading:
-        return read_conductance(self.settings.readout, self._lockins)
+        reading = read_conductance(self.settings.readout, self._lockins)
+        for source in self._sources.values():
+            for problem in source.disconnected():
+                raise FaultError(problem)
+        return reading
 
     def source_problems(self) -> list[str]:
         return self._failures + [p for source in self._sources.values() for p in source.problems()]

@@ -1,7 +1,7 @@
 """A gate's voltage source: a QDAC-II channel, a GS200, or any QCoDeS parameter."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from qcodes.parameters import ParameterBase
 
@@ -38,7 +38,9 @@ class Source:
             raise InputError(f"gate {name}: use {usual}, not {gate.source}")
         if _only_remembers(self.channel) or not (self.channel.gettable and self.channel.settable):
             raise InputError(f"gate {name}: {gate.source} must be settable and read back")
-        self._owner: Any = self.channel.instrument
+        self._owner = cast(Any, self.channel.instrument)
+        if self._model == "GS2" and self._owner.source_mode.get_latest() != "VOLT":
+            raise InputError(f"gate {name}: {self._link.name} is set up as a current source")
         self.resolution = gate.divider * (gate.resolution_V or self._usual_resolution())
 
     def read(self) -> float:
@@ -51,9 +53,15 @@ class Source:
     def problems(self) -> list[str]:
         try:
             found = self._behind_the_guard() + self._link.call(self._ask_for_problems)
+            return self.disconnected() + [f"gate {self._name}: {problem}" for problem in found]
         except FaultError as error:
             return [str(error)]
-        return [f"gate {self._name}: {problem}" for problem in found]
+
+    def disconnected(self) -> list[str]:
+        """A GS200 still reads back its level when its output is off."""
+        if self._model == "GS2" and self._link.call(self._owner.output) == "off":
+            return [f"gate {self._name}: the output of {self._link.name} is off; turn it on at 0 V"]
+        return []
 
     def _usual_resolution(self) -> float:
         if self._model == "GS2":
@@ -82,8 +90,6 @@ class Source:
             if not {"VOLT": True, "CURR": False}[self._owner.ask(":SOUR:FUNC?").strip()]:
                 return [f"{self._link.name} is a current source now"]
             reach = self._gs200_range()
-            if self._owner.output() == "off":
-                found.append(f"the output of {self._link.name} is off; turn it on at 0 V")
             if self._owner.auto_range() or self._owner.ramp_mode() != "JUMP":
                 found.append(f"{self._link.name} must neither change its range nor ramp by itself")
         for limit in self._gate.range_V:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.faults import heed_signals
 from mesoq.instruments import open_conductor
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.log import breaches, read_log
@@ -53,6 +54,7 @@ class Rig(VirtualCryostat):
 
     def start(self, *arguments, **options):
         """Another Python process, in the rig's folder."""
+        heed_signals()
         command = [sys.executable, "-P", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=self.folder, **pipes, **options)

@@ -106,10 +106,34 @@ def test_a_gate_outside_its_range_stops_a_run_but_can_ramp_back(rig):
 def test_a_source_that_restarts_is_not_jumped_back(rig, rack):
     lab = rig(rack=rack)
     lab.inject("restart", after=3)
-    with lab.open() as conductor, pytest.raises(FaultError, match="reads back 0 V where"):
+    with lab.open() as conductor, pytest.raises(FaultError, match=r"reads back 0 V where|is off"):
         conductor.measure(patterns(9) + 0.5)
     assert all("volts=0.0)" in breach for breach in lab.breaches())
     assert lab.sample.volts.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("command", ["SOUR:LEV 0", "OUTPUT 0"])
+def test_a_reading_is_not_kept_if_a_gate_fell_away_while_it_settled(rig, command):
+    lab, volts = rig(rack="gs200", on_exit="hold"), [[0.1, 0.1]] * 9
+    path = lab.folder / "readings.db"
+    with lab.open() as conductor, Journal(path, conductor) as journal:
+        conductor.should_stop = lambda: lab.lockin.readings == 3 and lab.dac.device.respond(command)
+        with pytest.raises(FaultError, match="gate g1"):
+            journal.measure("batch", volts)
+    assert len(read_stages(path)["batch"].readings) == 3
+
+
+def test_of_two_tripped_interlocks_the_one_that_parks_wins(rig):
+    lab = rig()
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        lab.inject("warm")
+        lab.inject("leak")
+        with pytest.raises(FaultError, match="leak_g1 tripped"):
+            conductor.measure(patterns(3))
+        with pytest.raises(FaultError, match="tripped"):
+            conductor.g1(0.1)
+    lab.assert_parked()
 
 
 def test_a_dead_source_is_named_and_the_other_gates_are_parked(rig):

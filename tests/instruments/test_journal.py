@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import Journal, open_conductor, read_stages, require_same_sample
 from mesoq.instruments.database import open_database
+from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.digits import Digits
 from tests.instruments.rig import edit, patterns
 
 VOLTS = patterns(50, 4)
@@ -151,3 +153,22 @@ def test_a_recording_refuses_what_it_does_not_hold(simulator, tmp_path):
                 entrance(np.tile(VOLTS, (3, 1)))
         np.testing.assert_array_equal(replay.measure(VOLTS), passes["a"])
         assert replay.describe()["sample"] == "simulated wire"
+
+
+def test_a_replay_takes_the_recorded_paths_whatever_its_seed(simulator, tmp_path):
+    orders = [np.random.default_rng(seed).permutation(50) for seed in (0, 1)]
+    record(simulator, tmp_path / "readings.db", {"table": VOLTS[np.concatenate(orders)]})
+    with replaying(tmp_path) as replay:
+        for order in orders:
+            np.testing.assert_array_equal(replay.short_path(VOLTS, np.random.default_rng(7)), order)
+
+
+def test_the_recording_of_a_dead_device_scores_at_chance(simulator, tmp_path):
+    edit(simulator, ("impurities: 10", "impurities: 1"))  # no gap for a gate to act in
+    run_procedure(Digits(max_patterns=256, nodes=200), simulator, tmp_path / "dead")
+    replaying(tmp_path / "dead").close()
+    replay = Digits(max_patterns=256, nodes=200, seed=1)
+    folder = run_procedure(replay, tmp_path / "dead" / "replay.yaml", tmp_path / "again")
+    result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
+    assert result["backend"]["backend"] == "RecordedConductor"
+    assert result["metrics"]["test_accuracy"] < 0.2

@@ -1,0 +1,55 @@
+"""Waiting for a good reading, and foreseeing how long a batch will take."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from mesoq.errors import FaultError
+from mesoq.instruments.implementation import Implementation
+from mesoq.instruments.ramps import RampLimits, travel_seconds
+from mesoq.instruments.readings import Floats, Reading, Spoiled, Status
+
+_TRIES = 5
+Value = TypeVar("Value")
+
+
+def settled_reading(
+    hardware: Implementation, wait_until: Callable[[float], None]
+) -> tuple[Reading, Status]:
+    """Each try waits anew, since a filter remembers an overload as it remembers a step."""
+    for attempt in range(_TRIES):
+        if attempt > 1:
+            wait_until(time.perf_counter() + 0.05 * attempt**2)
+        began = time.perf_counter()
+        try:
+            wait_until(began + hardware.settling_time())
+            reading = hardware.read_out()
+            if not math.isfinite(reading.conductance):
+                raise Spoiled(f"the conductance came out as {reading.conductance}")
+            return reading, Status.RETRIED if attempt else Status.FIRST_TRY
+        except Spoiled as error:
+            reason = error
+    raise FaultError(f"no good reading in {_TRIES} tries: {reason}")
+
+
+def duration(
+    hardware: Implementation, position: Callable[[], Floats], limits: RampLimits, visits: Floats
+) -> float:
+    """Ramps and settling, and the talk around them at the speed that the links have now."""
+    start, reading = _timed(position)
+    settling, asking = _timed(hardware.settling_time)
+    travel = travel_seconds(np.vstack([start, visits]), limits, reading / len(start))
+    # The lock-ins' settings are asked during the wait; the reading is about half as much talk.
+    return float(travel.sum()) + len(visits) * (max(settling, asking) + asking / 2)
+
+
+def _timed(ask: Callable[[], Value]) -> tuple[Value, float]:
+    seconds = []
+    for _ in range(3):
+        began = time.perf_counter()
+        answer = ask()
+        seconds.append(time.perf_counter() - began)
+    return answer, float(np.median(seconds))
