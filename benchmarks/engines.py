@@ -9,23 +9,13 @@ import time
 import numpy as np
 import psutil
 
+from benchmarks.timing import best_of
 from mesoq.simulators.engine import Shape
 from mesoq.simulators.engines import cudaq_circuit
 from mesoq.simulators.engines.cudaq_engine import CudaqEngine
 from mesoq.simulators.engines.cudaq_runtime import on_target
 
 LAYERS, READOUT = 5, 4
-
-
-def best_of(rounds, *calls):
-    """The shortest time of each call, taken in turns."""
-    best = [np.inf] * len(calls)
-    for _ in range(rounds):
-        for n, call in enumerate(calls):
-            start = time.perf_counter()
-            call()
-            best[n] = min(best[n], time.perf_counter() - start)
-    return best
 
 
 def batch(rows, qubits):
@@ -47,6 +37,7 @@ def overhead(engine, qubits, rows, rounds):
             lambda: engine.expectations(x, theta),
             lambda: cudaq.observe(builder, total, angles),
             lambda: cudaq.observe(kernel, total, angles),
+            clock=time.process_time,
         )
     print(
         f"{qubits:3} qubits, {rows:3} rows: {1e3 * ours:8.2f} ms, {ours / bare:.2f} of bare "
@@ -79,7 +70,10 @@ def gradient(engine, qubits):
             found["plain"] = (values[:count] - values[count:]) / 2
 
         ours, theirs = best_of(
-            1, lambda: found.update(ours=engine.gradients(x, theta, weights)[1]), plain
+            1,
+            lambda: found.update(ours=engine.gradients(x, theta, weights)[1]),
+            plain,
+            clock=time.process_time,
         )
     error = np.abs(found["ours"].ravel() - found["plain"]).max()
     print(
@@ -100,7 +94,7 @@ def memory(engine):
 def main(target="qpp-cpu"):
     engine = CudaqEngine(target)
     print(engine.describe())
-    for case in ((4, 4, 200), (4, 64, 60), (8, 4, 60), (8, 64, 10), (14, 4, 10)):
+    for case in ((4, 4, 100), (4, 64, 30), (8, 4, 30), (8, 64, 6), (14, 4, 6)):
         overhead(engine, *case)
     memory(engine)
     gradient(engine, 14)

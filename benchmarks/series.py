@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import qutip
 
-from benchmarks.engines import best_of
+from benchmarks.timing import best_of
 from mesoq.reservoir.series import load_many, load_series
 from mesoq.simulators.dynamics import JaynesCummings, Transmon, times, trace
 

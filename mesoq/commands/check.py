@@ -27,18 +27,22 @@ def command(station: Path | None) -> None:
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")
     problems: list[str] = []
+    at_a_rack = False
     with _collecting(problems, path):
         entries = read_station(path).entries
         if "circuit" in entries:
             with _collecting(problems, path):
-                instruments.check_entry(path, "circuit")
-                click.echo(f"Circuit: {entries['circuit'].type}")
+                about = instruments.open_engine(path).describe()
+                click.echo(f"Circuit: {about.engine} on {about.target}, {about.precision}")
         if "conductor" in entries or "circuit" not in entries:
             with instruments.open_conductor(path, tolerant=True) as conductor:
                 problems += conductor.problems()
                 _show(conductor)
                 if isinstance(conductor, instruments.HardwareConductor):
+                    at_a_rack = True
                     _show_rack(conductor)
+    if not at_a_rack and not problems:
+        _show_engines()
     problems = list(dict.fromkeys(problems))
     if len(problems) > 1:
         for problem in problems:
@@ -78,6 +82,15 @@ def _show(conductor: "ConductorBackend") -> None:
         if conductor.moves_hardware:
             line += f", steps of {1e3 * gate.max_step_V:g} mV at {1e3 * gate.slew_V_per_s:g} mV/s"
         click.echo(line)
+
+
+def _show_engines() -> None:
+    """Not at a rack, since importing torch and CUDA-Q takes seconds."""
+    from mesoq.instruments.circuit import shipped_engines
+
+    click.echo("Shipped stations for other circuit engines:")
+    for path, reason in shipped_engines().items():
+        click.echo(f"  {path.name}: {f'cannot run: {reason}' if reason else 'can run here'}")
 
 
 def _show_rack(rack: "HardwareConductor") -> None:

@@ -43,7 +43,8 @@ _DAY = (
 )
 _WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DATE = re.compile(
-    rf"({_WEEKDAY})?({_DAY})((t|,?\s+|_){_CLOCK}( \d{{4}})?|[t_ ]\d\d([-.]?\d\d){{1,2}}z?)?|{_CLOCK}",
+    rf"({_WEEKDAY})?({_DAY})((t|,?\s+|_){_CLOCK}( \d{{4}})?|[t_ ]\d\d([-.]?\d\d){{1,2}}z?)?"
+    rf"|{_CLOCK}",
     re.IGNORECASE,
 )
 

@@ -88,7 +88,6 @@ def blocks_of(file: Path, activities: list[str]) -> Iterator[Any]:
             str(file),
             pyarrow.csv.ReadOptions(
                 column_names=roles,
-                block_size=4_000_000,
                 skip_rows=layout.first.line - 1,
                 encoding=encoding,
             ),

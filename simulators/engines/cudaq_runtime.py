@@ -30,7 +30,6 @@ def installation() -> Path:
 
 
 def library() -> Any:
-    installation()
     with _turn:
         cudaq, importer = _imported()
     if importer != os.getpid():
@@ -40,6 +39,7 @@ def library() -> Any:
 
 @cache
 def _imported() -> tuple[Any, int]:
+    installation()
     # On import CUDA-Q parses any command line that holds "-target" or "--emulate", even inside a
     # file's name, and sets how multiprocessing starts its workers.
     arguments, start = sys.argv, multiprocessing.get_start_method(allow_none=True)

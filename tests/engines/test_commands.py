@@ -8,7 +8,7 @@ import pytest
 import qcodes
 
 from mesoq.errors import Aborted, FaultError, InputError
-from mesoq.instruments.circuit import open_engine, shipped_engines
+from mesoq.instruments.circuit import open_engine
 from mesoq.instruments.station_file import PACKAGED
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.monitor import Monitor
@@ -194,7 +194,11 @@ def test_plain_qcodes_loads_the_entry():
         assert circuit.snapshot()["metadata"]["shots"] == circuit.engine.describe().shots == 1000
 
 
-def test_which_shipped_stations_run_here():
-    runs = {path.stem: reason is None for path, reason in shipped_engines().items()}
-    on_gpu = {"cudaq-gpu": has_gpu("cudaq"), "torch-gpu": has_gpu("torch")}
-    assert runs == dict.fromkeys(["cudaq-cpu", "cudaq-emulated", "cudaq-noise"], True) | on_gpu
+def test_check_says_which_stations_run_here(mesoq):
+    done = mesoq("check", "--station", PACKAGED / "cudaq-emulated.yaml")
+    assert done.returncode == 0 and "Circuit: cudaq on ionq" in done.stdout
+    runs = dict.fromkeys(["cudaq-cpu", "cudaq-emulated", "cudaq-noise"], True)
+    for name, can in (
+        runs | {"cudaq-gpu": has_gpu("cudaq"), "torch-gpu": has_gpu("torch")}
+    ).items():
+        assert f"{name}.yaml: {'can run here' if can else 'cannot run: '}" in done.stdout
