@@ -53,7 +53,7 @@ class Study:
         ]
 
     def plan(self) -> Plan:
-        each = {entry.data.source.name: entry.data for entry in self.entries}
+        each = {(entry.source, entry.data.source.cell): entry.data for entry in self.entries}
         lines = [
             f"{len(self.entries):,} runs on {len(each):,} series"
             + ", each with its digital control" * self.digital

@@ -13,7 +13,7 @@ from mesoq.reservoir.qfwp.runners import Circuit, runner_for
 from mesoq.simulators.compiled import Floats, Integers
 
 AdamEpoch = tuple[Integers, int, Floats]
-_CLEAR_WIN = 0.8
+_CLEAR_WIN = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +111,7 @@ class Training:
         self.progress = self._opened(now)
 
     def mse(self, weights: Floats, targets: Integers) -> float:
-        series = self.task.series
-        return float(
-            np.mean((self.runner.predict(weights, series, targets) - series[targets]) ** 2)
-        )
+        return float(np.mean(self._errors(weights, targets) ** 2))
 
     def result(self) -> Trained:
         history, ends = self.progress.history, self.progress.ends
@@ -126,9 +123,13 @@ class Training:
             return Trained(ends[index], test_mse, last + 1, index, history)
         index, *rivals = whole
         for later in rivals:
-            errors = [self.mse(ends[i], self.held_out) for i in (later, index)]
+            # Absolute errors, since one rare event can decide a comparison of squares.
+            errors = [abs(self._errors(ends[i], self.held_out)).mean() for i in (later, index)]
             index = later if errors[0] < _CLEAR_WIN * errors[1] else index
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
+
+    def _errors(self, weights: Floats, targets: Integers) -> Floats:
+        return self.runner.predict(weights, self.task.series, targets) - self.task.series[targets]
 
     def _fresh(self, stage: int) -> Floats:
         window, mean = self.task.window, float(self.task.series[: self.task.split].mean())
