@@ -1,6 +1,6 @@
 """A seeded campaign of faults against the real commands, judged on what the virtual sample saw.
 
-python -m benchmarks.faults [RUNS]    eight runs and over 200 faults by default
+python -m benchmarks.faults [RUNS]    four runs and over 200 faults by default
 """
 
 import random
@@ -41,6 +41,7 @@ class Trial:
         self.cryostat = VirtualCryostat(folder / "sample.log", **options | rack)
         self.cryostat.write_station(folder / "station.yaml")
         self.struck, self.failures, self.lost_s = Counter(), [], 0.0
+        self.read_at = []
 
     def carry_out(self, faults, signals):
         """``faults`` of the links and lock-ins strike before each signal, and after the last."""
@@ -74,24 +75,30 @@ class Trial:
             self._let_it_read(process, self.random.randint(2, 6))
 
     def _let_it_read(self, process, readings):
-        until, deadline = self.cryostat.lockin.readings + readings, time.monotonic() + 300
-        while self.cryostat.lockin.readings < until and process.poll() is None:
+        until, deadline = len(self.read_at) + readings, time.monotonic() + 300
+        while len(self.read_at) < until and process.poll() is None:
             if time.monotonic() > deadline:
                 process.kill()
             time.sleep(0.002)
+            self._note_readings()
+
+    def _note_readings(self):
+        self.read_at += [time.time()] * (self.cryostat.lockin.readings - len(self.read_at))
 
     def _end(self, process, name):
         if name and process.poll() is None:
-            time.sleep(self.random.uniform(0, 0.1))
+            self._let_it_read(process, self.random.randint(1, 10))
+            time.sleep(self.random.uniform(0, 0.01))
             process.send_signal(getattr(signal, name))
             self.struck[name] += 1
-        signalled = time.time()
+        self._note_readings()
         complaint = process.communicate(timeout=600)[1].strip()
         if process.returncode != {None: 0, "SIGKILL": -9}.get(name, 130):
             self.failures.append(f"status {process.returncode} after {name}: {complaint}")
         elif name == "SIGKILL":
             *_, stage = read_stages(self.folder / "run" / "readings.db").values()
-            self.lost_s = max(self.lost_s, signalled - stage.readings.time[-1])
+            lost = [moment for moment in self.read_at if moment > stage.readings.time[-1]]
+            self.lost_s = max(self.lost_s, len(lost) * np.median(np.diff(stage.readings.time)))
         elif self.cryostat.sample.volts.any():
             self.failures.append(f"not parked after {name}: {self.cryostat.sample.volts}")
 
@@ -108,16 +115,16 @@ class Trial:
 
 if __name__ == "__main__":
     struck, failures, lost_s, steps = Counter(), [], 0.0, 0
-    for seed in range(int(sys.argv[1]) if len(sys.argv) > 1 else 8):
+    for seed in range(int(sys.argv[1]) if len(sys.argv) > 1 else 4):
         with tempfile.TemporaryDirectory() as name:
             signals = random.Random(seed).sample([*SIGNALS, "SIGKILL"], 4)
-            trial = Trial(Path(name), seed).carry_out(6, signals)
+            trial = Trial(Path(name), seed).carry_out(10, signals)
         print(
             f"run {seed}: {trial.struck.total()} faults, {len(trial.failures)} failures", flush=True
         )
         struck, failures = struck + trial.struck, failures + trial.failures
         lost_s, steps = max(lost_s, trial.lost_s), steps + len(trial.seen)
     print(f"{struck.total()} faults: {dict(struck.most_common())}")
-    print(f"{steps:,} steps at the sample; kill -9 lost at most {lost_s:.2f} s")
+    print(f"{steps:,} steps at the sample; kill -9 lost at most {lost_s:.2f} s of readings")
     print(*failures or ["no breach, no lost or wrong reading, always the declared state"], sep="\n")
     sys.exit(bool(failures))

@@ -1,7 +1,9 @@
 """A virtual rack in real time: against the physical floor, and against a plain QCoDeS loop.
 
-python -m benchmarks.rack            about 15 minutes, nearly all of it asleep
-python -m benchmarks.rack --whole    default digits at 30 ms and 100 mV/s: about an hour
+python -m benchmarks.rack            eight gates, paths and the simulator: under two minutes
+python -m benchmarks.rack --short    digits with 256 patterns at 30 ms and 100 mV/s: 8 minutes
+python -m benchmarks.rack --whole    default digits at that pace: 50 minutes
+python -m benchmarks.rack --scores   default digits on FSDD, on both racks: 6 minutes
 """
 
 import json
@@ -16,9 +18,12 @@ from pathlib import Path
 import numpy as np
 import qcodes
 
+from benchmarks.commands import data_folder
+from benchmarks.timing import best_of
 from mesoq.instruments import Journal, open_conductor, read_stages
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.paths import short_path
+from mesoq.instruments.station_file import PACKAGED
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
 SLEW, STEP, SETTLE = 0.1, 0.002, 10.045 * 0.03  # 1% through four poles of 30 ms
@@ -46,6 +51,10 @@ def mesoq(folder, *arguments):
     return subprocess.check_output([*MESOQ, *map(str, arguments)], cwd=folder, text=True)
 
 
+def accuracy(folder):
+    return json.loads((folder / "run" / "result.json").read_bytes())["metrics"]["test_accuracy"]
+
+
 def floor(volts):
     """The slowest gate's ramp to each pattern, and the lock-in's settling there."""
     ramps = np.abs(np.diff(volts, axis=0, prepend=0)).max(axis=1).sum() / SLEW
@@ -63,13 +72,12 @@ def against_the_floor(rack, *flags):
         seen = read_log(folder / "sample.log")
         spent = max(stage.readings.time[-1] for stage in stages) - seen[0].time
         volts = np.vstack([stage.volts for stage in stages])
-        result = json.loads((folder / "run" / "result.json").read_text(encoding="utf-8"))
     print(
         f"digits on {rack}: {len(volts):,} readings in {spent:.0f} s, "
         f"{spent / floor(volts):.3f} of the floor; the whole command {command:.0f} s; "
         f"the dry run said {predicted:.0f} s "
         f"({predicted / spent - 1:+.1%}); {len(breaches(seen, (-1, 1), STEP, SLEW))} breaches in "
-        f"{len(seen):,} steps; accuracy {result['metrics']['test_accuracy']:.4f}"
+        f"{len(seen):,} steps"
     )
 
 
@@ -100,7 +108,7 @@ def plain_loop(folder, volts):
     return seconds
 
 
-def against_qcodes(count=48, reach=0.05):
+def against_qcodes(count=16, reach=0.05):
     volts = np.random.default_rng(0).uniform(-reach, reach, (count, 8))
     with cryostat("--gates", 8, *REAL) as folder:
         plain = plain_loop(folder, volts)
@@ -118,15 +126,6 @@ def against_qcodes(count=48, reach=0.05):
                 f"{ours / floor(volts):.3f} of the floor, estimate {predicted / ours - 1:+.1%}; "
                 f"plain QCoDeS {plain:.1f} s, {plain / ours:.1f} times as long"
             )
-
-
-def best(work):
-    seconds = []
-    for _ in range(3):
-        began = time.process_time()
-        work()
-        seconds.append(time.process_time() - began)
-    return min(seconds)
 
 
 def without_a_rack():
@@ -147,22 +146,43 @@ def without_a_rack():
         )
         print(f"path through {name}: {seconds:.2f} s, {shuffled / short:.1f} times less ramping")
     volts = rng.uniform(-0.4, 0.4, (1_000_000, 4))
-    with open_conductor() as conductor, tempfile.TemporaryDirectory() as folder:
-        wire = best(lambda: conductor.wire.conductance(volts))
-        guarded = best(lambda: conductor.measure(volts))
-        with Journal(Path(folder) / "readings.db", conductor) as journal:
-            stored = best(lambda: journal.measure(str(time.time()), volts))
+    with (
+        open_conductor(PACKAGED / "simulator.yaml") as conductor,
+        tempfile.TemporaryDirectory() as folder,
+        Journal(Path(folder) / "readings.db", conductor) as journal,
+    ):
+        wire, guarded, stored = best_of(
+            3,
+            lambda: conductor.wire.conductance(volts),
+            lambda: conductor.measure(volts),
+            lambda: journal.measure(str(time.time()), volts),
+            clock=time.process_time,
+        )
     print(
         f"a million simulated readings: the wire {wire:.2f} s, measure {guarded / wire:.2f} times "
         f"that, stored {stored / wire:.2f} times"
     )
 
 
+def on_both_racks():
+    """At the virtual cryostat's own quick pace, beside the simulator."""
+    task = ["run", "digits", "--data", data_folder() / "fsdd", "--split", "takes", "--yes"]
+    for rack in (None, "qdac2", "gs200"):
+        with cryostat("--rack", rack or "qdac2") as folder:
+            station = [] if rack else ["--station", PACKAGED / "simulator.yaml"]
+            mesoq(folder, *task, "--out", "run", *station)
+            broken = breaches(read_log(folder / "sample.log"), (-1, 1), 0.01, 10)
+            print(f"{rack or 'simulator'}: accuracy {accuracy(folder):.4f}, {len(broken)} breaches")
+
+
 if __name__ == "__main__":
-    if "--whole" in sys.argv:
-        against_the_floor("qdac2")
-    else:
-        without_a_rack()
-        against_qcodes()
-        for rack in ("qdac2", "gs200"):
-            against_the_floor(rack, "--max-patterns", 256)
+    match sys.argv[1:]:
+        case ["--whole"]:
+            against_the_floor("qdac2")
+        case ["--short"]:
+            against_the_floor("gs200", "--max-patterns", 256)
+        case ["--scores"]:
+            on_both_racks()
+        case _:
+            without_a_rack()
+            against_qcodes()

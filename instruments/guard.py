@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -33,6 +34,7 @@ class Guard:
         self.motion = Motion(sources, limits.names, ramps, self._arm)
         self.lock = threading.RLock()  # PyVISA sessions are not safe between threads
         self.armed = self.closing = False
+        self._process = os.getpid()
         self._limits, self._interlocks, self._on_exit = limits, interlocks, on_exit
         self._stop_if_asked = stop_if_asked
 
@@ -101,4 +103,5 @@ class Guard:
 
     def close(self) -> None:
         self.closing = True  # a measurement on another thread lets go of the lock
-        self.leave()
+        if os.getpid() == self._process:  # a forked child must not park its parent's gates
+            self.leave()

@@ -18,10 +18,10 @@ from mesoq.instruments.lock import claim
 from mesoq.instruments.motion import sleep_until
 from mesoq.instruments.ramps import RampLimits
 from mesoq.instruments.readings import Floats, Reading, Readings
-from mesoq.instruments.references import block_length, itinerary, watched
+from mesoq.instruments.references import SHORTEST_BLOCK, block_length, itinerary, watched
 from mesoq.instruments.schema import Problems, Strict
 from mesoq.instruments.settings import HardwareSettings, RampedGate
-from mesoq.instruments.signals import catching_signals
+from mesoq.instruments.signals import catching_signals, warn_unless_caught
 from mesoq.instruments.timing import duration, settled_reading
 
 
@@ -37,6 +37,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             for resource in self.resources():
                 on_close.enter_context(claim(resource))
             on_close.enter_context(catching_signals())
+            warn_unless_caught()
             self.connect(on_close)
             self.interlocks = self.make_interlocks()
             self.ramp_limits = RampLimits.of(self.settings.gates, self.resolution)
@@ -148,10 +149,9 @@ class HardwareConductor(Implementation, ConductorBackend):
         with self._working() as guard:
             self._refuse(self._obstacles())
             guard.watch(now=True)
-            references = self.settings.references
-            block = block_length(len(patterns), self._duration(patterns), references)
+            block = self._block_length(patterns)
         with guard.leaving_on_error():
-            yield from watched(self._visit, patterns, start, block, references)
+            yield from watched(self._visit, patterns, start, block, self.settings.references)
         with self._working():
             guard.watch(now=True)
 
@@ -159,8 +159,12 @@ class HardwareConductor(Implementation, ConductorBackend):
         with self._guard.lock:
             # Once armed, a tripped interlock must take its action, which the next move sees to.
             self._refuse(self._obstacles() if self._guard.armed else self.problems())
-            block = block_length(len(patterns), self._duration(patterns), self.settings.references)
-            return self._duration(itinerary(patterns, block))
+            return self._duration(itinerary(patterns, self._block_length(patterns)))
+
+    def _block_length(self, patterns: Floats) -> int | None:
+        if len(patterns) < SHORTEST_BLOCK:
+            return None
+        return block_length(len(patterns), self._duration(patterns), self.settings.references)
 
     def _duration(self, visits: Floats) -> float:
         return duration(self, self.position, self.ramp_limits, visits)

@@ -12,6 +12,7 @@ from mesoq.instruments.sameness import allowed_change
 from mesoq.instruments.settings import References
 
 log = logging.getLogger(__name__)
+SHORTEST_BLOCK = 16
 Visit = Callable[[int, Floats], Readings]  # go to a pattern and read it, under this index
 
 
@@ -26,7 +27,7 @@ def choose_references(patterns: Floats) -> Floats:
 def block_length(count: int, seconds: float, settings: References) -> int | None:
     """Patterns between two checks; none for a batch that is shorter than the interval."""
     blocks = int(seconds // settings.interval_s)
-    return max(-(-count // blocks), 16) if blocks else None
+    return max(-(-count // blocks), SHORTEST_BLOCK) if blocks else None
 
 
 def itinerary(patterns: Floats, block: int | None) -> Floats:

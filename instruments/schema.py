@@ -18,16 +18,26 @@ class Problems(InputError):
         shown, more = self.problems[:6], len(self.problems) - 6
         super().__init__("; ".join(shown) + (f"; and {more} more" if more > 0 else ""))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problems,)  # so that it survives the way back from a worker
+
 
 def _as_text(value: object) -> object:
     """YAML reads ``cooldown: 3`` as a number and ``cooldown: 2026-05-04`` as a date."""
     return str(value) if isinstance(value, int | float | date) else value
 
 
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Positive = Annotated[Number, Field(gt=0)]
-NotNegative = Annotated[Number, Field(ge=0)]
-Count = Annotated[int, Field(strict=True, ge=0)]
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a plain number, not {str(value).lower()}")
+    return value
+
+
+_NUMERIC = BeforeValidator(_no_truth_value)
+Number = Annotated[float, Field(allow_inf_nan=False), _NUMERIC]
+Positive = Annotated[float, Field(allow_inf_nan=False, gt=0), _NUMERIC]
+NotNegative = Annotated[float, Field(allow_inf_nan=False, ge=0), _NUMERIC]
+Count = Annotated[int, Field(ge=0), _NUMERIC]
 Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, max_length=200)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
 
@@ -56,8 +66,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _WORDS = {
     "missing": "is missing",
-    "float_type": "must be a plain number, in the unit that its name gives",
-    "int_type": "must be a whole number",
+    **dict.fromkeys(
+        ["float_type", "float_parsing"], "must be a plain number, in the unit that its name gives"
+    ),
+    **dict.fromkeys(["int_type", "int_parsing", "int_from_float"], "must be a whole number"),
     "model_type": "must be a block of keys and values",
     "dict_type": "must be a block of keys and values",
     "tuple_type": "must be written as [lowest, highest]",

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from mesoq.instruments.schema import Count, Name, Number, Positive, Strict, Text
 
 MOST_GATES = 256
 ROUNDING_V = 1e-12  # so that an operating point plus its swing may touch the end of the range
+
+HoldOrPark = Annotated[Literal["hold", "park"], BeforeValidator(lambda word: str(word).lower())]
 
 
 class Gate(Strict):
@@ -71,5 +73,5 @@ class ConductorSettings(Strict, Generic[GateType]):
 
 
 class HardwareSettings(ConductorSettings[RampedGateType], Generic[RampedGateType]):
-    on_exit: Literal["hold", "park"]
+    on_exit: HoldOrPark
     references: References = References()

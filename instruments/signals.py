@@ -1,5 +1,6 @@
 """Signals end a process by an exception, so that the exit policy runs and cannot be cut short."""
 
+import logging
 import signal
 import threading
 import time
@@ -56,6 +57,14 @@ def catching_signals() -> Iterator[None]:
         if not _users:
             _replace(_abort, signal.SIG_DFL)
             terminated.clear()
+
+
+def warn_unless_caught() -> None:
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        logging.getLogger(__name__).warning(
+            "This rack is opened off the main thread, so SIGTERM would leave its gates where they "
+            "stand. Wrap the main thread in `with mesoq.instruments.catching_signals():`."
+        )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from mesoq.instruments.schema import Name, NotNegative, Number, Positive, Strict
-from mesoq.instruments.settings import HardwareSettings, RampedGate
+from mesoq.instruments.settings import HardwareSettings, HoldOrPark, RampedGate
 
 
 def _is_a_fraction(ratio: float) -> float:
@@ -66,7 +66,7 @@ class LabInterlock(Strict):
     parameter: ParameterPath
     unit: str
     range: tuple[Number, Number]
-    action: Literal["hold", "park"]
+    action: HoldOrPark
     interval_s: Annotated[Positive, Field(le=600)] = 0.25
 
     @model_validator(mode="after")

@@ -16,7 +16,10 @@ OFTEN = ("action: park}", "action: park, interval_s: 1e-6}")
 
 @pytest.mark.parametrize(("policy", "left"), [("hold", [0.1, -0.1]), ("park", [0.05, 0.0])])
 def test_a_callers_error_leaves_the_declared_state(rig, policy, left):
-    lab = rig(on_exit=policy).edit(("swing_V: 0.4", "swing_V: 0.4\n          park_V: 0.05"))
+    lab = rig().edit(
+        ("on_exit: park", f"on_exit: {policy.capitalize()}"),
+        ("swing_V: 0.4", "swing_V: 0.4\n          park_V: 5e-2"),
+    )
     with pytest.raises(ZeroDivisionError), lab.open() as conductor:
         for _ in conductor.stream([[0.1, -0.1]]):
             raise ZeroDivisionError

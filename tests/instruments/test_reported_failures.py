@@ -16,12 +16,20 @@ from mesoq.instruments.database import open_database
 from tests.instruments.rig import edit, patterns, wait_for
 
 RACKS = pytest.mark.parametrize("rack", ["qdac2", "gs200"])
-SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] if sys.platform != "win32" else []
 MEASURE_FOR_EVER = """
 from mesoq.instruments import open_conductor
 conductor = open_conductor("virtual.yaml")  # not even a with block
 conductor.measure([[0.3, -0.3], [0.32, -0.32]] * 100_000)
 """
+ON_A_THREAD = f"""
+import threading, time
+from mesoq.instruments import catching_signals
+with catching_signals():
+    threading.Thread(target=exec, args=[{MEASURE_FOR_EVER!r}, {{}}]).start()
+    time.sleep(600)
+"""
+SIGNALS = [("SIGINT", MEASURE_FOR_EVER), ("SIGHUP", MEASURE_FOR_EVER), ("SIGTERM", ON_A_THREAD)]
+SIGNALS *= sys.platform != "win32"
 
 
 @RACKS
@@ -107,10 +115,11 @@ def test_after_a_late_reply_or_a_greeting_the_point_is_measured_again(rig, rack)
     lab.assert_parked()
 
 
-@pytest.mark.parametrize("name", SIGNALS)
-def test_any_signal_leaves_the_declared_state(rig, name):  # Qcodes #481; PyMeasure #84, #513
+@pytest.mark.parametrize(("name", "script"), SIGNALS, ids=range(len(SIGNALS)))
+def test_any_signal_leaves_the_declared_state(rig, name, script):
+    # Qcodes #481; PyMeasure #84, #513
     lab = rig(slew=1.0)
-    process = lab.start("-c", MEASURE_FOR_EVER)
+    process = lab.start("-c", script)
     wait_for(lambda: lab.lockin.readings > 3)
     process.send_signal(getattr(signal, name))
     wait_for(lambda: lab.sample.volts[0] < 0.2)

@@ -57,7 +57,7 @@ def test_a_dephased_wire_draws_a_fresh_ensemble_from_the_seed(simulator):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_notepad_accents_exponents_and_dates(simulator, encoding):
     text = SHIPPED.replace("sample: simulated wire", "sample: Échantillon µ-3")
-    text = text.replace("0.002 ", "2e-3 ").replace("cooldown: none", "cooldown: 2026-05-04")
+    text = text.replace("0.002 ", '"2e-3" ').replace("cooldown: none", "cooldown: 2026-05-04")
     simulator.write_bytes(text.replace("\n", "\r\n").encode(encoding))
     with open_conductor(simulator) as conductor:
         about = conductor.describe()
@@ -76,7 +76,7 @@ SLIPS = [
     ("0.002 ", "-0.002 ", "noise_e2_h must be greater than or equal to 0"),
     ("0.002 ", ".nan ", "noise_e2_h must be a finite number"),
     ("0.002 ", "0,002 ", "noise_e2_h must be a plain number"),
-    ("0.002 ", "true ", "noise_e2_h must be a plain number"),
+    ("0.002 ", "true ", "noise_e2_h: must be a plain number"),
     ("swing_V: 0.4", "swing_V: 400 mV", "g1.swing_V must be a plain number, in the unit"),
     ("swing_V: 0.4", "swing_V: 1.4", "g1: operating_point_V 0 with swing_V 1.4 leaves range_V"),
     ("range_V: [-1, 1], ", "", "g1.range_V is missing"),
