@@ -19,6 +19,7 @@ from mesoq.simulators import dynamics
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.dynamics import JaynesCummings, Matrix, Model
 from mesoq.simulators.engines.cudaq_runtime import on_target, require_gpu
+from mesoq.simulators.engines.lasting_thread import on_lasting_thread
 
 MAX_CPU_STEPS = 6000  # each is compiled as a kernel of its own, and never freed
 MAX_CPU_LEVELS = 32
@@ -32,6 +33,7 @@ _PAULIS: dict[str, Any] = {
 }
 
 
+@on_lasting_thread
 def trace(model: Model, gpu: bool) -> Floats:
     values = _on_gpu(model) if gpu else _on_cpu(model)
     # Too long a step diverges without an error, and the exact answer costs next to nothing.

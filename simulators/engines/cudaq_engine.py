@@ -17,6 +17,7 @@ from mesoq.simulators.engines.cone import width
 from mesoq.simulators.engines.cudaq_circuit import Noise
 from mesoq.simulators.engines.cudaq_runtime import on_target
 from mesoq.simulators.engines.cudaq_target import target_named
+from mesoq.simulators.engines.lasting_thread import on_lasting_thread
 
 MAX_SHOTS = 10_000_000
 MAX_ANGLES = 10_000
@@ -94,6 +95,7 @@ class CudaqEngine:
         by_x[:, : own.shape[1]] = own
         return by_x.reshape(np.shape(x)), by_theta
 
+    @on_lasting_thread
     def _run(self, rows: Floats, shape: Shape) -> Floats:
         target, values = self.target, np.empty((len(rows), shape.readout))
         # An emulator starts each circuit from the same seed. Shared shot noise would cancel in a

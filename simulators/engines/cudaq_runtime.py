@@ -1,7 +1,9 @@
 """Importing CUDA-Q without its side effects, and taking turns at its one global target."""
 
+import ctypes
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from mesoq.errors import FaultError, InputError, MesoqError
+from mesoq.simulators.engines.lasting_thread import on_lasting_thread
 
 _turn = threading.RLock()
 _last_set: list[object] = []
@@ -29,6 +32,7 @@ def installation() -> Path:
     return Path(spec.origin).parents[1]
 
 
+@on_lasting_thread
 def library() -> Any:
     with _turn:
         cudaq, importer = _imported()
@@ -45,7 +49,7 @@ def _imported() -> tuple[Any, int]:
     arguments, start = sys.argv, multiprocessing.get_start_method(allow_none=True)
     sys.argv = ["python"]
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _keeping_ctrl_c():
             import cudaq
     except ImportError as error:
         raise InputError(f"CUDA-Q is installed but cannot be imported: {error}") from error
@@ -55,6 +59,21 @@ def _imported() -> tuple[Any, int]:
     return cudaq, os.getpid()
 
 
+@contextmanager
+def _keeping_ctrl_c() -> Iterator[None]:
+    """CUDA-Q's own handler exits at once, with no checkpoint written and no gate parked.
+
+    It is set behind Python's back, and Python's signal module serves the main thread only.
+    """
+    sigaction, before = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(1024)
+    sigaction(signal.SIGINT, None, before)
+    try:
+        yield
+    finally:
+        sigaction(signal.SIGINT, before, None)
+
+
+@on_lasting_thread
 def require_gpu(target: str) -> None:
     """has_target() is true without a GPU, and some targets then abort the process."""
     if not library().num_available_gpus():
@@ -65,7 +84,8 @@ def require_gpu(target: str) -> None:
 def on_target(name: str, options: Mapping[str, Any], *, keep: bool = True) -> Iterator[Any]:
     """CUDA-Q, set to this target and free of noise, whatever was done with it before.
 
-    Without ``keep`` the target is reset afterwards, so that no later code reaches it by accident.
+    Enter it on a lasting thread. Without ``keep`` the target is reset afterwards, so that no
+    later code reaches it by accident.
     """
     with _turn:
         cudaq = library()
@@ -90,5 +110,5 @@ def on_target(name: str, options: Mapping[str, Any], *, keep: bool = True) -> It
 
 
 def _state(cudaq: Any) -> tuple[object, ...]:
-    target = cudaq.get_target()
-    return target.name, target.simulator, target.platform, target.is_emulated()
+    target, thread = cudaq.get_target(), threading.get_ident()  # each thread has its own simulator
+    return thread, target.name, target.simulator, target.platform, target.is_emulated()

@@ -162,13 +162,23 @@ def test_memory_stays_flat_over_thousands_of_circuits(shots):
     assert after(100) - before < 4e6  # a kernel built anew in each call would add 40 MB
 
 
-def test_importing_leaves_the_process_alone_and_a_fork_is_refused():
+def test_the_process_survives_the_import_ended_threads_ctrl_c_and_a_fork():
     script = """
-import multiprocessing, os, sys
+import multiprocessing, os, signal, sys, threading, time
 from mesoq.errors import FaultError
 from mesoq.simulators.engines.cudaq_engine import CudaqEngine
 run = lambda layers: CudaqEngine().expectations([0], [[[0]] * layers], 1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for _ in range(3):  # as the window's workers do
+    worker = threading.Thread(target=run, args=[1])
+    worker.start()
+    worker.join()
 run(1)
+try:
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(60)
+except KeyboardInterrupt:
+    print("interrupted")
 print(sys.argv[1:], multiprocessing.get_start_method(allow_none=True), flush=True)
 if not os.fork():
     try:
@@ -188,6 +198,7 @@ os.wait()
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.splitlines() == [
+        "interrupted",
         f"{arguments} None",
         "CUDA-Q hangs in a forked process; start workers with the spawn method",
     ]

@@ -214,6 +214,7 @@ cli.main()
         process.send_signal(signal.SIGTERM)
         said = process.communicate(timeout=60)[1]
     assert (process.returncode, said.splitlines()[-1]) == (130, "mesoq: stopped by SIGTERM")
+    assert "main thread" not in said
     assert not ports and not cryostat.sample.volts.any()
     assert result(tmp_path / "run")["status"] == "aborted"
 
