@@ -17,6 +17,7 @@ from mesoq.instruments.signals import holding_signals, terminated
 
 log = logging.getLogger(__name__)
 _GLANCE_S = 0.05
+_NOTICEABLE_S = 2
 
 
 class Guard:
@@ -68,7 +69,6 @@ class Guard:
         """Reach the declared state, if anything was written. No signal cuts this short."""
         with holding_signals(), self.lock:
             if self.armed and (action or self._on_exit) == "park":
-                log.info("Parking the gates.")
                 try:
                     self.park()
                 except FaultError:
@@ -78,6 +78,8 @@ class Guard:
 
     def park(self) -> None:
         """Heeds no interlock, since one may be why. A gate that fails holds up no other."""
+        if (seconds := self.motion.seconds_to(self._limits.park)) > _NOTICEABLE_S:
+            log.warning("Parking the gates, which takes %.0f s. Let it finish.", seconds)
         targets, failures = dict(enumerate(self._limits.park.tolist())), {}
         try:
             self.motion.ramp(targets, sleep_until)

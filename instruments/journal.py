@@ -18,6 +18,7 @@ from qcodes.parameters import ParamSpecBase
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.database import FORMAT, gate_column, open_database, read_stages
+from mesoq.instruments.quiet import quiet_qcodes
 from mesoq.instruments.readings import Floats, Readings
 from mesoq.instruments.sameness import PATTERNS, require_same_sample, require_same_station
 from mesoq.instruments.signals import holding_signals
@@ -172,7 +173,8 @@ class Journal:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            yield
+            with quiet_qcodes():
+                yield
         except (sqlite3.Error, OSError, RuntimeError) as error:
             cause: BaseException = error
             while cause.__cause__:  # QCoDeS wraps what SQLite said

@@ -63,6 +63,10 @@ class Motion:
             "no ramp starts from an unknown voltage"
         )
 
+    def seconds_to(self, volts: Floats) -> float:
+        """From where the gates were last seen."""
+        return float(self.limits.seconds(np.nan_to_num(np.abs(volts - self._known))).max())
+
     def require_at(self, volts: Floats) -> None:
         began = time.perf_counter()
         for gate, wanted in enumerate(volts.tolist()):
@@ -115,11 +119,8 @@ class Motion:
         return float(max(began + step.due, self._since[gate] + distance / self.limits.slew[gate]))
 
     def _confirm(self, gate: int, found: float, wanted: float) -> None:
-        self._known[gate], self._wanted[gate], self._since[gate] = (
-            found,
-            wanted,
-            time.perf_counter(),
-        )
+        self._known[gate], self._wanted[gate] = found, wanted
+        self._since[gate] = time.perf_counter()
 
     def _step(self, gate: int, volts: float) -> None:
         before, slack = self._known[gate], self.limits.resolution[gate]

@@ -1,11 +1,9 @@
 """Constructing a stock driver: quietly, within a deadline, and past any greeting."""
 
 import io
-import logging
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 import pyvisa
@@ -14,6 +12,7 @@ from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.utils import QCoDeSDeprecationWarning
 
 from mesoq.errors import InputError, MesoqError
+from mesoq.instruments.quiet import quiet_qcodes
 from mesoq.instruments.rack.link import cause, identify
 from mesoq.instruments.station import class_named, free_name
 from mesoq.instruments.station_file import Entry
@@ -44,7 +43,12 @@ def open_driver(name: str, entry: Entry) -> Instrument:
     at = f" at {arguments['address']}" if "address" in arguments else ""
     for _ in range(_TRIES):
         try:
-            with _quietly():
+            # Drivers announce themselves, and the SR830's warns about its own code.
+            with (
+                quiet_qcodes(),
+                redirect_stdout(io.StringIO()),
+                warnings.catch_warnings(action="ignore", category=QCoDeSDeprecationWarning),
+            ):
                 return _construct(driver, free_name(name), dict(arguments))
         except MesoqError as error:
             error.args = error.args[:1]
@@ -54,22 +58,6 @@ def open_driver(name: str, entry: Entry) -> Instrument:
         except Exception as error:
             failure = error
     raise InputError(f"{name} cannot be reached{at}: {cause(failure)}") from failure
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Drivers announce themselves and log tracebacks, and the SR830's warns about its own code."""
-    logger = logging.getLogger("qcodes")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with (
-            redirect_stdout(io.StringIO()),
-            warnings.catch_warnings(action="ignore", category=QCoDeSDeprecationWarning),
-        ):
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _construct(driver: type[Instrument], name: str, arguments: dict[str, Any]) -> Instrument:

@@ -228,7 +228,16 @@ with open_conductor("virtual.yaml") as conductor, Journal("readings.db", conduct
 """
         reported, complaint = lab.start("-c", script).communicate(timeout=200)
         assert "FaultError: cannot write readings.db" in complaint
+        assert not complaint.startswith("Rolling back")
         lab.assert_parked()
         stage = read_stages(lab.folder / "readings.db")["batch"]
         assert len(stage.readings) == sum(map(int, reported.split())) > 0
         lab.assert_true(stage.volts, stage.conductance)
+
+
+def test_a_long_way_to_park_is_announced(rig, caplog):
+    lab = rig(slew=0.2)
+    lab.turn_knob(1, 0.45)
+    with lab.open() as conductor:
+        conductor.g1(0.44)
+    assert caplog.messages == ["Parking the gates, which takes 2 s. Let it finish."]
