@@ -46,7 +46,7 @@ def decoherence():
         3, lambda: wires[1].conductance(volts), lambda: tenfold.conductance(volts)
     )
     print(
-        f"Decoherence, 2,000 members: {dense * 2000 * len(wires) / ours:,.0f} times the dense form; "
+        f"Decoherence: {dense * 2000 * len(wires) / ours:,.0f} times the dense form; "
         f"ten times the members take {large / usual:.1f} times as long"
     )
 
@@ -64,7 +64,8 @@ def cores(most):
             5, lambda: wire.conductance(volts), lambda: conductor.measure(volts)
         )
     print(
-        f"{most} cores: {one / several:.2f} times one. With the guard and noise: {guarded / bare:.2f} times as long"
+        f"{most} cores: {one / several:.2f} times one. "
+        f"With the guard and noise: {guarded / bare:.2f} times as long"
     )
 
 

@@ -9,10 +9,10 @@ from mesoq import instruments
 from mesoq.errors import Aborted
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.monitor import Advance, Monitor
+from mesoq.simulators.compiled import Floats, announcing_compilation
 
 if TYPE_CHECKING:
     from mesoq.procedures.base import Experiment
-    from mesoq.simulators.compiled import Floats
 
 
 class Run(ExitStack):
@@ -28,6 +28,7 @@ class Run(ExitStack):
         self.say, self.plot, self.began = monitor.say, monitor.plot, monitor.began
         self.opened_conductor: instruments.ConductorBackend | None = None
         self._procedure, self._monitor = procedure, monitor
+        self.enter_context(announcing_compilation(self.say))
         self._journal: instruments.Journal | None = None
 
     @property
@@ -48,11 +49,11 @@ class Run(ExitStack):
     def should_stop(self) -> bool:
         return self._procedure.should_stop() or self._monitor.should_stop()
 
-    def measure(self, stage: str, volts: "Floats") -> "Floats":
+    def measure(self, stage: str, volts: Floats) -> Floats:
         """Measure a named batch into ``readings.db``, or replay what that holds of it."""
         with self.progress(stage, len(volts)) as advance:
 
-            def arrived(conductance: "Floats") -> None:
+            def arrived(conductance: Floats) -> None:
                 self.plot("Conductance (e²/h)", conductance)
                 advance(len(conductance))
 

@@ -11,6 +11,7 @@ from mesoq.simulators.compiled import Floats
 POINTS = 65
 _ZOOM = 4
 _MAX_ZOOMS = 4
+_BLIND_ZOOMS = 2  # before a gate counts as dead
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,22 @@ class GateResponse:
 
 
 def calibrate(probe: Probe) -> list[GateResponse]:
-    """Sweep each gate over its swing, and over a narrower span if its features are too fine."""
-    responses = []
-    for gate in range(probe.gates):
-        for zoom in range(_MAX_ZOOMS + 1):
-            offsets = sweep_offsets(probe.swing / _ZOOM**zoom, gate)
-            stage = f"calibration, gate {gate + 1}" + (f", zoom {zoom}" if zoom else "")
-            up, down = probe.measure(stage, probe.volts(offsets)).reshape(2, POINTS)
-            response = analyse_sweep(offsets[:POINTS, gate], np.array([up, down[::-1]]))
-            step = response.offsets_V[1] - response.offsets_V[0]
-            if response.correlation_V is None or response.correlation_V > 1.5 * step:
-                break
-        responses.append(response)
-    return responses
+    return [_calibrated(probe, gate) for gate in range(probe.gates)]
+
+
+def _calibrated(probe: Probe, gate: int) -> GateResponse:
+    """Sweep the swing, and then narrower spans while the features are too fine for the steps."""
+    sweeps = []
+    for zoom in range(_MAX_ZOOMS + 1):
+        offsets = sweep_offsets(probe.swing / _ZOOM**zoom, gate)
+        stage = f"calibration, gate {gate + 1}" + (f", zoom {zoom}" if zoom else "")
+        up, down = probe.measure(stage, probe.volts(offsets)).reshape(2, POINTS)
+        sweeps.append(analyse_sweep(offsets[:POINTS, gate], np.array([up, down[::-1]])))
+        found, step = sweeps[-1].correlation_V, offsets[1, gate] - offsets[0, gate]
+        # Hysteresis grows with the span, and can make fine features look like noise.
+        if found > 1.5 * step if found else zoom >= _BLIND_ZOOMS:
+            break
+    return next((sweep for sweep in reversed(sweeps) if sweep.correlation_V), sweeps[0])
 
 
 def sweep_offsets(half_ranges: Floats, gate: int) -> Floats:

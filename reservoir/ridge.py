@@ -50,7 +50,9 @@ def fit_ridges(
     centre. That unit is rounded to a power of two, so it carries nothing of any particular row.
     ``least`` is added to every penalty.
     """
-    if len(targets) > max(2 * feature_sets[0].shape[1], _FEW_ROWS):
+    # Only the dual form heeds several validation groups, which a small data set needs.
+    few = _FEW_ROWS if len(splits[0].validations) > 1 else 0
+    if len(targets) > max(2 * feature_sets[0].shape[1], few):
         primals = side_by_side(lambda features: _Primal(features, targets), feature_sets)
         return _each_pair(
             lambda primal, split: primal.tuned(split, least + primal.unit * ladder), primals, splits

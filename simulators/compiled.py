@@ -4,12 +4,14 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -29,6 +31,25 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a helper into its callers, so that their loops still vectorise."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+class _FirstCompilation(event.Listener):  # type: ignore[misc]
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._unsaid = [partial(tell, "Compiling kernels, once for this installation...")]
+
+    def on_start(self, started: object) -> None:
+        while self._unsaid:
+            self._unsaid.pop()()
+
+    def on_end(self, ended: object) -> None:
+        pass
+
+
+def announcing_compilation(tell: Callable[[str], None]) -> AbstractContextManager[None]:
+    """Say so, once, if a kernel within the block is not in the cache yet."""
+    listening: AbstractContextManager[None]
+    listening = event.install_listener("numba:compile", _FirstCompilation(tell))
+    return listening
 
 
 def thread_count() -> int:

@@ -56,11 +56,15 @@ def test_the_wheel_holds_every_file_and_runs_without_the_extras(tmp_path):
     wanted = {f"mesoq/{name}" for name in tracked if name.split("/")[0] in FOLDERS}
     assert packed == wanted | {name for name in tracked if name.startswith("mesoq/")}
 
-    # -S keeps the editable install out of sight, and a None in sys.modules fails an import.
+    # -S keeps the editable install out of sight.
     code = f"""
 import sys
 sys.path += [{str(tmp_path / "site")!r}, {sysconfig.get_path("purelib")!r}]
-sys.modules.update(dict.fromkeys({sorted(EXTRAS)}))
+class NoExtras:
+    def find_spec(name, path, target=None):
+        if name in {sorted(EXTRAS)}:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, NoExtras)
 sys.argv[1:] = "run digits --nodes 100".split()
 from mesoq.cli import main
 main()

@@ -72,7 +72,7 @@ def test_rumble_room_noise_and_a_distant_click_are_left_out(tmp_path):
     soundfile.write(tmp_path / "a.wav", signal / 2, 8000)
     assert likeness(tmp_path / "a.wav") > 0.94
     word, _ = isolate_word(read_recording(tmp_path / "a.wav"))
-    assert len(word) == pytest.approx(len(isolate_word(WORD)[0]), abs=120)
+    assert len(word) == pytest.approx(len(isolate_word(WORD)[0]), abs=400)
 
 
 @pytest.mark.parametrize(

@@ -75,18 +75,23 @@ def test_a_clips_features_do_not_depend_on_its_neighbours():
     assert np.array_equal(together[77], alone[0])
 
 
-@pytest.mark.parametrize("period_V", [0.003, 0.05, 0.2])
-def test_the_correlation_voltage_of_a_cosine_is_a_sixth_of_its_period(period_V):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize(("half_V", "hysteresis"), [(0.03, 0), (0.0004, 0), (0.002, 0.01)])
+def test_the_correlation_voltage_of_a_known_ripple(half_V, hysteresis):
+    def calibrated(seed):
+        rng = np.random.default_rng(seed)
+        waves, phases = rng.normal(0, np.sqrt(2 * np.log(2)) / half_V, 200), rng.uniform(0, 7, 200)
 
-    def measure(stage, volts):
-        ripple = np.cos(2 * np.pi * volts[:, 0] / period_V)
-        return ripple + 30 * volts.sum(axis=1) + rng.normal(0, 0.01, len(volts))
+        def measure(stage, volts):
+            lag = hysteresis * np.ptp(volts[:, 0]) / 2 * np.repeat([-1, 1], len(volts) // 2)
+            ripple = np.cos(np.outer(volts[:, 0] + lag, waves) + phases).sum(axis=1) / 10
+            return ripple + 30 * volts.sum(axis=1) + rng.normal(0, 0.01, len(volts))
 
-    first, second = calibrate(Probe(measure, raster, np.array([-0.8, 0.2]), np.full(2, 0.4)))
-    assert first.correlation_V == pytest.approx(period_V / 6, rel=0.15)
-    assert first.fluctuation == pytest.approx(np.sqrt(0.5), rel=0.1)
-    assert second.correlation_V is None
+        return calibrate(Probe(measure, raster, np.array([-0.8, 0.2]), np.full(2, 0.4)))
+
+    live_gates, dead_gates = zip(*map(calibrated, range(9)), strict=True)
+    assert np.median([own.correlation_V for own in live_gates]) == pytest.approx(half_V, rel=0.2)
+    assert np.median([own.fluctuation for own in live_gates]) == pytest.approx(1, rel=0.25)
+    assert [own.correlation_V for own in dead_gates] == [None] * 9
 
 
 @given(
