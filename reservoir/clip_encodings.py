@@ -45,7 +45,8 @@ class Pixels:
     def uses(self, image: Singles) -> Integers:
         runs = np.pad(black_pixels(image), [(0, 0), (0, -FRAMES % self.bits)])
         words = runs.reshape(-1, self.bits) @ (1 << np.arange(self.bits))
-        return np.add.outer(np.arange(self.voltages) << self.bits, words).astype(np.uint16).ravel()
+        ladder = np.arange(self.voltages) << self.bits
+        return np.asarray(np.add.outer(ladder, words), np.uint16).ravel()
 
     def pool(self, readings: Singles) -> Singles:
         return readings

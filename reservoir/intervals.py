@@ -17,7 +17,7 @@ def accuracy_interval(hits: Hits, speakers: Integers | None = None) -> Interval:
     centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
     reach = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     reach /= 1 + _Z**2 / count
-    return _widened((centre - reach, centre + reach), hits * 1.0, speakers, lowest=0.0)
+    return _widened((centre - reach, centre + reach), hits.astype(float), speakers, lowest=0.0)
 
 
 def difference_interval(hits: Hits, others: Hits, speakers: Integers | None = None) -> Interval:
@@ -28,7 +28,9 @@ def difference_interval(hits: Hits, others: Hits, speakers: Integers | None = No
         (won - lost) / count,
         _Z * np.sqrt(won + lost - (won - lost) ** 2 / count) / count,
     )
-    return _widened((centre - reach, centre + reach), hits * 1.0 - others, speakers, lowest=-1.0)
+    return _widened(
+        (centre - reach, centre + reach), hits.astype(float) - others, speakers, lowest=-1.0
+    )
 
 
 def _widened(own: Interval, scores: Floats, speakers: Integers | None, lowest: float) -> Interval:

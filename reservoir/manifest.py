@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from mesoq.errors import InputError
 from mesoq.reservoir.labels import Clip, is_test_take
-from mesoq.reservoir.series.text import open_text
+from mesoq.reservoir.series.rows import open_text
 
 MAX_BYTES = 100_000_000
 _COLUMNS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mesoq.reservoir.cholesky import side_by_side
+from mesoq.reservoir.cholesky import Matrix, side_by_side
 from mesoq.reservoir.clip_features import Features
 from mesoq.reservoir.network import train_network
 from mesoq.reservoir.ridge import Linear, Split, fit_ridges
@@ -74,7 +74,7 @@ def learning_curves(
     return dict(zip(features, side_by_side(curves, list(features.values())), strict=True))
 
 
-def _guesses(features: Floats, models: Sequence[Linear]) -> Integers:
+def _guesses(features: Matrix, models: Sequence[Linear]) -> Integers:
     """(models, clips), in one product."""
     weights = np.stack([model.weights for model in models], axis=1).astype(features.dtype)
     scores = np.tensordot(features, weights, 1) + [model.intercept for model in models]

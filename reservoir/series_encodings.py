@@ -10,7 +10,7 @@ from mesoq.reservoir.sampling import Singles
 from mesoq.reservoir.setup import Setup
 from mesoq.simulators.compiled import Floats, Integers, kernel
 
-_GAINS = (0.3, 1.3)  # the spread of a drive, in correlation voltages
+_LOWEST_GAIN, _HIGHEST_GAIN = 0.3, 1.3  # the spread of a drive, in correlation voltages
 _ROWS_AT_ONCE = 128
 
 
@@ -62,7 +62,7 @@ class Pairs:
     def draw(cls, grid: Grid, signals: Integers, seen: Floats, rng: np.random.Generator) -> "Pairs":
         """Nodes for these pairs of columns, scaled to the training rows ``seen``."""
         spread = seen.std(axis=0)
-        gains = np.exp(rng.uniform(*np.log(_GAINS), signals.shape))
+        gains = np.exp(rng.uniform(np.log(_LOWEST_GAIN), np.log(_HIGHEST_GAIN), signals.shape))
         gains *= rng.choice([-1, 1], signals.shape) / np.where(spread > 0, spread, np.inf)[signals]
         shifts = grid.centres(signals.shape[1], rng) - gains * seen.mean(axis=0)[signals]
         return cls(grid.levels, grid.axes, signals, gains, shifts, np.zeros(signals.shape[1]))

@@ -23,7 +23,7 @@ from mesoq.simulators.compiled import Floats
 ROUNDS = 3
 MAX_FEATURES = 600_000_000  # steps times nodes
 _USUAL_NODES = {"table": 1200, "every": 150}
-PENALTIES = 10.0 ** np.arange(-5, 6)
+PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def make_splits(clips: Sequence[Clip], kind: str, seed: int) -> tuple[list[Split
     elif kind == "takes":
         if unknown := [clip for clip in clips if clip.held_out is None]:
             raise InputError(f"--split takes needs take numbers, and {unknown[0].path} has none")
-        tests = [np.flatnonzero([clip.held_out for clip in clips])]
+        tests = [np.flatnonzero([bool(clip.held_out) for clip in clips])]
         if not len(tests[0]):
             raise InputError("too few clips for --split takes: none is a test take (0 to 4)")
     else:

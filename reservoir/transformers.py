@@ -107,7 +107,9 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         )
         bench = self._bench(setup)
         self.volts_, self._rng, gates = bench.volts, setup.rng("uses"), bench.probe.gates
-        self.lookups_: tuple[Lookup, ...] | None = bench.table and bench.table.lookups(self.seed)
+        self.lookups_: tuple[Lookup, ...] | None = (
+            bench.table.lookups(self.seed) if bench.table else None
+        )
         if self.control:
             self.lookups_ = (bench.controls[self.control],) * 2
         self.encoding_: Any = (

@@ -89,7 +89,8 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
 def _narma_findings(
     run: "Run", series: Narma, ladders: list[Ladder], found: Findings
 ) -> dict[str, dict[str, float]]:
-    scorer, table_rows = narma_scorer(series), {}
+    scorer = narma_scorer(series)
+    table_rows: dict[str, dict[str, float]] = {}
     for ladder, (number, nrmse, nmse) in zip(ladders, _PUBLISHED, strict=True):
         sample, rows = f"{ladder.bits} gates", []
         counts = counts_up_to(len(ladder.amplitudes_V))

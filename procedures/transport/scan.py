@@ -77,8 +77,8 @@ class Scan(ReadsSpeech):
                     by_volts.append(facts | {"V": volts} | ladder.scores(self._scorer, [rung]))
                     advance(1)
                 for count in counts:
-                    scores = ladder.scores(self._scorer, ladder.spread(count))
-                    by_count.append(facts | {"voltages": count} | scores)
+                    found = ladder.scores(self._scorer, ladder.spread(count))
+                    by_count.append(facts | {"voltages": count} | found)
                     advance(1)
         key = "test_nrmse" if self.task == "narma" else "test_accuracy"
         own = [row for row in by_volts if row["sample"] == "station"]
