@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.batch import batch_for, predictions, pull_back
 from mesoq.reservoir.qfwp.programmer import fold
 from mesoq.reservoir.qfwp.runners import Runner, runner_for
-from mesoq.reservoir.qfwp.step import batch_for, predictions, pull_back
 from mesoq.simulators.engine import Engine
 
 
@@ -39,10 +39,10 @@ class _WholeModel(torch.autograd.Function):
     """The trainer's kernels as one operation, where torch would spend its time on fifty."""
 
     @staticmethod
-    def forward(context: Any, architecture: Architecture, x: Tensor, *weights: Tensor) -> Tensor:
+    def forward(context: Any, architecture: Architecture, x: Tensor, weights: Tensor) -> Tensor:
         rows, window = x.shape[:2]
         runner = _runner(architecture, window, threading.get_ident())
-        flat = np.concatenate([part.detach().numpy().ravel() for part in weights], dtype=np.float64)
+        flat = _doubles(weights).copy()
         batch = batch_for(runner.programmer, rows, architecture.readout)
         runner.read(flat, _doubles(x).ravel(), window * np.arange(1, rows + 1), batch, slopes=True)
         context.call = architecture, window, flat, batch
@@ -50,12 +50,12 @@ class _WholeModel(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, pull: Tensor) -> tuple[None, None, Tensor]:
         architecture, window, flat, batch = context.call
         programmer = _runner(architecture, window, threading.get_ident()).programmer
         fold(programmer, flat)
         gradient = pull_back(programmer, flat, _doubles(pull).copy(), batch)
-        return None, None, *map(torch.from_numpy, architecture.split(gradient).values())
+        return None, None, torch.from_numpy(gradient)
 
 
 on_engine: Callable[..., Tensor] = _OnEngine.apply

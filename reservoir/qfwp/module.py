@@ -46,12 +46,18 @@ class QFWP(torch.nn.Module):
         self.engine = ExactEngine() if engine is None else engine
         self.engine.circuits(self.architecture.shape)  # refuses a shape past its limits
         self.leading = () if cells is None else (cells,)
-        for name, shape in self.architecture.layout.items():
-            self.register_parameter(name, torch.nn.Parameter(torch.empty(*self.leading, *shape)))
+        # One tensor, because an optimiser spends longer on each further one than the model does.
+        self.weights = torch.nn.Parameter(torch.empty(*self.leading, self.architecture.size))
         self.reset_parameters()
 
+    def parts(self) -> dict[str, Tensor]:
+        """Named views of ``weights``: those of the encoder, the heads and the output layer."""
+        flat: Tensor = self.weights
+        return self.architecture.split(flat)
+
+    @torch.no_grad()
     def reset_parameters(self) -> None:
-        for name, weight in self.named_parameters():
+        for name, weight in self.parts().items():
             bound = self.architecture.initial_bound(name)
             torch.nn.init.uniform_(weight, -bound, bound)
 
@@ -60,7 +66,7 @@ class QFWP(torch.nn.Module):
         flat, size = torch.tensor(np.asarray(weights)), self.architecture.size
         if flat.shape != (*self.leading, size):
             raise InputError(f"expected {size} weights for each model, not {tuple(flat.shape)}")
-        self.load_state_dict(self.architecture.split(flat))
+        self.load_state_dict({"weights": flat})
         return self
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -72,12 +78,11 @@ class QFWP(torch.nn.Module):
             raise InputError(
                 f"expected windows as ({', '.join(map(str, expected))}), not {tuple(windows.shape)}"
             )
-        weights = {name: getattr(self, name) for name in self.architecture.layout}
-        x = x.to(weights["output_bias"].dtype)
+        x = x.to(self.weights.dtype)
         plain = x.is_cpu and x.dtype in (torch.float32, torch.float64) and not x.requires_grad
         if plain and features == 1 and not axes and type(self.engine) is ExactEngine:
-            return whole_model(self.architecture, x, *weights.values())
-        return predict(self.architecture, weights, x, self.engine)
+            return whole_model(self.architecture, x, self.weights)
+        return predict(self.architecture, self.parts(), x, self.engine)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in vars(self.architecture).items())

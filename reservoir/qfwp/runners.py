@@ -10,19 +10,17 @@ import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.programmer import programmer_for
-from mesoq.reservoir.qfwp.step import (
-    Adam,
+from mesoq.reservoir.qfwp.batch import (
     Batch,
     Compiled,
     batch_for,
     fill,
-    learn,
     line_jacobian,
     predictions,
     read,
-    run_steps,
 )
+from mesoq.reservoir.qfwp.programmer import programmer_for
+from mesoq.reservoir.qfwp.step import Adam, learn, run_steps
 from mesoq.simulators.circuit import ExactEngine, prepare
 from mesoq.simulators.compiled import Floats, Integers
 from mesoq.simulators.engine import Engine, Shape

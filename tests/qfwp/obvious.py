@@ -18,9 +18,10 @@ RULES = {
 def obvious_prediction(model, windows):
     """(batch, window, features) -> (batch,), with the weights of a QFWP."""
     shape, theta = model.architecture, torch.zeros((), dtype=windows.dtype)
+    part = model.parts()
     for x in windows.unbind(1):
-        hidden = x @ model.encoder_weight.T + model.encoder_bias
-        heads = (hidden @ model.heads_weight.T + model.heads_bias).split(
+        hidden = x @ part["encoder_weight"].T + part["encoder_bias"]
+        heads = (hidden @ part["heads_weight"].T + part["heads_bias"]).split(
             shape.layers + shape.qubits, dim=1
         )
         outer = {
@@ -30,4 +31,4 @@ def obvious_prediction(model, windows):
         theta = theta.expand_as(outer["update"])
         theta = RULES[shape.variant](theta, outer["update"], outer.get("new"), outer.get("old"))
     readings = torch.stack(pennylane_circuit(shape.qubits, shape.readout)(x, theta), dim=1)
-    return readings @ model.output_weight[0] + model.output_bias
+    return readings @ part["output_weight"][0] + part["output_bias"]

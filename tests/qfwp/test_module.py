@@ -54,7 +54,7 @@ def test_features_readouts_and_input_gradients(features, readout, window):
 def test_cells_are_independent_models_and_one_may_overflow():
     many = QFWP(4, 2, "old", cells=3).double()
     with torch.no_grad():
-        many.heads_bias[2] = 1e100
+        many.parts()["heads_bias"][2] = 1e100
     x = torch.rand(3, 5, 8, dtype=torch.float64)
     together = many(x)
     together[:2].sum().backward()
@@ -63,7 +63,7 @@ def test_cells_are_independent_models_and_one_may_overflow():
         one.load_state_dict({name: value[cell] for name, value in many.state_dict().items()})
         one(x[cell]).sum().backward()
         assert_close(one(x[cell]), together[cell])
-        assert_close(one.heads_weight.grad, many.heads_weight.grad[cell])
+        assert_close(one.weights.grad, many.weights.grad[cell])
     assert together[2].isnan().all()
 
 
@@ -94,7 +94,7 @@ def test_it_trains_in_single_precision_and_can_be_copied():
 def test_bounded_variants_stay_finite_at_a_window_of_4096(variant, engine):
     model = QFWP(variant=variant, engine=engine)
     with torch.no_grad():
-        model.heads_bias *= 10
+        model.parts()["heads_bias"].mul_(10)
     found = value_and_gradients(model(torch.rand(2, 4096) * 2 - 1), model.parameters())
     assert all(tensor.isfinite().all() for tensor in found)
 
