@@ -65,7 +65,7 @@ class Grid(TrainsProgrammers):
         self._client = run.enter_context(cluster(self.scheduler)) if self.scheduler else None
         if self._client is None:
             return plan
-        workers = f"{len(self._client.nthreads())} workers at {self.scheduler}"
+        workers = f"Dask workers at {self.scheduler}: {len(self._client.nthreads())}"
         return replace(plan, lines=[*plan.lines, workers])
 
     def compute(self, run: "Run") -> Outcome:

@@ -3,6 +3,7 @@
 Workers only compute. Each slice of work comes back to this process, so they need no shared disk.
 """
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -106,6 +107,9 @@ def cluster(address: str) -> Iterator[Any]:
     if find_spec("distributed") is None:
         raise InputError('--scheduler needs Dask: run pip install ".[cluster]" in the clone')
     from distributed import Client
+
+    # When the scheduler goes, the client logs tracebacks beside the one line that says so.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
 
     try:
         client = Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
