@@ -9,11 +9,13 @@ Frequencies are angular, in the inverse of the unit of ``duration``.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from mesoq.errors import InputError
 
@@ -93,7 +95,7 @@ class Transmon:
 
     def _coherent(self) -> NDArray[np.float64]:
         ratios = self.alpha / np.sqrt(np.arange(1, self.levels))
-        return math.exp(-(self.alpha**2) / 2) * np.cumprod(np.append(1.0, ratios))
+        return np.cumprod(np.append(math.exp(-(self.alpha**2) / 2), ratios), dtype=np.float64)
 
     def system(self) -> System:
         lower, a = _ladders(self.levels)
@@ -121,6 +123,11 @@ def trace(model: Model) -> NDArray[np.float64]:
     """The observable at ``times(model)``, from the exact propagator of one step."""
     from scipy.linalg import expm
 
+    with threadpool_limits(1, "blas"):  # the matrices are too small to share out
+        return _stepped(model, expm)
+
+
+def _stepped(model: Model, expm: Callable[[Matrix], Matrix]) -> NDArray[np.float64]:
     system = model.system()
     step = model.duration / (model.points - 1)
     h, c, eye = system.hamiltonian, system.collapse, np.eye(len(system.state))
@@ -146,7 +153,7 @@ def trace(model: Model) -> NDArray[np.float64]:
         else:
             values.append((system.observable.T.ravel() @ states).real)
         states = leap @ states
-    return np.asarray(np.concatenate(values)[: model.points], np.float64)
+    return np.concatenate(values)[: model.points]
 
 
 def _ladders(levels: int) -> tuple[Matrix, Matrix]:

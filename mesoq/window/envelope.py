@@ -32,7 +32,7 @@ class Envelope:
     def points(self) -> tuple[Floats, Floats]:
         """Positions, counted from one, and values."""
         used = -(-self.count // self.stride)
-        positions = np.arange(1, used * self.stride + 1, self.stride, np.float64)
+        positions = np.arange(1, used * self.stride + 1, self.stride, dtype=np.float64)
         if self.stride == 1:
             return positions, self._low[:used].copy()
         return positions.repeat(2), np.stack([self._low, self._high], 1)[:used].ravel()

@@ -93,7 +93,8 @@ class _Columns:
             return False
         if key in _CALENDAR and len(set(_CALENDAR) & set(self.keys)) > 1:
             return True
-        named = _TIME_NAME.fullmatch(key)
+        temperature = position > 0 and key == "t" and self.table.label(position).startswith("T")
+        named = _TIME_NAME.fullmatch(key) and not temperature
         if not named and (position > 0 or len(self.table.columns[0]) < 3):
             return False
         if self._spells_dates(position):
@@ -105,7 +106,7 @@ class _Columns:
         steps = np.diff(np.sort(numbers))
         usual = np.median(steps) if len(steps) else 0
         even = usual > 0 and np.isclose(steps, usual, rtol=0.05, atol=0).mean() > 0.7
-        # T may be a temperature, so a short name needs values that look like times too.
+        # A step may be a height, so a short name needs values that look like times too.
         return bool("time" in key or ordered or even) if named else bool(ordered and even)
 
     def _spells_dates(self, position: int) -> bool:

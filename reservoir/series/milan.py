@@ -27,7 +27,7 @@ from mesoq.reservoir.series.milan_files import (
 )
 from mesoq.reservoir.series.record import Series
 
-MAX_CELLS = 1000  # in one pass; the whole set for that many takes 200 MB
+MAX_CELLS = 1000  # in one pass; their rows are held, at about 1 MB a cell for the whole set
 ABSENT_IS_ZERO = ":absent=0"
 
 

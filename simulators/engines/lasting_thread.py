@@ -1,4 +1,4 @@
-"""CUDA-Q keeps pointers into the thread that last used it, and crashes once that thread has ended."""
+"""CUDA-Q keeps pointers into the thread that last used it, and crashes once that has ended."""
 
 import os
 import threading
@@ -8,7 +8,8 @@ from functools import cache, wraps
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 Tasks: TypeAlias = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
 _NAME = "mesoq-cudaq"
 _starting = threading.Lock()

@@ -143,6 +143,7 @@ def test_any_bytes_give_a_series_or_a_message(read, content):
         ("Month,x\nNov-68,4\nDec-68,2\nJan-69,9\n", None, [4, 2, 9]),
         ("time,4142,4143\n0,1,5\n1,2,3\n2,7,4\n", "4143", [5, 3, 4]),
         ("a,b,\n5,1,\n3,2,\nSource: a logger\n", "1", [1, 2]),
+        ("t (s),T (K)\n0,4.2\n1,3.1\n2,2.0\n", None, [4.2, 3.1, 2.0]),
         ("t,x\n2,9\n0,4\n1,2\n", None, [4, 2, 9]),
         ("Time (s),Gate (V)\n0,4\n1.1,2\n1.95,9\n3.02,1\n", "gate", [4, 2, 9, 1]),
     ],
