@@ -80,7 +80,15 @@ def _write_csv(path: Path, columns: Columns) -> None:
     frame = pd.DataFrame({_inert(header): values for header, values in columns.items()})
     for header in frame.select_dtypes(exclude=["number", "bool"]):
         frame[header] = frame[header].map(_inert)
-    frame.to_csv(path, index=False, errors="backslashreplace")
+    # Arrow writes numbers twenty times as fast, and lets the window's thread run meanwhile.
+    long = len(frame) > 10_000 and all(dtype.kind in "iuf" for dtype in frame.dtypes)
+    frame[: 0 if long else None].to_csv(path, index=False, errors="backslashreplace")
+    if long:
+        import pyarrow.csv
+
+        with path.open("ab") as file:
+            table = pyarrow.Table.from_pandas(frame, preserve_index=False)
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def _inert(cell: Any) -> Any:

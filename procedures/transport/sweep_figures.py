@@ -36,7 +36,10 @@ def line_figure(gate: str, volts: Floats, passes: Floats) -> Figure:
 def map_figure(gates: Sequence[str], axes_V: Floats, conductance: Floats) -> Figure:
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
-        canvas.colorbar(axes.pcolormesh(*axes_V, conductance), label=CONDUCTANCE)
+        half = (axes_V[:, 1] - axes_V[:, 0])[:, None] / 2
+        extent = tuple((axes_V[:, [0, -1]] + half * [-1, 1]).ravel())
+        image = axes.imshow(conductance, origin="lower", extent=extent, aspect="auto")
+        canvas.colorbar(image, label=CONDUCTANCE)
         axes.set(xlabel=f"{gates[0]} (V)", ylabel=f"{gates[1]} (V)")
 
     meshes = zip(gates, np.meshgrid(*axes_V), strict=True)
