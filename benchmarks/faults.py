@@ -97,8 +97,8 @@ class Trial:
             self.failures.append(f"status {process.returncode} after {name}: {complaint}")
         elif name == "SIGKILL":
             *_, stage = read_stages(self.folder / "run" / "readings.db").values()
-            lost = [moment for moment in self.read_at if moment > stage.readings.time[-1]]
-            self.lost_s = max(self.lost_s, len(lost) * np.median(np.diff(stage.readings.time)))
+            # From the last reading that was stored to the last one that the lock-in gave.
+            self.lost_s = max(self.lost_s, self.read_at[-1] - stage.readings.time[-1])
         elif self.cryostat.sample.volts.any():
             self.failures.append(f"not parked after {name}: {self.cryostat.sample.volts}")
 

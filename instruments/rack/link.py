@@ -115,9 +115,9 @@ class Link:
 
     def _check_identity(self, handle: MessageBasedResource, model: str) -> None:
         heard = identify(handle, model)
-        self.identity = self.identity or heard
-        if heard != self.identity:
+        if heard != (self.identity or identify(handle, model)):  # the first may be garbled too
             raise ValueError(f"it now answers {heard!r}")
+        self.identity = heard
 
     def _reconnect(self, handle: MessageBasedResource) -> None:
         with suppress(OSError):

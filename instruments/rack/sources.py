@@ -39,7 +39,7 @@ class Source:
         if _only_remembers(self.channel) or not (self.channel.gettable and self.channel.settable):
             raise InputError(f"gate {name}: {gate.source} must be settable and read back")
         self._owner = cast(Any, self.channel.instrument)
-        if self._model == "GS2" and self._owner.source_mode.get_latest() != "VOLT":
+        if self._model == "GS2" and not self._link.call(self._gs200_gives_volts):
             raise InputError(f"gate {name}: {self._link.name} is set up as a current source")
         self.resolution = gate.divider * (gate.resolution_V or self._usual_resolution())
 
@@ -68,6 +68,9 @@ class Source:
             return self._link.call(lambda: _GS200_RESOLUTION_V[self._gs200_range()])
         return _QDAC_RESOLUTION_V if self._model == "QDAC-II" else _ANY_RESOLUTION_V
 
+    def _gs200_gives_volts(self) -> bool:
+        return {"VOLT": True, "CURR": False}[self._owner.source_mode()]
+
     def _gs200_range(self) -> float:
         return float(self._owner.ask(":SOUR:RANG?"))
 
@@ -87,7 +90,7 @@ class Source:
             if not {"fix": True, "lis": False, "swe": False}[mode[:3]]:
                 found.append(f"its channel is in {mode} mode; set it to fixed")
         elif self._model == "GS2":
-            if not {"VOLT": True, "CURR": False}[self._owner.ask(":SOUR:FUNC?").strip()]:
+            if not self._gs200_gives_volts():
                 return [f"{self._link.name} is a current source now"]
             reach = self._gs200_range()
             if self._owner.auto_range() or self._owner.ramp_mode() != "JUMP":
