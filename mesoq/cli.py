@@ -1,5 +1,8 @@
 """The ``mesoq`` command. It imports a subcommand only when that is called."""
 
+import atexit
+import gc
+import io
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -74,6 +77,11 @@ def command_group() -> click.Group:
 
 def main() -> None:
     """Exit with 0 when finished, 2 on bad input, 1 on a fault and 130 on an abort."""
+    # Collecting among the libraries' many lasting objects would slow both the start and the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page lacks some characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(command_group().main(prog_name="mesoq", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

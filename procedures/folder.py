@@ -14,6 +14,8 @@ import numpy as np
 from mesoq import instruments
 from mesoq.errors import InputError
 
+PathLike = str | os.PathLike[str]
+
 FORMAT = 1
 RESULT = "result.json"
 READINGS = "readings.db"
@@ -78,13 +80,29 @@ def read_result(folder: Path) -> dict[str, Any]:
     return result
 
 
-def station_of(
-    folder: Path, result: Mapping[str, Any], named: str | os.PathLike[str] | None
-) -> Path:
-    """The station for a stored run: the one named, else the file it used, else its own copy."""
-    used = Path(result["station"])
-    fallback = used if used.is_file() else folder / STATION_COPY
-    return instruments.find_station(named or fallback).resolve()
+def station_of(folder: Path, result: Mapping[str, Any], named: PathLike | None) -> Path:
+    """The station for a stored run: the one named, else the file that it used.
+
+    Old limits must never drive a new sample, so on hardware any doubt is left to the user.
+    """
+    used, local = Path(result["station"]), Path(STATION_COPY)
+    if named:
+        return instruments.find_station(named).resolve()
+    if not used.is_file():
+        if result.get("uses_hardware") or "replays" in (result.get("backend") or {}):
+            raise InputError(f"the run's station file, {used}, is gone; name one with --station")
+        return instruments.find_station(folder / STATION_COPY).resolve()
+    if result.get("uses_hardware") and _is_rack(local) and not local.samefile(used):
+        raise InputError(f"the run used {used}, but ./{local} is a rack too; choose with --station")
+    return used
+
+
+def _is_rack(station: Path) -> bool:
+    try:
+        kind, _ = instruments.check_entry(station, "conductor")
+    except InputError:
+        return False
+    return bool(getattr(kind, "moves_hardware", False))
 
 
 def _plain(value: Any) -> Any:

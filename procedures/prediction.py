@@ -1,17 +1,17 @@
 """A stored model, applied to new files."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mesoq import instruments
 from mesoq.errors import InputError
-from mesoq.procedures.folder import read_result, station_of
+from mesoq.procedures.folder import PathLike, read_result, station_of
 from mesoq.procedures.model_files import model_kind
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.transport import stored_digits
+from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
 from mesoq.procedures.transport.stored_sample import StoredSample
 from mesoq.reservoir.cochleagram import cochleagrams
 from mesoq.reservoir.probe import Probe
@@ -21,8 +21,6 @@ from mesoq.simulators.compiled import Floats
 if TYPE_CHECKING:
     from mesoq.procedures.transport.stored_series import ConductorForecaster
 
-PathLike = str | os.PathLike[str]
-
 
 def conductor_model(folder: Path) -> "stored_digits.Recogniser | ConductorForecaster":
     if model_kind(folder) == stored_digits.KIND:
@@ -30,6 +28,12 @@ def conductor_model(folder: Path) -> "stored_digits.Recogniser | ConductorForeca
     from mesoq.procedures.transport.stored_series import ConductorForecaster
 
     return ConductorForecaster.load(folder)
+
+
+def stored_column(result: Mapping[str, Any]) -> str | None:
+    """A recalibration hands on that of the run which it renews."""
+    column: str | None = (result.get("details", {}) | result["parameters"]).get("column")
+    return column
 
 
 def predict(
@@ -59,7 +63,7 @@ def predict(
     else:
         from mesoq.reservoir.series import load_series
 
-        column = result["parameters"].get("column") if column is None else column
+        column = stored_column(result) if column is None else column
         inputs = [load_series(str(file), column, cell).values for file in files]
     if kind == "qfwp":
         if recalibrate:
@@ -78,8 +82,11 @@ def predict(
         from mesoq.procedures.transport.recalibrate import Recalibrate
 
         fresh = run_procedure(Recalibrate(model=folder), found, out, yes=yes, monitor=monitor)
-        model, yes = conductor_model(fresh or folder), yes or not uses
-    with _checked_sample(model.sample, found, uses, yes, monitor) as probe:
+        assert fresh is not None
+        model, result, yes = conductor_model(fresh), read_result(fresh), yes or not uses
+    with _checked_sample(
+        model.sample, result.get("backend") or {}, found, uses, yes, monitor
+    ) as probe:
         if isinstance(model, stored_digits.Recogniser):
             return model.labels(inputs, probe)
         return [model.continued(values, steps, probe) for values in inputs]
@@ -87,21 +94,37 @@ def predict(
 
 @contextmanager
 def _checked_sample(
-    sample: StoredSample, station: Path, uses: int, yes: bool, monitor: Monitor
+    sample: StoredSample,
+    then: Mapping[str, Any],
+    station: Path,
+    uses: int,
+    yes: bool,
+    monitor: Monitor,
 ) -> Iterator[Probe]:
+    if not sample.responds:
+        raise InputError("this model was trained on a dead device, so it could only guess")
     with instruments.open_conductor(station) as conductor:
+        now = conductor.describe()
+        for key in ("sample", "gates"):
+            if then.get(key) != now[key]:
+                raise InputError(
+                    f"the model belongs to the {key} {then.get(key)!r}, and the station has "
+                    f"{now[key]!r}; --recalibrate fits it to that"
+                )
         sample.require_fit(conductor)
-        work = f", and then takes {uses:,} readings" if uses else ""
-        if conductor.moves_hardware and not yes:
-            monitor.confirm(f"This moves the gates to check the sample{work}. Start?")
+        if conductor.moves_hardware:
+            checks = Batch(sample.reference_volts)
+            work = [sampling_batch(conductor, sample.volts, 0, uses)] if uses else []
+            for line in conductor_plan(conductor, [checks, *work], []).lines:
+                monitor.say(line)
+            if not yes:
+                monitor.confirm("This moves the gates, first to check the sample. Start?")
         try:
             instruments.require_same_sample(
                 conductor, sample.reference_volts, sample.reference_e2_h
             )
         except InputError as error:
             raise InputError(f"{error}; --recalibrate measures the patterns again") from None
-        if sample.table and not sample.table.responds:
-            raise InputError("this model was trained on a dead device, so it could only guess")
         yield Probe.of(conductor)
 
 

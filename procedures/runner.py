@@ -1,6 +1,5 @@
 """The one way to start a run, for the command line, the window and Python alike."""
 
-import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -17,11 +16,11 @@ from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.procedures import folder as layout
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.catalog import procedure_class
+from mesoq.procedures.folder import PathLike
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Plan
 from mesoq.procedures.run import Run
 
-PathLike = str | os.PathLike[str]
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "qcodes", "pymeasure")
 
 
@@ -58,6 +57,7 @@ def run_procedure(
             "seed": procedure.seed,
             "station": str(run.station),
             "working_directory": str(Path.cwd()),
+            "uses_hardware": plan.ask_first,
             "inputs_digest": plan.inputs_digest,
             "versions": {"mesoq": __version__, "python": platform.python_version()}
             | {library: version(library) for library in _LIBRARIES},

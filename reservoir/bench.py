@@ -40,6 +40,7 @@ class Bench:
     ) -> "Bench":
         """Calibrate, unless ``responses`` are known, then choose the patterns and tabulate them."""
         setup.check(probe)
+        probe = probe.within(setup.amplitude)
         responses = responses or calibrate(probe)
         correlation_V = correlation_volts(responses, probe.swing)
         strength = np.array([response.fluctuation for response in responses])
@@ -60,6 +61,13 @@ class Bench:
         controls = {name: Lookup(own - own.mean()) for name, own in tables.items()}
         return cls(setup, probe, responses, volts, table, controls)
 
+    @property
+    def responds(self) -> bool:
+        """By the table's tests, or without a table by the calibration's."""
+        if self.table is None:
+            return any(response.correlation_V for response in self.responses)
+        return self.table.responds
+
     def series_readers(self) -> dict[str, SeriesReader]:
         """The device first, then each control."""
         if self.table is None:
@@ -77,8 +85,20 @@ def most_orderly(readings: Floats, words: int) -> slice:
     """
     tables = readings.reshape(-1, words) - readings.reshape(-1, words).mean(axis=1, keepdims=True)
     following = np.abs(tables @ np.bitwise_count(np.arange(words)))
-    best = int(np.argmax(following / (np.linalg.norm(tables, axis=1) + 1e-30)))
+    sizes = np.linalg.norm(tables, axis=1)
+    # A correlation, but one that a table too faint to stand out of the noise cannot win.
+    best = int(np.argmax(following / np.hypot(sizes, 0.2 * np.median(sizes) + 1e-30)))
     return slice(best * words, (best + 1) * words)
+
+
+def frozen_shift(training: Lookup, test: Lookup, uses: Integers) -> Singles:
+    """For each node, over training steps: by how much the test half of a table reads higher.
+
+    The halves differ by frozen noise, whose mean over a node's few patterns would shift every
+    test step alike.
+    """
+    sample = uses[:: 1 + len(uses) // _ZEROING_STEPS]
+    return np.asarray((test.values - training.values)[sample].mean(axis=0), np.float32)
 
 
 def table_reader(training: Lookup, test: Lookup) -> SeriesReader:
@@ -88,10 +108,7 @@ def table_reader(training: Lookup, test: Lookup) -> SeriesReader:
         early, late = slice(first_test), slice(first_test, None)
         unseen = test.read(uses[late], keys[late])
         if first_test:
-            # The halves of a table differ by frozen noise, whose mean over a node's few patterns
-            # would shift every test step alike. It is zeroed on the training inputs.
-            sample = uses[early][:: 1 + first_test // _ZEROING_STEPS]
-            unseen -= (test.values - training.values)[sample].mean(axis=0).astype(np.float32)
+            unseen -= frozen_shift(training, test, uses[early])
         return np.vstack([training.read(uses[early], keys[early]), unseen])
 
     return read

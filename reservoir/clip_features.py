@@ -11,8 +11,6 @@ from mesoq.reservoir.probe import Probe
 from mesoq.reservoir.sampling import Lookup, Singles, content_keys, measure_every
 from mesoq.simulators.compiled import Floats, in_threads
 
-Advance = Callable[[int], None]
-
 
 class Features(NamedTuple):
     """Each clip as training sees it, and as a test does: (clips, features)."""
@@ -25,7 +23,7 @@ def looked_up(
     images: Singles,
     encoding: ClipEncoding,
     lookups: Sequence[Lookup],
-    advance: Advance = lambda count: None,
+    advance: Callable[[int], None] = lambda count: None,
 ) -> list[Singles]:
     """The clips' features through each of the tables."""
     width = len(encoding.uses(images[0]))
@@ -52,7 +50,10 @@ def measured(
 
 
 def all_features(
-    images: Singles, encoding: ClipEncoding, bench: Bench, advance: Advance = lambda count: None
+    images: Singles,
+    encoding: ClipEncoding,
+    bench: Bench,
+    advance: Callable[[int], None] = lambda count: None,
 ) -> dict[str, Features]:
     """The device first, then each control."""
     tables = [] if bench.table is None else bench.table.lookups(bench.setup.seed)

@@ -10,6 +10,7 @@ from mesoq.errors import InputError
 _PLAIN = re.compile(r"([^_]+)_(.+)_(\d{1,9})")
 # TI46: the word's code, the speaker, the session (e for enrolment) and the token.
 _TI46 = re.compile(r"([0-9a-z]{2})([fm][1-8])s([e1-8])t(\d)")
+_SUBSETS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,25 @@ def _evident_source(root: Path, named: list[Clip | None], folders: list[tuple[st
     if len(set(homes)) == 1:
         return "names"
     known = [(clip, home) for clip, home in zip(named, homes, strict=True) if clip]
+    short = all(len(clip.label) <= 2 for clip, _ in known)  # digits, letters or TI46's codes
     # With most files named by rule, one that is not is a slip, and no reason to trust folders.
     if 2 * len(known) <= len(named) or len({clip.label for clip, _ in known}) == 1:
+        above = {tuple(part.lower() for part in parts[:-1]) for parts in folders if parts}
+        if len({tuple(part for part in own if part not in _SUBSETS) for own in above}) > 1:
+            raise InputError(
+                f"{root} has folders within folders, and either could be the classes; "
+                "--labels folders takes the innermost, and a manifest.csv can say anything else"
+            )
         return "folders"
     if all(clip.label == home for clip, home in known):
         return "folders"
-    if all(clip.speaker == home for clip, home in known):
+    pairs = {(clip.label, home) for clip, home in known}
+    if short and (
+        all(clip.speaker == home for clip, home in known)
+        or len(pairs) == len(dict(pairs))
+        or len(pairs) > 2 * len(set(homes))
+    ):
         return "names"
-    if all(len(clip.label) <= 2 and clip.speaker for clip, _ in known):  # digits or TI46's codes
-        pairs = {(clip.label, home) for clip, home in known}
-        if len(pairs) == len(dict(pairs)) or len(pairs) > 2 * len(set(homes)):
-            return "names"
     raise InputError(
         f"in {root} both the file names and the folders could be the labels, and they disagree; "
         "choose with --labels names or --labels folders"

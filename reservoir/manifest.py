@@ -1,6 +1,7 @@
 """A table that lists recordings: the columns file and label, and if known speaker and take."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PureWindowsPath
@@ -31,20 +32,21 @@ def read_manifest(path: Path, max_clips: int) -> list[Clip]:
         raise InputError(f"{path} lists no recordings")
     if len(rows) > max_clips:
         raise InputError(f"{path} lists more than the limit of {max_clips:,} clips")
-    spellings: dict[str, str] = {}
     clips = []
     for line, row in rows:
         for column in [name for name, cell in row.items() if not cell]:
             raise InputError(f"{path}, line {line}: the {column} is missing")
+        if "\N{REPLACEMENT CHARACTER}" in "".join(row.values()):
+            raise InputError(f"{path}, line {line}: this is not UTF-8; save the file as CSV UTF-8")
         recording = path.parent / PureWindowsPath(row["file"]).as_posix()
         if not recording.is_file():
             raise InputError(f"{path}, line {line}: {recording} does not exist")
-        take = row.get("take")
-        if take is not None and not take.isdecimal():
-            raise InputError(f"{path}, line {line}: the take {take!r} is not a whole number")
-        label = spellings.setdefault(row["label"].casefold(), row["label"])
+        take = re.fullmatch(r"(\d{1,9})([.,]0*)?", row.get("take", "0"))  # pandas writes 3.0
+        if take is None:
+            raise InputError(f"{path}, line {line}: the take {row['take']!r} is not a whole number")
         speaker = row.get("speaker", "").casefold() or None
-        clips.append(Clip(recording, label, speaker, is_test_take(int(take)) if take else None))
+        held_out = is_test_take(int(take[1])) if "take" in row else None
+        clips.append(Clip(recording, row["label"], speaker, held_out))
     return sorted(clips, key=lambda clip: clip.path)
 
 

@@ -1,7 +1,7 @@
 """All that the reservoir knows of a device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,10 @@ class Probe:
     @property
     def gates(self) -> int:
         return len(self.swing)
+
+    def within(self, amplitude_V: float) -> "Probe":
+        """With no swing above a chosen amplitude, so that it binds the calibration too."""
+        return replace(self, swing=np.minimum(self.swing, amplitude_V or np.inf))
 
     def volts(self, offsets: Floats) -> Floats:
         """Encodings give offsets from the operating point; a device takes the whole voltage."""

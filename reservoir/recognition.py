@@ -12,7 +12,7 @@ from mesoq.reservoir.ridge import Linear, Split, fit_ridges
 from mesoq.simulators.compiled import Floats, Integers
 
 READOUTS = ("ridge", "network")
-_PENALTIES = np.array([0.01, 0.1, 1.0])
+_PENALTIES = np.array([0.01, 0.1, 1.0, 10.0])
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,6 +25,7 @@ class Recordings:
     labelled_by: str
     skipped: int  # files in the folder that are not recordings
     synthetic: bool
+    copies: int = 0  # left out, since they would land in both training and test
 
     @property
     def classes(self) -> list[str]:
@@ -56,7 +58,7 @@ def find_recordings(source: Path, labels: str = "auto") -> Recordings:
     else:
         raise InputError(f"{source} holds no recordings (WAV, FLAC or NIST SPHERE files)")
     _refuse_copies(clips)
-    found = Recordings(clips, labelled_by, skipped, all(map(_is_synthetic, clips)))
+    found = Recordings(_spelt_alike(clips), labelled_by, skipped, all(map(_is_synthetic, clips)))
     if len(found.classes) < 2:
         raise InputError(f"{source} holds one class only ({clips[0].label}); two are needed")
     if len(found.classes) > MAX_CLASSES:
@@ -94,6 +96,18 @@ def _refuse_copies(clips: list[Clip]) -> None:
         other = first.setdefault(str(clip.path).removesuffix(clip.path.suffix), clip)
         if other is not clip:
             raise InputError(f"{other.path} and {clip.path} are the same take; keep one")
+
+
+def _spelt_alike(clips: list[Clip]) -> list[Clip]:
+    """Labels that differ only in case, or in how an accent is encoded, are one class."""
+    spellings: dict[str, str] = {}
+    alike = []
+    for clip in clips:
+        label = unicodedata.normalize("NFC", clip.label)
+        if any(unicodedata.category(character) == "Cc" for character in label):
+            raise InputError(f"the label {label!r} of {clip.path} holds a control character")
+        alike.append(replace(clip, label=spellings.setdefault(label.casefold(), label)))
+    return alike
 
 
 def _is_synthetic(clip: Clip) -> bool:

@@ -60,7 +60,7 @@ class Table:
         return float(self.residuals.std())
 
     def part(self, patterns: Integers) -> "Table":
-        """Judged on its own: a few patterns can be alike in a table that responds as a whole."""
+        """With its own F-test: a few patterns can be alike in a table that responds as a whole."""
         passes = self.passes[:, patterns]
         return Table(passes, self.responds and differ_beyond_noise(passes))
 
@@ -83,9 +83,17 @@ def usual_passes(patterns: int) -> int:
     return 2 * int(np.clip(128 // patterns, 1, 8))
 
 
+def pass_order(probe: Probe, volts: Floats, rng: np.random.Generator) -> Integers:
+    """A short path, cut into a few shuffled stretches: on one gate all short paths are alike."""
+    stretches = np.array_split(probe.short_path(volts, rng), np.clip(len(volts) // 32, 1, 8))
+    return np.concatenate(
+        [stretches[n][:: rng.choice([-1, 1])] for n in rng.permutation(len(stretches))]
+    )
+
+
 def measure_table(probe: Probe, volts: Floats, passes: int, rng: np.random.Generator) -> Table:
     """Each pass takes a different short path through the patterns."""
-    orders = [probe.short_path(volts, rng) for _ in range(passes)]
+    orders = [pass_order(probe, volts, rng) for _ in range(passes)]
     # One batch, since a rack keeps the sample in one state through a batch, charge jumps or not.
     in_time = probe.measure("table", volts[np.concatenate(orders)]).reshape(passes, -1)
     readings = np.empty_like(in_time)

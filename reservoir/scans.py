@@ -12,10 +12,9 @@ from mesoq.reservoir.bench import Bench, most_orderly, table_reader
 from mesoq.reservoir.clip_encodings import Pixels
 from mesoq.reservoir.clip_features import Features, looked_up
 from mesoq.reservoir.narma import Narma
-from mesoq.reservoir.ridge import fit_in_time
 from mesoq.reservoir.sampling import Lookup, Singles
 from mesoq.reservoir.series_encodings import Bits, delayed
-from mesoq.reservoir.series_model import PENALTIES
+from mesoq.reservoir.series_model import fit_readout
 from mesoq.simulators.compiled import Floats, Integers
 
 Lookups = Mapping[str, tuple[Lookup, Lookup]]  # the device and each control: training, test
@@ -78,7 +77,8 @@ def narma_outputs(series: Narma, lookups: Lookups, bits: int) -> dict[str, Float
     outputs = {}
     for name, pair in lookups.items():
         features = table_reader(*pair)(0, uses, rows.stop)
-        outputs[name] = fit_in_time(features[rows], series.targets[rows], PENALTIES)(features)[:, 0]
+        noise = float(pair[0].residuals.std()) if len(pair[0].residuals) else 0.0
+        outputs[name] = fit_readout(features[rows], series.targets[rows], noise)(features)[:, 0]
     return outputs
 
 

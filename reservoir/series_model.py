@@ -23,7 +23,7 @@ from mesoq.simulators.compiled import Floats
 ROUNDS = 3
 MAX_FEATURES = 600_000_000  # steps times nodes
 _USUAL_NODES = {"table": 1200, "every": 150}
-PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
+_PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,7 @@ def fit_series(
     """The model, and its output at every step. ``noise`` is that of a table's readings."""
     rows, rng = task.training, setup.rng("nodes")
     wanted = task.targets[rows]
-    # A table's own error differs between training and test, which validation cannot show.
-    least = 0.5 * len(wanted) * noise**2
-    first = fit_in_time(task.inputs[rows], wanted, PENALTIES)
+    first = fit_in_time(task.inputs[rows], wanted, _PENALTIES)
     predicted, rounds = first(task.inputs)[:, 0], []
     features: Singles = np.empty((len(predicted), nodes), np.float32)
     count = 1 if setup.encoding == "pixels" else min(ROUNDS, nodes)
@@ -96,10 +94,15 @@ def fit_series(
                 )
             encoding = Pairs.draw(setup.grid(gates), pairs, signals[rows], rng).leaking(leaks)
         features[:, start:stop] = encoding.pool(read(number, encoding.uses(signals), rows.stop))
-        readout = fit_in_time(features[rows, :stop], wanted, PENALTIES, least)
+        readout = fit_readout(features[rows, :stop], wanted, noise)
         predicted = readout(features[:, :stop])[:, 0]
         rounds.append((encoding, readout))
     return SeriesModel(first, rounds, task.in_time), predicted
+
+
+def fit_readout(features: Singles, wanted: Floats, noise: float) -> Linear:
+    # A table's own error differs between training and test, which validation cannot show.
+    return fit_in_time(features, wanted, _PENALTIES, least=0.5 * len(wanted) * noise**2)
 
 
 def fit_with_controls(
@@ -132,6 +135,6 @@ def _importance(signals: Floats, wanted: Floats, first: Linear) -> Floats:
     inputs, spread = len(first.weights), signals.std(axis=0)
     scaled = signals / np.where(spread > 0, spread, np.inf)
     scaled[:, inputs] = 0
-    importance = abs(fit_in_time(scaled, wanted, PENALTIES).weights[:, 0])
+    importance = abs(fit_in_time(scaled, wanted, _PENALTIES).weights[:, 0])
     importance[:inputs] += abs(first.weights[:, 0]) * spread[:inputs]
     return np.asarray(importance)

@@ -8,6 +8,7 @@ from scipy.special import fdtrc, stdtr
 from mesoq.simulators.compiled import Floats, Integers
 
 LEVEL = 1e-4
+_LAGS = (1, 4, 16, 64)
 _ROUNDING = 1e-10  # e^2/h; a noiseless simulator repeats even its rounding errors
 
 
@@ -24,21 +25,30 @@ def differ_beyond_noise(passes: Floats) -> bool:
 
 
 def differ_beyond_drift(passes: Floats, orders: Sequence[Integers]) -> bool:
-    """Whether the steps between successive readings repeat from pass to pass.
+    """Whether the changes from reading to reading repeat from pass to pass.
 
     Along a short path a drift is a smooth function of the voltages, and two such functions agree
-    by chance often enough to fool the F-test. Steps hold no slow drift. Each pass's steps are
-    compared with those of the passes before it. Successive steps share a reading, so they count
-    as half as many independent ones.
+    by chance often enough to fool the F-test. So each pass's changes are set against those of the
+    passes before it. Short lags hold the least drift, and long ones the least noise.
     """
-    steps = [
-        np.diff([passes[n, order], passes[:n, order].mean(axis=0)])
+    pairs = [
+        np.array([passes[n, order], passes[:n, order].mean(axis=0)])
         for n, order in enumerate(orders)
         if n
     ]
-    found, expected = np.hstack([pair - pair.mean(axis=1, keepdims=True) for pair in steps])
-    scale = np.linalg.norm(found) * np.linalg.norm(expected)
-    if not scale:
-        return False
-    r, freedom = min(found @ expected / scale, 1 - 1e-15), max(len(found) / 2 - 1, 1)
-    return bool(stdtr(freedom, -r * np.sqrt(freedom / max(1 - r * r, 1e-30))) < LEVEL)
+    lags = [lag for lag in _LAGS if lag == 1 or 8 * lag <= passes.shape[1]]
+    chances = [_chance(np.hstack([own[:, lag:] - own[:, :-lag] for own in pairs])) for lag in lags]
+    return min(chances) < LEVEL / len(lags)
+
+
+def _chance(series: Floats) -> float:
+    """That unrelated series correlate this well, by Bartlett's count of independent values."""
+    centred, count = series - series.mean(axis=1, keepdims=True), series.shape[1]
+    sizes = np.linalg.norm(centred, axis=1, keepdims=True)
+    if not sizes.all():
+        return 1.0
+    unit = centred / sizes
+    autocorrelations = np.fft.irfft(abs(np.fft.rfft(unit, 2 * count)) ** 2)
+    freedom = count / max(autocorrelations[0] @ autocorrelations[1], 2) - 2
+    r = np.clip(unit[0] @ unit[1], -1 + 1e-12, 1 - 1e-12)
+    return float(stdtr(freedom, -r * np.sqrt(freedom / (1 - r * r)))) if freedom > 0 else 1.0

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mesoq.errors import InputError
 from mesoq.reservoir.audio import at_ear_rate, read_recording
-from mesoq.reservoir.bench import Bench, every_reader, table_reader
+from mesoq.reservoir.bench import Bench, every_reader, frozen_shift, table_reader
 from mesoq.reservoir.calibration import GateResponse
 from mesoq.reservoir.clip_encodings import clip_encoding
 from mesoq.reservoir.clip_features import looked_up, measured
@@ -56,7 +56,7 @@ class _Measured:
     """What a transformer and its clones know of one conductor."""
 
     conductor: Any = None
-    responses: list[GateResponse] | None = None
+    responses: dict[float, list[GateResponse]] = field(default_factory=dict)  # by amplitude
     benches: dict[Setup, Bench] = field(default_factory=dict)
 
 
@@ -107,16 +107,19 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         )
         bench = self._bench(setup)
         self.volts_, self._rng, gates = bench.volts, setup.rng("uses"), bench.probe.gates
-        self.lookups_: tuple[Lookup, ...] | None = (
+        self.lookups_: tuple[Lookup, Lookup] | None = (
             bench.table.lookups(self.seed) if bench.table else None
         )
         if self.control:
-            self.lookups_ = (bench.controls[self.control],) * 2
+            self.lookups_ = (bench.controls[self.control], bench.controls[self.control])
         self.encoding_: Any = (
             untrained_encoding(setup, gates, self.nodes or _USUAL_WINDOW_NODES, rows)
             if windows
             else clip_encoding(setup, gates, self.nodes)
         )
+        self.shift_: Singles | float = 0.0
+        if windows and self.lookups_:
+            self.shift_ = frozen_shift(*self.lookups_, self.encoding_.uses(rows))
         return self
 
     def fit_transform(self, X: Any, y: object = None) -> Singles:
@@ -145,10 +148,10 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _bench(self, setup: Setup) -> Bench:
         probe, known = self._probe(), self._measured
         if known.conductor is not self.conductor:
-            known.conductor, known.responses, known.benches = self.conductor, None, {}
+            known.conductor, known.responses, known.benches = self.conductor, {}, {}
         if setup not in known.benches:
-            known.benches[setup] = Bench.prepare(probe, setup, known.responses)
-            known.responses = known.benches[setup].responses
+            known.benches[setup] = Bench.prepare(probe, setup, known.responses.get(setup.amplitude))
+            known.responses[setup.amplitude] = known.benches[setup].responses
         return known.benches[setup]
 
     def _rows(self, X: Any, reset: bool) -> Any:
@@ -168,7 +171,7 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 if lookup
                 else every_reader(self._probe(), self.volts_, self._rng)
             )
-            return read(0, self.encoding_.uses(rows), 0)
+            return read(0, self.encoding_.uses(rows), 0) - (0 if training else self.shift_)
         if lookup:
             return looked_up(rows, self.encoding_, [lookup])[0]
         return measured(rows, self.encoding_, self._probe(), self.volts_, self._rng)

@@ -22,7 +22,7 @@ def bench_details(bench: Bench, gates: Sequence[str]) -> dict[str, Any]:
         "passes": table and len(table.passes),
         "resampled": table is not None,
         "noise_e2_h": table and table.noise,
-        "patterns_differ": table and table.responds,
+        "responds": bench.responds,
         "gates": {
             gate: {
                 "correlation_V": response.correlation_V,
@@ -37,17 +37,17 @@ def bench_details(bench: Bench, gates: Sequence[str]) -> dict[str, Any]:
 
 
 def bench_notes(bench: Bench) -> list[str]:
-    if bench.table is None:
-        return ["Every use of a pattern was measured, in a random order."]
-    passes, patterns = bench.table.passes.shape
-    notes = [
-        f"Scores are resampled from {patterns:,} measured patterns "
-        f"({passes} passes; noise {bench.table.noise:.2g} e²/h)."
-    ]
-    if not bench.table.responds:
+    notes = ["Every use of a pattern was measured, in a random order."]
+    if bench.table is not None:
+        passes, patterns = bench.table.passes.shape
+        notes = [
+            f"Scores are resampled from {patterns:,} measured patterns "
+            f"({passes} passes; noise {bench.table.noise:.2g} e²/h)."
+        ]
+    if not bench.responds:
         notes.append(
-            "The patterns differ no more than noise and drift explain, so the device counts as "
-            "dead and the readout saw only its noise. Try: mesoq run characterize"
+            "The readings differ no more than noise and drift explain, so the device counts as "
+            "dead. Try: mesoq run characterize"
         )
     return notes
 

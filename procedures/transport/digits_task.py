@@ -56,6 +56,7 @@ def recognise_speech(
             "classes": classes,
             "synthetic": speech.recordings.synthetic,
             "skipped_files": speech.recordings.skipped,
+            "copies_left_out": speech.recordings.copies,
             "features": features["device"].training.shape[1],
             "device_minus_control": gains,
             "test_accuracy_by_split": [
@@ -98,6 +99,7 @@ def score_speech(
         name: {
             "test_accuracy": float(own.mean()),
             "test_accuracy_interval": accuracy_interval(own, speakers),
+            "test_balanced_accuracy": np.mean([own[truth == n].mean() for n in np.unique(truth)]),
             "test_errors": int(np.sum(~own)),
             "test_clips": len(own),
             "train_accuracy": results[name].train_accuracy,
@@ -124,6 +126,12 @@ def _verdict(
         f"Accuracy on {kind} speech, {_SPLITS[speech.split_name]}: {device['test_accuracy']:.2%} "
         f"of {device['test_clips']:,} clips (95% interval {low:.1%} to {high:.1%})."
     ]
+    shares = np.bincount(speech.labels[speech.tested]) / len(speech.tested)
+    if shares.max() > 1.5 / len(speech.recordings.classes):
+        lines.append(
+            f"The classes are unequal: always guessing the commonest gives {shares.max():.1%}. "
+            f"With equal weight for each, the device has {device['test_balanced_accuracy']:.1%}."
+        )
     for name, gain in gains.items():
         low, high = 100 * np.array(gain["interval"])
         word = "is better" if low > 0 else "is worse" if high < 0 else "is not clearly different"

@@ -31,7 +31,7 @@ def curve_findings(seed: int, found: Findings) -> None:
     curves = Wire(gates=2, seed=seed).conductance(patterns).reshape(-1, 4).T
     found.show(binary_figure(["two gates"], volts, curves), "2b")
     size = {"device": float(np.ptp(curves))}
-    found.compare("Fig. 2b", "span of the fluctuations, of order e²/h", 1.0, size, 2.0)
+    found.compare("Fig. 2b", "span of the fluctuations, of order e²/h", 1.0, size, 0.7)
 
 
 def decoherence_findings(run: "Run", seed: int, quick: bool, found: Findings) -> None:

@@ -10,7 +10,7 @@ from mesoq.errors import InputError
 from mesoq.procedures.outcome import Plan
 from mesoq.reservoir.calibration import sweep_offsets
 from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.sampling import MAX_READINGS
+from mesoq.reservoir.sampling import MAX_READINGS, pass_order
 from mesoq.reservoir.setup import Setup
 from mesoq.simulators.compiled import Floats
 
@@ -29,8 +29,8 @@ class Batch:
     repeats: float = 1.0
 
 
-def calibration_batches(conductor: "ConductorBackend") -> list[Batch]:
-    probe = Probe.of(conductor)
+def calibration_batches(conductor: "ConductorBackend", amplitude_V: float = 0.0) -> list[Batch]:
+    probe = Probe.of(conductor).within(amplitude_V)
     sweeps = [probe.volts(sweep_offsets(probe.swing, gate)) for gate in range(probe.gates)]
     conductor.estimate(np.vstack(sweeps))
     return [Batch(volts) for volts in sweeps]
@@ -40,7 +40,7 @@ def task_batches(conductor: "ConductorBackend", setup: Setup, uses: int) -> list
     """What follows the calibration, for a task that uses patterns ``uses`` times."""
     probe = Probe.of(conductor)
     setup.check(probe)
-    guess = _GUESS * probe.swing
+    guess, probe = _GUESS * probe.swing, probe.within(setup.amplitude)
     offsets, batches = setup.offsets(guess, probe.swing, probe.swing), []
     if setup.tries_amplitudes:
         batches.append(
@@ -62,14 +62,14 @@ def sampling_batch(
             "use --sampling table, or fewer --nodes or --passes"
         )
     if passes:
-        return Batch(volts[conductor.short_path(volts, rng)], passes)
+        return Batch(volts[pass_order(Probe.of(conductor), volts, rng)], passes)
     return Batch(volts[rng.integers(len(volts), size=_SAMPLED_USES)], uses / _SAMPLED_USES)
 
 
 def task_plan(
     conductor: "ConductorBackend", setup: Setup, uses: int, lines: Sequence[str], digest: str = ""
 ) -> Plan:
-    batches = task_batches(conductor, setup, uses) + calibration_batches(conductor)
+    batches = task_batches(conductor, setup, uses) + calibration_batches(conductor, setup.amplitude)
     gates = len(conductor.gates)
     how = f"in {setup.pass_count(gates)} passes" if setup.sampling == "table" else f"{uses:,} uses"
     patterns = f"Patterns: {setup.pattern_count(gates):,} ({setup.encoding}), {how}"

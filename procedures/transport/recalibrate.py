@@ -8,8 +8,9 @@ from pymeasure.experiment import Parameter
 
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
+from mesoq.procedures.folder import read_result
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.procedures.prediction import conductor_model
+from mesoq.procedures.prediction import conductor_model, stored_column
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
 from mesoq.reservoir.probe import Probe
 
@@ -28,11 +29,11 @@ class Recalibrate(Experiment):
         if not self.model:
             raise InputError("--model must name the run folder of the model")
         self._stored = stored = conductor_model(Path(self.model))
-        sample = stored.sample
+        sample, self._column = stored.sample, stored_column(read_result(Path(self.model)))
         sample.require_fit(run.conductor)
         passes = len(sample.table.passes) if sample.table else 0
         batches = [
-            Batch(sample.reference_volts),
+            Batch(sample.reference_volts, 2),
             sampling_batch(run.conductor, sample.volts, passes, stored.count_uses()),
         ]
         return conductor_plan(run.conductor, batches, [f"Model: {self.model}"])
@@ -47,4 +48,4 @@ class Recalibrate(Experiment):
             "Nothing was scored: the first run's scores describe the sample as it was.",
             f"From now on, predict with {run.folder}",
         ]
-        return Outcome(summary, {"change_e2_h": change})
+        return Outcome(summary, {"change_e2_h": change}, details={"column": self._column})

@@ -6,6 +6,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.transport.bench_report import bench_notes
 from mesoq.procedures.transport.digits import ReadsSpeech
 from mesoq.procedures.transport.planning import task_plan
 from mesoq.procedures.transport.scan_figures import counts_up_to, scan_figure
@@ -61,16 +62,18 @@ class Scan(ReadsSpeech):
                 self._speech.describe(),
                 self._speech.digest,
             )
-        self._data_line = line
+        self._synthetic = self.task == "digits" and self._speech.recordings.synthetic
         return task_plan(run.conductor, self._setup, 0, [line], digest)
 
     def compute(self, run: "Run") -> Outcome:
         by_volts: list[dict[str, Any]] = []
         by_count: list[dict[str, Any]] = []
+        notes: list[str] = []
         counts = counts_up_to(self.voltages if self.task == "narma" else _MOST_FOR_SPEECH)
         counts = [count for count in counts if count <= self.voltages]
         for sample, (probe, seed) in self._probes(run).items():
             ladder = Ladder(Bench.prepare(probe, self._setup))
+            notes = notes or bench_notes(ladder.bench)
             facts = {"sample": sample, "wire_seed": seed, "bits": ladder.bits}
             with run.progress(sample, self.voltages + len(counts)) as advance:
                 for rung, volts in enumerate(ladder.amplitudes_V):
@@ -93,10 +96,9 @@ class Scan(ReadsSpeech):
         medians = "; ".join(f"{name} {own[f'median_{key}']:.3g}" for name, own in scores.items())
         return Outcome(
             [
-                self._data_line,
-                f"The station's sample, median {key} over {self.voltages} values of V: {medians}.",
-                "Each point is resampled from a table of four passes. The best point of a scan is "
-                "chosen on test data, so it is no score to quote.",
+                f"The station's sample{', on synthetic speech' * self._synthetic}: median {key} over {self.voltages} values of V is, for {medians}.",
+                *notes,
+                "The best point of a scan is chosen on test data, so it is no score to quote.",
             ],
             scores.pop("device"),
             scores,

@@ -1,7 +1,7 @@
 """A labelled corpus, heard through the ear and split, before anything is measured."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,9 +43,11 @@ class Speech:
         found = self.recordings
         kind = "synthetic clips (espeak-ng)" if found.synthetic else "recordings"
         skipped = f"; {found.skipped:,} other files skipped" if found.skipped else ""
+        copies = f"; {found.copies:,} copies of other clips left out" if found.copies else ""
+        names = ", ".join(found.classes[:12] + ["..."] * (len(found.classes) > 12))
         return (
-            f"Data: {len(found.clips):,} {kind} in {len(found.classes)} classes, "
-            f"labelled by {found.labelled_by}{skipped}."
+            f"Data: {len(found.clips):,} {kind} in {len(found.classes)} classes ({names}), "
+            f"labelled by {found.labelled_by}{skipped}{copies}."
         )
 
     def count_uses(self, encoding: ClipEncoding) -> int:
@@ -63,6 +65,12 @@ def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
     clips = recordings.clips
     with run.progress("cochleagrams", len(clips)) as advance:
         images = cochleagrams([clip.path for clip in clips], advance)
+    first: dict[tuple[str, bytes], int] = {}
+    for n, (clip, image) in enumerate(zip(clips, images, strict=True)):
+        first.setdefault((clip.label, hashlib.sha256(image.tobytes()).digest()), n)
+    if copies := len(clips) - len(first):
+        clips, images = [clips[n] for n in first.values()], images[list(first.values())]
+        recordings = replace(recordings, clips=clips, copies=copies)
     numbers = {label: number for number, label in enumerate(recordings.classes)}
     wanted = np.array([numbers[clip.label] for clip in clips], np.int64)
     return Speech(recordings, images, wanted, split, *make_splits(clips, split, seed))

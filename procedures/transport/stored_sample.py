@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.errors import InputError
+from mesoq.errors import FaultError, InputError
 from mesoq.procedures.model_files import Arrays, prefixed, section
 from mesoq.reservoir.bench import Bench, SeriesReader, every_reader, table_reader
 from mesoq.reservoir.probe import Probe
 from mesoq.reservoir.sampling import Table, measure_table
+from mesoq.reservoir.significance import differ_beyond_noise
 from mesoq.simulators.compiled import Floats
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _REFERENCES = 32
 class StoredSample:
     volts: Floats  # the encoding's patterns
     table: Table | None  # None where every use is measured
+    responds: bool
     seed: int
     reference_volts: Floats  # patterns, and what they read, to tell whether the sample has changed
     reference_e2_h: Floats
@@ -36,7 +38,9 @@ class StoredSample:
             volts = bench.probe.volts(np.vstack(offsets))
             expected = np.concatenate([r.conductance.mean(axis=0) for r in bench.responses])
         kept = np.random.default_rng(0).permutation(len(volts))[:_REFERENCES]
-        return cls(bench.volts, bench.table, bench.setup.seed, volts[kept], expected[kept])
+        return cls(
+            bench.volts, bench.table, bench.responds, bench.setup.seed, volts[kept], expected[kept]
+        )
 
     def require_fit(self, conductor: "ConductorBackend") -> None:
         """Refuse a station on which the patterns would leave the swing. Nothing moves."""
@@ -55,13 +59,16 @@ class StoredSample:
         table, rng = self.table, np.random.default_rng(self.seed)
         if table is not None:
             table = measure_table(probe, self.volts, len(table.passes), rng)
-        expected = probe.measure("references", self.reference_volts)
-        return replace(self, table=table, reference_e2_h=expected)
+        expected = probe.measure("references", np.tile(self.reference_volts, (2, 1))).reshape(2, -1)
+        if not (table.responds if table else differ_beyond_noise(expected)):
+            raise FaultError("the sample does not respond to its gates now; no model was stored")
+        return replace(self, table=table, responds=True, reference_e2_h=expected.mean(axis=0))
 
     def series_reader(self, probe: Probe) -> SeriesReader:
         if self.table is None:
             return every_reader(probe, self.volts, np.random.default_rng(self.seed))
-        return table_reader(*self.table.lookups(self.seed))
+        training = self.table.lookups(self.seed)[0]  # the half that the weights were fitted to
+        return table_reader(training, training)
 
     def arrays(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "table"}

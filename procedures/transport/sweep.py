@@ -45,7 +45,7 @@ class Sweep(Experiment):
     binary = BooleanParameter(
         "Binary encodings",
         default=False,
-        description="A curve for each word of bits: ones at V from the operating point, from 0 up.",
+        description="A curve for each word of bits. --start and --stop are then a 1's offset.",
     )
 
     def prepare(self, run: "Run") -> Plan:
@@ -64,6 +64,11 @@ class Sweep(Experiment):
         )
         if np.any(low == high):
             raise InputError("--start and --stop must differ")
+        if self.binary and max(abs(low), abs(high)) > swing.min():
+            raise InputError(
+                "with --binary, --start and --stop are offsets from the operating point, "
+                f"and must stay within the swing of {swing.min():g} V"
+            )
         self._axes = np.linspace(low, high, self.points).T
         if self.binary:
             amplitudes = np.repeat(self._axes.T, len(columns), axis=1)

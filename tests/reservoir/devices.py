@@ -30,6 +30,7 @@ def dead(seed, drift=None, noise=0.002):
             None: 0,
             "linear": 0.05 * time,
             "slow": 0.05 * np.sin(2 * np.pi * (rng.uniform(1, 4) * time + rng.random())),
+            "hum": 0.05 * np.sin(np.arange(len(volts)) * 2 * np.pi / rng.uniform(5, 60)),
             "walk": np.cumsum(rng.normal(0, 0.05 / np.sqrt(len(volts)), len(volts))),
         }[drift]
         return 46 + wander + rng.normal(0, noise, len(volts))

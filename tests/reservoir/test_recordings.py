@@ -27,6 +27,10 @@ def facts(found):
         (["F1/03F1SET0.WAV", "m2/gom2s3t1.sph"], [("3", "f1", False), ("go", "m2", True)]),
         (["No/a.wav", "yes/take 1.wav"], [("No", None, None), ("yes", None, None)]),
         (["no/rec_a_1.wav", "yes/rec_b_9.wav"], [("no", "a", True), ("yes", "b", False)]),
+        (
+            ["a/Ze\u0301ro/1.wav", "test/a/zéro/2.wav", "a/x/1.wav"],
+            [(label, None, None) for label in ("Zéro", "x", "Zéro")],
+        ),
         (["test/no/a.wav", "train/yes/a.wav"], [("no", None, None), ("yes", None, None)]),
     ],
 )
@@ -54,6 +58,8 @@ def test_names_and_folders_that_disagree_need_a_choice(tmp_path):
         (["0_a_1.wav", "0_a_2.wav"], "one class only"),
         (["0_a_1.wav", "1_a_1.wav", "seven.wav"], "seven.wav is not named"),
         (["0_a_1.wav", "0_a_1.flac", "1_a_1.wav"], "the same take"),
+        (["one/anna/a.wav", "one/ben/a.wav", "two/anna/a.wav"], "folders within folders"),
+        (["one/anna_one_0.wav", "two/ben_two_0.wav"], "--labels"),
         (["a.wav", "no/a.wav", "yes/a.wav"], "outside the folders"),
     ],
 )
@@ -71,7 +77,12 @@ def test_bad_folders_are_refused(tmp_path, names, cause):
 )
 def test_a_manifest_as_people_save_it(tmp_path_factory, delimiter, encoding, title, header, label):
     root = folder_of(tmp_path_factory.mktemp("set"), "a.wav", "in/b.wav", "unlisted.wav")
-    rows = [["My words", "", ""]] * title + [header, ["a.wav", label, 0], [], ["in\\b.wav", "x", 7]]
+    rows = [["My words", "", ""]] * title + [
+        header,
+        ["a.wav", label, 0],
+        [],
+        ["in\\b.wav", "x", 7.0],
+    ]
     with (root / "Manifest.CSV").open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([*rows, ["", "", ""]])
     found = find_recordings(root)
@@ -86,11 +97,13 @@ def test_a_manifest_as_people_save_it(tmp_path_factory, delimiter, encoding, tit
         ("file,label\na.wav,x\nb.wav,\n", "line 3: the label is missing"),
         ("file,label\nc.wav,x\n", "line 2: .*c.wav does not exist"),
         ("file,label\na.wav,x\na.wav,y\n", "the same take"),
+        ("file,label\na.wav,über\nb.wav,öber\n", "line 2: this is not UTF-8"),
+        ('file,label\na.wav,"x\ty"\nb.wav,z\n', "control character"),
         ("file,label\na.wav,x,y\n", "line 2: more fields"),
     ],
 )
 def test_bad_manifests_are_refused(tmp_path, text, cause):
-    (folder_of(tmp_path, "a.wav", "b.wav") / "manifest.csv").write_text(text)
+    (folder_of(tmp_path, "a.wav", "b.wav") / "manifest.csv").write_text(text, encoding="cp1252")
     with pytest.raises(InputError, match=cause):
         find_recordings(tmp_path)
 

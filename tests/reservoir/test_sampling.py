@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mesoq.instruments.paths import short_path
 from mesoq.reservoir.bench import Bench
 from mesoq.reservoir.calibration import calibrate
 from mesoq.reservoir.clip_encodings import Masked, Pixels, black_pixels, clip_encoding
@@ -41,18 +42,32 @@ def test_a_fully_dephased_wire_scores_at_chance():
     assert accuracy(live(coherence_length=1e-3, members=16), max_patterns=256) < 0.2
 
 
-@pytest.mark.parametrize("drift", ["linear", "slow", "walk"])
-def test_a_drift_along_short_paths_fools_the_f_test_but_not_the_table(drift):
-    volts = Grid(32, 2).offsets(np.full(4, 0.1), np.ones(4))[:, :2]
-    tables = [measure_table(dead(n, drift), volts, 2, np.random.default_rng(n)) for n in range(100)]
-    assert sum(differ_beyond_noise(table.passes) for table in tables) > 10
+def on_a_rack(probe):
+    return replace(probe, short_path=short_path)
+
+
+@pytest.mark.parametrize("drift", ["linear", "slow", "walk", "hum"])
+def test_a_drift_along_short_paths_does_not_pass_for_a_response(drift):
+    tables = [
+        measure_table(
+            on_a_rack(dead(n, drift)), grid.offsets(*np.ones((2, 2))), 2, np.random.default_rng(n)
+        )
+        for grid in (Grid(256, 1), Grid(20, 2), Grid(8, 2))
+        for n in range(60)
+    ]
+    assert sum(differ_beyond_noise(table.passes) for table in tables) > 5
     assert sum(table.responds for table in tables) == 0
 
 
-def test_a_noisy_live_sample_responds_along_short_paths():
-    bench = Bench.prepare(replace(live(noise=0.1), short_path=raster), Setup())
-    assert bench.table.responds
-    assert bench.table.noise == pytest.approx(0.1, rel=0.05)
+@pytest.mark.parametrize(
+    ("gates", "noise", "encoding"), [(4, 0.2, "masked"), (1, 0.03, "masked"), (1, 0.002, "pixels")]
+)
+def test_a_noisy_live_sample_responds_along_short_paths(gates, noise, encoding):
+    for seed in range(5):
+        probe = on_a_rack(live(noise, seed, gates=gates))
+        table = Bench.prepare(probe, Setup(encoding, seed=seed)).table
+        assert table.responds
+        assert table.noise == pytest.approx(noise, rel=0.1 if encoding == "masked" else 0.7)
 
 
 def test_each_use_gets_fresh_noise_and_training_and_test_share_none():

@@ -77,6 +77,29 @@ def test_five_gates_elsewhere_with_every_use_and_the_network(run, station):
     assert result["metrics"]["test_accuracy"] > 0.8
 
 
+def test_copies_are_left_out_and_unequal_classes_are_named(run, tmp_path):
+    for folder in ("a", "b"):
+        (tmp_path / "set" / folder).mkdir(parents=True)
+        for path in [*DEMO.glob("0_*"), *DEMO.glob("1_*_[012].flac"), *DEMO.glob("2_*_[012].flac")]:
+            shutil.copy(path, tmp_path / "set" / folder)
+    result = run("digits", data=tmp_path / "set", nodes=20, max_patterns=100)
+    assert (result["metrics"]["test_clips"], result["details"]["copies_left_out"]) == (56, 56)
+    assert "commonest gives 57.1%" in result["summary"][1]
+
+
+def test_a_chosen_amplitude_binds_the_calibration_too(run):
+    stages = read_stages(
+        run("digits", amplitude=0.02, nodes=20, epochs=1)["folder"] / "readings.db"
+    )
+    assert max(abs(stage.volts).max() for stage in stages.values()) == 0.02
+
+
+def test_text_survives_a_narrow_code_page(mesoq, station):
+    path = station(("simulated wire", "2 \N{GREEK SMALL LETTER MU}m"))
+    done = mesoq("run", "sweep", "--dry-run", "--station", path, env={"PYTHONIOENCODING": "cp1252"})
+    assert "Sample: 2 \\u03bcm" in done.stdout
+
+
 def test_users_text_stays_text(run, station, tmp_path):
     rows = [(path, f"=1+{path.name[0]}<b>$x^$") for path in DEMO.glob("[01]_*")]
     pd.DataFrame(rows, columns=["file", "label"]).to_csv(tmp_path / "list.csv", index=False)

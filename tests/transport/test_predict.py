@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 import soundfile
 from scipy.signal import resample_poly
 
-from mesoq.errors import Aborted, InputError
+from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.prediction import predict
 from mesoq.reservoir.recordings import DEMO
@@ -14,6 +15,7 @@ from tests.instruments.rig import Rig
 
 CLIPS = sorted(DEMO.glob("*_[03].flac"))
 LABELS = [path.name[0] for path in CLIPS]
+DEAD = ("impurities: 10", "impurities: 1")
 SMALL = {"nodes": 300, "max_patterns": 400, "epochs": 1}
 
 
@@ -55,11 +57,15 @@ def test_a_changed_sample_is_refused_until_it_is_recalibrated(run, station, tmp_
     assert predict(folder, CLIPS, other, recalibrate=True, out=tmp_path / "new") == LABELS
     assert predict(tmp_path / "new", CLIPS) == LABELS
     assert (folder / "model.npz").read_bytes() == before
+    with pytest.raises(InputError, match="belongs to the sample 'simulated wire'"):
+        predict(folder, CLIPS, station(("simulated wire", "another")))
+    with pytest.raises(FaultError, match="does not respond"):
+        predict(folder, CLIPS, station(DEAD), recalibrate=True, out=tmp_path / "dead")
     with pytest.raises(InputError, match="leave the swing"):
         predict(folder, CLIPS, station(("swing_V: 0.4", "swing_V: 0.001")))
 
 
-def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, tmp_path):
+def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, tmp_path, monkeypatch):
     with Rig(tmp_path / "rig") as rig:
         folder = run("digits", rig.station, **SMALL | {"max_patterns": 49})["folder"]
         written = rig.log.read_bytes()
@@ -69,6 +75,16 @@ def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, tmp_path):
         assert predict(folder, CLIPS, yes=True) == LABELS
         assert rig.log.read_bytes() != written
         rig.assert_parked()
+        # Limits that may be stale never drive a rack.
+        written = rig.log.read_bytes()
+        monkeypatch.chdir(tmp_path)
+        shutil.copy(rig.station, "station.yaml")
+        with pytest.raises(InputError, match="a rack too"):
+            predict(folder, CLIPS, yes=True)
+        rig.station.unlink()
+        with pytest.raises(InputError, match="is gone"):
+            predict(folder, CLIPS, yes=True)
+        assert rig.log.read_bytes() == written
 
 
 @pytest.mark.parametrize(
@@ -77,7 +93,7 @@ def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, tmp_path):
 )
 def test_a_series_is_continued_in_its_own_units(run, station, tmp_path, settings):
     wave = 500 + 40 * np.sin(0.3 * np.arange(1003))
-    pd.DataFrame({"a": 0.0, "pressure": wave[:1000]}).to_csv(tmp_path / "p.csv", index=False)
+    pd.DataFrame({"a": wave[3:], "pressure": wave[:1000]}).to_csv(tmp_path / "p.csv", index=False)
     folder = run("forecast", data=tmp_path / "p.csv", column="pressure", window=6, **settings)[
         "folder"
     ]
@@ -86,6 +102,7 @@ def test_a_series_is_continued_in_its_own_units(run, station, tmp_path, settings
         other, out = station(("seed: 0", "seed: 1")), tmp_path / "new"
         (found,) = predict(folder, [tmp_path / "p.csv"], other, recalibrate=True, out=out)
         assert found == pytest.approx(wave[1000], abs=1)
+        assert predict(out, [tmp_path / "p.csv"])[0] == pytest.approx(wave[1000], abs=1)
 
 
 def test_a_damaged_or_newer_run_is_named_and_left_alone(run, station):
@@ -109,6 +126,4 @@ def test_a_damaged_or_newer_run_is_named_and_left_alone(run, station):
         assert files == {path: path.read_bytes() for path in folder.iterdir()}
         (folder / name).write_bytes(whole)
     with pytest.raises(InputError, match="dead device"):
-        predict(
-            run("digits", station(("impurities: 10", "impurities: 1")), **SMALL)["folder"], CLIPS
-        )
+        predict(run("digits", station(DEAD), **SMALL)["folder"], CLIPS)

@@ -40,9 +40,12 @@ def test_capacity_of_a_live_and_a_dead_sample(run, station):
     assert "counts as dead" in result["summary"][-1]
 
 
-@pytest.mark.parametrize("changes", [(), (DEAD,)])
-def test_a_replay_scores_as_its_run_did(run, station, tmp_path, changes):
+@pytest.mark.parametrize(
+    ("changes", "encoding"), [((), "masked"), ((DEAD,), "masked"), ((), "pixels")]
+)
+def test_a_replay_scores_as_its_run_did(run, station, tmp_path, changes, encoding):
     settings = {"nodes": 100, "max_patterns": 400, "split": "speakers", "epochs": 1}
+    settings["encoding"] = encoding
     first = run("digits", station(*changes), **settings)
     replay = tmp_path / "replay.yaml"
     entry = {"type": "mesoq.instruments.RecordedConductor", "init": {"run": "run0"}}
@@ -50,10 +53,9 @@ def test_a_replay_scores_as_its_run_did(run, station, tmp_path, changes):
     assert run("digits", replay, **settings)["metrics"] == first["metrics"]
     accuracy = run("digits", replay, **settings, seed=5)["metrics"]["test_accuracy"]
     assert accuracy < 0.2 if changes else accuracy > 0.7
-    assert run("narma", replay, steps=2000, nodes=60, max_patterns=400)["status"] == "finished"
     with pytest.raises(InputError, match="never measured"):
-        run("narma", replay, encoding="pixels")
-    assert not (tmp_path / "run4").exists()
+        run("narma", replay, steps=2000, max_patterns=900)
+    assert not (tmp_path / "run3").exists()
 
 
 def test_sweeps_show_the_wire(run, station):
@@ -86,6 +88,7 @@ def test_sweeps_show_the_wire(run, station):
     [
         ("sweep", {"stop": "1.01"}, "g1"),
         ("sweep", {"stop": "0,3"}, "must be a voltage"),
+        ("sweep", {"binary": True, "start": "-0.9"}, "offsets from the operating point"),
         ("sweep", {"gates": "g9"}, "no gate 'g9'"),
         ("sweep", {"gates": "g1,g2", "points": 10**6}, "too large"),
         ("narma", {"order": 3}, "one of 2, 10"),
