@@ -6,7 +6,6 @@ All times are CPU times. The model is the paper's costliest: bounded-full at a w
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from tests.qfwp.peer import pennylane_circuit
 
 LAYERS, BATCH, WINDOW, VARIANT, EPOCHS = 5, 4, 64, "bounded-full", 100
 STEPS_PER_EPOCH = 587  # 2,348 training windows
+FORECAST = [sys.executable, "-P", "-m", "mesoq", "run", "forecast"]
 PEERS = {"default.qubit": "backprop", "lightning.qubit": "adjoint"}
 
 
@@ -61,7 +61,7 @@ def command(scratch, qubits, readout, epochs):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
     before = os.times()
     subprocess.run(
-        [sys.executable, "-P", "-m", "mesoq", "run", "forecast", "--recipe=paper", *flags],
+        [*FORECAST, "--recipe=paper", *flags],
         cwd=scratch,
         env=environment,
         stdout=subprocess.DEVNULL,
@@ -69,6 +69,19 @@ def command(scratch, qubits, readout, epochs):
     )
     after = os.times()
     return sum(after[2:4]) - sum(before[2:4])
+
+
+def peak_megabytes(scratch, flags):
+    """Through a small launcher, since a child of this process would count torch's memory too."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    short = ["--data=transmon:points=300", "--epochs=1", *flags.split()]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", launcher, *FORECAST, *short], cwd=scratch
+    )
+    return int(printed.split()[-1]) / 1024
 
 
 def main(sizes):
@@ -90,8 +103,8 @@ def main(sizes):
             if 14 in whole:
                 ratio = (command(scratch, 100, readout, EPOCHS) - fixed) / (whole[14] - fixed)
                 print(f"{readout:>4}    100 qubits: a step costs {ratio:.1f} times that of 14")
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(f"Largest run: {peak / 1024:.0f} MB")
+        for flags in ("--qubits=14", "--qubits=100 --readout=all", "--qubits=22 --layers=10"):
+            print(f"Memory with {flags}: {peak_megabytes(scratch, flags):.0f} MB")
 
 
 if __name__ == "__main__":
