@@ -54,7 +54,7 @@ def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int =
         pd.DataFrame({"panel": panel.title, "value": panel.values, "mark": panel.marks})
         for panel in panels
     ).reset_index()
-    inches = (columns * max(2.2, 0.7 + 0.6 * wide) + 1.2, rows * max(2.0, 0.8 + 0.36 * tall))
+    inches = (columns * max(2.6, 0.7 + 0.6 * wide) + 1.2, rows * max(2.0, 0.8 + 0.36 * tall))
     return Figure(name, caption, draw, numbers.to_dict("list"), inches)
 
 
@@ -73,7 +73,8 @@ def _colours(kind: Kind, values: Any) -> Any:
 def _draw(axes: Any, panel: Panel, colours: Any) -> None:
     grid = panel.values.unstack("window").sort_index().sort_index(axis=1)
     axes.imshow(grid, colours.cmap, colours.norm, aspect="auto", origin="lower")
-    axes.set(title=panel.title, xlabel="Window", ylabel="Qubits")
+    axes.set(xlabel="Window", ylabel="Qubits")
+    axes.set_title(panel.title, fontsize=9)
     for place, labels in ((axes.set_xticks, grid.columns), (axes.set_yticks, grid.index)):
         stride = len(labels) // 12 + 1
         place(range(0, len(labels), stride), labels[::stride])

@@ -18,6 +18,7 @@ from mesoq.procedures.forecasting.scaling import scaled
 from mesoq.procedures.forecasting.stored import Forecaster
 from mesoq.procedures.runner import resume_run
 from mesoq.reservoir.qfwp import QFWP
+from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.series import Series
 from mesoq.simulators.engine import Description
 from tests.qfwp.engines import CountingEngine
@@ -104,17 +105,18 @@ def test_a_processor_is_asked_for_first_with_its_circuits_counted(finish, monkey
     engine.describe = lambda: Description("cudaq", "ionq", "fp64", shots=10, processor=True)
     engine.circuits = lambda shape: (1, 16)
     use_engine(monkeypatch, engine)
-    monkeypatch.setattr("click.confirm", lambda question: False)
+    monkeypatch.setattr("click.confirm", lambda question, **_: False)
     with pytest.raises(Aborted):
         finish(Forecast(recipe="paper", epochs=1, **SHORT))
     assert "At most 4,132 circuits and 41,320 shots" in capsys.readouterr().out  # 236 * 17 + 2 * 60
     assert engine.values == 0
 
 
-def test_a_run_that_overflows_at_once_is_a_finished_run(finish, tmp_path):
-    steps = np.arange(700)
-    np.save(tmp_path / "leap.npy", np.sin(0.1 * steps) + 1e9 * (steps > 590))
-    result = finish(Forecast(data="leap.npy", variant="old", qubits=4, window=64, recipe="paper"))
+def test_a_run_that_overflows_at_once_is_a_finished_run(finish, monkeypatch):
+    monkeypatch.setattr(
+        Recipe, "initial_weights", lambda _, n, shape, *__: np.full(shape.size, 99.0)
+    )
+    result = finish(Forecast(variant="old", qubits=4, window=64, recipe="paper"))
     assert result["metrics"]["test_mse"] is None
     assert result["status"] == "finished"
     assert result["details"]["diverged_at_epoch"] == 1
