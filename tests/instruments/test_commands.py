@@ -1,6 +1,7 @@
 """The real commands, on virtual racks."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +10,15 @@ import numpy as np
 import pytest
 
 from benchmarks.faults import Trial
+from mesoq.errors import InputError
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat.log import breaches, read_log
+from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.digits import Digits
 from tests.instruments.rig import ROOT, edit, wait_for
 
-DIGITS = ["run", "digits", "--max-patterns", 144, "--nodes", 300]
+SMALL = {"max_patterns": 144, "nodes": 300}
+DIGITS = ["run", "digits", "--max-patterns", SMALL["max_patterns"], "--nodes", SMALL["nodes"]]
 
 
 def accuracy(folder):
@@ -78,7 +83,7 @@ def test_check_reports_every_problem_at_once(mesoq, rig):
 def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig, simulator):
     folder = simulator.parent
     edit(simulator, ("        g3:", "        #"), ("        g4:", "        #"))
-    assert mesoq(*DIGITS, "--station", simulator, "--out", "simulated").returncode == 0
+    run_procedure(Digits(**SMALL), simulator, folder / "simulated")
     for rack in ("qdac2", "gs200"):
         lab = rig(rack=rack)
         if rack == "qdac2":
@@ -90,12 +95,11 @@ def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig,
         lab.assert_parked()
         assert accuracy(folder / rack) == pytest.approx(accuracy(folder / "simulated"), abs=0.02)
 
-    mesoq("init", "--template", "recorded")
-    edit(folder / "station.yaml", ("runs/my-run", "gs200"))
-    assert mesoq(*DIGITS, "--out", "replay").returncode == 0
+    replay = shutil.copy(ROOT / "stations" / "recorded.yaml", folder / "replay.yaml")
+    run_procedure(Digits(**SMALL), edit(replay, ("runs/my-run", "gs200")), folder / "replay")
     assert accuracy(folder / "replay") == accuracy(folder / "gs200") > 0.8
-    refused = mesoq(*DIGITS, "--out", "other", "--max-patterns", 400)
-    assert (refused.returncode, "never measured" in refused.stderr) == (2, True)
+    with pytest.raises(InputError, match="never measured"):
+        run_procedure(Digits(max_patterns=400), replay, folder / "other")
     assert not (folder / "other").exists()
 
 
