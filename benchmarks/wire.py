@@ -10,7 +10,7 @@ from mesoq.procedures.transport.paper_curves import COHERENCE, word_patterns
 from mesoq.simulators import Wire
 from tests.wire.star_product import dense_conductance
 
-SIZES = [(30, n) for n in (10, 17, 25, 33, 34, 50, 100, 1000)] + [(100, 30), (8, 200), (13, 7)]
+SIZES = [(30, n) for n in (10, 17, 25, 28, 29, 50, 100, 1000)] + [(100, 30), (8, 200), (13, 7)]
 
 
 def patterns(count, gates=4):

@@ -155,7 +155,7 @@ class Wire:
         if self.impurities > 4 * localisation_length:
             by_modes(self._chain, kicks, volts, out, True)
         else:
-            if self.impurities <= 1.1 * self.modes:
+            if self.impurities <= 0.95 * self.modes:
                 by_impurities(self._chain, kicks, volts, out)
             else:
                 by_modes(self._chain, kicks, volts, out, False)

@@ -49,7 +49,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         (long_series, "limit"),
         (lambda folder: ["digits", "--max-patterns", "1000000000"], "65,536"),
         (station(STATION.replace("modes: 30", "modes: 1000000")), "1,000"),
-        (station(STATION + "#" * 10**7), "256,000"),
+        (station(STATION + "#" * 10**7), "256 kB"),
         (station("instruments: " + "[" * 50_000), "20"),
         (station(ALIASES + STATION), "station.yaml"),
     ],

@@ -28,5 +28,5 @@ def command(folder: Path, files: tuple[str, ...], **options: Any) -> None:
 
     answers = predict(folder, files, monitor=Monitor(aside=True), **options)
     for file, answer in zip(files, answers, strict=True):
-        for text in [answer] if isinstance(answer, str) else map("{:.10g}".format, answer):
+        for text in [answer] if isinstance(answer, str) else [f"{value:.10g}" for value in answer]:
             click.echo(f"{file}\t{text}")

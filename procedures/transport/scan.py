@@ -96,7 +96,8 @@ class Scan(ReadsSpeech):
         medians = "; ".join(f"{name} {own[f'median_{key}']:.3g}" for name, own in scores.items())
         return Outcome(
             [
-                f"The station's sample{', on synthetic speech' * self._synthetic}: median {key} over {self.voltages} values of V is, for {medians}.",
+                f"The station's sample{', on synthetic speech' * self._synthetic}, as the median "
+                f"{key} over {self.voltages} values of V: {medians}.",
                 *notes,
                 "The best point of a scan is chosen on test data, so it is no score to quote.",
             ],

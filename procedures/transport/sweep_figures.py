@@ -37,7 +37,8 @@ def map_figure(gates: Sequence[str], axes_V: Floats, conductance: Floats) -> Fig
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
         half = (axes_V[:, 1] - axes_V[:, 0])[:, None] / 2
-        extent = tuple((axes_V[:, [0, -1]] + half * [-1, 1]).ravel())
+        left, right, bottom, top = (axes_V[:, [0, -1]] + half * [-1, 1]).ravel()
+        extent = (left, right, bottom, top)
         image = axes.imshow(conductance, origin="lower", extent=extent, aspect="auto")
         canvas.colorbar(image, label=CONDUCTANCE)
         axes.set(xlabel=f"{gates[0]} (V)", ylabel=f"{gates[1]} (V)")

@@ -19,7 +19,7 @@ def dense(wire, volts):
 
 @pytest.mark.parametrize(
     "size",
-    [(30, 10, 4, 100 / 3), (30, 33, 5, 29), (30, 100, 4, 100 / 3), (61, 7, 9, 70), (8, 200, 3, 33)],
+    [(30, 10, 4, 100 / 3), (30, 28, 5, 29), (30, 100, 4, 100 / 3), (61, 7, 9, 70), (8, 200, 3, 33)],
 )
 def test_agrees_with_the_star_product(size):
     wire = Wire(*size)
