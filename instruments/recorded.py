@@ -54,8 +54,9 @@ class RecordedConductor(ComputedConductor):
             keys[order], return_index=True, return_counts=True
         )
         self._used, self._planned = np.zeros_like(self._held), np.zeros_like(self._held)
-        largest = max(stages, key=lambda stage: len(stage.readings))
-        if np.median(self._held[self._find(largest.volts)]) < 2:
+        # Calibrations come first, and may have read a pattern only once.
+        *_, task = (stage for stage in stages if len(stage.readings))
+        if np.median(self._held[self._find(task.volts)]) < 2:
             raise InputError(
                 f"{self.run} measured its patterns only once; a replay needs two passes or more, "
                 "or its frozen noise would pass for signal"

@@ -172,3 +172,11 @@ def test_the_recording_of_a_dead_device_scores_at_chance(simulator, tmp_path):
     result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
     assert result["backend"]["backend"] == "RecordedConductor"
     assert result["metrics"]["test_accuracy"] < 0.2
+
+
+def test_a_calibration_that_was_read_once_does_not_bar_a_replay(simulator, tmp_path):
+    stages = {"calibration": patterns(500, 4, seed=1), "table": np.tile(VOLTS, (2, 1))}
+    measured = record(simulator, tmp_path / "readings.db", stages)
+    with replaying(tmp_path) as replay:
+        for name, volts in stages.items():
+            np.testing.assert_array_equal(replay.measure(volts), measured[name])
