@@ -21,6 +21,7 @@ class ConductorBackend(StationEntry):
     """
 
     moves_hardware: ClassVar[bool]
+    paths_are_final: ClassVar[bool] = False  # `short_path` tells the order of a recording
     _is_open = False  # QCoDeS strips an instrument's own attributes when it closes
 
     def __init__(self, name: str, *, tolerant: bool = False, **init: Any) -> None:

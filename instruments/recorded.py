@@ -27,6 +27,7 @@ class RecordedConductor(ComputedConductor):
     """
 
     Settings = RecordedSettings
+    paths_are_final = True
 
     def resolve(self, given: RecordedSettings) -> ConductorSettings[Gate]:
         folder = self.station.path.parent if self.station.path else Path()
