@@ -28,6 +28,9 @@ def _in_main_thread() -> bool:
 
 def _abort(number: int, frame: FrameType | None) -> None:
     global _quiet_until
+    if not _users:  # nothing is at stake, so the signal does what it always would
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
     if not terminated.is_set() or time.monotonic() > _quiet_until:
         _quiet_until = time.monotonic() + 5  # supervisors send several signals at once
         terminated.set()
@@ -41,6 +44,11 @@ def _replace(old: object, new: signal.Handlers | None) -> None:
                 signal.signal(number, _abort if new is None else new)
 
 
+def ready_for_signals() -> None:
+    """Called on the main thread, this lets a later ``catching_signals`` work on any thread."""
+    _replace(signal.SIG_DFL, None)
+
+
 @contextmanager
 def catching_signals() -> Iterator[None]:
     """Raise ``Aborted`` on signals that would end the process at once.
@@ -49,7 +57,7 @@ def catching_signals() -> Iterator[None]:
     that opens a rack on another thread wraps its main thread in this.
     """
     _users.append(None)
-    _replace(signal.SIG_DFL, None)
+    ready_for_signals()
     try:
         yield
     finally:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pymeasure.experiment import IntegerParameter, Parameter, Procedure
 
 from mesoq.errors import InputError
+from mesoq.instruments.signals import ready_for_signals
 from mesoq.procedures.outcome import Outcome, Plan
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Experiment(Procedure):  # type: ignore[misc]
             known = ", ".join(self.declared())
             raise InputError(f"{self.name} has no parameter {unknown[0]!r}; it has {known}")
         super().__init__(**settings)
+        ready_for_signals()  # a worker's thread could not, and SIGTERM must still park its rack
 
     @classmethod
     def declared(cls) -> dict[str, Parameter]:

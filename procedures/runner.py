@@ -111,7 +111,7 @@ def resume_run(
         run.folder = folder
         journal = run.journal if (folder / layout.READINGS).exists() else None
         if journal is not None:
-            run.say(f"{journal.stored:,} readings are stored already.")
+            run.say(f"{journal.stored:,} readings are stored already; only the rest takes time.")
         _ask(plan, yes, monitor)
         if journal is not None:
             journal.verify_sample()
@@ -160,7 +160,7 @@ def _carry_out(procedure: Experiment, run: Run, result: dict[str, Any]) -> None:
         with suppress(OSError):  # a full disk must not hide the first error
             layout.write_json(path, result | {"status": status, "error": str(error) or status})
         if not isinstance(error, InputError):
-            run.say(f"The run is {status}. To go on with it: mesoq resume {run.folder}")
+            run.say(f"Status: {status}. To go on: mesoq resume {run.folder}")
         if isinstance(error, OSError):
             raise FaultError(f"the run in {run.folder} could not go on: {error}") from error
         raise

@@ -18,6 +18,7 @@ class Probe:
     short_path: Callable[[Floats, np.random.Generator], Integers]
     operating_point: Floats
     swing: Floats
+    paths_are_final: bool = False  # a recording can only tell the order that it was measured in
 
     @classmethod
     def of(cls, conductor: Any, measure: Callable[[str, Floats], Floats] | None = None) -> "Probe":
@@ -27,6 +28,7 @@ class Probe:
             conductor.short_path,
             conductor.operating_point,
             conductor.swing,
+            conductor.paths_are_final,
         )
 
     @classmethod

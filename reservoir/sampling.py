@@ -85,10 +85,10 @@ def usual_passes(patterns: int) -> int:
 
 def pass_order(probe: Probe, volts: Floats, rng: np.random.Generator) -> Integers:
     """A short path, cut into a few shuffled stretches: on one gate all short paths are alike."""
-    stretches = np.array_split(probe.short_path(volts, rng), np.clip(len(volts) // 32, 1, 8))
-    return np.concatenate(
-        [stretches[n][:: rng.choice([-1, 1])] for n in rng.permutation(len(stretches))]
-    )
+    path = probe.short_path(volts, rng)
+    stretches = np.array_split(path, np.clip(len(volts) // 32, 1, 8))
+    shuffled = [stretches[n][:: rng.choice([-1, 1])] for n in rng.permutation(len(stretches))]
+    return path if probe.paths_are_final else np.concatenate(shuffled)
 
 
 def measure_table(probe: Probe, volts: Floats, passes: int, rng: np.random.Generator) -> Table:

@@ -1,4 +1,6 @@
 import json
+import signal
+import sys
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from mesoq.errors import InputError
 from mesoq.instruments import read_stages
 from mesoq.procedures.transport.sweep import Sweep
 from mesoq.simulators import Wire
-from tests.instruments.rig import Rig
+from tests.instruments.rig import Rig, wait_for
 
 QUIET = ("noise_e2_h: 0.002", "noise_e2_h: 0")
 DEAD = ("impurities: 10", "impurities: 1")
@@ -150,6 +152,30 @@ def test_a_pymeasure_worker_runs_a_procedure(tmp_path, station):
     worker.start()
     worker.join(timeout=120)
     assert json.loads((tmp_path / "out" / "result.json").read_bytes())["metrics"]["points"] == 5
+
+
+WORKER = """
+import sys
+from pymeasure.experiment import Results, Worker
+from mesoq.procedures.transport.sweep import Sweep
+procedure = Sweep(points=100_000, start="0.1")
+procedure.station, procedure.out, procedure.yes = sys.argv[1], "out", True
+worker = Worker(Results(procedure, "unused.csv"))
+worker.start()
+worker.join(timeout=600)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot deliver SIGTERM")
+def test_sigterm_parks_the_rack_of_a_bare_worker(tmp_path):
+    with Rig(tmp_path / "rig") as rig, rig.start("-c", WORKER, rig.station) as process:
+        try:
+            wait_for(lambda: rig.sample.volts[0] > 0.1)
+            process.send_signal(signal.SIGTERM)
+            process.communicate(timeout=60)
+        finally:
+            process.kill()
+        rig.assert_parked()
 
 
 def test_reproduce_sets_each_claim_beside_its_control(mesoq, tmp_path):
