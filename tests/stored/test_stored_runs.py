@@ -1,0 +1,54 @@
+"""What a released version stored must keep opening, resuming and predicting."""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mesoq.instruments import read_stages
+from mesoq.procedures.catalog import PROCEDURES
+from mesoq.procedures.folder import FORMAT, read_result
+from mesoq.procedures.prediction import predict
+from mesoq.procedures.runner import resume_run
+from tests.stored.archive import KINDS
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), autouse=True)
+def unpacked(request, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_every_procedure_has_a_stored_run():
+    stored = {read_result(folder)["procedure"] for folder in Path("finished").iterdir()}
+    assert stored == PROCEDURES.keys() - {"reproduce"}  # which stores only what a grid does
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_aborted_run_resumes_to_its_finished_twin(kind):
+    folder, twin = Path("aborted", kind), Path("finished", kind)
+    before = read_stages(folder / "readings.db") if (folder / "readings.db").exists() else {}
+    found, expected = read_result(resume_run(folder)), read_result(twin)
+    assert found["status"] == "finished"
+    numbers = {key: own for key, own in expected["metrics"].items() if isinstance(own, int | float)}
+    assert numbers
+    assert {key: found["metrics"][key] for key in numbers} == pytest.approx(numbers, 0.05, 1e-5)
+    for name, stage in before.items():
+        assert np.array_equal(
+            stage.conductance, read_stages(twin / "readings.db")[name].conductance
+        )
+
+
+@pytest.mark.parametrize("kind", ["masked", "pixels", "recalibrate"])
+def test_a_stored_recogniser_predicts(kind):
+    clips = sorted(Path("clips").iterdir())
+    assert predict(Path("finished", kind), clips) == [clip.name[0] for clip in clips]
+
+
+@pytest.mark.parametrize("kind", ["qfwp", "conductor"])
+def test_a_stored_forecaster_predicts(kind):
+    ahead = np.array(predict(Path("finished", kind), ["wave.npy"], steps=3))
+    assert ahead == pytest.approx(np.load(f"{kind}-ahead.npy"), abs=1e-6)
+    assert ahead[0, 0] == pytest.approx(20 + np.sin(0.3 * 200), abs=0.1)
