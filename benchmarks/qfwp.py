@@ -13,6 +13,7 @@ import time
 
 import torch
 
+from benchmarks.timing import best_of
 from mesoq.reservoir.qfwp import QFWP
 from tests.qfwp.peer import pennylane_circuit
 
@@ -22,13 +23,8 @@ FORECAST = [sys.executable, "-P", "-m", "mesoq", "run", "forecast"]
 PEERS = {"default.qubit": "backprop", "lightning.qubit": "adjoint"}
 
 
-def best_of(rounds, call):
-    times = []
-    for _ in range(rounds):
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
+def cpu_seconds(rounds, call):
+    return best_of(rounds, call, clock=time.process_time)[0]
 
 
 def pennylane_step(qubits, readout):
@@ -36,7 +32,7 @@ def pennylane_step(qubits, readout):
     x = torch.rand(BATCH, 1, dtype=torch.float64)
     theta = torch.rand(BATCH, LAYERS, qubits, dtype=torch.float64, requires_grad=True)
     circuits = [pennylane_circuit(qubits, readout, *peer) for peer in PEERS.items()]
-    return min(best_of(6, lambda c=c: sum(c(x, theta)).sum().backward()) for c in circuits)
+    return min(cpu_seconds(6, lambda c=c: sum(c(x, theta)).sum().backward()) for c in circuits)
 
 
 def module_step(qubits, readout):
@@ -51,7 +47,7 @@ def module_step(qubits, readout):
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimiser.step()
 
-    return best_of(10, steps) / 20
+    return cpu_seconds(10, steps) / 20
 
 
 def command(scratch, qubits, readout, epochs):
