@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz files as tables. Nothing is ever unpickled."""
 
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def read_array(path: Path) -> Table:
                 arrays = {name: array for name, array in stored.items() if np.ndim(array)}
     except InputError:
         raise
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, SyntaxError, TokenError) as error:
         raise InputError("it is damaged, or holds Python objects instead of numbers") from error
     named = [column for name, array in arrays.items() for column in _columns(name, array)]
     if not named:

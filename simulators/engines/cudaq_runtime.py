@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,9 @@ def library() -> Any:
 @cache
 def _imported() -> tuple[Any, int]:
     installation()
+    if find_spec("triton"):
+        # Torch's optimisers load Triton, whose LLVM aborts the process if CUDA-Q's came first.
+        import_module("triton")
     # On import CUDA-Q parses any command line that holds "-target" or "--emulate", even inside a
     # file's name, and sets how multiprocessing starts its workers.
     arguments, start = sys.argv, multiprocessing.get_start_method(allow_none=True)
