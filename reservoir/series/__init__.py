@@ -42,7 +42,7 @@ def load_many(
         return [generate(str(data))]
 
     # pandas and Arrow take half a second to import, which a generated series does not need.
-    from mesoq.reservoir.series import arrays, columns, milan, milan_files, text
+    from mesoq.reservoir.series import arrays, milan, milan_files, tables, text
 
     path = Path(data).expanduser()
     if not str(data).strip() or not path.exists():
@@ -53,7 +53,7 @@ def load_many(
         if cells:
             raise InputError("it has no column of cells")
         read = arrays.read_array if path.suffix.lower() in (".npy", ".npz") else text.read_text
-        return [columns.series_from(read(path), path.name, wanted)]
+        return [tables.series_from(read(path), path.name, wanted)]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (OSError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:

@@ -41,10 +41,11 @@ _DAY = (
     rf"|(\d{{1,4}}(st|nd|rd|th|\.)?[- /]?)?{_MONTH}"
     r"([- /]?\d{1,4}(st|nd|rd|th)?)?(,?[- /]\d{2,4})?"
 )
+DURATION = r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?"
 _WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DATE = re.compile(
     rf"({_WEEKDAY})?({_DAY})((t|,?\s+|_){_CLOCK}( \d{{4}})?|[t_ ]\d\d([-.]?\d\d){{1,2}}z?)?"
-    rf"|{_CLOCK}",
+    rf"|{_CLOCK}|{DURATION}",
     re.IGNORECASE,
 )
 
@@ -60,6 +61,11 @@ def kind_of(field: str) -> Kind:
     if _MISSING.fullmatch(field):
         return "missing"
     return "date" if _DATE.fullmatch(field) and re.search(r"\d", field) else "text"
+
+
+def is_clock(field: str) -> bool:
+    """A time of day without its date."""
+    return bool(re.fullmatch(_CLOCK, field, re.IGNORECASE))
 
 
 def commonest_kind(fields: Iterable[str]) -> Kind:

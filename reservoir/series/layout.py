@@ -63,7 +63,11 @@ def _layout(head: list[str], delimiter: str) -> Layout:
     rows = list(split_rows(head, delimiter))
     body = [row.fields for row in rows if "number" in map(kind_of, row.fields)][-50:]
     if not body:
-        raise InputError("it holds no numbers" if rows else "it is empty")
+        if not rows:
+            raise InputError("it is empty")
+        line = rows[-1].line
+        shown = head[line - 1].strip()[:60]
+        raise InputError(f"it holds no numbers in fields of their own: line {line} is {shown!r}")
     width = Counter(map(len, reversed(body))).most_common(1)[0][0]
     if width > MAX_COLUMNS:
         raise InputError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
@@ -79,6 +83,8 @@ def _layout(head: list[str], delimiter: str) -> Layout:
     if not above:  # numpy.savetxt, among others, writes its header as a comment
         bare = (line.lstrip("#% \t") for line in head[: rows[0].line - 1])
         above = [row.fields for row in split_rows(bare, delimiter)][-1:]
+    if delimiter == " ":
+        above = [row if len(row) == width else _with_units(row) for row in above]
     used = max(i for i, kind in enumerate(kinds) if kind != "empty") + 1
     headers = [row for row in above if _names_columns(row, used) and not any(row[width:])][-2:]
     if len(headers) == 2 and not _are_units(headers[1]):
@@ -117,6 +123,11 @@ def _is_damaged(rows: list[list[str]], kinds: list[Kind]) -> bool:
 def _names_columns(fields: list[str], used: int) -> bool:
     """A spreadsheet pads its title to the table's width, which makes no header of it."""
     return len(fields) >= used and (used == 1 or any(fields[1:]))
+
+
+def _with_units(words: list[str]) -> list[str]:
+    """Where spaces part the columns, they also part "T (K)"."""
+    return re.findall(r"\S+(?: [(\[][^)\]]*[)\]])?", " ".join(words))
 
 
 def _are_units(fields: list[str]) -> bool:

@@ -34,6 +34,7 @@ class Table:
     names: list[tuple[str, ...]]  # for each column, what the rows above the data call it
     place: str  # what the index counts: "line" or "row"
     delimiter: str = ""
+    empty_row: int | None = None  # the first among the data that may stand for missing values
 
     def label(self, position: int) -> str:
         return next(iter(self.names[position]), f"column {position}")

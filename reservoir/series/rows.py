@@ -47,7 +47,9 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     if delimiter == " ":
         kept = (line.replace("\t", " ").strip() for line in kept)
     reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
+    first = 1  # a quoted field may run over several lines
     for raw in reader:
         fields = [field.strip() for field in raw]
         if any(fields) or raw == [""]:  # a lone "" is how a single column spells a gap
-            yield Row(reader.line_num, fields)
+            yield Row(first, fields)
+        first = reader.line_num + 1

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from mesoq.errors import InputError
 from mesoq.reservoir.series.fields import kind_of
@@ -27,7 +28,7 @@ def read_text(path: Path) -> Table:
         raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
     layout = find_layout(path)
     delimiter, width = layout.delimiter, len(layout.names)
-    blocks, lines, remarks = [], [], list[Row]()
+    blocks, lines, remarks, empty = [], [], list[Row](), list[int]()
     with open_text(path) as file:
         before = len(list(islice(bounded_lines(file), layout.first.line - 1)))
         for text in _blocks(file):
@@ -41,6 +42,7 @@ def read_text(path: Path) -> Table:
                     pa.array([row.fields[i] for row in rows], pa.string()) for i in range(width)
                 ]
                 lines.append(np.array([row.line for row in rows], int))
+                empty += _empty_lines(text, before, delimiter, width)
             else:
                 lines.append(before + 1 + np.arange(count))
             blocks.append(columns)
@@ -49,7 +51,23 @@ def read_text(path: Path) -> Table:
     whole = (
         pd.arrays.ArrowStringArray(pa.chunked_array(parts)) for parts in zip(*blocks, strict=True)
     )
-    return Table([pd.Series(column, index) for column in whole], layout.names, "line", delimiter)
+    gap = _first_gap(np.asarray(index), np.array(empty, int))
+    return Table([pd.Series(part, index) for part in whole], layout.names, "line", delimiter, gap)
+
+
+def _empty_lines(text: str, before: int, delimiter: str, width: int) -> Iterator[int]:
+    """Those that have a field for each column, and nothing in any."""
+    for number, line in enumerate(text.split("\n")[:-1], before + 1):
+        if not line.strip(f' \t"{delimiter}') and line.count(delimiter) >= width - 1:
+            yield number
+
+
+def _first_gap(filled: NDArray[np.intp], empty: NDArray[np.intp]) -> int | None:
+    """Some programs leave a line empty after every row, which hides nothing."""
+    empty = empty[(filled[0] < empty) & (empty < filled[-1])]
+    steps = np.diff(filled)
+    odd = empty[steps[np.searchsorted(filled, empty) - 1] > steps.min()] if len(empty) else empty
+    return int(odd[0]) if len(odd) else None
 
 
 def _blocks(file: IO[str]) -> Iterator[str]:

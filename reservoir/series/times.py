@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from mesoq.errors import InputError
+from mesoq.reservoir.series.fields import DURATION, is_clock
 
 # What pandas does not guess from an example: months alone, two-digit years and bare clocks.
 _SHORT_DAYS = [
@@ -26,6 +27,8 @@ _FORMATS = [
         "%H:%M:%S",
         "%H:%M:%S.%f",
         "%H:%M",
+        "%I:%M %p",
+        "%I:%M:%S %p",
     ),
     *(day + clock for day in _SHORT_DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")),
 ]
@@ -36,22 +39,30 @@ def readings_of(text: Any) -> Iterator[NDArray[Any]]:
     """Each way to read a column of text as times in UTC, with NaT where one fails."""
     if "," in text.iloc[0]:
         text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    if re.search(
-        _ZONE, text.iloc[0]
-    ):  # such names are ambiguous, so the clock is read as it stands
+    if re.search(_ZONE, text.iloc[0]):  # such names are ambiguous, so only the clock is read
         text = text.str.replace(_ZONE, "", regex=True)
     text = text.astype(object)
     first = next((field for field in text if field), "")
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
-    known = False
+    known = bool(re.fullmatch(DURATION, first))
+    if known:
+        elapsed = pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy()
+        yield elapsed
     for form in dict.fromkeys(["ISO8601", *filter(None, guessed), *_FORMATS]):
         if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
             known = True
-            yield _parse(text, format=form)
+            yield (times := _parse(text, format=form))
+            if is_clock(first) and pd.notna(times).all():
+                yield _past_midnight(times)
     # One by one, each in its own spelling: slow, and so kept for what no one format reads.
     for order in (False, True) if not known or len(text) <= 5000 else ():
         yield _parse(text, format="mixed", dayfirst=order)
+
+
+def _past_midnight(clocks: NDArray[Any]) -> NDArray[np.float64]:
+    """Seconds that count on where a clock without a date starts again."""
+    return np.unwrap((clocks - clocks.min()) / np.timedelta64(1, "s"), period=86400)
 
 
 def _parse(text: Any, **how: Any) -> NDArray[Any]:
