@@ -36,8 +36,17 @@ class Shape(NamedTuple):
         """For each layer, how many of the first qubits have an angle that reaches a read one."""
         widths = [self.readout]
         while len(widths) < self.layers:
-            widths.insert(0, min(self.qubits, widths[0] + 2 - widths[0] % 2))
+            widths.insert(0, self.reach(widths[0]))
         return widths
+
+    def reach(self, rotated: int) -> int:
+        """How many qubits one layer's CNOTs link to the first ``rotated`` ones."""
+        return min(self.qubits, rotated + 2 - rotated % 2)
+
+    def width(self) -> int:
+        """The qubits to keep. A CNOT leaves a target in |+> alone, so only inputs add any."""
+        first = self.cone_widths()[0]
+        return max(first, min(self.features, self.reach(first)))
 
     def cone(self) -> NDArray[np.bool_]:
         """(layers, qubits): False where an angle cannot change what is read."""

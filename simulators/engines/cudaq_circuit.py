@@ -10,7 +10,6 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Shape
-from mesoq.simulators.engines.cone import reach, width
 from mesoq.simulators.engines.cudaq_runtime import library
 
 
@@ -53,7 +52,7 @@ def noise_model(noise: Noise) -> Any:
 
 def inputs_kept(shape: Shape) -> int:
     """Inputs with a rotation of their own; a single one merges with the angle that follows it."""
-    return 0 if shape.features == 1 else min(shape.features, width(shape))
+    return 0 if shape.features == 1 else min(shape.features, shape.width())
 
 
 def arguments(x: Floats, theta: Floats, shape: Shape) -> Floats:
@@ -82,15 +81,15 @@ def kernel_for(shape: Shape, measured: bool, target: str) -> Any:
 
 def builder_for(shape: Shape, measured: bool) -> Any:
     kernel, angles = library().make_kernel(list[float])
-    register = kernel.qalloc(width(shape))
-    qubits = [register[q] for q in range(width(shape))]
+    register = kernel.qalloc(shape.width())
+    qubits = [register[q] for q in range(shape.width())]
     widths = shape.cone_widths()
     for qubit in qubits:
         kernel.h(qubit)
     for q in range(inputs_kept(shape)):
         kernel.ry(angles[sum(widths) + q], qubits[q])
     for layer, rotated in enumerate(widths):
-        linked = reach(rotated, shape) if layer else inputs_kept(shape)
+        linked = shape.reach(rotated) if layer else inputs_kept(shape)
         for control in (*range(0, linked - 1, 2), *range(1, linked - 1, 2)):
             kernel.cx(qubits[control], qubits[control + 1])
         for q in range(rotated):

@@ -13,7 +13,6 @@ from mesoq.errors import FaultError, InputError
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Description, Shape, checked_batch, checked_weights
 from mesoq.simulators.engines import cudaq_circuit as circuit
-from mesoq.simulators.engines.cone import width
 from mesoq.simulators.engines.cudaq_circuit import Noise
 from mesoq.simulators.engines.cudaq_runtime import on_target
 from mesoq.simulators.engines.cudaq_target import target_named
@@ -66,10 +65,10 @@ class CudaqEngine:
         shape.check()
         if shape.layers * shape.readout > MAX_ANGLES or sum(shape.cone_widths()) > MAX_ANGLES:
             raise InputError(f"the CUDA-Q engine takes at most {MAX_ANGLES:,} angles")
-        if width(shape) > self.target.most_qubits:
+        if shape.width() > self.target.most_qubits:
             raise InputError(
                 f"the target {self.target.name} takes at most {self.target.most_qubits} qubits, "
-                f"and {width(shape)} lie in the light cone of those that are read"
+                f"and {shape.width()} lie in the light cone of those that are read"
             )
         return 1, 2 * (sum(shape.cone_widths()) + circuit.inputs_kept(shape))
 

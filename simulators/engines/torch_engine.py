@@ -16,7 +16,6 @@ from torch import Tensor
 from mesoq.errors import InputError
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Description, Shape, checked_batch, checked_weights
-from mesoq.simulators.engines.cone import width
 
 MAX_LAYERS = 8  # each further layer costs eight times the time
 MAX_QUBITS = 1000
@@ -45,7 +44,7 @@ class TorchEngine:
         return 1, 1
 
     def rows_at_once(self, shape: Shape) -> int:
-        return max(1, self.numbers_at_once // (width(shape) * 4**shape.layers))
+        return max(1, self.numbers_at_once // (shape.width() * 4**shape.layers))
 
     def tensor(self, array: ArrayLike) -> Tensor:
         return torch.tensor(np.asarray(array), dtype=self.dtype, device=self.device)
@@ -107,7 +106,7 @@ def _cnots(qubits: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _chain(x: Tensor, theta: Tensor, shape: Shape) -> Tensor:
     """(n, qubits, left, 2, right)."""
-    n, qubits = len(x), width(shape)
+    n, qubits = len(x), shape.width()
     start = torch.nn.functional.pad(x[:, :qubits], (0, max(0, qubits - shape.features)))
     angles = theta[:, :, :qubits]
     if shape.features == 1:  # the first CNOTs then do nothing, and two rotations merge
