@@ -8,6 +8,7 @@ import pandas as pd
 from mesoq.procedures.forecasting.heat import Panel, heat_figure
 from mesoq.procedures.outcome import Figure
 
+CONTROLS = ("persistence", "linear", "linear_changes", "digital")
 DIVERGENCE = {"test_mse": "diverged_at_epoch", "digital": "digital_diverged_at_epoch"}
 _PLACE = ["qubits", "window"]
 _MARKS = "A diverged run is marked with its epoch, and counts at its last finite value."
@@ -44,7 +45,7 @@ def comparisons(runs: Any, title: str, suffix: str) -> Iterator[Figure]:
     if len(runs.groupby(["cell", "seed"])) > 1:
         pairs = [*_PLACE, "cell", "seed"]
         mse = runs.set_index([*pairs, "variant"])["test_mse"].unstack("variant")
-        controls = own.set_index(pairs).filter(["persistence", "linear", "digital"])
+        controls = own.set_index(pairs).filter(CONTROLS)
         figures["wins"] = _paired(mse[ours], mse.drop(columns=ours))
         figures["wins-over-controls"] = _paired(mse[ours], controls)
     for name, (panels, columns) in figures.items():

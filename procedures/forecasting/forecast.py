@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
+from mesoq.errors import InputError
 from mesoq.procedures.forecasting.options import (
     MAX_LAYERS,
     MAX_QUBITS,
@@ -51,10 +52,12 @@ class Forecast(TrainsProgrammers, ReadsSeries):
         series = load_series(self.data, self.column, self.cell)
         self._forecaster: SingleProgrammer | ThroughConductor
         if self.model == "conductor":
+            if self.learn not in ("auto", "values"):
+                raise InputError(f"--learn {self.learn} is for --model qfwp")
             data, setup = scaled(series, self.window), self.setup(self.voltages)
             self._forecaster = ThroughConductor(run.conductor, data, setup, self.nodes)
             return self._forecaster.plan()
-        data = scaled(series, self.window, by_whole_series=self.recipe == "paper")
+        data = self.prepared(series, self.window)
         architecture = self.architecture(self.variant, self.qubits, self.layers)
         self._forecaster = SingleProgrammer(
             data, architecture, self.chosen_recipe(), self.seed, open_engine(run.station)

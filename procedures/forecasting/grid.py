@@ -78,7 +78,6 @@ class Grid(TrainsProgrammers):
         return replace(outcome, summary=summary, engine=asdict(self._study.engine.describe()))
 
     def entries(self) -> list["Entry"]:
-        from mesoq.procedures.forecasting.scaling import scaled
         from mesoq.procedures.forecasting.study import Entry
         from mesoq.reservoir.series import load_many
 
@@ -101,7 +100,7 @@ class Grid(TrainsProgrammers):
                     architecture = self.architecture(variant, qubits, layers)
                     for window in bounded if variant.startswith("bounded") else windows:
                         if window not in by_window:
-                            by_window[window] = scaled(series, window, self.recipe == "paper")
+                            by_window[window] = self.prepared(series, window)
                         entries += [
                             Entry(source, by_window[window], architecture, s) for s in seeds
                         ]

@@ -7,8 +7,10 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 from mesoq.procedures.base import Experiment
 
 if TYPE_CHECKING:
+    from mesoq.procedures.forecasting.scaling import Scaled
     from mesoq.reservoir.qfwp.architecture import Architecture
     from mesoq.reservoir.qfwp.recipes import Recipe
+    from mesoq.reservoir.series import Series
 
 MAX_QUBITS = 256
 MAX_LAYERS = 1000  # each engine has its own, lower limit
@@ -25,6 +27,12 @@ class TrainsProgrammers(Experiment):
         choices=list(_EPOCHS),
         default="tuned",
         description="paper is the published protocol, whose scaling sees the test part.",
+    )
+    learn = ListParameter(
+        "Learn",
+        choices=["auto", "values", "changes", "relative"],
+        default="auto",
+        description="auto takes a drifting series' changes, relative ones if they grow with it.",
     )
     epochs = IntegerParameter(
         "Epochs",
@@ -58,6 +66,13 @@ class TrainsProgrammers(Experiment):
         from mesoq.reservoir.qfwp.recipes import recipe_for
 
         return recipe_for(self.recipe, self.epochs, self.batch)
+
+    def prepared(self, series: "Series", window: int) -> "Scaled":
+        from mesoq.procedures.forecasting.scaling import scaled
+
+        paper = self.recipe == "paper"
+        learn = "values" if paper and self.learn == "auto" else self.learn
+        return scaled(series, window, by_whole_series=paper, learn=learn)
 
     def architecture(self, variant: str, qubits: int, layers: int) -> "Architecture":
         from mesoq.reservoir.qfwp.architecture import Architecture

@@ -3,48 +3,21 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mesoq.errors import InputError
+from mesoq.procedures.forecasting.scale import Scale
+from mesoq.procedures.forecasting.trend import scale_of_changes, what_to_learn
+from mesoq.reservoir.qfwp.training import Task
 from mesoq.reservoir.series import Series
 from mesoq.simulators.compiled import Floats
 
+__all__ = ["Scale", "Scaled", "scaled"]
+
 FEWEST_WINDOWS = 10
-MAX_STEPS = 1_000_000
 _FURTHEST = 1e50  # in training ranges; squares of what lies beyond would overflow
-
-
-@dataclass(frozen=True)
-class Scale:
-    """Maps ``low`` to -1 and ``high`` to 1."""
-
-    low: float
-    high: float
-
-    @property
-    def half_range(self) -> float:
-        return self.high / 2 - self.low / 2
-
-    def apply(self, values: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return (values / 2 - self.low / 2) / self.half_range * 2 - 1
-
-    def with_room(self, values: ArrayLike, window: int, steps: int) -> Floats:
-        """The last ``window`` values, scaled, followed by room for ``steps`` forecasts."""
-        known = np.asarray(values, np.float64)
-        if not 1 <= steps <= MAX_STEPS:
-            raise InputError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
-        if known.ndim != 1 or len(known) < window:
-            raise InputError(f"the model needs a series of {window} values, not {known.shape}")
-        series = np.append(self.apply(known[-window:]), np.zeros(steps))
-        if not np.isfinite(series).all():
-            raise InputError(f"the last {window} values are not all finite")
-        return series
-
-    def undo(self, values: Floats) -> Floats:
-        return (values * self.half_range) + (self.low / 2 + self.high / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +29,37 @@ class Scaled:
     values: Floats
     window: int
     split: int
+    inputs: Scale  # the model's: ``scale`` itself, or that of the changes
+
+    @cached_property
+    def task(self) -> Task:
+        """What the model learns. It has the same targets, and the same values in view."""
+        if not self.inputs.changes:
+            return Task(self.values, self.window, self.split)
+        values, inputs = self.source.values, self.inputs
+        units = inputs.base(values[:-1]) * inputs.half_range / self.scale.half_range
+        return Task(inputs.apply(values), self.window - 1, self.split - 1, units)
+
+    def forecasts(self, outputs: Floats) -> Floats:
+        """The scaled series' test part, by a model's outputs for that of ``task``."""
+        if not self.inputs.changes:
+            return outputs
+        before = slice(self.split - 1, -1)
+        changes = self.inputs.undo(outputs) * self.inputs.base(self.source.values[before])
+        return self.values[before] + changes / self.scale.half_range
 
     @property
     def digest(self) -> str:
         """Blind to the last digits, in which a generated series differs between machines."""
-        return hashlib.sha256((self.values.round(6) + 0.0).tobytes()).hexdigest()
+        return hashlib.sha256((self.task.series.round(6) + 0.0).tobytes()).hexdigest()
 
     def describe(self) -> str:
         return (
             f"{self.source.name}: {len(self.values):,} points; window {self.window}; "
             f"{self.split - self.window:,} training and "
             f"{len(self.values) - self.split:,} test targets"
+            + f"; the model learns the {self.inputs.noun} from step to step"
+            * self.inputs.changes
         )
 
     def scores(self, predicted: Floats) -> dict[str, float | int]:
@@ -81,9 +74,16 @@ class Scaled:
         }
 
 
-def scaled(series: Series, window: int, by_whole_series: bool = False) -> Scaled:
-    """The first 80% of the windows train. Only they set the scale, unless ``by_whole_series``."""
+def scaled(
+    series: Series, window: int, by_whole_series: bool = False, learn: str = "values"
+) -> Scaled:
+    """The first 80% of the windows train. Only they set the scale, unless ``by_whole_series``.
+
+    ``learn`` is values, changes, relative (changes), or auto to choose by the training part.
+    """
     values = series.values
+    if learn in ("changes", "relative") and window < 2:
+        raise InputError(f"--learn {learn} needs a window of at least 2")
     if len(values) < window + FEWEST_WINDOWS:
         raise InputError(
             f"{series.name} is too short: it has {len(values):,} points, "
@@ -104,4 +104,7 @@ def scaled(series: Series, window: int, by_whole_series: bool = False) -> Scaled
         raise InputError(
             f"{series.name}: the value {values[at]:g} at step {at} is too far off scale"
         )
-    return Scaled(series, scale, result, window, split)
+    if learn == "auto":
+        learn = what_to_learn(values[:split]) if window > 1 else "values"
+    inputs = scale if learn == "values" else scale_of_changes(seen, learn == "relative")
+    return Scaled(series, scale, result, window, split, inputs)

@@ -46,7 +46,9 @@ class Score(Experiment):
         self._trained = read_result(Path(self.model))
         self._model, self._engine = Forecaster.load(self.model), open_engine(run.station)
         by_whole_series = self._trained["parameters"].get("recipe") == "paper"
-        data = scaled(self._series(), self._model.window, by_whole_series)
+        scale = self._model.scale
+        window = self._model.window + scale.changes
+        data = scaled(self._series(), window, by_whole_series, scale.learnt)
         if data.digest != self._trained.get("inputs_digest"):
             raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
         end = data.split + self.targets if self.targets else None
@@ -72,7 +74,8 @@ class Score(Experiment):
 
         keep_to_engine(run.folder, self._engine)
         model, data, path = self._model, self._data, run.folder / "predicted.f64"
-        targets = np.arange(data.split, len(data.values))
+        series = data.task.series
+        targets = np.arange(data.task.split, len(series))
         runner = runner_for(model.architecture, model.window, 1, self._engine)
         size = 1 if self._engine.describe().processor else _AT_ONCE
         # A processor's circuits are paid for, so each answer is kept as it comes.
@@ -83,15 +86,13 @@ class Score(Experiment):
             for first in range(done, len(targets), size):
                 if reseed := getattr(self._engine, "reseed", None):
                     reseed([self.seed, first])
-                predicted = runner.predict(
-                    model.weights, data.values, targets[first : first + size]
-                )
+                predicted = runner.predict(model.weights, series, targets[first : first + size])
                 file.write(predicted.astype("<f8").tobytes())
                 advance(len(predicted))
 
-        found = forecast_outcome(data, "QFWP", np.fromfile(path, "<f8"), {})
+        found = forecast_outcome(data, "QFWP", data.forecasts(np.fromfile(path, "<f8")), {})
         built_in = runner_for(model.architecture, model.window, 1, None)
-        exact = data.scores(built_in.predict(model.weights, data.values, targets))
+        exact = data.scores(data.forecasts(built_in.predict(model.weights, series, targets)))
         controls = {"exact": exact, **found.controls}
         if self._whole and "digital" in self._trained.get("controls", {}):
             controls["digital"] = self._trained["controls"]["digital"]

@@ -17,7 +17,6 @@ from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit
-from mesoq.reservoir.qfwp.training import Task
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Engine
 
@@ -44,13 +43,13 @@ class SingleProgrammer:
 
     def outcome(self, run: Run) -> Outcome:
         keep_to_engine(run.folder, self.engine)
+        data = self.data
         with threadpool_limits(1, "blas"):  # the matrices are too small to share out
             model, predicted = _train(run, self._job(self.engine), "qfwp")
             control, digital = _train(run, self._job(DIGITAL), "digital")
-        Forecaster(self.architecture, model.weights, self.data.window, self.data.scale).save(
-            run.folder
-        )
-        found = forecast_outcome(self.data, "QFWP", predicted, {"digital": digital})
+            controls = {"digital": data.forecasts(digital)}
+            found = forecast_outcome(data, "QFWP", data.forecasts(predicted), controls)
+        Forecaster(self.architecture, model.weights, data.task.window, data.inputs).save(run.folder)
         diverged = [
             f"The {name} diverged in epoch {trained.diverged_at}; its score is the last finite one."
             for name, trained in (("QFWP", model), ("digital control", control))
@@ -70,12 +69,11 @@ class SingleProgrammer:
         )
 
     def _job(self, circuit: Circuit) -> Job:
-        task = Task(self.data.values, self.data.window, self.data.split)
-        return Job(self.architecture, self.recipe, task, self.seed, circuit)
+        return Job(self.architecture, self.recipe, self.data.task, self.seed, circuit)
 
 
 def _train(run: Run, job: Job, name: str) -> tuple[Trained, Floats]:
-    """The result, and its predictions for the test part."""
+    """The result, and the model's outputs for the test part."""
     path = run.folder / f"checkpoint-{name}.npz"
     training, shown, saved = job.training(job.stored(path)), 0, time.monotonic()
     with run.progress(f"Training: {name}", job.recipe.epochs) as advance:

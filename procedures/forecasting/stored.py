@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
-from mesoq.procedures.forecasting.scaling import Scale
+from mesoq.procedures.forecasting.scale import Scale
 from mesoq.procedures.model_files import open_model, save_model
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.runners import runner_for
@@ -21,7 +21,7 @@ KIND = "qfwp"
 class Forecaster:
     architecture: Architecture
     weights: Floats  # flat; ``architecture.split`` names the parts
-    window: int
+    window: int  # of inputs; changes take one value more
     scale: Scale
 
     def continued(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Floats:
@@ -32,7 +32,7 @@ class Forecaster:
             (series[target],) = runner.predict(self.weights, series, np.array([target]))
             if not np.isfinite(series[target]):
                 raise FaultError(f"the model's angles overflow at step {target - self.window + 1}")
-        return self.scale.undo(series[self.window :])
+        return self.scale.continuation(values, series[self.window :])
 
     def save(self, folder: Path) -> None:
         parts = {"architecture": asdict(self.architecture), "scale": asdict(self.scale)}
@@ -46,6 +46,8 @@ class Forecaster:
             sizes = (stored["window"], *architecture.shape)
             if not (all(type(n) is int and n > 0 for n in sizes) and 0 < scale.half_range < np.inf):
                 raise ValueError("its sizes or its scale make no sense")
+            if type(scale.changes) is not bool or not 0 <= scale.floor < np.inf:
+                raise ValueError("its scale is of neither values nor changes")
             for name, shape in architecture.layout.items():
                 if arrays[name].shape != shape:
                     raise ValueError(f"{name} is {arrays[name].shape}, not {shape}")

@@ -18,7 +18,6 @@ from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit
-from mesoq.reservoir.qfwp.training import Task
 from mesoq.simulators.engine import Engine
 
 
@@ -41,13 +40,7 @@ class Study:
         """The QFWPs in the order of the entries, and then their digital controls."""
         circuits: list[Circuit] = [self.engine, DIGITAL] if self.digital else [self.engine]
         return [
-            Job(
-                e.architecture,
-                self.recipe,
-                Task(e.data.values, e.data.window, e.data.split),
-                e.seed,
-                circuit,
-            )
+            Job(e.architecture, self.recipe, e.data.task, e.seed, circuit)
             for circuit in circuits
             for e in self.entries
         ]
@@ -93,6 +86,7 @@ class Study:
                 "layers": entry.architecture.layers,
                 "window": entry.data.window,
                 "seed": entry.seed,
+                "learnt": entry.data.inputs.learnt,
                 "test_mse": model.test_mse,
                 "diverged_at_epoch": model.diverged_at or np.nan,
             }

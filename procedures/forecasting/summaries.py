@@ -4,10 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from mesoq.procedures.forecasting.comparisons import DIVERGENCE, comparisons
+from mesoq.procedures.forecasting.comparisons import CONTROLS, DIVERGENCE, comparisons
 from mesoq.procedures.outcome import Figure, Outcome, Table
 
-CONTROLS = ("persistence", "linear", "digital")
 _MOST_DRAWN = 24  # series times depths
 
 
@@ -34,14 +33,19 @@ def study_outcome(runs: Any) -> Outcome:
         for (series, variant), part in runs.groupby(["series", "variant"], sort=False)
     )
     metrics = scores(runs)
-    wins = ", ".join(f"{name} in {(runs['test_mse'] < runs[name]).sum():,}" for name in controls)
+    wins = ", ".join(
+        f"{name} in {(runs['test_mse'] < runs[name]).sum():,} of {runs[name].count():,}"
+        for name in controls
+    )
     summary = [
         f"{len(runs):,} runs, of which {metrics['diverged']:,} diverged. The QFWP beats {wins}.",
         *(
             f"{row.series}, {row.variant}: median test MSE {row.test_mse:.3g}"
             + f" ({row.test_mse_without_diverged:.3g} without {row.diverged} diverged)"
             * bool(row.diverged)
-            + "".join(f"; {name} {getattr(row, name):.3g}" for name in controls)
+            + "".join(
+                f"; {name} {mse:.3g}" for name in controls if pd.notna(mse := getattr(row, name))
+            )
             for row in by_variant.head(_MOST_DRAWN).itertuples()
         ),
     ]

@@ -18,6 +18,7 @@ _MOST_DRAWN = 20_000
 _NAMES = {
     "persistence": "persistence",
     "linear": "the linear autoregression",
+    "linear_changes": "the autoregression of the changes",
     "digital": "the digital control",
 }
 
@@ -37,11 +38,13 @@ def forecast_outcome(
     ]
     if better := [_NAMES.get(name, name) for name, mse in theirs.items() if mse <= ours]:
         summary.append(f"Here the {subject} does no better than {', or '.join(better)}.")
-    outside = float(np.mean(abs(data.values[data.split :]) > 1.1))
+    outside = float(np.mean(abs(data.task.series[data.task.split :]) > 1.1))
     if outside > 0.05:
         summary.append(
-            f"{outside:.0%} of the test values lie well outside the range seen in training. "
-            "A series with a trend is better forecast by its differences."
+            f"{outside:.0%} of the test {data.inputs.noun} lie well outside the range seen in "
+            "training, where a bounded model cannot follow."
+            + " For the QFWP, try --learn changes."
+            * (not data.inputs.changes)
         )
     return Outcome(
         summary=[*summary, *data.source.notes],
@@ -50,7 +53,8 @@ def forecast_outcome(
         details={
             "series": data.source.name,
             "first_test_step": data.split,
-            "scale": vars(data.scale),
+            "scale": {"low": data.scale.low, "high": data.scale.high},
+            "learnt": data.inputs.learnt,
             "autoregression_order": autoregression_order(data),
         },
         figures=[_trajectory(data, {subject: predicted} | others)],

@@ -115,6 +115,7 @@ class _Cells:
         test = torch.tensor(first.test, device=device).expand(len(weights), -1)
         size = max(1, _rows_at_once(self.trainings, self.engine) // len(weights))
         tested = torch.cat([self._errors(weights, part) for part in test.split(size, 1)], 1)
+        tested *= self.engine.tensor([own.task.units_at(own.test) for own in self.trainings])
         scores = zip(loss.tolist(), tested.double().square().mean(1).tolist(), strict=True)
         state = self.state[:3].double().numpy(force=True)
         for n, (summed, test_mse) in enumerate(scores):

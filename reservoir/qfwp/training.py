@@ -23,6 +23,10 @@ class Task:
     series: Floats
     window: int
     split: int
+    units: Floats | float = 1.0  # each value's error is reported times this
+
+    def units_at(self, targets: Integers) -> Floats:
+        return np.broadcast_to(self.units, self.series.shape)[targets]
 
 
 class Training:
@@ -45,6 +49,8 @@ class Training:
         self.held_out = np.sort(np.random.default_rng([seed, 0]).choice(training, held, False))
         self.fitted = np.setdiff1d(training, self.held_out)
         self.test = np.arange(task.split, len(task.series))
+        # The kernels sum plain squares, so the training error is reported in the mean unit.
+        self._area = float(np.mean(task.units_at(self.fitted) ** 2))
         self.steps_per_epoch = math.ceil(len(self.fitted) / recipe.batch)
         self._shuffled: tuple[int, AdamEpoch | None] = -1, None
         self.progress = progress or self._opened(Progress.blank(architecture.size, recipe))
@@ -105,13 +111,15 @@ class Training:
         if test_mse is None:
             test_mse = math.nan if math.isnan(loss) else self.mse(state[0], self.test)
         if math.isfinite(loss + test_mse):
-            now = now.recorded(index, state, (loss / len(self.fitted), test_mse), damping)
+            now = now.recorded(
+                index, state, (loss * self._area / len(self.fitted), test_mse), damping
+            )
         else:
             now = replace(now, epoch=self.recipe.span(index).stop, step=0, loss=0.0)
         self.progress = self._opened(now)
 
     def mse(self, weights: Floats, targets: Integers) -> float:
-        return float(np.mean(self._errors(weights, targets) ** 2))
+        return float(np.mean((self._errors(weights, targets) * self.task.units_at(targets)) ** 2))
 
     def result(self) -> Trained:
         history, ends = self.progress.history, self.progress.ends

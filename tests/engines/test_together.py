@@ -30,9 +30,10 @@ def trained_together(cells, engine):
 
 def test_each_cell_ends_where_the_compiled_trainer_does(engine):
     recipe = recipe_for("paper", 2)
+    own = [(SERIES[0], 1.0), (SERIES[1], np.linspace(1, 3, len(SERIES[1])))]
     cells = [
-        (Architecture(qubits, 3, variant), recipe, Task(SERIES[qubits % 2], window, 41), qubits)
-        for qubits in (4, 5, 9)
+        (Architecture(qubits, 3, variant), recipe, Task(series, window, 41, units), qubits)
+        for qubits, (series, units) in zip((4, 5, 9), [*own, own[1]], strict=True)
         for variant in VARIANTS
         for window in (4, 6)[: 1 + (variant == "full")]
     ]
