@@ -42,8 +42,8 @@ def duration(
     start, reading = _timed(position)
     settling, asking = _timed(hardware.settling_time)
     travel = travel_seconds(np.vstack([start, visits]), limits, reading / len(start))
-    # The lock-ins' settings are asked during the wait; the reading is about half as much talk.
-    return float(travel.sum()) + len(visits) * (max(settling, asking) + asking / 2)
+    # The settings are asked during the wait; the reading is about a third of that talk.
+    return float(travel.sum()) + len(visits) * (max(settling, asking) + asking / 3)
 
 
 def _timed(ask: Callable[[], Value]) -> tuple[Value, float]:

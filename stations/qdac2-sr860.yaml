@@ -36,7 +36,7 @@ instruments:
         tolerance_e2_h: 0.05
         retries: 3
 
-      interlocks:                  # put the channels' current sensors in their low range
+      interlocks:                  # these need the channels' current sensors in their low range
         leak_g1: &leak
           parameter: dac.ch01.read_current_A
           unit: A

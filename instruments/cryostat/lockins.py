@@ -1,6 +1,7 @@
 """Virtual SR830 and SR860 lock-ins, whose filters run in real time."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -15,10 +16,8 @@ _QUADRATURE = 0.01  # the lines' capacitance turns the phase a little
 class Lockin(Device):
     defaults: ClassVar[dict[str, str]]
     first_time_constant: ClassVar[int]  # the code of 10 us
-    sensitivity: ClassVar[tuple[str, list[float]]]
     axes: ClassVar[dict[str, int]]
     input_overload: ClassVar[int]
-    output_overload: ClassVar[int]
 
     def __init__(
         self, sample: Sample, signal: Callable[[float], float], noisy: bool, excites: bool
@@ -42,6 +41,7 @@ class Lockin(Device):
         self.latched = self.trouble = 0
         self.spoil_next = 0  # status bits that the next reading will raise
         self.readings = 0
+        self._touched = False
         sample.listeners.append(self._filter)
 
     def respond(self, command: str) -> str | None:
@@ -57,6 +57,11 @@ class Lockin(Device):
                     self.sample.amplitude = float(argument)
         return None
 
+    def press(self, command: str) -> None:
+        """Change a setting as a hand on the front panel would."""
+        self.respond(command)
+        self._touched = True
+
     def _answer(self, name: str, arguments: list[str]) -> str | None:
         if name in ("SNAP", "OUTP"):
             x, y = self._outputs()
@@ -65,6 +70,9 @@ class Lockin(Device):
         if name == "LIAS":
             status, self.latched = self.latched | self.trouble, 0
             return str(status)
+        if name == "*ESR" and arguments == ["6"]:
+            touched, self._touched = self._touched, False
+            return str(int(touched))
         if name == "CUROVLDSTAT" and "SCAL" in self.settings:
             return str(self.trouble)
         return self.settings.get(name)
@@ -96,26 +104,36 @@ class Lockin(Device):
             sample.conductance * 0.0001
         )
         x, y = (x, _QUADRATURE * x) + abs(slope) * noise * sample.rng.standard_normal(2)
-        name, full_scales = self.sensitivity
-        full_scale = 1.09 * full_scales[int(self.settings[name])]
-        if abs(x) > full_scale:
-            x, self.latched = math.copysign(full_scale, x), self.latched | self.output_overload
+        turn = math.radians(float(self.settings["PHAS"]))
+        x, y = x * math.cos(turn) + y * math.sin(turn), y * math.cos(turn) - x * math.sin(turn)
+        x = self._limited(x)
         if self.spoil_next | self.trouble:
             x *= 0.9  # wrong, yet plausible: only the status gives it away
             self.latched, self.spoil_next = self.latched | self.spoil_next, 0
         return float(x), float(y)
 
+    @abstractmethod
+    def _limited(self, x: float) -> float:
+        """What is read of X, with the overloads that it causes latched."""
+
+    def _clip(self, x: float, most: float, bit: int) -> float:
+        self.latched |= bit * bool(abs(x) > most)
+        return min(max(x, -most), most)
+
 
 _FULL_SCALES = [digit * 10.0**power for power in range(-9, 1) for digit in (1, 2, 5)][:28]
+_INPUT_RANGES = (1.0, 0.3, 0.1, 0.03, 0.01)
 
 
 class Sr830(Lockin):
     identity = "Stanford_Research_Systems,SR830,virtual,ver1.07"
     defaults: ClassVar = {"SENS": "23", "SRAT": "4", "DDEF": "0,0", "OEXP": "0.00,0", "SPTS": "0"}
     first_time_constant = 0
-    sensitivity = ("SENS", _FULL_SCALES[1:])
     axes: ClassVar = {"1": 0, "2": 1, "3": 2, "4": 3}
-    input_overload, output_overload = 1 << 0, 1 << 2
+    input_overload = 1 << 0
+
+    def _limited(self, x: float) -> float:
+        return self._clip(x, 1.09 * _FULL_SCALES[1 + int(self.settings["SENS"])], 1 << 2)
 
 
 class Sr860(Lockin):
@@ -130,6 +148,11 @@ class Sr860(Lockin):
         "CAPTURERATEMAX": "1250000.0",
     }
     first_time_constant = 2
-    sensitivity = ("SCAL", _FULL_SCALES[::-1])
     axes: ClassVar = {"0": 0, "1": 1, "2": 2, "3": 3, "X": 0, "Y": 1, "R": 2}
-    input_overload, output_overload = 1 << 4, 1 << 0
+    input_overload = 1 << 4
+
+    def _limited(self, x: float) -> float:
+        x = self._clip(x, _INPUT_RANGES[int(self.settings["IRNG"])], self.input_overload)
+        # The sensitivity scales the analog outputs, and not the value that is read.
+        self._clip(x, _FULL_SCALES[-1 - int(self.settings["SCAL"])], 1 << 0)
+        return x

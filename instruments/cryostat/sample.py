@@ -33,6 +33,7 @@ class Sample:
         self.rng = np.random.default_rng([options.seed, 1])
         self.volts, self._lagged, self._felt, self.offset = np.zeros((4, options.gates))
         self.amplitude, self.temperature, self.extra_leak = 0.5, 0.05, 0.0
+        self._line_s = options.line_time_constant
         self.listeners: list[Callable[[float, float], None]] = []
         self._alive = np.arange(1, options.gates + 1) != options.dead_gate
         self.conductance = self._conductance()
@@ -54,10 +55,16 @@ class Sample:
             self.offset += volts
             self._evolve(0.0)
 
+    def slow_lines(self, time_constant: float) -> None:
+        """A source's output filter. The slowest pole stands for all, on every gate."""
+        with self.lock:
+            self.advance()
+            self._line_s = max(self.options.line_time_constant, time_constant)
+
     def advance(self) -> None:
         now = time.perf_counter()
         remaining, self._time = now - self._time, now
-        line = self.options.line_time_constant
+        line = self._line_s
         for _ in range(_LINE_STEPS if line else 0):
             seconds = min(remaining, line / 4)
             if seconds > 0:
@@ -89,8 +96,7 @@ class Sample:
             listener(seconds, self.conductance)
 
     def _evolve(self, seconds: float) -> None:
-        options = self.options
-        line = options.line_time_constant
+        options, line = self.options, self._line_s
         self._lagged += (self.volts - self._lagged) * (-math.expm1(-seconds / line) if line else 1)
         play = options.hysteresis / 2
         self._felt = np.minimum(np.maximum(self._felt, self._lagged - play), self._lagged + play)

@@ -1,5 +1,6 @@
 """Virtual voltage sources and a thermometer, each speaking its instrument's commands."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 
@@ -34,16 +35,32 @@ class QDac2(Dac):
         self.levels = dict.fromkeys(range(1, 25), 0.0)
         self.ranges = dict.fromkeys(self.levels, "HIGH")
         self.modes = dict.fromkeys(self.levels, "FIX")
+        self.filters = dict.fromkeys(self.levels, "HIGH")
+        self.sensors = dict.fromkeys(self.levels, "LOW")
+        self.waves: set[tuple[int, str]] = set()  # running generators, as (channel, "SINE")
 
     def respond(self, command: str) -> str | None:
-        match = re.fullmatch(r"(SOUR|READ)(\d+)(\S*) ?(.*)", command)
+        match = re.fullmatch(r"(SOUR|READ|SENS)(\d+)(\S*) ?(.*)", command)
         if not match or int(match[2]) not in self.levels:
             return None
         channel, argument = int(match[2]), match[4]
         wired = channel <= self.sample.options.gates
         match match[1] + match[3]:
             case "READ?":
-                return f"{self.sample.leakage(channel - 1) if wired else 0:.6g}"
+                amperes = self.sample.leakage(channel - 1) if wired else 0
+                most = 200e-9 if self.sensors[channel] == "LOW" else 10e-3
+                return f"{min(max(amperes, -most), most):.6g}"
+            case "SENS:RANG?":
+                return self.sensors[channel]
+            case "SENS:RANG" if argument in ("LOW", "HIGH"):
+                self.sensors[channel] = argument
+            case "SOUR:FILT?":
+                return self.filters[channel]
+            case "SOUR:FILT" if argument in ("DC", "MED", "HIGH"):
+                self.filters[channel] = argument
+                self.sample.slow_lines(1 / (2 * math.pi * 10) * ("DC" in self.filters.values()))
+            case "SOUR:SINE:NCL?" | "SOUR:SQU:NCL?" | "SOUR:TRI:NCL?" | "SOUR:AWG:NCL?":
+                return "-1" if (channel, match[3].split(":")[1]) in self.waves else "0"
             case "SOUR:VOLT?":
                 return f"{self.levels[channel]:.9g}"
             case "SOUR:RANG?":
@@ -74,6 +91,7 @@ class Gs200(Dac):
         super().__init__(sample)
         self.identity = f"YOKOGAWA,GS210,virtual{gate + 1},2.02"
         self.gate, self.level, self.on = gate, 0.0, True
+        self.shorted = False
         self.range = 1.0 if sample.options.divider == 1 else 10.0
 
     def respond(self, command: str) -> str | None:
@@ -89,6 +107,9 @@ class Gs200(Dac):
                 return f"{self.level:+.5E}"
             case "OUTPUT?":
                 return str(int(self.on))
+            case "STAT:COND?":
+                limiting = self.shorted and self.on and self.level != 0
+                return str(limiting << (11 if self.level > 0 else 10))
             case "OUTPUT":
                 self.on = argument in ("1", "ON")
                 self._output(self.level)

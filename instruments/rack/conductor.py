@@ -11,13 +11,23 @@ from qcodes.instrument import Instrument
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.hardware import HardwareConductor
 from mesoq.instruments.interlocks import Interlock
+from mesoq.instruments.lock import claim
+from mesoq.instruments.rack.addresses import place
+from mesoq.instruments.rack.gs200 import Gs200
 from mesoq.instruments.rack.lockins import Lockin
-from mesoq.instruments.rack.opening import Connection, connect, place
+from mesoq.instruments.rack.opening import Connection, connect
+from mesoq.instruments.rack.qdac2 import Qdac2Channel, sensor_problems
 from mesoq.instruments.rack.readout import read_conductance
 from mesoq.instruments.rack.settings import LabInterlock, LabSettings
 from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Floats, Reading
 from mesoq.instruments.schema import Problems
+
+_SOURCES: dict[str | None, type[Source]] = {"QDAC-II": Qdac2Channel, "GS2": Gs200}
+
+
+def _is_virtual(identity: str) -> bool:
+    return ",virtual" in identity
 
 
 class LabConductor(HardwareConductor):
@@ -43,10 +53,14 @@ class LabConductor(HardwareConductor):
         self._sources: dict[int, Source] = {}
         self._lockins: list[Lockin] = []
         self._watches: list[Interlock] = []
+        self._sensor_checks: list[Callable[[], list[str]]] = []
         for name in self.settings.instrument_names:
             with self._collecting():
                 connection = connect(name, self.station, on_close)
                 connection.link.call(lambda: None)  # learns its identity
+                if connection.model in _SOURCES and not _is_virtual(connection.link.identity):
+                    # Its serial number is the same over LAN, USB and GPIB, and under any alias.
+                    on_close.enter_context(claim(connection.link.identity))
                 self._connections[name] = connection
         for column, (name, gate) in enumerate(self.settings.gates.items()):
             self._build(gate.source, partial(self._add_source, column, name))
@@ -70,7 +84,8 @@ class LabConductor(HardwareConductor):
                 add(connection)
 
     def _add_source(self, column: int, name: str, connection: Connection) -> None:
-        source = Source(name, self.settings.gates[name], connection)
+        kind = _SOURCES.get(connection.model, Source)
+        source = kind(name, self.settings.gates[name], connection)
         for other, earlier in self._sources.items():
             if earlier.channel is source.channel:
                 del self._sources[other]  # whose limits hold is unknown, so neither may move it
@@ -78,7 +93,9 @@ class LabConductor(HardwareConductor):
         self._sources[column] = source
 
     def _add_lockin(self, name: str, connection: Connection) -> None:
-        self._lockins.append(Lockin(name, connection))
+        readout = self.settings.readout
+        in_amperes = name == readout.lockin and readout.gain_V_per_A == 1
+        self._lockins.append(Lockin(name, connection, in_amperes))
 
     def _add_interlock(self, name: str, wanted: LabInterlock, connection: Connection) -> None:
         parameter = connection.parameter(wanted.parameter)
@@ -87,6 +104,8 @@ class LabConductor(HardwareConductor):
             raise InputError(
                 f"interlock {name}: {wanted.parameter} is in {unit!r}, not {wanted.unit!r}"
             )
+        if connection.model == "QDAC-II":
+            self._sensor_checks.append(partial(sensor_problems, name, wanted, connection))
 
         def read() -> Floats:
             return connection.link.call(lambda: np.asarray(parameter.get(), dtype=float))
@@ -122,23 +141,22 @@ class LabConductor(HardwareConductor):
         for lockin in self._lockins:
             lockin.begin()
         slowest = max(lockin.setup.settling_time(readout.settle_to) for lockin in self._lockins)
-        return slowest + readout.extra_wait_s
+        lag = max(source.settling_time(readout.settle_to) for source in self._sources.values())
+        return lag + slowest + readout.extra_wait_s
 
     def read_out(self) -> Reading:
         reading = read_conductance(self.settings.readout, self._lockins)
         for source in self._sources.values():
-            for problem in source.disconnected():
+            for problem in source.output_problems():
                 raise FaultError(problem)
         return reading
 
     def source_problems(self) -> list[str]:
-        return self._failures + [p for source in self._sources.values() for p in source.problems()]
+        checks = [source.problems for source in self._sources.values()] + self._sensor_checks
+        return self._failures + [problem for check in checks for problem in check()]
 
     def readout_problems(self) -> list[str]:
-        readout = self.settings.readout
-        direct = readout.lockin if readout.gain_V_per_A == 1 else None
-        found = [lockin.problems(lockin.name == direct) for lockin in self._lockins]
-        return self._failures + [problem for problems in found for problem in problems]
+        return self._failures + [p for lockin in self._lockins for p in lockin.problems()]
 
     def raw_units(self) -> dict[str, str]:
         return dict.fromkeys("xy", "A" if self.settings.readout.gain_V_per_A == 1 else "V")
@@ -148,7 +166,7 @@ class LabConductor(HardwareConductor):
             name: connection.link.identity or type(connection.instrument).__name__
             for name, connection in self._connections.items()
         }
-        virtual = any(",virtual" in identity for identity in identities.values())
+        virtual = any(map(_is_virtual, identities.values()))
         return super().describe() | {"simulated": virtual, "instruments": identities}
 
     def station_snapshot(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The conversation with one instrument: deadlines, resynchronising, bounded retries."""
 
 import socket
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,6 +58,7 @@ class Link:
 
     def __init__(self, name: str, handle: MessageBasedResource | None, model: str | None) -> None:
         self.name, self._handle, self._model = name, handle, model
+        self.turn = threading.RLock()
         self.faults = 0
         self.identity = ""
         self._in_step = model is None and not isinstance(handle, TCPIPSocket)
@@ -76,6 +78,10 @@ class Link:
 
     def call(self, talk: Callable[[], Value], tries: int = _TRIES) -> Value:
         """Run ``talk``, which must raise on a reply that it cannot parse."""
+        with self.turn:
+            return self._retrying(talk, tries)
+
+    def _retrying(self, talk: Callable[[], Value], tries: int) -> Value:
         deadline = time.monotonic() + _PATIENCE * self._kept.get("timeout", 5000) / 1000
         for attempt in range(1 if self._dead else tries):
             if attempt > 1:

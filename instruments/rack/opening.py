@@ -1,16 +1,16 @@
 """Opening the instruments that a conductor names, without writing to any."""
 
 import math
-import re
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import pyvisa
 from qcodes.instrument import Instrument, VisaInstrument
-from qcodes.parameters import DelegateParameter, ParameterBase
+from qcodes.parameters import ParameterBase
 
 from mesoq.errors import InputError
+from mesoq.instruments.rack.addresses import canonical, place
 from mesoq.instruments.rack.drivers import model_of, open_driver
 from mesoq.instruments.rack.link import Link
 from mesoq.instruments.station import class_named
@@ -41,30 +41,6 @@ class Connection:
         return found
 
 
-def chain(parameter: ParameterBase) -> list[ParameterBase]:
-    """The parameter, and those that it stands for."""
-    if isinstance(parameter, DelegateParameter) and parameter.source is not None:
-        return [parameter, *chain(parameter.source)]
-    return [parameter]
-
-
-def place(name: str, station: StationFile) -> str:
-    """One spelling for each address, so that two station files meet at the same lock."""
-    entry = station.entries.get(name)
-    if entry is None or "address" not in entry.arguments:
-        return f"{entry.type} {name}" if entry else name
-    port = f":{entry.arguments['port']}" if "port" in entry.arguments else ""
-    return _canonical(str(entry.arguments["address"])) + port
-
-
-def _canonical(address: str) -> str:
-    try:
-        address = str(pyvisa.rname.parse_resource_name(address))
-    except ValueError:
-        address = address.strip()  # an alias, or a host
-    return re.sub(r"^TCPIP\d+", "TCPIP", address.upper()).replace("LOCALHOST", "127.0.0.1")
-
-
 def connect(name: str, station: StationFile, on_close: ExitStack) -> Connection:
     """Open the named entry. One that the user has opened already is shared, and stays open."""
     instrument = _already_open(name, station)
@@ -77,7 +53,34 @@ def connect(name: str, station: StationFile, on_close: ExitStack) -> Connection:
     if handle is not None and not 0 < handle.timeout < math.inf:
         raise InputError(f"{name} needs a finite timeout, or a lost reply would hang the run")
     model = model_of(type(instrument))
-    return Connection(instrument, Link(name, handle, model), model)
+    link = Link(name, handle, model)
+    on_close.enter_context(_taking_turns(instrument, link))
+    return Connection(instrument, link, model)
+
+
+@contextmanager
+def _taking_turns(instrument: Instrument, link: Link) -> Iterator[None]:
+    """The user's own questions to the driver must not cross those of the guard's thread.
+
+    Neither QCoDeS nor PyVISA locks a session, and both replies would go to the wrong asker.
+    """
+
+    def in_turn(talk: Callable[[str], object]) -> Callable[[str], object]:
+        def wait_and_talk(cmd: str) -> object:
+            with link.turn:
+                return talk(cmd)
+
+        return wait_and_talk
+
+    names, own = ("ask_raw", "write_raw"), vars(instrument)
+    before = {name: own[name] for name in names if name in own}
+    own.update({name: in_turn(getattr(instrument, name)) for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            own.pop(name, None)  # gone already, if the user has closed the instrument
+        own.update(before)
 
 
 def _already_open(name: str, station: StationFile) -> Instrument | None:
@@ -89,5 +92,5 @@ def _already_open(name: str, station: StationFile) -> Instrument | None:
     if not isinstance(instrument, class_named(station.entry(name).type, Instrument)):
         return None
     if isinstance(instrument, VisaInstrument):
-        return instrument if _canonical(str(instrument.address)) == place(name, station) else None
+        return instrument if canonical(str(instrument.address)) == place(name, station) else None
     return instrument

@@ -1,5 +1,6 @@
 """From lock-in signals to a conductance, with two terminals or four."""
 
+import math
 from collections.abc import Sequence
 
 from scipy.constants import e, h
@@ -10,6 +11,8 @@ from mesoq.instruments.readings import Reading, Spoiled
 
 SIEMENS = e**2 / h
 _TOO_NEGATIVE = -1.0  # e^2/h; noise takes a pinched-off sample only a little below zero
+_PINCHED_OFF = 1.0  # e^2/h
+_LARGEST_PHASE = 15  # degrees
 
 
 def read_conductance(settings: Readout, lockins: Sequence[Lockin]) -> Reading:
@@ -39,3 +42,18 @@ def read_conductance(settings: Readout, lockins: Sequence[Lockin]) -> Reading:
     if conductance < _TOO_NEGATIVE:
         raise Spoiled(f"the conductance is {conductance:.3g} e^2/h; check the sign and the phase")
     return Reading(conductance, raw)
+
+
+def phase_problems(reading: Reading) -> list[str]:
+    """Only X enters a conductance. A pinched-off sample is out of phase by its capacitance."""
+    found = []
+    for signal, suffix in (("current", ""), ("voltage", "_voltage")):
+        x, y = reading.raw.get(f"x{suffix}", 1.0), reading.raw.get(f"y{suffix}", 0.0)
+        phase = math.atan2(abs(y), abs(x))
+        conducts = abs(reading.conductance) > _PINCHED_OFF * math.cos(phase)
+        if conducts and math.degrees(phase) > _LARGEST_PHASE:
+            found.append(
+                f"the {signal} is {math.degrees(phase):.0f} degrees out of phase, so the "
+                "conductance is wrong; set the lock-in's phase, or lower the frequency"
+            )
+    return found

@@ -15,8 +15,6 @@ from mesoq.errors import FaultError, InputError
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend, HardwareConductor
 
-_LARGEST_PHASE = 15  # degrees
-
 
 @click.command("check")
 @station_option
@@ -41,6 +39,8 @@ def command(station: Path | None) -> None:
                 if isinstance(conductor, instruments.HardwareConductor):
                     at_a_rack = True
                     _show_rack(conductor)
+                    if not conductor.readout_problems():
+                        problems += _try_a_reading(conductor)
     if not at_a_rack and not problems:
         _show_engines()
     problems = list(dict.fromkeys(problems))
@@ -102,13 +102,14 @@ def _show_rack(rack: "HardwareConductor") -> None:
         )
     if not rack.interlocks:
         click.echo("Note: no interlock watches leakage or temperature.")
-    if rack.readout_problems():
-        return
+
+
+def _try_a_reading(rack: "HardwareConductor") -> list[str]:
+    from mesoq.instruments.rack.readout import SIEMENS, phase_problems
+
     click.echo(f"Wait before each reading: {rack.settling_time():.3g} s")
     reading = rack.reading(heed_interlocks=False)
-    ohm = 25812.807 / reading.conductance if reading.conductance else math.inf
+    ohm = 1 / (SIEMENS * reading.conductance) if reading.conductance else math.inf
     raw = "".join(f"; {name} = {value:.5g}" for name, value in reading.raw.items())
     click.echo(f"Conductance: {reading.conductance:.4f} e^2/h, or {ohm:.6g} ohm{raw}")
-    phase = math.degrees(math.atan2(abs(reading.raw.get("y", 0)), abs(reading.raw.get("x", 1))))
-    if phase > _LARGEST_PHASE:
-        click.echo(f"Note: the current is {phase:.0f} degrees out of phase; lower the frequency.")
+    return phase_problems(reading)

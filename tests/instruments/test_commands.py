@@ -80,6 +80,13 @@ def test_check_reports_every_problem_at_once(mesoq, rig):
     assert lab.writes == []
 
 
+def test_check_fails_a_lock_in_that_is_out_of_phase(mesoq, rig):
+    lab = rig()
+    lab.servers["probes"].device.settings["PHAS"] = "-40"
+    checked = mesoq("check", "--station", lab.station)
+    assert (checked.returncode, "voltage is 41 degrees out" in checked.stderr) == (2, True)
+
+
 def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig, simulator):
     folder = simulator.parent
     edit(simulator, ("        g3:", "        #"), ("        g4:", "        #"))

@@ -40,7 +40,7 @@ def test_the_wait_and_the_excitation_follow_the_lock_in_as_it_is_now(rig, rack):
         lockin.filter_slope(12)
         lockin.sync_filter("ON" if rack == "qdac2" else "on")
         lockin.frequency(21)
-        assert conductor.settling_time() == pytest.approx(0.0664 + 0.05, rel=1e-3)
+        assert conductor.settling_time() == pytest.approx(0.0664 + 1 / 21, rel=1e-3)
 
 
 @pytest.mark.parametrize(("rack", "lockin"), [("qdac2", "probes"), ("gs200", "lockin")])

@@ -56,9 +56,10 @@ def test_every_ramp_starts_from_a_fresh_read_back(rig):  # Qcodes PR 554
     assert lab.breaches(by_hand=[first, second]) == []
 
 
-def test_no_ramp_starts_from_an_unknown_value(rig):  # Qcodes #2125
+@pytest.mark.parametrize("unknown", [float("nan"), 9.91e37])
+def test_no_ramp_starts_from_an_unknown_value(rig, unknown):  # Qcodes #2125
     lab = rig()
-    lab.dac.device.levels[2] = float("nan")
+    lab.dac.device.levels[2] = unknown
     with lab.open() as conductor:
         with pytest.raises(InputError, match="no ramp starts from an unknown voltage"):
             conductor.measure(patterns(3))

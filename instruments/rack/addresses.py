@@ -1,0 +1,39 @@
+"""One spelling for each address, so that two station files meet at the same lock."""
+
+import os
+import socket
+
+from pyvisa.rname import parse_resource_name
+
+from mesoq.instruments.station_file import StationFile
+
+
+def place(name: str, station: StationFile) -> str:
+    entry = station.entries.get(name)
+    if entry is None or "address" not in entry.arguments:
+        return f"{entry.type} {name}" if entry else name
+    address = str(entry.arguments["address"])
+    if "port" in entry.arguments:  # a driver with a socket of its own
+        return f"{_numeric(address.strip())}:{entry.arguments['port']}"
+    return canonical(address)
+
+
+def canonical(address: str) -> str:
+    try:
+        interface, *parts = str(parse_resource_name(address)).split("::")
+    except ValueError:
+        return address.strip().upper()  # an alias
+    if interface.startswith("TCPIP"):
+        interface, parts[0] = "TCPIP", _numeric(parts[0])
+    elif interface.startswith("ASRL/"):
+        interface = "ASRL" + os.path.realpath(interface.removeprefix("ASRL"))
+    return "::".join([interface, *parts]).upper()
+
+
+def _numeric(host: str) -> str:
+    """``host`` may end in a comma and a port."""
+    name, comma, port = host.partition(",")
+    try:
+        return socket.gethostbyname(name) + comma + port
+    except (OSError, UnicodeError):  # opening it will fail too, and say why
+        return host.upper()

@@ -1,0 +1,37 @@
+"""A Yokogawa GS200, which reads back its level whatever its output does."""
+
+from mesoq.errors import InputError
+from mesoq.instruments.rack.sources import Source
+
+_RESOLUTION_V = {0.01: 1e-7, 0.1: 1e-6, 1.0: 1e-5, 10.0: 1e-4, 30.0: 1e-3}
+_LIMITING = 1 << 10 | 1 << 11  # in the condition register: at the low and at the high limit
+
+
+class Gs200(Source):
+    level = "voltage"
+
+    def _ask_resolution(self) -> float:
+        if not self._ask_gives_volts():
+            raise InputError(f"gate {self._name}: {self._link.name} is set up as a current source")
+        return _RESOLUTION_V[self._ask_reach()]
+
+    def _ask_reach(self) -> float:
+        """The driver refuses what the instrument could give beyond its nominal range."""
+        return float(self._owner.ask(":SOUR:RANG?"))
+
+    def _ask_gives_volts(self) -> bool:
+        return {"VOLT": True, "CURR": False}[self._owner.source_mode()]
+
+    def _ask_setup_problems(self) -> list[str]:
+        if not self._ask_gives_volts():
+            return [f"{self._link.name} is a current source now"]
+        if self._owner.auto_range() or self._owner.ramp_mode() != "JUMP":
+            return [f"{self._link.name} must neither change its range nor ramp by itself"]
+        return []
+
+    def _ask_output_problems(self) -> list[str]:
+        if self._owner.output() == "off":
+            return [f"the output of {self._link.name} is off; turn it on at 0 V"]
+        if int(self._owner.ask(":STAT:COND?")) & _LIMITING:
+            return [f"{self._link.name} is at its current limit, so the line is shorted"]
+        return []
