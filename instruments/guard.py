@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mesoq.errors import Aborted, FaultError, InputError
+from mesoq.instruments.implementation import Implementation
 from mesoq.instruments.interlocks import Action, Interlock, Tripped, poll_all
 from mesoq.instruments.limits import Limits
-from mesoq.instruments.motion import Motion, Sources, sleep_until
+from mesoq.instruments.motion import Motion, sleep_until
 from mesoq.instruments.ramps import RampLimits
 from mesoq.instruments.signals import holding_signals, terminated
 
@@ -25,7 +26,7 @@ class Guard:
 
     def __init__(
         self,
-        sources: Sources,
+        sources: Implementation,
         limits: Limits,
         ramps: RampLimits,
         interlocks: list[Interlock],
@@ -38,8 +39,13 @@ class Guard:
         self._process = os.getpid()
         self._limits, self._interlocks, self._on_exit = limits, interlocks, on_exit
         self._stop_if_asked = stop_if_asked
+        self._sentry: threading.Thread | None = None
+        self._unheard: Exception | None = None  # what the sentry found, for the next caller
 
     def watch(self, now: bool = False) -> None:
+        unheard, self._unheard = self._unheard, None
+        if unheard:
+            raise unheard
         poll_all(self._interlocks, now)
         if self.closing or terminated.is_set():
             raise Aborted("the conductor was closed" if self.closing else "stopped by a signal")
@@ -98,6 +104,25 @@ class Guard:
             self.armed = True
             # Registered now, so that it runs before PyVISA's own hook closes every session.
             atexit.register(self.close)
+        if self._interlocks and not self._sentry:
+            self._sentry = threading.Thread(target=self._stand_watch, name="sentry", daemon=True)
+            self._sentry.start()
+
+    def _stand_watch(self) -> None:
+        """Poll the interlocks while the gates are live and the program is busy elsewhere."""
+        while True:
+            time.sleep(_GLANCE_S)
+            with self.lock:
+                if not self.armed or self.closing:
+                    self._sentry = None
+                    return
+                try:
+                    with self.leaving_on_error():
+                        poll_all(self._interlocks, now=False)
+                except Exception as error:
+                    self._unheard = error
+                    action = f"; action: {error.action}" if isinstance(error, Tripped) else ""
+                    log.warning("Between measurements, %s%s.", error, action)
 
     def disarm(self) -> None:
         self.armed = False
@@ -107,3 +132,5 @@ class Guard:
         self.closing = True  # a measurement on another thread lets go of the lock
         if os.getpid() == self._process:  # a forked child must not park its parent's gates
             self.leave()
+            if self._unheard and not isinstance(self._unheard, Tripped):  # parking had failed
+                raise self._unheard

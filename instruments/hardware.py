@@ -21,7 +21,7 @@ from mesoq.instruments.readings import Floats, Reading, Readings
 from mesoq.instruments.references import SHORTEST_BLOCK, block_length, itinerary, watched
 from mesoq.instruments.schema import Problems, Strict
 from mesoq.instruments.settings import HardwareSettings, RampedGate
-from mesoq.instruments.signals import catching_signals, warn_unless_caught
+from mesoq.instruments.signals import catching_signals, require_caught
 from mesoq.instruments.timing import duration, settled_reading
 
 
@@ -37,7 +37,8 @@ class HardwareConductor(Implementation, ConductorBackend):
             for resource in self.resources():
                 on_close.enter_context(claim(resource))
             on_close.enter_context(catching_signals())
-            warn_unless_caught()
+            if self.settings.on_exit == "park":  # a process that dies holds its gates anyway
+                require_caught()
             self.connect(on_close)
             self.interlocks = self.make_interlocks()
             self.ramp_limits = RampLimits.of(self.settings.gates, self.resolution)

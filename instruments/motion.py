@@ -4,11 +4,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Protocol
 
 import numpy as np
 
 from mesoq.errors import FaultError
+from mesoq.instruments.implementation import Implementation
 from mesoq.instruments.ramps import RampLimits, Step, plan_ramp
 from mesoq.instruments.readings import Floats
 
@@ -23,16 +23,10 @@ def sleep_until(deadline: float) -> None:
         time.sleep(seconds)
 
 
-class Sources(Protocol):
-    def read_gate(self, gate: int) -> float: ...
-    def write_gate(self, gate: int, volts: float) -> None: ...
-    def resynchronise(self) -> None: ...
-
-
 class Motion:
     def __init__(
         self,
-        sources: Sources,
+        sources: Implementation,
         names: tuple[str, ...],
         limits: RampLimits,
         before_write: Callable[[], None],

@@ -1,6 +1,5 @@
 """Signals end a process by an exception, so that the exit policy runs and cannot be cut short."""
 
-import logging
 import signal
 import threading
 import time
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from mesoq.errors import Aborted
+from mesoq.errors import Aborted, InputError
 
 # A closed terminal sends SIGHUP, and Windows' Ctrl-Break sends SIGBREAK.
 _FATAL = [
@@ -37,16 +36,12 @@ def _abort(number: int, frame: FrameType | None) -> None:
         raise Aborted(f"stopped by {signal.Signals(number).name}")
 
 
-def _replace(old: object, new: signal.Handlers | None) -> None:
-    if _in_main_thread():
-        for number in _FATAL:
-            if signal.getsignal(number) is old:
-                signal.signal(number, _abort if new is None else new)
-
-
-def ready_for_signals() -> None:
+def ready_for_signals() -> list[int]:
     """Called on the main thread, this lets a later ``catching_signals`` work on any thread."""
-    _replace(signal.SIG_DFL, None)
+    uncaught = [n for n in _FATAL if _in_main_thread() and signal.getsignal(n) is signal.SIG_DFL]
+    for number in uncaught:
+        signal.signal(number, _abort)
+    return uncaught
 
 
 @contextmanager
@@ -57,21 +52,23 @@ def catching_signals() -> Iterator[None]:
     that opens a rack on another thread wraps its main thread in this.
     """
     _users.append(None)
-    ready_for_signals()
+    taken = ready_for_signals()
     try:
         yield
     finally:
         _users.pop()
         if not _users:
-            _replace(_abort, signal.SIG_DFL)
+            for number in taken:
+                if _in_main_thread() and signal.getsignal(number) is _abort:
+                    signal.signal(number, signal.SIG_DFL)
             terminated.clear()
 
 
-def warn_unless_caught() -> None:
+def require_caught() -> None:
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        logging.getLogger(__name__).warning(
-            "This rack is opened off the main thread, so SIGTERM would leave its gates where they "
-            "stand. Wrap the main thread in `with mesoq.instruments.catching_signals():`."
+        raise InputError(
+            "opened off the main thread, this rack could not park on SIGTERM; wrap the main "
+            "thread in `with mesoq.instruments.catching_signals():`"
         )
 
 

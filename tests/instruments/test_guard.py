@@ -1,13 +1,18 @@
 """Exit policy, interlocks, the lock and reference patterns."""
 
+import signal
+import socket
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from mesoq.errors import Aborted, FaultError, InputError
-from mesoq.instruments import Journal, Readings, open_conductor, read_stages
+from mesoq.instruments import Journal, Readings, catching_signals, open_conductor, read_stages
+from mesoq.instruments.rack.addresses import canonical
 from mesoq.instruments.readings import Status
 from tests.instruments.rig import patterns, wait_for
 
@@ -93,6 +98,67 @@ def test_an_interlock_that_is_tripped_from_the_start_moves_nothing_but_lets_the_
     lab.assert_parked()
 
 
+def test_a_leak_parks_live_gates_while_the_program_is_busy_elsewhere(rig, caplog):
+    lab = rig(on_exit="hold")
+    with lab.open() as conductor:
+        for _ in range(2):  # the watch begins again with the next write
+            conductor.measure([[0.1, 0.2]])
+            lab.inject("leak")
+            wait_for(lambda: not lab.sample.volts.any(), 10)
+            lab.sample.extra_leak = 0.0
+            with pytest.raises(FaultError, match=r"leak_g\d tripped"):  # though it is over
+                conductor.g1(0.1)
+    assert "action: park" in caplog.messages[0]
+    lab.assert_parked()
+
+
+def test_closing_reports_a_parking_that_failed_between_measurements(rig, caplog):
+    lab = rig()
+    with pytest.raises(FaultError, match="COULD NOT PARK g1"), lab.open() as conductor:
+        conductor.g1(0.1)
+        lab.inject("stuck")
+        lab.inject("leak")
+        wait_for(lambda: caplog.messages, 30)
+
+
+def test_a_rack_that_is_only_looked_at_is_not_parked_by_a_leak(rig):
+    lab = rig().edit(OFTEN)
+    lab.turn_knob(1, 0.02)
+    with lab.open() as conductor:
+        conductor.conductance()
+        lab.inject("leak")
+        time.sleep(0.3)
+    assert lab.writes == []
+
+
+def test_a_users_questions_to_a_driver_do_not_cross_those_of_the_idle_watch(rig):
+    lab = rig().edit(OFTEN)
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        level, until = conductor.instruments["dac"].ch01.dc_constant_V, time.monotonic() + 1
+        while time.monotonic() < until:
+            assert level() == 0.1
+
+
+def test_a_rack_that_could_not_park_on_sigterm_is_refused(rig):
+    lab, before = rig(), signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def open_and_close():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: lab.open().close()).result()
+
+    try:
+        with pytest.raises(InputError, match="could not park on SIGTERM"):
+            open_and_close()
+        with catching_signals():
+            open_and_close()
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        lab.edit(("on_exit: park", "on_exit: hold"))
+        open_and_close()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def test_a_gate_outside_its_range_stops_a_run_but_can_ramp_back(rig):
     lab = rig()
     lab.turn_knob(2, 1.1)
@@ -164,6 +230,20 @@ def test_one_process_to_a_rack_and_no_lock_after_a_crash(rig):
     holder.communicate()
     with lab.open() as conductor, rig().open() as neighbour:
         assert conductor.problems() == neighbour.problems() == []
+
+
+def test_a_host_name_and_its_number_meet_at_one_lock(monkeypatch):
+    monkeypatch.setattr(socket, "gethostbyname", lambda name: "127.0.0.1")
+    assert canonical("tcpip1::rack::5025::SOCKET") == "TCPIP::127.0.0.1::5025::SOCKET"
+    assert canonical("TCPIP::rack::INSTR") == canonical("TCPIP0::127.0.0.1::inst0::INSTR")
+    assert canonical("TCPIP::rack::gpib0,5::INSTR") != canonical("TCPIP::rack::gpib0,6::INSTR")
+
+
+def test_one_source_behind_two_addresses_is_locked_by_its_serial_number(rig):
+    one, other = rig(), rig()
+    one.dac.device.identity = other.dac.device.identity = f"QDevil,QDAC-II,{one.dac.port},13-1.57"
+    with one.open(), pytest.raises(InputError, match=r"QDAC-II.* is in use by another"):
+        other.open()
 
 
 def test_a_charge_jump_has_the_batch_measured_again(rig):
