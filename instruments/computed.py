@@ -1,5 +1,6 @@
 """Backends without hardware: nothing ramps or settles, so whole chunks are answered at once."""
 
+import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -27,23 +28,22 @@ class ComputedConductor(ConductorBackend):
 
     def __init__(self, name: str, **init: Any) -> None:
         super().__init__(name, **init)
-        self._position = self.operating_point.copy()
+        self._position: list[float] = [math.nan] * len(self.gates)
+        self._ramp(dict(enumerate(self.operating_point.tolist())))
 
     @abstractmethod
     def answer(self, patterns: Floats) -> Floats:
         """(n, gates) checked volts -> (n,) conductances."""
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
-        size = int(np.clip(_CHUNK_S / self.seconds_per_pattern, 1, _LARGEST_CHUNK))
+        size = min(int(_CHUNK_S / self.seconds_per_pattern) or 1, _LARGEST_CHUNK)
         for first in range(start, len(patterns), size):
             self._stop_if_asked()
             chunk = patterns[first : first + size]
             conductance = np.asarray(self.answer(chunk), dtype=float)
             if conductance.shape != (len(chunk),) or not np.isfinite(conductance).all():
                 raise FaultError(f"{type(self).__name__} gave no finite number for some pattern")
-            self._position = chunk[-1].copy()
-            for gate, volts in zip(self.gates, self._position, strict=True):
-                gate.cache.set(volts)
+            self._ramp(dict(enumerate(chunk[-1].tolist())))
             now = np.full(len(chunk), time.time())
             yield Readings(first, chunk, conductance, now, np.zeros(len(chunk), np.int8))
 
@@ -54,10 +54,13 @@ class ComputedConductor(ConductorBackend):
         return rng.permutation(len(patterns))
 
     def _ramp(self, targets: Mapping[int, float]) -> None:
-        self._position[list(targets)] = list(targets.values())
+        for column, volts in targets.items():
+            if volts != self._position[column]:
+                self._position[column] = volts
+                self.gates[column].cache.set(volts)
 
     def _gate_volts(self, column: int) -> float:
-        return float(self._position[column])
+        return self._position[column]
 
     def _read_here(self) -> float:
         return float(self.measure([self._position])[0])

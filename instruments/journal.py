@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qcodes.dataset import InterDependencies_, load_or_create_experiment
 from qcodes.dataset.data_set import DataSet
+from qcodes.dataset.sqlite.connection import atomic
 from qcodes.parameters import ParamSpecBase
 
 from mesoq.errors import FaultError, InputError
@@ -94,7 +95,7 @@ class Journal:
         last_length = 0
         try:
             for chunk in self.conductor.stream(patterns, done):
-                with holding_signals(), self._writing():
+                with holding_signals(), self._writing(), atomic(self._database):
                     if self._run is not None and chunk.start < done:
                         self._run.add_metadata("spoiled_from_pattern", chunk.start)
                     # QCoDeS cannot export a run whose array rows differ in length.

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,7 +46,8 @@ class Limits:
             most = MOST_VOLTAGES // len(self.names)
             raise InputError(f"a batch may hold {most:,} patterns, not {len(given):,}")
         patterns = np.array(given, dtype=float, order="C")
-        inside = (patterns >= self.low - ROUNDING_V) & (patterns <= self.high + ROUNDING_V)
+        lowest, highest = self._bounds
+        inside = (patterns >= lowest) & (patterns <= highest)
         if not inside.all():
             row, column = np.unravel_index(np.argmin(inside), inside.shape)
             raise InputError(f"pattern {row}: {self._refusal(int(column), patterns[row, column])}")
@@ -55,17 +58,26 @@ class Limits:
         for name, volts in targets.items():
             if name not in self.names:
                 raise InputError(f"no gate is named {name} (there are {', '.join(self.names)})")
-            column, value = self.names.index(name), _real(volts)
-            if value.ndim:
-                raise InputError(f"gate {name} takes one voltage, not the shape {value.shape}")
-            if not self.low[column] - ROUNDING_V <= value <= self.high[column] + ROUNDING_V:
-                raise InputError(self._refusal(column, float(value)))
-            columns[column] = float(value)
+            column = self.names.index(name)
+            columns[column] = self.checked_target(column, volts)
         return columns
+
+    def checked_target(self, column: int, volts: Any) -> float:
+        if not isinstance(volts, float) and (volts := _real(volts)).ndim:
+            name = self.names[column]
+            raise InputError(f"gate {name} takes one voltage, not the shape {volts.shape}")
+        lowest, highest = self._bounds
+        if not lowest[column] <= float(volts) <= highest[column]:
+            raise InputError(self._refusal(column, float(volts)))
+        return float(volts)
 
     def validator(self, name: str) -> Numbers:
         """Lets QCoDeS sweeps check their setpoints before they start."""
         return _GateRange(self, name)
+
+    @cached_property
+    def _bounds(self) -> tuple[Floats, Floats]:
+        return self.low - ROUNDING_V, self.high + ROUNDING_V
 
     def _refusal(self, column: int, volts: float) -> str:
         if np.isnan(volts):
@@ -80,10 +92,10 @@ class _GateRange(Numbers):
     def __init__(self, limits: Limits, name: str) -> None:
         column = limits.names.index(name)
         super().__init__(float(limits.low[column]), float(limits.high[column]))
-        self._limits, self._name = limits, name
+        self._limits, self._column = limits, column
 
     def validate(self, value: object, context: str = "") -> None:
-        self._limits.checked_targets({self._name: value})  # type: ignore[dict-item]
+        self._limits.checked_target(self._column, value)
 
 
 def _real(volts: ArrayLike) -> Floats:

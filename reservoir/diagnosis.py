@@ -6,12 +6,12 @@ import numpy as np
 
 from mesoq.reservoir import diagnostics
 from mesoq.reservoir.calibration import GateResponse, calibrate, correlation_volts
+from mesoq.reservoir.codebook import SPAN
 from mesoq.reservoir.diagnostics import Estimate, Loop
 from mesoq.reservoir.probe import Probe
 from mesoq.reservoir.sampling import Table, measure_table
 from mesoq.simulators.compiled import Floats
 
-SPAN = 5  # correlation voltages to either side, as the encodings use
 DRIFT_STAGES = ("drift, before", "drift, after")
 _DRIFT_PATTERNS = 12
 

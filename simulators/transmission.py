@@ -37,13 +37,14 @@ class Chain(NamedTuple):
 
 
 class Kicks(NamedTuple):
-    """Random phases, in turns: widths[gap] * normals[block, gap, mode, lane]."""
+    """Random phases, in turns: widths[gap] * normals[picks[block, gap, mode, lane]]."""
 
     widths: Floats
     normals: Floats
+    picks: Integers  # flat
 
 
-NO_KICKS = Kicks(np.empty(0), np.empty((0, 0, 0, WIDTH)))
+NO_KICKS = Kicks(np.empty(0), np.empty(0), np.empty(0, np.uint16))
 
 
 @kernel
@@ -63,12 +64,15 @@ def _next_row(
             gap_volts[lane] = 0.0
             for gate in range(chain.gates_before[n - 1], chain.gates_before[n]):
                 gap_volts[lane] += volts[pattern, gate]
-        first_kick = (block * len(kicks.widths) + n - 1) * modes
+        if len(kicks.widths):
+            picks = kicks.picks[(block * len(kicks.widths) + n - 1) * modes * WIDTH :]
+            for k in range(modes * WIDTH):
+                row[k] = kicks.normals[picks[k]]  # `row` is free until the end
         for i in range(modes):
             at = 2 * WIDTH * (modes + i)
             turns = load(state, at) + load(gap_volts, 0) * chain.turns_per_volt[i]
             if len(kicks.widths):
-                turns = turns + load(kicks.normals, (first_kick + i) * WIDTH) * kicks.widths[n - 1]
+                turns = turns + load(row, i * WIDTH) * kicks.widths[n - 1]
             store(state, at, turns)
             put(state, i, phasor(turns))
     for i in range(modes):
@@ -165,10 +169,10 @@ def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bo
                 cw, own, row = times(c, get(w, i)), get(a, i), _lower(i, 0)
                 total = constant(0j)
                 for j in range(i):
-                    element = add_product(get(r, row + j), cw, get(w, j))
+                    element = add_product(get(r, row + j), get(w, j), cw)
                     put(r, row + j, element)
+                    total = add_product(total, get(a, j), element)
                     put(ra, j, add_product(get(ra, j), element, own))
-                    total = plus(total, times(element, get(a, j)))
                 element = add_product(get(r, row + i), cw, get(w, i))
                 put(r, row + i, element)
                 put(ra, i, add_product(total, element, own))

@@ -1,6 +1,8 @@
 """A disordered quantum wire under gates."""
 
+from functools import cache
 from numbers import Integral, Real
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -145,9 +147,10 @@ class Wire:
         copies = np.tile(pattern, (step, 1))
         for start in range(0, values.shape[1], step):
             one, other = values[:, start : start + step]
-            normals = rng.standard_normal((-(-len(one) // WIDTH), len(widths), self.modes, WIDTH))
-            self._transmit(copies[: len(one)], Kicks(widths, normals), one)
-            self._transmit(copies[: len(one)], Kicks(-widths, normals), other)
+            shape = (-(-len(one) // WIDTH), len(widths), self.modes, WIDTH)
+            picks = rng.integers(2**16, size=shape, dtype=np.uint16).ravel()
+            self._transmit(copies[: len(one)], Kicks(widths, _normal_quantiles(), picks), one)
+            self._transmit(copies[: len(one)], Kicks(-widths, _normal_quantiles(), picks), other)
         return np.asarray(values.mean(axis=0))
 
     def _transmit(self, volts: Floats, kicks: Kicks, out: Floats) -> None:
@@ -155,7 +158,7 @@ class Wire:
         if self.impurities > 4 * localisation_length:
             by_modes(self._chain, kicks, volts, out, True)
         else:
-            if self.impurities <= 0.95 * self.modes:
+            if self.impurities <= 1.1 * self.modes:
                 by_impurities(self._chain, kicks, volts, out)
             else:
                 by_modes(self._chain, kicks, volts, out, False)
@@ -179,6 +182,13 @@ class Wire:
             row, gate = np.argwhere(~np.isfinite(patterns))[0]
             raise InputError(f"volts[{row}, {gate}] is {patterns[row, gate]}, not a finite number")
         return patterns
+
+
+@cache
+def _normal_quantiles() -> Floats:
+    """2^16 equally likely values of unit variance. Picking one beats drawing a normal number."""
+    values = np.array([NormalDist().inv_cdf((n + 0.5) / 2**16) for n in range(2**16)])
+    return np.asarray(values / values.std())
 
 
 def _from_first_impurity(phases: Floats) -> NDArray[np.complex128]:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mesoq.procedures.outcome import Figure
+from mesoq.procedures.transport.bench_report import CONDUCTANCE
 from mesoq.reservoir.diagnosis import Diagnosis
 from mesoq.simulators.compiled import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
 
-_G = "Conductance (e²/h)"
 Curves = Mapping[str, tuple[Floats, Floats, Floats]]  # gate -> offsets, up, down
 
 
@@ -45,7 +45,7 @@ def _up_and_down(name: str, caption: str, curves: Curves) -> Figure:
             axes.set_xlabel(f"{gate}, from its operating point (mV)")
         for unused in panels[len(curves) :]:
             unused.remove()
-        canvas.supylabel(_G, fontsize="medium")
+        canvas.supylabel(CONDUCTANCE, fontsize="medium")
         canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
 
     offsets, up, down = np.hstack(list(curves.values()))
@@ -75,7 +75,7 @@ def _noise(diagnosis: Diagnosis) -> Figure:
     def draw(canvas: "Canvas") -> None:
         axes = canvas.subplots()
         axes.plot(readings, diagnosis.at_rest, ".-")
-        axes.set(xlabel="Reading", ylabel=_G)
+        axes.set(xlabel="Reading", ylabel=CONDUCTANCE)
 
     numbers = {"reading": readings, "conductance_e2_h": diagnosis.at_rest}
     return Figure("noise", "Readings at the operating point.", draw, numbers, (7.0, 2.4))
