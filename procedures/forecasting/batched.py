@@ -2,23 +2,20 @@
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import torch
 
 from mesoq.errors import Aborted, FaultError
+from mesoq.procedures.forecasting.ledger import Ledger
 from mesoq.reservoir.qfwp.together import advance_together
 from mesoq.reservoir.qfwp.training import Training
 from mesoq.simulators.engines.torch_engine import TorchEngine
-
-if TYPE_CHECKING:
-    from mesoq.procedures.forecasting.pool import Ledger
 
 MOST_AT_ONCE = 2048
 SAVE_SECONDS = 30.0
 
 
-def run_together(ledger: "Ledger") -> None:
+def run_together(ledger: Ledger) -> None:
     """Finish every waiting job whose circuit is on the torch engine."""
     engines = {index: ledger.jobs[index].circuit for index in ledger.waiting()}
     waiting = [index for index, engine in engines.items() if isinstance(engine, TorchEngine)]
@@ -41,7 +38,7 @@ def run_together(ledger: "Ledger") -> None:
         ledger.advance(0)
 
 
-def _record(ledger: "Ledger", trainings: dict[int, Training]) -> None:
+def _record(ledger: Ledger, trainings: dict[int, Training]) -> None:
     """Checkpoints first, for they need no engine, and all of them even if a stop is pending."""
     for index, training in trainings.items():
         if index not in ledger.results:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Forecast(TrainsProgrammers, ReadsSeries):
-    """Learn to forecast a series one step ahead, and score that beside three controls."""
+    """Learn to forecast a series one step ahead, and score that beside its controls."""
 
     name = "forecast"
 

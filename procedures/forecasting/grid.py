@@ -56,7 +56,7 @@ class Grid(TrainsProgrammers):
 
     def prepare(self, run: "Run") -> Plan:
         from mesoq.instruments.circuit import open_engine
-        from mesoq.procedures.forecasting.pool import cluster
+        from mesoq.procedures.forecasting.cluster import cluster
         from mesoq.procedures.forecasting.study import Study
 
         engine = open_engine(run.station)

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mesoq.procedures.forecasting.baselines import baselines
+from mesoq.procedures.forecasting.cluster import run_on_cluster
 from mesoq.procedures.forecasting.jobs import Job, engine_lines, keep_to_engine
-from mesoq.procedures.forecasting.pool import Ledger, run_here, run_on_cluster
+from mesoq.procedures.forecasting.ledger import Ledger
+from mesoq.procedures.forecasting.pool import run_here
 from mesoq.procedures.forecasting.scaling import Scaled
 from mesoq.procedures.outcome import Plan
 from mesoq.procedures.run import Run

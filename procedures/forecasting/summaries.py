@@ -24,12 +24,17 @@ def scores(runs: Any, column: str = "test_mse") -> dict[str, float | int]:
     }
 
 
+def _covers(runs: Any, control: str) -> bool:
+    """Only some runs learn changes, and a median over those would not compare with the others."""
+    return control != "linear_changes" or bool(runs[control].notna().all())
+
+
 def study_outcome(runs: Any) -> Outcome:
     controls = [name for name in CONTROLS if name in runs]
     by_variant = pd.DataFrame(
         {"series": series, "variant": variant}
         | scores(part)
-        | {name: part[name].median() for name in controls}
+        | {name: part[name].median() for name in controls if _covers(part, name)}
         for (series, variant), part in runs.groupby(["series", "variant"], sort=False)
     )
     metrics = scores(runs)
@@ -44,7 +49,9 @@ def study_outcome(runs: Any) -> Outcome:
             + f" ({row.test_mse_without_diverged:.3g} without {row.diverged} diverged)"
             * bool(row.diverged)
             + "".join(
-                f"; {name} {mse:.3g}" for name in controls if pd.notna(mse := getattr(row, name))
+                f"; {name} {mse:.3g}"
+                for name in controls
+                if pd.notna(mse := getattr(row, name, None))
             )
             for row in by_variant.head(_MOST_DRAWN).itertuples()
         ),
@@ -60,7 +67,7 @@ def study_outcome(runs: Any) -> Outcome:
     return Outcome(
         summary=summary,
         metrics=metrics,
-        controls={name: scores(runs, name) for name in controls},
+        controls={name: scores(runs, name) for name in controls if _covers(runs, name)},
         details={"variants": by_variant.to_dict("records")},
         figures=figures,
         tables=[

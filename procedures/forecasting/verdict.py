@@ -52,6 +52,7 @@ def forecast_outcome(
         controls=scores,
         details={
             "series": data.source.name,
+            "step_seconds": data.source.step_seconds,
             "first_test_step": data.split,
             "scale": {"low": data.scale.low, "high": data.scale.high},
             "learnt": data.inputs.learnt,
@@ -81,7 +82,7 @@ def _trajectory(data: Scaled, predictions: Mapping[str, Floats]) -> Figure:
         whole.plot(steps[::stride], in_units[subject][::stride], lw=0.8, label=subject)
         whole.axvline(data.split, color="k", linestyle=":", label="start of the test")
         whole.set_title(literal(data.source.name), loc="left")
-        whole.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+        whole.legend(loc="center left", bbox_to_anchor=(1, 0.5))
         last = slice(-_CLOSE_UP, None)
         close.plot(steps[last], values[steps[last]], "0.6", linewidth=2.5)
         close.plot(steps[last], in_units[subject][last], linewidth=1)

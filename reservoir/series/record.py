@@ -25,6 +25,15 @@ class Series:
     cell: str | None = None
     notes: tuple[str, ...] = ()  # what the reader did that the user should hear of
 
+    @property
+    def step_seconds(self) -> float | None:
+        """Known only from dates, since a plain number has no unit."""
+        if self.times is None or self.times.dtype.kind != "M" or len(self.times) < 2:
+            return None
+        return float((self.times[-1] - self.times[0]) / np.timedelta64(1, "s")) / (
+            len(self.times) - 1
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Table:

@@ -10,8 +10,6 @@ from mesoq.reservoir.series.fields import kind_of
 from mesoq.reservoir.series.record import Series, Table
 from mesoq.reservoir.series.times import in_order
 
-_SCPI_MARKS = (9.9e37, 9.91e37)  # what instruments send for an overload, and for no reading
-
 
 def series_from(table: Table, name: str, wanted: str | None) -> Series:
     if wanted is None and len(table.columns) > 2 and all(len(c) == 1 for c in table.columns):
@@ -37,7 +35,8 @@ def series_from(table: Table, name: str, wanted: str | None) -> Series:
 
 def _measured(columns: Columns, position: int) -> NDArray[np.float64]:
     table, values = columns.table, columns.numbers(position)
-    overload = np.isclose(abs(values)[:, None], _SCPI_MARKS, rtol=1e-7).any(axis=1)
+    # SCPI instruments send 9.9e37 for an overload, and 9.91e37 for no reading.
+    overload = (abs(values) > 9.899e37) & (abs(values) < 9.911e37)
     if not len(bad := np.flatnonzero(overload | ~np.isfinite(values))):
         return values
     fields = table.columns[position]

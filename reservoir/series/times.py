@@ -62,7 +62,8 @@ def readings_of(text: Any) -> Iterator[NDArray[Any]]:
 
 def _past_midnight(clocks: NDArray[Any]) -> NDArray[np.float64]:
     """Seconds that count on where a clock without a date starts again."""
-    return np.unwrap((clocks - clocks.min()) / np.timedelta64(1, "s"), period=86400)
+    seconds = (clocks - clocks.min()) / np.timedelta64(1, "s")
+    return np.asarray(np.unwrap(seconds, period=86400))
 
 
 def _parse(text: Any, **how: Any) -> NDArray[Any]:

@@ -46,7 +46,9 @@ def test_a_trend_is_followed_and_every_score_is_of_the_values(finish, values, le
 def test_a_grid_decides_for_each_series(finish):
     np.save("rising.npy", GROWING)
     both = SMALL | {"data": "rising.npy,transmon:points=300"}
-    finish(Grid(variant="bounded-old", seeds="0-1", workers=1, **both), "grid")
+    grid = finish(Grid(variant="bounded-old", seeds="0-1", workers=1, **both), "grid")
+    assert "linear_changes" not in grid["controls"]
+    assert ["linear_changes" in line for line in grid["summary"]] == [True, True, False]
     runs, single = pd.read_csv("grid/runs.csv"), finish(Forecast(**SMALL))
     assert list(runs["learnt"]) == ["relative", "relative", "values", "values"]
     assert runs["test_mse"][0] == pytest.approx(single["metrics"]["test_mse"], rel=1e-6)

@@ -236,3 +236,7 @@ def test_public_series(data):
     airline = load_series(data / "series/airline-passengers.csv")
     assert (len(airline.values), airline.values[-1], airline.quantity) == (144, 432, "Passengers")
     assert airline.times[-1] == np.datetime64("1960-12-01")
+    assert (airline.step_seconds, load_series(path, "OT").step_seconds) == (
+        pytest.approx(30.44 * 86400, 1e-3),
+        3600,
+    )
