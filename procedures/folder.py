@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from mesoq import instruments
 from mesoq.errors import InputError
+from mesoq.instruments.lock import exclusive
 
 PathLike = str | os.PathLike[str]
 
@@ -46,6 +48,10 @@ def claim(folder: Path | None, procedure: str) -> Path:
             raise InputError(f"cannot write to the folder {candidate}: {error.strerror}") from None
         return candidate.resolve()
     raise InputError(f"the output folder {folder} is already in use; choose another --out")
+
+
+def sole_writer(folder: Path) -> AbstractContextManager[None]:
+    return exclusive(folder / ".lock", f"the run in {folder} is still going, in another process")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

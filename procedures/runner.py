@@ -2,14 +2,11 @@
 
 import platform
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, suppress
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from mesoq import __version__, instruments
 from mesoq.errors import Aborted, FaultError, InputError
@@ -67,7 +64,7 @@ def run_procedure(
         }
         run.folder = layout.claim(wanted, procedure.name)
         try:
-            with _sole_writer(run.folder):
+            with layout.sole_writer(run.folder):
                 _carry_out(procedure, run, result)
         except InputError:
             # Bad input that shows only after a calibration leaves nothing of value behind,
@@ -97,7 +94,7 @@ def resume_run(
     procedure.checked_settings()
     with ExitStack() as stack:
         stack.enter_context(instruments.catching_signals())
-        stack.enter_context(_sole_writer(folder))
+        stack.enter_context(layout.sole_writer(folder))
         found = layout.station_of(folder, result, station)
         # Paths among the parameters are relative to where the run began.
         if Path(result.get("working_directory", "")).is_dir():
@@ -167,21 +164,6 @@ def _carry_out(procedure: Experiment, run: Run, result: dict[str, Any]) -> None:
     for line in outcome.summary:
         run.say(line)
     run.say(f"Report: {run.folder / layout.REPORT}")
-
-
-@contextmanager
-def _sole_writer(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"the run in {folder} is still going, in another process") from None
-    except OSError as error:
-        raise InputError(f"cannot write to the folder {folder}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _now() -> str:

@@ -1,11 +1,12 @@
 """How kernels are compiled, and how their work is spread over the cores."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import cache, partial
+from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -23,33 +24,44 @@ _WORKER = "mesoq-kernel"
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: bool) -> Function:
     """Compile with Numba, cached on disk, free of the interpreter's lock."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
 
 
 def inlined(function: Function) -> Function:
     """Compile a helper into its callers, so that their loops still vectorise."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return kernel(function, forceinline=True)
 
 
-class _FirstCompilation(event.Listener):  # type: ignore[misc]
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._unsaid = [partial(tell, "Compiling kernels, once for this installation...")]
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Explains the wait when one of our kernels is not in the cache yet."""
 
-    def on_start(self, started: object) -> None:
-        while self._unsaid:
-            self._unsaid.pop()()
+    def __init__(self) -> None:
+        self.tell: Callable[[str], None] = lambda line: print(line, file=sys.stderr)
+        self._said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self._said and started.data["dispatcher"].py_func.__module__.startswith("mesoq."):
+            self._said = True
+            self.tell("Compiling kernels, once for this installation...")
 
     def on_end(self, ended: object) -> None:
         pass
 
 
-def announcing_compilation(tell: Callable[[str], None]) -> AbstractContextManager[None]:
-    """Say so, once, if a kernel within the block is not in the cache yet."""
-    listening: AbstractContextManager[None]
-    listening = event.install_listener("numba:compile", _FirstCompilation(tell))
-    return listening
+_notice = _Notice()
+event.register("numba:compile", _notice)
+
+
+@contextmanager
+def announcing_compilation(tell: Callable[[str], None]) -> Iterator[None]:
+    """Within the block, the notice goes to ``tell`` and not to standard error."""
+    usual, _notice.tell = _notice.tell, tell
+    try:
+        yield
+    finally:
+        _notice.tell = usual
 
 
 def thread_count() -> int:

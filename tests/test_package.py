@@ -40,7 +40,7 @@ def test_physics_and_learning_need_no_lab_framework(tmp_path):
     assert not loaded_by(code, tmp_path) & (EXTRAS | FRAMEWORKS)
 
 
-def test_the_wheel_holds_every_file_and_runs_without_the_extras(tmp_path):
+def test_the_wheel_is_whole_and_runs_read_only_without_the_extras(tmp_path, monkeypatch):
     listed = subprocess.run(
         ["git", "ls-files"], cwd=ROOT, capture_output=True, text=True, check=True
     )
@@ -56,6 +56,11 @@ def test_the_wheel_holds_every_file_and_runs_without_the_extras(tmp_path):
     wanted = {f"mesoq/{name}" for name in tracked if name.split("/")[0] in FOLDERS}
     assert packed == wanted | {name for name in tracked if name.startswith("mesoq/")}
 
+    # Permissions would not stop root, but a file in the cache folder's place does.
+    for package in (tmp_path / "site").rglob("__init__.py"):
+        package.with_name("__pycache__").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     # -S keeps the editable install out of sight.
     code = f"""
 import sys
@@ -72,3 +77,17 @@ main()
     output = python("-S", "-P", "-c", code, cwd=tmp_path)
     assert f"Station: {(tmp_path / 'site').resolve()}" in output
     assert "Accuracy on synthetic speech" in output
+    assert output.count("Compiling kernels") == 1
+    assert "Compiling kernels" not in python("-S", "-P", "-c", code, cwd=tmp_path)
+
+
+def test_compiling_is_announced_outside_a_run_too_and_only_for_our_kernels(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code = """
+import sys, numba, numpy as np
+sys.stderr = sys.stdout
+from mesoq.reservoir.sampling import content_keys
+print(numba.njit(lambda: "theirs")())
+content_keys(np.zeros((1, 1), int))
+"""
+    assert python("-c", code, cwd=tmp_path).split()[:3] == ["theirs", "Compiling", "kernels,"]
