@@ -117,6 +117,8 @@ def _is_damaged(rows: list[list[str]], kinds: list[Kind]) -> bool:
     if fields == [""] or fitting[0]:
         return True
     headed = any(len(row) == len(kinds) and set(map(kind_of, row)) == {"text"} for row in before)
+    if len(kinds) == 1:  # no other column can vouch for it, so it takes a decimal and no label
+        return headed and bool(re.fullmatch(r"[^\d:=]*\d+[.,\uff0e]\d+\D{0,4}", fields[0]))
     return headed and any(fitting) and bool(re.search(r"\d", fields[0]))
 
 
