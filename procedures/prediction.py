@@ -61,10 +61,9 @@ def predict(
         with monitor.progress("cochleagrams", len(files)) as advance:
             inputs = cochleagrams([Path(file) for file in files], advance)
     else:
-        from mesoq.reservoir.series import load_series
-
         column = stored_column(result) if column is None else column
-        inputs = [load_series(str(file), column, cell).values for file in files]
+        step = result.get("details", {}).get("step_seconds")
+        inputs = [_values(file, column, cell, step) for file in files]
     if kind == "qfwp":
         if recalibrate:
             raise InputError("--recalibrate is for models trained through a conductor")
@@ -90,6 +89,15 @@ def predict(
         if isinstance(model, stored_digits.Recogniser):
             return model.labels(inputs, probe)
         return [model.continued(values, steps, probe) for values in inputs]
+
+
+def _values(file: PathLike, column: str | None, cell: str | None, step: float | None) -> Floats:
+    from mesoq.reservoir.series import load_series
+
+    series = load_series(str(file), column, cell)
+    if step and (own := series.step_seconds) and not 0.8 < own / step < 1.25:
+        raise InputError(f"{file} has a step of {own:.4g} s, and the model learnt {step:.4g} s")
+    return series.values
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
-from mesoq.errors import InputError
 from mesoq.procedures.forecasting.options import (
     MAX_LAYERS,
     MAX_QUBITS,
@@ -52,9 +51,7 @@ class Forecast(TrainsProgrammers, ReadsSeries):
         series = load_series(self.data, self.column, self.cell)
         self._forecaster: SingleProgrammer | ThroughConductor
         if self.model == "conductor":
-            if self.learn not in ("auto", "values"):
-                raise InputError(f"--learn {self.learn} is for --model qfwp")
-            data, setup = scaled(series, self.window), self.setup(self.voltages)
+            data, setup = scaled(series, self.window, learn=self.learn), self.setup(self.voltages)
             self._forecaster = ThroughConductor(run.conductor, data, setup, self.nodes)
             return self._forecaster.plan()
         data = self.prepared(series, self.window)

@@ -14,8 +14,6 @@ from mesoq.reservoir.qfwp.training import Task
 from mesoq.reservoir.series import Series
 from mesoq.simulators.compiled import Floats
 
-__all__ = ["Scale", "Scaled", "scaled"]
-
 FEWEST_WINDOWS = 10
 _FURTHEST = 1e50  # in training ranges; squares of what lies beyond would overflow
 

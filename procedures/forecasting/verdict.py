@@ -43,7 +43,7 @@ def forecast_outcome(
         summary.append(
             f"{outside:.0%} of the test {data.inputs.noun} lie well outside the range seen in "
             "training, where a bounded model cannot follow."
-            + " For the QFWP, try --learn changes."
+            + " Try --learn changes."
             * (not data.inputs.changes)
         )
     return Outcome(

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mesoq.reservoir.diagnosis import SPAN, Diagnosis
+from mesoq.reservoir.codebook import SPAN
+from mesoq.reservoir.diagnosis import Diagnosis
 from mesoq.reservoir.diagnostics import SETTLED, readings_to_settle
 from mesoq.simulators.compiled import Floats
 

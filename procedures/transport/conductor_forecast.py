@@ -30,7 +30,7 @@ class ThroughConductor:
         if data.window > MAX_WINDOW:
             raise InputError(f"--window must be at most {MAX_WINDOW:,} for the conductor")
         self._conductor, self._data, self._setup = conductor, data, setup
-        self._task = forecast_task(data.values, data.window, data.split)
+        self._task = forecast_task(data.task.series, data.task.window, data.task.split)
         self._nodes = self._task.node_count(setup, len(conductor.gates), nodes)
 
     def plan(self) -> Plan:
@@ -42,12 +42,13 @@ class ThroughConductor:
         bench = Bench.prepare(Probe.of(self._conductor, run.measure), self._setup)
         with run.progress("readouts", 3) as advance:
             fitted = fit_with_controls(self._task, bench, self._nodes, advance)
-        model, examples = fitted["device"][0], data.values[: data.split]
+        model, examples = fitted["device"][0], data.task.series[: data.task.split]
         stored = ConductorForecaster(
-            StoredSample.of(bench), self._setup, model, data.scale, examples
+            StoredSample.of(bench), self._setup, model, data.inputs, examples
         )
         stored.save(run.folder)
-        tests = {name: own[self._task.training.stop :] for name, (_, own) in fitted.items()}
+        test = slice(self._task.training.stop, None)
+        tests = {name: data.forecasts(own[test]) for name, (_, own) in fitted.items()}
         found = forecast_outcome(data, "conductor", tests.pop("device"), tests)
         return replace(
             found,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mesoq.procedures.forecasting.scaling import Scale
+from mesoq.procedures.forecasting.scale import Scale
 from mesoq.procedures.model_files import open_model, prefixed, save_model, section
 from mesoq.procedures.transport.stored_sample import StoredSample
 from mesoq.reservoir.probe import Probe
@@ -49,7 +49,7 @@ class ConductorForecaster:
         for step in range(steps):
             recent = series[None, step : step + self.window][:, ::-1]
             (series[step + self.window],) = self.model.predict(recent, read, step)
-        return self.scale.undo(series[self.window :])
+        return self.scale.continuation(values, series[self.window :])
 
     def refitted(self, probe: Probe) -> "ConductorForecaster":
         sample = self.sample.remeasured(probe)

@@ -13,6 +13,7 @@ from mesoq.procedures.forecasting.grid import Grid
 from mesoq.procedures.forecasting.scaling import scaled
 from mesoq.procedures.forecasting.score import Score
 from mesoq.procedures.forecasting.stored import Forecaster
+from mesoq.procedures.prediction import predict
 from mesoq.reservoir.series import Series, load_series
 
 STEPS = np.arange(420)
@@ -41,6 +42,19 @@ def test_a_trend_is_followed_and_every_score_is_of_the_values(finish, values, le
     assert finish(Score(model="run"), "score")["metrics"] == pytest.approx(result["metrics"])
     first = finish(Score(model="run", targets=5), "first")["metrics"]["test_mse"]
     assert first == pytest.approx(np.mean(errors[:5] ** 2), rel=1e-6)
+
+
+def test_the_conductor_follows_a_trend_at_the_step_that_it_learnt(finish):
+    for name, step in (("minutes.csv", "min"), ("hours.csv", "h")):
+        times = pd.date_range("2026-03-01", periods=400, freq=step)
+        pd.DataFrame({"time": times, "x": RISING[:400]}).to_csv(name, index=False)
+    result = finish(Forecast(data="minutes.csv", model="conductor", window=8))
+    assert result["metrics"]["test_mse"] < result["controls"]["persistence"]["test_mse"] / 5
+    np.testing.assert_allclose(
+        predict("run", ["minutes.csv"], steps=2), [RISING[400:402]], atol=0.2
+    )
+    with pytest.raises(InputError, match="step of 3600 s, and the model learnt 60 s"):
+        predict("run", ["hours.csv"])
 
 
 def test_a_grid_decides_for_each_series(finish):
