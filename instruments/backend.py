@@ -55,7 +55,7 @@ class ConductorBackend(StationEntry):
 
     def rehearse(self, volts: ArrayLike) -> float:
         """``estimate`` for guessed patterns, which a recording need not hold."""
-        return self._seconds(self._checked(volts))
+        return self._seconds(self._checked(volts, to_write=False))
 
     def measure(self, volts: ArrayLike) -> Floats:
         """(n, gates) volts -> (n,) conductances, measured in the order given."""
@@ -133,9 +133,9 @@ class ConductorBackend(StationEntry):
             "config": {"instruments": config},
         }
 
-    def _checked(self, volts: ArrayLike) -> Floats:
+    def _checked(self, volts: ArrayLike, to_write: bool = True) -> Floats:
         self._require_open()
-        return self.limits.checked_batch(volts)
+        return self.limits.checked_batch(volts, to_write)
 
     def _require_open(self) -> None:
         if not self._is_open:

@@ -82,7 +82,7 @@ class Journal:
         """The conductances of one named batch. ``on_chunk`` gets each pattern's first one."""
         if stage in self._begun:
             raise InputError(f"the stage {stage!r} was measured already; give each its own name")
-        patterns = self.conductor.limits.checked_batch(volts)
+        patterns = self.conductor.limits.checked_batch(volts, to_write=False)
         conductance = np.empty(len(patterns))
         done = reported = self._replay(stage, patterns, conductance)
         self._begun.add(stage)

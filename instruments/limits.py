@@ -35,8 +35,8 @@ class Limits:
         table.setflags(write=False)
         return cls(tuple(gates), *table.T)
 
-    def checked_batch(self, volts: ArrayLike) -> Floats:
-        """A private copy, so that nothing can change between the check and the write."""
+    def checked_batch(self, volts: ArrayLike, to_write: bool = True) -> Floats:
+        """``to_write`` takes a private copy first, so that nothing can change after the check."""
         given = _real(volts)
         if given.ndim != 2 or given.shape[1] != len(self.names):
             raise InputError(
@@ -45,7 +45,7 @@ class Limits:
         if given.size > MOST_VOLTAGES:
             most = MOST_VOLTAGES // len(self.names)
             raise InputError(f"a batch may hold {most:,} patterns, not {len(given):,}")
-        patterns = np.array(given, dtype=float, order="C")
+        patterns = np.array(given, dtype=float, order="C", copy=to_write or None)
         lowest, highest = self._bounds
         inside = (patterns >= lowest) & (patterns <= highest)
         if not inside.all():

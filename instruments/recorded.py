@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from mesoq.errors import InputError
@@ -47,24 +48,23 @@ class RecordedConductor(ComputedConductor):
     def _index(self, stages: list[Stage]) -> None:
         if not any(len(stage.readings) for stage in stages):
             raise InputError(f"{self.run} holds no readings")
-        keys = _keys(np.concatenate([stage.volts for stage in stages]))
-        order = self._places = np.argsort(keys, kind="stable")
+        which, keys = pd.factorize(np.concatenate([_keys(stage.volts) for stage in stages]))
+        order = self._places = np.argsort(which, kind="stable")
         self._readings = np.concatenate([stage.conductance for stage in stages])[order]
         self._times = np.concatenate([stage.readings.time for stage in stages])[order]
-        self._patterns, self._first, self._held = np.unique(
-            keys[order], return_index=True, return_counts=True
-        )
+        self._patterns, self._held = pd.Index(keys), np.bincount(which)
+        self._first = np.cumsum(self._held) - self._held
         self._used, self._planned = np.zeros_like(self._held), np.zeros_like(self._held)
         # Calibrations come first, and may have read a pattern only once.
         *_, task = (stage for stage in stages if len(stage.readings))
-        if np.median(self._held[self._find(task.volts)]) < 2:
+        if np.median(self._held[which[-len(task.readings) :]]) < 2:
             raise InputError(
                 f"{self.run} measured its patterns only once; a replay needs two passes or more, "
                 "or its frozen noise would pass for signal"
             )
 
     def estimate(self, volts: ArrayLike) -> float:
-        self._require_unused(self._checked(volts), self._used)
+        self._require_unused(self._checked(volts, to_write=False), self._used)
         return self.rehearse(volts)
 
     def skip(self, volts: Floats) -> None:
@@ -103,12 +103,11 @@ class RecordedConductor(ComputedConductor):
         return (replace(chunk, time=self._times[self._given]) for chunk in chunks)
 
     def _find(self, patterns: Floats) -> NDArray[np.intp]:
-        keys = _keys(patterns)
-        which = np.searchsorted(self._patterns, keys).clip(0, len(self._patterns) - 1)
-        missing = self._patterns[which] != keys
+        which: NDArray[np.intp] = self._patterns.get_indexer(_keys(patterns))
+        missing = which < 0
         if missing.any():
             raise InputError(
-                f"{self.run} never measured {missing.sum():,} of these {len(keys):,} patterns, "
+                f"{self.run} never measured {missing.sum():,} of these {len(which):,} patterns, "
                 f"such as {_spelt(patterns[missing.argmax()])}; ask with the settings of that run"
             )
         return which
@@ -125,10 +124,10 @@ class RecordedConductor(ComputedConductor):
             )
 
 
-def _keys(patterns: Floats) -> NDArray[np.void]:
-    """Each pattern in whole nanovolts, as one value that sorts."""
-    whole = np.ascontiguousarray(np.rint(patterns * 1e9), dtype=np.int64)
-    return whole.view(f"V{8 * whole.shape[1]}").ravel()
+def _keys(patterns: Floats) -> NDArray[np.uint64]:
+    """A 64-bit hash of each pattern in whole nanovolts."""
+    whole = pd.DataFrame(np.rint(patterns * 1e9).astype(np.int64), copy=False)
+    return np.asarray(pd.util.hash_pandas_object(whole, index=False))
 
 
 def _spelt(pattern: Floats) -> str:

@@ -82,8 +82,8 @@ def conductor_plan(
     """Check every batch against the limits, and add the extreme voltages and the time."""
     seconds = sum(conductor.rehearse(batch.volts) * batch.repeats for batch in batches)
     readings = round(sum(len(batch.volts) * batch.repeats for batch in batches))
-    volts = np.vstack([batch.volts for batch in batches])
-    extremes = zip(conductor.limits.names, volts.min(axis=0), volts.max(axis=0), strict=True)
+    ends = np.array([[(gate.min(), gate.max()) for gate in batch.volts.T] for batch in batches])
+    extremes = zip(conductor.limits.names, ends[..., 0].min(0), ends[..., 1].max(0), strict=True)
     described = conductor.describe()
     return Plan(
         [

@@ -76,18 +76,17 @@ class Sweep(Experiment):
             swept = rest + words.swapaxes(0, 1)
         else:
             swept = np.stack(np.meshgrid(*self._axes), axis=-1)
-        self._volts_by_point = np.tile(conductor.operating_point, (lines * self.points, 1))
-        self._volts_by_point[:, columns] = swept.reshape(-1, len(columns))
         # Every second line runs backwards, so that no gate flies back.
         path = np.arange(lines * self.points).reshape(lines, -1)
         path[1::2] = path[1::2, ::-1]
         self._orders = np.array([path.ravel()[:: (-1) ** n] for n in range(self.passes)])
-        volts = self._volts_by_point[self._orders.ravel()]
+        volts = self._patterns = np.tile(conductor.operating_point, (self._orders.size, 1))
+        volts[:, columns] = swept.reshape(-1, len(columns))[self._orders.ravel()]
         conductor.estimate(volts)
         return conductor_plan(conductor, [Batch(volts)], [f"Sweep: {', '.join(self._names)}."])
 
     def compute(self, run: "Run") -> Outcome:
-        in_time = run.measure("sweep", self._volts_by_point[self._orders.ravel()])
+        in_time = run.measure("sweep", self._patterns)
         passes = np.empty(self._orders.shape)
         np.put_along_axis(passes, self._orders, in_time.reshape(passes.shape), axis=1)
         mean = passes.mean(axis=0)
