@@ -1,62 +1,32 @@
 """The cells of the benchmark matrix: a row, an interface, and what to run at each size.
 
-Sizes are odd on purpose. A command's cell is its arguments; any other cell is a function that
-sets up, and returns the call to time.
+A command's cell gives its arguments. Any other cell sets up, and returns the call to time.
 """
 
-import json
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-SIZES = {"small": 0.1, "usual": 1, "tenfold": 10}
+from benchmarks.inputs import (
+    SIZES,
+    StopsAfterOneChunk,
+    patterns,
+    recordings,
+    scaled,
+    series,
+    station,
+    stored_run,
+    wire_station,
+)
+from mesoq import instruments
 
 
-def scaled(usual, size):
-    return round(usual * SIZES[size]) | 1
-
-
-def recordings(count, seconds=0.0):
-    """A folder of demo clips at many speeds, each padded with faint noise."""
-    import soundfile
-
-    from mesoq.reservoir.recordings import DEMO
-
-    folder, rng = Path(f"clips-{count}-{seconds}"), np.random.default_rng(0)
-    if not folder.exists():
-        folder.mkdir()
-        sources = sorted(DEMO.iterdir())
-        for n, source in enumerate(np.linspace(0, len(sources) - 1, count).astype(int)):
-            word = soundfile.read(sources[source])[0]
-            word = np.interp(np.arange(0, len(word), rng.uniform(0.8, 1.2)), range(len(word)), word)
-            signal = np.pad(30 * word, (int(8000 * seconds), 0))
-            signal += rng.normal(0, 1e-3, len(signal))
-            soundfile.write(folder / f"{sources[source].name[0]}_s{n % 7}_{n}.wav", signal, 8000)
-    return folder
-
-
-def series(points):
-    path, noise = Path(f"series-{points}.csv"), np.random.default_rng(0).normal(0, 0.1, points)
-    np.savetxt(path, np.sin(0.21 * np.arange(points)) ** 3 + noise, header="x", comments="")
-    return path
-
-
-def station(name, entry, kind, **init):
-    entries = {entry: {"type": f"mesoq.instruments.{kind}", "init": init}}
-    Path(name).write_text(json.dumps({"instruments": entries}), encoding="utf-8")
-    return name
-
-
-def wire_station(modes=27, impurities=13, gates=5):
-    gate = {"range_V": [-1, 1], "operating_point_V": 0, "swing_V": 0.4}
-    wire = {"modes": modes, "impurities": impurities, "mean_free_path": 41, "seed": 3}
-    gate_entries = {f"g{n}": gate for n in range(gates)}
-    return station(
-        "odd.yaml", "conductor", "ScatteringConductor",
-        sample="odd", cooldown="none", wire=wire, noise_e2_h=0.002, gates=gate_entries,
-    )  # fmt: skip
+def trained(row, size):
+    name, settings = PROCEDURES[row]
+    return stored_run(f"{name}-{size}", name, settings(size))
 
 
 # row -> (procedure, its settings at a size)
@@ -67,16 +37,18 @@ PROCEDURES = {
         "digits",
         lambda s: {"data": recordings(scaled(1200, s)), "encoding": "pixels", "sampling": "every"},
     ),
+    "recalibrate": ("recalibrate", lambda s: {"model": trained("digits", s)}),
     "narma": ("narma", lambda s: {"steps": scaled(30_000, s), "order": 10}),
     "capacity": ("capacity", lambda s: {"steps": scaled(20_000, s)}),
     "sweep": ("sweep", lambda s: {"gates": "g1,g4", "points": round(scaled(90_000, s) ** 0.5)}),
     "scan": ("scan", lambda s: {"task": "narma", "samples": round(SIZES[s] * 2)}),
-    "characterize": ("characterize", lambda s: {}),
+    "characterize": ("characterize", lambda s: {"patterns": max(scaled(130, s), 33)}),
     "forecast, conductor": (
         "forecast",
         lambda s: {"model": "conductor", "data": series(scaled(9000, s))},
     ),
     "forecast, QFWP": ("forecast", lambda s: {"data": series(scaled(1500, s)), "qubits": 7}),
+    "score": ("score", lambda s: {"model": trained("forecast, QFWP", s)}),
     "grid": (
         "grid",
         lambda s: {
@@ -84,13 +56,19 @@ PROCEDURES = {
             "recipe": "paper", "seeds": f"1-{scaled(5, s)}", "workers": 1,
         },
     ),
+    "reproduce": ("reproduce", lambda s: {"paper": "transport", "quick": s == "small"}),
 }  # fmt: skip
+FIXED_SIZE = {"reproduce"}  # nothing in it can be made ten times as large
 
 
 def command(row, size):
     name, settings = PROCEDURES[row]
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings(size).items()]
-    return ["run", name, *flags, "--station", wire_station()]
+    flags = [
+        f"--{key}" if value is True else f"--{key}={value}"
+        for key, value in settings(size).items()
+        if value is not False
+    ]
+    return [*["run"] * (name != "reproduce"), name, *flags, "--station", wire_station()]
 
 
 def in_python(row, size):
@@ -99,56 +77,6 @@ def in_python(row, size):
 
     name, settings = PROCEDURES[row]
     return partial(run_procedure, procedure_class(name)(**settings(size)), wire_station())
-
-
-def patterns(count):
-    return np.random.default_rng(0).uniform(-0.4, 0.4, (count, 5))
-
-
-def wire(size, usual=200_000, **shape):
-    from mesoq.simulators import Wire
-
-    return partial(
-        Wire(gates=5, mean_free_path=41, **shape).conductance, patterns(scaled(usual, size))
-    )
-
-
-def backend(size, use):
-    from mesoq.instruments import open_conductor
-
-    conductor = open_conductor(wire_station())
-    if use == "batch":
-        return partial(conductor.measure, patterns(scaled(200_000, size)))
-    volts = patterns(scaled(1000, size))
-    if use == "single":
-        return lambda: [conductor.measure(one[None]) for one in volts]
-    return lambda: [(conductor.gates[0](one[0]), conductor.conductance()) for one in volts]
-
-
-def pipeline(size):
-    from sklearn.pipeline import make_pipeline
-
-    from mesoq.instruments import open_conductor
-    from mesoq.reservoir.transformers import Cochlea, Reservoir
-
-    steps = make_pipeline(Cochlea(), Reservoir(open_conductor(wire_station())))
-    return partial(steps.fit_transform, sorted(recordings(scaled(1200, size)).iterdir()))
-
-
-def predictions(size):
-    from mesoq.procedures.runner import run_procedure
-    from mesoq.procedures.transport.digits import Digits
-
-    if not Path("model").exists():
-        run_procedure(Digits(), out="model")
-    return ["predict", "model", *sorted(recordings(scaled(1200, size)).iterdir())]
-
-
-def predicting(size):
-    from mesoq.procedures.prediction import predict
-
-    _, folder, *files = predictions(size)
-    return partial(predict, folder, files)
 
 
 def in_window(row, size):
@@ -165,11 +93,76 @@ def in_window(row, size):
     return lambda: (window.queue(procedure), qt.exec())
 
 
-def circuit(size, usual, station_name=None):
-    from mesoq.instruments import find_station
-    from mesoq.instruments.circuit import open_engine
+def predictions(size):
+    files = sorted(recordings(scaled(1200, size)).iterdir())
+    return ["predict", trained("digits", "small"), *files]
 
-    engine = open_engine(station_name and find_station(None).with_name(station_name))
+
+def predicting(size):
+    from mesoq.procedures.prediction import predict
+
+    _, folder, *files = predictions(size)
+    return partial(predict, folder, files)
+
+
+def resumption(size):
+    settings = {"gates": "g1,g4", "points": round(scaled(900_000, size) ** 0.5)}
+    stopped = stored_run(f"stopped-{size}", "sweep", settings, StopsAfterOneChunk())
+    return ["resume", shutil.copytree(stopped, "runs/stopped")]
+
+
+def resuming(size):
+    from mesoq.procedures.runner import resume_run
+
+    return partial(resume_run, resumption(size)[1])
+
+
+def wire(size, usual=200_000, **shape):
+    from mesoq.simulators import Wire
+
+    simulated = Wire(gates=5, mean_free_path=41, **shape)
+    return partial(simulated.conductance, patterns(scaled(usual, size)))
+
+
+def one_by_one(conductor, volts):
+    for pattern in volts:
+        conductor.measure(pattern[None])
+
+
+def by_parameters(conductor, volts):
+    for value in volts[:, 0]:
+        conductor.gates[0](value)
+        conductor.conductance()
+
+
+def simulator(size, use, usual=1000):
+    return partial(use, instruments.open_conductor(wire_station()), patterns(scaled(usual, size)))
+
+
+def recording(size):
+    settings = PROCEDURES["sweep"][1](size) | {"passes": 2}
+    folder = stored_run(f"recorded-{size}", "sweep", settings)
+    path = station("replay.yaml", "conductor", "RecordedConductor", run=folder)
+    volts = instruments.read_stages(Path(folder, "readings.db"))["sweep"].volts
+
+    def replay():
+        with instruments.open_conductor(path) as conductor:
+            conductor.measure(volts)
+
+    return replay
+
+
+def pipeline(size):
+    from sklearn.pipeline import make_pipeline
+
+    from mesoq.reservoir.transformers import Cochlea, Reservoir
+
+    steps = make_pipeline(Cochlea(), Reservoir(instruments.open_conductor(wire_station())))
+    return partial(steps.fit_transform, sorted(recordings(scaled(1200, size)).iterdir()))
+
+
+def circuit(size, usual, **settings):
+    engine = instruments.open_engine(station("circuit.yaml", "circuit", "Circuit", **settings))
     rng, rows = np.random.default_rng(0), scaled(usual, size)
     return partial(engine.gradients, rng.random(rows), rng.random((rows, 5, 7)), np.ones((rows, 4)))
 
@@ -183,20 +176,24 @@ def module(size):
     return lambda: [model(windows).sum().backward() for _ in range(200)]
 
 
-COMMANDS = {(row, "command line"): partial(command, row) for row in PROCEDURES}
-COMMANDS["predict", "command line"] = predictions
+COMMANDS = {(row, "command line"): partial(command, row) for row in PROCEDURES} | {
+    ("predict", "command line"): predictions,
+    ("resume", "command line"): resumption,
+}
 CALLS = {(row, "Python"): partial(in_python, row) for row in PROCEDURES} | {
-    ("digits", "window"): partial(in_window, "digits"),
-    ("sweep", "window"): partial(in_window, "sweep"),
+    **{(row, "window"): partial(in_window, row) for row in ("digits", "sweep", "forecast, QFWP")},
     ("predict", "Python"): predicting,
+    ("resume", "Python"): resuming,
     ("wire", "Python"): partial(wire, modes=27, impurities=13),
     ("wire, very long", "Python"): partial(wire, usual=300, modes=11, impurities=4001),
     ("wire, dephased", "Python"): partial(wire, usual=100, coherence_length=77),
-    ("simulator, batch", "Python"): partial(backend, use="batch"),
-    ("simulator, one at a time", "Python"): partial(backend, use="single"),
-    ("simulator, one at a time", "QCoDeS"): partial(backend, use="parameters"),
+    ("simulator", "Python"): partial(simulator, use=lambda c, v: c.measure(v), usual=200_000),
+    ("simulator, one at a time", "Python"): partial(simulator, use=one_by_one),
+    ("simulator, one at a time", "QCoDeS"): partial(simulator, use=by_parameters),
+    ("recording", "Python"): recording,
     ("ear and reservoir", "scikit-learn"): pipeline,
     ("built-in engine", "Python"): partial(circuit, usual=20_000),
     ("built-in engine", "torch"): module,
-    ("CUDA-Q engine", "Python"): partial(circuit, usual=3, station_name="cudaq-cpu.yaml"),
+    ("torch engine", "Python"): partial(circuit, usual=300, engine="torch", device="cpu"),
+    ("CUDA-Q engine", "Python"): partial(circuit, usual=3, engine="cudaq", target="qpp-cpu"),
 }

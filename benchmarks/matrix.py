@@ -2,135 +2,143 @@
 
 python -m benchmarks.matrix [WORD...]     only the rows or interfaces that hold one of the words
 
-Each cell runs in a process of its own, on one core. Its yardstick is the time inside compiled
-kernels, BLAS and LAPACK during the same call, plus writing as many bytes as it stored. A command's
-yardstick is that of the same work from Python. Racks have theirs in benchmarks.rack.
+Each cell runs in a process of its own, on one core. A command's yardstick is that of the same
+work from Python, and a rack's is its physical floor.
 """
 
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import chdir, redirect_stdout
-from functools import reduce
+from contextlib import chdir
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.cells import CALLS, COMMANDS, SIZES
+import numpy as np
+
+from benchmarks import rack
+from benchmarks.cells import CALLS, COMMANDS, FIXED_SIZE, by_parameters
 from benchmarks.commands import timed_process
+from benchmarks.inputs import SIZES, patterns, scaled
+from benchmarks.yardstick import against_yardstick
+from mesoq import instruments
 
-# Beside Numba's kernels: functions that are one or two calls of a numerical library.
-LIBRARY_CALLS = {
-    "mesoq.reservoir.cholesky": ["_lapack"],
-    "mesoq.reservoir.network": ["minimize"],
-    "mesoq.reservoir.recognition": ["_guesses"],
-    "mesoq.reservoir.ridge": ["_Dual.__init__", "_Primal._moments", "Linear.__call__"],
-    "soundfile": ["SoundFile.__init__", "SoundFile.read"],
-    "cudaq": ["observe"],
-}
+RACK_CELLS = [("rack", interface) for interface in ("Python", "QCoDeS", "command line")]
+RACK = {"gates": 5, "time-constant": 0.01, "slew": 1, "max-step": 0.005}
 
 
-class Stopwatch:
-    """Adds up the time in the outermost calls of the functions that it wraps."""
-
-    def __init__(self):
-        self.seconds, self.running = 0.0, False
-
-    def wrap(self, owner, name):
-        function = getattr(owner, name)
-
-        def timed(*arguments, **options):
-            if self.running:
-                return function(*arguments, **options)
-            self.running, start = True, time.perf_counter()
-            try:
-                return function(*arguments, **options)
-            finally:
-                self.seconds += time.perf_counter() - start
-                self.running = False
-
-        setattr(owner, name, timed)
+class Cell(NamedTuple):
+    seconds: float
+    yardstick: float
+    report: float
+    peak_MB: float
 
 
-def stopwatches():
-    from numba.core.dispatcher import Dispatcher
-
-    kernels, figures = Stopwatch(), Stopwatch()
-    modules = [module for name, module in sys.modules.items() if name.startswith("mesoq")]
-    for module in modules:
-        for name, value in list(vars(module).items()):
-            # One that Python has called in the warm-up, and not a helper of other kernels.
-            if isinstance(value, Dispatcher) and value.signatures:
-                kernels.wrap(module, name)
-    for module in LIBRARY_CALLS.keys() & sys.modules.keys():
-        for *path, name in (dotted.split(".") for dotted in LIBRARY_CALLS[module]):
-            kernels.wrap(reduce(getattr, path, sys.modules[module]), name)
-    if "mesoq.procedures.report" in sys.modules:
-        figures.wrap(sys.modules["mesoq.procedures.report"], "write_report")
-    return kernels, figures
+def in_child(*arguments):
+    _, peak = timed_process("-m", "benchmarks.matrix", "--cell", *arguments)
+    return Cell(*json.loads(Path("cell.json").read_bytes()), peak)
 
 
-def raw_writing():
-    """The time to write as many bytes as the runs hold, which are then removed."""
-    content = bytes(sum(path.stat().st_size for path in Path("runs").rglob("*")))
-    shutil.rmtree("runs", ignore_errors=True)
-    start = time.perf_counter()
-    if content:
-        with Path("raw").open("wb") as file:
-            file.write(content)
-            os.fsync(file.fileno())
-    return time.perf_counter() - start
-
-
-def measure_here(row, interface, size):
+def here(row, interface, size, station=None):
+    """What a child process does."""
+    if row == "rack":
+        with instruments.open_conductor(station) as conductor:
+            volts, start = patterns(scaled(60, size), 0.02), time.perf_counter()
+            if interface == "QCoDeS":
+                volts[:, 1:] = 0
+                by_parameters(conductor, volts)
+            else:
+                conductor.measure(volts)
+            return time.perf_counter() - start, rack_floor(volts), 0
+    if (row, interface) in COMMANDS:
+        return [str(argument) for argument in COMMANDS[row, interface](size)]
     CALLS[row, interface]("small")()
-    raw_writing()
-    call = CALLS[row, interface](size)
-    kernels, figures = stopwatches()
-    start = time.perf_counter()
-    call()
-    seconds = time.perf_counter() - start
-    found = [seconds, kernels.seconds + raw_writing(), figures.seconds]
-    Path("cell.json").write_text(json.dumps(found))
+    shutil.rmtree("runs", ignore_errors=True)
+    return against_yardstick(CALLS[row, interface](size))
+
+
+def rack_floor(volts):
+    return rack.floor(volts, RACK["slew"], RACK["time-constant"])
+
+
+def on_rack(interface, size):
+    with rack.cryostat(*(f"--{flag}={value}" for flag, value in RACK.items())) as folder:
+        if interface != "command line":
+            return in_child("rack", interface, size, folder / "station.yaml")
+        sweep = "run", "sweep", "--points", scaled(60, size), "--out", "run", "--yes"
+        seconds, peak = timed_process("-m", "mesoq", *sweep, cwd=folder)
+        volts = instruments.read_stages(folder / "run/readings.db")["sweep"].volts
+        return Cell(seconds, rack_floor(volts), 0, peak)
+
+
+@cache
+def measured(row, interface, size):
+    if row == "rack":
+        return on_rack(interface, size)
+    # A process of its own makes the inputs, so that their making counts in no cell's memory.
+    if (row, "command line") in COMMANDS:
+        timed_process("-m", "benchmarks.matrix", "--cell", row, "command line", size)
+    if (row, interface) in CALLS:
+        shutil.rmtree("runs", ignore_errors=True)
+        return in_child(row, interface, size)
+    seconds, peak = timed_process("-m", "mesoq", *json.loads(Path("cell.json").read_bytes()))
+    shutil.rmtree("runs", ignore_errors=True)
+    return measured(row, "Python", size)._replace(seconds=seconds, peak_MB=peak)
 
 
 def line(*fields):
     print("| " + " | ".join(fields) + " |", flush=True)
 
 
-def main(words):
-    line("row", "interface", "size", "seconds", "yardstick", "ratio", "report", "MB")
-    line(*["---"] * 8)
-    yardsticks = {}
-    for row, interface in sorted(CALLS | COMMANDS, key=lambda cell: (cell[0], cell in COMMANDS)):
+def table(words):
+    line("row", "interface", "usual, s", "its report, s", *SIZES, "growth", "MB")
+    line(*["---"] * 9)
+    for row, interface in sorted([*CALLS, *COMMANDS, *RACK_CELLS], key=lambda own: own[0].lower()):
         if words and not any(word in f"{row} {interface}" for word in words):
             continue
-        for size in SIZES if row != "characterize" else ["usual"]:
-            report = ""
-            if (row, interface) in CALLS:
-                _, peak = timed_process("-m", "benchmarks.matrix", "--cell", row, interface, size)
-                seconds, yardstick, drawing = json.loads(Path("cell.json").read_text())
-                yardsticks.setdefault((row, size), yardstick)
-                report = f"{drawing:.2f}" * (drawing > 0)
-            else:
-                with redirect_stdout(None):
-                    arguments = COMMANDS[row, interface](size)
-                seconds, peak = timed_process("-m", "mesoq", *arguments)
-                yardstick = yardsticks.get((row, size), float("nan"))
-            numbers = f"{seconds:.3g}", f"{yardstick:.3g}", f"{seconds / yardstick:.1f}"
-            line(row, interface, size, *numbers, report, f"{peak:.0f}")
-    numpy = min(timed_process("-c", "import numpy")[0] for _ in range(5))
-    for arguments in (["--help"], ["init", "--help"], ["check"], ["set", "g1", "0.1"], ["park"]):
-        seconds, _ = min(timed_process("-m", "mesoq", *arguments) for _ in range(3))
-        print(f"mesoq {' '.join(arguments)}: {seconds:.2f} s, {seconds / numpy:.1f} NumPy imports")
+        cells = [measured(row, interface, size) for size in [*SIZES][: 3 - (row in FIXED_SIZE)]]
+        _, usual, *tenfold = cells
+        ratios = [cell.seconds / cell.yardstick for cell in cells]
+        shown = [f"{ratio:,.{int(ratio < 10)}f}" for ratio in ratios]
+        line(
+            row,
+            interface,
+            f"{usual.seconds:.3g}",
+            f"{usual.report:.1f}" * (usual.report > 0),
+            *shown,
+            *([f"{tenfold[0].seconds / usual.seconds:.1f}"] if tenfold else ["", ""]),
+            " → ".join(f"{cell.peak_MB:,.0f}" for cell in cells[1:]),
+        )
+
+
+def start_ups():
+    def seconds(*arguments):
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            subprocess.run(
+                [sys.executable, *arguments], cwd=folder, capture_output=True, check=True
+            )
+            return time.perf_counter() - start
+
+    numpy = np.min([seconds("-c", "import numpy") for _ in range(9)])
+    for command in ("--help", "init", "check", "set g1 0.1", "park", "run digits --dry-run"):
+        best = np.min([seconds("-m", "mesoq", *command.split()) for _ in range(3)])
+        print(f"mesoq {command}: {best:.2f} s, {best / numpy:.1f} NumPy imports")
+    start = time.perf_counter()
+    with rack.cryostat():
+        print(f"mesoq cryostat: serves after {time.perf_counter() - start:.1f} s")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--cell"]:
-        measure_here(*sys.argv[2:])
+        Path("cell.json").write_text(json.dumps(here(*sys.argv[2:])), encoding="utf-8")
     else:
         root = str(Path(__file__).parents[1].resolve())
         os.environ |= {"NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": root}
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-            main(sys.argv[1:])
+            table(sys.argv[1:])
+            start_ups()

@@ -16,7 +16,6 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
-import qcodes
 
 from benchmarks.commands import data_folder
 from benchmarks.timing import best_of
@@ -26,8 +25,9 @@ from mesoq.instruments.paths import short_path
 from mesoq.instruments.station_file import PACKAGED
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
-SLEW, STEP, SETTLE = 0.1, 0.002, 10.045 * 0.03  # 1% through four poles of 30 ms
-REAL = ["--time-constant", 0.03, "--slew", SLEW, "--max-step", STEP, "--reference-interval", 600]
+SLEW, STEP, TAU = 0.1, 0.002, 0.03
+SETTLING = 10.045  # time constants, for 1% through four poles
+REAL = ["--time-constant", TAU, "--slew", SLEW, "--max-step", STEP, "--reference-interval", 600]
 
 
 @contextmanager
@@ -55,10 +55,10 @@ def accuracy(folder):
     return json.loads((folder / "run" / "result.json").read_bytes())["metrics"]["test_accuracy"]
 
 
-def floor(volts):
+def floor(volts, slew=SLEW, tau=TAU):
     """The slowest gate's ramp to each pattern, and the lock-in's settling there."""
-    ramps = np.abs(np.diff(volts, axis=0, prepend=0)).max(axis=1).sum() / SLEW
-    return ramps + len(volts) * SETTLE
+    ramps = np.abs(np.diff(volts, axis=0, prepend=0)).max(axis=1).sum() / slew
+    return ramps + len(volts) * SETTLING * tau
 
 
 def against_the_floor(rack, *flags):
@@ -83,6 +83,8 @@ def against_the_floor(rack, *flags):
 
 def plain_loop(folder, volts):
     """What a lab writes today: step and inter_delay on each gate, a sleep, and a data set."""
+    import qcodes
+
     station = qcodes.Station(config_file=str(folder / "station.yaml"))
     with redirect_stdout(None):
         names = ("dac", "lockin", "probes")
@@ -98,7 +100,7 @@ def plain_loop(folder, volts):
             for pattern in volts:
                 for gate, value in zip(gates, pattern, strict=True):
                     gate(value)
-                time.sleep(SETTLE)
+                time.sleep(SETTLING * TAU)
                 current, voltage = (lockin.get_values("X", "Y")[0] for lockin in lockins)
                 saver.add_result(("signal", current / voltage))
             seconds = time.perf_counter() - began
