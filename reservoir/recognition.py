@@ -11,7 +11,6 @@ from mesoq.reservoir.network import train_network
 from mesoq.reservoir.ridge import Linear, Split, fit_ridges
 from mesoq.simulators.compiled import Floats, Integers
 
-READOUTS = ("ridge", "network")
 _PENALTIES = np.array([0.01, 0.1, 1.0, 10.0])
 
 

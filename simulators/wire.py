@@ -1,14 +1,13 @@
 """A disordered quantum wire under gates."""
 
-from functools import cache
 from numbers import Integral, Real
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mesoq.errors import InputError
 from mesoq.simulators.compiled import Floats, in_threads
+from mesoq.simulators.dephasing import ensemble_mean
 from mesoq.simulators.lanes import WIDTH
 from mesoq.simulators.transmission import NO_KICKS, Chain, Kicks, by_impurities, by_modes
 
@@ -20,7 +19,6 @@ MAX_MEMBERS = 10_000_000
 
 GATE_RADIANS_PER_VOLT = 15.0  # for a mode that moves at the Fermi velocity
 _LOCALISED = 1e-3  # below this transmission, M - |R|^2 has too few digits left
-_KICKS_AT_ONCE = 1 << 17
 
 
 class Wire:
@@ -114,8 +112,9 @@ class Wire:
 
         def average(part: slice) -> None:
             for n in range(part.start, part.stop):
-                pairs = self._dephased_pairs(patterns[n], widths, int(seeds[n]))
-                mean[n], error[n] = pairs.mean(), pairs.std(ddof=1) / np.sqrt(len(pairs))
+                mean[n], error[n] = ensemble_mean(
+                    self._transmit, patterns[n], widths, self.modes, self.members, int(seeds[n])
+                )
 
         in_threads(average, len(patterns), 1)
         return mean, error
@@ -138,20 +137,6 @@ class Wire:
             t += c * np.outer(w, source)
         t *= rows[-1][:, None]
         return np.block([[t, far * np.outer(rows[-1], rows[-1])], [near, t.T]])
-
-    def _dephased_pairs(self, pattern: Floats, widths: Floats, seed: int) -> Floats:
-        """Members come in pairs with opposite phases, which cancels the error's odd orders."""
-        rng = np.random.Generator(np.random.SFC64(seed))
-        values = np.empty((2, -(-self.members // 2)))
-        step = WIDTH * max(1, _KICKS_AT_ONCE // (WIDTH * self.modes * self.impurities))
-        copies = np.tile(pattern, (step, 1))
-        for start in range(0, values.shape[1], step):
-            one, other = values[:, start : start + step]
-            shape = (-(-len(one) // WIDTH), len(widths), self.modes, WIDTH)
-            picks = rng.integers(2**16, size=shape, dtype=np.uint16).ravel()
-            self._transmit(copies[: len(one)], Kicks(widths, _normal_quantiles(), picks), one)
-            self._transmit(copies[: len(one)], Kicks(-widths, _normal_quantiles(), picks), other)
-        return np.asarray(values.mean(axis=0))
 
     def _transmit(self, volts: Floats, kicks: Kicks, out: Floats) -> None:
         localisation_length = (self.modes + 1) * self.mean_free_path
@@ -182,13 +167,6 @@ class Wire:
             row, gate = np.argwhere(~np.isfinite(patterns))[0]
             raise InputError(f"volts[{row}, {gate}] is {patterns[row, gate]}, not a finite number")
         return patterns
-
-
-@cache
-def _normal_quantiles() -> Floats:
-    """2^16 equally likely values of unit variance. Picking one beats drawing a normal number."""
-    values = np.array([NormalDist().inv_cdf((n + 0.5) / 2**16) for n in range(2**16)])
-    return np.asarray(values / values.std())
 
 
 def _from_first_impurity(phases: Floats) -> NDArray[np.complex128]:
