@@ -6,7 +6,7 @@ exact correction to one factorisation, so ten folds cost little more than one.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from mesoq.simulators.compiled import Floats, Integers, kernel
 
 _ROWS_AT_ONCE = 2048
 _FEW_ROWS = 1000
+_MOST_ROWS_IN_SINGLE = 50_000
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,19 @@ def fit_ridges(
     centre. That unit is rounded to a power of two, so it carries nothing of any particular row.
     ``least`` is added to every penalty.
     """
+    # Single precision is twice as fast, and its rounding stays far below a penalty of this size.
+    coarse = ladder.min() >= 0.01 and len(targets) <= _MOST_ROWS_IN_SINGLE
+    kind = feature_sets[0].dtype if coarse else np.dtype(float)
     # Only the dual form heeds several validation groups, which a small data set needs.
     few = _FEW_ROWS if len(splits[0].validations) > 1 else 0
-    if len(targets) > max(2 * feature_sets[0].shape[1], few):
-        primals = side_by_side(lambda features: _Primal(features, targets), feature_sets)
-        return _each_pair(
-            lambda primal, split: primal.tuned(split, least + primal.unit * ladder), primals, splits
+    if len(targets) > max(1.5 * feature_sets[0].shape[1], few):
+        primals = side_by_side(lambda features: _Primal(features, targets, kind), feature_sets)
+        fitted = _each_pair(
+            lambda primal, twins: primal.tuned(twins, least + primal.unit * ladder),
+            primals,
+            _in_twins(splits),
         )
-    # Single precision is twice as fast, and its rounding stays far below a penalty of this size.
-    kind = feature_sets[0].dtype if ladder.min() >= 0.01 else np.float64
+        return [list(chain(*models)) for models in fitted]
     duals = side_by_side(lambda own: _Dual(np.asarray(own, kind), targets), feature_sets)
     tried = _each_pair(
         lambda dual, rung: dual.trials(least + dual.unit * rung, splits), duals, list(ladder)
@@ -81,6 +86,18 @@ def _each_pair(
 ) -> list[list[Result]]:
     results = side_by_side(lambda pair: work(*pair), list(product(problems, cases)))
     return [results[n : n + len(cases)] for n in range(0, len(results), len(cases))]
+
+
+def _in_twins(splits: Sequence[Split]) -> list[list[Split]]:
+    """Two neighbours that each validate on the other's test rows can share their trial fits."""
+    groups: list[list[Split]] = []
+    for split in splits:
+        last = groups[-1][0] if groups and len(groups[-1]) == 1 else None
+        if last and last.test is split.validations[0] and split.test is last.validations[0]:
+            groups[-1].append(split)
+        else:
+            groups.append([split])
+    return groups
 
 
 def _unit(squared_norms: float, rows: int) -> float:
@@ -146,42 +163,44 @@ class _Dual:
 class _Primal:
     """For many rows. The moments of the rows left out are subtracted from those of all."""
 
-    def __init__(self, features: Matrix, targets: Floats) -> None:
-        self.features, self.targets = features, targets
-        self.centre = features.mean(axis=0, dtype=float)
+    def __init__(self, features: Matrix, targets: Floats, kind: np.dtype[Any]) -> None:
+        self.features, self.targets, self.kind = features, targets, kind
+        self.centre = features.mean(axis=0, dtype=float).astype(kind)
         self.moments = self._moments(np.arange(len(features)))
-        self.unit = _unit(np.trace(self.moments[0][:-1, :-1]), len(features))
+        self.unit = _unit(np.trace(self.moments[:-1], dtype=float), len(features))
 
-    def _moments(self, rows: Integers) -> tuple[Floats, Floats]:
+    def tuned(self, twins: Sequence[Split], penalties: Floats) -> list[Linear]:
+        """With this many rows, the first validation group is enough."""
+        tests = [self._moments(split.test) for split in twins]
+        chosen = [penalties[0]] * len(twins)
+        if len(penalties) > 1:
+            inner = self.moments - tests[0]
+            inner -= tests[1] if len(twins) > 1 else self._moments(twins[0].validations[0])
+            trials = [self._solved(inner, penalty) for penalty in penalties]
+            chosen = [self._best(trials, split.validations[0]).penalty for split in twins]
+        pairs = zip(tests, chosen, strict=True)
+        return [self._solved(self.moments - test, penalty) for test, penalty in pairs]
+
+    def _moments(self, rows: Integers) -> Matrix:
+        """[X^T X, X^T Y], where X is centred and has a last column of ones."""
         size = self.features.shape[1] + 1
-        gram, cross = np.zeros((size, size)), np.zeros((size, self.targets.shape[1]))
+        moments = np.zeros((size, size + self.targets.shape[1]), self.kind)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
-            block = np.ones((len(some), size))
+            block = np.ones((len(some), size), self.kind)
             np.subtract(self.features[some], self.centre, out=block[:, :-1])
-            gram += block.T @ block
-            cross += block.T @ self.targets[some]
-        return gram, cross
+            moments[:, :size] += block.T @ block
+            moments[:, size:] += block.T @ self.targets[some].astype(self.kind, copy=False)
+        return moments
 
-    def _without(self, moments: tuple[Floats, Floats], rows: Integers) -> tuple[Floats, Floats]:
-        gram, cross = self._moments(rows)
-        return np.subtract(moments[0], gram, out=gram), moments[1] - cross
-
-    def _solved(self, moments: tuple[Floats, Floats], penalty: float) -> Linear:
-        gram = moments[0].copy()
+    def _solved(self, moments: Matrix, penalty: float) -> Linear:
+        gram = moments[:, : len(moments)].copy()
         gram[np.diag_indices(len(gram) - 1)] += penalty
-        solution = solve(gram, moments[1])
+        solution = solve(gram, moments[:, len(moments) :]).astype(float, copy=False)
         return Linear(solution[:-1], solution[-1] - self.centre @ solution[:-1], penalty)
 
-    def tuned(self, split: Split, penalties: Floats) -> Linear:
-        """With this many rows, the first validation group is enough."""
-        training, rows = self._without(self.moments, split.test), split.validations[0]
-        if len(penalties) == 1:
-            return self._solved(training, penalties[0])
-        inner, features = self._without(training, rows), self.features[rows].astype(float)
-        models = [self._solved(inner, penalty) for penalty in penalties]
-        losses = [
-            np.sum((features @ model.weights + model.intercept - self.targets[rows]) ** 2)
-            for model in models
-        ]
-        return self._solved(training, models[int(np.argmin(losses))].penalty)
+    def _best(self, models: Sequence[Linear], rows: Integers) -> Linear:
+        weights = np.stack([model.weights for model in models], axis=1).astype(self.kind)
+        outputs = np.tensordot(self.features[rows].astype(self.kind, copy=False), weights, 1)
+        errors = outputs + [model.intercept for model in models] - self.targets[rows, None]
+        return models[int(np.einsum("nmk,nmk->m", errors, errors).argmin())]

@@ -45,7 +45,9 @@ def make_splits(clips: Sequence[Clip], kind: str, seed: int) -> tuple[list[Split
         validations = others if len(others) > 1 else _inner_folds(training, labels, seed)
         return Split(test, validations[:_VALIDATIONS])
 
-    scored = [split(test, tests[n + 1 :] + tests[:n]) for n, test in enumerate(tests)]
+    # In this order 0 and 1 validate on each other first, as do 2 and 3, and so share their fits.
+    orders = [np.argsort(np.arange(len(tests)) ^ n) for n in range(len(tests))]
+    scored = [split(tests[own], [tests[n] for n in others]) for own, *others in orders]
     return scored, split(_NOTHING, tests)
 
 

@@ -18,8 +18,8 @@ def problem(rows, columns):
     features = 5 + rng.normal(size=(rows, columns))
     targets = features[:, :2] + rng.normal(size=(rows, 2))
     folds = np.array_split(rng.permutation(rows), 4)
-    splits = [Split(folds[0], [folds[1]]), Split(folds[2][:0], [folds[3]])]
-    return features, targets, splits
+    twins = [Split(folds[0], [folds[1]]), Split(folds[1], [folds[0]])]
+    return features, targets, [*twins, Split(folds[2], [folds[0]]), Split(folds[2][:0], [folds[3]])]
 
 
 @pytest.mark.parametrize("shape", [(80, 120), (200, 20), (1300, 150)])
@@ -48,6 +48,16 @@ def test_test_rows_leave_no_trace_in_a_model(shape):
     assert after.weights == pytest.approx(before.weights, abs=1e-8)
 
 
+def test_single_precision_holds_for_many_rows_of_low_rank():
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(50_000, 3))
+    features = (5 + causes @ rng.normal(size=(3, 200))).astype(np.float32)
+    targets, split = causes[:, :2], Split(np.arange(5000), [np.arange(5000, 10_000)])
+    ((model,),) = fit_ridges([features], targets, [split], np.array([0.01]))
+    exact = Ridge(model.penalty).fit(features[5000:].astype(float), targets[5000:])
+    assert model(features) == pytest.approx(exact.predict(features.astype(float)), abs=1e-4)
+
+
 def test_the_network_learns_epoch_by_epoch():
     _, images, labels = demo_set()
     features = images[:, ::8, ::8].reshape(len(images), -1)
@@ -67,6 +77,9 @@ def test_splits_keep_test_clips_out_of_validation(kind):
     assert not len(final.test)
     for split in splits:
         assert not set(split.test) & set(np.concatenate(split.validations))
+        if kind == "folds":  # twins, which share their trial fits
+            (twin,) = [own for own in splits if own.test is split.validations[0]]
+            assert twin.validations[0] is split.test
         if kind == "speakers":
             assert len({clips[n].speaker for n in split.test}) == 1
         if kind == "takes":
