@@ -28,6 +28,7 @@ class ConductorBackend(StationEntry):
         super().__init__(name, **init)
         self.tolerant = tolerant
         self.should_stop: Callable[[], bool] = lambda: False
+        self.watches_drift = True  # on a rack, by reference patterns
         self.limits = Limits.of(self.settings.gates)
         self.operating_point = self.limits.operating_point
         self.swing = self.limits.swing

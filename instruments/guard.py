@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -80,6 +81,10 @@ class Guard:
                 except FaultError:
                     self.disarm()  # the user is told, and must look before anything else moves
                     raise
+                if sys.exception():
+                    log.warning("The gates are parked.")
+            elif self.armed:
+                log.warning("The gates are HELD, and no longer watched: %s.", self.motion.spelt())
             self.disarm()
 
     def park(self) -> None:

@@ -163,7 +163,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             return self._duration(itinerary(patterns, self._block_length(patterns)))
 
     def _block_length(self, patterns: Floats) -> int | None:
-        if len(patterns) < SHORTEST_BLOCK:
+        if len(patterns) < SHORTEST_BLOCK or not self.watches_drift:
             return None
         return block_length(len(patterns), self._duration(patterns), self.settings.references)
 

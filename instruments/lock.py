@@ -17,7 +17,7 @@ _FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
 
 def claim(resource: str) -> AbstractContextManager[None]:
     digest = hashlib.sha256(resource.encode()).hexdigest()[:24]
-    busy = f"{resource} is in use by another mesoq process or conductor"
+    busy = f"{resource} is in use by another mesoq process or conductor; stop that one first"
     return exclusive(_FOLDER / f"mesoq-{digest}.lock", busy)
 
 

@@ -61,6 +61,11 @@ class Motion:
         """From where the gates were last seen."""
         return float(self.limits.seconds(np.nan_to_num(np.abs(volts - self._known))).max())
 
+    def spelt(self) -> str:
+        """Where the gates were last seen."""
+        pairs = zip(self._names, self._known, strict=True)
+        return ", ".join(f"{name} at {volts:.4g} V" for name, volts in pairs if np.isfinite(volts))
+
     def require_at(self, volts: Floats) -> None:
         began = time.perf_counter()
         for gate, wanted in enumerate(volts.tolist()):

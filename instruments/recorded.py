@@ -108,7 +108,8 @@ class RecordedConductor(ComputedConductor):
         if missing.any():
             raise InputError(
                 f"{self.run} never measured {missing.sum():,} of these {len(which):,} patterns, "
-                f"such as {_spelt(patterns[missing.argmax()])}; ask with the settings of that run"
+                f"such as {_spelt(patterns[missing.argmax()])}; ask with the parameters in "
+                "its result.json"
             )
         return which
 

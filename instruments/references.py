@@ -1,4 +1,4 @@
-"""Reference patterns: a long batch must come from one state of the sample."""
+"""Reference patterns: a batch must come from one state of the sample."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -13,20 +13,24 @@ from mesoq.instruments.settings import References
 
 log = logging.getLogger(__name__)
 SHORTEST_BLOCK = 16
+_ALWAYS_WATCHED = 256  # patterns; two checks add eighteen readings
 Visit = Callable[[int, Floats], Readings]  # go to a pattern and read it, under this index
 
 
 def choose_references(patterns: Floats) -> Floats:
-    """Four of the batch's own patterns, each twice: near its middle, yet not all on one slope."""
+    """Four of the batch's own patterns, each twice: near its middle, yet not all on one slope.
+
+    The last one also leads in, or a hysteresis would tell where the gates had come from.
+    """
     distinct = np.unique(patterns[:: len(patterns) // 10_000 + 1], axis=0)
     distance = np.abs(distinct - np.median(distinct, axis=0)).max(axis=1)
     ranks = np.arange(4) * max(len(distinct) // 16, 1) % len(distinct)
-    return np.repeat(distinct[np.argsort(distance, kind="stable")[ranks]], 2, axis=0)
+    return distinct[np.argsort(distance, kind="stable")[ranks[[3, 0, 0, 1, 1, 2, 2, 3, 3]]]]
 
 
 def block_length(count: int, seconds: float, settings: References) -> int | None:
-    """Patterns between two checks; none for a batch that is shorter than the interval."""
-    blocks = int(seconds // settings.interval_s)
+    """Patterns between two checks; none for a small batch that is over within the interval."""
+    blocks = int(seconds // settings.interval_s) or count >= _ALWAYS_WATCHED
     return max(-(-count // blocks), SHORTEST_BLOCK) if blocks else None
 
 
@@ -47,7 +51,8 @@ class _Watch:
         self.change = 0.0
 
     def _read(self) -> Floats:
-        pairs = np.reshape([self._visit(0, v).conductance for v in self._references], (-1, 2))
+        _, *readings = (self._visit(0, volts).conductance for volts in self._references)
+        pairs = np.reshape(readings, (-1, 2))
         self._variances += pairs.var(axis=1, ddof=1).tolist()
         return np.asarray(pairs.mean(axis=1))
 

@@ -49,7 +49,7 @@ class RampedGate(Gate):
 
 
 class References(Strict):
-    """How a long batch watches for drift and charge jumps."""
+    """How a batch watches for drift and charge jumps."""
 
     interval_s: Positive = 600.0
     tolerance_e2_h: Positive = 0.05

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mesoq import instruments
 from mesoq.errors import Aborted
+from mesoq.instruments.readings import Status
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.monitor import Advance, Monitor
+from mesoq.procedures.outcome import Outcome
 from mesoq.simulators.compiled import Floats, announcing_compilation
 
 if TYPE_CHECKING:
@@ -58,6 +61,25 @@ class Run(ExitStack):
                 advance(len(conductance))
 
             return self.journal.measure(stage, volts, arrived)
+
+    def with_repeats(self, outcome: Outcome) -> Outcome:
+        """Add how many of a rack's readings had to be taken again, and why."""
+        if self._journal is None or not self.conductor.moves_hardware:
+            return outcome
+        stages = instruments.read_stages(self._journal.path).values()
+        retried, remeasured = (
+            sum(int((stage.readings.status == status).sum()) for stage in stages)
+            for status in (Status.RETRIED, Status.REMEASURED)
+        )
+        line = (
+            f"Readings taken again: {retried:,} after an overload or a fault on a link, "
+            f"and {remeasured:,} after drift or a charge jump."
+        )
+        return replace(
+            outcome,
+            summary=[*outcome.summary, *[line] * bool(retried or remeasured)],
+            details={**outcome.details, "retried": retried, "remeasured": remeasured},
+        )
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:

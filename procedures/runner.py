@@ -137,7 +137,7 @@ def _carry_out(procedure: Experiment, run: Run, result: dict[str, Any]) -> None:
         layout.write_json(path, result | {"status": "running"})
         if not run.resumed:
             shutil.copyfile(run.station, run.folder / layout.STATION_COPY)
-        outcome = procedure.compute(run)
+        outcome = run.with_repeats(procedure.compute(run))
         result = result | {
             "status": "finished",
             "finished": _now(),

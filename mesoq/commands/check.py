@@ -38,7 +38,7 @@ def command(station: Path | None) -> None:
                 _show(conductor)
                 if isinstance(conductor, instruments.HardwareConductor):
                     at_a_rack = True
-                    _show_rack(conductor)
+                    _show_rack(conductor, problems)
                     if not conductor.readout_problems():
                         problems += _try_a_reading(conductor)
     if not at_a_rack and not problems:
@@ -93,14 +93,14 @@ def _show_engines() -> None:
         click.echo(f"  {path.name}: {f'cannot run: {reason}' if reason else 'can run here'}")
 
 
-def _show_rack(rack: "HardwareConductor") -> None:
+def _show_rack(rack: "HardwareConductor", problems: list[str]) -> None:
     click.echo(f"On exit: {rack.settings.on_exit}")
     for lock in rack.interlocks:
         click.echo(
             f"Interlock {lock.name}: {lock.latest:.4g} {lock.unit}; "
             f"outside {lock.low:g} to {lock.high:g} {lock.unit}, {lock.action}"
         )
-    if not rack.interlocks:
+    if not rack.interlocks and not problems:  # one that cannot be reached is among those
         click.echo("Note: no interlock watches leakage or temperature.")
 
 

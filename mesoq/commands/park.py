@@ -17,7 +17,6 @@ def command(station: Path | None) -> None:
     click.echo(f"Station: {path}")
     with instruments.open_conductor(path, tolerant=True) as conductor:
         conductor.park()
-        for gate in conductor.gates:
-            click.echo(f"{gate.name} is at {gate():.6g} V.")
-        if not conductor.moves_hardware:
-            click.echo(NO_HARDWARE)
+        stand = (f"{gate.name} is at {gate():.6g} V." for gate in conductor.gates)
+        click.echo("\n".join(stand) if conductor.moves_hardware else NO_HARDWARE)
+        conductor.stay()

@@ -7,7 +7,7 @@ import click
 from mesoq import instruments
 from mesoq.commands.options import station_option
 
-NO_HARDWARE = "This station drives no hardware, so no real gate has moved."
+NO_HARDWARE = "This station is no rack, so no real gate has moved. Name one with --station."
 
 
 # Without ignore_unknown_options, -0.5 would be taken for a flag.
@@ -21,7 +21,6 @@ def command(gate: str, volts: float, station: Path | None) -> None:
     click.echo(f"Station: {path}")
     with instruments.open_conductor(path) as conductor:
         conductor.ramp({gate: volts})
-        click.echo(f"{gate} is at {conductor.parameters[gate].get():.6g} V.")
+        stands = f"{gate} is at {conductor.parameters[gate].get():.6g} V."
+        click.echo(stands if conductor.moves_hardware else NO_HARDWARE)
         conductor.stay()
-        if not conductor.moves_hardware:
-            click.echo(NO_HARDWARE)

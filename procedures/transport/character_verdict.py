@@ -55,7 +55,8 @@ def findings(
                 f"{1e3 * abs(loop.shift.value):.2g} mV apart. "
                 "Try a smaller swing_V or slew_V_per_s.",
             )
-    fluctuation = diagnosis.fluctuation
+    # Drift or noise can drown the table, and the quick sweeps then tell what there is to see.
+    fluctuation = diagnosis.fluctuation or max(own.fluctuation for own in diagnosis.responses)
     if diagnosis.drift > _HARMLESS_DRIFT * fluctuation > 0:
         yield Finding(
             "drift",

@@ -32,6 +32,7 @@ class Characterize(Experiment):
     def prepare(self, run: Run) -> Plan:
         """Go through the experiments with a stand-in for the sample, to see what they visit."""
         conductor = run.conductor
+        conductor.watches_drift = False  # a restless sample is a finding here, and no fault
         batches: list[Batch] = []
 
         def stand_in(stage: str, volts: Floats) -> Floats:

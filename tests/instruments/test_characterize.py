@@ -22,6 +22,11 @@ def characterize(station, out):
     return metrics(run_procedure(Characterize(patterns=32), station, out, yes=True))
 
 
+def test_a_restless_sample_gets_a_verdict_and_no_fault(rig):
+    lab = rig(drift=100.0, reference_interval=0.01)
+    assert "drift" in characterize(lab.station, lab.folder / "run")["problems"]
+
+
 def examine(seed, noise=0.002, signal=1.0, drift=0.0):
     """A wire without any instrument; ``drift`` is in e^2/h for each reading."""
     wire, rng, count = Wire(gates=2, seed=seed), np.random.default_rng(seed), [0]

@@ -108,7 +108,7 @@ def test_a_leak_parks_live_gates_while_the_program_is_busy_elsewhere(rig, caplog
             lab.sample.extra_leak = 0.0
             with pytest.raises(FaultError, match=r"leak_g\d tripped"):  # though it is over
                 conductor.g1(0.1)
-    assert "action: park" in caplog.messages[0]
+    assert "action: park" in caplog.text
     lab.assert_parked()
 
 
@@ -261,9 +261,30 @@ def test_a_charge_jump_has_the_batch_measured_again(rig):
     assert np.abs([change.volts for change in lab.seen]).max() <= np.abs(volts).max() + 1e-9
 
 
+def test_a_table_that_is_over_within_the_interval_is_watched_too(rig):
+    lab, volts = rig(reference_interval=600, jump_size=0.01), patterns(256, reach=0.01)
+    lab.inject("jump", after=100)
+    with lab.open() as conductor:
+        lab.assert_true(volts, conductor.measure(volts))
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [("leak", "gates are parked"), ("warm", "HELD, and no longer watched: g1 at 0.1 V")],
+)
+def test_after_a_fault_the_user_is_told_where_the_gates_are(rig, caplog, fault, told):
+    lab = rig()
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        lab.inject(fault)
+        with pytest.raises(FaultError, match="tripped"):
+            conductor.measure(patterns(3))
+    assert caplog.text.count(told) == 1
+
+
 def test_a_jump_that_goes_back_spoils_only_its_block(rig):
     lab, volts = rig(reference_interval=0.02, jump_size=0.01), patterns(48)
-    flips = {8 + 16 + 8 + 4: 0.01, 8 + 16 + 8 + 16 + 8: -0.01}
+    flips = {9 + 16 + 9 + 4: 0.01, 9 + 16 + 9 + 16 + 9: -0.01}
 
     def flip():
         lab.sample.jump(flips.pop(lab.lockin.readings, 0.0))
@@ -286,11 +307,19 @@ def test_a_drift_ends_the_run_after_bounded_retries(rig):
     lab.assert_parked()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hysteresis_is_not_taken_for_a_jump(rig, seed):
+    lab, line = rig(reference_interval=1e-3, hysteresis=0.02, seed=seed), np.linspace(-0.4, 0.4, 32)
+    with lab.open() as conductor:
+        conductor.measure(np.column_stack([line, 0 * line]))
+    assert lab.lockin.readings == 32 + 3 * 9
+
+
 def test_noise_alone_spoils_nothing(rig):
     lab = rig(reference_interval=0.02, noise=0.1)
     with lab.open() as conductor:
         conductor.measure(patterns(96))
-    assert lab.lockin.readings == 96 + 7 * 8
+    assert lab.lockin.readings == 96 + 7 * 9
 
 
 if sys.platform != "win32":
