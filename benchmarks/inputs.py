@@ -17,7 +17,7 @@ def scaled(usual, size):
 
 
 def recordings(count, seconds=0.0):
-    """A folder of demo clips at many speeds, each padded with faint noise."""
+    """A folder of demo clips at many speeds and in many rooms, each padded with faint noise."""
     import soundfile
 
     from mesoq.reservoir.recordings import DEMO
@@ -29,7 +29,8 @@ def recordings(count, seconds=0.0):
         for n, source in enumerate(np.linspace(0, len(sources) - 1, count).astype(int)):
             word = soundfile.read(sources[source])[0]
             word = np.interp(np.arange(0, len(word), rng.uniform(0.8, 1.2)), range(len(word)), word)
-            signal = np.pad(30 * word, (int(8000 * seconds), 0))
+            word = np.convolve(word, rng.normal(0, 0.4, 12))  # or some would count as copies
+            signal = np.pad(20 * word, (int(8000 * seconds), 0))
             signal += rng.normal(0, 1e-3, len(signal))
             soundfile.write(folder / f"{sources[source].name[0]}_s{n % 7}_{n}.wav", signal, 8000)
     return folder

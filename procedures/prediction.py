@@ -51,11 +51,18 @@ def predict(
 ) -> list[str] | list[Floats]:
     """For each file its label, or the next ``steps`` values of its series in its own units."""
     folder, monitor = Path(folder), monitor or Monitor()
-    result, kind = read_result(folder), model_kind(folder)
+    result = read_result(folder)
+    if result["status"] != "finished":
+        raise InputError(f"the run in {folder} has not finished; to go on: mesoq resume {folder}")
+    kind = model_kind(folder)
     found = station_of(folder, result, station)
     monitor.say(f"Station: {found}")
     if not files:
         raise InputError("no file was given")
+    if baseline := result.get("controls", {}).get("persistence"):
+        own = result["metrics"].get("test_mse")
+        if own is None or own > baseline["test_mse"]:
+            monitor.say("On its test data, this model did worse than repeating the last value.")
     inputs: Any
     if kind == stored_digits.KIND:
         with monitor.progress("cochleagrams", len(files)) as advance:

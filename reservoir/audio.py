@@ -34,6 +34,8 @@ def read_recording(path: Path) -> Floats:
     except soundfile.LibsndfileError as error:
         cause = "is empty" if not path.stat().st_size else "cannot be read as audio"
         raise InputError(f"{path} {cause}: {error.error_string}") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder; name its recordings, as {path / '*.wav'}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     if not len(channels):

@@ -20,6 +20,7 @@ from mesoq.reservoir.setup import Setup
 from mesoq.simulators.compiled import Floats, Integers
 
 _ZEROING_STEPS = 1000
+_CONTROL_DRAWS = 16
 
 # (round, pattern indices (steps, nodes), the first test step) -> readings (steps, nodes)
 SeriesReader = Callable[[int, Integers, int], Singles]
@@ -51,7 +52,10 @@ class Bench:
                 probe, "calibration, amplitude", probe.volts(trials), setup.rng("trials")
             )
             offsets = trials[most_orderly(readings, words)]
-            tables = control_tables(trials, correlation_V, setup.rng("controls"))
+            # Among many draws, or an unlucky one would flatter the device.
+            rng = setup.rng("controls")
+            draws = [control_tables(trials, correlation_V, rng) for _ in range(_CONTROL_DRAWS)]
+            tables = {name: np.concatenate([own[name] for own in draws]) for name in draws[0]}
             tables = {name: own[most_orderly(own, words)] for name, own in tables.items()}
         else:
             tables = control_tables(offsets, correlation_V, setup.rng("controls"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from mesoq.simulators.compiled import Floats
 
-_COSINES = 32
+_COSINES = 256
 
 
 def control_tables(
@@ -14,13 +14,13 @@ def control_tables(
 
     ``no_device`` is the sum of the gate voltages. ``digital`` is a fixed random cosine of them,
     whose autocorrelation halves at about the conductor's correlation voltages. One cosine cannot
-    tell many gates apart, so beyond two it is a sum of several.
+    tell many gates apart, so beyond two it is a sum of many, with a Lorentzian autocorrelation.
     """
     gates = len(correlation_V)
     if np.count_nonzero(np.ptp(offsets_V, axis=0)) <= 2:
         wave_numbers = rng.uniform(0.7, 1.4, (1, gates)) * rng.choice([-1, 1], gates) * np.pi / 3
     else:
-        wave_numbers = rng.normal(0, np.sqrt(2 * np.log(2)), (_COSINES, gates))
+        wave_numbers = rng.laplace(0, 1, (_COSINES, gates))
     phases = offsets_V / correlation_V @ wave_numbers.T + rng.uniform(
         0, 2 * np.pi, len(wave_numbers)
     )

@@ -44,9 +44,15 @@ def label_clips(root: Path, paths: list[Path], source: str) -> tuple[list[Clip],
     for path, clip, parts in zip(paths, named, folders, strict=True):
         if not parts:
             raise InputError(f"{path} lies outside the folders of the classes, so it has no label")
-        known = (clip.speaker, clip.held_out) if clip else ()
+        known = (clip.speaker, clip.held_out) if clip else (None, _in_test_folder(parts[:-1]))
         clips.append(Clip(path, parts[-1], *known))
     return clips, "folder names"
+
+
+def _in_test_folder(folders: tuple[str, ...]) -> bool | None:
+    """As in test/yes/a.wav beside train/yes/b.wav."""
+    subsets = _SUBSETS.intersection(map(str.lower, folders))
+    return any(name.startswith("test") for name in subsets) if subsets else None
 
 
 def _from_name(path: Path) -> Clip | None:

@@ -77,7 +77,7 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         sampling: str = "table",
         nodes: int = 0,
         max_patterns: int = 4096,
-        amplitude: float = 0.0,
+        amplitude: float | None = None,
         control: str | None = None,
         seed: int = 0,
     ) -> None:
@@ -93,6 +93,8 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f"control must be None, 'no_device' or 'digital', not {self.control!r}"
             )
+        if self.amplitude == 0:
+            raise InputError("amplitude must be above zero, or None to leave it to the calibration")
         rows, windows = self._rows(X, reset=True), self.inputs == "windows"
         voltages = _USUAL_VOLTAGES if windows else 1
         setup = Setup(
@@ -102,7 +104,7 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             0,
             0,
             voltages,
-            self.amplitude,
+            self.amplitude or 0.0,
             self.seed,
         )
         bench = self._bench(setup)

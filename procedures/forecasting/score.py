@@ -59,10 +59,9 @@ class Score(Experiment):
         about = self._engine.describe()
         each = self._engine.circuits(self._model.architecture.shape)[0]
         circuits = each * (len(self._data.values) - data.split)
-        count = f"{circuits:,} circuits" + f" and {circuits * (about.shots or 0):,} shots" * bool(
-            about.shots
-        )
-        lines = [self._data.describe(), engine_lines(self._engine, [])[0], count]
+        shots = f" and {circuits * about.shots:,} shots" if about.shots else ""
+        count = f"{circuits:,} circuits{shots}"
+        lines = [data.describe(), engine_lines(self._engine, [])[0], count]
         return Plan(lines, about.processor, data.digest)
 
     def compute(self, run: "Run") -> Outcome:

@@ -44,6 +44,12 @@ def bench_notes(bench: Bench) -> list[str]:
             f"Scores are resampled from {patterns:,} measured patterns "
             f"({passes} passes; noise {bench.table.noise:.2g} e²/h)."
         ]
+        repeats = [np.diff(response.conductance, axis=0).std() for response in bench.responses]
+        if bench.table.noise > 5 * max(np.median(repeats), 1e-6):
+            notes.append(
+                "The passes disagree far more than the calibration's sweeps did: the sample "
+                "jumped, drifted or has hysteresis. Try: mesoq run characterize"
+            )
     if not bench.responds:
         notes.append(
             "The readings differ no more than noise and drift explain, so the device counts as "

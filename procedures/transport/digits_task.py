@@ -1,5 +1,6 @@
 """Speech through a conductor: measure, train, score beside the controls, and store the model."""
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,7 @@ def recognise_speech(
     scores, gains = score_speech(speech, results)
     truth, guesses = speech.labels[speech.tested], results["device"].guesses
     clips = [speech.recordings.clips[n] for n in speech.tested]
+    home = os.path.commonpath([clip.path.absolute() for clip in speech.recordings.clips])
     wrong = np.flatnonzero(truth != guesses)
     return Outcome(
         summary=[*_verdict(speech, scores, gains), *bench_notes(bench)],
@@ -78,7 +80,7 @@ def recognise_speech(
                 "mistakes",
                 "The test clips that the device got wrong.",
                 {
-                    "file": [clips[n].path.name for n in wrong],
+                    "file": [os.path.relpath(clips[n].path, home) for n in wrong],
                     "label": [classes[truth[n]] for n in wrong],
                     "recognised as": [classes[guesses[n]] for n in wrong],
                 },

@@ -1,7 +1,10 @@
 """The parameters that every task on the conductor shares."""
 
-from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
+from contextlib import suppress
 
+from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
+
+from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.reservoir.codebook import MAX_PATTERNS
 from mesoq.reservoir.setup import ENCODINGS, MAX_BITS, SAMPLINGS, Setup
@@ -50,13 +53,10 @@ class UsesConductor(Experiment):
         maximum=MAX_BITS,
         description="Gates that pixels switches. 0: five on a five-gate station, else four.",
     )
-    amplitude = FloatParameter(
+    amplitude = Parameter(
         "Amplitude",
-        units="V",
-        default=0.0,
-        minimum=0.0,
-        maximum=1000.0,
-        description="The largest offset of a gate. 0: from the measured correlation voltage.",
+        default="",
+        description="The largest offset of a gate, in V. Without it: by the correlation voltage.",
     )
 
     def setup(self, voltages: int = 1) -> Setup:
@@ -67,7 +67,7 @@ class UsesConductor(Experiment):
             passes=self.passes,
             bits=self.bits,
             voltages=voltages,
-            amplitude=self.amplitude,
+            amplitude=_amplitude_V(str(self.amplitude).strip()),
             seed=self.seed,
         )
 
@@ -80,3 +80,11 @@ class ReadsSeries(UsesConductor):
         maximum=1000,
         description="Amplitudes at which pixels applies each word, as far as the patterns allow.",
     )
+
+
+def _amplitude_V(text: str) -> float:
+    """Whoever types 0 expects no voltage, so only a blank leaves it to the calibration."""
+    with suppress(ValueError):
+        if not text or float(text) > 0:
+            return float(text or 0)
+    raise InputError(f"--amplitude must be a voltage above zero, such as 0.05, not {text!r}")

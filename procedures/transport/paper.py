@@ -64,9 +64,10 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
     claims = sorted(found.claims, key=lambda claim: claim["where"])
     return Outcome(
         summary=[
-            f"Transport paper{', cut down too far to compare' * quick}: "
-            f"{len(claims) - differing} of {len(claims)} published values agree, and the table "
-            "says where the others differ.",
+            "Transport paper: cut down too far to compare with the published values."
+            if quick
+            else f"Transport paper: {len(claims) - differing} of {len(claims)} published values "
+            "agree, and the table says where the others differ.",
             speech.describe(),
             "The paper gives no wave numbers and no unit of V, so its curves match in kind only.",
             "Its NRMSE matches ours as a share of the range, and not in the standard deviations "

@@ -89,12 +89,16 @@ def conductor_plan(
         [
             f"Sample: {described['sample']} ({described['backend']})",
             *lines,
-            "Voltages: " + ", ".join(f"{gate} {a:+.4g} to {b:+.4g} V" for gate, a, b in extremes),
+            "Voltages: " + ", ".join(f"{gate} {_span(a, b)} V" for gate, a, b in extremes),
             f"Time: about {_duration(seconds)} for {readings:,} readings.",
         ],
         conductor.moves_hardware,
         digest,
     )
+
+
+def _span(low: float, high: float) -> str:
+    return f"stays at {low:.4g}" if low == high else f"{low:+.4g} to {high:+.4g}"
 
 
 def _duration(seconds: float) -> str:

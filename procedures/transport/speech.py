@@ -10,6 +10,7 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.reservoir.clip_encodings import ClipEncoding
 from mesoq.reservoir.cochleagram import cochleagrams
+from mesoq.reservoir.copies import originals
 from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
 from mesoq.reservoir.ridge import Split
 from mesoq.reservoir.sampling import Singles
@@ -65,12 +66,14 @@ def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
     clips = recordings.clips
     with run.progress("cochleagrams", len(clips)) as advance:
         images = cochleagrams([clip.path for clip in clips], advance)
-    first: dict[tuple[str, bytes], int] = {}
-    for n, (clip, image) in enumerate(zip(clips, images, strict=True)):
-        first.setdefault((clip.label, hashlib.sha256(image.tobytes()).digest()), n)
-    if copies := len(clips) - len(first):
-        clips, images = [clips[n] for n in first.values()], images[list(first.values())]
-        recordings = replace(recordings, clips=clips, copies=copies)
     numbers = {label: number for number, label in enumerate(recordings.classes)}
     wanted = np.array([numbers[clip.label] for clip in clips], np.int64)
-    return Speech(recordings, images, wanted, split, *make_splits(clips, split, seed))
+    kept = originals(images, wanted)
+    if copies := len(clips) - len(kept):
+        clips, images, wanted = [clips[n] for n in kept], images[kept], wanted[kept]
+        recordings = replace(recordings, clips=clips, copies=copies)
+    try:
+        return Speech(recordings, images, wanted, split, *make_splits(clips, split, seed))
+    except InputError as error:
+        left_out = f"; {copies:,} copies of other clips were left out" * bool(copies)
+        raise InputError(f"{error}{left_out}") from None

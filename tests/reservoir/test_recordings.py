@@ -29,9 +29,9 @@ def facts(found):
         (["no/rec_a_1.wav", "yes/rec_b_9.wav"], [("no", "a", True), ("yes", "b", False)]),
         (
             ["a/Ze\u0301ro/1.wav", "test/a/zéro/2.wav", "a/x/1.wav"],
-            [(label, None, None) for label in ("Zéro", "x", "Zéro")],
+            [("Zéro", None, None), ("x", None, None), ("Zéro", None, True)],
         ),
-        (["test/no/a.wav", "train/yes/a.wav"], [("no", None, None), ("yes", None, None)]),
+        (["test/no/a.wav", "train/yes/a.wav"], [("no", None, True), ("yes", None, False)]),
     ],
 )
 def test_labels_come_from_names_or_folders(tmp_path, names, expected):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import soundfile
 
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import read_stages
+from mesoq.instruments.station_file import PACKAGED
+from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.transport.digits import Digits
 from mesoq.reservoir.recordings import DEMO
@@ -87,6 +90,35 @@ def test_copies_are_left_out_and_unequal_classes_are_named(run, tmp_path):
     assert "commonest gives 57.1%" in result["summary"][1]
 
 
+def test_copies_at_another_level_do_not_give_random_labels_away(run, tmp_path):
+    for n, path in enumerate(np.random.default_rng(0).permutation(sorted(DEMO.iterdir()))[:60]):
+        folder, (signal, rate) = tmp_path / "set" / "ab"[n % 2], soundfile.read(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"{n}.wav", signal, rate)
+        soundfile.write(folder / f"{n} louder.flac", 0.99 * signal / abs(signal).max(), rate)
+    result = run("digits", data=tmp_path / "set", nodes=300, epochs=1)
+    assert result["details"]["copies_left_out"] == 60
+    assert result["metrics"]["test_accuracy"] < 0.75
+    mistakes = (result["folder"] / "mistakes.csv").read_text(encoding="utf-8").splitlines()[1:]
+    assert {Path(line.split(",")[0]).parent.name for line in mistakes} == {"a", "b"}
+
+
+def test_train_and_test_folders_are_the_takes(run, tmp_path):
+    for n, path in enumerate(sorted(DEMO.glob("[01]_*"))):
+        folder = tmp_path / "set" / ("Test" if n % 4 == 0 else "train") / path.name[0]
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / f"{n}.flac")
+    result = run("digits", data=tmp_path / "set", split="takes", nodes=20, epochs=1)
+    assert result["metrics"]["test_clips"] == 16
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_draw_of_the_digital_control_flatters_the_pixels(run, seed):
+    result = run("narma", PACKAGED / "five-gates.yaml", encoding="pixels", steps=4000, seed=seed)
+    floor = result["details"]["floor"]["test_nrmse"]
+    assert result["controls"]["digital"]["test_nrmse"] == pytest.approx(floor, rel=0.05)
+
+
 def test_a_chosen_amplitude_binds_the_calibration_too(run):
     stages = read_stages(
         run("digits", amplitude=0.02, nodes=20, epochs=1)["folder"] / "readings.db"
@@ -118,6 +150,8 @@ def test_an_aborted_run_resumes_with_its_readings(tmp_path, station):
     with pytest.raises(Aborted):
         run_procedure(procedure, station(), out)
     assert json.loads((out / "result.json").read_bytes())["status"] == "aborted"
+    with pytest.raises(InputError, match="has not finished; to go on: mesoq resume"):
+        predict(out, [next(DEMO.iterdir())])
     before = read_stages(out / "readings.db")
     assert "table" not in before
     with pytest.raises(InputError, match="noise_e2_h"):
@@ -146,6 +180,7 @@ def spoiled(folder, name, content):
         (lambda at: spoiled(at, "3_a_0.wav", np.zeros(900)), "3_a_0.wav is silent"),
         (lambda at: spoiled(at, "11_a_0.wav", np.sin(range(900))), "'11' has 1"),
         (lambda at: {"amplitude": 0.5}, "past the swing"),
+        (lambda at: {"amplitude": 0}, "above zero"),
         (lambda at: {"amplitude": float("nan")}, "finite"),
         (lambda at: {"encoding": "pixels", "bits": 5}, "the station has 4"),
         (lambda at: {"passes": 1}, "2 or more"),
