@@ -29,18 +29,19 @@ def data_folder():
 
 def timed_process(*arguments, cwd=None):
     """Wall time and peak resident memory of a Python process."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        [sys.executable, "-P", *map(str, arguments)], cwd=cwd, stdout=subprocess.DEVNULL
-    )
-    while True:
-        try:
-            status = process.wait(0.01)
-            break
-        except psutil.TimeoutExpired:
-            peak = max(peak, process.memory_info().rss)
-    if status:
-        sys.exit(f"{arguments} ended with status {status}")
+    command = [sys.executable, "-P", *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as said:
+        start, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=said)
+        while True:
+            try:
+                status = process.wait(0.01)
+                break
+            except psutil.TimeoutExpired:
+                peak = max(peak, process.memory_info().rss)
+        if status:
+            said.seek(0)
+            sys.exit(f"{said.read()}{arguments[:6]} ended with status {status}")
     return time.perf_counter() - start, peak / 1e6
 
 
