@@ -84,7 +84,9 @@ def measured(row, interface, size):
         timed_process("-m", "benchmarks.matrix", "--cell", row, "command line", size)
     if (row, interface) in CALLS:
         shutil.rmtree("runs", ignore_errors=True)
-        return in_child(row, interface, size)
+        first = in_child(row, interface, size)
+        again = 2 if first.seconds < 0.5 and size != "small" else 0  # one timing would be noisy
+        return min([first, *(in_child(row, interface, size) for _ in range(again))])
     seconds, peak = timed_process("-m", "mesoq", *json.loads(Path("cell.json").read_bytes()))
     shutil.rmtree("runs", ignore_errors=True)
     return measured(row, "Python", size)._replace(seconds=seconds, peak_MB=peak)
