@@ -9,7 +9,6 @@ work from Python, and a rack's is its physical floor.
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,8 +16,6 @@ from contextlib import chdir
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from benchmarks import rack
 from benchmarks.cells import CALLS, COMMANDS, FIXED_SIZE, by_parameters
@@ -120,15 +117,11 @@ def table(words):
 def start_ups():
     def seconds(*arguments):
         with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, *arguments], cwd=folder, capture_output=True, check=True
-            )
-            return time.perf_counter() - start
+            return timed_process(*arguments, cwd=folder)[0]
 
-    numpy = np.min([seconds("-c", "import numpy") for _ in range(9)])
+    numpy = min(seconds("-c", "import numpy") for _ in range(9))
     for command in ("--help", "init", "check", "set g1 0.1", "park", "run digits --dry-run"):
-        best = np.min([seconds("-m", "mesoq", *command.split()) for _ in range(3)])
+        best = min(seconds("-m", "mesoq", *command.split()) for _ in range(3))
         print(f"mesoq {command}: {best:.2f} s, {best / numpy:.1f} NumPy imports")
     start = time.perf_counter()
     with rack.cryostat():

@@ -16,6 +16,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
+import qcodes
 
 from benchmarks.commands import data_folder
 from benchmarks.timing import best_of
@@ -83,8 +84,6 @@ def against_the_floor(rack, *flags):
 
 def plain_loop(folder, volts):
     """What a lab writes today: step and inter_delay on each gate, a sleep, and a data set."""
-    import qcodes
-
     station = qcodes.Station(config_file=str(folder / "station.yaml"))
     with redirect_stdout(None):
         names = ("dac", "lockin", "probes")

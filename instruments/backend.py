@@ -92,8 +92,9 @@ class ConductorBackend(StationEntry):
 
     def short_path(self, volts: ArrayLike, rng: np.random.Generator) -> NDArray[np.int64]:
         """An order for the patterns that spends little time on ramps, and differs with ``rng``."""
+        patterns = self._checked(volts, to_write=False)
         # One draw on every backend, so that a replay leaves `rng` as the recorded run left it.
-        return self._order(self._checked(volts), np.random.default_rng(rng.integers(2**63)))
+        return self._order(patterns, np.random.default_rng(rng.integers(2**63)))
 
     def reseed(self, seed: int | Sequence[int]) -> None:
         """Restart a simulator's noise. Other backends have none to restart."""

@@ -43,5 +43,6 @@ def ensemble_mean(
 @cache
 def _normals() -> Floats:
     """Equally likely values of unit variance. Picking one is far quicker than drawing one."""
-    values = np.array([NormalDist().inv_cdf((n + 0.5) / _QUANTILES) for n in range(_QUANTILES)])
+    quantile = NormalDist().inv_cdf
+    values = np.array([quantile((n + 0.5) / _QUANTILES) for n in range(_QUANTILES)])
     return np.asarray(values / values.std())

@@ -40,11 +40,14 @@ class Scale:
         """What the change from each of these values is divided by."""
         return np.maximum(values, self.floor) if self.floor else np.ones_like(values)
 
-    def apply(self, values: Floats) -> Floats:
-        """There is one change fewer than there are values."""
+    def seen(self, values: Floats) -> Floats:
+        """What a model sees, before scaling. There is one change fewer than there are values."""
         with np.errstate(over="ignore", invalid="ignore"):
-            seen = np.diff(values) / self.base(values[:-1]) if self.changes else values
-            return (seen / 2 - self.low / 2) / self.half_range * 2 - 1
+            return np.diff(values) / self.base(values[:-1]) if self.changes else values
+
+    def apply(self, values: Floats) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return (self.seen(values) / 2 - self.low / 2) / self.half_range * 2 - 1
 
     def undo(self, scaled: Floats) -> Floats:
         return (scaled * self.half_range) + (self.low / 2 + self.high / 2)

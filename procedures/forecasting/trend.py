@@ -39,8 +39,7 @@ def scale_of_changes(seen: Floats, relative: bool) -> Scale:
     if relative and seen.min() <= 0:
         raise InputError(f"--learn relative needs values above zero, not {seen.min():g}")
     unit = Scale(-1.0, 1.0, changes=True, floor=float(seen.min()) if relative else 0.0)
-    with np.errstate(over="ignore"):
-        changes = np.diff(seen) / unit.base(seen[:-1])
+    changes = unit.seen(seen)
     if not np.isfinite(changes).all():
         raise InputError("the series' changes overflow; give --learn values")
     # A steady ramp's changes are all alike, so the range includes zero.
