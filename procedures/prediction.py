@@ -48,7 +48,7 @@ def predict(
     out: PathLike | None = None,
     yes: bool = False,
     monitor: Monitor | None = None,
-) -> list[str] | list[Floats]:
+) -> Sequence[str | Floats]:
     """For each file its label, or the next ``steps`` values of its series in its own units."""
     folder, monitor = Path(folder), monitor or Monitor()
     result = read_result(folder)
