@@ -51,7 +51,7 @@ def plan_circuit(shape: Shape) -> Plan:
             nodes[1, 0, 1] = tape.combine(weight, nodes[0, 0, 0], UNIT, nodes[0, 1, 1])
         if qubit >= readout - 1:
             nodes[0] = ZERO
-        for gate, angle in _gates(qubit, qubits, widths, features):
+        for gate, angle in gates_of(qubit, shape):
             if gate == "rotation":
                 cos, sin, minus_sin = range(1 + 3 * angle, 4 + 3 * angle)
                 x, z = nodes[:, 1, 0].copy(), nodes[:, 0, 1].copy()
@@ -63,8 +63,9 @@ def plan_circuit(shape: Shape) -> Plan:
     return tape.pruned(int(edge[1, 0]))
 
 
-def _gates(qubit: int, qubits: int, widths: list[int], features: int) -> Iterator[tuple[str, int]]:
+def gates_of(qubit: int, shape: Shape) -> Iterator[tuple[str, int]]:
     """What one qubit meets inside the light cone, from the end of the circuit to its start."""
+    qubits, widths, features = shape.qubits, shape.cone_widths(), shape.features
     for layer, width in reversed(list(enumerate(widths))):
         if qubit < width:
             yield "rotation", sum(widths[:layer]) + qubit

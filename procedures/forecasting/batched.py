@@ -1,4 +1,4 @@
-"""A grid on the torch engine: its models train side by side, an epoch at a time."""
+"""A grid on the torch engine: its models train side by side."""
 
 import time
 from contextlib import suppress
@@ -7,8 +7,7 @@ import torch
 
 from mesoq.errors import Aborted, FaultError
 from mesoq.procedures.forecasting.ledger import Ledger
-from mesoq.reservoir.qfwp.together import advance_together
-from mesoq.reservoir.qfwp.training import Training
+from mesoq.reservoir.qfwp.together import train_together
 from mesoq.simulators.engines.torch_engine import TorchEngine
 
 MOST_AT_ONCE = 2048
@@ -23,27 +22,32 @@ def run_together(ledger: Ledger) -> None:
     for first in range(0, len(waiting), MOST_AT_ONCE):
         chosen, engine = waiting[first : first + MOST_AT_ONCE], engines[waiting[first]]
         assert isinstance(engine, TorchEngine)
-        trainings = {index: ledger.jobs[index].training(ledger.progress(index)) for index in chosen}
-        saved = time.monotonic()
-        try:
-            while not all(training.finished for training in trainings.values()):
-                advance_together(list(trainings.values()), engine, lambda: ledger.advance(0))
-                if time.monotonic() > saved + SAVE_SECONDS:
-                    _record(ledger, trainings)
-                    saved = time.monotonic()
-        except torch.OutOfMemoryError as error:
-            raise FaultError(f"{engine.device} ran out of memory; is it in use?") from error
-        finally:
-            _record(ledger, trainings)
+        _finish(ledger, chosen, engine)
+
+
+def _finish(ledger: Ledger, indices: list[int], engine: TorchEngine) -> None:
+    trainings = [ledger.jobs[index].training(ledger.progress(index)) for index in indices]
+    stored, saved = [training.progress for training in trainings], time.monotonic()
+
+    def save() -> None:
+        """All that moved on, even if a stop is pending."""
+        for n, (index, training) in enumerate(zip(indices, trainings, strict=True)):
+            if index not in ledger.results and training.progress is not stored[n]:
+                stored[n] = training.progress
+                with suppress(Aborted):
+                    ledger.record(index, training.progress)
+
+    def tick() -> None:
+        nonlocal saved
+        if time.monotonic() > saved + SAVE_SECONDS:
+            save()
+            saved = time.monotonic()
         ledger.advance(0)
 
-
-def _record(ledger: Ledger, trainings: dict[int, Training]) -> None:
-    """Checkpoints first, for they need no engine, and all of them even if a stop is pending."""
-    for index, training in trainings.items():
-        if index not in ledger.results:
-            with suppress(Aborted):
-                ledger.record(index, training.progress)
-    for index, training in trainings.items():
-        if training.finished and index not in ledger.results:
-            ledger.record(index, training.result())
+    try:
+        for n, trained in train_together(trainings, engine, tick):
+            ledger.record(indices[n], trained)
+    except torch.OutOfMemoryError as error:
+        raise FaultError(f"{engine.device} ran out of memory; is it in use?") from error
+    finally:
+        save()

@@ -10,15 +10,9 @@ from torch import Tensor
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.autograd import on_engine, whole_model
-from mesoq.reservoir.qfwp.variants import Factor
+from mesoq.reservoir.qfwp.recurrence import cone_angles, cone_places, head_lines
 from mesoq.simulators.circuit import ExactEngine
 from mesoq.simulators.engine import Engine
-
-_KEEP = {
-    Factor.OLD: lambda old: old,
-    Factor.TANH_OLD: torch.tanh,
-    Factor.SIGMOID_OLD: torch.sigmoid,
-}
 
 
 class QFWP(torch.nn.Module):
@@ -92,31 +86,16 @@ def predict(
     architecture: Architecture, weights: Mapping[str, Tensor], x: Tensor, engine: Engine
 ) -> Tensor:
     """(..., batch, window, features) -> (..., batch), where the weights share the leading axes."""
-    theta = fast_weights(architecture, weights, x)
-    circuit = (x[..., -1, :].flatten(0, -2), theta.flatten(0, -3), architecture.readout)
-    native = getattr(engine, "forward_torch", None)
-    readings = native(*circuit) if native else on_engine(*circuit, engine)
-    readings = readings.to(theta.dtype).view(*theta.shape[:-2], architecture.readout)
+    shape, newest = architecture.shape, x[..., -1, :]
+    past = x.flip(-2).transpose(-3, -2)
+    angles = cone_angles(architecture.rule, shape, head_lines(weights), past)
+    if native := getattr(engine, "forward_torch", None):
+        readings = native(newest, angles, shape)
+    else:
+        rows = angles.flatten(0, -2)
+        theta = rows.new_zeros(len(rows), shape.layers * shape.qubits)
+        theta = theta.index_copy(1, cone_places(shape, x.device), rows).unflatten(1, shape[:2])
+        readings = on_engine(newest.flatten(0, -2), theta, shape.readout, engine)
+        readings = readings.unflatten(0, angles.shape[:-1])
     prediction: Tensor = (readings * weights["output_weight"]).sum(-1) + weights["output_bias"]
     return prediction
-
-
-def fast_weights(architecture: Architecture, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
-    """The last Theta, as (..., batch, layers, qubits): sum_t D_t write_t prod_(s > t) keep_s."""
-    rule, sizes = architecture.rule, [architecture.layers, architecture.qubits]
-    newest_first = x.flip(-2).flatten(-3, -2).mT
-    hidden = weights["encoder_weight"] @ newest_first + weights["encoder_bias"][..., None]
-    lines = weights["heads_weight"] @ hidden + weights["heads_bias"][..., None]
-    # Time runs along the last axis, where torch's scans and broadcasts are quickest.
-    parts = lines.unflatten(-1, x.shape[-3:-1]).split(sizes * len(rule.heads), dim=-3)
-    heads = {
-        name: parts[2 * n].unsqueeze(-3) * parts[2 * n + 1].unsqueeze(-4)
-        for n, name in enumerate(rule.heads)
-    }
-    written = heads["update"] * heads["new"] if rule.write == Factor.NEW else heads["update"]
-    if rule.keep != Factor.ONE:
-        keep = _KEEP[rule.keep](heads["old"])
-        if rule.write == Factor.ONE_MINUS_KEEP:
-            written = written * (1 - keep)
-        written = written * torch.nn.functional.pad(keep, (1, -1), value=1.0).cumprod(-1)
-    return torch.sum(written, -1).movedim(-1, -3)

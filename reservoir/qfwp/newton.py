@@ -38,42 +38,71 @@ def from_lines(architecture: Architecture, lines: Floats) -> Floats:
     return weights
 
 
-def newton_step(
-    runner: Runner,
-    weights: Floats,
-    origin: Floats,
-    damping: float,
-    ridge: float,
-    series: Floats,
-    targets: Integers,
-) -> tuple[Floats, float, float]:
+@np.errstate(all="ignore")
+def products(runner: Runner, weights: Floats, series: Floats, targets: Integers) -> Floats:
+    """[J e]^T [J e], with J the derivatives of the errors e by the lines."""
+    output = weights[-1 - runner.architecture.readout :]
+    size = runner.programmer.lines.size + len(output)
+    total = np.zeros((size + 1, size + 1))
+    for chosen, jacobian in runner.jacobians(weights, series, targets):
+        errors = jacobian[:, -len(output) :] @ output - series[chosen]
+        total[:-1, :-1] += jacobian.T @ jacobian
+        total[-1, :-1] += jacobian.T @ errors
+        total[-1, -1] += errors @ errors
+    total[:, -1] = total[-1]
+    return total
+
+
+class NewtonStep:
     """Lower |e|^2 + ridge mean(e^2) |lines - origin|^2, in which the output layer is nearly free.
 
     The penalty fades as the fit improves, so it restrains the model only on a noisy series.
-    Returns the weights, the damping, and |e|^2, which is NaN on divergence.
+    While there are ``trial`` weights, ``judge`` their errors. Then ``weights``, ``damping`` and
+    ``loss`` hold the outcome; the loss is |e|^2, and NaN on divergence.
     """
-    lines, output = as_lines(runner.architecture, weights), 1 + runner.architecture.readout
-    curvature, gradient, loss = np.zeros((len(lines),) * 2), np.zeros(len(lines)), 0.0
-    with np.errstate(all="ignore"):
-        for chosen, jacobian in runner.jacobians(weights, series, targets):
-            errors = jacobian[:, -output:] @ lines[-output:] - series[chosen]
-            curvature += jacobian.T @ jacobian
-            gradient += jacobian.T @ errors
-            loss += float(errors @ errors)
-    if not np.trace(curvature) + loss < DIVERGED:
-        return weights, damping, math.nan
-    penalty = np.full(len(lines), ridge * loss / max(len(targets), _FEWEST_FOR_FULL_RIDGE))
-    penalty[-output:] /= 1000
-    strayed = lines - as_lines(runner.architecture, origin)
-    gradient += penalty * strayed
-    for trial in range(TRIALS):
-        damping = min(max(damping, 1e-15 * np.trace(curvature)), 1e9 * np.trace(curvature))
-        move = np.linalg.solve(curvature + np.diag(penalty + damping), -gradient)
-        moved = from_lines(runner.architecture, lines + move)
-        after = float(np.sum((runner.predict(moved, series, targets) - series[targets]) ** 2))
-        gained = loss - after - (penalty * move) @ (2 * strayed + move)
-        if gained > 0:
-            promised = move @ (damping * move - gradient)
-            return moved, damping * max(1 / 3, 1 - (2 * gained / promised - 1) ** 3), after
-        damping *= 2 ** (trial + 1)
-    return weights, damping, loss
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        weights: Floats,
+        origin: Floats,
+        damping: float,
+        ridge: float,
+        count: int,
+        products: Floats,
+    ) -> None:
+        self.architecture, self.weights, self.damping = architecture, weights, damping
+        self._curvature, self.loss = products[:-1, :-1], float(products[-1, -1])
+        self.trial: Floats | None = None
+        self._failures = 0
+        if not np.trace(self._curvature) + self.loss < DIVERGED:
+            self.loss = math.nan
+            return
+        self._lines = as_lines(architecture, weights)
+        self._strayed = self._lines - as_lines(architecture, origin)
+        penalty = ridge * self.loss / max(count, _FEWEST_FOR_FULL_RIDGE)
+        self._penalty = np.full(len(self._lines), penalty)
+        self._penalty[-1 - architecture.readout :] /= 1000
+        self._gradient = products[-1, :-1] + self._penalty * self._strayed
+        self._propose()
+
+    def judge(self, errors: Floats) -> None:
+        after, move, tried = float(np.sum(errors**2)), self._move, self.trial
+        gained = self.loss - after - (self._penalty * move) @ (2 * self._strayed + move)
+        self.trial = None
+        if gained > 0 and tried is not None:
+            promised = move @ (self.damping * move - self._gradient)
+            self.weights, self.loss = tried, after
+            self.damping *= max(1 / 3, 1 - (2 * gained / promised - 1) ** 3)
+            return
+        self._failures += 1
+        self.damping *= 2**self._failures
+        if self._failures < TRIALS:
+            self._propose()
+
+    def _propose(self) -> None:
+        trace = np.trace(self._curvature)
+        self.damping = min(max(self.damping, 1e-15 * trace), 1e9 * trace)
+        damped = self._curvature + np.diag(self._penalty + self.damping)
+        self._move = np.linalg.solve(damped, -self._gradient)
+        self.trial = from_lines(self.architecture, self._lines + self._move)

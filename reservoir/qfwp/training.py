@@ -1,12 +1,13 @@
 """Take one programmer through a recipe, in pieces that can be stored and taken up again."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, newton_step
+from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep, products
 from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import Circuit, runner_for
@@ -81,15 +82,13 @@ class Training:
         now, series, size = self.progress, self.task.series, self.recipe.batch
         if reseed := getattr(self.circuit, "reseed", None):
             reseed([self.seed, now.epoch, now.step])
-        state, epoch = now.state.copy(), self.adam_epoch()
-        if epoch is None:
-            stage = self.recipe.stages[self.stage_index]
-            origin = 0 * state[0] if stage.follows else self._fresh(self.stage_index)
-            state[0], damping, loss = newton_step(
-                self.runner, state[0], origin, now.damping, stage.ridge, series, self.fitted
-            )
-            self.close_epoch(state, loss, damping=damping)
+        if (epoch := self.adam_epoch()) is None:
+            step = self.newton_step(products(self.runner, now.state[0], series, self.fitted))
+            while step.trial is not None:
+                step.judge(self._errors(step.trial, self.fitted))
+            self.close_newton(step)
             return
+        state = now.state.copy()
         order, done, rates = epoch
         stop = min(now.step + self.runner.steps_at_once, self.steps_per_epoch)
         batches = (rates[now.step : stop], series, order[now.step * size : stop * size])
@@ -98,6 +97,16 @@ class Training:
             self.close_epoch(state, loss)
         else:
             self.progress = replace(now, state=state, step=stop, loss=loss)
+
+    def newton_step(self, products: Floats) -> NewtonStep:
+        now, stage = self.progress, self.recipe.stages[self.stage_index]
+        origin = 0 * now.state[0] if stage.follows else self._fresh(self.stage_index)
+        start = self.architecture, now.state[0], origin, now.damping
+        return NewtonStep(*start, stage.ridge, len(self.fitted), products)
+
+    def close_newton(self, step: NewtonStep, test_mse: float | None = None) -> None:
+        state = np.vstack([step.weights, self.progress.state[1:]])
+        self.close_epoch(state, step.loss, test_mse, step.damping)
 
     def close_epoch(
         self,
@@ -119,9 +128,13 @@ class Training:
         self.progress = self._opened(now)
 
     def mse(self, weights: Floats, targets: Integers) -> float:
-        return float(np.mean((self._errors(weights, targets) * self.task.units_at(targets)) ** 2))
+        return self.mse_of(self._errors(weights, targets), targets)
 
-    def result(self) -> Trained:
+    def mse_of(self, errors: Floats, targets: Integers) -> float:
+        return float(np.mean((errors * self.task.units_at(targets)) ** 2))
+
+    def result(self, held_out_errors: Mapping[int, Floats] | None = None) -> Trained:
+        """The finalists' errors on the held-out windows are computed here unless given."""
         history, ends = self.progress.history, self.progress.ends
         whole = self._completed(self.progress, self.recipe.finalists)
         if not whole:
@@ -130,9 +143,10 @@ class Training:
             test_mse = history[last - 1, 1] if last else self.mse(ends[index], self.test)
             return Trained(ends[index], test_mse, last + 1, index, history)
         index, *rivals = whole
+        held = held_out_errors or {i: self._errors(ends[i], self.held_out) for i in whole if rivals}
         for later in rivals:
             # Absolute errors, since one rare event can decide a comparison of squares.
-            errors = [abs(self._errors(ends[i], self.held_out)).mean() for i in (later, index)]
+            errors = [abs(held[i]).mean() for i in (later, index)]
             index = later if errors[0] < _CLEAR_WIN * errors[1] else index
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
 

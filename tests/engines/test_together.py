@@ -5,7 +5,7 @@ import torch
 from mesoq.errors import Aborted
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.recipes import recipe_for
-from mesoq.reservoir.qfwp.together import advance_together
+from mesoq.reservoir.qfwp.together import train_together
 from mesoq.reservoir.qfwp.training import Task, Training, train
 from mesoq.reservoir.qfwp.variants import VARIANTS
 from mesoq.simulators.engines.torch_engine import TorchEngine
@@ -23,9 +23,8 @@ def engine(request):
 
 def trained_together(cells, engine):
     trainings = [Training(*cell, engine) for cell in cells]
-    while not all(training.finished for training in trainings):
-        advance_together(trainings, engine)
-    return [training.result() for training in trainings]
+    results = dict(train_together(trainings, engine))
+    return [results[n] for n in range(len(cells))]
 
 
 def test_each_cell_ends_where_the_compiled_trainer_does(engine):
@@ -63,7 +62,7 @@ def test_hundreds_of_models_share_each_circuit_call(engine, monkeypatch):
     ]
     rows, forward = [], engine.forward_torch
     monkeypatch.setattr(
-        engine, "forward_torch", lambda x, *a: rows.append(len(x)) or forward(x, *a)
+        engine, "forward_torch", lambda x, *a: rows.append(x.numel()) or forward(x, *a)
     )
     whole = [result.test_mse for result in trained_together(cells, engine)]
     assert rows[:2] == [280 * 4] * 2
@@ -85,13 +84,14 @@ def test_a_stop_loses_only_the_epoch_under_way(engine):
     training = Training(*cell, engine)
 
     def stop():
-        raise Aborted
+        if training.progress.epoch:
+            raise Aborted
 
-    advance_together([training], engine)
     with pytest.raises(Aborted):
-        advance_together([training], engine, stop)
-    advance_together([training], engine)
-    assert training.result().test_mse == pytest.approx(train(*cell).test_mse, rel=1e-6)
+        list(train_together([training], engine, stop))
+    assert training.progress.epoch == 1
+    ((_, trained),) = train_together([training], engine)
+    assert trained.test_mse == pytest.approx(train(*cell).test_mse, rel=1e-6)
 
 
 def test_an_epoch_stays_on_its_device_and_never_waits_for_it():
@@ -101,5 +101,5 @@ def test_an_epoch_stays_on_its_device_and_never_waits_for_it():
     task, recipe = Task(SERIES[0], 4, 12), recipe_for("paper", 1)
     cells = [Training(Architecture(5, 3, variant), recipe, task, 0, engine) for variant in VARIANTS]
     with pytest.raises(NotImplementedError, match="Cannot copy out of meta tensor"):
-        advance_together(cells, engine, lambda: steps.append(None))
+        list(train_together(cells, engine, lambda: steps.append(None)))
     assert len(steps) == 2

@@ -1,0 +1,96 @@
+"""The programmer in torch: from weights and windows to the angles inside the light cone.
+
+Leading axes are independent models. Time runs from the newest value back, on an axis that is not
+the last: there a GPU's scans are forty times slower.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from mesoq.reservoir.qfwp.variants import Factor, Rule
+from mesoq.simulators.engine import Shape
+
+_KEEP = {
+    Factor.OLD: lambda old: old,
+    Factor.TANH_OLD: torch.tanh,
+    Factor.SIGMOID_OLD: torch.sigmoid,
+}
+
+
+def head_lines(weights: Mapping[str, Tensor]) -> Tensor:
+    """Each head's row is affine in x: (..., rows, 1 + features), the offset first."""
+    encoder = torch.cat([weights["encoder_bias"][..., None], weights["encoder_weight"]], -1)
+    biases = pad(weights["heads_bias"][..., None], (0, encoder.shape[-1] - 1))
+    return weights["heads_weight"] @ encoder + biases
+
+
+@cache  # for good: a GPU's recorded step goes on reading this tensor
+@torch.inference_mode(False)
+def cone_places(shape: Shape, device: torch.device) -> Tensor:
+    """Where the light cone's angles lie in a flat Theta."""
+    return torch.tensor(np.flatnonzero(shape.cone()), device=device)
+
+
+def cone_angles(rule: Rule, shape: Shape, lines: Tensor, past: Tensor) -> Tensor:
+    """(..., window, batch, features) -> (..., batch, angles). Spare heads' lines are ignored."""
+    heads = dict(zip(rule.heads, _heads(shape, lines, past, len(rule.heads)), strict=True))
+    written = heads["update"] * heads["new"] if rule.write == Factor.NEW else heads["update"]
+    if rule.keep == Factor.ONE:
+        return written.sum(-3)
+    keep = _KEEP[rule.keep](heads["old"])
+    if rule.write == Factor.ONE_MINUS_KEEP:
+        written = written * (1 - keep)
+    return _last_angles(written, keep)
+
+
+def _heads(shape: Shape, lines: Tensor, past: Tensor, count: int) -> list[Tensor]:
+    """Each head's outer product, as (..., window, batch, angles)."""
+    affine, cone = pad(past.flatten(-3, -2), (1, 0), value=1.0), cone_places(shape, past.device)
+    each, sizes = lines.mT.unflatten(-1, (-1, shape.layers + shape.qubits)), list(shape[:2])
+    if shape.features == 1:  # multiplying the lines out first saves several passes over the windows
+        by_layer, by_qubit = each.split(sizes, -1)
+        terms = by_layer[..., :, None, :, :, None] * by_qubit[..., None, :, :, None, :]
+        powers = (affine[..., :, None] * affine[..., None, :]).flatten(-2)
+        inside = terms.flatten(-2).index_select(-1, cone).flatten(-4, -3)
+        heads = [powers @ head for head in inside.unbind(-2)[:count]]
+    else:
+        values = [(affine @ head).split(sizes, -1) for head in each.unbind(-2)[:count]]
+        outer = [by_layer[..., None] * by_qubit[..., None, :] for by_layer, by_qubit in values]
+        heads = [head.flatten(-2).index_select(-1, cone) for head in outer]
+    return [head.unflatten(-2, past.shape[-3:-1]) for head in heads]
+
+
+class _LastAngles(torch.autograd.Function):
+    """Theta_t = written_t + keep_t Theta_(t-1). The gradient of torch's cumprod waits for a GPU."""
+
+    @staticmethod
+    def forward(context: Any, written: Tensor, keep: Tensor) -> Tensor:
+        theta = pad(written, (0, 0, 0, 0, 0, 1))
+        _accumulate(theta.movedim(-3, 0)[:-1], keep.movedim(-3, 0)[:-1])
+        context.save_for_backward(theta, keep)
+        return theta[..., 0, :, :].clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, pull: Tensor) -> tuple[Tensor, Tensor]:
+        theta, keep = context.saved_tensors
+        by_written = torch.cat([pull.unsqueeze(-3), keep[..., :-1, :, :]], -3).cumprod(-3)
+        return by_written, by_written * theta[..., 1:, :, :]
+
+
+_last_angles: Callable[[Tensor, Tensor], Tensor] = _LastAngles.apply
+
+
+def _accumulate(theta: Tensor, keep: Tensor) -> None:
+    """theta[t] += keep[t] theta[t + 1], from the end, by joining the steps in pairs."""
+    if len(keep):
+        theta[:-1:2].addcmul_(keep[::2], theta[1::2])
+        _accumulate(theta[::2], keep[:-1:2] * keep[1::2])
+        theta[1:-1:2].addcmul_(keep[1::2], theta[2::2])

@@ -1,0 +1,134 @@
+"""The circuit as a chain of tensors in plain torch, at a cost linear in the qubits.
+
+A CNOT is a sum over its control's bit b: |b><b| on the control, X^b on the target. Given the bits
+on both its sides, a qubit evolves alone, so the state is a chain of tensors A[left, s, right] with
+one bit of each bond for each layer of the light cone.
+
+RY(a) = sum over the two signs of exp(+-ia/2) P(+-), with constant P. So A is a constant matrix
+times the waves cos w + sin w, with w = (+-a1 +- a2 ...) / 2. A GPU spends as long on a small
+operation as on a large one, and this builds a tensor in three.
+"""
+
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mesoq.simulators.circuit_plan import gates_of
+from mesoq.simulators.engine import Shape
+
+_MOST_SHARED_ANGLES = 8  # neighbours share a tensor while it has this few
+_MOST_JOINED_STATES = 16  # the first tensors are multiplied out up to this many
+
+Gates = tuple[str, ...]  # what one qubit meets, in order
+_TURN = np.array([[0, -1], [1, 0]])
+_BRANCHES = {
+    "rotation": ("awlsr", np.array([np.eye(2) - 1j * _TURN, np.eye(2) + 1j * _TURN]) / 2),
+    "target": ("wlasr", np.array([np.eye(2), np.eye(2)[::-1]])),
+    "control": ("wlsra", np.array([np.diag([1.0, 0.0]), np.diag([0.0, 1.0])])),
+}
+
+
+class _Link(NamedTuple):
+    """Some neighbouring qubits: A = sin(phases + angles @ signs) @ weights."""
+
+    phases: Tensor
+    signs: Tensor
+    weights: Tensor
+    size: tuple[int, ...]  # left, states, right
+
+
+class Chain(NamedTuple):
+    order: Tensor  # of the light cone's angles and then the inputs, link by link
+    links: list[_Link]
+    joined: int  # links that make up the first tensor
+    readers: list[Tensor]  # for each tensor with a read qubit: (its entries, those qubits), +-1
+
+    @property
+    def numbers(self) -> int:
+        return sum(sum(link.weights.shape) for link in self.links)
+
+
+@cache  # for good: a GPU's recorded step goes on reading these tensors
+@torch.inference_mode(False)
+def chain_for(shape: Shape, dtype: torch.dtype, device: torch.device) -> Chain:
+    groups: list[list[list[tuple[str, int]]]] = []
+    for qubit in reversed(range(shape.width())):
+        gates = list(gates_of(qubit, shape))[::-1]
+        if groups and len(_angles([gates, *groups[0]])) <= _MOST_SHARED_ANGLES:
+            groups[0].insert(0, gates)
+        else:
+            groups.insert(0, [gates])
+    kinds = [tuple(tuple(gate for gate, _ in gates) for gates in group) for group in groups]
+    links = [_link(kind, dtype, device) for kind in kinds]
+
+    ends = np.cumsum([len(group) for group in groups])
+    firsts = np.append(0, ends[:-1])
+    joined = max(1, int(np.sum((firsts < shape.readout) & (2.0**ends <= _MOST_JOINED_STATES))))
+    readers, first = [], 0
+    for link, end in zip(links[joined - 1 :], ends[joined - 1 :], strict=True):
+        if first < shape.readout:
+            z = np.array(list(product([1, -1], repeat=end - first)))[:, : shape.readout - first]
+            each = np.tile(z.repeat(link.size[2], 0), (link.size[0] if first else 1, 1))
+            readers.append(torch.tensor(each, dtype=dtype, device=device))
+        first = end
+    order = torch.tensor([angle for group in groups for angle in _angles(group)], device=device)
+    return Chain(order, links, joined, readers)
+
+
+def _angles(group: list[list[tuple[str, int]]]) -> list[int]:
+    return [angle for gates in group for gate, angle in gates if gate == "rotation"]
+
+
+@cache
+def _link(qubits: tuple[Gates, ...], dtype: torch.dtype, device: torch.device) -> _Link:
+    tensor = _alone(qubits[0])
+    for other in map(_alone, qubits[1:]):
+        both = np.einsum("vlsm,wmtr->wvlstr", tensor, other)
+        tensor = both.reshape(len(tensor) * len(other), tensor.shape[1], -1, other.shape[3])
+    # The last angle is the highest bit of a wave's number, and cos w + sin w = 2^0.5 sin(w + pi/4).
+    signs = np.array(list(product([0.5, -0.5], repeat=len(tensor).bit_length() - 1))).T[::-1]
+    weights = 2**0.5 * (tensor.real - tensor.imag).reshape(len(tensor), -1)
+    arrays = np.full(len(tensor), np.pi / 4), signs.copy(), weights
+    phases, halves, matrix = (torch.tensor(array, dtype=dtype, device=device) for array in arrays)
+    return _Link(phases, halves, matrix, tensor.shape[1:])
+
+
+def _alone(gates: Gates) -> NDArray[np.complex128]:
+    """[wave, left, s, right], from |+>. Each gate adds one bit to one of the axes."""
+    tensor = np.full((1, 1, 2, 1), 0.5**0.5, complex)
+    for gate in gates:
+        axes, branches = _BRANCHES[gate]
+        size = list(tensor.shape)
+        size[{"rotation": 0, "target": 1, "control": 3}[gate]] *= 2
+        tensor = np.einsum(f"ast,wltr->{axes}", branches, tensor).reshape(size)
+    return tensor
+
+
+def readings(chain: Chain, angles: Tensor) -> Tensor:
+    """<Z_r> of the first qubits, from rows of the light cone's angles and then the inputs."""
+    each = angles.index_select(1, chain.order).split([len(link.signs) for link in chain.links], 1)
+    tensors = [
+        (torch.addmm(link.phases, own, link.signs).sin() @ link.weights).unflatten(1, link.size)
+        for link, own in zip(chain.links, each, strict=True)
+    ]
+    for _ in range(chain.joined - 1):
+        first, second = tensors[:2]
+        both = first.flatten(1, 2) @ second.flatten(2)
+        tensors[:2] = [both.unflatten(2, second.shape[2:]).flatten(1, 2)[:, None]]
+
+    closed = [tensors[-1]]  # each tensor, times all that lies on its right
+    for tensor, after in zip(tensors[-2::-1], tensors[::-1], strict=False):
+        right = closed[0].flatten(2) @ after.flatten(2).mT
+        closed.insert(0, (tensor.flatten(1, 2) @ right).view(tensor.shape))
+    values, opened = [], tensors[0]  # a tensor, times all that lies on its left
+    for n, reader in enumerate(chain.readers):
+        if n:
+            left = tensors[n - 1].flatten(1, 2).mT @ opened.flatten(1, 2)
+            opened = (left @ tensors[n].flatten(2)).view(tensors[n].shape)
+        values.append((opened * closed[n]).flatten(1) @ reader)
+    return torch.cat(values, 1)
