@@ -9,7 +9,7 @@ from typing import Any
 from mesoq import __version__
 from mesoq.errors import FaultError, InputError, MesoqError
 from mesoq.procedures.forecasting.ledger import Ledger
-from mesoq.procedures.forecasting.pool import run_on
+from mesoq.procedures.forecasting.pool import serve, wait_out
 
 PATIENCE_SECONDS = 15
 _IN_FLIGHT = 1024
@@ -46,7 +46,7 @@ def cluster(address: str) -> Iterator[Any]:
 def run_on_cluster(client: Any, ledger: Ledger) -> None:
     """The scheduler hands a lost worker's slice to another."""
     try:
-        run_on(client.get_executor(pure=False), ledger, ledger.waiting(), _IN_FLIGHT)
+        wait_out(serve(client.get_executor(pure=False), ledger, ledger.waiting(), _IN_FLIGHT))
     except MesoqError:
         raise
     except Exception as error:  # Dask's errors share no base class

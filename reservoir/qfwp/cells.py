@@ -63,6 +63,9 @@ class Cells:
         self._series = engine.tensor([task.series for task in tasks])[rows]
         self._lags = torch.arange(trainings[0].task.window + 1, device=engine.device)[:, None]
 
+    def only(self, trainings: Sequence[Training]) -> "Cells":
+        return Cells(trainings, self.engine, self.tick)
+
     def padded(self, arrays: Sequence[Floats]) -> Tensor:
         """Each cell's (..., weights), as (..., cells, the widest's weights)."""
         whole = np.zeros((*arrays[0].shape[:-1], len(arrays), self.wide.size))
@@ -83,6 +86,11 @@ class Cells:
         named = self.wide.split(self.padded(weights))
         parts = [self.batch_errors(named, part) for part in self._parts(targets)]
         return torch.cat(parts, 1).double().numpy(force=True)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def test_mses(self, weights: Sequence[Floats]) -> list[float]:
+        errors = self.errors(weights, [training.test for training in self.trainings])
+        return [own.mse_of(row, own.test) for own, row in zip(self.trainings, errors, strict=True)]
 
     def products(self, weights: Sequence[Floats], targets: Sequence[Integers]) -> list[Floats]:
         """For each cell [J e]^T [J e], with J the derivatives of its errors e by its lines."""

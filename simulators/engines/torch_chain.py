@@ -6,7 +6,7 @@ one bit of each bond for each layer of the light cone.
 
 RY(a) = sum over the two signs of exp(+-ia/2) P(+-), with constant P. So A is a constant matrix
 times the waves cos w + sin w, with w = (+-a1 +- a2 ...) / 2. A GPU spends as long on a small
-operation as on a large one, and this builds a tensor in three.
+operation as on a large one, so few large ones build all the tensors.
 """
 
 from functools import cache
@@ -22,6 +22,7 @@ from mesoq.simulators.circuit_plan import gates_of
 from mesoq.simulators.engine import Shape
 
 _MOST_SHARED_ANGLES = 8  # neighbours share a tensor while it has this few
+_LINKS_AT_ONCE = 8  # whose waves come from one product
 _MOST_JOINED_STATES = 16  # the first tensors are multiplied out up to this many
 
 Gates = tuple[str, ...]  # what one qubit meets, in order
@@ -34,9 +35,8 @@ _BRANCHES = {
 
 
 class _Link(NamedTuple):
-    """Some neighbouring qubits: A = sin(phases + angles @ signs) @ weights."""
+    """Some neighbouring qubits: A = sin(angles @ signs + pi / 4) @ weights."""
 
-    phases: Tensor
     signs: Tensor
     weights: Tensor
     size: tuple[int, ...]  # left, states, right
@@ -44,6 +44,7 @@ class _Link(NamedTuple):
 
 class Chain(NamedTuple):
     order: Tensor  # of the light cone's angles and then the inputs, link by link
+    signs: list[Tensor]  # of several links each, as diagonal blocks
     links: list[_Link]
     joined: int  # links that make up the first tensor
     readers: list[Tensor]  # for each tensor with a read qubit: (its entries, those qubits), +-1
@@ -77,7 +78,11 @@ def chain_for(shape: Shape, dtype: torch.dtype, device: torch.device) -> Chain:
             readers.append(torch.tensor(each, dtype=dtype, device=device))
         first = end
     order = torch.tensor([angle for group in groups for angle in _angles(group)], device=device)
-    return Chain(order, links, joined, readers)
+    signs = [
+        torch.block_diag(*(link.signs for link in links[start : start + _LINKS_AT_ONCE]))
+        for start in range(0, len(links), _LINKS_AT_ONCE)
+    ]
+    return Chain(order, signs, links, joined, readers)
 
 
 def _angles(group: list[list[tuple[str, int]]]) -> list[int]:
@@ -93,9 +98,8 @@ def _link(qubits: tuple[Gates, ...], dtype: torch.dtype, device: torch.device) -
     # The last angle is the highest bit of a wave's number, and cos w + sin w = 2^0.5 sin(w + pi/4).
     signs = np.array(list(product([0.5, -0.5], repeat=len(tensor).bit_length() - 1))).T[::-1]
     weights = 2**0.5 * (tensor.real - tensor.imag).reshape(len(tensor), -1)
-    arrays = np.full(len(tensor), np.pi / 4), signs.copy(), weights
-    phases, halves, matrix = (torch.tensor(array, dtype=dtype, device=device) for array in arrays)
-    return _Link(phases, halves, matrix, tensor.shape[1:])
+    halves, matrix = (torch.tensor(a, dtype=dtype, device=device) for a in (signs.copy(), weights))
+    return _Link(halves, matrix, tensor.shape[1:])
 
 
 def _alone(gates: Gates) -> NDArray[np.complex128]:
@@ -111,11 +115,13 @@ def _alone(gates: Gates) -> NDArray[np.complex128]:
 
 def readings(chain: Chain, angles: Tensor) -> Tensor:
     """<Z_r> of the first qubits, from rows of the light cone's angles and then the inputs."""
-    each = angles.index_select(1, chain.order).split([len(link.signs) for link in chain.links], 1)
-    tensors = [
-        (torch.addmm(link.phases, own, link.signs).sin() @ link.weights).unflatten(1, link.size)
-        for link, own in zip(chain.links, each, strict=True)
-    ]
+    each = angles.index_select(1, chain.order).split([len(signs) for signs in chain.signs], 1)
+    tensors: list[Tensor] = []
+    for own, signs in zip(each, chain.signs, strict=True):
+        links = chain.links[len(tensors) : len(tensors) + _LINKS_AT_ONCE]
+        waves = (own @ signs + np.pi / 4).sin().split([len(link.weights) for link in links], 1)
+        for link, wave in zip(links, waves, strict=True):
+            tensors.append((wave @ link.weights).unflatten(1, link.size))
     for _ in range(chain.joined - 1):
         first, second = tensors[:2]
         both = first.flatten(1, 2) @ second.flatten(2)

@@ -1,6 +1,8 @@
 """The circuit in torch, on the CPU or on an NVIDIA GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +17,11 @@ from mesoq.simulators.engines.torch_chain import chain_for, readings
 MAX_LAYERS = 8  # each further one costs eight times the time; several inputs count as one more
 MAX_QUBITS = 1000
 PRECISIONS = {"fp64": torch.float64, "fp32": torch.float32}
+
+
+class Recording(NamedTuple):
+    run: Callable[[], None]
+    stream: torch.cuda.Stream | None
 
 
 class TorchEngine:
@@ -52,18 +59,31 @@ class TorchEngine:
         values = readings(chain_for(shape, self.dtype, self.device), rows)
         return values.view(*x.shape[:-1], shape.readout).to(x.device, x.dtype)
 
-    def repeatable(self, step: Callable[[], None]) -> Callable[[], None]:
-        """Run ``step`` once. A GPU then records its operations, and replays them without Python."""
+    def record(self, step: Callable[[], None]) -> Recording:
+        """Run ``step`` once, and ready it for ``replay``. It must not wait for the device."""
         if self.device.type != "cuda":
             step()
-            return step
+            return Recording(step, None)
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)
-        stream.wait_stream(torch.cuda.current_stream(self.device))
+        self._wait()
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
             step()  # what is set up on first use cannot be recorded
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 step()
-        return graph.replay
+        return Recording(graph.replay, stream)
+
+    def replay(self, counts: Mapping[Recording, int], tick: Callable[[], object]) -> None:
+        """Run each step so many times. A GPU overlaps different ones, and needs no Python."""
+        self._wait()
+        try:
+            for done in range(max(counts.values(), default=0)):
+                for (run, stream), count in counts.items():
+                    if done < count:
+                        with torch.cuda.stream(stream) if stream else nullcontext():
+                            run()
+                tick()
+        finally:
+            self._wait()
 
     def expectations(self, x: ArrayLike, theta: ArrayLike, readout: int = 4) -> Floats:
         inputs, angles, shape = checked_batch(x, theta, readout)
@@ -87,6 +107,10 @@ class TorchEngine:
                 slopes = torch.autograd.grad(values, given, self.tensor(factors[rows]))
             by_x[rows], by_theta[rows, shape.cone()] = (own.numpy(force=True) for own in slopes)
         return by_x.reshape(np.shape(x)), by_theta
+
+    def _wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
 
     def _parts(self, count: int, shape: Shape) -> list[slice]:
         self.circuits(shape)

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 import torch
 
@@ -9,5 +11,7 @@ def has_gpu(engine):
 
 
 def needs_gpu(engine):
+    if not find_spec(engine):
+        pytest.skip(f"{engine} is not installed")
     if not has_gpu(engine):
         pytest.skip(f"{engine} finds no NVIDIA GPU on this machine")

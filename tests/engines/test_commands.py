@@ -161,6 +161,20 @@ def test_a_grid_in_torch_stops_resumes_and_agrees(tmp_path, device):
     assert result(tmp_path / "torch")["engine"]["target"] == device
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_grid_command_in_torch_with_its_controls_in_other_processes(mesoq, tmp_path, device):
+    if device == "cuda":
+        needs_gpu("torch")
+    grid = SHORT | {"window": "3,4", "epochs": 3, "workers": 2}
+    flags = [part for key, value in grid.items() for part in (f"--{key}", value)]
+    station = station_with(tmp_path, f"engine: torch, device: {device}")
+    done = mesoq("run", "grid", *flags, "--station", station, "--out", "torch")
+    assert (done.returncode, done.stderr) == (0, "")
+    run("grid", PACKAGED / "simulator.yaml", tmp_path / "compiled", **grid | {"workers": 1})
+    found, wanted = (pd.read_csv(tmp_path / name / "runs.csv") for name in ("torch", "compiled"))
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("init", "cause"),
     [

@@ -88,7 +88,7 @@ def test_gradients(engine):
             np.testing.assert_allclose(
                 got, wanted[rows], rtol=0, atol=tolerance(engine), strict=True
             )
-        assert not found[1][:, ~shape.cone()].any() or engine.describe().engine == "torch"
+        assert not found[1][:, ~shape.cone()].any()
 
 
 def test_qubit_zero_comes_first(engine):

@@ -42,11 +42,57 @@ def test_each_cell_ends_where_the_compiled_trainer_does(engine):
         np.testing.assert_allclose(found.weights, wanted.weights, atol=1e-6)
 
 
-def test_the_tuned_recipe_with_its_stages(engine):
-    recipe, task = recipe_for("tuned", 40), Task(SERIES[1], 4, 41)
-    cells = [(Architecture(qubits, 2), recipe, task, 0) for qubits in (4, 5)]
+def test_the_tuned_recipe_with_its_stages(engine, monkeypatch):
+    recipe = recipe_for("tuned", 40)
+    cells = [
+        (Architecture(qubits, 2, variant), recipe, Task(series, window, 41), 0)
+        for qubits, variant, series, window in [
+            (4, "bounded-old", SERIES[1], 4),
+            (5, "bounded-full", SERIES[0], 4),
+            (7, "standard", SERIES[1], 4),
+            (4, "complementary", SERIES[1], 7),
+        ]
+    ]
+    monkeypatch.delattr(TorchEngine, "expectations")  # no cell is read alone
     found, wanted = trained_together(cells, engine), [train(*cell) for cell in cells]
     np.testing.assert_allclose([r.history for r in found], [r.history for r in wanted], rtol=1e-5)
+    assert [r.stage for r in found] == [r.stage for r in wanted]
+
+
+def test_a_cell_that_diverges_in_one_stage_joins_the_next(engine):
+    recipe = recipe_for("tuned", 40)
+    tasks = [Task(SERIES[0] * scale, 4, 41) for scale in (1, 1e30)]
+    cells = [(Architecture(4, 2, "full"), recipe, task, 0) for task in tasks]
+    found, wanted = trained_together(cells, engine), [train(*cell) for cell in cells]
+    assert [r.diverged_at for r in found] == [0, 1]
+    np.testing.assert_allclose([r.history for r in found], [r.history for r in wanted], rtol=1e-5)
+
+
+def test_cells_resume_from_different_places(engine):
+    cell = (Architecture(4, 2), recipe_for("paper", 3), Task(SERIES[0], 4, 41), 0)
+    trainings = [Training(*cell, engine) for _ in range(4)]
+    for training, steps in zip(trainings, (0, 3, 20, 30), strict=True):  # an epoch has ten
+        for _ in range(steps):
+            training.advance()
+    found = [trained.history for _, trained in train_together(trainings, engine)]
+    np.testing.assert_allclose(found, [train(*cell).history] * 4, rtol=1e-6)
+
+
+def test_a_run_repeats_to_the_last_bit(engine):
+    cells = [
+        (Architecture(9, 5, variant), recipe_for("paper", 2), Task(SERIES[0], window, 41), 0)
+        for variant in ("bounded-full", "new")
+        for window in (3, 8, 21)
+    ]
+    first, second = (trained_together(cells, engine) for _ in range(2))
+    for one, other in zip(first, second, strict=True):
+        assert np.array_equal(one.weights, other.weights)
+
+
+def test_single_precision_follows_double(engine):
+    cell = (Architecture(6, 3), recipe_for("paper", 2), Task(SERIES[0], 4, 41), 0)
+    (found,) = trained_together([cell], TorchEngine(str(engine.device), "fp32"))
+    np.testing.assert_allclose(found.history, train(*cell).history, rtol=1e-4)
 
 
 def test_hundreds_of_models_share_each_circuit_call(engine, monkeypatch):

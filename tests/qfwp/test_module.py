@@ -7,6 +7,8 @@ from torch.testing import assert_close
 
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp import QFWP, VARIANTS
+from mesoq.simulators.engines.torch_engine import TorchEngine
+from tests.engines.gpu import needs_gpu
 from tests.qfwp.engines import CountingEngine
 from tests.qfwp.obvious import RULES, obvious_prediction
 
@@ -49,6 +51,35 @@ def test_features_readouts_and_input_gradients(features, readout, window):
         rtol=0,
         atol=1e-12,
     )
+
+
+@pytest.mark.parametrize("window", range(1, 12))
+def test_a_gate_that_is_shut_still_has_a_gradient(window):
+    model = QFWP(4, 2, "old").double()
+    with torch.no_grad():
+        model.parts()["heads_weight"][-1] = model.parts()["heads_bias"][-1] = 0
+    x = torch.rand(3, window, 1, dtype=torch.float64, requires_grad=True)
+    leaves = [x, *model.parameters()]
+    assert_close(
+        value_and_gradients(model(x), leaves),
+        value_and_gradients(obvious_prediction(model, x), leaves),
+        rtol=0,
+        atol=1e-12,
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["cuda", None])
+def test_the_module_on_a_gpu(engine):
+    needs_gpu("torch")
+    model = QFWP(5, 3, features=2).double()
+    moved = QFWP(5, 3, features=2, engine=engine and TorchEngine(engine)).double().cuda()
+    moved.load_state_dict(model.state_dict())
+    x = torch.rand(6, 7, 2, dtype=torch.float64)
+    value, slope = value_and_gradients(model(x), model.parameters())
+    found = moved(x.cuda())
+    found.backward(torch.linspace(-1, 2, 6, dtype=torch.float64).cuda())
+    assert_close((found, moved.weights.grad), (value.cuda(), slope.cuda()), rtol=0, atol=1e-12)
 
 
 def test_cells_are_independent_models_and_one_may_overflow():
