@@ -15,7 +15,7 @@ LIBRARY_CALLS = {
     "mesoq.reservoir.network": ["minimize"],
     "mesoq.reservoir.recognition": ["_guesses"],
     "mesoq.reservoir.ridge": ["_Dual.__init__", "_Primal._moments", "Linear.__call__"],
-    "mesoq.simulators.engines.torch_engine": ["_chain", "_contracted", "torch.autograd.grad"],
+    "mesoq.simulators.engines.torch_engine": ["readings", "torch.autograd.grad"],
     "soundfile": ["SoundFile.__init__", "SoundFile.read"],
     "cudaq": ["observe"],
 }

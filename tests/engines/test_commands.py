@@ -74,10 +74,18 @@ def circuits_run(monkeypatch):
     return count
 
 
-@pytest.mark.parametrize("name", ["cudaq-cpu", pytest.param("cudaq-gpu", marks=pytest.mark.gpu)])
-def test_a_forecast_on_cudaq_ends_at_the_default_engines_score(mesoq, tmp_path, trained, name):
-    if name == "cudaq-gpu":
-        needs_gpu("cudaq")
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("cudaq-cpu", "qpp-cpu"),
+        pytest.param("cudaq-gpu", "nvidia", marks=pytest.mark.gpu),
+        pytest.param("torch-gpu", "cuda", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_forecast_ends_at_the_default_engines_score(mesoq, tmp_path, trained, name, target):
+    engine, machine = name.split("-")
+    if machine == "gpu":
+        needs_gpu(engine)
     flags = [part for key, value in SHORT.items() for part in (f"--{key}", value)]
     # CUDA-Q would take this folder's name for its own flag.
     done = mesoq(
@@ -86,9 +94,8 @@ def test_a_forecast_on_cudaq_ends_at_the_default_engines_score(mesoq, tmp_path, 
     assert (done.returncode, done.stderr) == (0, "")
     found, wanted = result(tmp_path / "on-target"), result(trained)
     assert found["metrics"]["test_mse"] == pytest.approx(wanted["metrics"]["test_mse"], rel=1e-6)
-    target = {"cudaq-cpu": "qpp-cpu", "cudaq-gpu": "nvidia"}[name]
     named = [found["engine"][key] for key in ("engine", "target", "precision", "shots")]
-    assert (named, wanted["engine"]["engine"]) == (["cudaq", target, "fp64", None], "mesoq")
+    assert (named, wanted["engine"]["engine"]) == ([engine, target, "fp64", None], "mesoq")
 
 
 def test_a_run_that_fails_halfway_goes_on_from_its_checkpoint(tmp_path, trained, circuits_run):
