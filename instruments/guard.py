@@ -83,7 +83,7 @@ class Guard:
                     raise
                 if sys.exception():
                     log.warning("The gates are parked.")
-            elif self.armed:
+            elif self.armed and not self.motion.last_seen_at(self._limits.park):
                 log.warning("The gates are HELD, and no longer watched: %s.", self.motion.spelt())
             self.disarm()
 

@@ -61,6 +61,9 @@ class Motion:
         """From where the gates were last seen."""
         return float(self.limits.seconds(np.nan_to_num(np.abs(volts - self._known))).max())
 
+    def last_seen_at(self, volts: Floats) -> bool:
+        return bool((np.abs(volts - self._known) <= self.limits.resolution).all())
+
     def spelt(self) -> str:
         """Where the gates were last seen."""
         pairs = zip(self._names, self._known, strict=True)

@@ -19,4 +19,3 @@ def command(station: Path | None) -> None:
         conductor.park()
         stand = (f"{gate.name} is at {gate():.6g} V." for gate in conductor.gates)
         click.echo("\n".join(stand) if conductor.moves_hardware else NO_HARDWARE)
-        conductor.stay()  # or closing would park again, or warn that the gates are held

@@ -282,6 +282,16 @@ def test_after_a_fault_the_user_is_told_where_the_gates_are(rig, caplog, fault, 
     assert caplog.text.count(told) == 1
 
 
+@pytest.mark.parametrize("parked", [True, False])
+def test_only_gates_away_from_their_parking_voltage_are_called_held(rig, caplog, parked):
+    with rig(on_exit="hold").open() as conductor:
+        conductor.g1(0.1)
+        conductor.park()
+        if not parked:
+            conductor.g2(0.01)
+    assert ("HELD" in caplog.text) == (not parked)
+
+
 def test_a_jump_that_goes_back_spoils_only_its_block(rig):
     lab, volts = rig(reference_interval=0.02, jump_size=0.01), patterns(48)
     flips = {9 + 16 + 9 + 4: 0.01, 9 + 16 + 9 + 16 + 9: -0.01}
