@@ -18,7 +18,10 @@ SAVE_SECONDS = 30.0
 
 
 def run_together(ledger: Ledger, meanwhile: Tick) -> None:
-    """Finish every waiting job whose circuit is on the torch engine."""
+    """Finish every waiting job whose circuit is on the torch engine.
+
+    ``meanwhile`` is called at every step: the pool's workers get their jobs from it.
+    """
     jobs = ledger.jobs
     waiting = [index for index in ledger.waiting() if isinstance(jobs[index].circuit, TorchEngine)]
     waiting.sort(key=lambda index: jobs[index].task.window)  # those share a batch

@@ -15,8 +15,9 @@ class AdamTogether:
         self.steps, size = first.steps_per_epoch, first.recipe.batch
         # A short last batch is filled with repeats that count for nothing.
         places = np.arange(self.steps * size).reshape(self.steps, size)
-        self._places, counts = np.minimum(places, len(first.fitted) - 1), places < len(first.fitted)
-        self._shares = engine.tensor(np.stack([counts, 2 * counts / counts.sum(1)[:, None]], 1))
+        self._places, used = np.minimum(places, len(first.fitted) - 1), places < len(first.fitted)
+        pulls = 2 * used / used.sum(1)[:, None]  # d(mean squared error)/d(error), over the error
+        self._used_and_pulls = engine.tensor(np.stack([used, pulls], 1))
         # A recorded step keeps to these very tensors, so each epoch writes into them.
         self._real = cells.padded([np.ones(own.architecture.size) for own in cells.trainings])
         self._state = self._real.new_zeros(3, *self._real.shape)  # the weights and two moments
@@ -49,8 +50,8 @@ class AdamTogether:
         """Nothing here waits for the device. A diverged cell's loss turns to NaN and stays so."""
         beta1, beta2, epsilon, clip = self.cells.trainings[0].recipe.adam
         weights, mean, square = self._state
-        tables = self._targets, self._shares, self._rates
-        targets, (counts, pulls), (stride, unbias) = (
+        tables = self._targets, self._used_and_pulls, self._rates
+        targets, (used, pulls), (stride, unbias) = (
             table.index_select(0, self._done)[0] for table in tables
         )
         with torch.enable_grad():
@@ -60,7 +61,7 @@ class AdamTogether:
             )
         slopes = torch.autograd.grad(errors, list(parts.values()), errors.detach() * pulls)
         slope = torch.cat([part.flatten(1) for part in slopes], 1).mul_(self._real)
-        loss, norm = errors.detach().square() @ counts, torch.linalg.vector_norm(slope, dim=1)
+        loss, norm = errors.detach().square() @ used, torch.linalg.vector_norm(slope, dim=1)
         self._loss += loss.masked_fill_(~(torch.addcmul(loss, norm, norm) < DIVERGED), torch.nan)
         slope /= ((norm + 1e-6) / clip).clamp_(min=1)[:, None]
         mean.lerp_(slope, 1 - beta1)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.batch import batch_for, predictions, pull_back
 from mesoq.reservoir.qfwp.programmer import fold
 from mesoq.reservoir.qfwp.runners import Runner, runner_for
 from mesoq.simulators.engine import Engine
+from mesoq.simulators.engines.torch_support import first_order
 
 
 class _OnEngine(torch.autograd.Function):
@@ -28,7 +28,7 @@ class _OnEngine(torch.autograd.Function):
         return _scattered(engine.expectations(inputs[good], angles[good], readout), good, theta)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, pull: Tensor) -> tuple[Tensor, Tensor, None, None]:
         engine, inputs, angles, good = context.call
         by_x, by_theta = engine.gradients(inputs, angles, _doubles(pull)[good])
@@ -49,7 +49,7 @@ class _WholeModel(torch.autograd.Function):
         return torch.from_numpy(predictions(flat, batch, rows)).to(x.dtype)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, pull: Tensor) -> tuple[None, None, Tensor]:
         architecture, window, flat, batch = context.call
         programmer = _runner(architecture, window, threading.get_ident()).programmer

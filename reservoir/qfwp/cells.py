@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,13 +30,25 @@ def widest(trainings: Sequence[Training]) -> Architecture:
 
 
 def rows_at_once(trainings: Sequence[Training], engine: TorchEngine) -> int:
-    shape = widest(trainings).shape
-    return engine.rows_at_once(shape, 3 * sum(shape.cone_widths()) * trainings[0].task.window)
+    wide = widest(trainings)
+    heads = 3 * sum(wide.shape.cone_widths()) * (trainings[0].task.window + 4)
+    return engine.rows_at_once(wide.shape, heads + _columns(wide))
+
+
+def _columns(model: Architecture) -> int:
+    """Of [J e]: each head row's offset and slope, the output's weights and bias, and the error."""
+    return 2 * model.layout["heads_bias"][0] + model.readout + 2
+
+
+class _Places(NamedTuple):
+    """Where a model's own numbers lie among a wider one's."""
+
+    weights: Integers
+    columns: Integers
 
 
 @lru_cache(maxsize=1024)
-def _places(own: Architecture, wide: Architecture) -> tuple[Integers, Integers]:
-    """Where a model's weights lie among a wider one's, and its lines, output layer and error."""
+def _places(own: Architecture, wide: Architecture) -> _Places:
     numbered: Integers = np.arange(wide.size)
     heads = np.arange(wide.layout["heads_bias"][0]).reshape(len(wide.rule.heads), -1)
     rows, parts = heads[: len(own.rule.heads), : own.layers + own.qubits].ravel(), []
@@ -45,12 +58,12 @@ def _places(own: Architecture, wide: Architecture) -> tuple[Integers, Integers]:
         elif name.startswith("encoder"):
             part = part[: own.qubits]
         parts.append(part.ravel())
-    rest = 2 * heads.size + np.arange(own.readout + 2)
-    return np.concatenate(parts), np.concatenate([rows, heads.size + rows, rest])
+    rest = np.arange(2 * heads.size, _columns(wide))
+    return _Places(np.concatenate(parts), np.concatenate([rows, heads.size + rows, rest]))
 
 
 class Cells:
-    """The trainings share their layers, readout, window and length of series."""
+    """The trainings share their layers, readout, window, length of series and split."""
 
     def __init__(self, trainings: Sequence[Training], engine: TorchEngine, tick: Tick) -> None:
         self.trainings, self.engine, self.tick = trainings, engine, tick
@@ -65,6 +78,12 @@ class Cells:
 
     def only(self, trainings: Sequence[Training]) -> "Cells":
         return Cells(trainings, self.engine, self.tick)
+
+    def for_products(self) -> Iterator["Cells"]:
+        """Parts whose ``products`` fit the memory, with their copies."""
+        size = max(1, self.engine.numbers_at_once // (2 * _columns(self.wide) ** 2))
+        for first in range(0, len(self.trainings), size):
+            yield self.only(self.trainings[first : first + size])
 
     def padded(self, arrays: Sequence[Floats]) -> Tensor:
         """Each cell's (..., weights), as (..., cells, the widest's weights)."""

@@ -39,7 +39,7 @@ def from_lines(architecture: Architecture, lines: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def products(runner: Runner, weights: Floats, series: Floats, targets: Integers) -> Floats:
+def products_of(runner: Runner, weights: Floats, series: Floats, targets: Integers) -> Floats:
     """[J e]^T [J e], with J the derivatives of the errors e by the lines."""
     output = weights[-1 - runner.architecture.readout :]
     size = runner.programmer.lines.size + len(output)
@@ -87,12 +87,12 @@ class NewtonStep:
         self._propose()
 
     def judge(self, errors: Floats) -> None:
-        after, move, tried = float(np.sum(errors**2)), self._move, self.trial
+        after, move = float(np.sum(errors**2)), self._move
         gained = self.loss - after - (self._penalty * move) @ (2 * self._strayed + move)
         self.trial = None
-        if gained > 0 and tried is not None:
+        if gained > 0:
             promised = move @ (self.damping * move - self._gradient)
-            self.weights, self.loss = tried, after
+            self.weights, self.loss = self._moved, after
             self.damping *= max(1 / 3, 1 - (2 * gained / promised - 1) ** 3)
             return
         self._failures += 1
@@ -105,4 +105,4 @@ class NewtonStep:
         self.damping = min(max(self.damping, 1e-15 * trace), 1e9 * trace)
         damped = self._curvature + np.diag(self._penalty + self.damping)
         self._move = np.linalg.solve(damped, -self._gradient)
-        self.trial = from_lines(self.architecture, self._lines + self._move)
+        self.trial = self._moved = from_lines(self.architecture, self._lines + self._move)

@@ -5,17 +5,16 @@ the last: there a GPU's scans are forty times slower.
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from mesoq.reservoir.qfwp.variants import Factor, Rule
 from mesoq.simulators.engine import Shape
+from mesoq.simulators.engines.torch_support import constant, first_order
 
 _KEEP = {
     Factor.OLD: lambda old: old,
@@ -31,8 +30,7 @@ def head_lines(weights: Mapping[str, Tensor]) -> Tensor:
     return weights["heads_weight"] @ encoder + biases
 
 
-@cache  # for good: a GPU's recorded step goes on reading this tensor
-@torch.inference_mode(False)
+@constant
 def cone_places(shape: Shape, device: torch.device) -> Tensor:
     """Where the light cone's angles lie in a flat Theta."""
     return torch.tensor(np.flatnonzero(shape.cone()), device=device)
@@ -52,17 +50,19 @@ def cone_angles(rule: Rule, shape: Shape, lines: Tensor, past: Tensor) -> Tensor
 
 def _heads(shape: Shape, lines: Tensor, past: Tensor, count: int) -> list[Tensor]:
     """Each head's outer product, as (..., window, batch, angles)."""
-    affine, cone = pad(past.flatten(-3, -2), (1, 0), value=1.0), cone_places(shape, past.device)
-    each, sizes = lines.mT.unflatten(-1, (-1, shape.layers + shape.qubits)), list(shape[:2])
+    affine, width = pad(past.flatten(-3, -2), (1, 0), value=1.0), shape.width()
+    cone = cone_places(shape._replace(qubits=width), past.device)
+    sizes = [shape.layers, width, shape.qubits - width]
+    each = lines.mT.unflatten(-1, (-1, sum(sizes)))
     if shape.features == 1:  # multiplying the lines out first saves several passes over the windows
-        by_layer, by_qubit = each.split(sizes, -1)
+        by_layer, by_qubit, _ = each.split(sizes, -1)
         terms = by_layer[..., :, None, :, :, None] * by_qubit[..., None, :, :, None, :]
         powers = (affine[..., :, None] * affine[..., None, :]).flatten(-2)
         inside = terms.flatten(-2).index_select(-1, cone).flatten(-4, -3)
         heads = [powers @ head for head in inside.unbind(-2)[:count]]
     else:
         values = [(affine @ head).split(sizes, -1) for head in each.unbind(-2)[:count]]
-        outer = [by_layer[..., None] * by_qubit[..., None, :] for by_layer, by_qubit in values]
+        outer = [by_layer[..., None] * by_qubit[..., None, :] for by_layer, by_qubit, _ in values]
         heads = [head.flatten(-2).index_select(-1, cone) for head in outer]
     return [head.unflatten(-2, past.shape[-3:-1]) for head in heads]
 
@@ -78,7 +78,7 @@ class _LastAngles(torch.autograd.Function):
         return theta[..., 0, :, :].clone()
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(context: Any, pull: Tensor) -> tuple[Tensor, Tensor]:
         theta, keep = context.saved_tensors
         by_written = torch.cat([pull.unsqueeze(-3), keep[..., :-1, :, :]], -3).cumprod(-3)

@@ -58,7 +58,8 @@ def _finish(batches: Sequence[Cells], engine: TorchEngine, tick: Tick) -> None:
         for cells, trainings in due.items():
             if trainings[0].adam_epoch() is None:
                 adams.pop(cells, None)
-                _newton_epoch(cells.only(trainings))
+                for part in cells.only(trainings).for_products():
+                    _newton_epoch(part)
             elif cells not in adams:
                 adams[cells] = AdamTogether(cells.only(trainings))
         for adam in adams.values():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep, products
+from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep, products_of
 from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import Circuit, runner_for
@@ -83,7 +83,7 @@ class Training:
         if reseed := getattr(self.circuit, "reseed", None):
             reseed([self.seed, now.epoch, now.step])
         if (epoch := self.adam_epoch()) is None:
-            step = self.newton_step(products(self.runner, now.state[0], series, self.fitted))
+            step = self.newton_step(products_of(self.runner, now.state[0], series, self.fitted))
             while step.trial is not None:
                 step.judge(self._errors(step.trial, self.fitted))
             self.close_newton(step)
@@ -143,7 +143,9 @@ class Training:
             test_mse = history[last - 1, 1] if last else self.mse(ends[index], self.test)
             return Trained(ends[index], test_mse, last + 1, index, history)
         index, *rivals = whole
-        held = held_out_errors or {i: self._errors(ends[i], self.held_out) for i in whole if rivals}
+        held = dict(held_out_errors or {})
+        if rivals and not held:
+            held = {stage: self._errors(ends[stage], self.held_out) for stage in whole}
         for later in rivals:
             # Absolute errors, since one rare event can decide a comparison of squares.
             errors = [abs(held[i]).mean() for i in (later, index)]

@@ -9,7 +9,6 @@ times the waves cos w + sin w, with w = (+-a1 +- a2 ...) / 2. A GPU spends as lo
 operation as on a large one, so few large ones build all the tensors.
 """
 
-from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from torch import Tensor
 
 from mesoq.simulators.circuit_plan import gates_of
 from mesoq.simulators.engine import Shape
+from mesoq.simulators.engines.torch_support import constant
 
 _MOST_SHARED_ANGLES = 8  # neighbours share a tensor while it has this few
 _LINKS_AT_ONCE = 8  # whose waves come from one product
@@ -54,8 +54,7 @@ class Chain(NamedTuple):
         return sum(sum(link.weights.shape) for link in self.links)
 
 
-@cache  # for good: a GPU's recorded step goes on reading these tensors
-@torch.inference_mode(False)
+@constant
 def chain_for(shape: Shape, dtype: torch.dtype, device: torch.device) -> Chain:
     groups: list[list[list[tuple[str, int]]]] = []
     for qubit in reversed(range(shape.width())):
@@ -89,7 +88,7 @@ def _angles(group: list[list[tuple[str, int]]]) -> list[int]:
     return [angle for gates in group for gate, angle in gates if gate == "rotation"]
 
 
-@cache
+@constant
 def _link(qubits: tuple[Gates, ...], dtype: torch.dtype, device: torch.device) -> _Link:
     tensor = _alone(qubits[0])
     for other in map(_alone, qubits[1:]):

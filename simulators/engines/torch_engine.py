@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from mesoq.errors import InputError
+from mesoq.errors import FaultError, InputError
 from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Description, Shape, checked_batch, checked_weights
 from mesoq.simulators.engines.torch_chain import chain_for, readings
@@ -17,6 +18,8 @@ from mesoq.simulators.engines.torch_chain import chain_for, readings
 MAX_LAYERS = 8  # each further one costs eight times the time; several inputs count as one more
 MAX_QUBITS = 1000
 PRECISIONS = {"fp64": torch.float64, "fp32": torch.float32}
+_POOLED_STREAMS = 32  # torch hands out so many in turn
+_streams: WeakKeyDictionary[torch.cuda.CUDAGraph, torch.cuda.Stream] = WeakKeyDictionary()
 
 
 class Recording(NamedTuple):
@@ -64,7 +67,8 @@ class TorchEngine:
         if self.device.type != "cuda":
             step()
             return Recording(step, None)
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)
+        graph, stream = torch.cuda.CUDAGraph(), _free_stream(self.device)
+        _streams[graph] = stream
         self._wait()
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
             step()  # what is set up on first use cannot be recorded
@@ -116,6 +120,14 @@ class TorchEngine:
         self.circuits(shape)
         size = self.rows_at_once(shape)
         return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _free_stream(device: torch.device) -> torch.cuda.Stream:
+    """A graph's end frees its stream's cuBLAS workspace, under any other graph on that stream."""
+    for _ in range(_POOLED_STREAMS):
+        if (stream := torch.cuda.Stream(device)) not in _streams.values():
+            return stream
+    raise FaultError(f"all {_POOLED_STREAMS} streams of {device} are busy with other grids")
 
 
 def _device(name: str) -> torch.device:

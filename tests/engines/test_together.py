@@ -4,6 +4,7 @@ import torch
 
 from mesoq.errors import Aborted
 from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.cells import Cells
 from mesoq.reservoir.qfwp.recipes import recipe_for
 from mesoq.reservoir.qfwp.together import train_together
 from mesoq.reservoir.qfwp.training import Task, Training, train
@@ -87,6 +88,34 @@ def test_a_run_repeats_to_the_last_bit(engine):
     first, second = (trained_together(cells, engine) for _ in range(2))
     for one, other in zip(first, second, strict=True):
         assert np.array_equal(one.weights, other.weights)
+
+
+def test_newtons_matrices_keep_to_the_memory(engine, monkeypatch):
+    cell = (Architecture(20, 1, "full", 20), recipe_for("tuned", 1, 1), Task(SERIES[0], 2, 41))
+    cells, sizes, products = [(*cell, seed) for seed in range(8)], [], Cells.products
+
+    def counted(*arguments):
+        found = products(*arguments)
+        sizes.append(np.size(found))
+        return found
+
+    monkeypatch.setattr(Cells, "products", counted)
+    engine.numbers_at_once = 100_000
+    found = [result.test_mse for result in trained_together(cells, engine)]
+    assert max(sizes) <= engine.numbers_at_once < sum(sizes)
+    np.testing.assert_allclose(found, [train(*cell).test_mse for cell in cells], rtol=1e-6)
+
+
+@pytest.mark.gpu
+def test_a_recording_outlives_many_others():
+    needs_gpu("torch")
+    engine = TorchEngine("cuda")
+    matrix, total = engine.tensor(np.eye(64)), engine.tensor(np.zeros((64, 64)))
+    lasting = engine.record(lambda: total.add_(matrix @ matrix))
+    for _ in range(40):
+        assert engine.record(lambda: matrix @ matrix).stream != lasting.stream
+    engine.replay({lasting: 4}, lambda: None)
+    assert torch.equal(total, 5 * matrix)
 
 
 def test_single_precision_follows_double(engine):

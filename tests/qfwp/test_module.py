@@ -82,6 +82,19 @@ def test_the_module_on_a_gpu(engine):
     assert_close((found, moved.weights.grad), (value.cuda(), slope.cuda()), rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("engine", [None, CountingEngine(), TorchEngine()])
+def test_second_derivatives_are_refused(engine):
+    model = QFWP(4, 2, engine=engine)
+    with pytest.raises(InputError, match="no second derivatives"):
+        torch.autograd.grad(model(torch.rand(2, 3)).sum(), model.weights, create_graph=True)
+
+
+def test_an_export_leaves_the_model_working():
+    model, x = QFWP(11, 2, readout=7, engine=TorchEngine()).double(), torch.rand(2, 3, 1).double()
+    exported = torch.export.export(model, (x,)).module()
+    assert_close([exported(x), model(x)], [obvious_prediction(model, x)] * 2)
+
+
 def test_cells_are_independent_models_and_one_may_overflow():
     many = QFWP(4, 2, "old", cells=3).double()
     with torch.no_grad():
