@@ -108,7 +108,8 @@ class TorchEngine:
             with torch.enable_grad():
                 given = [self.tensor(array).requires_grad_() for array in arrays]
                 values = self.forward_torch(given[0], given[1], shape)
-                slopes = torch.autograd.grad(values, given, self.tensor(factors[rows]))
+                # Torch warns if cuBLAS is the first that its gradients' thread calls.
+                slopes = torch.autograd.grad((values * self.tensor(factors[rows])).sum(), given)
             by_x[rows], by_theta[rows, shape.cone()] = (own.numpy(force=True) for own in slopes)
         return by_x.reshape(np.shape(x)), by_theta
 
