@@ -54,16 +54,16 @@ def _heads(shape: Shape, lines: Tensor, past: Tensor, count: int) -> list[Tensor
     cone = cone_places(shape._replace(qubits=width), past.device)
     sizes = [shape.layers, width, shape.qubits - width]
     each = lines.mT.unflatten(-1, (-1, sum(sizes)))
+    by_layer, by_qubit, _ = each.split(sizes, -1)
     if shape.features == 1:  # multiplying the lines out first saves several passes over the windows
-        by_layer, by_qubit, _ = each.split(sizes, -1)
         terms = by_layer[..., :, None, :, :, None] * by_qubit[..., None, :, :, None, :]
         powers = (affine[..., :, None] * affine[..., None, :]).flatten(-2)
         inside = terms.flatten(-2).index_select(-1, cone).flatten(-4, -3)
         heads = [powers @ head for head in inside.unbind(-2)[:count]]
     else:
-        values = [(affine @ head).split(sizes, -1) for head in each.unbind(-2)[:count]]
-        outer = [by_layer[..., None] * by_qubit[..., None, :] for by_layer, by_qubit, _ in values]
-        heads = [head.flatten(-2).index_select(-1, cone) for head in outer]
+        spread = torch.broadcast_tensors(by_layer[..., None], by_qubit[..., None, :])
+        left, right = (part.flatten(-2).index_select(-1, cone).unbind(-2) for part in spread)
+        heads = [(affine @ left[n]) * (affine @ right[n]) for n in range(count)]
     return [head.unflatten(-2, past.shape[-3:-1]) for head in heads]
 
 

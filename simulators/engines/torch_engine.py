@@ -34,7 +34,7 @@ class TorchEngine:
         self.device, self.precision = _device(device), precision
         self.dtype = PRECISIONS[precision]
         # With its gradients, each number of the chain takes some 50 bytes.
-        self.numbers_at_once = 2**23
+        self.numbers_at_once = 2**21  # on a CPU more would only leave its cache
         if self.device.type == "cuda":
             self.numbers_at_once = torch.cuda.get_device_properties(self.device).total_memory // 200
 

@@ -23,6 +23,16 @@ def value_and_gradients(prediction, leaves):
     return prediction, *torch.autograd.grad(prediction.ravel() @ pulls, list(leaves))
 
 
+def assert_obeys_the_equations(model, x):
+    leaves = [x, *model.parameters()]
+    assert_close(
+        value_and_gradients(model(x), leaves),
+        value_and_gradients(obvious_prediction(model, x), leaves),
+        rtol=0,
+        atol=1e-12,
+    )
+
+
 def test_the_table_holds_the_seven_variants():
     assert VARIANTS.keys() == RULES.keys()
 
@@ -44,13 +54,7 @@ def test_values_and_gradients_match_the_papers_equations(variant, engine):
 def test_features_readouts_and_input_gradients(features, readout, window):
     model = QFWP(5, 2, "bounded-full", features=features, readout=readout).double()
     x = torch.rand(3, window, features, dtype=torch.float64, requires_grad=True)
-    leaves = [x, *model.parameters()]
-    assert_close(
-        value_and_gradients(model(x), leaves),
-        value_and_gradients(obvious_prediction(model, x), leaves),
-        rtol=0,
-        atol=1e-12,
-    )
+    assert_obeys_the_equations(model, x)
 
 
 @pytest.mark.parametrize("window", range(1, 12))
@@ -59,13 +63,7 @@ def test_a_gate_that_is_shut_still_has_a_gradient(window):
     with torch.no_grad():
         model.parts()["heads_weight"][-1] = model.parts()["heads_bias"][-1] = 0
     x = torch.rand(3, window, 1, dtype=torch.float64, requires_grad=True)
-    leaves = [x, *model.parameters()]
-    assert_close(
-        value_and_gradients(model(x), leaves),
-        value_and_gradients(obvious_prediction(model, x), leaves),
-        rtol=0,
-        atol=1e-12,
-    )
+    assert_obeys_the_equations(model, x)
 
 
 @pytest.mark.gpu
