@@ -4,9 +4,7 @@ python -m benchmarks.gpu          skips whatever finds no GPU
 python -m benchmarks.gpu cpu      runs the grid's code on torch's CPU device
 """
 
-import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 
@@ -14,6 +12,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from benchmarks import engines
+from benchmarks.commands import mesoq
 from mesoq.errors import InputError
 from mesoq.instruments.station_file import PACKAGED
 from mesoq.reservoir.qfwp.architecture import Architecture
@@ -63,15 +62,11 @@ def command(seeds, epochs):
     flags = [f"--{name}={','.join(map(str, values))}" for name, values in lists.items()]
     flags += ["--data=transmon", "--recipe=paper", f"--epochs={epochs}"]
     for station in ("torch-gpu", "simulator"):
-        with tempfile.TemporaryDirectory() as folder:
-            where = [f"--station={PACKAGED / station}.yaml", f"--out={folder}"]
-            start = time.perf_counter()
-            call = [sys.executable, "-m", "mesoq", "run", "grid", *flags, *where]
-            subprocess.run(call, check=True, stdout=subprocess.DEVNULL)
-            print(
-                f"mesoq run grid, {12 * seeds} cells, {epochs} epochs, {thread_count()} cores, "
-                f"{station}.yaml: {time.perf_counter() - start:.1f} s"
-            )
+        cost = mesoq("run", "grid", *flags, f"--station={PACKAGED / station}.yaml")
+        print(
+            f"mesoq run grid, {12 * seeds} cells, {epochs} epochs, {thread_count()} cores, "
+            f"{station}.yaml: {cost.seconds:.1f} s"
+        )
 
 
 def dynamics():

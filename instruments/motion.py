@@ -62,7 +62,7 @@ class Motion:
         return float(self.limits.seconds(np.nan_to_num(np.abs(volts - self._known))).max())
 
     def last_seen_at(self, volts: Floats) -> bool:
-        return bool((np.abs(volts - self._known) <= self.limits.resolution).all())
+        return all(self._agree(gate, known, volts[gate]) for gate, known in enumerate(self._known))
 
     def spelt(self) -> str:
         """Where the gates were last seen."""

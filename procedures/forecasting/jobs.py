@@ -15,7 +15,7 @@ from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit, is_compiled
 from mesoq.reservoir.qfwp.training import Task, Training
-from mesoq.simulators.engine import Engine
+from mesoq.simulators.engine import Description, Engine
 
 SLICE_SECONDS = 5.0  # the most that a crash loses, and the longest that a stop waits
 
@@ -63,9 +63,13 @@ def engine_lines(engine: Engine, jobs: Iterable[Job]) -> list[str]:
         f"Engine: {described.engine} on {described.target}, {described.precision}, {shots}{noise}"
     ]
     if not is_compiled(engine):
-        shots = f" and {total * described.shots:,} shots" if described.shots else ""
-        lines.append(f"At most {total:,} circuits{shots}")
+        lines.append(f"At most {circuits_and_shots(total, described)}")
     return lines
+
+
+def circuits_and_shots(circuits: int, described: Description) -> str:
+    shots = f" and {circuits * described.shots:,} shots" if described.shots else ""
+    return f"{circuits:,} circuits{shots}"
 
 
 def keep_to_engine(folder: Path, engine: Engine) -> None:

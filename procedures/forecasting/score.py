@@ -37,7 +37,7 @@ class Score(Experiment):
 
     def prepare(self, run: "Run") -> Plan:
         from mesoq.instruments.circuit import open_engine
-        from mesoq.procedures.forecasting.jobs import engine_lines
+        from mesoq.procedures.forecasting.jobs import circuits_and_shots, engine_lines
         from mesoq.procedures.forecasting.scaling import scaled
         from mesoq.procedures.forecasting.stored import Forecaster
 
@@ -58,9 +58,7 @@ class Score(Experiment):
 
         about = self._engine.describe()
         each = self._engine.circuits(self._model.architecture.shape)[0]
-        circuits = each * (len(self._data.values) - data.split)
-        shots = f" and {circuits * about.shots:,} shots" if about.shots else ""
-        count = f"{circuits:,} circuits{shots}"
+        count = circuits_and_shots(each * (len(self._data.values) - data.split), about)
         lines = [data.describe(), engine_lines(self._engine, [])[0], count]
         return Plan(lines, about.processor, data.digest)
 

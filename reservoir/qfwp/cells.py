@@ -77,7 +77,7 @@ class Cells:
         self._lags = torch.arange(trainings[0].task.window + 1, device=engine.device)[:, None]
 
     def only(self, trainings: Sequence[Training]) -> "Cells":
-        return Cells(trainings, self.engine, self.tick)
+        return self if trainings == self.trainings else Cells(trainings, self.engine, self.tick)
 
     def for_products(self) -> Iterator["Cells"]:
         """Parts whose ``products`` fit the memory, with their copies."""

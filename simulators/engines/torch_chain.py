@@ -27,10 +27,10 @@ _MOST_JOINED_STATES = 16  # the first tensors are multiplied out up to this many
 
 Gates = tuple[str, ...]  # what one qubit meets, in order
 _TURN = np.array([[0, -1], [1, 0]])
-_BRANCHES = {
-    "rotation": ("awlsr", np.array([np.eye(2) - 1j * _TURN, np.eye(2) + 1j * _TURN]) / 2),
-    "target": ("wlasr", np.array([np.eye(2), np.eye(2)[::-1]])),
-    "control": ("wlsra", np.array([np.diag([1.0, 0.0]), np.diag([0.0, 1.0])])),
+_BRANCHES = {  # the axis that gains a bit, where that bit goes, and the matrix for each value
+    "rotation": (0, "awlsr", np.array([np.eye(2) - 1j * _TURN, np.eye(2) + 1j * _TURN]) / 2),
+    "target": (1, "wlasr", np.array([np.eye(2), np.eye(2)[::-1]])),
+    "control": (3, "wlsra", np.array([np.diag([1.0, 0.0]), np.diag([0.0, 1.0])])),
 }
 
 
@@ -105,9 +105,9 @@ def _alone(gates: Gates) -> NDArray[np.complex128]:
     """[wave, left, s, right], from |+>. Each gate adds one bit to one of the axes."""
     tensor = np.full((1, 1, 2, 1), 0.5**0.5, complex)
     for gate in gates:
-        axes, branches = _BRANCHES[gate]
+        doubled, axes, branches = _BRANCHES[gate]
         size = list(tensor.shape)
-        size[{"rotation": 0, "target": 1, "control": 3}[gate]] *= 2
+        size[doubled] *= 2
         tensor = np.einsum(f"ast,wltr->{axes}", branches, tensor).reshape(size)
     return tensor
 
