@@ -1,5 +1,5 @@
 # A simulated disordered wire: no instrument is opened.
-# `mesoq init` starts a file for a rack, and docs/station.md lists every key.
+# `mesoq init` starts a file for a rack, and docs/reference/station.md lists every key.
 instruments:
   conductor:
     type: mesoq.instruments.ScatteringConductor
@@ -21,4 +21,4 @@ instruments:
   circuit:
     type: mesoq.instruments.Circuit
     init:
-      engine: mesoq                          # runs the QFWP; docs/engines.md has the others
+      engine: mesoq                          # runs the QFWP; docs/how-to/engines.md has the others

@@ -10,11 +10,11 @@ import numpy as np
 from reservoirpy.nodes import Reservoir
 
 from benchmarks.commands import data_folder, mesoq
-from mesoq.procedures.forecasting.scaling import scaled
-from mesoq.reservoir.narma import draw_narma
-from mesoq.reservoir.ridge import fit_in_time
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.readout.ridge import fit_in_time
 from mesoq.reservoir.series import load_series
-from mesoq.reservoir.setup import Setup
+from mesoq.reservoir.temporal.narma import draw_narma
+from mesoq.reservoir.temporal.scaling import scaled
 
 SETTINGS = list(product((0.5, 0.8, 0.95, 1.1), (0.02, 0.1, 0.4, 1.2), (0.2, 1.0)))
 SEEDS = range(3)
@@ -57,7 +57,7 @@ def show(name, key, costs, theirs, settings):
 if __name__ == "__main__":
     for order in (2, 10):
         costs = [mesoq("run", "narma", "--order", order, "--seed", seed) for seed in SEEDS]
-        drawn = [draw_narma(order, 40_000, Setup(seed=seed).rng("narma")) for seed in SEEDS]
+        drawn = [draw_narma(order, 40_000, PatternChoice(seed=seed).rng("narma")) for seed in SEEDS]
         settings = tuned_settings(drawn[0].inputs, drawn[0].targets, 20_000)
         units = costs[0].result["details"]["nodes"]
         theirs = [

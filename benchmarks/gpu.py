@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 from benchmarks import engines
 from benchmarks.commands import mesoq
 from mesoq.errors import InputError
-from mesoq.instruments.station_file import PACKAGED
+from mesoq.instruments.station.file import PACKAGED
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.recipes import recipe_for
 from mesoq.reservoir.qfwp.together import train_together

@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.timing import best_of
 from mesoq.reservoir.qfwp import QFWP
-from tests.qfwp.peer import pennylane_circuit
+from tests.reservoir.qfwp.peer import pennylane_circuit
 
 LAYERS, BATCH, WINDOW, VARIANT, EPOCHS = 5, 4, 64, "bounded-full", 100
 STEPS_PER_EPOCH = 587  # 2,348 training windows

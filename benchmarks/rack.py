@@ -22,8 +22,8 @@ from benchmarks.commands import data_folder
 from benchmarks.timing import best_of
 from mesoq.instruments import Journal, open_conductor, read_stages
 from mesoq.instruments.cryostat.log import breaches, read_log
-from mesoq.instruments.paths import short_path
-from mesoq.instruments.station_file import PACKAGED
+from mesoq.instruments.guard.ordering import short_path
+from mesoq.instruments.station.file import PACKAGED
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
 SLEW, STEP, TAU = 0.1, 0.002, 0.03

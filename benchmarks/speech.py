@@ -9,7 +9,7 @@ from lyon.calc import LyonCalc
 
 from benchmarks.commands import data_folder, mesoq, timed_process
 from benchmarks.timing import best_of
-from mesoq.reservoir.ear import passive_ear
+from mesoq.reservoir.speech.ear import passive_ear
 
 if __name__ == "__main__":
     folder = data_folder() / "fsdd"

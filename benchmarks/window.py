@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from PySide6.QtCore import Qt, QTimer
 
-from mesoq.instruments.station_file import PACKAGED
+from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.runner import run_procedure

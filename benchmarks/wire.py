@@ -6,9 +6,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import best_of
 from mesoq.instruments import open_conductor
-from mesoq.procedures.transport.paper_curves import COHERENCE, word_patterns
+from mesoq.procedures.papers.transport_curves import COHERENCE, word_patterns
 from mesoq.simulators import Wire
-from tests.wire.star_product import dense_conductance
+from tests.simulators.wire.star_product import dense_conductance
 
 SIZES = [(30, n) for n in (10, 17, 25, 28, 29, 50, 100, 1000)] + [(100, 30), (8, 200), (13, 7)]
 

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mesoq.errors import Aborted, InputError
-from mesoq.instruments.limits import Limits
-from mesoq.instruments.readings import Floats, Readings
-from mesoq.instruments.station import StationEntry
+from mesoq.instruments.guard.limits import Limits
+from mesoq.instruments.readings import Readings
+from mesoq.instruments.station.loading import StationEntry
+from mesoq.typing import Floats
 
 
 class ConductorBackend(StationEntry):

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.errors import FaultError
-
-Floats = NDArray[np.float64]
+from mesoq.typing import Floats
 
 
 class Status(IntEnum):

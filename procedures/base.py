@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pymeasure.experiment import IntegerParameter, Parameter, Procedure
 
 from mesoq.errors import InputError
-from mesoq.instruments.signals import ready_for_signals
+from mesoq.instruments.guard.signals import ready_for_signals
 from mesoq.procedures.outcome import Outcome, Plan
 
 if TYPE_CHECKING:
+    from mesoq.procedures.context import Run
     from mesoq.procedures.monitor import Monitor
-    from mesoq.procedures.run import Run
 
 
 class Experiment(Procedure):  # type: ignore[misc]

@@ -17,10 +17,10 @@ PROCEDURES = {
     "scan": ("transport.scan", "Score a task against the amplitude or the number of voltages."),
     "capacity": ("transport.capacity", "Measure the information processing capacity."),
     "forecast": ("forecasting.forecast", "Forecast a series with a QFWP or the conductor."),
-    "grid": ("forecasting.grid", "Train QFWPs over variants, sizes, seeds and series."),
+    "grid": ("forecasting.grid.procedure", "Train QFWPs over variants, sizes, seeds and series."),
     "score": ("forecasting.score", "Score a stored QFWP on another circuit engine."),
     "recalibrate": ("transport.recalibrate", "Refit a stored model to the sample as it is now."),
-    "reproduce": ("reproduce", "Redo the figures and tables of both papers."),
+    "reproduce": ("papers.reproduce", "Redo the figures and tables of both papers."),
 }
 
 

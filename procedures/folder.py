@@ -14,7 +14,7 @@ import numpy as np
 
 from mesoq import instruments
 from mesoq.errors import InputError
-from mesoq.instruments.lock import exclusive
+from mesoq.instruments.guard.lock import exclusive
 
 PathLike = str | os.PathLike[str]
 

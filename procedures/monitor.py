@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from mesoq.errors import Aborted
 
 if TYPE_CHECKING:
-    from mesoq.simulators.compiled import Floats
+    from mesoq.typing import Floats
 
 Advance = Callable[[int], None]
 

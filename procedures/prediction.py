@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any
 from mesoq import instruments
 from mesoq.errors import InputError
 from mesoq.procedures.folder import PathLike, read_result, station_of
-from mesoq.procedures.model_files import model_kind
+from mesoq.procedures.models import recogniser as stored_digits
+from mesoq.procedures.models.files import model_kind
+from mesoq.procedures.models.sample import StoredSample
 from mesoq.procedures.monitor import Monitor
-from mesoq.procedures.transport import stored_digits
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
-from mesoq.procedures.transport.stored_sample import StoredSample
-from mesoq.reservoir.cochleagram import cochleagrams
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.sampling import MAX_READINGS
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import MAX_READINGS
+from mesoq.reservoir.speech.cochleagram import cochleagrams
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    from mesoq.procedures.transport.stored_series import ConductorForecaster
+    from mesoq.procedures.models.forecaster import ConductorForecaster
 
 
 def conductor_model(folder: Path) -> "stored_digits.Recogniser | ConductorForecaster":
     if model_kind(folder) == stored_digits.KIND:
         return stored_digits.Recogniser.load(folder)
-    from mesoq.procedures.transport.stored_series import ConductorForecaster
+    from mesoq.procedures.models.forecaster import ConductorForecaster
 
     return ConductorForecaster.load(folder)
 
@@ -146,7 +146,7 @@ def _checked_sample(
 def _by_programmer(
     folder: Path, series: list[Floats], steps: int, station: Path, yes: bool, monitor: Monitor
 ) -> list[Floats]:
-    from mesoq.instruments.circuit import open_engine
+    from mesoq.instruments.station.circuit import open_engine
     from mesoq.procedures.forecasting.stored import Forecaster
 
     model, engine = Forecaster.load(folder), open_engine(station)

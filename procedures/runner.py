@@ -13,10 +13,10 @@ from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.procedures import folder as layout
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.catalog import procedure_class
+from mesoq.procedures.context import Run
 from mesoq.procedures.folder import PathLike
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Plan
-from mesoq.procedures.run import Run
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "qcodes", "pymeasure")
 

@@ -9,9 +9,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from mesoq.errors import InputError
-from mesoq.reservoir.audio import SUFFIXES
-from mesoq.reservoir.labels import Clip, label_clips
-from mesoq.reservoir.manifest import read_manifest
+from mesoq.reservoir.speech.audio import SUFFIXES
+from mesoq.reservoir.speech.labels import Clip, label_clips
+from mesoq.reservoir.speech.manifest import read_manifest
 
 MAX_CLIPS = 100_000
 MAX_CLASSES = 1_000

@@ -11,18 +11,23 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mesoq.errors import InputError
-from mesoq.reservoir.audio import at_ear_rate, read_recording
-from mesoq.reservoir.bench import Bench, every_reader, frozen_shift, table_reader
-from mesoq.reservoir.calibration import GateResponse
-from mesoq.reservoir.clip_encodings import clip_encoding
-from mesoq.reservoir.clip_features import looked_up, measured
-from mesoq.reservoir.cochleagram import FRAMES, cochleagrams
-from mesoq.reservoir.ear_design import CHANNELS, RATE_HZ
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.sampling import Lookup, Singles
-from mesoq.reservoir.series_encodings import untrained_encoding
-from mesoq.reservoir.setup import Setup
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.calibrated import (
+    CalibratedDevice,
+    every_reader,
+    frozen_shift,
+    table_reader,
+)
+from mesoq.reservoir.device.calibration import GateResponse
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import Lookup
+from mesoq.reservoir.speech.audio import at_ear_rate, read_recording
+from mesoq.reservoir.speech.cochleagram import FRAMES, cochleagrams
+from mesoq.reservoir.speech.ear import CHANNELS, RATE_HZ
+from mesoq.reservoir.speech.encodings import clip_encoding
+from mesoq.reservoir.speech.features import looked_up, measured
+from mesoq.reservoir.temporal.encodings import untrained_encoding
+from mesoq.typing import Floats, Singles
 
 _USUAL_WINDOW_NODES, _USUAL_VOLTAGES = 500, 40
 
@@ -57,7 +62,7 @@ class _Measured:
 
     conductor: Any = None
     responses: dict[float, list[GateResponse]] = field(default_factory=dict)  # by amplitude
-    benches: dict[Setup, Bench] = field(default_factory=dict)
+    benches: dict[PatternChoice, CalibratedDevice] = field(default_factory=dict)
 
 
 class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -97,7 +102,7 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("amplitude must be above zero, or None to leave it to the calibration")
         rows, windows = self._rows(X, reset=True), self.inputs == "windows"
         voltages = _USUAL_VOLTAGES if windows else 1
-        setup = Setup(
+        setup = PatternChoice(
             self.encoding,
             self.sampling,
             self.max_patterns,
@@ -147,12 +152,14 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         return Probe.of(self.conductor)
 
-    def _bench(self, setup: Setup) -> Bench:
+    def _bench(self, setup: PatternChoice) -> CalibratedDevice:
         probe, known = self._probe(), self._measured
         if known.conductor is not self.conductor:
             known.conductor, known.responses, known.benches = self.conductor, {}, {}
         if setup not in known.benches:
-            known.benches[setup] = Bench.prepare(probe, setup, known.responses.get(setup.amplitude))
+            known.benches[setup] = CalibratedDevice.prepare(
+                probe, setup, known.responses.get(setup.amplitude)
+            )
             known.responses[setup.amplitude] = known.benches[setup].responses
         return known.benches[setup]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from mesoq.reservoir.audio import read_recording
-from mesoq.reservoir.ear_design import RATE_HZ
 from mesoq.reservoir.recordings import DEMO
+from mesoq.reservoir.speech.audio import read_recording
+from mesoq.reservoir.speech.ear import RATE_HZ
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 VOICES = {

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mesoq.errors import InputError
-from mesoq.simulators.compiled import Floats
+from mesoq.typing import Floats
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 # The QFWP's circuit on CUDA-Q's state-vector simulator: exact, in double precision.
-# docs/engines.md lists every key.
+# docs/how-to/engines.md lists every key.
 instruments:
   circuit:
     type: mesoq.instruments.Circuit

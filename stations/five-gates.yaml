@@ -21,4 +21,4 @@ instruments:
   circuit:
     type: mesoq.instruments.Circuit
     init:
-      engine: mesoq                          # runs the QFWP; docs/engines.md has the others
+      engine: mesoq                          # runs the QFWP; docs/how-to/engines.md has the others

@@ -1,6 +1,6 @@
 # One Yokogawa GS200 for each gate, and an SR830 lock-in for a two-terminal measurement.
 # EVERY ADDRESS AND LIMIT BELOW IS AN EXAMPLE. Enter your own, then run `mesoq check`.
-# docs/lab.md goes from the wiring to a first run; docs/station.md lists every key.
+# docs/how-to/lab.md goes from the wiring to a first run; docs/reference/station.md lists every key.
 instruments:
   conductor:
     type: mesoq.instruments.LabConductor

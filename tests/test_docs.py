@@ -13,7 +13,7 @@ import pytest
 from mesoq.cli import command_group
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -53,7 +53,7 @@ def test_commands_take_the_flags_shown(page):
 
 
 def test_the_first_run_works_as_written(mesoq, bench):
-    for words in commands(ROOT / "docs" / "first-run.md"):
+    for words in commands(ROOT / "docs/tutorial/first-run.md"):
         if "--data" not in words:  # the reader's own files
             done = mesoq(*words)
             assert done.returncode == 0, done.stderr

@@ -36,7 +36,8 @@ def test_help_imports_nothing_heavy(tmp_path, arguments):
 
 
 def test_physics_and_learning_need_no_lab_framework(tmp_path):
-    code = "import mesoq.simulators.circuit, mesoq.reservoir.transformers, mesoq.reservoir.scans"
+    modules = ("simulators.circuit", "reservoir.transformers", "reservoir.temporal.scans")
+    code = "; ".join(f"import mesoq.{name}" for name in modules)
     assert not loaded_by(code, tmp_path) & (EXTRAS | FRAMEWORKS)
 
 
@@ -86,7 +87,7 @@ def test_compiling_is_announced_outside_a_run_too_and_only_for_our_kernels(tmp_p
     code = """
 import sys, numba, numpy as np
 sys.stderr = sys.stdout
-from mesoq.reservoir.sampling import content_keys
+from mesoq.reservoir.device.tables import content_keys
 print(numba.njit(lambda: "theirs")())
 content_keys(np.zeros((1, 1), int))
 """

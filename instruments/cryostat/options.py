@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mesoq.instruments.schema import Count, NotNegative, Number, Positive, Strict
+from mesoq.instruments.station.schema import Count, NotNegative, Number, Positive, Strict
 
 TIME_CONSTANTS = [digit * 10.0**power for power in range(-5, 5) for digit in (1, 3)]
 

@@ -15,7 +15,7 @@ from mesoq.instruments.cryostat.sample import Sample
 from mesoq.instruments.cryostat.server import Server
 from mesoq.instruments.cryostat.sources import Dac, Device, Gs200, Lakeshore372, QDac2
 from mesoq.instruments.cryostat.station import station_text
-from mesoq.instruments.schema import checked
+from mesoq.instruments.station.schema import checked
 
 _UNLOCKED = 1 << 3
 

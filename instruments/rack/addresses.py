@@ -5,7 +5,7 @@ import socket
 
 from pyvisa.rname import parse_resource_name
 
-from mesoq.instruments.station_file import StationFile
+from mesoq.instruments.station.file import StationFile
 
 
 def place(name: str, station: StationFile) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 from qcodes.instrument import Instrument
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.hardware import HardwareConductor
-from mesoq.instruments.interlocks import Interlock
-from mesoq.instruments.lock import claim
+from mesoq.instruments.backends.hardware import HardwareConductor
+from mesoq.instruments.guard.interlocks import Interlock
+from mesoq.instruments.guard.lock import claim
 from mesoq.instruments.rack.addresses import place
 from mesoq.instruments.rack.gs200 import Gs200
 from mesoq.instruments.rack.lockins import Lockin
@@ -20,8 +20,9 @@ from mesoq.instruments.rack.qdac2 import Qdac2Channel, sensor_problems
 from mesoq.instruments.rack.readout import read_conductance
 from mesoq.instruments.rack.settings import LabInterlock, LabSettings
 from mesoq.instruments.rack.sources import Source
-from mesoq.instruments.readings import Floats, Reading
-from mesoq.instruments.schema import Problems
+from mesoq.instruments.readings import Reading
+from mesoq.instruments.station.schema import Problems
+from mesoq.typing import Floats
 
 _SOURCES: dict[str | None, type[Source]] = {"QDAC-II": Qdac2Channel, "GS2": Gs200}
 

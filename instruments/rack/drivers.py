@@ -12,10 +12,9 @@ from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.utils import QCoDeSDeprecationWarning
 
 from mesoq.errors import InputError, MesoqError
-from mesoq.instruments.quiet import quiet_qcodes
 from mesoq.instruments.rack.link import cause, identify
-from mesoq.instruments.station import class_named, free_name
-from mesoq.instruments.station_file import Entry
+from mesoq.instruments.station.file import Entry
+from mesoq.instruments.station.loading import class_named, free_name, quiet_qcodes
 
 # Driver classes whose protocol is known, and the model that each instrument calls itself.
 _MODELS = {

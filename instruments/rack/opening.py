@@ -13,8 +13,8 @@ from mesoq.errors import InputError
 from mesoq.instruments.rack.addresses import canonical, place
 from mesoq.instruments.rack.drivers import model_of, open_driver
 from mesoq.instruments.rack.link import Link
-from mesoq.instruments.station import class_named
-from mesoq.instruments.station_file import StationFile
+from mesoq.instruments.station.file import StationFile
+from mesoq.instruments.station.loading import class_named
 
 _ours: set[int] = set()
 

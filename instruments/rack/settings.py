@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mesoq.instruments.schema import Name, NotNegative, Number, Positive, Strict
-from mesoq.instruments.settings import HardwareSettings, HoldOrPark, RampedGate
+from mesoq.instruments.station.schema import Name, NotNegative, Number, Positive, Strict
+from mesoq.instruments.station.settings import HardwareSettings, HoldOrPark, RampedGate
 
 
 def _is_a_fraction(ratio: float) -> float:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @station_option
 def command(station: Path | None) -> None:
     """Connect to the station, read it, and report every problem. No gate moves."""
-    from mesoq.instruments.station_file import read_station
+    from mesoq.instruments.station.file import read_station
 
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")
@@ -86,7 +86,7 @@ def _show(conductor: "ConductorBackend") -> None:
 
 def _show_engines() -> None:
     """Not at a rack, since importing torch and CUDA-Q takes seconds."""
-    from mesoq.instruments.circuit import shipped_engines
+    from mesoq.instruments.station.circuit import shipped_engines
 
     click.echo("Shipped stations for other circuit engines:")
     for path, reason in shipped_engines().items():

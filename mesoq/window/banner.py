@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mesoq import instruments
 from mesoq.errors import InputError
-from mesoq.instruments.station_file import read_station
+from mesoq.instruments.station.file import read_station
 
 
 def describe_station(path: Path) -> tuple[str, bool]:

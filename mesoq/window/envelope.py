@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mesoq.simulators.compiled import Floats
+from mesoq.typing import Floats
 
 BINS = 2048
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mesoq.procedures.monitor import Advance, Monitor
-from mesoq.simulators.compiled import Floats
+from mesoq.typing import Floats
 from mesoq.window.envelope import Envelope
 
 

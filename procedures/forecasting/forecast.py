@@ -15,7 +15,7 @@ from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.reservoir.qfwp import VARIANTS
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 
 class Forecast(TrainsProgrammers, ReadsSeries):
@@ -42,11 +42,11 @@ class Forecast(TrainsProgrammers, ReadsSeries):
     layers = IntegerParameter("Layers", default=5, minimum=1, maximum=MAX_LAYERS)
 
     def prepare(self, run: "Run") -> Plan:
-        from mesoq.instruments.circuit import open_engine
-        from mesoq.procedures.forecasting.scaling import scaled
+        from mesoq.instruments.station.circuit import open_engine
+        from mesoq.procedures.forecasting.conductor import ThroughConductor
         from mesoq.procedures.forecasting.single import SingleProgrammer
-        from mesoq.procedures.transport.conductor_forecast import ThroughConductor
         from mesoq.reservoir.series import load_series
+        from mesoq.reservoir.temporal.scaling import scaled
 
         series = load_series(self.data, self.column, self.cell)
         self._forecaster: SingleProgrammer | ThroughConductor

@@ -7,10 +7,10 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 from mesoq.procedures.base import Experiment
 
 if TYPE_CHECKING:
-    from mesoq.procedures.forecasting.scaling import Scaled
     from mesoq.reservoir.qfwp.architecture import Architecture
     from mesoq.reservoir.qfwp.recipes import Recipe
     from mesoq.reservoir.series import Series
+    from mesoq.reservoir.temporal.scaling import Scaled
 
 MAX_QUBITS = 256
 MAX_LAYERS = 1000  # each engine has its own, lower limit
@@ -68,7 +68,7 @@ class TrainsProgrammers(Experiment):
         return recipe_for(self.recipe, self.epochs, self.batch)
 
     def prepared(self, series: "Series", window: int) -> "Scaled":
-        from mesoq.procedures.forecasting.scaling import scaled
+        from mesoq.reservoir.temporal.scaling import scaled
 
         paper = self.recipe == "paper"
         learn = "values" if paper and self.learn == "auto" else self.learn

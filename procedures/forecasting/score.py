@@ -12,7 +12,7 @@ from mesoq.procedures.folder import read_result
 from mesoq.procedures.outcome import Outcome, Plan
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 _AT_ONCE = 8
 
@@ -36,10 +36,10 @@ class Score(Experiment):
     )
 
     def prepare(self, run: "Run") -> Plan:
-        from mesoq.instruments.circuit import open_engine
-        from mesoq.procedures.forecasting.jobs import circuits_and_shots, engine_lines
-        from mesoq.procedures.forecasting.scaling import scaled
+        from mesoq.instruments.station.circuit import open_engine
+        from mesoq.procedures.forecasting.grid.jobs import circuits_and_shots, engine_lines
         from mesoq.procedures.forecasting.stored import Forecaster
+        from mesoq.reservoir.temporal.scaling import scaled
 
         if not self.model:
             raise InputError("--model needs the folder of a finished forecast")
@@ -65,7 +65,7 @@ class Score(Experiment):
     def compute(self, run: "Run") -> Outcome:
         import numpy as np
 
-        from mesoq.procedures.forecasting.jobs import keep_to_engine
+        from mesoq.procedures.forecasting.grid.jobs import keep_to_engine
         from mesoq.procedures.forecasting.verdict import forecast_outcome
         from mesoq.reservoir.qfwp.runners import runner_for
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mesoq.procedures.forecasting.jobs import SLICE_SECONDS, Job, engine_lines, keep_to_engine
-from mesoq.procedures.forecasting.scaling import Scaled
+from mesoq.procedures.context import Run
+from mesoq.procedures.forecasting.grid.jobs import SLICE_SECONDS, Job, engine_lines, keep_to_engine
 from mesoq.procedures.forecasting.stored import Forecaster
 from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.procedures.outcome import Figure, Outcome, Plan
-from mesoq.procedures.run import Run
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.temporal.scaling import Scaled
 from mesoq.simulators.engine import Engine
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure

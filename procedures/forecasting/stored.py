@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
-from mesoq.procedures.forecasting.scale import Scale
-from mesoq.procedures.model_files import open_model, save_model
+from mesoq.procedures.models.files import open_model, save_model
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.runners import runner_for
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.temporal.scaling import Scale
 from mesoq.simulators.engine import Engine
+from mesoq.typing import Floats
 
 KIND = "qfwp"
 

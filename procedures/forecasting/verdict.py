@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.forecasting.baselines import autoregression_order, baselines
-from mesoq.procedures.forecasting.scaling import Scaled
 from mesoq.procedures.outcome import Figure, Outcome
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.temporal.baselines import autoregression_order, baselines
+from mesoq.reservoir.temporal.scaling import Scaled
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure

@@ -6,20 +6,20 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.outcome import Figure, Outcome, Plan
-from mesoq.procedures.transport.bench_report import bench_details, bench_notes
+from mesoq.procedures.transport.device_report import bench_details, bench_notes
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.planning import task_plan
-from mesoq.reservoir.bench import Bench
-from mesoq.reservoir.capacity import CapacityTask
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.series_encodings import delayed, untrained_encoding
-from mesoq.reservoir.series_model import SeriesTask
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.temporal.capacity import CapacityTask
+from mesoq.reservoir.temporal.encodings import delayed, untrained_encoding
+from mesoq.reservoir.temporal.model import SeriesTask
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 _USUAL_NODES = 200
 
@@ -59,7 +59,9 @@ class Capacity(ReadsSeries):
 
     def compute(self, run: "Run") -> Outcome:
         task, gates = self._task, run.conductor.limits.names
-        bench = Bench.prepare(Probe.of(run.conductor, run.measure), self.setup(self.voltages))
+        bench = CalibratedDevice.prepare(
+            Probe.of(run.conductor, run.measure), self.setup(self.voltages)
+        )
         seen = self._inputs[: task.first_test]
         uses = untrained_encoding(bench.setup, len(gates), self._nodes, seen).uses(self._inputs)
         tables = {}

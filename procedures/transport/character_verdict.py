@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mesoq.reservoir.codebook import SPAN
-from mesoq.reservoir.diagnosis import Diagnosis
-from mesoq.reservoir.diagnostics import SETTLED, readings_to_settle
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.characterize import SETTLED, Diagnosis, readings_to_settle
+from mesoq.reservoir.device.patterns import SPAN
+from mesoq.typing import Floats
 
 LEAST_CONTRAST = 3  # fluctuation over repeatability, below which nothing can be computed
 GOOD_CONTRAST = 10

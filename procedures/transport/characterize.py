@@ -5,15 +5,15 @@ from pymeasure.experiment import IntegerParameter
 
 from mesoq import instruments
 from mesoq.procedures.base import Experiment
+from mesoq.procedures.context import Run
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import Outcome, Plan, Table
-from mesoq.procedures.run import Run
 from mesoq.procedures.transport import character_verdict as judge
-from mesoq.procedures.transport.character_figures import figures
+from mesoq.procedures.transport.figures.character import figures
 from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.reservoir.diagnosis import DRIFT_STAGES, diagnose
-from mesoq.reservoir.probe import Probe
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.characterize import DRIFT_STAGES, diagnose
+from mesoq.reservoir.device.probe import Probe
+from mesoq.typing import Floats
 
 
 class Characterize(Experiment):

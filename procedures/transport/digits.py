@@ -10,7 +10,7 @@ from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.options import UsesConductor
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 
 class ReadsSpeech(Experiment):
@@ -55,7 +55,7 @@ class Digits(ReadsSpeech, UsesConductor):
     def prepare(self, run: "Run") -> Plan:
         from mesoq.procedures.transport.planning import task_plan
         from mesoq.procedures.transport.speech import load_speech
-        from mesoq.reservoir.clip_encodings import clip_encoding
+        from mesoq.reservoir.speech.encodings import clip_encoding
 
         self._encoding = clip_encoding(self.setup(), len(run.conductor.gates), self.nodes)
         self._speech = speech = load_speech(run, self.source, self.labels, self.split, self.seed)

@@ -6,30 +6,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mesoq.procedures.models.recogniser import Examples, Recogniser
+from mesoq.procedures.models.sample import StoredSample
 from mesoq.procedures.outcome import Outcome, Table
-from mesoq.procedures.transport import digits_figures
-from mesoq.procedures.transport.bench_report import bench_details, bench_notes, conductance_figure
+from mesoq.procedures.transport.device_report import bench_details, bench_notes, conductance_figure
+from mesoq.procedures.transport.figures import digits as digits_figures
 from mesoq.procedures.transport.speech import Speech
-from mesoq.procedures.transport.stored_digits import Examples, Recogniser
-from mesoq.procedures.transport.stored_sample import StoredSample
-from mesoq.reservoir.bench import Bench
-from mesoq.reservoir.clip_encodings import ClipEncoding
-from mesoq.reservoir.clip_features import all_features
-from mesoq.reservoir.intervals import accuracy_interval, difference_interval
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.recognition import Recognised, learning_curves, recognise
-from mesoq.reservoir.setup import Setup
+from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.speech.encodings import ClipEncoding
+from mesoq.reservoir.speech.features import all_features
+from mesoq.reservoir.speech.intervals import accuracy_interval, difference_interval
+from mesoq.reservoir.speech.recognition import Recognised, learning_curves, recognise
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 _SPLITS = {"folds": "ten folds", "takes": "the test takes", "speakers": "unseen speakers"}
 
 
 def recognise_speech(
-    run: "Run", speech: Speech, setup: Setup, encoding: ClipEncoding, readout: str, epochs: int
+    run: "Run",
+    speech: Speech,
+    setup: PatternChoice,
+    encoding: ClipEncoding,
+    readout: str,
+    epochs: int,
 ) -> Outcome:
-    bench = Bench.prepare(Probe.of(run.conductor, run.measure), setup)
+    bench = CalibratedDevice.prepare(Probe.of(run.conductor, run.measure), setup)
     with run.progress("features", len(speech.images)) as advance:
         features = all_features(speech.images, encoding, bench, advance)
     with run.progress("readouts", 2) as advance:

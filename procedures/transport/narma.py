@@ -6,20 +6,20 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.outcome import Figure, Outcome, Plan
-from mesoq.procedures.transport.bench_report import bench_details, bench_notes, conductance_figure
+from mesoq.procedures.transport.device_report import bench_details, bench_notes, conductance_figure
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.planning import task_plan
-from mesoq.reservoir import narma
-from mesoq.reservoir.bench import Bench
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.series_encodings import Bits
-from mesoq.reservoir.series_model import fit_with_controls
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.temporal import narma
+from mesoq.reservoir.temporal.encodings import Bits
+from mesoq.reservoir.temporal.model import fit_with_controls
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 _SHOWN = 100
 
@@ -47,7 +47,9 @@ class Narma(ReadsSeries):
 
     def compute(self, run: "Run") -> Outcome:
         series, gates = self._series, run.conductor.limits.names
-        bench = Bench.prepare(Probe.of(run.conductor, run.measure), self.setup(self.voltages))
+        bench = CalibratedDevice.prepare(
+            Probe.of(run.conductor, run.measure), self.setup(self.voltages)
+        )
         with run.progress("readouts", 3) as advance:
             fitted = fit_with_controls(self._task, bench, self._nodes, advance)
         predictions = {name: predicted for name, (_, predicted) in fitted.items()}

@@ -6,8 +6,13 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
-from mesoq.reservoir.codebook import MAX_PATTERNS
-from mesoq.reservoir.setup import ENCODINGS, MAX_BITS, SAMPLINGS, Setup
+from mesoq.reservoir.device.patterns import (
+    ENCODINGS,
+    MAX_BITS,
+    MAX_PATTERNS,
+    SAMPLINGS,
+    PatternChoice,
+)
 
 MAX_NODES = 10_000
 
@@ -59,8 +64,8 @@ class UsesConductor(Experiment):
         description="The largest offset of a gate, in V. Without it: by the correlation voltage.",
     )
 
-    def setup(self, voltages: int = 1) -> Setup:
-        return Setup(
+    def setup(self, voltages: int = 1) -> PatternChoice:
+        return PatternChoice(
             encoding=self.encoding,
             sampling=self.sampling,
             max_patterns=self.max_patterns,

@@ -8,11 +8,11 @@ import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures.outcome import Plan
-from mesoq.reservoir.calibration import sweep_offsets
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.sampling import MAX_READINGS, pass_order
-from mesoq.reservoir.setup import Setup
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.calibration import sweep_offsets
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import MAX_READINGS, pass_order
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
@@ -36,7 +36,7 @@ def calibration_batches(conductor: "ConductorBackend", amplitude_V: float = 0.0)
     return [Batch(volts) for volts in sweeps]
 
 
-def task_batches(conductor: "ConductorBackend", setup: Setup, uses: int) -> list[Batch]:
+def task_batches(conductor: "ConductorBackend", setup: PatternChoice, uses: int) -> list[Batch]:
     """What follows the calibration, for a task that uses patterns ``uses`` times."""
     probe = Probe.of(conductor)
     setup.check(probe)
@@ -67,7 +67,11 @@ def sampling_batch(
 
 
 def task_plan(
-    conductor: "ConductorBackend", setup: Setup, uses: int, lines: Sequence[str], digest: str = ""
+    conductor: "ConductorBackend",
+    setup: PatternChoice,
+    uses: int,
+    lines: Sequence[str],
+    digest: str = "",
 ) -> Plan:
     batches = task_batches(conductor, setup, uses) + calibration_batches(conductor, setup.amplitude)
     gates = len(conductor.gates)

@@ -12,10 +12,10 @@ from mesoq.procedures.folder import read_result
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.prediction import conductor_model, stored_column
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
-from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.device.probe import Probe
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 
 class Recalibrate(Experiment):

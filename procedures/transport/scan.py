@@ -6,19 +6,19 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.procedures.transport.bench_report import bench_notes
+from mesoq.procedures.transport.device_report import bench_notes
 from mesoq.procedures.transport.digits import ReadsSpeech
+from mesoq.procedures.transport.figures.scan import counts_up_to, scan_figure
 from mesoq.procedures.transport.planning import task_plan
-from mesoq.procedures.transport.scan_figures import counts_up_to, scan_figure
-from mesoq.reservoir.bench import Bench
-from mesoq.reservoir.narma import draw_narma
-from mesoq.reservoir.probe import Probe
-from mesoq.reservoir.scans import Ladder, Lookups, narma_scorer, pixel_features
-from mesoq.reservoir.setup import Setup
+from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.temporal.narma import draw_narma
+from mesoq.reservoir.temporal.scans import Ladder, Lookups, narma_scorer, pixel_features
 from mesoq.simulators import Wire
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 _STEPS = 40_000
 _MOST_FOR_SPEECH = 4  # voltages at once; each adds 640 features
@@ -47,7 +47,7 @@ class Scan(ReadsSpeech):
     )
 
     def prepare(self, run: "Run") -> Plan:
-        self._setup = Setup(
+        self._setup = PatternChoice(
             "pixels", "table", 32 * self.voltages, 4, 0, self.voltages, 0, self.seed
         )
         if self.task == "narma":
@@ -72,7 +72,7 @@ class Scan(ReadsSpeech):
         counts = counts_up_to(self.voltages if self.task == "narma" else _MOST_FOR_SPEECH)
         counts = [count for count in counts if count <= self.voltages]
         for sample, (probe, seed) in self._probes(run).items():
-            ladder = Ladder(Bench.prepare(probe, self._setup))
+            ladder = Ladder(CalibratedDevice.prepare(probe, self._setup))
             notes = notes or bench_notes(ladder.bench)
             facts = {"sample": sample, "wire_seed": seed, "bits": ladder.bits}
             with run.progress(sample, self.voltages + len(counts)) as advance:
@@ -111,7 +111,7 @@ class Scan(ReadsSpeech):
         )
 
     def _accuracies(self, lookups: Lookups, bits: int) -> dict[str, dict[str, float]]:
-        from mesoq.reservoir.recognition import recognise
+        from mesoq.reservoir.speech.recognition import recognise
 
         speech = self._speech
         found = recognise(

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.reservoir.clip_encodings import ClipEncoding
-from mesoq.reservoir.cochleagram import cochleagrams
-from mesoq.reservoir.copies import originals
+from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
-from mesoq.reservoir.ridge import Split
-from mesoq.reservoir.sampling import Singles
-from mesoq.reservoir.splits import make_splits
-from mesoq.simulators.compiled import Integers
+from mesoq.reservoir.speech.cochleagram import cochleagrams
+from mesoq.reservoir.speech.copies import originals
+from mesoq.reservoir.speech.encodings import ClipEncoding
+from mesoq.reservoir.speech.splits import make_splits
+from mesoq.typing import Integers, Singles
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 MAX_FEATURES = 300_000_000  # clips times nodes
 

@@ -8,14 +8,14 @@ from pymeasure.experiment import BooleanParameter, IntegerParameter, Parameter
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.transport.figures.sweep import binary_figure, line_figure, map_figure
 from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.procedures.transport.sweep_figures import binary_figure, line_figure, map_figure
-from mesoq.reservoir.codebook import binary_offsets
-from mesoq.reservoir.sampling import MAX_READINGS
-from mesoq.simulators.compiled import Floats
+from mesoq.reservoir.device.patterns import binary_offsets
+from mesoq.reservoir.device.tables import MAX_READINGS
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    from mesoq.procedures.run import Run
+    from mesoq.procedures.context import Run
 
 _MOST_BINARY_GATES = 5
 

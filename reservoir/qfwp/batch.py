@@ -6,11 +6,12 @@ import numpy as np
 
 from mesoq.reservoir.qfwp.digital import run_network
 from mesoq.reservoir.qfwp.programmer import TERMS, Programmer, fold, program, to_lines, to_weights
-from mesoq.simulators.circuit_kernel import Workspace, run_batch
-from mesoq.simulators.circuit_plan import Plan
-from mesoq.simulators.compiled import Floats, Integers, inlined, kernel
-from mesoq.simulators.lanes import WIDTH
-from mesoq.simulators.lanes_math import add_to_row, row
+from mesoq.simulators.circuit.kernel import Workspace, run_batch
+from mesoq.simulators.circuit.plan import Plan
+from mesoq.simulators.compiled import inlined, kernel
+from mesoq.simulators.simd.elementary import add_to_row, row
+from mesoq.simulators.simd.lanes import WIDTH
+from mesoq.typing import Floats, Integers
 
 
 class Batch(NamedTuple):

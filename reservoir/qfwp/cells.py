@@ -17,8 +17,8 @@ from torch import Tensor
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.recurrence import cone_angles, head_lines
 from mesoq.reservoir.qfwp.training import Training
-from mesoq.simulators.compiled import Floats, Integers
 from mesoq.simulators.engines.torch_engine import TorchEngine
+from mesoq.typing import Floats, Integers
 
 Tick = Callable[[], object]  # called often, and may raise
 

@@ -7,9 +7,10 @@ A sine is periodic as the circuit is; a tanh saturates on large angles, and woul
 
 import numpy as np
 
-from mesoq.simulators.compiled import Floats, Integers, inlined, kernel
-from mesoq.simulators.lanes import WIDTH, aligned_zeros, spread
-from mesoq.simulators.lanes_math import add_to_row, cos_sin, row, set_row
+from mesoq.simulators.compiled import inlined, kernel
+from mesoq.simulators.simd.elementary import add_to_row, cos_sin, row, set_row
+from mesoq.simulators.simd.lanes import WIDTH, aligned_zeros, spread
+from mesoq.typing import Floats, Integers
 
 
 @inlined

@@ -11,7 +11,7 @@ import numpy as np
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.runners import Runner
 from mesoq.reservoir.qfwp.step import DIVERGED
-from mesoq.simulators.compiled import Floats, Integers
+from mesoq.typing import Floats, Integers
 
 FIRST_DAMPING = 0.1
 TRIALS = 6

@@ -11,9 +11,10 @@ import numpy as np
 
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.variants import Factor
-from mesoq.simulators.compiled import Floats, Integers, inlined, kernel
-from mesoq.simulators.lanes import WIDTH, Lanes, aligned_zeros, multiply_add, spread
-from mesoq.simulators.lanes_math import row, set_row, tanh
+from mesoq.simulators.compiled import inlined, kernel
+from mesoq.simulators.simd.elementary import row, set_row, tanh
+from mesoq.simulators.simd.lanes import WIDTH, Lanes, aligned_zeros, multiply_add, spread
+from mesoq.typing import Floats, Integers
 
 TERMS = 9  # the powers 0, 1 and 2 of x, in D, M_new and M_old
 Quadratic = tuple[Lanes, Lanes, Lanes]

@@ -12,7 +12,7 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.newton import FIRST_DAMPING
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.simulators.compiled import Floats
+from mesoq.typing import Floats
 
 
 @dataclass(frozen=True, eq=False)

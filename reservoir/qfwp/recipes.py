@@ -9,7 +9,7 @@ from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.newton import TRIALS, from_lines
 from mesoq.reservoir.qfwp.step import Adam
 from mesoq.reservoir.qfwp.variants import Factor
-from mesoq.simulators.compiled import Floats
+from mesoq.typing import Floats
 
 RECIPES = ("tuned", "paper")
 _STARTS = (1, 2, 3, 4)

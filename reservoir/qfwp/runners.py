@@ -22,8 +22,8 @@ from mesoq.reservoir.qfwp.batch import (
 from mesoq.reservoir.qfwp.programmer import programmer_for
 from mesoq.reservoir.qfwp.step import Adam, learn, run_steps
 from mesoq.simulators.circuit import ExactEngine, prepare
-from mesoq.simulators.compiled import Floats, Integers
 from mesoq.simulators.engine import Engine, Shape
+from mesoq.typing import Floats, Integers
 
 DIGITAL: Final = "digital"
 Circuit: TypeAlias = Engine | Literal["digital"] | None  # None is the built-in engine

@@ -7,7 +7,8 @@ import numpy as np
 
 from mesoq.reservoir.qfwp.batch import Batch, Compiled, fill, predictions, pull_back, read
 from mesoq.reservoir.qfwp.programmer import Programmer
-from mesoq.simulators.compiled import Floats, Integers, kernel
+from mesoq.simulators.compiled import kernel
+from mesoq.typing import Floats, Integers
 
 # Past this squared norm a gradient overflows single precision, and its angles have no digits left.
 DIVERGED = float(np.finfo(np.float32).max)

@@ -11,7 +11,7 @@ from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep, products_of
 from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.qfwp.runners import Circuit, runner_for
-from mesoq.simulators.compiled import Floats, Integers
+from mesoq.typing import Floats, Integers
 
 AdamEpoch = tuple[Integers, int, Floats]
 _CLEAR_WIN = 0.85

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Shape
 from mesoq.simulators.engines.cudaq_runtime import library
+from mesoq.typing import Floats
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ import numpy as np
 
 from mesoq.errors import FaultError, InputError
 from mesoq.simulators import dynamics
-from mesoq.simulators.compiled import Floats
 from mesoq.simulators.dynamics import JaynesCummings, Matrix, Model
 from mesoq.simulators.engines.cudaq_runtime import on_target, require_gpu
 from mesoq.simulators.engines.lasting_thread import on_lasting_thread
+from mesoq.typing import Floats
 
 MAX_CPU_STEPS = 6000  # each is compiled as a kernel of its own, and never freed
 MAX_CPU_LEVELS = 32

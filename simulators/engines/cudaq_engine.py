@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError, InputError
-from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Description, Shape, checked_batch, checked_weights
 from mesoq.simulators.engines import cudaq_circuit as circuit
 from mesoq.simulators.engines.cudaq_circuit import Noise
 from mesoq.simulators.engines.cudaq_runtime import on_target
 from mesoq.simulators.engines.cudaq_target import target_named
 from mesoq.simulators.engines.lasting_thread import on_lasting_thread
+from mesoq.typing import Floats
 
 MAX_SHOTS = 10_000_000
 MAX_ANGLES = 10_000

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mesoq.simulators.circuit_plan import gates_of
+from mesoq.simulators.circuit.plan import gates_of
 from mesoq.simulators.engine import Shape
 from mesoq.simulators.engines.torch_support import constant
 

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mesoq.errors import FaultError, InputError
-from mesoq.simulators.compiled import Floats
 from mesoq.simulators.engine import Description, Shape, checked_batch, checked_weights
 from mesoq.simulators.engines.torch_chain import chain_for, readings
+from mesoq.typing import Floats
 
 MAX_LAYERS = 8  # each further one costs eight times the time; several inputs count as one more
 MAX_QUBITS = 1000

@@ -8,8 +8,8 @@ import pytest
 from mesoq.procedures.runner import run_procedure
 from mesoq.procedures.transport import character_verdict as judge
 from mesoq.procedures.transport.characterize import Characterize
-from mesoq.reservoir.diagnosis import diagnose
-from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.device.characterize import diagnose
+from mesoq.reservoir.device.probe import Probe
 from mesoq.simulators import Wire
 from tests.instruments.rig import edit
 

@@ -8,7 +8,7 @@ from qcodes.validators import Numbers
 from mesoq.instruments import HardwareConductor, Reading
 
 
-class Bench(HardwareConductor):
+class CalibratedDevice(HardwareConductor):
     def connect(self, on_close):
         self.outputs = [0.0] * len(self.gates)
 

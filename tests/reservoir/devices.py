@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from mesoq.reservoir.cochleagram import cochleagrams
-from mesoq.reservoir.probe import Probe
+from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.recordings import DEMO, find_recordings
+from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.simulators import Wire
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from mesoq.errors import InputError
 from mesoq.instruments import open_conductor
-from mesoq.reservoir.audio import read_recording
+from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.transformers import Cochlea, Reservoir
 from tests.reservoir.devices import demo_set
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from mesoq.errors import Aborted
-from mesoq.instruments.station_file import PACKAGED
+from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.folder import FORMAT
 from mesoq.procedures.monitor import Monitor

@@ -18,7 +18,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.log import breaches, read_log
-from mesoq.instruments.station_file import PACKAGED
+from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import PROCEDURES, procedure_class
 from mesoq.procedures.runner import run_procedure
 from tests.window.driving import answer, click, fill, open_window, statuses, until, until_idle

@@ -1,0 +1,1 @@
+"""What keeps a sample safe: limits, ramps, interlocks and the exit policy."""

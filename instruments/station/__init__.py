@@ -1,0 +1,1 @@
+"""The station file: finding it, checking it and opening its entries."""

@@ -1,0 +1,23 @@
+"""The circuit engine as a QCoDeS instrument."""
+
+from dataclasses import asdict
+from typing import Any
+
+from mesoq.instruments.station.circuit import CircuitSettings
+from mesoq.instruments.station.loading import StationEntry
+from mesoq.simulators.engine import Engine
+
+
+class Circuit(StationEntry):
+    """Builds ``engine``. A subclass with its own ``Settings`` and ``build`` adds another kind."""
+
+    Settings = CircuitSettings
+
+    def __init__(self, name: str, **init: Any) -> None:
+        super().__init__(name, **init)
+        self.engine = self.build()
+        self.metadata.update(asdict(self.engine.describe()))
+
+    def build(self) -> Engine:
+        engine: Engine = self.settings.build()
+        return engine

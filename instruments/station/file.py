@@ -1,0 +1,138 @@
+"""Finding and reading a station file, strictly: QCoDeS only warns about a slip."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.reader import ReaderError
+
+from mesoq.errors import InputError
+from mesoq.instruments.station.schema import Problems, Strict, checked
+
+PACKAGED = Path(str(files("mesoq.stations")))
+MOST_BYTES = 256_000
+MOST_VALUES = 50_000
+MOST_LEVELS = 20
+
+
+class Entry(Strict):
+    """One instrument, with the keys that QCoDeS knows."""
+
+    type: str
+    address: str | None = None
+    port: int | None = None
+    enable_forced_reconnect: bool = False
+    init: dict[str, Any] = Field(default_factory=dict)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    add_parameters: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What QCoDeS would pass to the constructor."""
+        return self.init | self.model_dump(include={"address", "port"}, exclude_none=True)
+
+
+class _Layout(Strict):
+    instruments: dict[Annotated[str, Field(pattern=r"^\w+$")], Entry]
+
+
+@dataclass(frozen=True)
+class StationFile:
+    entries: Mapping[str, Entry]
+    path: Path | None = None
+
+    @classmethod
+    def of(cls, content: object, path: Path | None) -> "StationFile":
+        return cls(checked(_Layout, content, "station").instruments, path)
+
+    def entry(self, name: str) -> Entry:
+        """An entry that mesoq is about to open."""
+        if name not in self.entries:
+            raise InputError(f"no instrument is named {name} (there are {', '.join(self.entries)})")
+        entry = self.entries[name]
+        problems = [
+            f"{name}.{parameter} has an initial_value, which QCoDeS writes as a jump at each load"
+            if isinstance(options, Mapping) and "initial_value" in options
+            else f"{name}.{parameter}: QCoDeS parameter options would act behind the guard; "
+            "state limits and dividers under the conductor's gates"
+            for parameter, options in (entry.parameters | entry.add_parameters).items()
+        ]
+        if problems:
+            raise Problems(problems)
+        return entry
+
+
+def find_station(path: str | os.PathLike[str] | None = None) -> Path:
+    """The given file, else ./station.yaml, else the packaged simulator."""
+    if path is None:
+        local = Path("station.yaml")
+        return local.resolve() if os.path.lexists(local) else PACKAGED / "simulator.yaml"
+    if not Path(path).is_file():
+        raise InputError(f"the station file {path} does not exist")
+    return Path(path).resolve()
+
+
+def read_station(path: Path) -> StationFile:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise InputError(f"a station file may hold at most {MOST_BYTES // 1000} kB")
+        _check_nesting(content)
+        root = YAML(typ="safe", pure=True).compose(content)
+        if root is None:
+            raise InputError("the file is empty")
+        _check_nodes(root)
+        return StationFile.of(YAML(typ="safe", pure=True).load(content), path)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except ReaderError:
+        raise InputError("this is not UTF-8 text; save it as UTF-8") from None
+    except (YAMLError, ValueError, TypeError, AssertionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        cause = " ".join(str(getattr(error, "problem", error)).split())
+        raise InputError(f"not valid YAML{line}: {cause}") from None
+
+
+def _check_nesting(content: bytes) -> None:
+    """On the stream of events, before anything recurses."""
+    level = 0
+    for event in YAML(typ="safe", pure=True).parse(content):
+        kind = type(event).__name__
+        level += kind.endswith("StartEvent") - kind.endswith("EndEvent")
+        if level > MOST_LEVELS + 2:  # the stream and the document are levels too
+            raise InputError(f"a station file may nest at most {MOST_LEVELS} levels deep")
+
+
+def _check_nodes(root: Node) -> None:
+    """Count with aliases expanded, and find keys given twice, which a merge would hide."""
+    waiting = [root]
+    for _ in range(MOST_VALUES):
+        node = waiting.pop()
+        if isinstance(node, SequenceNode):
+            waiting += node.value
+        elif isinstance(node, MappingNode):
+            seen = set()
+            for key, value in node.value:
+                place = f"line {key.start_mark.line + 1}"
+                if not isinstance(key.value, str):
+                    raise InputError(f"{place}: a key must be a plain word")
+                if key.value in seen:
+                    raise InputError(f"{place}: the key {key.value!r} is given twice")
+                seen.add(key.value)
+                waiting.append(value)
+        if not waiting:
+            return
+        if len(waiting) > MOST_VALUES:
+            break
+    raise InputError(f"a station file may hold at most {MOST_VALUES:,} values, aliases expanded")

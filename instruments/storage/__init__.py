@@ -1,0 +1,1 @@
+"""The readings of a run, stored in a QCoDeS database."""

@@ -1,0 +1,1 @@
+"""Many QFWPs trained over variants, sizes, seeds and series."""

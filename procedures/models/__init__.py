@@ -1,0 +1,1 @@
+"""Trained models as files in a run folder."""

@@ -1,0 +1,97 @@
+"""The figures of `characterize`."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mesoq.procedures.outcome import Figure
+from mesoq.procedures.transport.device_report import CONDUCTANCE
+from mesoq.reservoir.device.characterize import Diagnosis
+from mesoq.typing import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+Curves = Mapping[str, tuple[Floats, Floats, Floats]]  # gate -> offsets, up, down
+
+
+def figures(diagnosis: Diagnosis, gates: Sequence[str]) -> list[Figure]:
+    sweeps = {
+        gate: (response.offsets_V, response.conductance[0], response.conductance[1])
+        for gate, response in zip(gates, diagnosis.responses, strict=True)
+    }
+    loops = {
+        gate: (loop.offsets_V, loop.up, loop.down)
+        for gate, loop in zip(gates, diagnosis.loops, strict=True)
+        if loop
+    }
+    made = [_up_and_down("sweeps", "Each gate swept with the others at rest.", sweeps)]
+    if loops:
+        caption = "Slow sweeps of settled readings. Hysteresis shifts one against the other."
+        made.append(_up_and_down("hysteresis", caption, loops))
+    return [*made, _settling(diagnosis), _noise(diagnosis), _repeatability(diagnosis)]
+
+
+def _up_and_down(name: str, caption: str, curves: Curves) -> Figure:
+    columns = min(len(curves), 2)
+    rows = -(-len(curves) // columns)
+
+    def draw(canvas: "Canvas") -> None:
+        panels = canvas.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+        for axes, (gate, (offsets, up, down)) in zip(panels, curves.items(), strict=False):
+            axes.plot(1e3 * offsets, up, label="up")
+            axes.plot(1e3 * offsets, down, "--", label="down")
+            axes.set_xlabel(f"{gate}, from its operating point (mV)")
+        for unused in panels[len(curves) :]:
+            unused.remove()
+        canvas.supylabel(CONDUCTANCE, fontsize="medium")
+        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+
+    offsets, up, down = np.hstack(list(curves.values()))
+    gates = [gate for gate, curve in curves.items() for _ in curve[0]]
+    numbers = {"gate": gates, "offset_V": offsets, "up_e2_h": up, "down_e2_h": down}
+    return Figure(name, caption, draw, numbers, (7.0, 0.8 + 1.7 * rows))
+
+
+def _settling(diagnosis: Diagnosis) -> Figure:
+    readings = np.arange(1, len(diagnosis.memory) + 1)
+    shares, errors = np.array([(share.value, share.error) for share in diagnosis.memory]).T
+
+    def draw(canvas: "Canvas") -> None:
+        axes = canvas.subplots()
+        axes.axhline(0, color="0.7", linewidth=0.8)
+        axes.errorbar(readings, 100 * shares, 100 * errors, fmt="o-")
+        axes.set(xlabel="Reading after a step", ylabel="Share of the step still lacking (%)")
+
+    caption = "Settling, with standard errors. A run keeps only the first reading after a step."
+    numbers = {"reading": readings, "share": shares, "standard_error": errors}
+    return Figure("settling", caption, draw, numbers, (7.0, 2.8))
+
+
+def _noise(diagnosis: Diagnosis) -> Figure:
+    readings = np.arange(1, len(diagnosis.at_rest) + 1)
+
+    def draw(canvas: "Canvas") -> None:
+        axes = canvas.subplots()
+        axes.plot(readings, diagnosis.at_rest, ".-")
+        axes.set(xlabel="Reading", ylabel=CONDUCTANCE)
+
+    numbers = {"reading": readings, "conductance_e2_h": diagnosis.at_rest}
+    return Figure("noise", "Readings at the operating point.", draw, numbers, (7.0, 2.4))
+
+
+def _repeatability(diagnosis: Diagnosis) -> Figure:
+    first, second = diagnosis.table.passes
+
+    def draw(canvas: "Canvas") -> None:
+        agreement, difference = canvas.subplots(1, 2)
+        agreement.plot(first, second, ".")
+        agreement.set(xlabel="First pass (e²/h)", ylabel="Second pass (e²/h)")
+        difference.hist(second - first, bins=20)
+        difference.set(xlabel="Second pass less first (e²/h)", ylabel="Patterns")
+        difference.locator_params(axis="x", nbins=5)
+
+    caption = "Random patterns, measured twice along different paths."
+    numbers = {"first_e2_h": first, "second_e2_h": second}
+    return Figure("repeatability", caption, draw, numbers, (7.0, 3.0))

@@ -1,0 +1,114 @@
+"""The figures of a speech run."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mesoq.procedures.outcome import Figure
+from mesoq.procedures.report import literal
+from mesoq.procedures.transport.speech import Speech
+from mesoq.reservoir.speech.audio import read_recording
+from mesoq.reservoir.speech.ear import RATE_HZ, centre_frequencies
+from mesoq.reservoir.speech.encodings import black_pixels
+from mesoq.typing import Floats, Integers
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+_MOST_LABELS = 40
+
+
+def one_clip(speech: Speech, encoding: str) -> list[Figure]:
+    """The first clip's waveform and cochleagram."""
+    path, image = speech.recordings.clips[0].path, speech.images[0]
+    signal, hertz = read_recording(path), centre_frequencies()
+    seconds = np.arange(len(signal)) / RATE_HZ
+    pictures = {"firing rate (relative)": image / (image.max() or 1)}
+    if encoding == "pixels":
+        pictures["pixel"] = black_pixels(image)
+
+    def waveform(canvas: "matplotlib.figure.Figure") -> None:
+        axes = canvas.subplots()
+        axes.plot(seconds, signal, linewidth=0.5)
+        axes.set(xlabel="Time (s)", ylabel="Amplitude (of its peak)")
+
+    def cochleagram(canvas: "matplotlib.figure.Figure") -> None:
+        panels = canvas.subplots(1, len(pictures), squeeze=False)[0]
+        for axes, (name, picture) in zip(panels, pictures.items(), strict=True):
+            drawn = axes.imshow(picture, aspect="auto", cmap="binary" if name == "pixel" else None)
+            axes.set_yticks(range(0, len(hertz), 9), [f"{f:.0f}" for f in hertz[::9]])
+            axes.set(xlabel="Frame", ylabel="Channel's centre (Hz)")
+            if name != "pixel":
+                canvas.colorbar(drawn, label=name.capitalize())
+
+    channels, frames = np.indices(image.shape).reshape(2, -1)
+    return [
+        Figure(
+            "waveform",
+            f"{path.name} at 8 kHz.",
+            waveform,
+            {"time_s": seconds, "amplitude": signal},
+            inches=(7.0, 2.2),
+        ),
+        Figure(
+            "cochleagram",
+            "The same word through Lyon's passive ear: 64 channels by 40 frames.",
+            cochleagram,
+            {"centre_Hz": hertz[channels], "frame": frames}
+            | {name: picture.ravel() for name, picture in pictures.items()},
+            inches=(7.0, 3.0),
+        ),
+    ]
+
+
+def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool) -> Figure:
+    epochs = np.arange(1, len(curves["device"][0]) + 1)
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        axes = canvas.subplots()
+        for n, (name, (training, test)) in enumerate(curves.items()):
+            axes.plot(epochs, 100 * test, f"C{n}-", label=f"{name}, test")
+            axes.plot(epochs, 100 * training, f"C{n}:", label=f"{name}, training")
+        axes.set(xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' * synthetic} (%)")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+    numbers = {
+        f"{name}_{part}": values
+        for name, both in curves.items()
+        for part, values in zip(("train", "test"), both, strict=True)
+    }
+    caption = "The paper's single-layer network, epoch by epoch, on the first split."
+    return Figure("learning_curve", caption, draw, {"epoch": epochs} | numbers, inches=(7.0, 3.0))
+
+
+def confusion(
+    truth: Integers, guesses: Integers, classes: Sequence[str], synthetic: bool
+) -> Figure:
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (truth, guesses), 1)
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        axes = canvas.subplots()
+        label = f"{'Synthetic clips' if synthetic else 'Clips'}"
+        canvas.colorbar(axes.imshow(counts, cmap="Blues", vmin=0), label=label)
+        axes.set(xlabel="Recognised as", ylabel="Spoken")
+        if len(classes) > _MOST_LABELS:
+            return
+        names = [literal(name[:20]) for name in classes]
+        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
+        axes.set_yticks(range(len(names)), names)
+        for row, column in np.argwhere(counts):
+            colour = "w" if counts[row, column] > counts.max() / 2 else "k"
+            size = min(8, 120 / len(names))
+            axes.text(
+                column, row, counts[row, column], ha="center", va="center", c=colour, size=size
+            )
+
+    return Figure(
+        "confusion",
+        "What the device made of each test clip.",
+        draw,
+        {"spoken": classes} | {f"as {name}": counts[:, n] for n, name in enumerate(classes)},
+        inches=(5.2, 4.2),
+    )

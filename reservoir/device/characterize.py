@@ -1,0 +1,168 @@
+"""All that `characterize` measures, in order. Each experiment is sized by those before it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mesoq.reservoir.device import characterize as diagnostics
+from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
+from mesoq.reservoir.device.patterns import SPAN
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import MeasuredTable, measure_table
+from mesoq.typing import Floats
+
+SETTLED = 0.01  # the share of a step that a settled reading may still lack
+_SIGMAS = 4
+_NOISE_READINGS = 64
+_STEPS, _REPEATS = 32, 10
+_LOOP_POINTS, _RUN_UP = 24, 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float
+
+    def exceeds(self, harmless: float) -> bool:
+        return abs(self.value) > max(harmless, _SIGMAS * self.error)
+
+
+def fit_through_zero(x: Floats, y: Floats) -> Estimate:
+    """The slope of y = a x, with its standard error."""
+    weight = float(x @ x)
+    if weight == 0:
+        return Estimate(0.0, 0.0)
+    slope = float(x @ y) / weight
+    return Estimate(slope, float(np.sqrt(np.sum((y - slope * x) ** 2) / (len(x) - 1) / weight)))
+
+
+def dwell_on(probe: Probe, stage: str, offsets: Floats, repeats: int) -> Floats:
+    """Read each pattern several times before going on: (patterns, repeats)."""
+    volts = np.repeat(probe.volts(offsets), repeats, axis=0)
+    return probe.measure(stage, volts).reshape(len(offsets), repeats)
+
+
+def measure_noise(probe: Probe) -> tuple[Floats, float]:
+    """Readings at the operating point, and their noise. Differences leave a drift out of it."""
+    readings = dwell_on(probe, "noise", np.zeros((1, probe.gates)), _REPEATS + _NOISE_READINGS)
+    settled = readings[0, _REPEATS:]
+    return settled, float(np.sqrt(np.mean(np.diff(settled) ** 2) / 2))
+
+
+def measure_memory(probe: Probe, correlation_V: Floats, rng: np.random.Generator) -> list[Estimate]:
+    """The share of a step that the first, second, ... reading after it still lacks."""
+    stride = np.minimum(correlation_V / 2, probe.swing / 4)
+    walk = np.cumsum(rng.choice([-1, 1], (_STEPS + 1, probe.gates)), axis=0)
+    folded = np.abs((walk - 4) % 16 - 8) - 4  # reflected into -4 to 4 strides
+    readings = dwell_on(probe, "settling", folded * stride, _REPEATS)
+    # The step and the lack come from different readings, or their noise would look like memory.
+    step = readings[:-1, -2] - readings[1:, -2]
+    lack = readings[1:, :-2] - readings[1:, -1:]
+    return [fit_through_zero(step, column) for column in lack.T]
+
+
+def readings_to_settle(memory: list[Estimate]) -> int | None:
+    """None if the last readings still creep."""
+    settled = [not share.exceeds(1.5 * SETTLED) for share in memory]
+    return settled.index(True) + 1 if True in settled else None
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One gate swept up and down slowly. ``shift`` is the distance between the curves, in volts."""
+
+    offsets_V: Floats
+    up: Floats
+    down: Floats
+    shift: Estimate
+
+
+def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) -> Loop:
+    """Up, down and up again, which shows a steady drift apart. Only settled readings count."""
+    count = _LOOP_POINTS + 2 * _RUN_UP
+    line = np.linspace(-1, 1, count) * min(correlation_V * count / 8, probe.swing[gate])
+    offsets = np.zeros((3 * count, probe.gates))
+    offsets[:, gate] = np.concatenate([line, line[::-1], line])
+    stage = f"hysteresis, gate {gate + 1}"
+    settled = dwell_on(probe, stage, offsets, repeats)[:, -1]
+    drift = np.mean((settled[2 * count :] - settled[:count])[_RUN_UP:]) / (2 * count)
+    first, back, second = (settled - drift * np.arange(3 * count)).reshape(3, count)
+    up, down = (first + second) / 2, back[::-1]
+    slope = np.gradient((up + down) / 2, line)
+    inner = slice(_RUN_UP, -_RUN_UP)
+    shift = fit_through_zero(slope[inner], (down - up)[inner])
+    return Loop(line[inner], up[inner], down[inner], shift)
+
+
+def count_distinguishable(values: Floats, spread: float) -> int:
+    """The most patterns whose single readings all lie two standard errors or more apart."""
+    count, last = 0, -np.inf
+    for value in np.sort(values):
+        if value - last > 2 * np.sqrt(2) * spread:
+            count, last = count + 1, value
+    return count
+
+
+DRIFT_STAGES = ("drift, before", "drift, after")
+_DRIFT_PATTERNS = 12
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    responses: list[GateResponse]
+    at_rest: Floats
+    noise: float
+    memory: list[Estimate]
+    loops: list[Loop | None]  # None for a gate that does not respond
+    table: MeasuredTable
+    drifted: Floats  # the change of each reference pattern over the whole run
+
+    @property
+    def repeatability(self) -> float:
+        """The spread of one pattern's readings, reached by different paths at different times."""
+        return self.table.noise
+
+    @property
+    def fluctuation(self) -> float:
+        """The RMS difference between patterns, less what their repeats explain."""
+        means = self.table.passes.mean(axis=0)
+        excess = means.var(ddof=1) - self.repeatability**2 / len(self.table.passes)
+        return float(np.sqrt(max(excess, 0))) if self.table.responds else 0.0
+
+    @property
+    def distinguishable(self) -> int:
+        means = self.table.passes.mean(axis=0)
+        count = diagnostics.count_distinguishable(means, self.repeatability)
+        return count if self.table.responds else 1
+
+    @property
+    def drift(self) -> float:
+        """The RMS change of the reference patterns, or zero if noise explains it."""
+        square = float(np.mean(self.drifted**2))
+        # Two readings differ by 2 noise^2; twelve such squares exceed 4 times that once in 1e4.
+        explained = 2 * max(self.noise, 1e-9) ** 2
+        return float(np.sqrt(square - explained)) if square > 4 * explained else 0.0
+
+
+def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis:
+    responses = calibrate(probe)
+    correlation_V = correlation_volts(responses, probe.swing)
+    at_rest, noise = diagnostics.measure_noise(probe)
+    memory = diagnostics.measure_memory(probe, correlation_V, rng)
+    repeats = (diagnostics.readings_to_settle(memory) or 2 * len(memory)) + 1
+
+    reach = np.minimum(SPAN * correlation_V, probe.swing)
+    references = rng.uniform(-0.4, 0.4, (_DRIFT_PATTERNS, probe.gates)) * reach
+    # Both rounds begin at the last reference, so that each is approached as it was before.
+    circuit = np.vstack([references[-1], references])
+    before = diagnostics.dwell_on(probe, DRIFT_STAGES[0], circuit, repeats)[1:, -1]
+    loops = [
+        diagnostics.measure_loop(probe, gate, response.correlation_V, repeats)
+        if response.correlation_V
+        else None
+        for gate, response in enumerate(responses)
+    ]
+    volts = probe.volts(rng.uniform(-1, 1, (patterns, probe.gates)) * reach)
+    table = measure_table(probe, volts, 2, rng)
+    after = diagnostics.dwell_on(probe, DRIFT_STAGES[1], circuit, repeats)[1:, -1]
+    return Diagnosis(responses, at_rest, noise, memory, loops, table, after - before)

@@ -1,0 +1,1 @@
+"""The trained layer that turns conductances into an answer."""

@@ -1,0 +1,1 @@
+"""From recordings to labels: the ear, the encodings and the scores."""

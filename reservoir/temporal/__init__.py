@@ -1,0 +1,1 @@
+"""Time series through a conductor: scaling, encodings and models."""

@@ -1,0 +1,82 @@
+"""Information processing capacity (Dambre et al., Sci. Rep. 2, 514, 2012), on held-out steps.
+
+The targets are products of orthonormal polynomials of past inputs. The capacity for one is
+1 - MSE / variance of the best linear readout, and counts only above a threshold of significance.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations, combinations_with_replacement
+from math import comb
+
+import numpy as np
+from scipy.special import chdtri, eval_legendre
+
+from mesoq.errors import InputError
+from mesoq.reservoir.device.significance import LEVEL
+from mesoq.reservoir.readout.cholesky import side_by_side
+from mesoq.reservoir.readout.ridge import fit_in_time
+from mesoq.reservoir.temporal.encodings import delayed
+from mesoq.typing import Floats, Singles
+
+MAX_TARGETS = 50_000
+_TARGETS_AT_ONCE = 64
+_PENALTY = np.array([1e-6])
+
+
+@dataclass(frozen=True)
+class CapacityTask:
+    """Inputs are independent, and either -1 or 1, or uniform between. The first half trains."""
+
+    inputs: Floats
+    delays: int
+    terms: list[tuple[int, ...]]  # the delay of each factor; one that repeats raises the order
+
+    @classmethod
+    def draw(
+        cls, steps: int, delays: int, degree: int, binary: bool, rng: np.random.Generator
+    ) -> "CapacityTask":
+        degrees = range(1, degree + 1)
+        count = sum(comb(delays + (0 if binary else d - 1), d) for d in degrees)
+        if count > MAX_TARGETS:
+            raise InputError(
+                f"{delays} delays up to degree {degree} make {count:,} targets, "
+                f"and the limit is {MAX_TARGETS:,}"
+            )
+        choose = combinations if binary else combinations_with_replacement  # a bit squared is 1
+        inputs = rng.choice([-1.0, 1.0], steps) if binary else rng.uniform(-1, 1, steps)
+        return cls(inputs, delays, [term for d in degrees for term in choose(range(delays), d)])
+
+    @property
+    def first_test(self) -> int:
+        return len(self.inputs) // 2
+
+    @property
+    def threshold(self) -> float:
+        """Features that know nothing of the input pass it, for any target, once in 10,000 runs."""
+        return float(chdtri(1, LEVEL / len(self.terms)) / (len(self.inputs) - self.first_test))
+
+    def capacities(self, features: Singles) -> Floats:
+        """One for each term."""
+        orders = range(1, len(self.terms[-1]) + 1)
+        polynomials = {n: delayed(eval_legendre(n, self.inputs), self.delays) for n in orders}
+        training, test = slice(self.delays, self.first_test), slice(self.first_test, None)
+        unseen = features[test].astype(float)
+
+        def some(start: int) -> Floats:
+            terms = self.terms[start : start + _TARGETS_AT_ONCE]
+            targets = np.ones((len(self.inputs), len(terms)), order="F")
+            for column, term in zip(targets.T, terms, strict=True):
+                for delay in sorted(set(term)):
+                    column *= polynomials[term.count(delay)][:, delay]
+            model = fit_in_time(features[training], targets[training], _PENALTY)
+            errors = unseen @ model.weights + model.intercept - targets[test]
+            return np.asarray(1 - (errors**2).mean(axis=0) / targets[test].var(axis=0))
+
+        found = np.concatenate(side_by_side(some, range(0, len(self.terms), _TARGETS_AT_ONCE)))
+        return np.where(found > self.threshold, found, 0.0)
+
+    def by_degree_and_delay(self, capacities: Floats) -> Floats:
+        """(degrees, delays): sums by a term's degree and by its longest delay."""
+        table = np.zeros((len(self.terms[-1]), self.delays))
+        np.add.at(table, tuple(np.array([(len(t) - 1, t[-1]) for t in self.terms]).T), capacities)
+        return table

@@ -1,0 +1,1 @@
+"""Arithmetic on eight numbers at once, for the simulators' kernels."""

@@ -1,0 +1,202 @@
+"""Tr(t^H t) of a chain of rank-one impurities, for eight gate patterns at a time.
+
+A[n, i] = exp(i phi_ni), with phi_ni the phase of mode i from the first impurity to impurity n.
+An impurity has rank one, so neither form below ever inverts an M x M matrix.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mesoq.simulators.compiled import inlined, kernel
+from mesoq.simulators.simd.complex_lanes import (
+    add_product,
+    complex_zeros,
+    conjugate,
+    constant,
+    get,
+    inverse,
+    minus,
+    phasor,
+    plus,
+    put,
+    squared_size,
+    times,
+)
+from mesoq.simulators.simd.lanes import WIDTH, Lanes, aligned_zeros, load, spread, store
+from mesoq.typing import Floats, Integers
+
+
+class Chain(NamedTuple):
+    """What the kernels need to know of a wire."""
+
+    beta: complex
+    resting: NDArray[np.complex128]  # A at zero volts, (impurities, modes)
+    turns_per_volt: Floats  # of each mode under one gate
+    gates_before: Integers  # how many gates lie before each impurity
+
+
+class Kicks(NamedTuple):
+    """Random phases, in turns: widths[gap] * normals[picks[block, gap, mode, lane]]."""
+
+    widths: Floats
+    normals: Floats
+    picks: Integers  # flat
+
+
+NO_KICKS = Kicks(np.empty(0), np.empty(0), np.empty(0, np.uint16))
+
+
+@kernel
+def _next_row(
+    chain: Chain, kicks: Kicks, volts: Floats, block: int, n: int, state: Floats, row: Floats
+) -> None:
+    """Write A[n] to ``row``. ``state`` carries the gates' and kicks' share from row n - 1."""
+    modes = chain.resting.shape[1]
+    if n == 0:
+        for i in range(modes):
+            put(state, i, constant(1 + 0j))
+            put(state, modes + i, constant(0j))
+    elif len(kicks.widths) or chain.gates_before[n] > chain.gates_before[n - 1]:
+        gap_volts = state[4 * WIDTH * modes :]
+        for lane in range(WIDTH):
+            pattern = min(block * WIDTH + lane, len(volts) - 1)
+            gap_volts[lane] = 0.0
+            for gate in range(chain.gates_before[n - 1], chain.gates_before[n]):
+                gap_volts[lane] += volts[pattern, gate]
+        if len(kicks.widths):
+            picks = kicks.picks[(block * len(kicks.widths) + n - 1) * modes * WIDTH :]
+            for k in range(modes * WIDTH):
+                row[k] = kicks.normals[picks[k]]  # `row` is free until the end
+        for i in range(modes):
+            at = 2 * WIDTH * (modes + i)
+            turns = load(state, at) + load(gap_volts, 0) * chain.turns_per_volt[i]
+            if len(kicks.widths):
+                turns = turns + load(row, i * WIDTH) * kicks.widths[n - 1]
+            store(state, at, turns)
+            put(state, i, phasor(turns))
+    for i in range(modes):
+        put(row, i, times(constant(chain.resting[n, i]), get(state, i)))
+
+
+@inlined
+def _write_block(out: Floats, block: int, values: Lanes, scratch: Floats) -> None:
+    store(scratch, 0, values)
+    for lane in range(min(WIDTH, len(out) - block * WIDTH)):
+        out[block * WIDTH + lane] = scratch[lane]
+
+
+@inlined
+def _lower(n: int, m: int) -> int:
+    """Where element (n, m <= n) lies in a packed lower triangle."""
+    return n * (n + 1) // 2 + m
+
+
+@kernel
+def by_impurities(chain: Chain, kicks: Kicks, volts: Floats, out: Floats) -> None:
+    """The form for few impurities, at a cost of N^2 M + N^3.
+
+    With B = A A^H and K its strict lower triangle plus the transpose, factor
+    I / beta - K = U D U^T and let W = U^-1 B U^-H. Then Tr(t^H t) = M - sum W_nm^2 / (d_n d_m*).
+    Each leading minor is a shorter wire, so the elimination needs no pivoting.
+    """
+    count, modes = chain.resting.shape
+    state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
+    a = complex_zeros(count * modes)
+    x, w = complex_zeros(_lower(count, 0)), complex_zeros(_lower(count, 0))
+    factors, inverse_pivots = complex_zeros(count), complex_zeros(count)
+    for block in range(-(-len(volts) // WIDTH)):
+        for n in range(count):
+            _next_row(chain, kicks, volts, block, n, state, a[2 * WIDTH * modes * n :])
+            # Two columns at a time hide the latency of the sums; a surplus one is the diagonal.
+            for m in range(0, n, 2):
+                first, second = constant(0j), constant(0j)
+                for i in range(modes):
+                    own = get(a, n * modes + i)
+                    first = add_product(first, own, conjugate(get(a, m * modes + i)))
+                    second = add_product(second, own, conjugate(get(a, (m + 1) * modes + i)))
+                put(w, _lower(n, m), first)
+                put(w, _lower(n, m + 1), second)
+            for m in range(n):
+                put(x, _lower(n, m), minus(get(w, _lower(n, m))))
+            put(w, _lower(n, n), constant(modes + 0j))
+            put(x, _lower(n, n), constant(1 / chain.beta))
+        reflected = spread(0.0)
+        for k in range(count):
+            pivot = inverse(get(x, _lower(k, k)))
+            put(inverse_pivots, k, pivot)
+            for m in range(k + 1):
+                element = get(w, _lower(k, m))
+                weight = times(pivot, conjugate(get(inverse_pivots, m)))
+                term = times(times(element, element), weight)[0]
+                reflected = reflected + term * (1.0 if m == k else 2.0)
+            for n in range(k + 1, count):
+                put(factors, n, minus(times(get(x, _lower(n, k)), pivot)))
+            # From the last row up, so that column k is still the old one where it is read.
+            for n in range(count - 1, k, -1):
+                factor, row = get(factors, n), _lower(n, 0)
+                updated = add_product(get(w, row + k), factor, get(w, _lower(k, k)))
+                for m in range(k + 1, n + 1):
+                    put(x, row + m, add_product(get(x, row + m), factor, get(x, _lower(m, k))))
+                    element = add_product(get(w, row + m), factor, conjugate(get(w, _lower(m, k))))
+                    put(w, row + m, add_product(element, updated, conjugate(get(factors, m))))
+                for m in range(k + 1):
+                    put(w, row + m, add_product(get(w, row + m), factor, get(w, _lower(k, m))))
+        _write_block(out, block, modes - reflected, scratch)
+
+
+@kernel
+def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bool) -> None:
+    """The form for many impurities, at a cost of N M^2.
+
+    R is the symmetric reflection matrix from the far side. With a = A[n], one more impurity gives
+    w = a* + R a, c = 1 / (1 / beta - a^T R a), R += c w w^T and t += c w a^T t.
+    Tr(t^H t) is M - |R|^2, or |t|^2 with ``carry_t``, which keeps its relative precision.
+    """
+    count, modes = chain.resting.shape
+    state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
+    a, w, ra = complex_zeros(modes), complex_zeros(modes), complex_zeros(modes)
+    r, t = complex_zeros(_lower(modes, 0)), complex_zeros(modes * modes if carry_t else 0)
+    for block in range(-(-len(volts) // WIDTH)):
+        r[:], t[:] = 0.0, 0.0
+        for i in range(modes if carry_t else 0):
+            put(t, i * modes + i, constant(1 + 0j))
+        c = constant(0j)
+        for n in range(count):
+            _next_row(chain, kicks, volts, block, n, state, a)
+            # One sweep over R applies the previous impurity's update and forms R a.
+            for i in range(modes):
+                cw, own, row = times(c, get(w, i)), get(a, i), _lower(i, 0)
+                total = constant(0j)
+                for j in range(i):
+                    element = add_product(get(r, row + j), get(w, j), cw)
+                    put(r, row + j, element)
+                    total = add_product(total, get(a, j), element)
+                    put(ra, j, add_product(get(ra, j), element, own))
+                element = add_product(get(r, row + i), cw, get(w, i))
+                put(r, row + i, element)
+                put(ra, i, add_product(total, element, own))
+            echo = constant(0j)
+            for i in range(modes):
+                echo = plus(echo, times(get(a, i), get(ra, i)))
+                put(w, i, plus(conjugate(get(a, i)), get(ra, i)))
+            c = inverse(plus(constant(1 / chain.beta), minus(echo)))
+            for column in range(0, modes * modes if carry_t else 0, modes):
+                source = constant(0j)
+                for i in range(modes):
+                    source = plus(source, times(get(a, i), get(t, column + i)))
+                source = times(c, source)
+                for i in range(modes):
+                    put(t, column + i, add_product(get(t, column + i), source, get(w, i)))
+        size = spread(0.0)
+        if carry_t:
+            for i in range(modes * modes):
+                size = size + squared_size(get(t, i))
+        else:
+            for i in range(modes):
+                cw = times(c, get(w, i))
+                for j in range(i + 1):
+                    element = add_product(get(r, _lower(i, j)), cw, get(w, j))
+                    size = size + squared_size(element) * (1.0 if i == j else 2.0)
+        _write_block(out, block, size if carry_t else modes - size, scratch)

@@ -1,0 +1,178 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.linear_model import LinearRegression
+
+from mesoq.errors import Aborted, FaultError, InputError
+from mesoq.procedures.forecasting.forecast import Forecast
+from mesoq.procedures.forecasting.stored import Forecaster
+from mesoq.procedures.runner import resume_run
+from mesoq.reservoir.qfwp import QFWP
+from mesoq.reservoir.qfwp.recipes import Recipe
+from mesoq.reservoir.series import Series
+from mesoq.reservoir.temporal.baselines import baselines
+from mesoq.reservoir.temporal.scaling import scaled
+from mesoq.simulators.engine import Description
+from tests.reservoir.qfwp.engines import CountingEngine
+
+SHORT = {"data": "transmon:points=300", "qubits": 4, "layers": 2, "window": 4}
+
+
+def use_engine(monkeypatch, engine):
+    monkeypatch.setattr("mesoq.instruments.station.circuit.open_engine", lambda station: engine)
+
+
+def test_the_command_forecasts_a_users_file_in_its_own_units(mesoq, tmp_path):
+    kelvin = 300 + 5 * np.sin(0.21 * np.arange(420))
+    pd.DataFrame({"T $K$": kelvin[:400], "other": 1.0}).to_csv(tmp_path / "log.csv", index=False)
+    done = mesoq("run", "forecast", "--data", "log.csv", "--column", "T $K$", "--out", "run")
+    assert done.returncode == 0, done.stderr
+    assert "no better than the linear autoregression" in done.stdout
+    result = json.loads((tmp_path / "run/result.json").read_bytes())
+    assert result["metrics"]["points"] == 400
+    assert result["metrics"]["test_mse"] < 1e-6
+    assert result["controls"].keys() == {"persistence", "linear", "digital"}
+    assert all(found.keys() == result["metrics"].keys() for found in result["controls"].values())
+    assert result["engine"]["engine"] == "mesoq"
+    assert not (tmp_path / "run/readings.db").exists()
+    assert len(pd.read_csv(tmp_path / "run/convergence.csv")) == result["parameters"]["epochs"]
+    shown = pd.read_csv(tmp_path / "run/trajectory.csv")
+    rmse = np.sqrt(np.mean((shown["QFWP"] - kelvin[shown["step"]]) ** 2))
+    assert rmse == pytest.approx(result["metrics"]["test_rmse"], rel=1e-4)
+
+    stored = Forecaster.load(tmp_path / "run")
+    np.testing.assert_allclose(stored.continued(kelvin[:400], 20), kelvin[400:], atol=0.01)
+    window = torch.tensor(stored.scale.apply(kelvin[None, 400 - stored.window : 400]))
+    by_module = stored.scale.undo(QFWP().double().load_flat(stored.weights)(window).item())
+    assert stored.continued(kelvin[:400], engine=CountingEngine()) == pytest.approx(by_module)
+
+
+def test_a_run_needs_neither_torch_nor_a_rack(tmp_path):
+    program = (
+        "import sys; from mesoq.procedures.runner import run_procedure;"
+        "from mesoq.procedures.forecasting.forecast import Forecast;"
+        f"run_procedure(Forecast(epochs=2, **{SHORT}));"
+        "assert not {'torch', 'qcodes', 'cudaq'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-P", "-c", program], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(("series", "target"), [("jaynes-cummings", 7e-7), ("transmon", 6e-7)])
+def test_the_tuned_recipe_reaches_a_tenth_of_the_published_error(finish, series, target):
+    assert finish(Forecast(data=series, window=32, seed=7))["metrics"]["test_mse"] < target
+
+
+def test_the_laser_has_a_tenth_of_the_autoregressions_error(finish, data):
+    result = finish(Forecast(data=data / "series/santafe_laser.npy"))
+    assert result["metrics"]["test_mse"] < result["controls"]["linear"]["test_mse"] / 10
+
+
+def test_a_stopped_run_resumes_to_the_same_result(finish, tmp_path):
+    stopped, polls = Forecast(epochs=50, **SHORT), iter(range(10**6))
+    stopped.should_stop = lambda: next(polls) > 60
+    with pytest.raises(Aborted):
+        finish(stopped)
+    assert 0 < np.load(tmp_path / "run/checkpoint-qfwp.npz")["epoch"] < 50
+    resumed = json.loads((resume_run("run") / "result.json").read_bytes())
+    whole = finish(Forecast(epochs=50, **SHORT), "whole")
+    assert (resumed["metrics"], resumed["controls"]) == (whole["metrics"], whole["controls"])
+
+
+def test_an_engine_that_fails_mid_epoch_loses_no_step_and_cannot_be_swapped(finish, monkeypatch):
+    use_engine(monkeypatch, CountingEngine(fails_after=100))
+    with pytest.raises(FaultError):
+        finish(Forecast(recipe="paper", epochs=1, **SHORT))
+    other = CountingEngine()
+    other.describe = lambda: Description("other", "cpu", "fp32")
+    use_engine(monkeypatch, other)
+    with pytest.raises(InputError, match="began on the engine"):
+        resume_run("run")
+    use_engine(monkeypatch, mended := CountingEngine())
+    resume_run("run")
+    assert mended.slopes == 236 - 100
+
+
+def test_a_processor_is_asked_for_first_with_its_circuits_counted(finish, monkeypatch, capsys):
+    engine = CountingEngine()
+    engine.describe = lambda: Description("cudaq", "ionq", "fp64", shots=10, processor=True)
+    engine.circuits = lambda shape: (1, 16)
+    use_engine(monkeypatch, engine)
+    monkeypatch.setattr("click.confirm", lambda question, **_: False)
+    with pytest.raises(Aborted):
+        finish(Forecast(recipe="paper", epochs=1, **SHORT))
+    assert "At most 4,132 circuits and 41,320 shots" in capsys.readouterr().out  # 236 * 17 + 2 * 60
+    assert engine.values == 0
+
+
+def test_a_run_that_overflows_at_once_is_a_finished_run(finish, monkeypatch):
+    monkeypatch.setattr(
+        Recipe, "initial_weights", lambda _, n, shape, *__: np.full(shape.size, 99.0)
+    )
+    result = finish(Forecast(variant="old", qubits=4, window=64, recipe="paper"))
+    assert result["metrics"]["test_mse"] is None
+    assert result["status"] == "finished"
+    assert result["details"]["diverged_at_epoch"] == 1
+    assert "diverged in epoch 1" in result["summary"][0]
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "message"),
+    [
+        (np.full(100, 3.5), {}, "is constant"),
+        (np.r_[np.zeros(90), 1:11], {}, "the training part of .* is constant"),
+        (np.arange(25.0), {}, "too short: it has 25 points, and a window of 16 needs 26"),
+        (np.r_[0:50, np.nan, 0:50], {}, "row 50"),
+        (np.r_[0:99, 1e300], {}, "step 99 is too far off scale"),
+        (np.arange(99.0), {"layers": 11}, "at most 10 layers, not 11"),
+        (np.arange(99.0), {"variant": "newest"}, "--variant must be one of bounded-old"),
+        (np.arange(99.0), {"column": "7"}, "column"),
+        (np.arange(99.0), {"cell": "7"}, "cell"),
+    ],
+)
+def test_bad_input_is_refused_before_a_folder_exists(finish, tmp_path, values, settings, message):
+    np.save(tmp_path / "series.npy", values)
+    with pytest.raises(InputError, match=message):
+        finish(Forecast(data="series.npy", **settings))
+    assert not (tmp_path / "run").exists()
+
+
+@given(st.integers(0, 99), st.integers(1, 9), st.integers(60, 20_000), st.integers(-200, 200))
+def test_scaling_and_controls_match_their_definitions(seed, window, points, exponent):
+    values = np.random.default_rng(seed).normal(size=points).cumsum() * 10.0**exponent
+    data = scaled(Series(values, "walk", "x"), window)
+    training = int(0.8 * (points - window))
+    assert data.split == window + training
+    assert (data.values[: data.split].min(), data.values[: data.split].max()) == (-1, 1)
+    assert abs(scaled(data.source, window, by_whole_series=True).values).max() == 1
+    np.testing.assert_allclose(data.scale.undo(data.values), values, atol=1e-10 * 10.0**exponent)
+    rows, found = sliding_window_view(data.values, window + 1), baselines(data)
+    peer = LinearRegression().fit(rows[:training, :-1], rows[:training, -1])
+    np.testing.assert_allclose(found["linear"], peer.predict(rows[training:, :-1]), atol=1e-9)
+    np.testing.assert_array_equal(found["persistence"], rows[training:, -2])
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("model.json", lambda text: text[:40], "is damaged"),
+        ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 2'), "newer mesoq"),
+        ("model.json", lambda text: text.replace(b'"window": 4', b'"window": -4'), "is damaged"),
+        ("model.json", lambda text: text.replace(b'"layers": 2', b'"layers": 3'), "heads_weight"),
+        ("model.npz", lambda content: content[:200], "is damaged"),
+    ],
+)
+def test_a_damaged_model_is_named(tmp_path, file, change, message):
+    shape = QFWP(4, 2).architecture
+    scale = scaled(Series(np.arange(30.0), "ramp", "x"), 4).scale
+    Forecaster(shape, np.zeros(shape.size), 4, scale).save(tmp_path)
+    (tmp_path / file).write_bytes(change((tmp_path / file).read_bytes()))
+    with pytest.raises(InputError, match=message):
+        Forecaster.load(tmp_path)

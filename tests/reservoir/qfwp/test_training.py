@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mesoq.reservoir.qfwp import QFWP, VARIANTS
+from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.newton import as_lines, from_lines
+from mesoq.reservoir.qfwp.progress import Progress
+from mesoq.reservoir.qfwp.recipes import recipe_for
+from mesoq.reservoir.qfwp.runners import DIGITAL, runner_for
+from mesoq.reservoir.qfwp.training import Task, Training, train
+from tests.reservoir.qfwp.engines import CountingEngine
+
+SERIES = np.sin(0.3 * np.arange(120)) * np.cos(0.02 * np.arange(120))
+TASK = Task(SERIES, window=6, split=97)  # 91 windows, so the last batch is short
+SMALL = Architecture(qubits=5, layers=3)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_step_equals_the_module_under_torchs_adam(variant):
+    training = Training(Architecture(6, 3, variant), recipe_for("paper", 2), TASK, seed=1)
+    training.runner.steps_at_once = 1
+    model = QFWP(6, 3, variant, engine=CountingEngine()).double()
+    model.load_flat(training.progress.state[0])
+    optimiser, norms = torch.optim.Adam(model.parameters(), lr=1e-3), []
+    windows = torch.tensor(SERIES).unfold(0, TASK.window + 1, 1)
+    while not training.finished:
+        for batch in windows[training.adam_epoch()[0] - TASK.window].split(4):
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(model(batch[:, :-1]), batch[:, -1]).backward()
+            norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0))
+            optimiser.step()
+            training.advance()
+            expected = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+            assert_allclose(training.progress.state[0], expected, rtol=0, atol=1e-11)
+    assert min(norms) < 1 < max(norms), "some steps should be clipped, and some not"
+    test = windows[TASK.split - TASK.window :]
+    expected = torch.nn.functional.mse_loss(model(test[:, :-1]), test[:, -1]).item()
+    assert training.result().test_mse == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs"), [("paper", 3), ("tuned", 1), ("tuned", 6), ("tuned", 40)]
+)
+def test_another_engine_takes_the_same_steps_within_the_stated_count(name, epochs):
+    recipe, engine = recipe_for(name, epochs), CountingEngine()
+    ours, theirs = train(SMALL, recipe, TASK), train(SMALL, recipe, TASK, circuit=engine)
+    assert_allclose(theirs.history, ours.history, rtol=1e-9)
+    values, slopes = recipe.most_rows(91, 23)
+    assert engine.slopes == slopes
+    assert slopes < engine.values <= values
+
+
+@pytest.mark.parametrize("circuit", [None, DIGITAL])
+@pytest.mark.parametrize("variant", ["bounded-full", "complementary"])
+def test_the_jacobian_matches_finite_differences(variant, circuit):
+    shape, targets = Architecture(7, 3, variant), np.arange(6, 17)
+    runner = runner_for(shape, 6, 4, circuit)
+    weights = recipe_for("paper", 1).initial_weights(0, shape, 6, seed=3, mean=0.0)
+    lines = as_lines(shape, weights)
+
+    def predict(at):
+        return runner.predict(from_lines(shape, at), SERIES, targets)
+
+    assert_allclose(predict(lines), runner.predict(weights, SERIES, targets), atol=1e-14)
+    expected = [(predict(lines + h) - predict(lines - h)) / 2e-6 for h in 1e-6 * np.eye(len(lines))]
+    ((_, jacobian),) = runner.jacobians(weights, SERIES, targets)
+    assert_allclose(jacobian.T, expected, atol=1e-8)
+
+
+@given(st.floats(-40, 40) | st.floats(-1e-3, 1e-3))
+def test_the_gate_is_a_tanh_to_the_last_digits(gate):
+    """Two steps with D = x and x = (1, 0) leave tanh(gate), of which the control takes the sine."""
+    shape = Architecture(qubits=1, layers=1, variant="bounded-old", readout=1)
+    weights = from_lines(shape, np.array([0, 1, gate, 1, 1, 0, 0, 0, 1, 0.0]))
+    found = runner_for(shape, 2, 1, DIGITAL).predict(weights, np.array([1.0, 0]), np.array([2]))
+    assert found == pytest.approx(np.sin(np.tanh(gate)), rel=2e-15, abs=1e-300)
+
+
+@pytest.mark.parametrize("name", ["paper", "tuned"])
+def test_a_checkpoint_at_any_step_leads_to_the_same_end(name, tmp_path):
+    recipe = recipe_for(name, 40 if name == "tuned" else 2, batch=32)
+    training = Training(SMALL, recipe, TASK, seed=0)
+    while not training.finished:
+        training.runner.steps_at_once = 2
+        training.advance()
+        training.progress.save(tmp_path / "checkpoint.npz")
+        stored = Progress.load(tmp_path / "checkpoint.npz", SMALL.size, recipe)
+        training = Training(SMALL, recipe, TASK, seed=0, progress=stored)
+    assert_array_equal(training.result().weights, train(SMALL, recipe, TASK).weights)
+
+
+def test_the_test_part_has_no_say_in_the_weights():
+    other = np.concatenate([SERIES[: TASK.split], -(SERIES[TASK.split :] ** 2)])
+    ours, theirs = (
+        train(SMALL, recipe_for("tuned", 60), replace(TASK, series=s)) for s in (SERIES, other)
+    )
+    assert_array_equal(ours.weights, theirs.weights)
+    assert ours.test_mse != theirs.test_mse
+
+
+@given(st.integers(1, 2000))
+def test_the_tuned_stages_add_up_to_the_epochs_asked_for(epochs):
+    recipe = recipe_for("tuned", epochs)
+    assert recipe.epochs == epochs
+    assert min(stage.epochs for stage in recipe.stages) >= 1
+
+
+@pytest.mark.parametrize("circuit", [None, CountingEngine()], ids=["compiled", "engine"])
+def test_divergence_is_recorded_with_the_last_finite_value(circuit):
+    shape, task = Architecture(4, 2, "old"), Task(SERIES, window=64, split=100)
+    training = Training(shape, recipe_for("paper", 5), task, 0, circuit)
+    while training.progress.epoch < 2:
+        training.advance()
+    before = training.progress.state[0].copy()
+    shape.split(training.progress.state[0])["heads_bias"][:] = 3.0
+    training.advance()
+    result = training.result()
+    assert training.finished
+    assert result.diverged_at == 3
+    assert_array_equal(result.weights, before)
+    assert result.test_mse == training.mse(before, training.test)
+    assert np.isnan(result.history[2:]).all()
+
+
+def test_the_tuned_recipe_survives_starts_that_diverge():
+    recipe = recipe_for("tuned", 40)
+    reckless = [replace(s, rate=1e3) if s.name.startswith("start") else s for s in recipe.stages]
+    task = Task(SERIES, window=64, split=100)
+    result = train(Architecture(4, 2, "old"), replace(recipe, stages=tuple(reckless)), task)
+    assert (result.diverged_at, result.stage) == (0, recipe.finalists[0])
+    assert np.isnan(result.history[-1]).all()
+    assert np.isfinite(result.test_mse)
+
+
+@pytest.mark.parametrize("name", ["paper", "tuned"])
+@pytest.mark.parametrize("variant", ["bounded-old", "bounded-full"])
+def test_bounded_variants_train_at_a_window_of_4096(variant, name):
+    task = Task(np.sin(0.1 * np.arange(4196)), window=4096, split=4176)
+    result = train(Architecture(variant=variant), recipe_for(name, 4), task)
+    assert not result.diverged_at
+    assert result.history[-1, 0] < result.history[0, 0]

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn.linear_model import Ridge
+
+from mesoq.errors import InputError
+from mesoq.reservoir.readout.ridge import Split, fit_ridges
+from mesoq.reservoir.readout.softmax import train_network
+from mesoq.reservoir.speech.intervals import accuracy_interval, difference_interval
+from mesoq.reservoir.speech.splits import make_splits
+from tests.reservoir.devices import demo_set
+
+LADDER = np.array([1e-3, 0.1, 1, 30])
+
+
+def problem(rows, columns):
+    rng = np.random.default_rng(0)
+    features = 5 + rng.normal(size=(rows, columns))
+    targets = features[:, :2] + rng.normal(size=(rows, 2))
+    folds = np.array_split(rng.permutation(rows), 4)
+    twins = [Split(folds[0], [folds[1]]), Split(folds[1], [folds[0]])]
+    return features, targets, [*twins, Split(folds[2], [folds[0]]), Split(folds[2][:0], [folds[3]])]
+
+
+@pytest.mark.parametrize("shape", [(80, 120), (200, 20), (1300, 150)])
+def test_ridge_agrees_with_scikit_learn_in_weights_and_choice(shape):
+    features, targets, splits = problem(*shape)
+    unit = 2 ** np.round(np.log2(features.var(axis=0).sum()))
+    for split, model in zip(
+        splits, fit_ridges([features], targets, splits, LADDER)[0], strict=True
+    ):
+        training, held = np.setdiff1d(range(shape[0]), split.test), split.validations[0]
+        inner = np.setdiff1d(training, held)
+        fits = [Ridge(alpha).fit(features[inner], targets[inner]) for alpha in unit * LADDER]
+        best = min(fits, key=lambda fit: np.sum((fit.predict(features[held]) - targets[held]) ** 2))
+        assert model.penalty == best.alpha
+        expected = best.fit(features[training], targets[training]).predict(features)
+        assert model(features) == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(80, 120), (1300, 150)])
+def test_test_rows_leave_no_trace_in_a_model(shape):
+    features, targets, splits = problem(*shape)
+    before = fit_ridges([features], targets, splits, LADDER)[0][0]
+    targets[splits[0].test] *= -3
+    features[splits[0].test] = features[splits[0].test, ::-1]
+    after = fit_ridges([features], targets, splits, LADDER)[0][0]
+    assert after.weights == pytest.approx(before.weights, abs=1e-8)
+
+
+def test_single_precision_holds_for_many_rows_of_low_rank():
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(50_000, 3))
+    features = (5 + causes @ rng.normal(size=(3, 200))).astype(np.float32)
+    targets, split = causes[:, :2], Split(np.arange(5000), [np.arange(5000, 10_000)])
+    ((model,),) = fit_ridges([features], targets, [split], np.array([0.01]))
+    exact = Ridge(model.penalty).fit(features[5000:].astype(float), targets[5000:])
+    assert model(features) == pytest.approx(exact.predict(features.astype(float)), abs=1e-4)
+
+
+def test_the_network_learns_epoch_by_epoch():
+    _, images, labels = demo_set()
+    features = images[:, ::8, ::8].reshape(len(images), -1)
+    shares = [
+        np.mean(m(features).argmax(1) == labels) for m in train_network(features, labels, 10, 25)
+    ]
+    assert len(shares) == 25
+    assert shares[0] < shares[-1] == 1
+
+
+@pytest.mark.parametrize("kind", ["folds", "takes", "speakers"])
+def test_splits_keep_test_clips_out_of_validation(kind):
+    clips = demo_set()[0]
+    splits, final = make_splits(clips, kind, 0)
+    tested = np.concatenate([split.test for split in splits])
+    assert len(set(tested)) == len(tested) == (200 if kind == "takes" else 320)
+    assert not len(final.test)
+    for split in splits:
+        assert not set(split.test) & set(np.concatenate(split.validations))
+        if kind == "folds":  # twins, which share their trial fits
+            (twin,) = [own for own in splits if own.test is split.validations[0]]
+            assert twin.validations[0] is split.test
+        if kind == "speakers":
+            assert len({clips[n].speaker for n in split.test}) == 1
+        if kind == "takes":
+            assert {clips[n].path.stem[-1] for n in split.test} == set("01234")
+
+
+@pytest.mark.parametrize(
+    ("kind", "pattern"), [("folds", "*gb_?.*"), ("takes", "*_[0-4].*"), ("speakers", "*gb_?.*")]
+)
+def test_too_few_clips_for_a_split(kind, pattern):
+    with pytest.raises(InputError, match="too few"):
+        make_splits([clip for clip in demo_set()[0] if clip.path.match(pattern)], kind, 0)
+
+
+@pytest.mark.parametrize("right", [0, 37, 50])
+def test_the_accuracy_interval_is_wilsons(right):
+    expected = binomtest(right, 50).proportion_ci(method="wilson")
+    assert accuracy_interval(np.arange(50) < right) == pytest.approx(tuple(expected), abs=1e-12)
+
+
+def test_the_paired_interval_covers_the_true_gain():
+    draws = np.random.default_rng(0).random((1000, 300))
+    bounds = np.array(
+        [difference_interval(d < 0.95, (d > 0.02) & (d < 0.93) | (d > 0.99)) for d in draws]
+    )
+    assert np.mean((bounds[:, 0] < 0.03) & (bounds[:, 1] > 0.03)) == pytest.approx(0.955, abs=0.025)
+
+
+def test_unseen_speakers_widen_the_interval():
+    speakers = np.repeat(range(4), 100)
+    hits = np.tile(np.arange(100), 4) < np.array([60, 80, 90, 90])[speakers]
+    low, high = accuracy_interval(hits, speakers)
+    assert (low, high) == pytest.approx((0.8 - 3.182 * 0.1414 / 2, 1), abs=1e-3)
