@@ -1,6 +1,9 @@
 """How kernels are compiled, and how their work is spread over the cores."""
 
+import hashlib
+import inspect
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -8,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,6 +20,7 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_IMPORT = re.compile(r"^from (mesoq[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _WORKER = "mesoq-kernel"
 # Fused multiply-adds, but no reordering of sums and no assumption that NaN cannot occur.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
@@ -23,12 +28,30 @@ _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"
 
 def kernel(function: Function, **options: bool) -> Function:
     """Compile with Numba, cached on disk, free of the interpreter's lock."""
+    # Numba watches only the kernel's own file, but it files the result under the kernel's name.
+    function.__qualname__ += f"_{_source_digest(function.__module__)}"
     return cast(Function, numba.njit(**_OPTIONS, **options)(function))
 
 
 def inlined(function: Function) -> Function:
     """Compile a helper into its callers, so that their loops still vectorise."""
     return kernel(function, forceinline=True)
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """A hash of a module's source, and of each module of mesoq that it imports, however deeply."""
+    found = [module]
+    for name in found:
+        for package, names in _IMPORT.findall(_source(name)):
+            imported = [package, *(f"{package}.{word}" for word in re.findall(r"\w+", names))]
+            found += [new for new in imported if new in sys.modules and new not in found]
+    return hashlib.sha256("".join(map(_source, found)).encode()).hexdigest()[:10]
+
+
+@cache
+def _source(module: str) -> str:
+    return Path(inspect.getfile(sys.modules[module])).read_text(encoding="utf-8")
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
