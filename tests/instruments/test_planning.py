@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mesoq.instruments.cryostat.log import Change, breaches
 from mesoq.instruments.guard.ordering import short_path
 from mesoq.instruments.guard.ramps import RampLimits, plan_ramp, travel_seconds
-from mesoq.instruments.rack.lockins import PatternChoice
+from mesoq.instruments.rack.lockins import Setup
 
 GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.floats(0.01, 10))
 
@@ -66,7 +66,7 @@ def test_small_paths_are_near_the_best_and_keep_repeats_together(count, gates, s
     [(1, 4.61, 6.91), (2, 6.64, 9.23), (3, 8.41, 11.23), (4, 10.05, 13.06)],
 )
 def test_settling_times_are_those_of_rc_filters(poles, to_percent, to_per_mille):
-    setup = PatternChoice(1.0, poles, 0.0, 1.0)
+    setup = Setup(1.0, poles, 0.0, 1.0)
     assert setup.settling_time(0.01) == pytest.approx(to_percent, abs=0.006)
     assert setup.settling_time(0.001) == pytest.approx(to_per_mille, abs=0.006)
 
