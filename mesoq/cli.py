@@ -22,8 +22,10 @@ COMMANDS = {
     "gui": "Open the live window.",
     "init": "Start a station file.",
     "check": "Connect, read, and report every problem.",
-    "set": "Ramp one gate to a voltage.",
-    "park": "Ramp every gate to its parking voltage.",
+    "set": "Ramp a gate, or another axis, to a value.",
+    "status": "Show who has the rack, its gates and interlocks, and the run's progress.",
+    "park": "Stop any run, and ramp every gate to its parking voltage.",
+    "release": "Dismiss the watcher, and leave the gates where they stand.",
     "cryostat": "Serve a virtual cryostat on this machine.",
 }
 

@@ -1,6 +1,7 @@
 """The base of every procedure."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -49,7 +50,7 @@ class Experiment(Procedure):  # type: ignore[misc]
         """Convert each parameter to its type, or refuse it, and return them all."""
         for name, parameter in self.declared().items():
             given = getattr(self, name)
-            flag = "--" + name.replace("_", "-")
+            flag = flag_of(name)
             if given is None:
                 raise InputError(f"{flag} needs a value")
             if isinstance(given, float) and not math.isfinite(given):
@@ -62,6 +63,20 @@ class Experiment(Procedure):  # type: ignore[misc]
                 raise InputError(f"{flag} must be {_allowed(parameter)}, not {given!r}")
             setattr(self, name, value)
         return {name: getattr(self, name) for name in self.declared()}
+
+    def idle_options(self) -> Mapping[str, str]:
+        """The parameters that do nothing under the other settings, each with the reason.
+
+        ``{"layers": "with --model conductor"}`` refuses ``--layers 9`` in a new run.
+        """
+        return {}
+
+    def refuse_idle_options(self) -> None:
+        """Refuse a parameter that was changed although it does nothing."""
+        declared = self.declared()
+        for name, reason in self.idle_options().items():
+            if getattr(self, name) != declared[name].default:
+                raise InputError(f"{flag_of(name)} does nothing {reason}; leave it out")
 
     def prepare(self, run: "Run") -> Plan:
         """Load and check every input. Nothing moves, and the run folder does not exist yet."""
@@ -82,6 +97,11 @@ class Experiment(Procedure):  # type: ignore[misc]
     def should_stop(self) -> bool:
         """A PyMeasure worker replaces this."""
         return False
+
+
+def flag_of(name: str) -> str:
+    """A parameter's spelling on the command line."""
+    return "--" + name.replace("_", "-")
 
 
 def _allowed(parameter: Parameter) -> str:

@@ -63,6 +63,9 @@ class Run(ExitStack):
 
             return self.journal.measure(stage, volts, arrived)
 
+    def last_reading_taken(self) -> None:
+        """Say that only computing is left, so that the exit policy need not wait for it."""
+
     def with_repeats(self, outcome: Outcome) -> Outcome:
         """Add how many of a rack's readings had to be taken again, and why."""
         if self._journal is None or not self.conductor.moves_hardware:

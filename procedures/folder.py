@@ -14,6 +14,7 @@ import numpy as np
 
 from mesoq import instruments
 from mesoq.errors import InputError
+from mesoq.files import replacing
 from mesoq.instruments.guard.lock import exclusive
 
 PathLike = str | os.PathLike[str]
@@ -57,12 +58,8 @@ def sole_writer(folder: Path) -> AbstractContextManager[None]:
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Replace ``path`` atomically. A number that is not finite becomes null."""
     text = json.dumps(_plain(content), indent=2, ensure_ascii=False, allow_nan=False)
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(text + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
 def read_result(folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import matplotlib.figure
 
+COLUMN, PAGE = 3.4, 7.0  # a journal's widths, in inches
 Columns = Mapping[str, Any]  # header -> values, all of one length
 
 
@@ -17,6 +18,7 @@ class Plan:
     lines: Sequence[str]
     ask_first: bool = False  # it moves a rack, or spends time on a quantum processor
     inputs_digest: str = ""  # a resumed run must find the same inputs
+    seconds: float = 0.0  # on the rack
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Figure:
     caption: str
     draw: Callable[["matplotlib.figure.Figure"], object]
     numbers: Columns
-    inches: tuple[float, float] = (7.0, 3.6)
+    inches: tuple[float, float] = (COLUMN, 2.5)
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,4 @@ class Outcome:
     tables: Sequence[Table] = ()
     subject: str = "device"  # what ``metrics`` describe, as a column's header
     engine: Mapping[str, Any] | None = None  # the circuit engine, where one was used
+    chosen: Mapping[str, Any] = field(default_factory=dict)  # values of options left to the run

@@ -23,10 +23,11 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.constrained_layout.use": True,
-    "font.size": 9,
+    "font.size": 7.5,
     "image.cmap": "viridis",
     "legend.frameon": False,
-    "lines.linewidth": 1.3,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 3.5,
 }
 _ROWS_SHOWN = 200
 
@@ -71,7 +72,7 @@ def _write_figure(folder: Path, figure: Figure) -> str:
     with rc_context(_STYLE):
         canvas = matplotlib.figure.Figure(figsize=figure.inches)
         figure.draw(canvas)
-        canvas.savefig(path, dpi=130)
+        canvas.savefig(path, dpi=200)
     _write_csv(path.with_name(f"{figure.name}.csv"), figure.numbers)
     return base64.b64encode(path.read_bytes()).decode("ascii")
 

@@ -33,6 +33,7 @@ def run_procedure(
     """Check, plan, ask if hardware will move, run and report. Returns the run folder."""
     monitor = monitor or Monitor()
     settings = procedure.checked_settings()
+    procedure.refuse_idle_options()
     wanted = None if out is None else Path(out)
     if wanted is not None:
         layout.check_unused(wanted)
@@ -90,7 +91,10 @@ def resume_run(
     if result["status"] == "finished":
         monitor.say(f"The run in {folder} has finished already.")
         return folder
-    procedure = procedure_class(result["procedure"])(**result["parameters"])
+    kind = procedure_class(result["procedure"])
+    # The first format also stored options that a procedure ignored.
+    known = kind.declared() if result["format"] == 1 else result["parameters"]
+    procedure = kind(**{name: own for name, own in result["parameters"].items() if name in known})
     procedure.checked_settings()
     with ExitStack() as stack:
         stack.enter_context(instruments.catching_signals())
