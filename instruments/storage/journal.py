@@ -16,6 +16,7 @@ from qcodes.dataset.data_set import DataSet
 from qcodes.dataset.sqlite.connection import atomic
 from qcodes.parameters import ParamSpecBase
 
+from mesoq.batches import SCATTERED, How
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.guard.drift import PATTERNS, require_same_sample, require_same_station
@@ -78,7 +79,11 @@ class Journal:
             require_same_sample(self.conductor, volts, expected)
 
     def measure(
-        self, stage: str, volts: ArrayLike, on_chunk: Callable[[Floats], object] = lambda new: None
+        self,
+        stage: str,
+        volts: ArrayLike,
+        on_chunk: Callable[[Floats], object] = lambda new: None,
+        how: How = SCATTERED,
     ) -> Floats:
         """The conductances of one named batch. ``on_chunk`` gets each pattern's first one."""
         if stage in self._begun:

@@ -1,42 +1,85 @@
-"""All that the reservoir knows of a device."""
+"""A device as the learning code sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from mesoq.batches import SCATTERED, Flight, How
+from mesoq.errors import InputError
 from mesoq.simulators import Wire
 from mesoq.typing import Floats, Integers
 
 
+class Measure(Protocol):
+    """Gate voltages (n, gates) -> conductances (n,), in e^2/h.
+
+    ``stage`` names the batch, so that a run can store it and resume.
+    """
+
+    def __call__(self, stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats: ...
+
+
 @dataclass(frozen=True)
 class Probe:
-    """``measure(stage, volts)`` names each batch, so that a run can store it and resume."""
+    """A function from voltages to conductances, with each gate's operating point and swing.
 
-    measure: Callable[[str, Floats], Floats]
+    It shows only the gates that a task drives. The others stand at their operating point.
+    """
+
+    measure: Measure
     short_path: Callable[[Floats, np.random.Generator], Integers]
     operating_point: Floats
     swing: Floats
     paths_are_final: bool = False  # a recording can only tell the order that it was measured in
+    names: tuple[str, ...] = ()  # of the driven gates
+    widened: Callable[[Floats], Floats] = np.asarray  # adds a column for each gate not driven
+    flight: Callable[[], Flight | None] = lambda: None  # of the latest batch, if that was flown
+
+    def __post_init__(self) -> None:
+        if not self.names:
+            object.__setattr__(self, "names", tuple(f"g{n + 1}" for n in range(self.gates)))
 
     @classmethod
-    def of(cls, conductor: Any, measure: Callable[[str, Floats], Floats] | None = None) -> "Probe":
-        """For a ``ConductorBackend``, measured directly unless ``measure`` is given."""
+    def of(
+        cls, conductor: Any, measure: Measure | None = None, gates: Sequence[str] | None = None
+    ) -> "Probe":
+        """The named gates of a ``ConductorBackend``, or else all that are not fixed.
+
+        The conductor is measured directly, unless ``measure`` is given.
+        """
+        columns = _driven_columns(conductor.limits.names, conductor.swing, gates)
+        rest = conductor.operating_point
+
+        def widened(volts: Floats) -> Floats:
+            if columns == list(range(len(rest))):
+                return volts
+            whole = np.tile(rest, (len(volts), 1))
+            whole[:, columns] = volts
+            return whole
+
+        def measure_driven(stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats:
+            if measure is None:
+                return np.asarray(conductor.measure(widened(volts)))
+            return measure(stage, widened(volts))
+
         return cls(
-            measure or (lambda stage, volts: conductor.measure(volts)),
-            conductor.short_path,
-            conductor.operating_point,
-            conductor.swing,
+            measure_driven,
+            lambda volts, rng: conductor.short_path(widened(volts), rng),
+            rest[columns],
+            conductor.swing[columns],
             conductor.paths_are_final,
+            tuple(conductor.limits.names[column] for column in columns),
+            widened,
         )
 
     @classmethod
     def simulated(cls, wire: Wire, swing_V: float, noise_e2_h: float, seed: int) -> "Probe":
-        """For studies over many samples, which need no station and store no readings."""
+        """A noisy wire, for studies over many samples, which need no station and store nothing."""
         rng = np.random.default_rng([seed, wire.seed, wire.gates])
         return cls(
-            lambda stage, volts: (
+            lambda stage, volts, how=SCATTERED: (
                 wire.conductance(volts, rng) + rng.normal(0, noise_e2_h, len(volts))
             ),
             lambda volts, rng: rng.permutation(len(volts)),
@@ -46,12 +89,28 @@ class Probe:
 
     @property
     def gates(self) -> int:
+        """The number of driven gates."""
         return len(self.swing)
 
     def within(self, amplitude_V: float) -> "Probe":
-        """With no swing above a chosen amplitude, so that it binds the calibration too."""
+        """The same probe with no swing above ``amplitude_V``; zero changes nothing."""
         return replace(self, swing=np.minimum(self.swing, amplitude_V or np.inf))
 
     def volts(self, offsets: Floats) -> Floats:
-        """Encodings give offsets from the operating point; a device takes the whole voltage."""
+        """The voltages that lie at these offsets from the operating point."""
         return self.operating_point + offsets
+
+
+def _driven_columns(names: Sequence[str], swing: Floats, gates: Sequence[str] | None) -> list[int]:
+    if not gates:
+        if not swing.any():
+            raise InputError("every gate is fixed (swing_V: 0), so a task has no gate to drive")
+        return [int(column) for column in np.flatnonzero(swing)]
+    for gate in gates:
+        if gate not in names:
+            raise InputError(f"there is no gate {gate!r}; the station has {', '.join(names)}")
+        if not swing[names.index(gate)]:
+            raise InputError(f"gate {gate} is fixed (swing_V: 0), so no task may drive it")
+        if list(gates).count(gate) > 1:
+            raise InputError(f"gate {gate} is named twice among the gates to drive")
+    return [names.index(gate) for gate in gates]

@@ -92,12 +92,12 @@ def pass_order(probe: Probe, volts: Floats, rng: np.random.Generator) -> Integer
 
 
 def measure_table(
-    probe: Probe, volts: Floats, passes: int, rng: np.random.Generator
+    probe: Probe, volts: Floats, passes: int, rng: np.random.Generator, stage: str = "table"
 ) -> MeasuredTable:
     """Each pass takes a different short path through the patterns."""
     orders = [pass_order(probe, volts, rng) for _ in range(passes)]
     # One batch, since a rack keeps the sample in one state through a batch, charge jumps or not.
-    in_time = probe.measure("table", volts[np.concatenate(orders)]).reshape(passes, -1)
+    in_time = probe.measure(stage, volts[np.concatenate(orders)]).reshape(passes, -1)
     readings = np.empty_like(in_time)
     np.put_along_axis(readings, np.array(orders), in_time, axis=1)
     responds = differ_beyond_noise(readings)
