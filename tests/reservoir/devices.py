@@ -24,7 +24,7 @@ def raster(volts, rng):
 def dead(seed, drift=None, noise=0.002):
     rng = np.random.default_rng(seed)
 
-    def measure(stage, volts):
+    def measure(stage, volts, how=None):
         time = np.linspace(0, 1, len(volts))
         wander = {
             None: 0,
