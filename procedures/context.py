@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mesoq import instruments
+from mesoq.batches import SCATTERED, How
 from mesoq.errors import Aborted
 from mesoq.instruments.readings import Status
 from mesoq.procedures.folder import READINGS
@@ -53,7 +54,7 @@ class Run(ExitStack):
     def should_stop(self) -> bool:
         return self._procedure.should_stop() or self._monitor.should_stop()
 
-    def measure(self, stage: str, volts: Floats) -> Floats:
+    def measure(self, stage: str, volts: Floats, how: How = SCATTERED) -> Floats:
         """Measure a named batch into ``readings.db``, or replay what that holds of it."""
         with self.progress(stage, len(volts)) as advance:
 
@@ -61,7 +62,7 @@ class Run(ExitStack):
                 self.plot("Conductance (e²/h)", conductance)
                 advance(len(conductance))
 
-            return self.journal.measure(stage, volts, arrived)
+            return self.journal.measure(stage, volts, arrived, how=how)
 
     def last_reading_taken(self) -> None:
         """Say that only computing is left, so that the exit policy need not wait for it."""

@@ -28,9 +28,16 @@ _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"
 
 def kernel(function: Function, **options: bool) -> Function:
     """Compile with Numba, cached on disk, free of the interpreter's lock."""
-    # Numba watches only the kernel's own file, but it files the result under the kernel's name.
+    return cast(Function, numba.njit(**_OPTIONS, **options)(fingerprinted(function)))
+
+
+def fingerprinted(function: Function) -> Function:
+    """Add a hash of its sources to a kernel's name, under which Numba files the compiled code.
+
+    Numba itself notices a change only in the kernel's own file.
+    """
     function.__qualname__ += f"_{_source_digest(function.__module__)}"
-    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    return function
 
 
 def inlined(function: Function) -> Function:
