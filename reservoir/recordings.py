@@ -10,17 +10,20 @@ from pathlib import Path
 
 from mesoq.errors import InputError
 from mesoq.reservoir.speech.audio import SUFFIXES
-from mesoq.reservoir.speech.labels import Clip, label_clips
-from mesoq.reservoir.speech.manifest import read_manifest
+from mesoq.reservoir.speech.labels import Clip, label_clips, read_manifest
 
 MAX_CLIPS = 100_000
 MAX_CLASSES = 1_000
 DEMO = Path(str(files("mesoq.reservoir") / "demo_digits"))
 _MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.txt")
+_NOISE_FOLDER = "_background_noise_"  # Speech Commands keeps it beside its words
+_UNDECODED = {".m4a", ".mp4", ".aac", ".wma", ".webm", ".amr", ".3gp"}
 
 
 @dataclass(frozen=True)
 class Recordings:
+    """The labelled clips of a corpus, and what was left out of it."""
+
     clips: list[Clip]
     labelled_by: str
     skipped: int  # files in the folder that are not recordings
@@ -29,15 +32,20 @@ class Recordings:
 
     @property
     def classes(self) -> list[str]:
+        """The labels, in natural order."""
         return sorted({clip.label for clip in self.clips}, key=_naturally)
 
     def digest(self) -> str:
+        """A hash of the clips' names, labels and sizes."""
         facts = [(clip.path.name, clip.label, clip.path.stat().st_size) for clip in self.clips]
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def find_recordings(source: Path, labels: str = "auto") -> Recordings:
-    """``source`` is a manifest, or a folder that is searched to any depth."""
+    """The clips that a manifest lists, or that a folder holds at any depth.
+
+    ``labels`` says where a folder's labels come from: names, folders, or auto.
+    """
     if not source.exists():
         raise InputError(f"{source} does not exist")
     if source.is_file() and source.suffix.lower() in SUFFIXES:
@@ -56,7 +64,11 @@ def find_recordings(source: Path, labels: str = "auto") -> Recordings:
     elif paths:
         (clips, labelled_by), skipped = label_clips(source, paths, labels), len(strays)
     else:
-        raise InputError(f"{source} holds no recordings (WAV, FLAC or NIST SPHERE files)")
+        foreign = sum(path.suffix.lower() in _UNDECODED for path in strays)
+        hint = f"; convert its {foreign:,} in formats such as M4A, which mesoq cannot decode"
+        raise InputError(
+            f"{source} holds no recordings (WAV, FLAC or NIST SPHERE files){hint * bool(foreign)}"
+        )
     _refuse_copies(clips)
     found = Recordings(_spelt_alike(clips), labelled_by, skipped, all(map(_is_synthetic, clips)))
     if len(found.classes) < 2:
@@ -81,9 +93,10 @@ def _walk(folder: Path) -> tuple[list[Path], list[Path]]:
             continue
         seen.add(Path(parent).resolve())
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        is_noise = Path(parent).name == _NOISE_FOLDER
         for path in (Path(parent, name) for name in sorted(names)):
             is_audio = path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
-            (recordings if is_audio else strays).append(path)
+            (recordings if is_audio and not is_noise else strays).append(path)
         if len(recordings) > MAX_CLIPS or len(strays) > 10 * MAX_CLIPS:
             raise InputError(f"{folder} holds too many files; the limit is {MAX_CLIPS:,} clips")
     return recordings, strays

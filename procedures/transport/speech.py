@@ -13,6 +13,7 @@ from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.copies import originals
 from mesoq.reservoir.speech.encodings import ClipEncoding
+from mesoq.reservoir.speech.labels import RecurringNames
 from mesoq.reservoir.speech.splits import make_splits
 from mesoq.typing import Integers, Singles
 
@@ -24,6 +25,8 @@ MAX_FEATURES = 300_000_000  # clips times nodes
 
 @dataclass(frozen=True)
 class Speech:
+    """A corpus as cochleagrams (clips, 64, 40), with class numbers (clips,) and splits."""
+
     recordings: Recordings
     images: Singles
     labels: Integers
@@ -33,13 +36,16 @@ class Speech:
 
     @property
     def tested(self) -> Integers:
+        """The test clips, split after split."""
         return np.concatenate([split.test for split in self.splits])
 
     @property
     def digest(self) -> str:
+        """A hash by which a resumed run knows its corpus."""
         return hashlib.sha256(self.recordings.digest().encode() + self.labels.tobytes()).hexdigest()
 
     def describe(self) -> str:
+        """The plan's line about the data."""
         found = self.recordings
         kind = "synthetic clips (espeak-ng)" if found.synthetic else "recordings"
         skipped = f"; {found.skipped:,} other files skipped" if found.skipped else ""
@@ -58,10 +64,18 @@ class Speech:
 
 
 def load_speech(run: "Run", source: Path | None, labels: str, split: str, seed: int) -> Speech:
-    return heard(run, find_recordings(source or DEMO, labels), split, seed)
+    """Find, hear and split the recordings under ``source``, or else the demo set."""
+    try:
+        recordings = find_recordings(source or DEMO, labels)
+    except RecurringNames:
+        if not run.resumed:
+            raise
+        recordings = find_recordings(source or DEMO, "folders")  # as format 1 took them
+    return heard(run, recordings, split, seed)
 
 
 def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
+    """Compute the clips' cochleagrams, leave out copies, and make the splits."""
     clips = recordings.clips
     with run.progress("cochleagrams", len(clips)) as advance:
         images = cochleagrams([clip.path for clip in clips], advance)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mesoq.errors import InputError
 from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.speech.ear import CHANNELS, RATE_HZ, passive_ear
 from mesoq.simulators.compiled import in_threads, kernel
@@ -18,10 +19,11 @@ _EDGE = 0.06  # of the peak envelope: the word's ends
 _LONGEST_PAUSE = int(0.3 * RATE_HZ / _STEP)  # within a word
 _BACKGROUND = int(0.25 * RATE_HZ / _STEP)
 _PADDED = int(1.0 * RATE_HZ / _STEP)  # a longer clip is taken to hold some background
+_LISTED = 10  # unusable clips that a message names
 
 
 def cochleagram(signal: Floats) -> Floats:
-    """A signal at 8 kHz -> (64, 40) firing rates, from the highest pitch down."""
+    """The firing rates (64, 40) for the word in a signal at 8 kHz, highest pitch first."""
     word, envelope = isolate_word(signal)
     rates = passive_ear(word * _EAR_LEVEL, _STEP, tau_factor=1)
     # Quiet stretches get fewer frames, so that it matters little where exactly a word was cut.
@@ -33,14 +35,29 @@ def cochleagrams(
     advance: Callable[[int], None] = lambda count: None,
     read: Callable[[Any], Floats] = read_recording,
 ) -> Singles:
+    """The cochleagrams (clips, 64, 40) of files, or of whatever ``read`` turns into a signal.
+
+    All the clips that cannot be used are counted in one `InputError`.
+    """
     images = np.empty((len(clips), CHANNELS, FRAMES), np.float32)
+    refused: dict[int, str] = {}
 
     def hear(part: slice) -> None:
         for n in range(part.start, part.stop):
-            images[n] = cochleagram(read(clips[n]))
+            try:
+                images[n] = cochleagram(read(clips[n]))
+            except InputError as error:
+                refused[n] = str(error)
             advance(1)
 
     in_threads(hear, len(clips), 16)
+    causes = [refused[n] for n in sorted(refused)]
+    if len(causes) > 1:
+        listed = ". ".join(cause.rstrip(".") for cause in causes[:_LISTED])
+        more = f". And {len(causes) - _LISTED:,} more" * (len(causes) > _LISTED)
+        raise InputError(f"{len(causes):,} of {len(clips):,} clips cannot be used: {listed}{more}")
+    if causes:
+        raise InputError(causes[0])
     return images
 
 

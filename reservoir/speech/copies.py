@@ -1,4 +1,4 @@
-"""Clips that are one recording twice, and would land in both training and test."""
+"""Finds clips that are one recording twice, and would land in both training and test."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,7 +11,7 @@ _BLOCK = 8
 
 
 def originals(images: Singles, labels: Integers) -> Integers:
-    """The first of each set of copies within a class, whatever their level or format."""
+    """The numbers of the clips to keep: the first of each set of copies within a class."""
     lengths = np.sqrt(np.einsum("nct,nct->n", images, images)).clip(1e-30)
     # Scaled sums over blocks are never further apart than the images, and are quick to search.
     blocks = images.reshape(len(images), -1, _BLOCK, images.shape[2] // _BLOCK, _BLOCK)

@@ -2,6 +2,8 @@
 
 A cascade of second-order sections, half-wave rectification, four coupled stages of gain control,
 differences between neighbouring channels, a low-pass filter and decimation.
+
+The kernel names its vector operations, since the same loops in plain Numba take half as long again.
 """
 
 from functools import cache
@@ -36,14 +38,14 @@ _TOP_HZ = RATE_HZ / 2 - np.hypot(RATE_HZ / 2, _BREAK_HZ) / _EAR_Q * _STEP * (_ZE
 
 
 def centre_frequencies() -> Floats:
-    """In hertz, from the highest down: equal steps in the integral of 1 / bandwidth."""
+    """Each channel's pitch in hertz, highest first, at equal steps in ∫ df / bandwidth."""
     places = np.arcsinh(_TOP_HZ / _BREAK_HZ) - np.arange(1, CHANNELS + 1) * _STEP / _EAR_Q
     return np.asarray(_BREAK_HZ * np.sinh(places))
 
 
 @cache
 def sections() -> Floats:
-    """Rows (b0, b1, b2, a1, a2): two for the outer and middle ear, then one for each channel."""
+    """The filters, as rows (b0, b1, b2, a1, a2): two for the outer ear, then one a channel."""
     centres = centre_frequencies()
     bandwidths = np.hypot(centres, _BREAK_HZ) / _EAR_Q
     notches = centres + bandwidths * _STEP * _ZERO_OFFSET
@@ -82,7 +84,7 @@ _DEEPEST_CUT = 0.9
 
 
 def passive_ear(signal: Floats, decimation: int, tau_factor: float = 3) -> Floats:
-    """A signal at 8 kHz -> firing rates, (samples // decimation, 64), from the highest pitch down.
+    """The firing rates (samples // decimation, 64) for a signal at 8 kHz, highest pitch first.
 
     The low-pass filter's time constant is ``tau_factor * decimation`` samples.
     """

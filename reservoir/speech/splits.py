@@ -17,7 +17,10 @@ _NOTHING = np.zeros(0, int)
 
 
 def make_splits(clips: Sequence[Clip], kind: str, seed: int) -> tuple[list[Split], Split]:
-    """The splits that are scored, and the one that trains the stored model on every clip."""
+    """The splits that are scored, and the one that trains the stored model on every clip.
+
+    ``kind`` is folds (ten, stratified), takes (the corpus's test set) or speakers (each in turn).
+    """
     labels = np.array([clip.label for clip in clips])
     everything = np.arange(len(clips))
     if kind == "folds":
@@ -25,7 +28,10 @@ def make_splits(clips: Sequence[Clip], kind: str, seed: int) -> tuple[list[Split
         tests = _folds(everything, labels, FOLDS, seed)
     elif kind == "takes":
         if unknown := [clip for clip in clips if clip.held_out is None]:
-            raise InputError(f"--split takes needs take numbers, and {unknown[0].path} has none")
+            raise InputError(
+                f"--split takes needs take numbers, a test folder or a testing_list.txt, "
+                f"and {unknown[0].path} has none"
+            )
         tests = [np.flatnonzero([bool(clip.held_out) for clip in clips])]
         if not len(tests[0]):
             raise InputError("too few clips for --split takes: none is a test take (0 to 4)")
@@ -52,7 +58,7 @@ def make_splits(clips: Sequence[Clip], kind: str, seed: int) -> tuple[list[Split
 
 
 def final_split(labels: Integers, seed: int) -> Split:
-    """Trains on every clip."""
+    """The split that tests nothing and trains on every clip."""
     return Split(_NOTHING, _inner_folds(np.arange(len(labels)), labels, seed)[:_VALIDATIONS])
 
 

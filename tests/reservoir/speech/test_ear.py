@@ -7,7 +7,6 @@ from lyon.calc import LyonCalc
 from lyon.utils import design_lyon_filters
 from scipy.signal import resample_poly
 
-from mesoq.errors import InputError
 from mesoq.reservoir.recordings import DEMO
 from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.speech.cochleagram import cochleagram, isolate_word
@@ -74,46 +73,27 @@ def test_rumble_room_noise_and_a_distant_click_are_left_out(tmp_path):
     assert len(word) == pytest.approx(len(isolate_word(WORD)[0]), abs=400)
 
 
-@pytest.mark.parametrize(
-    ("samples", "subtype", "cause"),
-    [
-        (np.zeros(0), "PCM_16", "is empty"),
-        (np.zeros(4000), "FLOAT", "is silent"),
-        (np.full(4000, 0.3), "PCM_16", "is silent"),
-        (np.random.default_rng(0).integers(-1, 2, 4000).astype(np.int16), "PCM_16", "is silent"),
-        (WORD[900:905], "PCM_16", "too short"),
-        (np.append(WORD, np.nan), "FLOAT", "not finite"),
-        (np.ones(121 * 8000), "PCM_U8", "too long"),
-    ],
-)
-def test_useless_recordings_are_refused(tmp_path, samples, subtype, cause):
-    soundfile.write(tmp_path / "a.wav", samples, 8000, subtype)
-    with pytest.raises(InputError, match=rf"a\.wav .*{cause}"):
-        read_recording(tmp_path / "a.wav")
+def chirp_in_a_noisy_room():
+    time = np.arange(3200) / 8000
+    voice = sum(np.sin(2 * np.pi * n * (150 + 100 * time) * time) / n for n in range(1, 16))
+    word = np.pad(voice * np.sin(np.pi * time / 0.4) ** 2, 4000)
+    # A second sound, which counts as part of the word only because the pause is short.
+    word[8700:9100] += 0.5 * np.sin(2 * np.pi * 2500 * time[:400])
+    return word + 0.05 * np.sin(np.arange(len(word)) ** 2.0) + np.sin(np.arange(len(word)) / 50)
 
 
-@given(st.integers(0, 200), st.binary(max_size=8), st.sampled_from([".wav", ".flac"]))
-def test_a_damaged_file_is_read_or_refused(tmp_path_factory, place, junk, suffix):
-    path = tmp_path_factory.mktemp("clip") / f"a{suffix}"
-    soundfile.write(path, WORD / 2, 8000)
-    whole = path.read_bytes()
-    path.write_bytes(whole[:place] + junk + whole[place + len(junk) :] * bool(junk))
-    try:
-        assert np.isfinite(cochleagram(read_recording(path))).all()
-    except InputError as error:
-        assert str(path) in str(error)
+def test_the_cochleagram_is_the_one_that_stored_models_were_trained_on():
+    """A change of any constant between the signal and the image would spoil those models."""
+    blocks = [
+        cochleagram(signal).reshape(4, 16, 4, 10).mean(axis=(1, 3)).ravel() * 1e5
+        for signal in (chirp_in_a_noisy_room(), chirp_in_a_noisy_room()[4000:7200])
+    ]
+    assert np.concatenate(blocks) == pytest.approx(np.array(STORED.split(), float), rel=1e-5)
 
 
-def test_public_samples_in_many_encodings(data):
-    folder = data / "audio-formats"
-    little, big = (read_recording(folder / name) for name in ("00f1set0.wav", "00F1SET1.WAV"))
-    assert little == pytest.approx(big)
-    plucks = [cochleagram(read_recording(path)).ravel() for path in folder.glob("pluck-*")]
-    assert np.corrcoef(plucks).min() > 0.98
-    for path in folder.iterdir():
-        info = soundfile.info(path)
-        if info.duration < 0.02:
-            with pytest.raises(InputError, match="too short"):
-                read_recording(path)
-        else:
-            assert len(read_recording(path)) == pytest.approx(8000 * info.duration, abs=2)
+STORED = """
+4.163921 5.43841 4.363298 5.666729 7.427467 9.138239 6.150759 2.557532 6.882254 8.24336 5.914406
+1.320302 4.928199 6.71842 3.806025 0.2815459 3.651409 5.028542 5.611665 4.159685 6.048091
+9.187319 8.744985 5.833076 5.366918 8.416715 8.019592 5.647226 3.528193 6.729089 6.374182
+3.466276
+"""

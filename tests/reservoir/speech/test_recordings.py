@@ -45,16 +45,50 @@ def test_strays_are_skipped_and_counted(tmp_path):
 
 
 def test_names_and_folders_that_disagree_need_a_choice(tmp_path):
-    folder_of(tmp_path, "no/f3a9_nohash_0.wav", "yes/77b1_nohash_0.wav")
+    folder_of(tmp_path, "no/anna_room_0.wav", "yes/ben_room_0.wav")
     with pytest.raises(InputError, match="--labels"):
         find_recordings(tmp_path)
     assert find_recordings(tmp_path, "folders").classes == ["no", "yes"]
+
+
+def test_speech_commands_give_speakers_and_their_own_test_set(tmp_path):
+    clips = [f"v2/{word}/{name}_nohash_0.wav" for word in ("no", "yes") for name in ("77b", "f3a")]
+    folder_of(tmp_path, *clips, "v2/_background_noise_/hiss.wav")
+    (tmp_path / "v2/testing_list.txt").write_bytes(
+        b"no/f3a_nohash_0.wav\r\nyes\\f3a_nohash_0.wav\n"
+    )
+    for root in (tmp_path, tmp_path / "v2"):
+        assert facts(find_recordings(root)) == [
+            ("no", "77b", False),
+            ("no", "f3a", True),
+            ("yes", "77b", False),
+            ("yes", "f3a", True),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [(["0a", "0b", "1a"], ["0", "1"]), (["no 1", "no 2", "Yes_1"], ["no", "yes"])],
+)
+def test_names_that_recur_in_each_folder_need_a_choice(tmp_path, names, classes):
+    folder_of(tmp_path, *(f"train/{who}/{name}.wav" for who in ("pq", "rs") for name in names))
+    with pytest.raises(InputError, match=r"recur in each folder.*--labels"):
+        find_recordings(tmp_path)
+    by_names = find_recordings(tmp_path, "names")
+    assert (by_names.classes, {clip.speaker for clip in by_names.clips}) == (classes, {"pq", "rs"})
+    assert find_recordings(tmp_path, "folders").classes == ["pq", "rs"]
+
+
+def test_a_running_number_is_no_label(tmp_path):
+    folder_of(tmp_path, *(f"{word}/take {n}.wav" for word in ("no", "yes") for n in range(20)))
+    assert find_recordings(tmp_path).classes == ["no", "yes"]
 
 
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
         ([], "holds no recordings"),
+        (["0_a_1.m4a", "1_a_1.M4A"], "convert its 2 in formats such as M4A"),
         (["0_a_1.wav", "0_a_2.wav"], "one class only"),
         (["0_a_1.wav", "1_a_1.wav", "seven.wav"], "seven.wav is not named"),
         (["0_a_1.wav", "0_a_1.flac", "1_a_1.wav"], "the same take"),
