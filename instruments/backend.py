@@ -3,12 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from os import PathLike
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mesoq.errors import Aborted, InputError
+from mesoq.instruments.guard.axes import Axis
+from mesoq.instruments.guard.events import Event, EventLog
+from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.guard.limits import Limits
 from mesoq.instruments.readings import Readings
 from mesoq.instruments.station.loading import StationEntry
@@ -30,26 +34,52 @@ class ConductorBackend(StationEntry):
         self.tolerant = tolerant
         self.should_stop: Callable[[], bool] = lambda: False
         self.watches_drift = True  # on a rack, by reference patterns
-        self.limits = Limits.of(self.settings.gates)
+        self.limits = Limits.of(self.settings.gates, self.settings.differences)
+        self.axes: dict[str, Axis] = {}
+        self.interlocks: list[Interlock] = []
+        self._events = EventLog()
         self.operating_point = self.limits.operating_point
         self.swing = self.limits.swing
         self.conductance = self.add_parameter(
             "conductance", unit="e^2/h", get_cmd=self._read_here, snapshot_get=False
         )
         for gate in self.limits.names:
-            if hasattr(self, gate) or gate == "gates":
-                raise InputError(f"a gate cannot be named {gate}: the conductor uses that name")
+            self._require_free_name(gate, "a gate")
         self.gates = tuple(
             self.add_parameter(
                 gate,
                 unit="V",
                 get_cmd=partial(self._gate_volts, column),
-                set_cmd=partial(self._set_gate, gate),
+                set_cmd=partial(self._set, gate),
                 vals=self.limits.validator(gate),
             )
             for column, gate in enumerate(self.limits.names)
         )
         self._is_open = True
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self  # an open conductor is one thing, and scikit-learn copies its parameters
+
+    @property
+    def events(self) -> list[Event]:
+        """What the guard saw and did, and what others recorded, in order. It outlasts closing."""
+        return self._events.events
+
+    @property
+    def listeners(self) -> list[Callable[[Event], None]]:
+        """Functions that are given each new event, on a thread that the guard never waits for."""
+        return self._events.listeners
+
+    def record(self, kind: str, message: str, time: float | None = None) -> None:
+        """Add an event, which happened now or at ``time`` seconds since 1970."""
+        self._events.record(kind, message, time)
+
+    def close(self) -> None:
+        """Let go of the conductor. Its events can still be read."""
+        events = vars(self).get("_events") or EventLog()
+        events.close()
+        super().close()
+        self._events = events
 
     def estimate(self, volts: ArrayLike) -> float:
         """Check every limit, and return the seconds that ``measure`` needs. Nothing moves."""
@@ -76,9 +106,19 @@ class ConductorBackend(StationEntry):
         return self._acquire(self._checked(volts), start)
 
     def ramp(self, targets: Mapping[str, float]) -> None:
-        """Bring the named gates to these voltages together, and leave the others alone."""
-        self._require_open()
-        self._ramp(self.limits.checked_targets(targets))
+        """Bring the named gates to these voltages together, and then the named axes to theirs.
+
+        All is checked first, and whatever is not named is left alone.
+        """
+        gates, axes = self._checked_move(targets)
+        if gates:
+            self._ramp(gates)
+        if axes:
+            self._move_axes(axes)
+
+    def ramp_seconds(self, targets: Mapping[str, float]) -> float:
+        """Check ``targets`` as ``ramp`` would, and return the seconds it needs. Nothing moves."""
+        return self._ramp_seconds(*self._checked_move(targets))
 
     def park(self) -> None:
         """Bring every gate to its ``park_V``."""
@@ -87,9 +127,44 @@ class ConductorBackend(StationEntry):
     def stay(self) -> None:
         """Leave the gates where they stand on closing, unless they are moved again."""
 
+    def finish(self) -> None:
+        """Run the exit policy now, and stay open. Call it once the last reading is taken."""
+        self._events.flush()
+
+    def announce(
+        self,
+        run: str | PathLike[str] | None = None,
+        progress: str | None = None,
+        recorder: str | None = None,
+    ) -> None:
+        """Say what ``mesoq status`` shows of the work. An empty text clears an item.
+
+        ``recorder`` names a function as ``module:function``. Once this process has let go of
+        the rack, the watcher calls it with the folder ``run`` and a list of its events as JSON.
+        """
+
     def position(self) -> Floats:
         """Where the gates stand, read afresh."""
         return np.array([gate() for gate in self.gates])
+
+    def axis_position(self) -> dict[str, float]:
+        """Where the further axes stand, each in its own unit, read afresh."""
+        return {name: self._axis_value(name) for name in self.axes}
+
+    def read_interlocks(self) -> dict[str, float]:
+        """A fresh value of each interlock. One that is out of bounds takes its action."""
+        return {}
+
+    def conditions(self) -> dict[str, Any]:
+        """What stood still during the work, and the interlocks' values over time, as JSON."""
+        fixed = np.flatnonzero(self.limits.fixed).tolist()
+        return {
+            "axes": {
+                name: {"value": value, "unit": self.axes[name].unit}
+                for name, value in self.axis_position().items()
+            },
+            "fixed_gates": {self.limits.names[gate]: self._gate_volts(gate) for gate in fixed},
+        }
 
     def short_path(self, volts: ArrayLike, rng: np.random.Generator) -> NDArray[np.int64]:
         """An order for the patterns that spends little time on ramps, and differs with ``rng``."""
@@ -148,8 +223,55 @@ class ConductorBackend(StationEntry):
         if self.should_stop():
             raise Aborted("the measurement was stopped")
 
-    def _set_gate(self, gate: str, volts: float) -> None:
-        self.ramp({gate: volts})
+    def _set(self, name: str, value: float) -> None:
+        self.ramp({name: value})
+
+    def _require_free_name(self, name: str, what: str) -> None:
+        if hasattr(self, name) or name == "gates":
+            raise InputError(f"{what} cannot be named {name}: the conductor uses that name")
+
+    def _add_axes(self, axes: Sequence[Axis]) -> None:
+        for axis in axes:
+            self._require_free_name(axis.name, "an axis")
+            self.axes[axis.name] = axis
+            self.add_parameter(
+                axis.name,
+                unit=axis.unit,
+                get_cmd=partial(self._axis_value, axis.name),
+                set_cmd=partial(self._set, axis.name),
+                vals=axis.validator(),
+            )
+
+    def _checked_move(
+        self, targets: Mapping[str, float]
+    ) -> tuple[dict[int, float], dict[str, float]]:
+        """The targets of gates by column, and those of axes by name."""
+        self._require_open()
+        names, gates, axes = self.limits.names, {}, {}
+        for name, value in targets.items():
+            if name in names:
+                gates[names.index(name)] = self.limits.checked_target(names.index(name), value)
+            elif name in self.axes:
+                axes[name] = self.axes[name].checked(value)
+            else:
+                what = "gate or axis" if self.axes else "gate"
+                there = ", ".join([*names, *self.axes])
+                raise InputError(f"no {what} is named {name} (there are {there})")
+        if any(gate in group.columns for group in self.limits.groups for gate in gates):
+            start = self.position()
+            end = np.array([[gates.get(gate, volts) for gate, volts in enumerate(start)]])
+            if breach := self.limits.too_far_apart(end, start):
+                raise InputError(breach[1])
+        return gates, axes
+
+    def _ramp_seconds(self, gates: Mapping[int, float], axes: Mapping[str, float]) -> float:
+        return 0.0
+
+    def _move_axes(self, targets: Mapping[str, float]) -> None:
+        raise NotImplementedError("a backend with axes must move them")
+
+    def _axis_value(self, name: str) -> float:
+        raise NotImplementedError("a backend with axes must read them")
 
     @abstractmethod
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]: ...

@@ -31,6 +31,8 @@ class Interlock:
     high: float = math.inf
     unit: str = ""
     interval_s: float = 0.25
+    instrument: str | None = None
+    patience_s: float = 15.0
     latest: float = math.nan
     _due: float = 0.0
 

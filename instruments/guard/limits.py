@@ -1,19 +1,26 @@
-"""Each gate's range, and the check that a whole batch passes before its first write."""
+"""Where the gates may stand: each one's range, and the limits on their differences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
-from mesoq.instruments.station.settings import ROUNDING_V, Gate
+from mesoq.instruments.station.settings import ROUNDING_V, Difference, Gate
 from mesoq.typing import Floats
 
 MOST_VOLTAGES = 200_000_000  # patterns times gates in one batch: 1.6 GB
+
+
+class Group(NamedTuple):
+    """Gates, by column, of which no two may be more than ``spread`` volts apart."""
+
+    columns: list[int]
+    spread: float
 
 
 @dataclass(frozen=True)
@@ -26,17 +33,30 @@ class Limits:
     operating_point: Floats
     swing: Floats
     park: Floats
+    groups: tuple[Group, ...] = ()
 
     @classmethod
-    def of(cls, gates: Mapping[str, Gate]) -> "Limits":
+    def of(cls, gates: Mapping[str, Gate], differences: Sequence[Difference] = ()) -> "Limits":
+        """The limits that a station file states."""
         rows = [(*g.range_V, g.operating_point_V, g.swing_V, g.park_V) for g in gates.values()]
         table = np.array(rows, dtype=float)
         table[:, 4] = table[:, 4].clip(table[:, 0], table[:, 1])  # a simulated gate need not say
         table.setflags(write=False)
-        return cls(tuple(gates), *table.T)
+        names = tuple(gates)
+        groups = tuple(Group([names.index(g) for g in d.gates], d.max_V) for d in differences)
+        low, high, operating_point, swing, park = table.T
+        return cls(names, low, high, operating_point, swing, park, groups)
+
+    @property
+    def fixed(self) -> NDArray[np.bool_]:
+        """Which gates no task moves: those with a swing of 0."""
+        return np.asarray(self.swing == 0)
 
     def checked_batch(self, volts: ArrayLike, to_write: bool = True) -> Floats:
-        """``to_write`` takes a private copy first, so that nothing can change after the check."""
+        """Refuse (patterns, gates) volts unless every pattern keeps every limit.
+
+        ``to_write`` takes a private copy first, so that nothing can change after the check.
+        """
         given = _real(volts)
         if given.ndim != 2 or given.shape[1] != len(self.names):
             raise InputError(
@@ -46,23 +66,46 @@ class Limits:
             most = MOST_VOLTAGES // len(self.names)
             raise InputError(f"a batch may hold {most:,} patterns, not {len(given):,}")
         patterns = np.array(given, dtype=float, order="C", copy=to_write or None)
-        lowest, highest = self._bounds
-        inside = (patterns >= lowest) & (patterns <= highest)
-        if not inside.all():
-            row, column = np.unravel_index(np.argmin(inside), inside.shape)
-            raise InputError(f"pattern {row}: {self._refusal(int(column), patterns[row, column])}")
+        if breach := self.out_of_range(patterns) or self.too_far_apart(patterns):
+            raise InputError(f"pattern {breach[0]}: {breach[1]}")
         return patterns
 
-    def checked_targets(self, targets: Mapping[str, float]) -> dict[int, float]:
-        columns = {}
-        for name, volts in targets.items():
-            if name not in self.names:
-                raise InputError(f"no gate is named {name} (there are {', '.join(self.names)})")
-            column = self.names.index(name)
-            columns[column] = self.checked_target(column, volts)
-        return columns
+    def out_of_range(self, patterns: Floats, start: Floats | None = None) -> tuple[int, str] | None:
+        """The first pattern that leaves a range, and how.
+
+        A gate that is outside its range at ``start`` may stay there, or come closer.
+        """
+        lowest, highest = self._bounds
+        if start is not None:
+            lowest, highest = np.fmin(lowest, start), np.fmax(highest, start)
+        inside = (patterns >= lowest) & (patterns <= highest)
+        if inside.all():
+            return None
+        row, column = np.unravel_index(np.argmin(inside), inside.shape)
+        return int(row), self._refusal(int(column), patterns[row, column])
+
+    def too_far_apart(
+        self, patterns: Floats, start: Floats | None = None, slack: float = ROUNDING_V
+    ) -> tuple[int, str] | None:
+        """A pattern that breaks a limit between gates, and how.
+
+        Gates that are too far apart at ``start`` may stay so, or come closer.
+        """
+        for columns, spread in self.groups:
+            allowed = spread if start is None else max(spread, float(np.ptp(start[columns])))
+            apart = np.ptp(patterns[:, columns], axis=1)
+            if (broken := apart > allowed + slack).any():
+                row = int(broken.argmax())
+                volts = patterns[row, columns]
+                high, low = (self.names[columns[i]] for i in (volts.argmax(), volts.argmin()))
+                return row, (
+                    f"gates {high} at {volts.max():.6g} V and {low} at {volts.min():.6g} V are "
+                    f"{apart[row]:.6g} V apart, where the station allows {spread:g} V"
+                )
+        return None
 
     def checked_target(self, column: int, volts: Any) -> float:
+        """One voltage for one gate, refused unless it is a number inside the range."""
         if not isinstance(volts, float) and (volts := _real(volts)).ndim:
             name = self.names[column]
             raise InputError(f"gate {name} takes one voltage, not the shape {volts.shape}")

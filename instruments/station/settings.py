@@ -4,18 +4,30 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mesoq.instruments.station.schema import Count, Name, Number, Positive, Strict, Text
+from mesoq.instruments.station.schema import (
+    Count,
+    Name,
+    NotNegative,
+    Number,
+    Positive,
+    Strict,
+    Text,
+)
 
 MOST_GATES = 256
 ROUNDING_V = 1e-12  # so that an operating point plus its swing may touch the end of the range
 
-HoldOrPark = Annotated[Literal["hold", "park"], BeforeValidator(lambda word: str(word).lower())]
+_ANY_CASE = BeforeValidator(lambda word: str(word).lower())
+HoldOrPark = Annotated[Literal["hold", "park"], _ANY_CASE]
+ExitPolicy = Annotated[Literal["hold", "park", "watch"], _ANY_CASE]
 
 
 class Gate(Strict):
+    """A gate's range, and the part of it that tasks use. A swing of 0 makes it a fixed gate."""
+
     range_V: tuple[Number, Number]
     operating_point_V: Number
-    swing_V: Positive
+    swing_V: NotNegative
     park_V: Number = 0.0
 
     @model_validator(mode="after")
@@ -33,6 +45,8 @@ class Gate(Strict):
 
 
 class RampedGate(Gate):
+    """A real gate, which also has a largest step and a slew rate."""
+
     max_step_V: Positive
     slew_V_per_s: Positive
 
@@ -45,6 +59,19 @@ class RampedGate(Gate):
             raise ValueError(
                 f"max_step_V {self.max_step_V:g} spans the whole range; is it in millivolts?"
             )
+        return self
+
+
+class Difference(Strict):
+    """No two of these gates may ever be more than ``max_V`` apart."""
+
+    gates: Annotated[list[Name], Field(min_length=2)]
+    max_V: Positive
+
+    @model_validator(mode="after")
+    def _names_each_gate_once(self) -> Self:
+        if len(set(self.gates)) < len(self.gates):
+            raise ValueError("gates names one gate twice")
         return self
 
 
@@ -61,9 +88,12 @@ RampedGateType = TypeVar("RampedGateType", bound=RampedGate)
 
 
 class ConductorSettings(Strict, Generic[GateType]):
+    """What every backend knows of its sample."""
+
     sample: Text
     cooldown: Text
     gates: Annotated[dict[Name, GateType], Field(min_length=1, max_length=MOST_GATES)]
+    differences: list[Difference] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -71,7 +101,28 @@ class ConductorSettings(Strict, Generic[GateType]):
             raise ValueError("two gates have names that differ only in letter case")
         return self
 
+    @model_validator(mode="after")
+    def _differences_can_be_kept(self) -> Self:
+        for limit in self.differences:
+            if unknown := [name for name in limit.gates if name not in self.gates]:
+                raise ValueError(f"differences names {unknown[0]}, which is no gate")
+            for key in ("operating_point_V", "park_V"):
+                volts = {name: self._level(name, key) for name in limit.gates}
+                low, high = min(volts, key=volts.__getitem__), max(volts, key=volts.__getitem__)
+                if volts[high] - volts[low] > limit.max_V + ROUNDING_V:
+                    raise ValueError(
+                        f"the {key} of {high} and {low} differ by {volts[high] - volts[low]:g} V, "
+                        f"where differences allows {limit.max_V:g} V"
+                    )
+        return self
+
+    def _level(self, name: str, key: str) -> float:
+        low, high = self.gates[name].range_V  # a simulated gate need not say where it parks
+        return min(max(float(getattr(self.gates[name], key)), low), high)
+
 
 class HardwareSettings(ConductorSettings[RampedGateType], Generic[RampedGateType]):
-    on_exit: HoldOrPark
+    """What every backend that moves hardware knows besides."""
+
+    on_exit: ExitPolicy
     references: References = References()
