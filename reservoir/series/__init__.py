@@ -1,59 +1,90 @@
-"""Series to forecast: generated quantum dynamics, Milan's telecom files, and users' own tables."""
+"""Series and tables: generated systems, Milan's telecom files, and users' own files.
+
+pandas and Arrow take half a second to import, so the readers are imported on first use.
+"""
 
 import csv
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series.generated import generate, is_generated
-from mesoq.reservoir.series.record import MAX_POINTS, Series
-from mesoq.simulators.dynamics import MODELS
+from mesoq.reservoir.series.generated import MODELS, generate, is_generated
+from mesoq.reservoir.series.record import Examples, Names, Series, TableFormat
 
-__all__ = ["MAX_POINTS", "Series", "is_generated", "load_many", "load_series"]
+__all__ = [
+    *("Examples", "Series", "TableFormat"),
+    *("is_generated", "load_examples", "load_many", "load_series"),
+]
+
+_GUESS = TableFormat()
 
 
 def load_series(
-    data: str | Path, column: str | int | None = None, cell: str | int | None = None
+    data: Any, column: Names = None, cell: str | int | None = None, format: TableFormat = _GUESS
 ) -> Series:
-    """One finite, evenly sampled series, in its own units.
+    """One series, in its own units.
 
-    ``data`` is a generator such as ``transmon`` or ``jaynes-cummings:decay=0.1``, a text or NumPy
-    file, or a folder of Milan's daily files. ``column`` is a name or a position counted from zero,
-    and ``cell`` one of Milan's cells.
+    ``data`` is a generator such as ``lorenz`` or ``jaynes-cummings:decay=0.1``, a file, a
+    DataFrame, or a folder of Milan's daily files. ``column`` holds names or positions from zero,
+    in a list or between commas, and ``cell`` is one of Milan's cells.
     """
-    found = load_many(data, column, None if cell in (None, "") else [str(cell)], just_one=True)
-    return found[0]
+    cells = None if cell in (None, "") else [str(cell)]
+    return load_many(data, column, cells, format, just_one=True)[0]
 
 
 def load_many(
-    data: str | Path,
-    column: str | int | None = None,
+    data: Any,
+    column: Names = None,
     cells: Sequence[str | int] | None = None,
+    format: TableFormat = _GUESS,
     *,
     just_one: bool = False,
 ) -> list[Series]:
     """The given cells of Milan's files, or all of them, in one pass; else the one series."""
-    wanted = None if column is None else str(column).strip() or None
-    if is_generated(str(data)):
-        if wanted or cells:
-            raise InputError(f"{data} is one generated series, and has no columns or cells")
-        return [generate(str(data))]
+    if isinstance(data, str | Path) and is_generated(str(data)):
+        if cells:
+            raise InputError(f"{data} is one generated series, and has no cells")
+        return [generate(str(data), _text(column))]
+    from mesoq.reservoir.series import formats, milan, stretches
 
-    # pandas and Arrow take half a second to import, which a generated series does not need.
-    from mesoq.reservoir.series import arrays, milan, milan_files, tables, text
+    with _reading(data) as source:
+        if isinstance(source, Path) and milan.holds_cells(source, format):
+            return milan.read_cells(source, _text(column), cells, format, just_one)
+        if cells:
+            raise InputError("it has no column of cells")
+        return [stretches.series_from(formats.read_table(source, format), column)]
 
+
+def load_examples(
+    data: Any, targets: Names, inputs: Names = None, format: TableFormat = _GUESS
+) -> Examples:
+    """A file's or a DataFrame's rows. The inputs default to all but the targets and the time."""
+    from mesoq.reservoir.series import formats, stretches
+
+    with _reading(data) as source:
+        return stretches.examples_from(formats.read_table(source, format), targets, inputs)
+
+
+def _text(column: Names) -> str:
+    names = [column] if isinstance(column, str | int) else column or []
+    return ",".join(map(str, names)).strip()
+
+
+@contextmanager
+def _reading(data: Any) -> Iterator[Any]:
+    """Yield the DataFrame or the path, and put the path before every refusal."""
+    if not isinstance(data, str | Path):
+        yield data
+        return
     path = Path(data).expanduser()
     if not str(data).strip() or not path.exists():
         raise InputError(f"'{data}' is neither a file nor one of {', '.join(MODELS)}")
     try:
-        if milan_files.holds_cells(path):
-            return milan.read_cells(path, wanted, cells, just_one)
-        if cells:
-            raise InputError("it has no column of cells")
-        read = arrays.read_array if path.suffix.lower() in (".npy", ".npz") else text.read_text
-        return [tables.series_from(read(path), path.name, wanted)]
+        yield path
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (OSError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:

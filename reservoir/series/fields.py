@@ -7,65 +7,51 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
+import dateutil.parser
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from mesoq.errors import InputError
+from mesoq.typing import Floats
 
 Kind = Literal["empty", "missing", "number", "date", "text"]
 
+DURATION = r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?"
 _SPACES = " '\u00a0\u2009\u202f\u2019"  # all of these group thousands somewhere
 _GROUPING = {".": ",", ",": "."}
+_NUMBER = {
+    mark: rf"[-+{chr(0x2212)}]?(?:(?:[1-9][0-9]{{0,2}}(?:[{other}{_SPACES}][0-9]{{3}})+|[0-9]+)"
+    rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eEdD][-+{chr(0x2212)}]?[0-9]+)?"
+    for mark, other in _GROUPING.items()
+}
+_MISSING = r"[-+]?(nan|inf|infinity)|n\.?/?a\.?|<na>|nat|null|none|missing|[-?.\u2013\u2014]+"
+_MISSING += r"|#(n/a|nv|div/0!|value!|num!|ref!|name\?)"
+# dateutil reads almost anything, so a date must also have one of these in it.
+_DATE_CORE = r"1([-/.])1+\1|1:11|1111[-/]1|1[-/]1111|11/11"
+_DATE_CORE += "|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_OTHER_DATES = rf"{DURATION}|1111[- ]?[mq]11?|q1[- ]1111|1111[-1]{{4,6}}[_t ]11[-.1]{{2,6}}z?"
+_ALL_ONES = str.maketrans("23456789", "1" * 8)
 
 
-def _number(mark: str) -> str:
-    grouped = rf"[1-9][0-9]{{0,2}}(?:[{_GROUPING[mark]}{_SPACES}][0-9]{{3}})+"
-    digits = rf"(?:(?:{grouped}|[0-9]+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
-    return f"[-+\u2212]?{digits}(?:[eEdD][-+\u2212]?[0-9]+)?"
-
-
-_NUMBER = {mark: _number(mark) for mark in _GROUPING}
-_ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
-_MISSING = re.compile(
-    r"[-+]?(nan|inf|infinity)|n\.?/?a\.?|<na>|nat|null|none|missing|[-?.\u2013\u2014]+"
-    r"|#(n/a|nv|div/0!|value!|num!|ref!|name\?)",
-    re.IGNORECASE,
-)
-_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s?([ap]m)?\s?(z|[a-z]{2,3}[tc])?\s?([-+]\d\d:?(\d\d)?)?"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = (
-    r"\d{1,4}([-/.]\d\d?[-/.]\d{1,4})|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}"
-    r"|\d\d/\d\d|\d{4}m\d\d|\d{8}"
-    r"|\d{4}[- ]?q[1-4]|q[1-4][- ]\d{4}"
-    rf"|(\d{{1,4}}(st|nd|rd|th|\.)?[- /]?)?{_MONTH}"
-    r"([- /]?\d{1,4}(st|nd|rd|th)?)?(,?[- /]\d{2,4})?"
-)
-DURATION = r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?"
-_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-_DATE = re.compile(
-    rf"({_WEEKDAY})?({_DAY})((t|,?\s+|_){_CLOCK}( \d{{4}})?|[t_ ]\d\d([-.]?\d\d){{1,2}}z?)?"
-    rf"|{_CLOCK}|{DURATION}",
-    re.IGNORECASE,
-)
+def kind_of(field: str) -> Kind:
+    """Whether a field is empty, a mark for no value, a number, a date or time, or text."""
+    return "text" if len(field) > 400 else _kind_of_shape(field.translate(_ALL_ONES).lower())
 
 
 @lru_cache(maxsize=4096)
-def kind_of(field: str) -> Kind:
-    if not field:
-        return "empty"
-    if len(field) > 400:
-        return "text"
-    if _ANY_NUMBER.fullmatch(field):
+def _kind_of_shape(shape: str) -> Kind:
+    if not shape or re.fullmatch(_MISSING, shape):
+        return "missing" if shape else "empty"
+    if any(re.fullmatch(pattern, shape) for pattern in _NUMBER.values()):
         return "number"
-    if _MISSING.fullmatch(field):
-        return "missing"
-    return "date" if _DATE.fullmatch(field) and re.search(r"\d", field) else "text"
-
-
-def is_clock(field: str) -> bool:
-    """A time of day without its date."""
-    return bool(re.fullmatch(_CLOCK, field, re.IGNORECASE))
+    shape = shape.replace("0", "1")  # ones make a valid date in any order
+    if re.fullmatch(_OTHER_DATES, shape):
+        return "date"
+    if "1" in shape and re.search(_DATE_CORE, shape) and not re.search(r"[;|\t]|(?<!:11),1", shape):
+        with suppress(ValueError, OverflowError):
+            dateutil.parser.parse(shape.upper(), ignoretz=True)
+            return "date"
+    return "text"
 
 
 def commonest_kind(fields: Iterable[str]) -> Kind:
@@ -80,52 +66,37 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def decimal_mark(fields: Iterable[str]) -> str | None:
+def decimal_mark(fields: Iterable[str]) -> str:
     """The mark that some of these fields prove, if none of them proves the other."""
-    fits = [
-        [mark for mark, pattern in _NUMBER.items() if re.fullmatch(pattern, field)]
-        for field in fields
-        if kind_of(field) == "number"
-    ]
-    proven = {marks[0] for marks in fits if len(marks) == 1}
-    return proven.pop() if len(proven) == 1 else None
+    fits = {"".join(m for m in _NUMBER if re.fullmatch(_NUMBER[m], field)) for field in fields}
+    proven = fits & _NUMBER.keys()
+    return proven.pop() if len(proven) == 1 else ""
 
 
-def to_numbers(column: Any, delimiter: str, mark_elsewhere: str | None) -> NDArray[np.float64]:
+def to_numbers(column: Any, delimiter: str, mark: str, mark_elsewhere: str) -> Floats:
     """A column of text as numbers, with NaN for whatever is none.
 
-    One decimal mark holds for the whole column. Where every value reads both ways, as 1,234
-    does, the file's other columns decide, and then its delimiter.
+    Without a given ``mark``, one decimal mark holds for the whole column. Where every value reads
+    both ways, as 1,234 does, the file's other columns decide, and then its delimiter.
     """
     with suppress(ValueError):  # unless a point may group thousands, plain numbers need no rules
-        if delimiter != ";" and mark_elsewhere != ",":
-            return _floats(column)
-    fits = {mark: column.str.fullmatch(_NUMBER[mark]).to_numpy(bool) for mark in _NUMBER}
-    mark = "," if fits[","].sum() > fits["."].sum() else "."
-    if np.array_equal(fits["."], fits[","]):
-        numbers = column[fits["."]]
-        marked = numbers[numbers.str.contains("[.,]")]
-        if len(marked):
-            mark = mark_elsewhere or _likely_mark(marked, len(marked) < len(numbers), delimiter)
-    text = column.where(fits[mark], "nan").str.replace(
-        f"[{_GROUPING[mark]}{_SPACES}]", "", regex=True
-    )
-    for old, new in ((",", "."), ("\u2212", "-"), ("d", "e"), ("D", "e")):
-        text = text.str.replace(old, new, regex=False)
-    return _floats(text)
-
-
-def _floats(text: Any) -> NDArray[np.float64]:
+        if mark == "." or not (mark or delimiter == ";" or mark_elsewhere == ","):
+            return np.array(pa.array(column).cast(pa.float64()))
+    fits = {m: column.str.fullmatch(_NUMBER[m]).to_numpy(bool) for m in _NUMBER}
+    if not mark and np.array_equal(fits["."], fits[","]):
+        marked = column[fits["."] & column.str.contains("[.,]")]
+        mark = mark_elsewhere if len(marked) else "."
+        if not mark and ("," in marked.iloc[0]) == (delimiter == ";"):
+            mark = "," if delimiter == ";" else "."
+        if not mark and "." in marked.iloc[0] and len(marked) == fits["."].sum():
+            mark = "."
+        if not mark:
+            raise InputError(
+                f"line {marked.index[0]}: the mark in '{marked.iloc[0]}' may be a decimal mark or "
+                "may group thousands; give --decimal point or --decimal comma"
+            )
+    mark = mark or max(fits, key=lambda m: fits[m].sum())
+    text = column.where(fits[mark], "nan")
+    for old, new in {f"{_GROUPING[mark]}{_SPACES}": "", ",": ".", "\u2212": "-", "dD": "e"}.items():
+        text = text.str.replace(f"[{old}]", new, regex=True)
     return np.array(pa.array(text).cast(pa.float64()))
-
-
-def _likely_mark(marked: Any, beside_whole_numbers: bool, delimiter: str) -> str:
-    if "," in marked.iloc[0]:
-        if delimiter == ";":
-            return ","
-    elif delimiter != ";" or not beside_whole_numbers:
-        return "."
-    raise InputError(
-        f"line {marked.index[0]}: the mark in '{marked.iloc[0]}' may be a decimal mark or may "
-        "group thousands; save the file without grouping, or with a decimal point"
-    )

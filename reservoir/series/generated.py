@@ -3,23 +3,31 @@
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from mesoq.errors import InputError
 from mesoq.reservoir.series.record import Series
-from mesoq.simulators import dynamics
+from mesoq.simulators import chaos, dynamics
 from mesoq.simulators.engines import cudaq_dynamics
 
+MODELS: dict[str, Any] = dynamics.MODELS | {
+    "mackey-glass": chaos.MackeyGlass,
+    "lorenz": chaos.Lorenz,
+}
 SOLVERS = ("exact", "cudaq-cpu", "cudaq-gpu")
 QUANTITIES = {"jaynes-cummings": "qubit excitation", "transmon": "resonator quadrature"}
 
 
 def is_generated(data: str) -> bool:
-    return data.partition(":")[0].strip().lower() in dynamics.MODELS
+    """Whether ``data`` names a generated system, and not a file."""
+    return data.partition(":")[0].strip().lower() in MODELS
 
 
-def generate(data: str) -> Series:
+def generate(data: str, column: str = "") -> Series:
+    """The series of that name and settings: the columns between commas in ``column``, or all."""
     name, *pairs = (part.strip() for part in data.lower().split(":"))
-    kinds: dict[str, Any] = {field.name: field.type for field in fields(dynamics.MODELS[name])}
-    kinds["solver"] = str
+    kinds: dict[str, Any] = {field.name: field.type for field in fields(MODELS[name])}
+    kinds |= {"solver": str} if name in QUANTITIES else {}
     settings = {}
     for pair in pairs:
         key, _, text = (part.strip() for part in pair.partition("="))
@@ -34,11 +42,26 @@ def generate(data: str) -> Series:
             raise InputError(f"{name}: {key} must be {kind}, got '{text}'") from None
 
     solver = settings.pop("solver", "exact")
-    model = dynamics.MODELS[name](**settings)
+    model = MODELS[name](**settings)
+    title = ":".join([name, *pairs])
+    if name not in QUANTITIES:
+        return _chaotic(model, title, column)
+    if column:
+        raise InputError(f"{data} is one generated series, and has no columns")
     if solver not in SOLVERS:
         raise InputError(f"{name}: solver is one of {', '.join(SOLVERS)}, got '{solver}'")
     if solver == "exact":
         values = dynamics.trace(model)
     else:
         values = cudaq_dynamics.trace(model, gpu=solver == "cudaq-gpu")
-    return Series(values, ":".join([name, *pairs]), QUANTITIES[name], dynamics.times(model))
+    return Series(values, title, QUANTITIES[name], dynamics.times(model))
+
+
+def _chaotic(model: chaos.Lorenz | chaos.MackeyGlass, title: str, column: str) -> Series:
+    names = tuple(column.lower().replace(",", " ").split()) or model.columns
+    if len(set(names) & set(model.columns)) < len(names):
+        raise InputError(f"{title} has the columns {', '.join(model.columns)}, not {column}")
+    values = model.trace()[:, [model.columns.index(name) for name in names]].squeeze()
+    about = title, ", ".join(names), model.step * np.arange(model.points)
+    steps = model.lyapunov_time and model.lyapunov_time / model.step
+    return Series(values, *about, columns=names * (len(names) > 1), lyapunov_steps=steps)

@@ -1,137 +1,162 @@
-"""A time column: how its dates are spelt, which way it runs, and whether a step is missing."""
+"""A table's time: how its dates are spelt, which way it runs, and where a step is uneven."""
 
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series.fields import DURATION, is_clock
+from mesoq.reservoir.series.fields import DURATION, kind_of
+from mesoq.reservoir.series.table import CALENDAR, Table
+from mesoq.typing import Floats, Integers
+
+WITHOUT_TIME = "to take the rows as even steps, give --time none"
 
 # What pandas does not guess from an example: months alone, two-digit years and bare clocks.
-_SHORT_DAYS = [
-    mark.join(order) for order in (("%m", "%d", "%y"), ("%d", "%m", "%y")) for mark in "/.-"
-]
+_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M %p", "%I:%M:%S %p")
+_DAYS = [mark.join(day.split()) for day in ("%m %d %y", "%d %m %y", "%y %m %d") for mark in "/.-"]
 _FORMATS = [
     *("%b-%y", "%b %y", "%y-%b", "%d-%b-%y", "%m/%Y", "%m.%Y", "%Y.%m", "%m/%y", "%YM%m", "%Y%m"),
-    *(
-        "%Y-%m-%d_%H-%M-%S",
-        "%Y%m%d_%H%M%S",
-        "%Y%m%d%H%M",
-        "%Y%m%d%H%M%S",
-        "%H:%M:%S",
-        "%H:%M:%S.%f",
-        "%H:%M",
-        "%I:%M %p",
-        "%I:%M:%S %p",
-    ),
-    *(day + clock for day in _SHORT_DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")),
+    *("%Y-%m-%d_%H-%M-%S", "%Y%m%d_%H%M%S", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", *_CLOCKS),
+    *(f"{day} {clock}".strip() for day in _DAYS for clock in ("", *_CLOCKS)),
 ]
-_ZONE = r" [A-Z]{2,3}T$"
+_BARE_CLOCK = re.compile(r"\d\d?:[\d:.,]+ ?[-+:\w ]{0,9}")
 
 
-def readings_of(text: Any) -> Iterator[NDArray[Any]]:
-    """Each way to read a column of text as times in UTC, with NaT where one fails."""
-    if "," in text.iloc[0]:
-        text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    if re.search(_ZONE, text.iloc[0]):  # such names are ambiguous, so only the clock is read
-        text = text.str.replace(_ZONE, "", regex=True)
-    text = text.astype(object)
-    first = next((field for field in text if field), "")
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
-    known = bool(re.fullmatch(DURATION, first))
-    if known:
-        elapsed = pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy()
-        yield elapsed
-    for form in dict.fromkeys(["ISO8601", *filter(None, guessed), *_FORMATS]):
-        if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
-            known = True
-            yield (times := _parse(text, format=form))
-            if is_clock(first) and pd.notna(times).all():
-                yield _past_midnight(times)
-    # One by one, each in its own spelling: slow, and so kept for what no one format reads.
-    for order in (False, True) if not known or len(text) <= 5000 else ():
-        yield _parse(text, format="mixed", dayfirst=order)
+class Timeline(NamedTuple):
+    """Rows in time order, without those whose time cannot be read."""
+
+    rows: Integers
+    times: NDArray[Any]
+    uneven: NDArray[np.bool_]  # for each step between them
+    shown: Any  # the times as the file spells them, by line
 
 
-def _past_midnight(clocks: NDArray[Any]) -> NDArray[np.float64]:
-    """Seconds that count on where a clock without a date starts again."""
-    seconds = (clocks - clocks.min()) / np.timedelta64(1, "s")
-    return np.asarray(np.unwrap(seconds, period=86400))
+def timeline(table: Table, axes: list[int], rows: Integers) -> Timeline:
+    """These rows by the time in these columns, under the reading with the fewest flaws."""
+    dates = [i for i in axes if table.kinds[i] != "number" and table.varies(i)]
+    parts = {table.keys[i]: i for i in axes if table.keys[i] in CALENDAR}
+    clocks = [i for i in dates if _BARE_CLOCK.fullmatch(table.samples[i][0])]
+    days = [i for i in axes if table.spells_dates(i) or i in dates]
+    days = [i for i in days if ":" not in table.samples[i][0]]
+    # A named time says more than a row counter; one that repeats, such as a year, says less.
+    axis = dates[0] if dates else max(axes, key=lambda i: _worth(table, i))
+    shown = table.columns[axis].iloc[rows]
+    readings: Iterator[NDArray[Any]]
+    if days and clocks:
+        shown = table.columns[days[0]].astype(str) + " " + table.columns[clocks[0]]
+        readings = readings_of(shown := shown.iloc[rows])
+    elif dates:
+        readings = readings_of(shown)
+    elif {"year", "month"} <= parts.keys():
+        frame = pd.DataFrame({"day": 1} | {key: table.numbers(i)[rows] for key, i in parts.items()})
+        shown = pd.to_datetime(frame, errors="coerce").set_axis(shown.index)
+        readings = iter([shown.to_numpy()])
+    else:
+        spelt = table.spells_dates(axis) and readings_of(shown.astype(str).str.removesuffix(".0"))
+        readings = iter([*(spelt or ()), table.numbers(axis)[rows]])
+    found = best_timeline(readings, shown, table.place)
+    return found._replace(rows=rows[found.rows])
 
 
-def _parse(text: Any, **how: Any) -> NDArray[Any]:
-    times = pd.to_datetime(text, errors="coerce", utc=True, cache=False, **how)
-    if "%y" in how["format"]:  # two digits give a year up to 2068, which splits 1949 to 1980
-        century = pd.DateOffset(years=100)
-        if (times.max() - times.min()).days > 98 * 365:
-            times = times.where(times.dt.year < 2000, times - century)
-    return np.asarray(times.dt.tz_localize(None))
+def _worth(table: Table, axis: int) -> tuple[bool, int]:
+    return len(set(table.samples[axis])) > 0.9 * len(table.samples[axis]), axis
 
 
-def in_order(
-    readings: Iterator[NDArray[Any]], shown: Any, place: str
-) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The times, oldest first, under a reading that has even steps, and the order of the rows.
-
-    ``shown`` is the column as the file spells it. If no reading is even, the one with the fewest
-    faults names the place.
-    """
-    tried: list[tuple[int, int, str, tuple[NDArray[Any], NDArray[np.intp]] | None]] = []
+def best_timeline(readings: Iterator[NDArray[Any]], shown: Any, place: str) -> Timeline:
+    """Of several readings of one column, that with the fewest unread times and uneven steps."""
+    tried = []
     for times in readings:
-        unread = np.flatnonzero(pd.isna(times))
-        if len(unread):
-            field = str(shown.iloc[unread[0]])[:40]
-            fault = f"'{field}' is not a time" if field else "the time is missing"
-            tried.append((len(unread), 0, f"{place} {shown.index[unread[0]]}: {fault}", None))
-            continue
-        order = np.argsort(times, kind="stable")
-        steps = _steps(times[order])
-        uneven = np.flatnonzero(~is_even(steps))
-        shuffled = len(set(np.sign(np.diff(order)))) > 1
-        if not len(uneven) and not shuffled:
-            return times[order], order
-        fault = _fault(steps, uneven[0], shown.iloc[order], place) if len(uneven) else ""
-        tried.append((0, len(uneven) + shuffled, fault, (times[order], order)))
-    _, _, fault, found = min(tried, key=lambda attempt: attempt[:2])
-    if fault or found is None:
-        raise InputError(fault)
+        read = np.flatnonzero(pd.notna(times))
+        order = read[_order(times[read])]
+        uneven = _uneven(_steps(times[order]))
+        shuffled = len(np.unique(np.sign(np.diff(order)))) > 1
+        flaws = len(times) - len(read), int(uneven.sum()) + shuffled
+        tried.append((flaws, Timeline(order, times[order], uneven, shown.iloc[order])))
+        if not any(flaws):
+            break
+    flaws, found = min(tried, key=lambda attempt: attempt[0])
+    if flaws[0] > len(shown) / 10:
+        at = np.setdiff1d(np.arange(len(shown)), found.rows)[0]
+        field = str(shown.iloc[at])[:40]
+        raise InputError(f"{place} {shown.index[at]}: '{field}' is not a time; {WITHOUT_TIME}")
     return found
 
 
-def is_even(steps: NDArray[np.float64]) -> NDArray[np.bool_]:
+def readings_of(text: Any) -> Iterator[NDArray[Any]]:
+    """Each way to read a column as times in UTC, with NaT where one fails."""
+    if text.dtype.kind == "M":
+        yield text.to_numpy()
+        return
+    with suppress(ValueError):  # ISO 8601 has one reading, which Arrow finds ten times as fast
+        yield np.asarray(pa.array(text).cast(pa.timestamp("us")))
+        return
+    # A zone's name is ambiguous, so only the clock is read.
+    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    text = text.str.replace(r" [A-Z]{2,3}T$", "", regex=True).astype(object)
+    first = next((field for field in text[:50] if kind_of(field) in ("date", "number")), "")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
+    unread = np.ones(len(text), bool)
+    if re.fullmatch(DURATION, first):
+        yield (times := pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy())
+        unread = np.isnan(times)
+    for form in dict.fromkeys(["ISO8601", *filter(None, guessed), *_FORMATS]):
+        if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
+            yield (times := _parse(text, format=form))
+            unread = min(unread, pd.isna(times), key=np.sum)
+            if form in _CLOCKS and pd.notna(times).all():  # it may pass midnight
+                yield np.unwrap((times - times.min()) / np.timedelta64(1, "s"), period=86400)
+    if not first:
+        yield np.full(len(text), np.nan)
+    elif unread.any():  # one by one, each in its own spelling, which is slow
+        yield from (_parse(text, format="mixed", dayfirst=order) for order in (False, True))
+
+
+def _parse(text: Any, **how: Any) -> NDArray[Any]:
+    with warnings.catch_warnings(action="ignore"):
+        times = pd.to_datetime(text, errors="coerce", utc=True, cache=False, **how)
+    # Two digits give a year up to 2068, which splits 1949 to 1980.
+    if "%y" in how["format"] and (times.max() - times.min()).days > 98 * 365:
+        times = times.where(times.dt.year < 2000, times - pd.DateOffset(years=100))
+    return np.asarray(times.dt.tz_localize(None))
+
+
+def _order(times: NDArray[Any]) -> Integers:
+    """Oldest first. A log whose clock was set back keeps its order, lest two runs interleave."""
+    own, ordered = np.arange(len(times)), np.argsort(times, kind="stable")
+    if (times[1:] < times[:-1]).sum() > (times[1:] > times[:-1]).sum():
+        own = own[::-1]
+    steps = _steps(times[own])
+    if 0 < (steps < 0).sum() < len(steps) / 5:
+        return min(ordered, own, key=lambda rows: _uneven(_steps(times[rows]), steps).sum())
+    return ordered
+
+
+def _uneven(steps: Floats, typical: Floats | None = None) -> NDArray[np.bool_]:
     """A logger's clock jitters, so a step counts as usual until it is off by half."""
-    usual = _usual(steps)
-    return np.abs(steps - usual) < usual / 2
+    usual = _usual(steps if typical is None else typical)
+    return ~(np.abs(steps - usual) < usual / 2)
 
 
-def _usual(steps: NDArray[np.float64]) -> float:
+def _usual(steps: Floats) -> float:
     forward = steps[steps > 0]
     return float(np.quantile(forward, 0.5, method="lower")) if len(forward) else 0.0
 
 
-def _steps(times: NDArray[Any]) -> NDArray[np.float64]:
-    steps = np.diff(times)
+def _steps(times: NDArray[Any]) -> Floats:
     if times.dtype.kind != "M":
-        return steps
-    seconds = steps / np.timedelta64(1, "s")
+        return np.diff(times)
+    seconds = np.diff(times) / np.timedelta64(1, "s")
     if _usual(seconds) >= 28 * 86400:  # months differ in length
         dates = pd.DatetimeIndex(times)
         if dates.day.nunique() == 1 or dates.is_month_end.all():
             return np.diff(times.astype("datetime64[M]")).astype(np.float64)
     return np.asarray(seconds)
-
-
-def _fault(steps: NDArray[np.float64], at: int, shown: Any, place: str) -> str:
-    before, after, where = shown.iloc[at], shown.iloc[at + 1], f"{place} {shown.index[at + 1]}"
-    if steps[at] == 0:
-        return f"{where}: the time {after} is repeated from {place} {shown.index[at]}"
-    if steps[at] < _usual(steps):
-        return f"{where}: the step from {before} to {after} is shorter than the others"
-    return f"{where}: a time step is missing between {before} and {after}"

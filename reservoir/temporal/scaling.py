@@ -186,6 +186,8 @@ def scaled(
     ``learn`` is values, changes, relative (changes), or auto to choose by the training part.
     """
     values = series.values
+    if len(series.starts) > 1 or values.ndim > 1:
+        raise InputError(f"{series.name} has gaps or several columns")
     if learn in ("changes", "relative") and window < 2:
         raise InputError(f"--learn {learn} needs a window of at least 2")
     if len(values) < window + FEWEST_WINDOWS:

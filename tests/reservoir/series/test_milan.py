@@ -74,12 +74,15 @@ def test_each_layout_sums_over_countries(tmp_path_factory, seed, layout, activit
         assert series.times[1] == np.datetime64("2013-10-31T23:10")
 
 
-def test_an_interval_without_a_row_is_refused_unless_declared_silent(tmp_path):
+def test_an_interval_without_a_row_is_a_gap_unless_declared_silent(tmp_path):
     frame = rows()
     frame = frame[(frame.GridID != 10) | (frame.TimeInterval != START + 2 * STEP)]
     path = publish(frame, tmp_path / "day.txt")
-    with pytest.raises(InputError, match=r"cell 10: the time step 2013-10-31 23:20.* sms:absent=0"):
-        load_series(path, cell=10)
+    series = load_series(path, cell=10)
+    assert series.starts == (0, 2) and "23:10:00 to 2013-10-31 23:30" in series.gaps[0]
+    assert "sms:absent=0" in series.notes[1]
+    unknown = publish(frame[frame.TimeInterval != START + 5 * STEP], tmp_path / "other.txt")
+    assert load_series(unknown, "sms:absent=0", 10).starts == (0, 5)  # no cell has that interval
     series = load_series(path, "sms:absent=0", 10)
     assert series.values[2] == 0 and len(series.values) == 12 and "1 interval" in series.notes[0]
 
@@ -91,7 +94,6 @@ def test_an_interval_without_a_row_is_refused_unless_declared_silent(tmp_path):
         (None, None, 7, "no cell 7, only 1, 10, 4142"),
         (None, None, "north", "a cell is a whole number"),
         (None, "fax", 1, "no column 'fax'; choose with --column from sms"),
-        (lambda f: f[f.TimeInterval != START + STEP], ":absent=0", 1, "a time step is missing"),
         (lambda f: pd.concat([f, f[:1]]), None, 1, "cell 1 has two rows at 2013-10-31 23:00"),
         (lambda f: f.assign(smsin="many"), "smsin", 1, "invalid value 'many'"),
     ],

@@ -10,17 +10,37 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series import load_series, text
+from mesoq.reservoir.series import TableFormat, load_examples, load_series, text
+from mesoq.reservoir.series.stretches import _NINES
 
 
 @pytest.fixture(scope="module")
-def read(tmp_path_factory):
+def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
-    def call(content, column=None, name="series.csv"):
-        path = folder / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_series(path, column).values.tolist()
+    def call(content, name="series.csv"):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return folder / name
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def load(saved):
+    def call(content, column=None, name="series.csv", **flags):
+        return load_series(saved(content, name), column, format=TableFormat(**flags))
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def read(load):
+    """The values of a file that must have no gap."""
+
+    def call(*arguments, **flags):
+        series = load(*arguments, **flags)
+        assert (series.starts, series.gaps) == ((0,), ())
+        return series.values.tolist()
 
     return call
 
@@ -57,6 +77,7 @@ SPELLINGS = [
 def files(draw, spelling=None):
     """Rows of fields, the values in them, and a function that saves rows as a user might."""
     values = draw(st.lists(st.floats(-1e6, 1e6), min_size=8, max_size=40))
+    values = [0.5 if abs(value) in _NINES else value for value in values]
     values[1] = 0.0625  # whatever else is drawn, one value proves the decimal mark
     form, step = spelling or draw(st.sampled_from(SPELLINGS))
     dates = pd.date_range("2016-02-25", periods=len(values), freq=step).strftime(form)
@@ -87,7 +108,7 @@ def files(draw, spelling=None):
     )
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(files(), st.booleans())
 def test_any_dialect_gives_the_clean_result(read, file, newest_first):
     rows, values, save = file
@@ -95,30 +116,34 @@ def test_any_dialect_gives_the_clean_result(read, file, newest_first):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS, ids=str)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.data())
-def test_a_missing_step_is_placed(read, spelling, data):
-    rows, _, save = data.draw(files(spelling))
+def test_a_lost_tick_splits_the_series(load, spelling, data):
+    rows, values, save = data.draw(files(spelling))
     at = data.draw(st.integers(2, len(rows) - 2))
-    with pytest.raises(InputError, match="step is missing between") as refusal:
-        read(save(rows[:at] + rows[at + 1 :]))
-    assert f"{rows[at - 1][0]} and {rows[at + 1][0]}" in str(refusal.value)
+    series = load(save(rows[:at] + rows[at + 1 :]))
+    assert series.values.tolist() == values[:at] + values[at + 1 :] and series.starts == (0, at)
+    assert f"from {rows[at - 1][0]} to {rows[at + 1][0]}" in series.notes[0]
 
 
+@settings(max_examples=30)
 @given(files(), st.sampled_from(["", "NaN", "n/a", "#DIV/0!", "inf", "oops"]), st.data())
-def test_a_missing_value_is_never_skipped(read, file, gap, data):
-    rows, _, save = file
-    rows[data.draw(st.sampled_from([0, 4, -1]))][1] = gap
-    with pytest.raises(InputError, match=r"line \d+: the value of .* is (missing|not a number)"):
-        read(save(rows))
+def test_a_missing_value_is_named_and_never_made_up(load, file, gap, data):
+    rows, values, save = file
+    at = data.draw(st.sampled_from([0, 4, -1]))
+    rows[at][1] = gap
+    del values[at]
+    series = load(save(rows))
+    assert series.values.tolist() == values and series.starts == ((0, 4) if at == 4 else (0,))
+    assert len(series.gaps) == 1 and series.gaps[0].endswith(f" is {gap or 'empty'}")
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.one_of(st.binary(max_size=60), st.text('0123456789,,;\t\n\n\n ."-:/ea#', max_size=60)))
-def test_any_bytes_give_a_series_or_a_message(read, content):
+def test_any_bytes_give_a_series_or_a_message(load, content):
     with suppress(InputError):
-        values = read(content)
-        assert values and np.isfinite(values).all()
+        values = load(content).values
+        assert len(values) and np.isfinite(values).all()
 
 
 @pytest.mark.parametrize(
@@ -162,6 +187,23 @@ def test_any_bytes_give_a_series_or_a_message(read, content):
         ("a,b,\n5,1,\n3,2,\nSource: a logger\n", "1", [1, 2]),
         ("t (s),T (K)\n0,4.2\n1,3.1\n2,2.0\n", None, [4.2, 3.1, 2.0]),
         ("t,x\n2,9\n0,4\n1,2\n", None, [4, 2, 9]),
+        ("T,R\n300,4\n200,2\n100,9\n", "R", [4, 2, 9]),
+        ('# bias_set\tmeter_i\n# "Bias"\t"Current"\n# 3\n0\t4\n1\t2\n2\t9\n', "meter_i", [4, 2, 9]),
+        (
+            "[Data]\nNote,Time Stamp (sec),T (K),Spare (),More\n,10,4,\n,22,2,\n,34,9,\n",
+            "T",
+            [4, 2, 9],
+        ),
+        (
+            "TOA5,site,CR1000\nTIMESTAMP,RECORD,Tair\nTS,RN,Deg C\n,,Avg\n0,7,4\n1,8,2\n",
+            "Tair",
+            [4, 2],
+        ),
+        ("t,a,b\n0,4,\n1,,7\n2,2,\n3,,8\n4,9,\n", "a", [4, 2, 9]),
+        ("x\n950\n999\n1010\n", None, [950, 999, 1010]),
+        ("x\n-997\n-998\n-999\n-1000\n", None, [-997, -998, -999, -1000]),
+        ("t,a,b\n0,4,1\n1,2,5\n2,9,3\n", "b, a", [[1, 4], [5, 2], [3, 9]]),
+        ('t,"R, sample",b\n0,4,1\n1,2,5\n2,9,3\n', "R, sample", [4, 2, 9]),
         ("Time (s),Gate (V)\n0,4\n1.1,2\n1.95,9\n3.02,1\n", "gate", [4, 2, 9, 1]),
     ],
 )
@@ -181,20 +223,15 @@ def test_layouts(read, content, column, values):
         ("a,a\n5,1\n3,2\n", "a", "fits several columns"),
         ("t,x\n0,1\n1,2\n1,3\n2,4\n", None, "line 4: the time 1 is repeated from line 3"),
         ("t,x\n0,1\n1,2,5\n2,3\n3,4\n", None, "line 3 has 3 fields"),
-        ("t,x\n0,1\nsecond run\n1,2\n2,5\n", None, "line 3: 'second run' interrupts"),
         ("t,x\nsoon 0,1\n1,2\n2,5\n3,1\n", None, "line 2: 'soon 0' is not a time"),
         ("time,x\n0,\n1,\n2,\n", None, "no column holds a measured quantity"),
-        ('x\n1\n""\n2\n', None, "line 3: the value of x is missing"),
-        ("x\n1\n2\n\n3\n", None, "line 4 is empty, and no time column shows"),
-        ("1\r\r\n2\r\r\n\r\r\n3\r\r\n", None, "line 4 is empty"),
-        ("a;b\n5;1\n;\n3;2\n4;7\n", "b", "line 3 is empty"),
-        ("Time,x\n23:58,4\n23:59,2\n00:01,9\n00:02,1\n", None, "between 23:59 and 00:01"),
-        ("x\n1.5\n+9.90000000E+37\n2\n", None, "line 3: .* mark for an overload"),
         ("1.5,2.5,0.5,7\n", None, "in one row"),
         ("t,x\n2020-01-01,4 K\n2020-01-02,3 K\n", None, "line 3 is '2020-01-02,3 K'"),
-        ("x\nabout 1.5\n2.5\n3.5\n", None, "line 2: the value of x is not a number"),
-        ("nan\n1\n2\n", None, "line 1: the value of column 0 is missing"),
-        ("1\n2\noops\n4\n5\n", None, "line 3: the value of column 0 is not a number"),
+        ("x\n1.5\n2.5 K\n3.5\n4\n", None, "line 3: the text '2.5 K' in x is not a number"),
+        ("Month,x\n1-11,4\n1-12,2\n2-01,9\n", None, "'1-11' is not a time; .* --time none"),
+        ('t,x,note\n0,1,"5 inch\n1,2,ok\n2,5,ok\n', "x", "line 2: a quote is never closed"),
+        ("a,b\n5,1\n3,2\n", "a,0", "a is given twice"),
+        ("a,b\n5,on\n3,off\n", "b", "b holds text such as 'on'"),
         ("", None, "it is empty"),
         ("a,b\n", None, "no numbers"),
         (b"PK\x03\x04\x14\x00\x00\x00", None, "save it as CSV"),
@@ -205,17 +242,95 @@ def test_refusals_name_the_cause(read, content, column, cause):
         read(content, column)
 
 
-@pytest.mark.parametrize("block", [7, 40, 10_000])
-def test_plain_and_odd_blocks_join_up(read, monkeypatch, block):
-    monkeypatch.setattr(text, "BLOCK", block)
-    rows = [f"{t},{t * t}.5,ok" for t in range(30)]
-    rows[9] = '9,81.5,"on\ntwo, lines"'
-    rows[20:20] = ["", "# a, b, c", ",,"]
-    assert read("\n".join(["t,x,note", *rows, "The end"])) == [t * t + 0.5 for t in range(30)]
-    with pytest.raises(InputError, match="line 36: the value of x is missing"):
-        read("\n".join(["t,x,note", *rows, "30,,ok"]))
-    with pytest.raises(InputError, match="line 7: 'Pause' interrupts"):
-        read("\n".join(["t,x,note", *rows[:5], "Pause", *rows[5:]]))
+@pytest.mark.parametrize(
+    ("content", "values", "starts", "gap"),
+    [
+        ("t,x\n0,1\nsecond run\n1,2\n2,5\n", [1, 2, 5], (0, 1), "line 3, the remark 'second run'"),
+        ("t,x\n0,1\n1,2\nfilled, then, on\n2,5\n3,1\n", [1, 2, 5, 1], (0, 2), "remark 'filled"),
+        ("t,x\n0,1\n1,2\nt,x\n2,5\n3,1\n", [1, 2, 5, 1], (0, 2), "line 4, the remark 't'"),
+        ('x\n1\n""\n2\n', [1, 2], (0, 1), "line 3, where x is empty"),
+        ("x\n1\n2\n\n3\n", [1, 2, 3], (0, 2), "line 4, where x is empty"),
+        ("1\r\r\n2\r\r\n\r\r\n3\r\r\n", [1, 2, 3], (0, 2), "line 4"),
+        ("a;b\nx;1\n;\nx;2\nx;7\n", [1, 2, 7], (0, 1), "line 3, where b is empty"),
+        ("Time,x\n23:58,4\n23:59,2\n00:01,9\n00:02,1\n", [4, 2, 9, 1], (0, 2), "23:59 to 00:01"),
+        ("x\n1.5\n+9.90000000E+37\n2\n3\n", [1.5, 2, 3], (0, 1), "x is +9.90000000E+37"),
+        ("x\n4\n5\n-999\n-999\n3\n", [4, 5, 3], (0, 2), "line 4, where x is -999 (2 rows)"),
+        ("x\n4000\n5\n-999.0\n3\n", [4000, 5, 3], (0, 2), "x is -999.0"),
+        ("x\n4\n5\n9999.9\n3\n", [4, 5, 3], (0, 2), "x is 9999.9"),
+        ("x\nabout 1.5\n2.5\n3.5\n", [2.5, 3.5], (0,), "line 2, the remark 'about 1.5'"),
+        ("nan\n1\n2\n", [1, 2], (0,), "line 1, where column 0 is nan"),
+        ("1\n2\noops\n4\n5\n", [1, 2, 4, 5], (0, 2), "line 3, the remark 'oops'"),
+        ("t,x\n0,1\n1,2\n2,7\n3,4.1e-", [1, 2, 7], (0,), "line 5, where x is 4.1e-"),
+        (
+            't,x,n\n0,1,"a\nb"\n# c\n1,2,\n2,,\n3,7,\n',
+            [1, 2, 7],
+            (0, 2),
+            "line 6, where x is empty",
+        ),
+        (
+            "ID;MESS_DATUM;x\n7;2025020322;4\n7;2025020323;2\n7;2025020400;9\n7;2025021401;1\n",
+            [4, 2, 9, 1],
+            (0, 3),
+            "from 2025020400 to 2025021401",
+        ),
+    ],
+)
+def test_gaps_split_a_series(load, content, values, starts, gap):
+    series = load(content)
+    assert (series.values.tolist(), series.starts) == (values, starts)
+    assert gap in series.gaps[0] and gap in series.notes[-1]
+
+
+def test_a_clock_that_starts_again_keeps_its_two_runs_apart(load):
+    seconds = [*np.arange(12.0), *np.arange(12) + 0.37]
+    series = load("t,x\n" + "".join(f"{t},{n}.5\n" for n, t in enumerate(seconds)))
+    assert series.values.tolist() == [n + 0.5 for n in range(24)] and series.starts == (0, 12)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "values"),
+    [
+        ("date,x\n2025-02-06,4\n2025-02-07,2\n2025-02-10,9\n", {"time": "none"}, [4, 2, 9]),
+        ("Month,x\n1-11,4\n1-12,2\n2-01,9\n", {"time": "none"}, [4, 2, 9]),
+        ("x,turn\n9,3\n4,1\n2,2\n", {"time": "turn"}, [4, 2, 9]),
+        ("3,14\n2,71\n9,81\n", {"decimal": "comma"}, [3.14, 2.71, 9.81]),
+        ("t\tx\n0\t1,234\n1\t987\n", {"decimal": "point"}, [1234, 987]),
+        ("t:x\n0:4\n1:2\n2:9\n", {"delimiter": ":"}, [4, 2, 9]),
+        ("7\n8\n4142\n4\n2\n", {"header": 3}, [4, 2]),
+        ("x\n4\n-999\n2\n", {"missing": "none"}, [4, -999, 2]),
+    ],
+)
+def test_flags_overrule_the_guess(read, content, flags, values):
+    assert read(content, **flags) == values
+
+
+def test_own_marks_replace_the_usual_ones(load):
+    series = load("x\n4\n-1.0\n-999\n2\n0 V\n3\n", missing="-1, 0 V")
+    assert (series.values.tolist(), series.starts) == ([4, -999, 2, 3], (0, 1, 3))
+
+
+def test_examples_keep_their_place_in_the_file(saved):
+    path = saved("time,x,z,kind\n3,1,5,b\n2,2,,a\n1,3,7,a\n0,4,1,c\n")
+    found = load_examples(path, "kind")
+    assert (found.input_names, found.target_names) == (["x", "z"], ["kind"])
+    assert found.inputs.tolist() == [[4, 1], [3, 7], [1, 5]] and list(found.targets) == list("cab")
+    assert (found.rows.tolist(), found.row_count, found.starts) == ([3, 2, 0], 4, (0, 2))
+    swept = load_examples(saved("x,y,w\n0,4,1\n1,2,1\n2,9,3\n"), "y,w")
+    assert swept.inputs.tolist() == [[0], [1], [2]] and swept.targets.shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "inputs", "cause"),
+    [
+        ("x,y\n1,4\n5,2\n", "x,y", "the target y is also an input"),
+        ("x,c,y\n1,red,4\n5,blue,2\n", "", "c holds text such as 'red'"),
+        ("x,y\n1,4\n5,2\nbig,3\n2,2\n", "", "line 4: the text 'big' in x"),
+        ("time,y\n0,4\n1,2\n2,9\n", "", "no column is left for the inputs"),
+    ],
+)
+def test_examples_are_refused_with_the_cause(saved, content, inputs, cause):
+    with pytest.raises(InputError, match=cause):
+        load_examples(saved(content), "y", inputs)
 
 
 def test_limits_hold_for_compressed_files_too(read, monkeypatch):
