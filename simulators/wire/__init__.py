@@ -1,5 +1,6 @@
 """A disordered quantum wire under gates."""
 
+from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
@@ -9,7 +10,14 @@ from mesoq.errors import InputError
 from mesoq.simulators.compiled import in_threads
 from mesoq.simulators.simd.lanes import WIDTH
 from mesoq.simulators.wire.dephasing import ensemble_mean
-from mesoq.simulators.wire.transmission import NO_KICKS, Chain, Kicks, by_impurities, by_modes
+from mesoq.simulators.wire.transmission import (
+    NO_KICKS,
+    Chain,
+    Kicks,
+    by_impurities,
+    by_modes,
+    by_modes_in_field,
+)
 from mesoq.typing import Floats
 
 MAX_MODES = 1_000
@@ -17,8 +25,16 @@ MAX_IMPURITIES = 100_000
 MAX_GATES = 1_000
 MAX_PHASES = 10_000_000  # modes times impurities
 MAX_MEMBERS = 10_000_000
+MAX_FIELD_T = 100.0
+MAX_TEMPERATURE_K = 300.0
 
 GATE_RADIANS_PER_VOLT = 15.0  # for a mode that moves at the Fermi velocity
+KELVIN_PER_RADIAN = 150.0  # hbar v_F / k_B, over the mean distance between impurities
+FLUX_RADIANS_PER_TESLA = 12.0  # the spread among the modes, over that distance
+PINCH_OFF_WIDTH_V = 0.03
+_THERMAL_REACH = 10.0  # in kT; the Fermi function's slope has 1e-4 of its weight beyond
+_MOST_ENERGIES = 2000  # on each side of the Fermi level
+_ROWS_AT_ONCE = 1 << 16
 _LOCALISED = 1e-3  # below this transmission, M - |R|^2 has too few digits left
 
 
@@ -32,6 +48,11 @@ class Wire:
     Lengths are in units of the mean distance between impurities; a gate is ``mean_free_path``
     long. With a ``coherence_length`` l_phi, each mode gains a Gaussian phase of width
     sqrt(length / l_phi) in each gap, and G is the mean over an ensemble of ``members``.
+
+    A field B adds the phase +a B going right and -a B going left, with a fixed random a for each
+    mode and gap. An energy E adds E d / (hbar v_i), and a temperature averages G over E with the
+    weight -df/dE. With a ``pinch_off`` voltage, each gate has a threshold V_g within a tenth of
+    it, and G is divided by 1 + sum_g exp((V_g - V) / 30 mV).
     """
 
     def __init__(
@@ -43,6 +64,7 @@ class Wire:
         seed: int = 0,
         coherence_length: float | None = None,
         members: int = 2000,
+        pinch_off: float | None = None,
     ) -> None:
         self.modes = _whole("modes", modes, 1, MAX_MODES)
         self.impurities = _whole("impurities", impurities, 1, MAX_IMPURITIES)
@@ -53,6 +75,11 @@ class Wire:
         self.coherence_length = (
             None if coherence_length is None else _positive("coherence_length", coherence_length)
         )
+        self.thresholds: Floats | None = None
+        if pinch_off is not None:
+            if not isinstance(pinch_off, Real) or not np.isfinite(pinch_off):
+                raise InputError(f"pinch_off must be a finite voltage, not {pinch_off!r}")
+            self.thresholds = pinch_off * np.random.default_rng([seed, 2]).uniform(0.9, 1.1, gates)
         if modes * impurities > MAX_PHASES:
             raise InputError(f"modes times impurities must be at most {MAX_PHASES:,}")
         if mean_free_path < modes - 1:
@@ -73,6 +100,7 @@ class Wire:
         fermi_turns = 10 * (modes + 0.5) ** 2
         self._resting_phases = 2 * np.pi * (np.outer(self._lengths, fermi_turns * speeds) % 1)
         self._radians_per_volt = -GATE_RADIANS_PER_VOLT / speeds
+        self._radians_per_kelvin = np.outer(self._lengths, 1 / (KELVIN_PER_RADIAN * speeds))
         theta = 2 * np.arcsin(np.sqrt(modes / (1 + mean_free_path)))
         self._chain = Chain(
             beta=complex(np.expm1(1j * theta) / (2 * modes)),
@@ -86,47 +114,80 @@ class Wire:
         """From the first impurity to the last, gates included."""
         return float(self._lengths.sum())
 
-    def conductance(self, volts: ArrayLike, rng: np.random.Generator | None = None) -> Floats:
-        """(n, gates) -> (n,), in e^2/h with spin included."""
-        return self.conductance_with_error(volts, rng)[0]
+    def conductance(
+        self,
+        volts: ArrayLike,
+        rng: np.random.Generator | None = None,
+        *,
+        field_T: ArrayLike = 0.0,
+        temperature_K: float = 0.0,
+    ) -> Floats:
+        """The conductance (n,) at gate voltages (n, gates), in e^2/h with spin included.
+
+        ``field_T`` is one number, or one for each pattern.
+        """
+        return self.conductance_with_error(
+            volts, rng, field_T=field_T, temperature_K=temperature_K
+        )[0]
 
     def conductance_with_error(
-        self, volts: ArrayLike, rng: np.random.Generator | None = None
+        self,
+        volts: ArrayLike,
+        rng: np.random.Generator | None = None,
+        *,
+        field_T: ArrayLike = 0.0,
+        temperature_K: float = 0.0,
     ) -> tuple[Floats, Floats]:
         """The conductance and its Monte Carlo standard error, which is 0 for a coherent wire.
 
         Each pattern gets an ensemble of its own, drawn from ``rng`` or else from the wire's seed.
         A shared one would leave a residue that is smooth in V, and a readout would learn from it.
         """
-        patterns = self._checked(volts)
-        mean, error = np.empty(len(patterns)), np.zeros(len(patterns))
-        if self.coherence_length is None:
-            in_threads(
-                lambda part: self._transmit(patterns[part], NO_KICKS, mean[part]),
-                len(patterns),
-                max(WIDTH, 10_000_000 // (self.modes**2 * self.impurities + 100)),
-            )
+        patterns = rows = self._checked(volts)
+        kelvin = _checked_temperature(temperature_K)
+        if kelvin or not (isinstance(field_T, float) and field_T == 0):
+            fields = _checked_fields(field_T, len(patterns))
+            if kelvin or fields.any():
+                rows = np.column_stack([patterns, fields, np.zeros(len(patterns))])
+        if self.coherence_length is not None:
+            mean, error = self._dephased(rows, kelvin, self.coherence_length, rng or self._rng)
+        else:
+            mean = self._thermal(rows, kelvin) if kelvin else self._coherent(rows)
+            error = np.zeros(len(rows))
+        if self.thresholds is None:
             return mean, error
+        closing = np.minimum((self.thresholds - patterns) / PINCH_OFF_WIDTH_V, 200)
+        openness = 1 / (1 + np.exp(closing).sum(axis=1))
+        return mean * openness, error * openness
 
-        widths = np.sqrt(self._lengths / self.coherence_length).clip(max=100) / (2 * np.pi)
-        seeds = (rng or self._rng).integers(2**63, size=len(patterns))
+    def phases(self, volts: ArrayLike, field_T: float = 0.0, energy_K: float = 0.0) -> Floats:
+        """The phases (n, impurities - 1, modes) gained between neighbours, going right.
 
-        def average(part: slice) -> None:
-            for n in range(part.start, part.stop):
-                mean[n], error[n] = ensemble_mean(
-                    self._transmit, patterns[n], widths, self.modes, self.members, int(seeds[n])
-                )
-
-        in_threads(average, len(patterns), 1)
-        return mean, error
-
-    def phases(self, volts: ArrayLike) -> Floats:
-        """(n, gates) -> (n, impurities - 1, modes): the phase gained between neighbours."""
+        Those going left are the same at the opposite field.
+        """
         gap_volts = self._checked(volts) @ self._gate_in_gap
-        return np.asarray(self._resting_phases + gap_volts[:, :, None] * self._radians_per_volt)
+        tuned = field_T * self._radians_per_tesla + energy_K * self._radians_per_kelvin
+        gated = self._resting_phases + gap_volts[:, :, None] * self._radians_per_volt
+        return np.asarray(gated + tuned)
+
+    def thermal_energies(self, temperature_K: float) -> tuple[Floats, Floats]:
+        """The energies, in kelvin, over which a temperature averages G, and their weights.
+
+        They lie close enough to resolve the slowest mode's dwell time, and the Fermi edge.
+        """
+        kelvin = _checked_temperature(temperature_K)
+        if not kelvin:
+            return np.zeros(1), np.ones(1)
+        crossings = 2 + 2 * self.impurities / self.mean_free_path
+        longest = crossings * self._radians_per_kelvin[:, -1].sum()
+        spacing = 2 * np.pi / (longest * kelvin + 4)  # in kT
+        count = min(int(np.ceil(_THERMAL_REACH / spacing)), _MOST_ENERGIES)
+        steps = np.linspace(-_THERMAL_REACH, _THERMAL_REACH, 2 * count + 1)
+        weights = np.cosh(steps / 2) ** -2
+        return kelvin * steps, weights / weights.sum()
 
     def scattering_matrix(self, volts: ArrayLike) -> NDArray[np.complex128]:
-        """One pattern -> [[t, r'], [r, t']] of the coherent wire, between its outer impurities."""
+        """[[t, r'], [r, t']] for one pattern, of the coherent, open wire at zero field."""
         rows = _from_first_impurity(self.phases(np.reshape(volts, (1, -1)))[0])
         t = np.eye(self.modes, dtype=complex)
         near, far = np.zeros_like(t), np.zeros_like(t)
@@ -139,21 +200,72 @@ class Wire:
         t *= rows[-1][:, None]
         return np.block([[t, far * np.outer(rows[-1], rows[-1])], [near, t.T]])
 
-    def _transmit(self, volts: Floats, kicks: Kicks, out: Floats) -> None:
+    @cached_property
+    def _radians_per_tesla(self) -> Floats:
+        draws = np.random.default_rng([self.seed, 1]).standard_normal(self._resting_phases.shape)
+        return np.asarray(FLUX_RADIANS_PER_TESLA * np.sqrt(self._lengths)[:, None] * draws)
+
+    @cached_property
+    def _chain_in_field(self) -> Chain:
+        def turns(radians: Floats) -> Floats:
+            return np.vstack([np.zeros(self.modes), np.cumsum(radians, axis=0)]) / (2 * np.pi)
+
+        flux, delay = turns(self._radians_per_tesla), turns(self._radians_per_kelvin)
+        return self._chain._replace(flux=flux, delay=delay)
+
+    def _coherent(self, rows: Floats) -> Floats:
+        mean = np.empty(len(rows))
+        in_threads(
+            lambda part: self._transmit(rows[part], NO_KICKS, mean[part]),
+            len(rows),
+            max(WIDTH, 10_000_000 // (self.modes**2 * self.impurities + 100)),
+        )
+        return mean
+
+    def _thermal(self, rows: Floats, kelvin: float) -> Floats:
+        energies, weights = self.thermal_energies(kelvin)
+        mean, step = np.empty(len(rows)), _ROWS_AT_ONCE // len(energies)
+        for first in range(0, len(rows), step):
+            copies = np.repeat(rows[first : first + step, None], len(energies), axis=1)
+            copies[:, :, -1] = energies
+            values = self._coherent(copies.reshape(-1, rows.shape[1]))
+            mean[first : first + step] = values.reshape(-1, len(energies)) @ weights
+        return mean
+
+    def _dephased(
+        self, rows: Floats, kelvin: float, coherence_length: float, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        mean, error = np.empty((2, len(rows)))
+        widths = np.sqrt(self._lengths / coherence_length).clip(max=100) / (2 * np.pi)
+        seeds = rng.integers(2**63, size=len(rows)).tolist()
+
+        def average(part: slice) -> None:
+            for n in range(part.start, part.stop):
+                mean[n], error[n] = ensemble_mean(
+                    self._transmit, rows[n], widths, self.modes, self.members, seeds[n], kelvin
+                )
+
+        in_threads(average, len(rows), 1)
+        return mean, error
+
+    def _transmit(self, rows: Floats, kicks: Kicks, out: Floats) -> None:
+        chain, mode_form = self._chain, by_modes
+        if rows.shape[1] > self.gates:
+            chain, mode_form = self._chain_in_field, by_modes_in_field
         localisation_length = (self.modes + 1) * self.mean_free_path
         if self.impurities > 4 * localisation_length:
-            by_modes(self._chain, kicks, volts, out, True)
+            mode_form(chain, kicks, rows, out, True)
         else:
             if self.impurities <= 1.1 * self.modes:
-                by_impurities(self._chain, kicks, volts, out)
+                by_impurities(chain, kicks, rows, out)
             else:
-                by_modes(self._chain, kicks, volts, out, False)
+                mode_form(chain, kicks, rows, out, False)
             faint = ~(out > _LOCALISED)
             if faint.any():
                 # Kicks are laid out by position, so with them the whole batch is redone.
                 redo = np.ones_like(faint) if len(kicks.widths) else faint
                 precise = np.empty(np.count_nonzero(redo))
-                by_modes(self._chain, kicks, volts[redo], precise, True)
+                mode_form(chain, kicks, rows[redo], precise, True)
                 out[redo] = precise
         out *= 2
 
@@ -175,6 +287,22 @@ def _from_first_impurity(phases: Floats) -> NDArray[np.complex128]:
     steps = np.vstack([np.ones(phases.shape[1]), np.exp(1j * phases)])
     rows = np.cumprod(steps, axis=0)
     return np.asarray(rows / np.abs(rows))
+
+
+def _checked_fields(field_T: ArrayLike, count: int) -> Floats:
+    try:
+        fields = np.broadcast_to(np.asarray(field_T).astype(float, casting="same_kind"), count)
+    except (TypeError, ValueError):
+        raise InputError(f"field_T must be one real number, or {count}: one a pattern") from None
+    if not (np.abs(fields) <= MAX_FIELD_T).all():
+        raise InputError(f"field_T must be a finite field within {MAX_FIELD_T:g} T of zero")
+    return fields
+
+
+def _checked_temperature(kelvin: object) -> float:
+    if not isinstance(kelvin, float | Real) or not 0 <= float(kelvin) <= MAX_TEMPERATURE_K:
+        raise InputError(f"temperature_K must be from 0 to {MAX_TEMPERATURE_K:g}, not {kelvin!r}")
+    return float(kelvin)
 
 
 def _whole(name: str, value: object, low: int, high: int) -> int:

@@ -21,10 +21,12 @@ def ensemble_mean(
     modes: int,
     members: int,
     seed: int,
+    temperature_K: float,
 ) -> tuple[float, float]:
     """One pattern's mean conductance and its standard error. ``widths`` are in turns, by gap.
 
-    Members come in pairs with opposite phases, which cancels the error's odd orders.
+    Members come in pairs with opposite phases, which cancels the error's odd orders. At a
+    temperature, each pair also draws its energy, which is the pattern's last column.
     """
     rng = np.random.Generator(np.random.SFC64(seed))
     values = np.empty((2, -(-members // 2)))
@@ -34,6 +36,8 @@ def ensemble_mean(
         one, other = values[:, start : start + step]
         count = -(-len(one) // WIDTH) * len(widths) * modes * WIDTH
         picks = rng.integers(_QUANTILES, size=count, dtype=np.uint16)
+        if temperature_K:
+            copies[:, -1] = rng.logistic(0.0, temperature_K, step)
         transmit(copies[: len(one)], Kicks(widths, _normals(), picks), one)
         transmit(copies[: len(one)], Kicks(-widths, _normals(), picks), other)
     pairs = values.mean(axis=0)

@@ -1,7 +1,8 @@
 """Tr(t^H t) of a chain of rank-one impurities, for eight gate patterns at a time.
 
 A[n, i] = exp(i phi_ni), with phi_ni the phase of mode i from the first impurity to impurity n.
-An impurity has rank one, so neither form below ever inverts an M x M matrix.
+An impurity has rank one, so no form below ever inverts an M x M matrix. In a magnetic field the
+two directions have phases of their own: A+ going right, and A- going left.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from mesoq.simulators.compiled import inlined, kernel
 from mesoq.simulators.simd.complex_lanes import (
+    Complex,
     add_product,
     complex_zeros,
     conjugate,
@@ -29,12 +31,18 @@ from mesoq.typing import Floats, Integers
 
 
 class Chain(NamedTuple):
-    """What the kernels need to know of a wire."""
+    """What the kernels need to know of a wire.
+
+    Where ``flux`` and ``delay`` are not empty, each row of volts ends in two more columns: the
+    field in tesla, and the energy above the Fermi level in kelvin.
+    """
 
     beta: complex
     resting: NDArray[np.complex128]  # A at zero volts, (impurities, modes)
     turns_per_volt: Floats  # of each mode under one gate
     gates_before: Integers  # how many gates lie before each impurity
+    flux: Floats = np.empty((0, 0))  # turns per tesla from the first impurity, (impurities, modes)
+    delay: Floats = np.empty((0, 0))  # turns per kelvin, likewise
 
 
 class Kicks(NamedTuple):
@@ -80,6 +88,24 @@ def _next_row(
         put(row, i, times(constant(chain.resting[n, i]), get(state, i)))
 
 
+@kernel
+def _split_row(
+    chain: Chain, volts: Floats, block: int, n: int, right: Floats, left: Floats
+) -> None:
+    """Turn A[n], which ``right`` holds, into A+[n] and A-[n] at each pattern's field and energy."""
+    for lane in range(WIDTH):
+        pattern = min(block * WIDTH + lane, len(volts) - 1)
+        left[lane], left[WIDTH + lane] = volts[pattern, -2], volts[pattern, -1]
+    field, energy = get(left, 0)
+    at_fermi_level = not left[WIDTH : 2 * WIDTH].any()
+    for i in range(chain.resting.shape[1]):
+        common, turn = get(right, i), phasor(field * chain.flux[n, i])
+        if not at_fermi_level:
+            common = times(common, phasor(energy * chain.delay[n, i]))
+        put(right, i, times(common, turn))
+        put(left, i, times(common, conjugate(turn)))
+
+
 @inlined
 def _write_block(out: Floats, block: int, values: Lanes, scratch: Floats) -> None:
     store(scratch, 0, values)
@@ -93,57 +119,109 @@ def _lower(n: int, m: int) -> int:
     return n * (n + 1) // 2 + m
 
 
+@inlined
+def _overlaps(chain: Chain, a: Floats, n: int, x: Floats, w: Floats) -> None:
+    """Write row n of B = A A^H to ``w``, and row n of I / beta - B to ``x``."""
+    modes = chain.resting.shape[1]
+    # Two columns at a time hide the latency of the sums; a surplus one is the diagonal.
+    for m in range(0, n, 2):
+        first, second = constant(0j), constant(0j)
+        for i in range(modes):
+            own = get(a, n * modes + i)
+            first = add_product(first, own, conjugate(get(a, m * modes + i)))
+            second = add_product(second, own, conjugate(get(a, (m + 1) * modes + i)))
+        put(w, _lower(n, m), first)
+        put(w, _lower(n, m + 1), second)
+    for m in range(n):
+        put(x, _lower(n, m), minus(get(w, _lower(n, m))))
+    put(w, _lower(n, n), constant(modes + 0j))
+    put(x, _lower(n, n), constant(1 / chain.beta))
+
+
+@inlined
+def _eliminate(
+    k: int, count: int, pivot: Complex, x: Floats, opposite: Floats, w: Floats, factors: Floats
+) -> None:
+    """Clear column k of one direction's triangle ``x``, and do the same to both sides of ``w``."""
+    for n in range(k + 1, count):
+        put(factors, n, minus(times(get(x, _lower(n, k)), pivot)))
+    # From the last row up, so that column k is still the old one where it is read.
+    for n in range(count - 1, k, -1):
+        factor, row = get(factors, n), _lower(n, 0)
+        updated = add_product(get(w, row + k), factor, get(w, _lower(k, k)))
+        for m in range(k + 1, n + 1):
+            put(x, row + m, add_product(get(x, row + m), factor, get(opposite, _lower(m, k))))
+            element = add_product(get(w, row + m), factor, conjugate(get(w, _lower(m, k))))
+            put(w, row + m, add_product(element, updated, conjugate(get(factors, m))))
+        for m in range(k + 1):
+            put(w, row + m, add_product(get(w, row + m), factor, get(w, _lower(k, m))))
+
+
 @kernel
 def by_impurities(chain: Chain, kicks: Kicks, volts: Floats, out: Floats) -> None:
     """The form for few impurities, at a cost of N^2 M + N^3.
 
-    With B = A A^H and K its strict lower triangle plus the transpose, factor
-    I / beta - K = U D U^T and let W = U^-1 B U^-H. Then Tr(t^H t) = M - sum W_nm^2 / (d_n d_m*).
-    Each leading minor is a shorter wire, so the elimination needs no pivoting.
+    With B = A A^H for each direction, K is the strict lower triangle of B+ plus the transposed
+    one of B-. Factor I / beta - K = U+ D U-^T and let W = U^-1 B U^-H. Then
+    Tr(t^H t) = M - sum W+_nm W-_nm / (d_n d_m*). Each leading minor is a shorter wire, so the
+    elimination needs no pivoting.
     """
     count, modes = chain.resting.shape
+    split, triangle = len(chain.flux) > 0, _lower(count, 0)
     state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
-    a = complex_zeros(count * modes)
-    x, w = complex_zeros(_lower(count, 0)), complex_zeros(_lower(count, 0))
+    a, x, w = complex_zeros(count * modes), complex_zeros(triangle), complex_zeros(triangle)
+    a_left, x_left, w_left = a, x, w
+    if split:
+        a_left = complex_zeros(count * modes)
+        x_left, w_left = complex_zeros(triangle), complex_zeros(triangle)
     factors, inverse_pivots = complex_zeros(count), complex_zeros(count)
     for block in range(-(-len(volts) // WIDTH)):
         for n in range(count):
-            _next_row(chain, kicks, volts, block, n, state, a[2 * WIDTH * modes * n :])
-            # Two columns at a time hide the latency of the sums; a surplus one is the diagonal.
-            for m in range(0, n, 2):
-                first, second = constant(0j), constant(0j)
-                for i in range(modes):
-                    own = get(a, n * modes + i)
-                    first = add_product(first, own, conjugate(get(a, m * modes + i)))
-                    second = add_product(second, own, conjugate(get(a, (m + 1) * modes + i)))
-                put(w, _lower(n, m), first)
-                put(w, _lower(n, m + 1), second)
-            for m in range(n):
-                put(x, _lower(n, m), minus(get(w, _lower(n, m))))
-            put(w, _lower(n, n), constant(modes + 0j))
-            put(x, _lower(n, n), constant(1 / chain.beta))
+            at = 2 * WIDTH * modes * n
+            _next_row(chain, kicks, volts, block, n, state, a[at:])
+            if split:
+                _split_row(chain, volts, block, n, a[at:], a_left[at:])
+                _overlaps(chain, a_left, n, x_left, w_left)
+            _overlaps(chain, a, n, x, w)
         reflected = spread(0.0)
         for k in range(count):
             pivot = inverse(get(x, _lower(k, k)))
             put(inverse_pivots, k, pivot)
             for m in range(k + 1):
-                element = get(w, _lower(k, m))
+                both = times(get(w, _lower(k, m)), get(w_left, _lower(k, m)))
                 weight = times(pivot, conjugate(get(inverse_pivots, m)))
-                term = times(times(element, element), weight)[0]
-                reflected = reflected + term * (1.0 if m == k else 2.0)
-            for n in range(k + 1, count):
-                put(factors, n, minus(times(get(x, _lower(n, k)), pivot)))
-            # From the last row up, so that column k is still the old one where it is read.
-            for n in range(count - 1, k, -1):
-                factor, row = get(factors, n), _lower(n, 0)
-                updated = add_product(get(w, row + k), factor, get(w, _lower(k, k)))
-                for m in range(k + 1, n + 1):
-                    put(x, row + m, add_product(get(x, row + m), factor, get(x, _lower(m, k))))
-                    element = add_product(get(w, row + m), factor, conjugate(get(w, _lower(m, k))))
-                    put(w, row + m, add_product(element, updated, conjugate(get(factors, m))))
-                for m in range(k + 1):
-                    put(w, row + m, add_product(get(w, row + m), factor, get(w, _lower(k, m))))
+                reflected = reflected + times(both, weight)[0] * (1.0 if m == k else 2.0)
+            _eliminate(k, count, pivot, x, x_left, w, factors)
+            if split:
+                _eliminate(k, count, pivot, x_left, x, w_left, factors)
         _write_block(out, block, modes - reflected, scratch)
+
+
+@inlined
+def _pass_impurity(t: Floats, a: Floats, w: Floats, c: Complex, modes: int) -> None:
+    """t += c w a^T t, for a ``t`` that is stored by columns or is empty."""
+    for column in range(0, len(t) // (2 * WIDTH), modes):
+        source = constant(0j)
+        for i in range(modes):
+            source = plus(source, times(get(a, i), get(t, column + i)))
+        source = times(c, source)
+        for i in range(modes):
+            put(t, column + i, add_product(get(t, column + i), source, get(w, i)))
+
+
+@inlined
+def _reset_to_identity(t: Floats, modes: int) -> None:
+    t[:] = 0.0
+    for at in range(0, len(t) // (2 * WIDTH), modes + 1):
+        put(t, at, constant(1 + 0j))
+
+
+@inlined
+def _squared_norm(matrix: Floats) -> Lanes:
+    size = spread(0.0)
+    for at in range(len(matrix) // (2 * WIDTH)):
+        size = size + squared_size(get(matrix, at))
+    return size
 
 
 @kernel
@@ -159,9 +237,8 @@ def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bo
     a, w, ra = complex_zeros(modes), complex_zeros(modes), complex_zeros(modes)
     r, t = complex_zeros(_lower(modes, 0)), complex_zeros(modes * modes if carry_t else 0)
     for block in range(-(-len(volts) // WIDTH)):
-        r[:], t[:] = 0.0, 0.0
-        for i in range(modes if carry_t else 0):
-            put(t, i * modes + i, constant(1 + 0j))
+        r[:] = 0.0
+        _reset_to_identity(t, modes)
         c = constant(0j)
         for n in range(count):
             _next_row(chain, kicks, volts, block, n, state, a)
@@ -182,21 +259,53 @@ def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bo
                 echo = plus(echo, times(get(a, i), get(ra, i)))
                 put(w, i, plus(conjugate(get(a, i)), get(ra, i)))
             c = inverse(plus(constant(1 / chain.beta), minus(echo)))
-            for column in range(0, modes * modes if carry_t else 0, modes):
-                source = constant(0j)
-                for i in range(modes):
-                    source = plus(source, times(get(a, i), get(t, column + i)))
-                source = times(c, source)
-                for i in range(modes):
-                    put(t, column + i, add_product(get(t, column + i), source, get(w, i)))
-        size = spread(0.0)
-        if carry_t:
-            for i in range(modes * modes):
-                size = size + squared_size(get(t, i))
-        else:
+            _pass_impurity(t, a, w, c, modes)
+        size = _squared_norm(t)
+        if not carry_t:
             for i in range(modes):
                 cw = times(c, get(w, i))
                 for j in range(i + 1):
                     element = add_product(get(r, _lower(i, j)), cw, get(w, j))
                     size = size + squared_size(element) * (1.0 if i == j else 2.0)
         _write_block(out, block, size if carry_t else modes - size, scratch)
+
+
+@kernel
+def by_modes_in_field(
+    chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bool
+) -> None:
+    """``by_modes`` for an R that is not symmetric, at twice the cost.
+
+    One more impurity gives w = conj(A+[n]) + R A-[n], z = conj(A-[n]) + R^T A+[n],
+    c = 1 / (1 / beta - A+[n]^T R A-[n]) and R += c w z^T.
+    """
+    count, modes = chain.resting.shape
+    state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
+    right, left = complex_zeros(modes), complex_zeros(modes)
+    w, z, next_z = complex_zeros(modes), complex_zeros(modes), complex_zeros(modes)
+    r, t = complex_zeros(modes * modes), complex_zeros(modes * modes if carry_t else 0)
+    for block in range(-(-len(volts) // WIDTH)):
+        r[:] = 0.0
+        _reset_to_identity(t, modes)
+        c = constant(0j)
+        for n in range(count + 1):  # the last turn only applies the last update
+            if n < count:
+                _next_row(chain, kicks, volts, block, n, state, right)
+                _split_row(chain, volts, block, n, right, left)
+            for j in range(modes):
+                put(next_z, j, conjugate(get(left, j)))
+            echo = constant(0j)
+            for i in range(modes):
+                cw, own, total = times(c, get(w, i)), get(right, i), constant(0j)
+                for j in range(modes):
+                    element = add_product(get(r, i * modes + j), get(z, j), cw)
+                    put(r, i * modes + j, element)
+                    total = plus(total, times(get(left, j), element))
+                    put(next_z, j, add_product(get(next_z, j), element, own))
+                echo = add_product(echo, own, total)
+                put(w, i, plus(conjugate(own), total))
+            z, next_z = next_z, z
+            c = inverse(plus(constant(1 / chain.beta), minus(echo)))
+            if n < count:
+                _pass_impurity(t, right, w, c, modes)
+        _write_block(out, block, _squared_norm(t) if carry_t else modes - _squared_norm(r), scratch)
