@@ -1,158 +1,352 @@
-"""Virtual SR830 and SR860 lock-ins, whose filters run in real time."""
+"""Virtual SR830 and SR860 lock-ins, with the settings that falsify a reading, and their buffers."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from mesoq.instruments.cryostat.buffers import Buffer
 from mesoq.instruments.cryostat.options import TIME_CONSTANTS
-from mesoq.instruments.cryostat.sample import Sample
-from mesoq.instruments.cryostat.sources import Device
+from mesoq.instruments.cryostat.readout import Readout
+from mesoq.instruments.cryostat.sample import AMPLITUDE_V, EXCITATION_DIVIDER, Sample
+from mesoq.typing import Floats
 
-_BANDWIDTHS = (1 / 4, 1 / 8, 3 / 32, 5 / 64)  # times 1 / tau, for one to four poles
 _QUADRATURE = 0.01  # the lines' capacitance turns the phase a little
+_STRAY_E2_H = 0.01  # and carries some current past a sample that is pinched off
+_BEAT_HZ = 0.02  # between two oscillators that are set alike
+_AUXILIARY_V = 0.8  # what the ratio function divides by
+_UNLOCKED = 1 << 3
+_FULL_SCALES = [digit * 10.0**power for power in range(-9, 1) for digit in (1, 2, 5)][:28]
+
+Phasors = NDArray[np.complex128]
 
 
-class Lockin(Device):
+class Lockin(Readout):
+    """One that ``excites`` the sample reads its current, and any other the voltage probes."""
+
     defaults: ClassVar[dict[str, str]]
+    words: ClassVar[dict[str, tuple[str, ...]]] = {}  # the names that a setting's codes have
+    indexed: ClassVar[tuple[str, ...]]  # settings that X, Y and R each have
     first_time_constant: ClassVar[int]  # the code of 10 us
-    axes: ClassVar[dict[str, int]]
+    first_axis: ClassVar[int]  # the code of X
+    reference: ClassVar[tuple[str, str, str]]  # the setting, and its internal and external codes
     input_overload: ClassVar[int]
+    falsifying: ClassVar[dict[str, str]]  # the keys that each fault presses
 
-    def __init__(
-        self, sample: Sample, signal: Callable[[float], float], noisy: bool, excites: bool
-    ) -> None:
-        super().__init__(sample)
-        self._signal, self._noisy, self._excites = signal, noisy, excites
-        wanted = sample.options.time_constant
-        code = min(range(len(TIME_CONSTANTS)), key=lambda i: abs(TIME_CONSTANTS[i] - wanted))
+    def __init__(self, sample: Sample, excites: bool) -> None:
+        options, self._excites = sample.options, excites
+        code = np.argmin(np.abs(np.array(TIME_CONSTANTS) - options.time_constant))
         self.settings = self.defaults | {
             "OFLT": str(code + self.first_time_constant),
-            "OFSL": str(sample.options.slope // 6 - 1),
-            "SLVL": str(sample.amplitude),
+            "OFSL": str(options.slope // 6 - 1),
+            "SLVL": str(AMPLITUDE_V),
             "FREQ": "1777.0",
             "HARM": "1",
-            "PHAS": "0",
+            "PHAS": f"{options.phase * (excites != options.four_terminals):g}",
             "SYNC": "0",
             "ISRC": "0",
+            "IGND": "0",
+            "ICPL": "0",
+            self.reference[0]: self.reference[1 if excites else 2],
         }
-        self._first_bandwidth = self._bandwidth()
-        self._stages = [signal(sample.conductance)] * 4
+        self._sound: dict[str, str] = {}  # settings as they were before a fault
         self.latched = self.trouble = 0
         self.spoil_next = 0  # status bits that the next reading will raise
-        self.readings = 0
         self._touched = False
-        sample.listeners.append(self._filter)
-
-    def respond(self, command: str) -> str | None:
-        name, query, argument = command.replace(" ?", "?").partition("?")
-        with self.sample.lock:
-            if query:
-                return self._answer(name, [part.strip() for part in argument.split(",")])
-            name, _, argument = command.partition(" ")
-            if name in self.settings and math.isfinite(float(argument)):
-                self.sample.advance()
-                self.settings[name] = argument
-                if name == "SLVL" and self._excites:
-                    self.sample.amplitude = float(argument)
-        return None
+        self.buffer, self.sample = Buffer(sample), sample
+        super().__init__(sample, excites * AMPLITUDE_V * EXCITATION_DIVIDER)
 
     def press(self, command: str) -> None:
         """Change a setting as a hand on the front panel would."""
         self.respond(command)
         self._touched = True
 
-    def _answer(self, name: str, arguments: list[str]) -> str | None:
-        if name in ("SNAP", "OUTP"):
-            x, y = self._outputs()
-            values = (x, y, math.hypot(x, y), math.degrees(math.atan2(y, x)))
-            return ",".join(f"{values[self.axes[axis]]:.6e}" for axis in arguments)
-        if name == "LIAS":
-            status, self.latched = self.latched | self.trouble, 0
-            return str(status)
-        if name == "*ESR" and arguments == ["6"]:
-            touched, self._touched = self._touched, False
-            return str(int(touched))
-        if name == "CUROVLDSTAT" and "SCAL" in self.settings:
-            return str(self.trouble)
-        return self.settings.get(name)
+    def suffer(self, kind: str) -> None:
+        """Spoil the next reading, or press a key that falsifies all that follow."""
+        if kind in ("overload", "unlock"):
+            self.spoil_next |= self.input_overload if kind == "overload" else _UNLOCKED
+        else:
+            self._sound = self._sound or dict(self.settings)
+            self.press(self.falsifying[kind])
 
-    def _time_constant(self) -> float:
+    def heal(self) -> None:
+        """Set back what the faults have changed."""
+        self.settings.update(self._sound)
+        self._sound, self.spoil_next = {}, 0
+        self._drive()
+
+    def time_constant(self) -> float:
+        """The filter's true time constant, in seconds."""
+        return self._nominal_time_constant() * (1 + self.sample.options.filter_error)
+
+    def stored_times(self) -> Floats:
+        """The times up to now at which the buffer takes a reading, each given once."""
+        return self.buffer.due()
+
+    @abstractmethod
+    def edge(self, rising: bool) -> None:
+        """The level at the trigger input changes."""
+
+    @abstractmethod
+    def _work_buffer(self, name: str, arguments: list[str]) -> str | bytes | None:
+        """Obey a command that is neither a setting nor a reading."""
+
+    @abstractmethod
+    def _displayed(self, z: Phasors) -> Phasors:
+        """X + iY after the input and output stages, whose overloads are latched."""
+
+    @abstractmethod
+    def _buffered(self, values: Floats) -> Floats:
+        """The columns of X, Y, R and theta that the buffer keeps."""
+
+    def _nominal_time_constant(self) -> float:
         code = int(self.settings["OFLT"]) - self.first_time_constant
         return (1, 3)[code % 2] * 10.0 ** (code // 2 - 5)
 
-    def _bandwidth(self) -> float:
-        return _BANDWIDTHS[int(self.settings["OFSL"])] / self._time_constant()
+    def _poles(self) -> int:
+        return int(self.settings["OFSL"]) + 1
 
-    def _filter(self, seconds: float, conductance: float) -> None:
-        """Exact for a constant input: e_k(t) = exp(-s) sum_j e_j s^(k-j) / (k-j)!, s = t / tau."""
-        target, s = self._signal(conductance), seconds / self._time_constant()
-        errors = [stage - target for stage in self._stages]
-        weights = [math.exp(-s) * s**k / math.factorial(k) for k in range(4)]
-        self._stages = [
-            target + sum(errors[j] * weights[k - j] for j in range(k + 1)) for k in range(4)
-        ]
+    def _signal(self, conductance: Floats, bias: Floats) -> Floats:
+        if self._excites:
+            return self.sample.current_signal(conductance)
+        return self.sample.voltage_signal(conductance)
 
-    def _outputs(self) -> tuple[float, float]:
-        sample = self.sample
-        sample.advance()
-        self.readings += 1
-        x = self._stages[int(self.settings["OFSL"])]
-        noise = self._noisy * sample.options.noise
-        noise *= math.sqrt(self._bandwidth() / self._first_bandwidth)
-        slope = (self._signal(sample.conductance * 1.0001) - self._signal(sample.conductance)) / (
-            sample.conductance * 0.0001
-        )
-        x, y = (x, _QUADRATURE * x) + abs(slope) * noise * sample.rng.standard_normal(2)
-        turn = math.radians(float(self.settings["PHAS"]))
-        x, y = x * math.cos(turn) + y * math.sin(turn), y * math.cos(turn) - x * math.sin(turn)
-        x = self._limited(x)
+    def _respond(self, command: str) -> str | bytes | None:
+        name, query, rest = command.replace(" ?", "?").partition("?")
+        if not query:
+            name, _, rest = command.partition(" ")
+        arguments = [part.strip() for part in rest.split(",")]
+        if name in self.indexed:
+            axis = self._axis(arguments.pop(0))
+            name += str(axis or "")
+        if query and name in ("SNAP", "OUTP"):
+            values = self._values(np.array([self.clock.now]), *self._read())[0]
+            return ",".join(f"{values[self._axis(axis)]:.6e}" for axis in arguments)
+        if query and name == "LIAS":
+            status, self.latched = self.latched | self.trouble, 0
+            return str(status)
+        if query and name == "*ESR" and arguments == ["6"]:
+            touched, self._touched = self._touched, False
+            return str(int(touched))
+        if name not in self.settings:
+            return self._work_buffer(name + query, arguments)
+        if query:
+            return self.settings[name]
+        self._set(name, arguments)
+        return None
+
+    def _axis(self, word: str) -> int:
+        return "XYR".index(word) if word.isalpha() else int(word) - self.first_axis
+
+    def _set(self, name: str, arguments: list[str]) -> None:
+        words = self.words.get(name, ("OFF", "ON"))
+        codes = [str(words.index(word)) if word in words else word for word in arguments]
+        if all(math.isfinite(float(code)) for code in codes):
+            self.sample.catch_up()
+            self.settings[name] = ",".join(codes)
+            self._drive()
+
+    def _drive(self) -> None:
+        if self._excites:
+            self.sample.amplitude = float(self.settings["SLVL"])
+            self.sample.dc_level = float(self.settings.get("SOFF", 0))
+
+    def _store(self, times: Floats, signal: Floats, noise: Floats) -> None:
+        self.buffer.add(self._buffered(self._values(times, signal, noise)))
+
+    def _values(self, times: Floats, signal: Floats, noise: Floats) -> Floats:
+        """X, Y, R and theta, as (n, 4)."""
+        pinches = self._excites and self.sample.options.pinch_off is not None
+        stray = pinches * self.sample.current_signal(_STRAY_E2_H)
+        z = signal + noise[:, 0] + 1j * (_QUADRATURE * signal + stray + noise[:, 1])
+        z *= np.exp(-1j * math.radians(float(self.settings["PHAS"])))
+        if not self._excites and self.settings[self.reference[0]] == self.reference[1]:
+            z *= np.exp(1j * (0.2 + 2 * math.pi * _BEAT_HZ * times))
+        z = self._displayed(z)
         if self.spoil_next | self.trouble:
-            x *= 0.9  # wrong, yet plausible: only the status gives it away
+            z[-1] *= 0.9  # wrong, yet plausible: only the status gives it away
             self.latched, self.spoil_next = self.latched | self.spoil_next, 0
-        return float(x), float(y)
+        return np.array([z.real, z.imag, np.abs(z), np.angle(z, deg=True)]).T
 
-    @abstractmethod
-    def _limited(self, x: float) -> float:
-        """What is read of X, with the overloads that it causes latched."""
-
-    def _clip(self, x: float, most: float, bit: int) -> float:
-        self.latched |= bit * bool(abs(x) > most)
-        return min(max(x, -most), most)
-
-
-_FULL_SCALES = [digit * 10.0**power for power in range(-9, 1) for digit in (1, 2, 5)][:28]
-_INPUT_RANGES = (1.0, 0.3, 0.1, 0.03, 0.01)
+    def _clip(self, z: Phasors, most: float, bit: int) -> Phasors:
+        if np.abs(z.real).max() <= most:
+            return z
+        self.latched |= bit
+        return np.asarray(z.real.clip(-most, most) + 1j * z.imag)
 
 
 class Sr830(Lockin):
-    identity = "Stanford_Research_Systems,SR830,virtual,ver1.07"
-    defaults: ClassVar = {"SENS": "23", "SRAT": "4", "DDEF": "0,0", "OEXP": "0.00,0", "SPTS": "0"}
-    first_time_constant = 0
-    axes: ClassVar = {"1": 0, "2": 1, "3": 2, "4": 3}
-    input_overload = 1 << 0
+    """Its two buffers hold the displays, and it answers only on the interface that OUTX names."""
 
-    def _limited(self, x: float) -> float:
-        return self._clip(x, 1.09 * _FULL_SCALES[1 + int(self.settings["SENS"])], 1 << 2)
+    driver = "qcodes.instrument_drivers.stanford_research.SR830"
+    identity = "Stanford_Research_Systems,SR830,virtual,ver1.07"
+    joins_replies = False
+    defaults: ClassVar = {
+        **{"SENS": "23", "RMOD": "1", "ILIN": "0", "RSLP": "0", "OUTX": "1"},
+        **{"SRAT": "4", "SEND": "1", "TSTR": "0", "DDEF": "0,0", "DDEF1": "0,0"},
+        **dict.fromkeys(["OEXP", "OEXP1", "OEXP2"], "0.00,0"),
+    }
+    indexed = ("DDEF", "OEXP")
+    first_time_constant, first_axis, input_overload = 0, 1, 1 << 0
+    reference = ("FMOD", "1", "0")
+    falsifying: ClassVar = {"phase": "PHAS 40", "own_reference": "FMOD 1", "notch": "ILIN 3"}
+    own_faults = ("overload", "unlock", *falsifying)
+    _ROOM, _FASTEST_HZ, _ON_TRIGGERS, _MAINS_HZ, _NOTCH_Q = 16_383, 512, 14, 50.0, 4.0
+    _last_trigger = -math.inf
+
+    def respond(self, command: str) -> str | bytes | None:
+        """Obey one command; after ``OUTX 0`` the reply goes to the serial port and is lost."""
+        reply = super().respond(command)
+        return reply if self.settings["OUTX"] == "1" else None
+
+    def edge(self, rising: bool) -> None:
+        """A rising edge triggers, unless it comes faster than 512 Hz."""
+        if rising and self.clock.now - self._last_trigger > 0.9999 / self._FASTEST_HZ:
+            self._last_trigger = self.clock.now
+            self.buffer.trigger()
+
+    def _work_buffer(self, name: str, arguments: list[str]) -> str | bytes | None:
+        self.sample.catch_up()
+        code = int(self.settings["SRAT"])
+        match name:
+            case "STRT":
+                rate = None if code == self._ON_TRIGGERS else 2.0 ** (code - 4)
+                waits = self.settings["TSTR"] == "1" and rate is not None
+                self.buffer.start(self._ROOM, self.settings["SEND"] == "1", rate, waits)
+            case "PAUS":
+                self.buffer.stop()
+            case "REST":
+                self.buffer.clear()
+            case "TRIG":
+                self.edge(rising=True)
+            case "SPTS?":
+                return str(min(self.buffer.count, self._ROOM))
+            case "TRCA?" | "TRCB?" | "TRCL?":
+                channel, first, count = map(int, arguments)
+                values = self.buffer.rows()[first : first + count, channel - 1]
+                return _trace(name, values) if len(values) == count > 0 else None
+        return None
+
+    def _displayed(self, z: Phasors) -> Phasors:
+        for harmonic in (1, 2):  # one bit for the notch at the mains, and one for twice that
+            if int(self.settings["ILIN"]) & harmonic:
+                ratio = float(self.settings["FREQ"]) / (harmonic * self._MAINS_HZ)
+                z = z * (1 - 1 / (1 + 1j * self._NOTCH_Q * (ratio - 1 / ratio)))
+        full_scale = _FULL_SCALES[1 + int(self.settings["SENS"])]
+        offset = float(self.settings["OEXP"].split(",")[0]) / 100 * full_scale
+        return self._clip(z - offset, 1.09 * full_scale, 1 << 2)
+
+    def _buffered(self, values: Floats) -> Floats:
+        shown = [self.settings[name].split(",") for name in ("DDEF", "DDEF1")]
+        columns = [channel + 2 * (code != "0") for channel, (code, _) in enumerate(shown)]
+        return values[:, columns] / [_AUXILIARY_V if ratio != "0" else 1 for _, ratio in shown]
+
+
+def _trace(command: str, values: NDArray[np.float32]) -> str | bytes:
+    """An SR830's buffer as text, as float32, or as pairs m, e of int16 that mean m 2^(e - 124)."""
+    if command == "TRCA?":
+        return "".join(f"{value:+.6e}," for value in values)
+    if command == "TRCB?":
+        return values.astype("<f4").tobytes()
+    fraction, exponent = np.frexp(values)
+    return np.column_stack([np.rint(fraction * 2**14), exponent + 110]).astype("<i2").tobytes()
 
 
 class Sr860(Lockin):
+    """Its capture is read in kilobytes, once it has stopped, and carries no status."""
+
+    driver = "qcodes.instrument_drivers.stanford_research.SR860"
     identity = "Stanford_Research_Systems,SR860,virtual,V1.51"
     defaults: ClassVar = {
-        "SCAL": "3",
-        "IRNG": "2",
-        "IVMD": "0",
-        "ADVFILT": "0",
-        "COFA": "0",
-        "COFP": "0",
-        "CAPTURERATEMAX": "1250000.0",
+        **{"SCAL": "3", "IRNG": "2", "CAPTURELEN": "256", "RTRG": "0", "REFZ": "1"},
+        **dict.fromkeys(["IVMD", "ICUR", "ILVL", "ADVFILT", "SOFF", "CAPTURECFG"], "0"),
+        **{
+            name + axis: "0" for name in ("COFA", "COFP", "CRAT", "CEXP") for axis in ("", "1", "2")
+        },
     }
-    first_time_constant = 2
-    axes: ClassVar = {"0": 0, "1": 1, "2": 2, "3": 3, "X": 0, "Y": 1, "R": 2}
-    input_overload = 1 << 4
+    words: ClassVar = {
+        "CAPTURECFG": ("X", "XY", "RT", "XYRT"),
+        "RSRC": ("INT", "EXT", "DUAL", "CHOP"),
+    }
+    indexed = ("COFA", "COFP", "CRAT", "CEXP")
+    first_time_constant, first_axis, input_overload = 2, 0, 1 << 4
+    reference = ("RSRC", "0", "1")
+    falsifying: ClassVar = {
+        "phase": "PHAS 40",
+        "own_reference": "RSRC 0",
+        "ratio": "CRAT 0,1",
+        "dc_level": "SOFF 5",
+    }
+    own_faults = ("overload", "unlock", *falsifying)
+    _INPUT_RANGES = (1.0, 0.3, 0.1, 0.03, 0.01)
+    _COLUMNS = ([0], [0, 1], [2, 3], [0, 1, 2, 3])
+    # By how many octaves the fastest capture lies below 1.25 MHz, for each time constant's code.
+    _SLOWER = (0, 0, 0, 1, 2, 3, 4, 5, 5, 7, 9, 10, 12, 13)
+    _halvings = 0
 
-    def _limited(self, x: float) -> float:
-        x = self._clip(x, _INPUT_RANGES[int(self.settings["IRNG"])], self.input_overload)
-        # The sensitivity scales the analog outputs, and not the value that is read.
-        self._clip(x, _FULL_SCALES[-1 - int(self.settings["SCAL"])], 1 << 0)
-        return x
+    def edge(self, rising: bool) -> None:
+        """A falling edge triggers."""
+        if not rising:
+            self.buffer.trigger()
+
+    def _set(self, name: str, arguments: list[str]) -> None:
+        if name == "CAPTURELEN":
+            if not 1 <= int(arguments[0]) <= 4096:
+                return
+            arguments = [str(int(arguments[0]) + int(arguments[0]) % 2)]
+        super()._set(name, arguments)
+
+    def _work_buffer(self, name: str, arguments: list[str]) -> str | bytes | None:
+        if name == "CUROVLDSTAT?":
+            return str(self.trouble)
+        if name in ("FREQDET?", "FREQEXT?", "FREQINT?"):
+            return self.settings["FREQ"]
+        self.sample.catch_up()
+        buffer, length = self.buffer, 1024 * int(self.settings["CAPTURELEN"])
+        row_bytes = 4 * len(self._COLUMNS[int(self.settings["CAPTURECFG"])])
+        fastest = 1.25e6 / 2 ** self._SLOWER[min(int(self.settings["OFLT"]), len(self._SLOWER) - 1)]
+        match name:
+            case "CAPTURERATEMAX?":
+                return str(fastest)
+            case "CAPTURERATE?":
+                return str(fastest / 2**self._halvings)
+            case "CAPTURERATE" if 0 <= int(arguments[0]) <= 20:
+                self._halvings = int(arguments[0])
+            case "CAPTURESTART":
+                is_ring = arguments[0].startswith(("CONT", "1"))
+                start = {"0": "IMM", "1": "TRI", "2": "SAM"}.get(arguments[1], arguments[1][:3])
+                rate = None if start == "SAM" else fastest / 2**self._halvings
+                buffer.clear()
+                buffer.start(length // row_bytes, is_ring, rate, waits=start == "TRI")
+            case "CAPTURESTOP":
+                buffer.stop()
+            case "CAPTURESTAT?":
+                flags = buffer.state != "stopped", buffer.count > 0, buffer.count >= buffer.room > 0
+                return str(sum(flag << bit for bit, flag in enumerate(flags)))
+            case "CAPTUREBYTES?":
+                return str(min(buffer.count, buffer.room) * row_bytes)
+            case "CAPTUREPROG?" if buffer.state == "stopped":
+                return str(2 * math.ceil(min(buffer.count, buffer.room) * row_bytes / 2048))
+            case "CAPTUREGET?" if buffer.state == "stopped" and 0 < int(arguments[1]) <= 64:
+                first, size = (1024 * int(argument) for argument in arguments)
+                memory = buffer.rows().tobytes().ljust(length, b"\0")
+                block = np.frombuffer(memory, np.uint8).take(
+                    range(first, first + size), mode="wrap"
+                )
+                return f"#{len(str(size))}{size}".encode() + block.tobytes()
+        return None
+
+    def _displayed(self, z: Phasors) -> Phasors:
+        z = self._clip(z, self._INPUT_RANGES[int(self.settings["IRNG"])], self.input_overload)
+        full_scale = _FULL_SCALES[-1 - int(self.settings["SCAL"])]
+        if self.settings["COFA"] == "1":
+            z = z - float(self.settings["COFP"]) / 100 * full_scale
+        if self.settings["CRAT"] == "1":
+            z = z.real / _AUXILIARY_V + 1j * z.imag
+        self._clip(z, full_scale, 1 << 0)  # that scales the analog outputs, and not what is read
+        return z
+
+    def _buffered(self, values: Floats) -> Floats:
+        return values[:, self._COLUMNS[int(self.settings["CAPTURECFG"])]]

@@ -1,20 +1,35 @@
 """The log of what the virtual sample saw, and a judge of it."""
 
+import math
+from collections.abc import Iterable, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from mesoq.errors import InputError
 
-_ROUNDING_V, _ROUNDING_S = 1e-9, 2e-6
+_ROUNDING, _ROUNDING_S = 1e-9, 2e-6
+_STATES = ("quench", "persistent")
 
 
 class Change(NamedTuple):
+    """One line of the log. ``gate`` may also name an axis or an event, with its value."""
+
     time: float
     gate: str
     volts: float
 
 
+class Limits(NamedTuple):
+    """The range of a gate or an axis, its largest step, and its fastest change in a second."""
+
+    span: tuple[float, float]
+    max_step: float = math.inf
+    slew: float = math.inf
+
+
 def open_log(path: Path) -> TextIO:
+    """Open a log, to add to it."""
     try:
         return path.open("a", encoding="utf-8")
     except OSError as error:
@@ -22,25 +37,69 @@ def open_log(path: Path) -> TextIO:
 
 
 def read_log(path: Path) -> list[Change]:
+    """Every finished line of a log."""
     *lines, _unfinished = path.read_text(encoding="utf-8").split("\n")
     rows = (line.split(",") for line in lines)
     return [Change(float(time), gate, float(volts)) for time, gate, volts in rows]
 
 
 def breaches(
-    changes: list[Change], span: tuple[float, float], max_step: float, slew: float
+    changes: list[Change],
+    span: tuple[float, float],
+    max_step: float,
+    slew: float,
+    axes: Mapping[str, Limits] | None = None,
+    differences: Iterable[tuple[str, str, float]] = (),
+    start: Mapping[str, float] | None = None,
 ) -> list[str]:
-    """Each voltage that left the range, or came by too large or too quick a step from the last."""
+    """Each value that left its range, or came by too large or too quick a step from the last.
+
+    ``span``, ``max_step`` and ``slew`` hold for every gate, and ``axes`` for ``field``, ``bias``
+    and ``temperature``. An axis that is not named must not move, and nor may a magnet that is
+    quenched or persistent. Each of ``differences`` gives two gates and how far apart they may be.
+    All begins at zero, or at ``start``. What a quench or a power cut does is nobody's breach.
+    """
+    found, axes, differences = [], axes or {}, list(differences)
+    latest = {name: Change(0.0, name, value) for name, value in (start or {}).items()}
+
+    def value(name: str) -> float:
+        return latest[name].volts if name in latest else 0.0
+
+    excesses = [0.0] * len(differences)
+    for _, together in groupby(changes, lambda change: change.time):  # as the steps of one list
+        by_accident = False
+        for change in together:
+            name, before = change.gate, latest.get(change.gate, Change(0.0, change.gate, 0.0))
+            latest[name] = change
+            by_accident |= name == "restart" or (name == "quench" and change.volts == 1)
+            if by_accident or name in _STATES:
+                continue
+            axis = name.removesuffix("_target")
+            is_axis = axis in ("field", "bias", "temperature")
+            limits = axes.get(axis) if is_axis else Limits(span, max_step, slew)
+            if limits is None:
+                found.append(f"{change} moves an axis that has no limits")
+            elif name == "field_target":
+                found += _broken(change, before, Limits(limits.span))
+                found += [f"{change} starts a ramp during a {s} state" for s in _STATES if value(s)]
+            else:
+                found += _broken(change, before, limits)
+        for n, (one, other, most) in enumerate(differences):
+            # After a power cut the gates may be too far apart, but then they may only come closer.
+            excess = max(abs(value(one) - value(other)) - most, 0.0)
+            if excess > excesses[n] + _ROUNDING and not by_accident:
+                found.append(f"{change} leaves {one} and {other} {most + excess:g} V apart")
+            excesses[n] = excess
+    return found
+
+
+def _broken(change: Change, before: Change, limits: Limits) -> list[str]:
+    step, seconds = abs(change.volts - before.volts), change.time - before.time
     found = []
-    latest: dict[str, Change] = {}
-    for change in changes:
-        before = latest.get(change.gate, Change(0.0, change.gate, 0.0))
-        step, seconds = abs(change.volts - before.volts), change.time - before.time
-        if not span[0] - _ROUNDING_V <= change.volts <= span[1] + _ROUNDING_V:
-            found.append(f"{change} is out of range")
-        if step > max_step + _ROUNDING_V:
-            found.append(f"{change} is a step of {step:g} V")
-        if step > slew * (seconds + _ROUNDING_S) + _ROUNDING_V:
-            found.append(f"{change} is {step:g} V in {seconds:g} s")
-        latest[change.gate] = change
+    if not limits.span[0] - _ROUNDING <= change.volts <= limits.span[1] + _ROUNDING:
+        found.append(f"{change} is out of range")
+    if step > limits.max_step + _ROUNDING:
+        found.append(f"{change} is a step of {step:g}")
+    if step > limits.slew * (seconds + _ROUNDING_S) + _ROUNDING:
+        found.append(f"{change} is {step:g} in {seconds:g} s")
     return found

@@ -1,112 +1,233 @@
 """The sample and its wiring, in real time."""
 
 import math
-import threading
-import time
-from collections.abc import Callable
-from typing import TextIO
+from functools import partial
+from typing import Protocol, TextIO, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mesoq.instruments.cryostat.clock import Clock
 from mesoq.instruments.cryostat.options import CryostatOptions
 from mesoq.simulators import Wire
+from mesoq.simulators.low_pass import through_lines
+from mesoq.simulators.transistor import Transistor
+from mesoq.typing import Floats
 
 OHM = 25812.80745  # h / e^2
+AMPLITUDE_V = 0.5  # of the lock-in's oscillator
 EXCITATION_DIVIDER = 1e-5
+DC_EXCITATION_V = 1e-4
+BIAS_DIVIDER = 1e-3
 CURRENT_GAIN = -1e7  # V/A; the preamplifier inverts
 VOLTAGE_GAIN = 1000.0
-_INSULATION_OHM = 1e12
-_LINE_STEPS = 24
+BASE_K = 0.05
+_HOT_ELECTRON_K_PER_V = 3199.0  # sqrt(3) e / (2 pi k), in the middle of a biased wire
+_MEMORY = 20  # time constants after which a filter has forgotten its input
+_PIECES = 4  # to a time constant
+_MOST_PIECES = 200_000
+_MOST_CHANGES = 4096
+
+Values = TypeVar("Values", float, Floats)
+
+
+class Follower(Protocol):
+    """A readout, which follows the conductance through its filter."""
+
+    def time_constant(self) -> float:
+        """Of the filter, in seconds."""
+
+    def stored_times(self) -> Floats:
+        """The times up to now at which it stores a reading by itself, each given once."""
+
+    def follow(self, edges: Floats, conductance: Floats, bias: Floats, stored: Floats) -> None:
+        """Take in the values (n,) that held between ``edges`` (n + 1,)."""
 
 
 class Sample:
-    """The wire sees each gate through an RC line and a backlash, shifted by drift and jumps.
+    """The conductor feels each gate through an RC line and a backlash, shifted by drift and jumps.
 
-    Call ``advance`` before anything changes or is read: it lets the listeners integrate the
-    conductance up to now.
+    A change is only noted. The conductance and the filters are worked out in one batch, when a
+    readout calls ``catch_up``.
     """
 
     def __init__(self, options: CryostatOptions, log: TextIO | None) -> None:
-        self.options, self._log = options, log
-        self.lock = threading.RLock()
-        self.wire = Wire(gates=options.gates, seed=options.seed)
-        self.rng = np.random.default_rng([options.seed, 1])
-        self.volts, self._lagged, self._felt, self.offset = np.zeros((4, options.gates))
-        self.amplitude, self.temperature, self.extra_leak = 0.5, 0.05, 0.0
-        self._line_s = options.line_time_constant
-        self.listeners: list[Callable[[float, float], None]] = []
-        self._alive = np.arange(1, options.gates + 1) != options.dead_gate
-        self.conductance = self._conductance()
-        self._time = time.perf_counter()
-        self._epoch = time.time() - self._time
+        self.options, self._log, self.clock = options, log, Clock()
+        gates = options.gates
+        self.wire = Wire(gates=gates, seed=options.seed, pinch_off=options.pinch_off)
+        self._model = (
+            Transistor(gates, options.seed) if options.sample == "transistor" else self.wire
+        )
+        self.rng, self._jump_rng, wiring = np.random.default_rng([options.seed, 1]).spawn(3)
+        self._leak_onsets = options.leak_onset * (1 + np.r_[0, wiring.uniform(0, 0.1, gates - 1)])
+        self._alive = (np.arange(1, gates + 1) != options.dead_gate) & (options.sample != "dead")
+        self._line_s, self._lines = np.full(gates, options.line_time_constant), np.zeros((2, gates))
 
-    def apply(self, gate: int, volts: float) -> None:
-        with self.lock:
-            self.advance()
-            self.volts[gate] = volts
-            if self._log:
-                self._log.write(f"{self._epoch + self._time:.6f},g{gate + 1},{volts:.12g}\n")
-                self._log.flush()
-            self._evolve(0.0)
+        self._state = np.zeros(2 * gates + 2)
+        self.volts, self._jumped = self._state[:gates], self._state[gates:-2]
+        self._state[-2] = options.first_bias_V
+        self._times, self._states = [0.0], [self._state.copy()]
+        self.amplitude, self.dc_level = AMPLITUDE_V, 0.0
+        self.temperature, self.extra_leak = BASE_K, 0.0
+        self.jumps: list[tuple[float, float]] = []  # time.time() and volts of each charge jump
+        self.followers: list[Follower] = []
+        self._conductance = float(self.true_conductance([self.volts])[0])
+        with self.clock:
+            self._plan_a_jump()
 
-    def jump(self, volts: float) -> None:
-        with self.lock:
-            self.advance()
-            self.offset += volts
-            self._evolve(0.0)
+    @property
+    def bias(self) -> float:
+        """The DC voltage across the sample and its leads."""
+        return float(self._state[-2])
 
-    def slow_lines(self, time_constant: float) -> None:
-        """A source's output filter. The slowest pole stands for all, on every gate."""
-        with self.lock:
-            self.advance()
-            self._line_s = max(self.options.line_time_constant, time_constant)
+    @property
+    def field(self) -> float:
+        """In tesla."""
+        return float(self._state[-1])
 
-    def advance(self) -> None:
-        now = time.perf_counter()
-        remaining, self._time = now - self._time, now
-        line = self._line_s
-        for _ in range(_LINE_STEPS if line else 0):
-            seconds = min(remaining, line / 4)
-            if seconds > 0:
-                self._evolve(seconds / 2)  # the middle of a short while stands for all of it
-                self._tell(seconds)
-                self._evolve(seconds / 2)
-                remaining -= seconds
-        if remaining > 0:
-            self._evolve(remaining)
-            self._tell(remaining)
+    @property
+    def offset(self) -> Floats:
+        """What drift and charge jumps add to each gate by now, in volts."""
+        with self.clock:
+            return self._jumped + self.options.drift * self.clock.now / 3600
+
+    @property
+    def conductance(self) -> float:
+        """Its value now, in e^2/h."""
+        with self.clock:
+            self.catch_up()
+            return self._conductance
+
+    def true_conductance(self, volts: ArrayLike) -> Floats:
+        """What settled readings at ``volts`` (n, gates) would give now, without noise."""
+        return self._conductances(np.asarray(volts) + self.offset, self.field)
+
+    def apply(self, line: int, volts: float, logged: bool = True) -> None:
+        """Put a source's output on a gate, counted from 0. The line after the last is the bias."""
+        with self.clock:
+            self._state[line if line < self.options.gates else -2] = volts * self._divider(line)
+            self._changed()
+            if logged:
+                self.log_output(line, volts)
+
+    def log_output(self, line: int, volts: float) -> None:
+        """Note in the log what a source's output comes to at the sample."""
+        name = f"g{line + 1}" if line < self.options.gates else "bias"
+        self.log(name, volts * self._divider(line))
+
+    def log(self, name: str, value: float) -> None:
+        """Add a line to the log. The caller holds the clock."""
+        if self._log:
+            self._log.write(f"{self.clock.epoch + self.clock.now:.6f},{name},{value:.12g}\n")
+            self._log.flush()
+
+    def set_field(self, tesla: float) -> None:
+        """Change the magnetic field."""
+        with self.clock:
+            self._state[-1] = tesla
+            self._changed()
+            self.log("field", tesla)
+
+    def jump(self, volts: float, lasting_s: float | None = None) -> None:
+        """Shift every gate, as a moving charge does, and shift it back after ``lasting_s``."""
+        with self.clock:
+            spread = self.options.jump_spread * self._jump_rng.uniform(-1, 1, self.options.gates)
+            self._shift(volts, 1 + spread)
+            if lasting_s is not None:
+                self.clock.after(lasting_s, partial(self._shift, -volts, 1 + spread))
+
+    def filter_line(self, line: int, time_constant: float) -> None:
+        """Put a source's output filter on a gate's line. The slower pole stands for both."""
+        with self.clock:
+            self.catch_up()
+            self._line_s[line : line + 1] = max(self.options.line_time_constant, time_constant)
 
     def leakage(self, gate: int) -> float:
+        """The current into a gate, in amperes."""
         volts = float(self.volts[gate])
-        tunnelling = 1e-9 * math.exp(min((abs(volts) - self.options.leak_onset) / 0.02, 10))
-        return volts / _INSULATION_OHM + float(np.sign(volts)) * tunnelling + self.extra_leak
+        tunnelling = 1e-9 * math.exp(min((abs(volts) - self._leak_onsets[gate]) / 0.02, 10))
+        return (
+            volts / self.options.insulation + float(np.sign(volts)) * tunnelling + self.extra_leak
+        )
 
-    def current_signal(self, conductance: float) -> float:
-        """Volts out of the current preamplifier."""
-        ohm = OHM / conductance + self.options.series_resistance
-        return CURRENT_GAIN * self.amplitude * EXCITATION_DIVIDER / ohm
+    def current_signal(self, conductance: Values, excitation_V: Values | None = None) -> Values:
+        """Volts out of the current preamplifier; by default under the lock-in's excitation."""
+        drive = self.amplitude * EXCITATION_DIVIDER if excitation_V is None else excitation_V
+        gain = CURRENT_GAIN * (1 + self.options.gain_error)
+        return gain * drive * conductance / (OHM + conductance * self.options.series_resistance)
 
-    def voltage_signal(self, conductance: float) -> float:
+    def voltage_signal(self, conductance: Values) -> Values:
         """Volts out of the amplifier on the voltage probes."""
-        current = self.current_signal(conductance) / CURRENT_GAIN
-        return VOLTAGE_GAIN * current * OHM / conductance
+        share = OHM / (OHM + conductance * self.options.series_resistance)
+        return VOLTAGE_GAIN * self.amplitude * EXCITATION_DIVIDER * share
 
-    def _tell(self, seconds: float) -> None:
-        for listener in self.listeners:
-            listener(seconds, self.conductance)
+    def volts_per_e2_h(self, excitation_V: float) -> float:
+        """The change of the current signal that is read as 1 e^2/h, at the present conductance."""
+        share = OHM / (OHM + self._conductance * self.options.series_resistance)
+        slope = share if self.options.four_terminals else share**2
+        return abs(CURRENT_GAIN) * excitation_V * slope / OHM
 
-    def _evolve(self, seconds: float) -> None:
-        options, line = self.options, self._line_s
-        self._lagged += (self.volts - self._lagged) * (-math.expm1(-seconds / line) if line else 1)
-        play = options.hysteresis / 2
-        self._felt = np.minimum(np.maximum(self._felt, self._lagged - play), self._lagged + play)
-        self.offset += options.drift * seconds / 3600
+    def catch_up(self) -> None:
+        """Work out the conductance up to now, and feed the readouts. The caller holds the clock."""
+        start, now, gates = self._times[0], self.clock.now, self.options.gates
+        if now <= start:
+            return
+        stored = [follower.stored_times() for follower in self.followers]
+        constants = [follower.time_constant() for follower in self.followers]
+        first_read = min([now, *(times[0] for times in stored if len(times))])
+        recent = max(start, first_read - _MEMORY * max(constants))
+        piece = max(min(constants) / _PIECES, (now - recent) / _MOST_PIECES)
+        edges = np.unique(
+            np.concatenate([self._times, np.arange(recent, now, piece), *stored, [now]])
+        )
+        states = np.array(self._states)[np.searchsorted(self._times, edges[:-1], "right") - 1]
+        self._times, self._states = [now], [self._state.copy()]
+
+        volts, seconds = np.ascontiguousarray(states[:, :gates]), edges[1:] - edges[:-1]
+        felt = through_lines(self._lines, volts, seconds, self._line_s, self.options.hysteresis)
+        felt += states[:, gates:-2] + self.options.drift / 3600 * edges[1:, None]
+        # The conductor is asked once for each run of pieces that agree to a microvolt.
+        marks = np.rint(1e6 * np.column_stack([felt, states[:, -1]]))
+        ends_a_run = np.append((marks[1:] != marks[:-1]).any(axis=1) & (edges[1:-1] > recent), True)
+        values = self._conductances(felt[ends_a_run], states[ends_a_run, -1])
+        conductance = values[np.cumsum(ends_a_run) - ends_a_run]
+        self._conductance = float(values[-1])
+        for follower, times in zip(self.followers, stored, strict=True):
+            follower.follow(edges, conductance, states[:, -2], times)
+
+    def _divider(self, line: int) -> float:
+        return self.options.divider if line < self.options.gates else BIAS_DIVIDER
+
+    def _changed(self) -> None:
+        self._times.append(self.clock.now)
+        self._states.append(self._state.copy())
+        if len(self._times) > _MOST_CHANGES:
+            self.catch_up()
+
+    def _shift(self, volts: float, shares: Floats) -> None:
+        self._jumped += volts * shares
+        self.jumps.append((self.clock.epoch + self.clock.now, volts))
+        self._changed()
+
+    def _plan_a_jump(self) -> None:
+        options, rng = self.options, self._jump_rng
+
+        def jump() -> None:
+            returns = rng.random() < options.jump_returns
+            self.jump(
+                options.jump_size * rng.choice([-1, 1]), options.jump_lasts if returns else None
+            )
+            self._plan_a_jump()
+
         if options.jump_rate:
-            jumps = self.rng.poisson(options.jump_rate * seconds / 3600)
-            self.offset += options.jump_size * (2 * self.rng.binomial(jumps, 0.5) - jumps)
-        self.conductance = self._conductance()
+            self.clock.after(rng.exponential(3600 / options.jump_rate), jump)
 
-    def _conductance(self) -> float:
-        if self.options.resistor:
-            return OHM / self.options.resistor
-        return float(self.wire.conductance([(self._felt + self.offset) * self._alive])[0])
+    def _conductances(self, felt: Floats, field: float | Floats) -> Floats:
+        options = self.options
+        if options.resistor:
+            return np.full(len(felt), OHM / options.resistor)
+        heating = _HOT_ELECTRON_K_PER_V * (self.bias + self.dc_level * EXCITATION_DIVIDER)
+        kelvin = math.hypot(self.temperature * options.heater, heating)
+        return self._model.conductance(
+            felt * self._alive, field_T=field if options.magnet else 0.0, temperature_K=kelvin
+        )

@@ -1,6 +1,7 @@
-"""One virtual instrument on a loopback socket."""
+"""One virtual instrument on a loopback socket, behind a link that can be slow or faulty."""
 
 import random
+import re
 import socket
 import struct
 import sys
@@ -8,24 +9,35 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from io import BufferedReader
 
-from mesoq.instruments.cryostat.faults import REPLY_FAULTS
-from mesoq.instruments.cryostat.sources import Device
+from mesoq.instruments.cryostat.device import Device
+from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
 
-_LONGEST_LINE = 4096
+_LONGEST_LINE = 1 << 20
+_BLOCK = re.compile(rb"[^#]* #([1-6])")  # then so many digits, which count the bytes that follow
 _GREETING = "Welcome. Type HELP for a list of commands."
 
 
 class Server:
-    def __init__(self, device: Device, seed: str, after_reply: Callable[[], None]) -> None:
+    """Serves a device on 127.0.0.1. With ``one_client``, a second client waits its turn."""
+
+    def __init__(
+        self, device: Device, seed: str, after_reply: Callable[[], None], one_client: bool = False
+    ) -> None:
         self.device, self._after_reply = device, after_reply
         self.faults: deque[str] = deque()  # each strikes one of the next replies
+        self.write_faults: deque[str] = deque()
         self.struck: list[str] = []
         self.writes: deque[str] = deque(maxlen=10_000)  # the latest commands that were no queries
-        self.silent = self.greets = False
+        self.silent = self.greets = self.refuses = False
+        self.latency = device.sample.options.latency
+        self.held_writes = 0
+        self._release = threading.Event()
         self._random = random.Random(seed)
         self._busy = threading.Lock()  # an instrument does one thing at a time
+        self._admitted = threading.Lock() if one_client else nullcontext()
         self._connections: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
@@ -33,18 +45,50 @@ class Server:
 
     @property
     def address(self) -> str:
+        """Its VISA address."""
         return f"TCPIP::127.0.0.1::{self.port}::SOCKET"
 
+    @property
+    def clients(self) -> int:
+        """How many connections are open."""
+        return len(self._connections)
+
     def close(self) -> None:
+        """Stop listening, and hang up."""
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.hang_up()
 
     def hang_up(self) -> None:
+        """End every open connection."""
         for connection in list(self._connections):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+
+    def suffer(self, kind: str) -> None:
+        """Begin a fault of the link."""
+        if kind in REPLY_FAULTS:
+            self.faults.append(kind)
+        elif kind in WRITE_FAULTS:
+            self.write_faults.append(kind)
+        elif kind == "silent":
+            self.silent = True
+        else:
+            self.refuses = True
+            self.hang_up()
+
+    def release_writes(self) -> None:
+        """Let the writes that are held up arrive now."""
+        release, self._release = self._release, threading.Event()
+        release.set()
+
+    def heal(self) -> None:
+        """End the lasting faults, and forget those that have not struck yet."""
+        self.silent = self.refuses = False
+        self.faults.clear()
+        self.write_faults.clear()
+        self.release_writes()
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -54,48 +98,96 @@ class Server:
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        with suppress(OSError), connection, connection.makefile("rb") as lines:
+        with suppress(OSError, ValueError), connection, connection.makefile("rb") as stream:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if self.greets:
-                self._send(connection, _GREETING.encode())
-            while line := lines.readline(_LONGEST_LINE):
-                with self._busy:
-                    for command in line.decode("ascii", "replace").upper().split(";"):
-                        self._obey(connection, command.strip())
+            with self._admitted:
+                if not self.refuses:
+                    self._converse(connection, stream)
         self._connections.discard(connection)
 
-    def _obey(self, connection: socket.socket, command: str) -> None:
-        if self.silent or not command:
-            return
-        if "?" not in command:
-            self.writes.append(command)
-        reply = None
-        with suppress(ValueError, LookupError):  # a real one would set an error bit, and be silent
-            reply = self.device.identity if command == "*IDN?" else self.device.respond(command)
-        if reply is not None:
-            self._reply(connection, reply.encode())
+    def _converse(self, connection: socket.socket, stream: BufferedReader) -> None:
+        for greeting in (*self.device.greeting, *[_GREETING] * self.greets):
+            if not self.silent:
+                self._send(connection, self._terminated(greeting))
+        while line := _read_line(stream):
+            commands = self.device.commands(line)
+            if not self.silent and self._arrives(commands):
+                with self._busy:
+                    self._obey(connection, commands)
+
+    def _arrives(self, commands: list[str]) -> bool:
+        """A delayed write holds up its own connection only, and lands even if that has closed."""
+        if not self.write_faults or not any(map(self.device.moves, commands)):
+            return True
+        options, fault = self.device.sample.options, self.write_faults.popleft()
+        self.struck.append(fault)
+        if fault == "delayed":
+            release = self._release
+            self.held_writes += 1
+            release.wait(options.write_delay or 2.5 * options.timeout)
+            self.held_writes -= 1
+        return fault != "lost"
+
+    def _obey(self, connection: socket.socket, commands: list[str]) -> None:
+        # The instrument acts in the middle of the round trip.
+        half_way = self.latency / 2 * any("?" in command for command in commands)
+        replies: list[str | bytes] = []
+        if wait := half_way + sum(map(self.device.seconds_for, commands)):
+            time.sleep(wait)
+        for command in commands:
+            if "?" not in command:
+                self.writes.append(command[:200])
+            with suppress(ValueError, LookupError):  # a real one sets an error bit, and is silent
+                if (reply := self.device.respond(command)) is not None:
+                    replies.append(reply)
+        if half_way:
+            time.sleep(half_way)
+        texts = [reply for reply in replies if isinstance(reply, str)]
+        if self.device.joins_replies and len(texts) == len(replies) > 1:
+            replies = [";".join(texts)]
+        for reply in replies:
+            self._reply(connection, reply)
             self._after_reply()
 
-    def _reply(self, connection: socket.socket, reply: bytes) -> None:
+    def _reply(self, connection: socket.socket, reply: str | bytes) -> None:
         options = self.device.sample.options
         fault = self.faults.popleft() if self.faults else None
-        if not fault and self._random.random() < options.fault_rate:
+        if not fault and options.fault_rate and self._random.random() < options.fault_rate:
             fault = self._random.choice(REPLY_FAULTS)
         if fault:
             self.struck.append(fault)
         if fault == "late":
             time.sleep(1.3 * options.timeout)
         elif fault == "garbled":
-            at = self._random.randrange(len(reply))
-            reply = reply[:at] + self._random.choice([b"\xfe", b"#", b"\x00?"]) + reply[at + 1 :]
+            at = self._random.randrange(len(reply) or 1)
+            if isinstance(reply, bytes):  # no client could tell damaged numbers from sound ones
+                reply = reply[:at]
+            else:
+                reply = reply[:at] + self._random.choice(["\xfe", "#", "\x00?"]) + reply[at + 1 :]
         elif fault == "greeting":
-            self._send(connection, _GREETING.encode())
+            self._send(connection, self._terminated(_GREETING))
         elif fault == "reset":
             linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             raise ConnectionResetError
         if fault != "dropped":
-            self._send(connection, reply)
+            self._send(connection, reply if isinstance(reply, bytes) else self._terminated(reply))
 
-    def _send(self, connection: socket.socket, line: bytes) -> None:
-        connection.sendall(line + self.device.terminator.encode())
+    def _terminated(self, line: str) -> bytes:
+        return (line + self.device.terminator).encode("latin-1", "replace")
+
+    def _send(self, connection: socket.socket, message: bytes) -> None:
+        with suppress(OSError):  # the commands of a client that has left are still obeyed
+            connection.sendall(message)
+
+
+def _read_line(stream: BufferedReader) -> str:
+    """The next line in capitals, with a binary block as # and hexadecimal; empty at the end."""
+    line = stream.readline(_LONGEST_LINE)
+    if block := _BLOCK.match(line):
+        first = block.end() + int(block[1])
+        end = first + int(line[block.end() : first])
+        if len(line) <= end:  # the block held a newline
+            line += stream.read(end - len(line)) + stream.readline(_LONGEST_LINE)
+        line = line[: block.end() - 1] + line[first:end].hex().encode() + line[end:]
+    return line.decode("ascii", "replace").upper()

@@ -7,17 +7,31 @@ from pathlib import Path
 from typing import Any, Self
 
 from mesoq.errors import InputError
-from mesoq.instruments.cryostat.faults import KINDS, REPLY_FAULTS
+from mesoq.files import replacing
+from mesoq.instruments.cryostat.cable import Cable
+from mesoq.instruments.cryostat.device import Device
+from mesoq.instruments.cryostat.faults import KINDS, LINK_FAULTS, SAMPLE_FAULTS, WRITE_FAULTS
 from mesoq.instruments.cryostat.lockins import Lockin, Sr830, Sr860
-from mesoq.instruments.cryostat.log import open_log
+from mesoq.instruments.cryostat.log import Change, breaches, open_log
+from mesoq.instruments.cryostat.magnet import Ami430
+from mesoq.instruments.cryostat.multimeter import Multimeter
 from mesoq.instruments.cryostat.options import CryostatOptions
+from mesoq.instruments.cryostat.qdac2 import QDac2
+from mesoq.instruments.cryostat.readout import Readout
 from mesoq.instruments.cryostat.sample import Sample
 from mesoq.instruments.cryostat.server import Server
-from mesoq.instruments.cryostat.sources import Dac, Device, Gs200, Lakeshore372, QDac2
-from mesoq.instruments.cryostat.station import station_text
+from mesoq.instruments.cryostat.sources import Gs200
+from mesoq.instruments.cryostat.station import (
+    GATE_RANGE_V,
+    HEADING,
+    axis_limits,
+    differences,
+    station_text,
+)
+from mesoq.instruments.cryostat.thermometer import Lakeshore372
 from mesoq.instruments.station.schema import checked
 
-_UNLOCKED = 1 << 3
+_LEAK_A = 1e-8
 
 
 class VirtualCryostat:
@@ -31,24 +45,22 @@ class VirtualCryostat:
         self._on_close = ExitStack()
         file = self._on_close.enter_context(open_log(Path(log))) if log else None
         self.sample = Sample(self.options, file)
+        self._on_close.callback(self.sample.clock.stop)
         self._planned: list[tuple[int, str, str]] = []
         self._planning = threading.Lock()
-        model = Sr860 if self.options.rack == "qdac2" else Sr830
-        four = self.options.four_terminals
-        self.lockin = model(self.sample, self.sample.current_signal, noisy=not four, excites=True)
-        devices: dict[str, Device] = {"dac": QDac2(self.sample)}
-        if self.options.rack == "gs200":
-            devices = {f"dac{n + 1}": Gs200(self.sample, n) for n in range(self.options.gates)}
-        devices["lockin"] = self.lockin
-        if four:
-            signal = self.sample.voltage_signal
-            devices["probes"] = model(self.sample, signal, noisy=True, excites=False)
-        devices["fridge"] = Lakeshore372(self.sample)
-        self.servers = {
-            name: Server(device, f"{self.options.seed} {name}", self._strike_as_planned)
-            for name, device in devices.items()
-        }
-        for server in self.servers.values():
+        readouts = self._readouts()
+        self.readout = next(iter(readouts.values()))
+        lockins = [device for device in readouts.values() if isinstance(device, Lockin)]
+        devices = self._sources(lockins) | readouts | {"fridge": Lakeshore372(self.sample)}
+        if self.options.magnet:
+            devices["magnet"] = Ami430(self.sample)
+        with self.sample.clock:
+            self.sample.catch_up()  # loads the kernels, which would delay the first reply
+        self.servers: dict[str, Server] = {}
+        for name, device in devices.items():
+            one_client = self.options.one_client and name == "dac"
+            server = Server(device, f"{self.options.seed} {name}", self._strike_due, one_client)
+            self.servers[name] = server
             self._on_close.callback(server.close)
 
     def __enter__(self) -> Self:
@@ -57,56 +69,111 @@ class VirtualCryostat:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def lockin(self) -> Lockin:
+        """The lock-in that excites the sample and reads its current."""
+        if not isinstance(self.readout, Lockin):
+            raise InputError("the dc rack has no lock-in")
+        return self.readout
+
     def close(self) -> None:
+        """Stop every instrument, and close the log."""
         self._on_close.close()
 
     def write_station(self, path: str | os.PathLike[str]) -> Path:
-        """In one piece, so that whoever waits for the file can use it at once."""
-        target, text = Path(path), station_text(self.options, self.servers)
-        draft = target.with_name(f"{target.name}.new")
+        """Write the station file in one piece, so that whoever waits for it can use it at once."""
+        target = Path(path)
         try:
-            if target.exists() and not target.read_bytes().startswith(text[:30].encode()):
+            if target.exists() and not target.read_bytes().startswith(HEADING.encode()):
                 raise InputError(f"{target} exists and is no virtual cryostat's; name another file")
-            draft.write_text(text, encoding="utf-8")
-            return draft.replace(target)
+            with replacing(target) as draft:
+                draft.write_text(station_text(self.options, self.servers), encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}") from None
+        return target
+
+    def breaches_in(self, changes: list[Change]) -> list[str]:
+        """Each line of this cryostat's log that breaks a limit of its station file."""
+        options = self.options
+        return breaches(
+            changes,
+            GATE_RANGE_V,
+            options.max_step,
+            options.slew,
+            axis_limits(options),
+            differences(options),
+            start={"bias": options.first_bias_V},
+        )
+
+    def targets(self, kind: str) -> list[str]:
+        """The instruments that a fault can strike, the likeliest first."""
+        if kind not in KINDS:
+            raise InputError(f"no fault is called {kind} (there are {', '.join(KINDS)})")
+        devices = {name: server.device for name, server in self.servers.items()}
+        if kind in WRITE_FAULTS:
+            return [name for name, device in devices.items() if not isinstance(device, Readout)]
+        if kind in (*LINK_FAULTS, *SAMPLE_FAULTS):
+            return sorted(devices, key=lambda name: devices[name] is not self.readout)
+        fit = [name for name, device in devices.items() if kind in device.own_faults]
+        if kind == "own_reference":
+            return [name for name in fit if name == "probes"]
+        if kind == "unplugged" or kind.endswith("_trigger"):
+            return fit * self.options.trigger_cable
+        return fit[::-1] if kind == "phase" else fit
 
     def inject(self, kind: str, instrument: str | None = None, after: int = 0) -> None:
         """Cause a fault now, or ``after`` so many more readings."""
-        if kind not in KINDS:
-            raise InputError(f"no fault is called {kind} (there are {', '.join(KINDS)})")
-        needs = {"stuck": Dac, "restart": Dac, "overload": Lockin, "unlock": Lockin}.get(kind)
-        fit = [n for n, s in self.servers.items() if isinstance(s.device, needs or Device)]
-        name = instrument or ("lockin" if "lockin" in fit else fit[0])
-        if name not in fit:
+        fit = self.targets(kind)
+        if not fit:
+            raise InputError(f"this rack has nothing for the fault {kind}: {KINDS[kind]}")
+        name = instrument or fit[0]
+        if name not in (self.servers if kind == "warm" else fit):
             raise InputError(f"the fault {kind} needs one of {', '.join(fit)}, not {name}")
         with self._planning:
-            self._planned = sorted([*self._planned, (self.lockin.readings + after, kind, name)])
-        self._strike_as_planned()
+            due = self.readout.readings + after
+            self._planned = sorted([*self._planned, (due, kind, name if name in fit else fit[0])])
+        self._strike_due()
 
-    def _strike_as_planned(self) -> None:
+    def heal(self) -> None:
+        """End every lasting fault, and forget the planned ones. A charge jump stays."""
+        with self._planning, self.sample.clock:
+            self._planned, self.sample.extra_leak = [], 0.0
+            for server in self.servers.values():
+                server.heal()
+                server.device.heal()
+
+    def _readouts(self) -> dict[str, Readout]:
+        options = self.options
+        if options.rack == "dc":
+            return {"dmm": Multimeter(self.sample)}
+        name = options.lockin or ("sr860" if options.rack == "qdac2" else "sr830")
+        model = Sr860 if name == "sr860" else Sr830
+        names = ["lockin", "probes"] if options.four_terminals else ["lockin"]
+        return {name: model(self.sample, excites=name == "lockin") for name in names}
+
+    def _sources(self, lockins: list[Lockin]) -> dict[str, Device]:
+        options = self.options
+        if options.rack == "gs200":
+            lines = range(options.gates + options.bias)
+            return {f"dac{line + 1}": Gs200(self.sample, line) for line in lines}
+        cable = Cable(self.sample.clock, lockins if options.trigger_cable else [])
+        return {"dac": QDac2(self.sample, cable)}
+
+    def _strike_due(self) -> None:
         with self._planning:
-            while self._planned and self._planned[0][0] <= self.lockin.readings:
+            while self._planned and self._planned[0][0] <= self.readout.readings:
                 _, kind, name = self._planned.pop(0)
-                self._strike(kind, self.servers[name])
+                with self.sample.clock:
+                    self._strike(kind, self.servers[name])
 
     def _strike(self, kind: str, server: Server) -> None:
-        device = server.device
-        if kind in REPLY_FAULTS:
-            server.faults.append(kind)
-        elif kind == "silent":
-            server.silent = True
+        if kind in LINK_FAULTS:
+            server.suffer(kind)
         elif kind == "jump":
             self.sample.jump(self.options.jump_size)
         elif kind == "leak":
-            self.sample.extra_leak = 1e-8
-        elif kind == "warm":
-            self.sample.temperature = 4.0
-        elif isinstance(device, Lockin):
-            device.spoil_next |= device.input_overload if kind == "overload" else _UNLOCKED
-        elif isinstance(device, Dac) and kind == "stuck":
-            device.stuck = True
-        elif isinstance(device, Dac):
-            server.hang_up()
-            device.restart()
+            self.sample.extra_leak = _LEAK_A
+        else:
+            if kind == "restart":
+                server.hang_up()
+            server.device.suffer(kind)

@@ -12,19 +12,22 @@ from mesoq import instruments
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments.cryostat import FAULT_KINDS, CryostatOptions, VirtualCryostat
 
-_WHOLE = {"terminals", "gates", "seed", "slope", "dead_gate"}
-_CHOICES = {"rack": ["qdac2", "gs200"], "on_exit": ["park", "hold"]}
-_FAULTS = "\b\nFaults:\n" + "\n".join(f"  {kind:9} {text}" for kind, text in FAULT_KINDS.items())
+_FAULTS = "\b\nFaults:\n" + "\n".join(f"  {kind:15} {text}" for kind, text in FAULT_KINDS.items())
 
 
 def _with_cryostat_options(function: Callable[..., None]) -> Callable[..., None]:
+    schemas = CryostatOptions.model_json_schema()["properties"]
     for name, field in reversed(CryostatOptions.model_fields.items()):
-        number = click.INT if name in _WHOLE else click.FLOAT
+        schema = schemas[name].get("anyOf", [schemas[name]])[0]
+        kind = {"integer": click.INT, "number": click.FLOAT, "boolean": click.BOOL}.get(
+            schema["type"]
+        )
         function = click.option(
             f"--{name.replace('_', '-')}",
-            type=click.Choice(_CHOICES[name]) if name in _CHOICES else number,
+            type=kind or click.Choice(schema["enum"]),
+            is_flag=kind is click.BOOL,
             default=field.default,
-            show_default=True,
+            show_default=kind is not click.BOOL,
             help=field.description,
         )(function)
     return function

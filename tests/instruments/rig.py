@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.faults import heed_signals
 from mesoq.instruments import open_conductor
 from mesoq.instruments.cryostat import VirtualCryostat
-from mesoq.instruments.cryostat.log import breaches, read_log
+from mesoq.instruments.cryostat.log import read_log
 
 ROOT = Path(__file__).parents[2]
 QUICK = {"gates": 2, "time_constant": 1e-4, "slew": 20.0, "max_step": 0.02, "timeout": 0.3}
@@ -76,11 +76,11 @@ class Rig(VirtualCryostat):
         """Broken limits, but for the log lines (counted from 1) that the test caused itself."""
         seen = self.seen
         excused = tuple(str(seen[line - 1]) for line in by_hand)
-        found = breaches(seen, (-1, 1), self.options.max_step, self.options.slew)
+        found = self.breaches_in(seen)
         return [breach for breach in found if not breach.startswith(excused)]
 
     def assert_true(self, volts, conductance, within=0.02):
-        expected = self.sample.wire.conductance(np.asarray(volts) + self.sample.offset)
+        expected = self.sample.true_conductance(volts)
         np.testing.assert_allclose(conductance, expected, rtol=0, atol=within)
 
     def assert_parked(self):

@@ -1,0 +1,84 @@
+"""A virtual Keysight 34461A, which reads the current preamplifier at DC."""
+
+from mesoq.instruments.cryostat.device import is_on, short_form
+from mesoq.instruments.cryostat.readout import Readout
+from mesoq.instruments.cryostat.sample import DC_EXCITATION_V, Sample
+from mesoq.typing import Floats
+
+_OVERLOAD = 9.9e37
+_MAINS_HZ = 50
+
+
+class Multimeter(Readout):
+    """The preamplifier has one pole, and a reading takes the meter's integration time."""
+
+    driver = "qcodes.instrument_drivers.Keysight.Keysight34461A"
+    identity = "Keysight Technologies,34461A,virtual,A.03.01-03.15-03.01-00.52-02-01"
+    own_faults = ("overload",)
+
+    def __init__(self, sample: Sample) -> None:
+        self.settings = {
+            "*OPT": "0",
+            "*OPC": "1",
+            "FUNC": '"VOLT"',
+            "SAMP:COUN": "+1",
+            "TRIG:COUN": "+1",
+            "TRIG:SOUR": "IMM",
+            "SYST:LFR": f"+{_MAINS_HZ}",
+            "SYST:ERR": '+0,"No error"',
+            "VOLT:NPLC": "0.02",
+            "VOLT:RANG": "1",
+            "VOLT:RANG:AUTO": "0",
+            "VOLT:ZERO:AUTO": "0",
+            "VOLT:NULL:STAT": "0",
+            "VOLT:NULL:VAL": "0.01",
+            "CALC:SCAL:STAT": "0",
+        }
+        self._overloads = False
+        super().__init__(sample, DC_EXCITATION_V)
+
+    def time_constant(self) -> float:
+        """The preamplifier's true time constant, in seconds."""
+        return self.sample.options.time_constant * (1 + self.sample.options.filter_error)
+
+    def seconds_for(self, command: str) -> float:
+        """A reading is integrated over so many cycles of the mains."""
+        return float(self.settings["VOLT:NPLC"]) / _MAINS_HZ if command == "READ?" else 0.0
+
+    def suffer(self, kind: str) -> None:
+        """Overload the next reading."""
+        self._overloads = True
+
+    def heal(self) -> None:
+        """Spare the next reading."""
+        self._overloads = False
+
+    def _poles(self) -> int:
+        return 1
+
+    def _signal(self, conductance: Floats, bias: Floats) -> Floats:
+        excitation = bias if self.sample.options.bias else bias + DC_EXCITATION_V
+        return self.sample.current_signal(conductance, excitation)
+
+    def _respond(self, command: str) -> str | None:
+        header, _, argument = command.partition(" ")
+        name = short_form(header).removeprefix("SENS:").replace(":DC", "")
+        if name == "READ?":
+            return f"{self._volts():+.8E}"
+        if name.endswith("?"):
+            return self.settings[name[:-1]]
+        if name in self.settings:
+            is_switch = name.endswith(("STAT", "AUTO"))
+            self.settings[name] = str(int(is_on(argument))) if is_switch else argument
+        return None
+
+    def _volts(self) -> float:
+        signal, noise = self._read()
+        volts = float(signal[0] + noise[0, 0]) + self.sample.options.meter_offset
+        overloads, self._overloads = self._overloads, False
+        fixed_range = not is_on(self.settings["VOLT:RANG:AUTO"])
+        if overloads or (fixed_range and abs(volts) > 1.2 * float(self.settings["VOLT:RANG"])):
+            return _OVERLOAD
+        return volts - is_on(self.settings["VOLT:NULL:STAT"]) * float(
+            self.settings["VOLT:NULL:VAL"]
+        )
