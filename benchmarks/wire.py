@@ -1,5 +1,7 @@
 """The wire against the dense NumPy star product: python -m benchmarks.wire"""
 
+import time
+
 import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -8,7 +10,7 @@ from benchmarks.timing import best_of
 from mesoq.instruments import open_conductor
 from mesoq.procedures.papers.transport_curves import COHERENCE, word_patterns
 from mesoq.simulators import Wire
-from tests.simulators.wire.star_product import dense_conductance
+from tests.simulators.wire.star_product import dense_conductance, dense_in_field
 
 SIZES = [(30, n) for n in (10, 17, 25, 28, 29, 50, 100, 1000)] + [(100, 30), (8, 200), (13, 7)]
 
@@ -28,6 +30,22 @@ def against_dense(modes, impurities):
     ours, dense = ours / len(many), dense / len(few)
     print(
         f"{modes:3} modes, {impurities:4} impurities: {1e6 * ours:7.2f} us a pattern, "
+        f"dense {1e3 * dense:6.2f} ms: {dense / ours:,.0f} times"
+    )
+
+
+def in_a_field(modes, impurities):
+    wire = Wire(modes, impurities, mean_free_path=max(100 / 3, modes))
+    many, few = patterns(200_000 // impurities), patterns(1 + 200 // impurities)
+    ours, dense = best_of(
+        5,
+        lambda: wire.conductance(many, field_T=0.5),
+        lambda: dense_in_field(wire, few, 0.5),
+        clock=time.process_time,
+    )
+    ours, dense = ours / len(many), dense / len(few)
+    print(
+        f"{modes:3} modes, {impurities:4} impurities at 0.5 T: {1e6 * ours:7.2f} us a pattern, "
         f"dense {1e3 * dense:6.2f} ms: {dense / ours:,.0f} times"
     )
 
@@ -75,5 +93,7 @@ if __name__ == "__main__":
     with threadpool_limits(1):
         for size in SIZES:
             against_dense(*size)
+        for size in [(30, 10), (30, 28), (30, 100), (100, 30), (8, 200)]:
+            in_a_field(*size)
         decoherence()
     cores(available)

@@ -1,20 +1,23 @@
-"""A simulated wire with read noise."""
+"""Conductors that compute their readings, and the simulated wire among them."""
 
 import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
 from mesoq.errors import FaultError
 from mesoq.instruments.backend import ConductorBackend
+from mesoq.instruments.guard.axes import Axis
 from mesoq.instruments.readings import Readings
+from mesoq.instruments.station.loading import free_name
 from mesoq.instruments.station.schema import Count, NotNegative, Number, Strict
 from mesoq.instruments.station.settings import ConductorSettings, Gate
-from mesoq.simulators import Wire
+from mesoq.simulators.wire import MAX_FIELD_T, MAX_TEMPERATURE_K, Wire
 from mesoq.typing import Floats
 
 _CHUNK_S = 0.25
@@ -22,7 +25,11 @@ _LARGEST_CHUNK = 2**17
 
 
 class ComputedConductor(ConductorBackend):
-    """Implement ``answer``. The gates stand at their operating point until they are set."""
+    """A conductor that needs no hardware: a subclass implements ``answer``.
+
+    The gates stand at their operating point until they are set. It pickles as its settings and
+    the values of its axes, so a worker process gets a fresh conductor of the same sample.
+    """
 
     Settings: ClassVar[type[Strict]] = ConductorSettings[Gate]
     moves_hardware = False
@@ -30,12 +37,17 @@ class ComputedConductor(ConductorBackend):
 
     def __init__(self, name: str, **init: Any) -> None:
         super().__init__(name, **init)
+        self._init = init
         self._position: list[float] = [math.nan] * len(self.gates)
         self._ramp(dict(enumerate(self.operating_point.tolist())))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._require_open()
+        return _reopened, (type(self), self._init, self.axis_position())
+
     @abstractmethod
     def answer(self, patterns: Floats) -> Floats:
-        """(n, gates) checked volts -> (n,) conductances."""
+        """The conductances (n,) in e^2/h, at voltages (n, gates) that have been checked."""
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
         size = min(int(_CHUNK_S / self.seconds_per_pattern) or 1, _LARGEST_CHUNK)
@@ -68,22 +80,67 @@ class ComputedConductor(ConductorBackend):
         return float(self.measure([self._position])[0])
 
 
+def _reopened(
+    kind: type[ComputedConductor], init: dict[str, Any], axes: dict[str, float]
+) -> ComputedConductor:
+    conductor = kind(free_name("conductor"), **init)
+    conductor.ramp(axes)
+    return conductor
+
+
 class WireSettings(Strict):
+    """The arguments of ``Wire``, but for the number of gates."""
+
     modes: Count
     impurities: Count
     mean_free_path: Number
     seed: Count
     coherence_length: Number | None = None
     members: Count = 2000
+    pinch_off: Number | None = None
+
+
+class FieldAxis(Strict):
+    """The fields that a simulated wire may be put in."""
+
+    unit: Literal["T"] = "T"
+    range: tuple[Number, Number]
+
+
+class TemperatureAxis(Strict):
+    """The temperatures that a simulated wire may have."""
+
+    unit: Literal["K"] = "K"
+    range: tuple[Number, Number]
+
+
+class WireAxes(Strict):
+    """The axes of a simulated wire. Each starts at the value in its range that is nearest zero."""
+
+    field: FieldAxis = Field(default_factory=lambda: FieldAxis(range=(-10, 10)))
+    temperature: TemperatureAxis = Field(default_factory=lambda: TemperatureAxis(range=(0, 20)))
+
+    @model_validator(mode="after")
+    def _are_possible(self) -> Self:
+        for name, (low, high), least, most in (
+            ("field", self.field.range, -MAX_FIELD_T, MAX_FIELD_T),
+            ("temperature", self.temperature.range, 0, MAX_TEMPERATURE_K),
+        ):
+            if not least <= low < high <= most:
+                raise ValueError(f"{name} needs [lowest, highest] from {least:g} to {most:g}")
+        return self
 
 
 class ScatteringSettings(ConductorSettings[Gate]):
+    """What a station file says about a simulated wire."""
+
     wire: WireSettings
     noise_e2_h: NotNegative
+    axes: WireAxes = Field(default_factory=WireAxes)
 
 
 class ScatteringConductor(ComputedConductor):
-    """``wire.conductance`` plus Gaussian noise."""
+    """A simulated ``Wire`` with Gaussian read noise, and the axes ``field`` and ``temperature``."""
 
     Settings = ScatteringSettings
     settings: ScatteringSettings
@@ -92,17 +149,37 @@ class ScatteringConductor(ComputedConductor):
         super().__init__(name, **init)
         wire = self.settings.wire
         self.wire = Wire(gates=len(self.gates), **wire.model_dump())
-        operations = wire.modes * wire.impurities * (min(wire.modes, wire.impurities) + 4)
-        members = 1 if wire.coherence_length is None else wire.members
-        self.seconds_per_pattern = 5e-10 * members * (operations + 200)
+        self._axis_values = {"field": 0.0, "temperature": 0.0}
+        axes = [Axis(key, axis.unit, *axis.range) for key, axis in self.settings.axes]
+        self._add_axes([axis for axis in axes if axis.name not in self.limits.names])
+        self._move_axes({key: min(max(0.0, a.low), a.high) for key, a in self.axes.items()})
         self.reseed(wire.seed)
 
     def reseed(self, seed: int | Sequence[int]) -> None:
+        """Restart the read noise, and the ensembles of a wire with decoherence."""
         self._noise, self._ensembles = np.random.default_rng(seed).spawn(2)
 
     def answer(self, patterns: Floats) -> Floats:
+        """The wire's conductances (n,) at the present field and temperature, with noise."""
         noise = self._noise.normal(0.0, self.settings.noise_e2_h, len(patterns))
-        return self.wire.conductance(patterns, rng=self._ensembles) + noise
+        field, kelvin = self._axis_values["field"], self._axis_values["temperature"]
+        exact = self.wire.conductance(
+            patterns, self._ensembles, field_T=field, temperature_K=kelvin
+        )
+        return exact + noise
 
     def describe(self) -> dict[str, Any]:
+        """What a result says of its backend, which is that it is simulated."""
         return super().describe() | {"simulated": True}
+
+    def _move_axes(self, targets: Mapping[str, float]) -> None:
+        self._axis_values.update(targets)
+        for name, value in targets.items():
+            self.parameters[name].cache.set(value)
+        wire, kelvin = self.wire, self._axis_values["temperature"]
+        operations = wire.modes * wire.impurities * (min(wire.modes, wire.impurities) + 4)
+        copies = wire.members if wire.coherence_length else len(wire.thermal_energies(kelvin)[0])
+        self.seconds_per_pattern = 5e-10 * copies * (operations + 200)
+
+    def _axis_value(self, name: str) -> float:
+        return self._axis_values[name]
