@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path, PureWindowsPath
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series.rows import open_text
 
 MAX_MANIFEST_BYTES = 100_000_000
 # FSDD and AudioMNIST.
@@ -196,6 +195,8 @@ def read_manifest(path: Path, max_clips: int) -> list[Clip]:
 
 
 def _lines(path: Path) -> list[str]:
+    from mesoq.reservoir.series.text import open_text  # pandas is slow to import
+
     if path.stat().st_size > MAX_MANIFEST_BYTES:
         raise InputError(f"{path} is too large; the limit is {MAX_MANIFEST_BYTES:,} bytes")
     try:
