@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mesoq.batches import SCATTERED, How, InOrder, Tabulated
 from mesoq.errors import InputError
 from mesoq.procedures.outcome import Plan
 from mesoq.reservoir.device.calibration import sweep_offsets
@@ -17,38 +18,63 @@ from mesoq.typing import Floats
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
 
-_GUESS = 1 / 12  # of the swing, for a correlation voltage that is yet to be measured
+_GUESS = 1 / 15  # of the swing, for a correlation voltage that is yet to be measured
 _SAMPLED_USES = 2000
+_SAME_V = 1e-4  # a gate that is this near its voltage is said to stay there
+_AFTERWARDS = {
+    "park": "ramped to their parking voltages",
+    "hold": "left where they stand, unwatched",
+    "watch": "left where they stand, under the watcher",
+}
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Patterns in their order. ``repeats`` scales a sample of a batch up to the whole."""
+    """Patterns (n, all gates) in their order. ``repeats`` scales a sample up to the whole."""
 
     volts: Floats
     repeats: float = 1.0
+    how: How = SCATTERED
 
 
-def calibration_batches(conductor: "ConductorBackend", amplitude_V: float = 0.0) -> list[Batch]:
-    probe = Probe.of(conductor).within(amplitude_V)
-    sweeps = [probe.volts(sweep_offsets(probe.swing, gate)) for gate in range(probe.gates)]
-    conductor.estimate(np.vstack(sweeps))
-    return [Batch(volts) for volts in sweeps]
+def calibration_batches(
+    conductor: "ConductorBackend", amplitude_V: float = 0.0, gates: Sequence[str] | None = None
+) -> list[Batch]:
+    """The first sweep of each driven gate."""
+    probe = Probe.of(conductor, gates=gates).within(amplitude_V)
+    offsets = [sweep_offsets(probe.swing, gate) for gate in range(probe.gates)]
+    sweeps = [probe.widened(probe.volts(own)) for own in offsets]
+    if conductor.paths_are_final:  # a recording must hold them
+        conductor.estimate(np.vstack(sweeps))
+    return [Batch(volts, how=Tabulated(2)) for volts in sweeps]
 
 
-def task_batches(conductor: "ConductorBackend", setup: PatternChoice, uses: int) -> list[Batch]:
-    """What follows the calibration, for a task that uses patterns ``uses`` times."""
-    probe = Probe.of(conductor)
-    setup.check(probe)
-    guess, probe = _GUESS * probe.swing, probe.within(setup.amplitude)
-    offsets, batches = setup.offsets(guess, probe.swing, probe.swing), []
-    if setup.tries_amplitudes:
-        batches.append(
-            sampling_batch(conductor, probe.volts(setup.trial_offsets(guess, probe.swing)))
-        )
+def task_batches(
+    conductor: "ConductorBackend",
+    choice: PatternChoice,
+    uses: int,
+    gates: Sequence[str] | None = None,
+) -> list[Batch]:
+    """What follows the calibration: the task's table, and ``uses`` applied readings."""
+    probe = Probe.of(conductor, gates=gates)
+    choice.check(probe)
+    guess, probe = _GUESS * probe.swing, probe.within(choice.amplitude)
+    offsets, batches = choice.offsets(guess, probe.swing, probe.swing), []
+    if choice.tries_amplitudes:
+        trials = probe.volts(choice.trial_offsets(guess, probe.swing))
+        batches.append(sampling_batch(conductor, probe.widened(trials)))
         offsets = offsets / 2
-    passes = setup.pass_count(probe.gates) if setup.sampling == "table" else 0
-    return [*batches, sampling_batch(conductor, probe.volts(offsets), passes, uses)]
+    volts = probe.widened(probe.volts(offsets))
+    if choice.sampling == "table":
+        batches.append(sampling_batch(conductor, volts, choice.pass_count(probe.gates)))
+    if _applied(choice, uses):
+        batches.append(sampling_batch(conductor, volts, 0, uses))
+    return batches
+
+
+def _applied(choice: PatternChoice, uses: int) -> int:
+    """Of a task's uses, those that reach the device, and are not looked up in its table."""
+    return uses * (choice.sampling != "table" or choice.encoding == "trained")
 
 
 def sampling_batch(
@@ -61,48 +87,84 @@ def sampling_batch(
             f"this would take {readings:,} readings, and the limit is {MAX_READINGS:,}; "
             "use --sampling table, or fewer --nodes or --passes"
         )
-    if passes:
-        return Batch(volts[pass_order(Probe.of(conductor), volts, rng)], passes)
-    return Batch(volts[rng.integers(len(volts), size=_SAMPLED_USES)], uses / _SAMPLED_USES)
+    if not passes:
+        return Batch(volts[rng.integers(len(volts), size=_SAMPLED_USES)], uses / _SAMPLED_USES)
+    if not conductor.moves_hardware:  # the order costs nothing
+        return Batch(volts, passes)
+    sampled = min(passes, 2)
+    order = np.concatenate([pass_order(conductor, volts, rng) for _ in range(sampled)])
+    return Batch(volts[order], passes / sampled, Tabulated(sampled))
 
 
 def task_plan(
     conductor: "ConductorBackend",
-    setup: PatternChoice,
+    choice: PatternChoice,
     uses: int,
     lines: Sequence[str],
     digest: str = "",
+    gates: Sequence[str] | None = None,
+    applied: Sequence[Batch] | None = None,
 ) -> Plan:
-    batches = task_batches(conductor, setup, uses) + calibration_batches(conductor, setup.amplitude)
-    gates = len(conductor.gates)
-    how = f"in {setup.pass_count(gates)} passes" if setup.sampling == "table" else f"{uses:,} uses"
-    patterns = f"Patterns: {setup.pattern_count(gates):,} ({setup.encoding}), {how}"
-    return conductor_plan(conductor, batches, [*lines, f"{patterns}, after a calibration."], digest)
+    """The plan of a calibration, a table and ``uses`` applied readings.
+
+    ``applied`` takes the place of those readings, for a task that applies them in its own order.
+    """
+    batches = calibration_batches(conductor, choice.amplitude, gates)
+    batches += task_batches(conductor, choice, uses * (applied is None), gates)
+    count = Probe.of(conductor, gates=gates).gates
+    how = [f"in {choice.pass_count(count)} passes"] * (choice.sampling == "table")
+    how += [f"{uses:,} applied readings"] * bool(_applied(choice, uses))
+    patterns = (
+        f"Patterns: {choice.pattern_count(count):,} ({choice.encoding}), {', and '.join(how)}, "
+        "after a calibration."
+    )
+    return conductor_plan(conductor, [*batches, *(applied or ())], [*lines, patterns], digest)
 
 
 def conductor_plan(
     conductor: "ConductorBackend", batches: Sequence[Batch], lines: Sequence[str], digest: str = ""
 ) -> Plan:
-    """Check every batch against the limits, and add the extreme voltages and the time."""
-    seconds = sum(conductor.rehearse(batch.volts) * batch.repeats for batch in batches)
-    readings = round(sum(len(batch.volts) * batch.repeats for batch in batches))
+    """Check every batch against the limits, and add each gate's and axis's moves, and the time."""
+    seconds = [conductor.rehearse(batch.volts) for batch in batches]
+    names, repeats = conductor.limits.names, np.array([batch.repeats for batch in batches])
+    # Each batch is timed from where the gates stand now, but only the first starts there.
+    approach = conductor.ramp_seconds(dict(zip(names, conductor.operating_point, strict=True)))
+    total = np.maximum(np.subtract(seconds, approach), 0) @ repeats + min(approach, seconds[0])
+    readings = round(repeats @ [len(batch.volts) for batch in batches])
     ends = np.array([[(gate.min(), gate.max()) for gate in batch.volts.T] for batch in batches])
-    extremes = zip(conductor.limits.names, ends[..., 0].min(0), ends[..., 1].max(0), strict=True)
+    low, high = ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)
+    gates = list(zip(names, conductor.position(), low, high, strict=True))
+    driven = [name for name, _, lowest, highest in gates if lowest < highest]
     described = conductor.describe()
-    return Plan(
-        [
-            f"Sample: {described['sample']} ({described['backend']})",
-            *lines,
-            "Voltages: " + ", ".join(f"{gate} {_span(a, b)} V" for gate, a, b in extremes),
-            f"Time: about {_duration(seconds)} for {readings:,} readings.",
-        ],
-        conductor.moves_hardware,
-        digest,
-    )
+    lines = [
+        f"Sample: {described['sample']} ({described['backend']})",
+        *lines,
+        f"Gates driven: {', '.join(driven) or 'none'}.",
+        "Voltages: " + ", ".join(_move(*gate, "V", _SAME_V) for gate in gates),
+        *_axis_moves(conductor, batches),
+    ]
+    if conductor.moves_hardware:
+        lines.append(f"Afterwards the gates are {_AFTERWARDS[conductor.settings.on_exit]}.")
+    lines.append(f"Time: about {_duration(total)} for {readings:,} readings.")
+    return Plan(lines, conductor.moves_hardware, digest, float(total))
 
 
-def _span(low: float, high: float) -> str:
-    return f"stays at {low:.4g}" if low == high else f"{low:+.4g} to {high:+.4g}"
+def _axis_moves(conductor: "ConductorBackend", batches: Sequence[Batch]) -> list[str]:
+    moved = [batch.how.axes for batch in batches if isinstance(batch.how, InOrder)]
+    moves = []
+    for name, now in conductor.axis_position().items() if any(moved) else ():
+        values = np.concatenate([[], *(axes[name] for axes in moved if name in axes)])
+        ends = (values.min(), values.max()) if len(values) else (now, now)
+        moves.append(_move(name, now, *ends, conductor.axes[name].unit, 0.0))
+    return ["Axes: " + ", ".join(moves)] if moves else []
+
+
+def _move(name: str, now: float, low: float, high: float, unit: str, slack: float) -> str:
+    if low < high:
+        return f"{name} {low:+.4g} to {high:+.4g} {unit} (now at {now:.4g})"
+    if abs(now - low) <= slack:
+        return f"{name} stays at {low:.4g} {unit}"
+    return f"{name} is ramped from {now:.4g} to {low:.4g} {unit}"
 
 
 def _duration(seconds: float) -> str:

@@ -6,8 +6,10 @@ training and test read separate passes, each use gets fresh noise, and the table
 the patterns differ by more than their repeats do.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,7 +85,17 @@ def usual_passes(patterns: int) -> int:
     return 2 * int(np.clip(128 // patterns, 1, 8))
 
 
-def pass_order(probe: Probe, volts: Floats, rng: np.random.Generator) -> Integers:
+class Router(Protocol):
+    """Whatever orders patterns into a short path: a probe, or a conductor."""
+
+    @property
+    def paths_are_final(self) -> bool: ...
+
+    @property
+    def short_path(self) -> Callable[[Floats, np.random.Generator], Integers]: ...
+
+
+def pass_order(probe: Router, volts: Floats, rng: np.random.Generator) -> Integers:
     """A short path, cut into a few shuffled stretches: on one gate all short paths are alike."""
     path = probe.short_path(volts, rng)
     stretches = np.array_split(path, np.clip(len(volts) // 32, 1, 8))
