@@ -9,7 +9,8 @@ from mesoq.instruments.cryostat.clock import Planned
 from mesoq.instruments.cryostat.sample import Sample
 from mesoq.typing import Floats, Singles
 
-_CATCH_UP_S = 0.05
+_READINGS_AT_ONCE = 200
+_USUAL_TRIGGER_HZ = 2000
 
 
 class Buffer:
@@ -79,5 +80,6 @@ class Buffer:
 
     def _keep_up(self) -> None:
         self._sample.catch_up()
+        seconds = _READINGS_AT_ONCE / (self._rate_Hz or _USUAL_TRIGGER_HZ)
         is_over = self.state == "stopped"
-        self._catching_up = None if is_over else self._clock.after(_CATCH_UP_S, self._keep_up)
+        self._catching_up = None if is_over else self._clock.after(seconds, self._keep_up)

@@ -389,7 +389,7 @@ class QDac2(Dac):
         """Bring a slewing output up to now."""
         channel = self._channels[number]
         if channel.gliding:
-            reach = self._slew(number) * (self.clock.now - channel.glided_at) + 1e-12
+            reach = self._slew(number) * (self.clock.now - channel.glided_at)
             level = self.levels[number]
             level = min(max(channel.target, level - reach), level + reach)
             self._output(number, level, self._is_slower_than_the_limit(number))

@@ -2,6 +2,7 @@
 
 import random
 import re
+import select
 import socket
 import struct
 import sys
@@ -18,6 +19,7 @@ from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
 _LONGEST_LINE = 1 << 20
 _BLOCK = re.compile(rb"[^#]* #([1-6])")  # then so many digits, which count the bytes that follow
 _GREETING = "Welcome. Type HELP for a list of commands."
+_GREETS_AFTER_S = 0.25  # QCoDeS discards what comes sooner, and the AMI 430's driver needs it
 
 
 class Server:
@@ -106,6 +108,8 @@ class Server:
         self._connections.discard(connection)
 
     def _converse(self, connection: socket.socket, stream: BufferedReader) -> None:
+        if self.device.greeting:
+            select.select([connection], [], [], _GREETS_AFTER_S)
         for greeting in (*self.device.greeting, *[_GREETING] * self.greets):
             if not self.silent:
                 self._send(connection, self._terminated(greeting))
