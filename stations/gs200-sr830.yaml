@@ -7,7 +7,7 @@ instruments:
     init:
       sample: my sample
       cooldown: 1                  # change it with each cooldown: a run never resumes across two
-      on_exit: hold                # after a run, an error or Ctrl-C: hold the gates, or park them
+      on_exit: watch               # after a run, an error or Ctrl-C: watch the gates, park or hold them
 
       gates:                       # all voltages are those at the sample
         g1: &gate
@@ -15,7 +15,7 @@ instruments:
           divider: 1               # sample volts over source volts: 0.1 for a 10:1 divider
           range_V: [-0.2, 0.2]     # never left
           operating_point_V: 0     # tasks work around this voltage...
-          swing_V: 0.2             # ...and at most this far from it
+          swing_V: 0.2             # ...and at most this far from it; 0 keeps the gate fixed
           max_step_V: 0.001
           slew_V_per_s: 0.01
           park_V: 0

@@ -7,7 +7,7 @@ instruments:
     init:
       sample: my sample
       cooldown: 1                  # change it with each cooldown: a run never resumes across two
-      on_exit: hold                # after a run, an error or Ctrl-C: hold the gates, or park them
+      on_exit: watch               # after a run, an error or Ctrl-C: watch the gates, park or hold them
 
       gates:                       # all voltages are those at the sample
         g1: &gate
@@ -15,7 +15,7 @@ instruments:
           divider: 1               # sample volts over source volts: 0.1 for a 10:1 divider
           range_V: [-0.2, 0.2]     # never left
           operating_point_V: 0     # tasks work around this voltage...
-          swing_V: 0.2             # ...and at most this far from it
+          swing_V: 0.2             # ...and at most this far from it; 0 keeps the gate fixed
           max_step_V: 0.001
           slew_V_per_s: 0.01
           park_V: 0
@@ -30,6 +30,11 @@ instruments:
         voltage: {lockin: probes, gain: 100}   # reads the voltage probes, through this gain
         settle_to: 0.01            # wait until the filter has forgotten all but this share
         extra_wait_s: 0            # for RC filters on the gate lines: five of their time constants
+
+      # trigger: {port: 1}         # a cable from this trigger output to both lock-ins: hardware timing
+
+      # axes:                      # what else a run may set: `mesoq set field 0.5`, or --over
+      #   field: {source: magnet.field, unit: T, range: [-1, 1]}
 
       references:                  # patterns that are measured again to catch drift and jumps
         interval_s: 600
@@ -63,4 +68,8 @@ instruments:
   # fridge:
   #   type: qcodes.instrument_drivers.Lakeshore.LakeshoreModel372
   #   address: TCPIP::192.0.2.13::7777::SOCKET
+  #   init: {visalib: "@py", timeout: 5}
+  # magnet:
+  #   type: qcodes.instrument_drivers.american_magnetics.AMIModel430
+  #   address: TCPIP::192.0.2.14::7180::SOCKET
   #   init: {visalib: "@py", timeout: 5}

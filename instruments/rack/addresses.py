@@ -9,9 +9,12 @@ from mesoq.instruments.station.file import StationFile
 
 
 def place(name: str, station: StationFile) -> str:
-    entry = station.entries.get(name)
-    if entry is None or "address" not in entry.arguments:
-        return f"{entry.type} {name}" if entry else name
+    """Where the named instrument is: its address, else its serial number, else its name."""
+    if name not in station.entries:
+        return name
+    entry = station.entry(name)
+    if "address" not in entry.arguments:
+        return f"{entry.type} {str(entry.arguments.get('serial', '')).lower() or name}"
     address = str(entry.arguments["address"])
     if "port" in entry.arguments:  # a driver with a socket of its own
         return f"{_numeric(address.strip())}:{entry.arguments['port']}"
@@ -19,6 +22,7 @@ def place(name: str, station: StationFile) -> str:
 
 
 def canonical(address: str) -> str:
+    """A VISA address with its defaults filled in, its host as a number and its links followed."""
     try:
         interface, *parts = str(parse_resource_name(address)).split("::")
     except ValueError:

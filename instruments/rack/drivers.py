@@ -1,9 +1,8 @@
-"""Constructing a stock driver: quietly, within a deadline, and past any greeting."""
+"""Which drivers may be opened, and constructing one quietly and past any greeting."""
 
-import io
 import math
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Collection
 from typing import Any
 
 import pyvisa
@@ -13,42 +12,82 @@ from qcodes.utils import QCoDeSDeprecationWarning
 
 from mesoq.errors import InputError, MesoqError
 from mesoq.instruments.rack.link import cause, identify
-from mesoq.instruments.station.file import Entry
-from mesoq.instruments.station.loading import class_named, free_name, quiet_qcodes
+from mesoq.instruments.station.file import CheckedEntry
+from mesoq.instruments.station.qcodes_internals import construct_unlisted
 
-# Driver classes whose protocol is known, and the model that each instrument calls itself.
+# Stock driver classes that only read on opening (the Keysight clears its display's text), and a
+# part of the model's answer to *IDN?.
 _MODELS = {
     "QDac2": "QDAC-II",
     "YokogawaGS200": "GS2",
     "SR86x": "SR86",
     "SR830": "SR830",
     "LakeshoreBase": "MODEL",
+    "Keysight344xxA": "344",
+    "AMIModel430": "430",
+    "OxfordMercuryiPS": "MERCURY",
 }
+_OPEN_THEIR_OWN_SESSION = ("430", "MERCURY")
+_STOCK = ("qcodes.", "qcodes_contrib_drivers.")
+_HARMLESS_MODULES = (
+    "qcodes.instrument_drivers.mock_instruments",
+    "qcodes_contrib_drivers.drivers.BlueFors.",
+    "zhinst.qcodes.",
+)
+_WRITES = {"sp1060": "zeroes and disables every channel", "decadac": "writes to the outputs' mode"}
 _TIMEOUT_S = 5.0
 _TRIES = 3
 
 
 def model_of(driver: type) -> str | None:
+    """A part of the instrument's answer to ``*IDN?``, if mesoq knows its protocol."""
     return next((_MODELS[c.__name__] for c in driver.__mro__ if c.__name__ in _MODELS), None)
 
 
-def open_driver(name: str, entry: Entry) -> Instrument:
-    driver = class_named(entry.type, Instrument)
+def why_not_to_open(
+    name: str, driver: type, entry: CheckedEntry, vouched: Collection[str]
+) -> str | None:
+    """Why opening this entry might change an output. A driver is not trusted by default."""
+    ancestry = " ".join(kind.__name__.lower() for kind in driver.__mro__)
+    if entry.arguments.get("reset"):
+        return f"{name}: reset would change the instrument's outputs"
+    for word, deed in _WRITES.items():
+        if word in ancestry:
+            return (
+                f"{name}: this driver's constructor {deed}, so mesoq never opens it; "
+                "open it yourself before the conductor"
+            )
+    for problem in entry.initial_values(name):
+        return problem
+    # A lab's subclass is as safe as its parent only while it has no constructor of its own.
+    maker = next(kind for kind in driver.__mro__ if "__init__" in vars(kind))
+    known = model_of(maker) and maker.__module__.startswith(_STOCK)
+    if known or maker.__module__.startswith(_HARMLESS_MODULES) or name in vouched:
+        return None
+    return (
+        f"{name}: the driver {driver.__name__} may write to the instrument on opening; if you have "
+        f"made sure that it changes no output, add safe_to_open: [{name}] to the conductor"
+    )
+
+
+def timeout_of(name: str, arguments: dict[str, Any]) -> float:
+    """The seconds that an entry allows for a reply."""
+    timeout = arguments.get("timeout", _TIMEOUT_S)
+    if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise InputError(f"{name} needs a finite timeout, or a lost reply would hang the run")
+    return float(timeout)
+
+
+def open_driver(name: str, driver: type[Instrument], entry: CheckedEntry) -> Instrument:
+    """Construct the entry's driver, in up to three tries."""
     arguments = entry.arguments
-    if arguments.get("reset"):
-        raise InputError(f"{name}: reset would change the instrument's outputs")
-    if "Decadac" in entry.type or "DecaDAC" in entry.type:
-        raise InputError(f"{name}: this driver's constructor writes to the outputs' mode")
+    arguments.pop("name", None)
     at = f" at {arguments['address']}" if "address" in arguments else ""
+    # The SR830's driver warns about its own code.
+    warnings.filterwarnings("ignore", category=QCoDeSDeprecationWarning, module=r"qcodes\.")
     for _ in range(_TRIES):
         try:
-            # Drivers announce themselves, and the SR830's warns about its own code.
-            with (
-                quiet_qcodes(),
-                redirect_stdout(io.StringIO()),
-                warnings.catch_warnings(action="ignore", category=QCoDeSDeprecationWarning),
-            ):
-                return _construct(driver, free_name(name), dict(arguments))
+            return _construct(driver, name, dict(arguments))
         except MesoqError as error:
             error.args = error.args[:1]
             raise
@@ -62,14 +101,12 @@ def open_driver(name: str, entry: Entry) -> Instrument:
 def _construct(driver: type[Instrument], name: str, arguments: dict[str, Any]) -> Instrument:
     model, address = model_of(driver), str(arguments.get("address"))
     if not (issubclass(driver, VisaInstrument) and address.upper().endswith("::SOCKET")):
-        return driver(name, **arguments)
+        return construct_unlisted(driver, name, arguments)
     arguments["device_clear"] = False  # it spins for ever on a socket that the peer has closed
-    if model is None:
-        return driver(name, **arguments)
+    if model is None or model in _OPEN_THEIR_OWN_SESSION:
+        return construct_unlisted(driver, name, arguments)
     # Opened here, so that a greeting is gone before the driver asks its first question.
-    timeout = 1000 * float(arguments.get("timeout") or _TIMEOUT_S)
-    if not 0 < timeout < math.inf:
-        raise InputError(f"{name} needs a finite timeout, or a lost reply would hang the run")
+    timeout = 1000 * timeout_of(name, arguments)
     manager = pyvisa.ResourceManager(arguments.pop("visalib", ""))
     handle = manager.open_resource(address, open_timeout=int(timeout))
     assert isinstance(handle, MessageBasedResource)
@@ -79,7 +116,7 @@ def _construct(driver: type[Instrument], name: str, arguments: dict[str, Any]) -
         handle.read_termination = handle.write_termination = terminator
         identify(handle, model)
         arguments.update(address=None, resource=handle)
-        return driver(name, **arguments)
+        return construct_unlisted(driver, name, arguments)
     except BaseException:
         handle.close()
         raise

@@ -1,5 +1,7 @@
 """A Yokogawa GS200, which reads back its level whatever its output does."""
 
+from typing import Any
+
 from mesoq.errors import InputError
 from mesoq.instruments.rack.sources import Source
 
@@ -8,11 +10,17 @@ _LIMITING = 1 << 10 | 1 << 11  # in the condition register: at the low and at th
 
 
 class Gs200(Source):
+    """The one output of a GS200, as a voltage source in a fixed range."""
+
     level = "voltage"
+
+    def conditions(self) -> dict[str, Any]:
+        """The output's range."""
+        return {"range_V": self.link.call(self._ask_reach)}
 
     def _ask_resolution(self) -> float:
         if not self._ask_gives_volts():
-            raise InputError(f"gate {self._name}: {self._link.name} is set up as a current source")
+            raise InputError(f"{self._title}: {self.link.name} is set up as a current source")
         return _RESOLUTION_V[self._ask_reach()]
 
     def _ask_reach(self) -> float:
@@ -22,16 +30,21 @@ class Gs200(Source):
     def _ask_gives_volts(self) -> bool:
         return {"VOLT": True, "CURR": False}[self._owner.source_mode()]
 
-    def _ask_setup_problems(self) -> list[str]:
+    def _ask_wrong_settings(self) -> list[str]:
         if not self._ask_gives_volts():
-            return [f"{self._link.name} is a current source now"]
+            return [f"{self.link.name} is a current source now"]
         if self._owner.auto_range() or self._owner.ramp_mode() != "JUMP":
-            return [f"{self._link.name} must neither change its range nor ramp by itself"]
+            return [f"{self.link.name} must neither change its range nor ramp by itself"]
         return []
 
+    def _ask_why_not_to_write(self) -> list[str]:
+        if not self._ask_gives_volts():
+            return [f"{self.link.name} is a current source now"]
+        return super()._ask_why_not_to_write()
+
     def _ask_output_problems(self) -> list[str]:
-        if self._owner.output() == "off":
-            return [f"the output of {self._link.name} is off; turn it on at 0 V"]
+        if off := super()._ask_why_not_to_write():
+            return off
         if int(self._owner.ask(":STAT:COND?")) & _LIMITING:
-            return [f"{self._link.name} is at its current limit, so the line is shorted"]
+            return [f"{self.link.name} is at its current limit, so the line is shorted"]
         return []

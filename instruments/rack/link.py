@@ -1,123 +1,287 @@
-"""The conversation with one instrument: deadlines, resynchronising, bounded retries."""
+"""The conversation with one instrument: its own thread, deadlines, resynchronising and retries."""
 
+import logging
+import math
+import queue
+import re
 import socket
+import struct
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
-from pyvisa.constants import BufferOperation
-from pyvisa.errors import VisaIOError
+from pyvisa.constants import BufferOperation, StatusCode
+from pyvisa.errors import InvalidSession, VisaIOError
 from pyvisa.resources import MessageBasedResource, SerialInstrument, TCPIPSocket
 
 from mesoq.errors import FaultError, MesoqError
+from mesoq.instruments.guard.turns import FairLock
+from mesoq.instruments.station.qcodes_internals import Method, socket_of
 
 Value = TypeVar("Value")
 _TRIES = 6
 _PATIENCE = 6  # timeouts that one question may cost in all
+_WRITE_PATIENCE = 20  # the same while a write may still be on its way
+_HUNG_S = 5.0  # a driver counts as hung after this, or after _PATIENCE timeouts if that is longer
+_GLANCE_S = 0.1
 _STALE_LINES = 100
+_SLOW_S = 0.03
+_SPARING = 30
+_THREAD = "mesoq link to "
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """QCoDeS logs a traceback for each failure that a link goes on to mend or to report."""
+    return record.levelno < logging.WARNING or not str(record.threadName).startswith(_THREAD)
+
+
+for _logger in ("", ".com.visa"):
+    logging.getLogger(f"qcodes.instrument.instrument_base{_logger}").addFilter(_is_news)
 
 
 def cause(error: BaseException) -> str:
-    """In one line, without the context that QCoDeS appends to the arguments."""
+    """An error in one line, without the context that QCoDeS appends to the arguments."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     text = " ".join(str(error.args[0]).split())[:200] if error.args else type(error).__name__
     return f"unexpected reply {text}" if isinstance(error, LookupError) else text
 
 
-def send_at_once(handle: MessageBasedResource) -> None:
-    """Turn off Nagle's algorithm, which holds small writes back. Makers' libraries already do."""
-    if isinstance(handle, TCPIPSocket) and type(handle.visalib).__name__ == "PyVisaLibrary":
-        library: Any = handle.visalib
-        connection = library.sessions[handle.session].interface
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
 def identify(handle: MessageBasedResource, model: str) -> str:
     """Ask ``*IDN?`` and discard lines until the answer comes: then no stale reply is left."""
     handle.write("*IDN?")
-    heard = ""
+    heard, fields = "", [""]
     for _ in range(_STALE_LINES):
         try:
             heard = handle.read_raw().decode("ascii", "replace").strip()
         except MesoqError:
             raise
         except Exception:
-            if heard.count(",") != 3:
+            if len(fields) < 4:
                 raise
             break
-        if heard.count(",") == 3 and model in heard.split(",")[1]:
+        fields = re.split("[,:]", heard.upper())
+        if len(fields) > 2 and model in fields[1] + fields[2]:
             return heard
     raise ValueError(f"it answers {heard!r}, which is no {model}")
 
 
-class Link:
-    """``model`` is given for instruments that are known to answer ``*IDN?``."""
+def _is_silence(error: BaseException) -> bool:
+    return isinstance(error, VisaIOError) and error.error_code == StatusCode.error_timeout
 
-    def __init__(self, name: str, handle: MessageBasedResource | None, model: str | None) -> None:
-        self.name, self._handle, self._model = name, handle, model
-        self.turn = threading.RLock()
-        self.faults = 0
+
+class Link:
+    """All that mesoq says to one instrument, in the order asked, from a thread of its own.
+
+    Any thread may call it. An instrument that is silent, or a driver that hangs, holds up only the
+    callers of this link, and those for a bounded time.
+    """
+
+    def __init__(self, name: str, timeout_s: float) -> None:
+        self.name, self._timeout_s = name, timeout_s
+        self.faults = 0  # replies that were lost or unreadable
+        self.visits = 0  # messages that the user has sent through the driver
         self.identity = ""
-        self._in_step = model is None and not isinstance(handle, TCPIPSocket)
-        self._dead = False
+        self.before_each: Callable[[], None] = lambda: None
+        self._handle: MessageBasedResource | None = None
+        self._model: str | None = None
         self._kept: dict[str, Any] = {}
-        if handle is not None:
-            kept = ["timeout", "read_termination", "write_termination"]
-            if isinstance(handle, SerialInstrument):
-                kept += ["baud_rate", "data_bits", "parity", "stop_bits", "flow_control"]
-            self._kept = {key: getattr(handle, key) for key in kept}
-            send_at_once(handle)
+        self._in_step = True
+        self._dead = self._closed = self._unanswered = self._abandoned = False
+        self._unconfirmed = False  # a write has gone out, and no reply has come since
+        self._read_back: Callable[[], object] = lambda: None
+        self._turn = FairLock()
+        self._beat, self._hung_at = 0, -1
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+        self._jobs = queue.SimpleQueue()
+        # Not an executor, which refuses work at exit, when the gates must still be parked.
+        self._thread = threading.Thread(target=self._serve, name=_THREAD + name, daemon=True)
+        self._thread.start()
+
+    def attach(
+        self, handle: MessageBasedResource | None, model: str | None, timeout_s: float
+    ) -> None:
+        """Take on an open driver's VISA session, if it has one, and its time for a reply.
+
+        ``model`` is a part of the instrument's answer to ``*IDN?``, if that is known.
+        """
+        self._timeout_s = timeout_s
+        if handle is None:
+            return
+        self._handle, self._model = handle, model
+        self._in_step = model is None and not isinstance(handle, TCPIPSocket)  # it may greet
+        kept = ["timeout", "read_termination", "write_termination"]
+        if isinstance(handle, SerialInstrument):
+            kept += ["baud_rate", "data_bits", "parity", "stop_bits", "flow_control"]
+        self._kept = {key: getattr(handle, key) for key in kept}
+        self._send_at_once(handle)
+
+    def call(self, talk: Callable[[], Value], tries: int = _TRIES) -> Value:
+        """Run ``talk``, which must raise on a reply that it cannot parse, with retries."""
+        return self.result(self.start(talk, tries))
+
+    def start(self, talk: Callable[[], Value], tries: int = _TRIES) -> Future[Value]:
+        """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
+        return self.submit(partial(self._retrying, talk, tries))
+
+    def send(self, write: Callable[[], object]) -> None:
+        """Send a write that moves an output, once. Its fate is unknown until a ``read_back``."""
+
+        def marked() -> None:
+            self._unconfirmed = True
+            write()
+
+        if threading.current_thread() is self._thread:  # a part of a call, whose retries hold
+            marked()
+        else:
+            self.call(marked, tries=1)
+
+    def read_back(self, ask: Callable[[], Value]) -> Value:
+        """A ``call`` that puts a question, whose answer proves that earlier writes have passed."""
+
+        def confirming() -> Value:
+            self._read_back = ask
+            answer = ask()
+            self._unconfirmed = False
+            return answer
+
+        return self.call(confirming)
 
     def distrust(self) -> None:
         """Check, before the next question, that replies are in step, where that is cheap."""
         if self._model:
-            self._in_step = False
+            self.submit(lambda: setattr(self, "_in_step", False))
 
-    def call(self, talk: Callable[[], Value], tries: int = _TRIES) -> Value:
-        """Run ``talk``, which must raise on a reply that it cannot parse."""
-        with self.turn:
-            return self._retrying(talk, tries)
+    def submit(self, job: Callable[[], Value]) -> Future[Value]:
+        """Queue a job for the link's thread, with no retries."""
+        future: Future[Value] = Future()
+        if threading.current_thread() is self._thread:
+            self._run(future, job)
+        elif self._closed:
+            future.set_exception(FaultError(f"{self.name} is closed"))
+        else:
+            self._jobs.put((future, job))
+        return future
+
+    def result(self, future: Future[Value]) -> Value:
+        """Wait for a job of this link. Raises ``FaultError`` once the driver counts as hung."""
+        # Glances are counted, and not seconds, since the process may be suspended meanwhile.
+        beat, glances = self._beat, 0
+        try:
+            while self._hung_at != self._beat and not wait([future], _GLANCE_S).done:
+                beat, glances = self._beat, glances + 1 if beat == self._beat else 0
+                if glances * _GLANCE_S > max(_PATIENCE * self._timeout_s, _HUNG_S):
+                    self._hung_at = beat
+                    self._hang_up()  # which frees most drivers
+                    break
+                if self._closed:
+                    break
+            if future.done() and not future.cancelled():
+                return future.result()
+            why = "is closed" if self._closed else "does not answer: its driver hangs"
+            raise FaultError(f"{self.name} {why}")
+        finally:
+            if not future.done() and not future.cancel():
+                self._abandoned = True
+
+    def in_turn(self, talk: Method) -> Method:
+        """Wrap a driver's method, so that the user's own messages do not cross mesoq's."""
+
+        def wait_and_talk(*arguments: Any, **options: Any) -> Any:
+            with self._turn:
+                self.visits += threading.current_thread() is not self._thread
+                return talk(*arguments, **options)
+
+        return wait_and_talk
+
+    def close(self, hang_up: bool) -> None:
+        """End the thread, and the session too if it is mesoq's own."""
+        self._closed = True
+        self._jobs.put(None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join(_GLANCE_S if hang_up else self._timeout_s)
+        if hang_up:
+            self._hang_up()
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            self._beat += 1
+            with self._turn:
+                self._abandoned = False
+                self._run(*job)
+            self._beat += 1
+
+    @staticmethod
+    def _run(future: Future[Value], job: Callable[[], Value]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
 
     def _retrying(self, talk: Callable[[], Value], tries: int) -> Value:
-        deadline = time.monotonic() + _PATIENCE * self._kept.get("timeout", 5000) / 1000
-        for attempt in range(1 if self._dead else tries):
-            if attempt > 1:
-                time.sleep(0.05 * 2**attempt / 4)
+        began, attempt = time.monotonic(), 0
+        while not self._closed:
+            self._beat += 1
+            attempt += 1
             try:
+                self.before_each()
                 if not self._in_step:
                     self._recover()
-                self._in_step = False  # and it stays so, if a signal cuts the exchange short
                 value = talk()
-                self._in_step, self._dead = True, False
+                self._dead = False
                 return value
             except MesoqError as error:
                 error.args = error.args[:1]
                 raise
             except Exception as error:  # drivers raise whatever their parsers do
                 self.faults += 1
-                failure = error
-            if time.monotonic() > deadline:
-                break
-        self._dead = tries > 1
-        raise FaultError(f"{self.name} does not answer: {cause(failure)}") from failure
+                self._in_step, failure = False, error
+            spent = (time.monotonic() - began) / self._timeout_s
+            if self._unconfirmed and _is_silence(failure):
+                goes_on = spent < _WRITE_PATIENCE
+            else:
+                goes_on = attempt < tries and spent < _PATIENCE
+            if self._dead or self._abandoned or tries == 1 or not goes_on:
+                self._dead |= tries > 1 and not self._abandoned
+                raise FaultError(f"{self.name} does not answer: {cause(failure)}") from failure
+            if 1 < attempt < tries:
+                time.sleep(0.0125 * 2**attempt)
+        raise FaultError(f"{self.name} is closed")
 
     def _recover(self) -> None:
-        if self._handle is None:
-            return
-        if self._model:
-            try:
+        """Get back in step: on this session if it still answers, and else on a new one."""
+        if self._handle is not None and not self._still_answers(self._handle):
+            self._reconnect(self._handle)
+            if self._model:
                 self._check_identity(self._handle, self._model)
-                return
-            except MesoqError:
+        self._in_step = True
+
+    def _still_answers(self, handle: MessageBasedResource) -> bool:
+        """A silent session is kept for as long as a write may be held up in it.
+
+        On a new session the ramp would go on, and the old write could land later, as a jump.
+        """
+        try:
+            if self._model:
+                self._check_identity(handle, self._model)
+            elif self._unconfirmed:
+                self._read_back()
+        except MesoqError:
+            raise
+        except Exception as error:
+            if self._unconfirmed and _is_silence(error):
+                self._unanswered = True
                 raise
-            except Exception:
-                self.faults += 1
-        self._reconnect(self._handle)
-        if self._model:
-            self._check_identity(self._handle, self._model)
+            self.faults += 1
+            self._unanswered = True
+        replies_are_due, self._unanswered, self._unconfirmed = self._unanswered, False, False
+        return bool(self._model) and not replies_are_due
 
     def _check_identity(self, handle: MessageBasedResource, model: str) -> None:
         heard = identify(handle, model)
@@ -125,21 +289,39 @@ class Link:
             raise ValueError(f"it now answers {heard!r}")
         self.identity = heard
 
+    def _hang_up(self) -> None:
+        if self._handle is None:
+            return
+        with suppress(OSError, InvalidSession, VisaIOError, LookupError, AttributeError):
+            if not self._in_step and (connection := socket_of(self._handle)):
+                # A reset, so that the system does not go on retransmitting what is unsent.
+                linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+                with suppress(OSError):
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+            self._handle.close()
+
     def _reconnect(self, handle: MessageBasedResource) -> None:
-        with suppress(OSError):
-            handle.close()
+        self._hang_up()
+        if self._closed:
+            raise FaultError(f"{self.name} is closed")
         handle.open(open_timeout=int(self._kept["timeout"]))
         for key, value in self._kept.items():
             setattr(handle, key, value)
-        send_at_once(handle)
+        self._send_at_once(handle)
         if not isinstance(handle, TCPIPSocket):  # where a new session may still get old replies
-            time.sleep(self._kept["timeout"] / 1000)
+            time.sleep(self._timeout_s)
             if isinstance(handle, SerialInstrument):
                 handle.flush(BufferOperation.discard_read_buffer)
             else:
                 handle.clear()
         elif not self._model:
             self._skip_greeting(handle)
+
+    @staticmethod
+    def _send_at_once(handle: MessageBasedResource) -> None:
+        """Turn off Nagle's algorithm, which holds small writes back. Makers' libraries do."""
+        if connection := socket_of(handle):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _skip_greeting(self, handle: MessageBasedResource) -> None:
         handle.timeout = 100
@@ -149,3 +331,35 @@ class Link:
                     handle.read_raw()
         finally:
             handle.timeout = self._kept["timeout"]
+
+
+def together(calls: Iterable[tuple[Link, Callable[[], Value]]]) -> list[Value]:
+    """Make these calls at once, each on its link, and return their values in order."""
+    started = [(link, link.start(talk)) for link, talk in calls]
+    return [link.result(future) for link, future in started]
+
+
+class Sparing(Generic[Value]):
+    """Questions about settings, which on a slow bus may take only a thirtieth of the time.
+
+    In between, the last answer stands. They are asked again at once if that was a list of problems,
+    or if the user has talked to one of the drivers since.
+    """
+
+    def __init__(self, links: Sequence[Link], ask: Callable[[], Value]) -> None:
+        self._links, self._ask = links, ask
+        self._seconds, self._due, self._visits = math.inf, 0.0, 0
+        self._answer: Value
+
+    def __call__(self, afresh: bool = False) -> Value:
+        """The answer, new or remembered."""
+        began, visits = time.perf_counter(), sum(link.visits for link in self._links)
+        if began < self._due and visits == self._visits and not afresh:
+            return self._answer
+        self._due, self._visits = 0.0, visits
+        self._answer = answer = self._ask()
+        earlier, self._seconds = self._seconds, min(self._seconds, time.perf_counter() - began)
+        is_slow = earlier < math.inf and self._seconds > _SLOW_S  # once may be a busy computer
+        if is_slow and not (isinstance(answer, list) and answer):
+            self._due = began + _SPARING * self._seconds
+        return answer

@@ -1,12 +1,11 @@
-"""An SR830 or SR86x: its filter, its status, and X and Y from one instant. Nothing is set."""
+"""An SR830 or SR86x as a meter: its filter, its status, and the settings that would falsify X."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
-
-from scipy.special import gammainccinv
+from typing import Any, NamedTuple
 
 from mesoq.errors import FaultError, InputError
+from mesoq.instruments.rack.link import Sparing
+from mesoq.instruments.rack.meters import Filter, Meter
 from mesoq.instruments.rack.opening import Connection
 from mesoq.instruments.readings import Spoiled
 
@@ -29,108 +28,157 @@ _TROUBLE = {
     },
 }
 _SR86_SYNC_BITS = 1 << 5 | 1 << 6
+_NOTCHES = {
+    "off": (),
+    "line in": (1,),
+    "2x line in": (2,),
+    "both": (1, 2),
+}  # harmonics of the mains
+_NOTCH_Q = 4
+_LARGEST_LOSS = 0.01
+_RECORDED = {
+    "SR830": ("input_config", "notch_filter", "reserve"),
+    "SR86": ("signal_input", "input_range", "sine_outdc"),
+}
 
 
-@dataclass(frozen=True)
-class Setup:
-    time_constant: float
-    poles: int
-    sync_period: float
+class _State(NamedTuple):
+    filter: Filter
     amplitude: float
-    problems: tuple[str, ...] = ()
 
-    def settling_time(self, remainder: float) -> float:
-        """After t, a step through n equal RC poles lacks Q(n, t / tau) of its height."""
-        return self.time_constant * float(gammainccinv(self.poles, remainder)) + self.sync_period
-
-    def agrees(self, other: "Setup") -> bool:
+    def agrees(self, other: "_State") -> bool:
         """An external reference wanders, and the sync filter's period with it."""
-        near = math.isclose(self.sync_period, other.sync_period, rel_tol=0.01)
-        return near and self == replace(other, sync_period=self.sync_period)
+        near = math.isclose(self.filter.average_s, other.filter.average_s, rel_tol=0.01)
+        return near and (self.filter[:2], self.amplitude) == (other.filter[:2], other.amplitude)
 
 
-class Lockin:
-    """``in_amperes`` says that the station expects its current input, with no preamplifier."""
+def notch_loss(frequency: float, harmonics: tuple[int, ...]) -> float:
+    """The share of X that line notches take at this frequency, on 50 or on 60 Hz mains.
 
-    def __init__(self, name: str, connection: Connection, in_amperes: bool) -> None:
-        if connection.model not in _TROUBLE:
-            raise InputError(f"{name} must be an SR830, SR860 or SR865 to serve as the readout")
-        self.name, self._link, self._model = name, connection.link, str(connection.model)
-        self._driver: Any = connection.instrument
-        self._in_amperes, self._faults = in_amperes, 0
-        self.setup = Setup(math.nan, 0, 0.0, math.nan)
+    A notch at f0 passes H = (1 - u^2) / (1 - u^2 + i u / Q), with u = f / f0.
+    """
+    passed = [
+        math.prod((1 - u**2) / (1 - u**2 + 1j * u / _NOTCH_Q) for u in ratios).real
+        for ratios in ([frequency / (n * mains) for n in harmonics] for mains in (50, 60))
+    ]
+    return 1 - min(passed)
+
+
+class Lockin(Meter):
+    """An SRS lock-in, none of whose settings mesoq changes.
+
+    ``in_amperes`` says that the station expects its current input, with no preamplifier.
+    ``unbiased`` says that its sine output drives the sample, and that no axis sets its DC level.
+    """
+
+    def __init__(self, connection: Connection, in_amperes: bool, unbiased: bool) -> None:
+        self.name, self.link, self.model = connection.link.name, connection.link, connection.model
+        if self.model not in _TROUBLE:
+            raise InputError(
+                f"{self.name} must be an SR830, SR860 or SR865 to serve as a lockin; "
+                "name any other meter's parameter as the signal"
+            )
+        self.driver: Any = connection.instrument
+        self._in_amperes, self._unbiased, self._faults = in_amperes, unbiased, 0
+        self._inspect = Sparing([self.link], self._ask_for_problems)
+        self._state = _State(Filter(math.nan, 0), math.nan)
+        self._found: list[str] = []
+
+    @property
+    def amplitude(self) -> float:
+        """Of the sine output in volts, as ``begin`` found it."""
+        return self._state.amplitude
 
     def begin(self) -> None:
-        """As a wait begins: forget old trouble, and see how the lock-in is set now."""
-        self._link.call(self._status)
+        """Clear the latched status, and read the filter and the excitation."""
+        self._status()
         for _ in range(4):
-            earlier, self.setup = self.setup, self._link.call(self._ask_setup)
-            if self.setup.agrees(earlier):  # a change counts once it has been said twice
-                self._faults = self._link.faults
+            earlier, self._state = self._state, self._ask_state()
+            if self._state.agrees(earlier):  # a change counts once it has been said twice
+                self._found = self._inspect() and self._inspect()
+                self.filter, self._faults = self._state.filter, self.link.faults
                 return
         raise FaultError(f"the settings of {self.name} keep changing")
 
-    def read(self) -> tuple[float, float]:
-        for problem in self.setup.problems:
-            raise FaultError(problem)
-        x, y = self._link.call(self._snap)
-        status = self._link.call(self._status)
-        if self._link.call(self._touched) and not self.setup.agrees(
-            self._link.call(self._ask_setup)
-        ):
+    def sample(self) -> complex:
+        """X and Y from one ``SNAP?``."""
+        self._refuse_wrong_settings()
+        snap = self.driver.snap if self.model == "SR830" else self.driver.get_values
+        x, y = snap("X", "Y")
+        return complex(float(x), float(y))
+
+    def verify(self) -> None:
+        """Raise ``Spoiled`` after an overload, a lost reference, a turned knob or a lost reply."""
+        self._refuse_wrong_settings()
+        status = self._status()
+        touched = int(self.driver.ask("*ESR? 6"))  # latches any key or knob on the front panel
+        if touched and (self._inspect(afresh=True) or not self._state.agrees(self._ask_state())):
             raise Spoiled(f"{self.name} was set differently during the wait")
-        if self._link.faults != self._faults:  # the lost reply may have been the status
+        if self.link.faults != self._faults:  # the lost reply may have been the status
             raise Spoiled(f"the link to {self.name} failed during the reading")
-        trouble = {text for bit, text in _TROUBLE[self._model].items() if status >> bit & 1}
+        trouble = {text for bit, text in _TROUBLE[str(self.model)].items() if status >> bit & 1}
         if trouble:
             raise Spoiled(f"{self.name} reports {' and '.join(sorted(trouble))}")
-        return x, y
 
     def problems(self) -> list[str]:
-        try:
-            return self._link.call(self._ask_for_problems)
-        except FaultError as error:
-            return [str(error)]
+        """Settings that would falsify a reading."""
+        return self._inspect()
 
-    def _snap(self) -> tuple[float, float]:
-        snap = self._driver.snap if self._model == "SR830" else self._driver.get_values
-        x, y = snap("X", "Y")
-        return float(x), float(y)
+    def reference(self) -> tuple[bool, float]:
+        """Whether it follows an external reference, and that reference's frequency in Hz."""
+        return self._ask_source().startswith("ext"), float(self.driver.ask("FREQ?"))
+
+    def conditions(self) -> dict[str, Any]:
+        """The excitation, the reference, the filter and the input."""
+        state = self._ask_state()
+        named = ("sensitivity", "input_coupling", "harmonic", *_RECORDED[str(self.model)])
+        return {
+            "amplitude_V": state.amplitude,
+            "frequency_Hz": float(self.driver.ask("FREQ?")),
+            "phase_deg": float(self.driver.ask("PHAS?")),
+            "reference": self._ask_source(),
+            "time_constant_s": state.filter.time_constant_s,
+            "slope_dB_per_octave": 6 * state.filter.poles,
+            "sync_filter": bool(state.filter.average_s),
+        } | {name: self.driver.parameters[name].get() for name in named}
+
+    def _refuse_wrong_settings(self) -> None:
+        for problem in self._found:
+            raise FaultError(problem)
 
     def _status(self) -> int:
-        status = int(self._driver.ask("LIAS?"))
-        if self._model == "SR830":
+        status = int(self.driver.ask("LIAS?"))
+        if self.model == "SR830":
             return status
-        if not self.setup.sync_period:
+        if not self._state.filter.average_s:
             status &= ~_SR86_SYNC_BITS
         # An overload that never ended might not be latched a second time.
-        return status | int(self._driver.ask("CUROVLDSTAT?"))
+        return status | int(self.driver.ask("CUROVLDSTAT?"))
 
-    def _touched(self) -> int:
-        """Bit 6 of the event register latches any key or knob on the front panel."""
-        return int(self._driver.ask("*ESR? 6"))
-
-    def _ask_setup(self) -> Setup:
-        driver = self._driver
+    def _ask_state(self) -> _State:
+        driver = self.driver
         time_constant, poles = driver.time_constant(), driver.filter_slope() // 6
         # The sync filter averages over one period. Without a reference, the status objects.
-        frequency = driver.frequency() if self._is_on("sync_filter") else 0.0
-        period = 1 / frequency if frequency else 0.0
-        problems = tuple(self._ask_for_problems())
-        return Setup(time_constant, poles, period, driver.amplitude(), problems)
+        frequency = float(driver.ask("FREQ?")) if self._is_on("sync_filter") else 0.0
+        # Not through the parameter, which a lab may have given its divider as a scale.
+        amplitude = float(driver.ask("SLVL?"))
+        return _State(Filter(time_constant, poles, 1 / frequency if frequency else 0.0), amplitude)
+
+    def _ask_source(self) -> str:
+        return str(self.driver.reference_source()).lower()
 
     def _is_on(self, parameter: str) -> bool:
-        return bool(self._driver.parameters[parameter].get().lower() == "on")
+        return bool(self.driver.parameters[parameter].get().lower() == "on")
 
     def _ask_for_problems(self) -> list[str]:
-        driver, found = self._driver, []
-        if self._model == "SR830":
+        driver = self.driver
+        if self.model == "SR830":
             current, offset = driver.input_config().startswith("I"), driver.X_offset()[0]
+            found = self._ask_for_sr830_problems()
         else:
             current = driver.signal_input() == "current"
             offset = int(driver.ask("COFA? 0")) and driver.X_offset()
-            if self._is_on("adv_filter"):
-                found.append("has its advanced filter on; the waits are known for RC filters only")
+            found = self._ask_for_sr86_problems()
         if current and not self._in_amperes:
             found.append("is set to a current input, where the station expects a voltage")
         if self._in_amperes and not current:
@@ -142,3 +190,31 @@ class Lockin:
         if driver.harmonic() != 1:
             found.append("is not set to the first harmonic")
         return [f"{self.name} {problem}" for problem in found]
+
+    def _ask_for_sr830_problems(self) -> list[str]:
+        if not (notches := _NOTCHES[self.driver.notch_filter()]):
+            return []
+        frequency = float(self.driver.ask("FREQ?"))
+        if (loss := notch_loss(frequency, notches)) <= _LARGEST_LOSS:
+            return []
+        return [f"has a line notch on, which takes up to {loss:.0%} of X at {frequency:g} Hz"]
+
+    def _ask_for_sr86_problems(self) -> list[str]:
+        found = []
+        if self._is_on("adv_filter"):
+            found.append("has its advanced filter on; the waits are known for RC filters only")
+        if int(self.driver.ask("CRAT? 0")):
+            found.append("has its ratio function on, which divides X; turn it off")
+        if (source := self._ask_source()) not in ("int", "ext"):
+            found.append(f"has its reference set to {source}; use the internal or an external one")
+        if self._unbiased and (level := float(self.driver.ask("SOFF?"))):
+            found.append(
+                f"adds a DC level of {level:g} V to its sine output, which biases the sample; "
+                "set it to 0, or declare sine_outdc as an axis"
+            )
+        return found
+
+
+def Setup(time_constant: float, poles: int, period: float, _: float) -> Filter:
+    """The earlier name of ``Filter``."""
+    return Filter(time_constant, poles, period)

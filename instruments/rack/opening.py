@@ -1,96 +1,180 @@
-"""Opening the instruments that a conductor names, without writing to any."""
+"""Opening the instruments that a conductor names, side by side and without writing to any."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.parameters import ParameterBase
 
 from mesoq.errors import InputError
+from mesoq.instruments.guard.lock import claim
 from mesoq.instruments.rack.addresses import canonical, place
-from mesoq.instruments.rack.drivers import model_of, open_driver
+from mesoq.instruments.rack.drivers import model_of, open_driver, timeout_of, why_not_to_open
 from mesoq.instruments.rack.link import Link
+from mesoq.instruments.rack.settings import instrument_of
 from mesoq.instruments.station.file import StationFile
-from mesoq.instruments.station.loading import class_named
+from mesoq.instruments.station.loading import apply_options, class_named, find_parameter
+from mesoq.instruments.station.qcodes_internals import intercepting, replaced
 
-_ours: set[int] = set()
+_LOCKED_BY_SERIAL_NUMBER = ("QDAC-II", "GS2")
+_OPENING_S = 10.0  # six of these may pass before a constructor counts as hung
+
+
+def is_virtual(identity: str) -> bool:
+    """Whether this answer to ``*IDN?`` comes from ``mesoq cryostat``."""
+    return ",virtual" in identity.lower()
 
 
 @dataclass(frozen=True)
 class Connection:
+    """An open driver, and the link through which mesoq must use it."""
+
     instrument: Instrument
     link: Link
     model: str | None
 
     def parameter(self, path: str) -> ParameterBase:
-        """``dac.ch01.dc_constant_V`` or ``dac.channels[0].dc_constant_V``."""
-        found: Any = self.instrument
-        try:
-            for part in path.split(".")[1:]:
-                name, *indices = part.replace("]", "").split("[")
-                found = getattr(found, name)
-                for index in indices:
-                    found = found[int(index)]
-        except (AttributeError, LookupError, TypeError, ValueError):
-            found = None
-        if not isinstance(found, ParameterBase):
-            raise InputError(f"{path} is no parameter of {type(self.instrument).__name__}")
-        return found
+        """The driver's parameter at ``path``, which begins with the instrument's name."""
+        return find_parameter(self.instrument, path)
 
 
-def connect(name: str, station: StationFile, on_close: ExitStack) -> Connection:
-    """Open the named entry. One that the user has opened already is shared, and stays open."""
-    instrument = _already_open(name, station)
-    if instrument is None:
-        instrument = open_driver(name, station.entry(name))
-        _ours.add(id(instrument))
-        on_close.callback(_ours.discard, id(instrument))
-        on_close.callback(instrument.close)
-    handle = instrument.visa_handle if isinstance(instrument, VisaInstrument) else None
-    if handle is not None and not 0 < handle.timeout < math.inf:
-        raise InputError(f"{name} needs a finite timeout, or a lost reply would hang the run")
-    model = model_of(type(instrument))
-    link = Link(name, handle, model)
-    on_close.enter_context(_taking_turns(instrument, link))
-    return Connection(instrument, link, model)
+class Connections:
+    """The instruments of a station, each opened when it is first asked for, on its own link.
 
-
-@contextmanager
-def _taking_turns(instrument: Instrument, link: Link) -> Iterator[None]:
-    """The user's own questions to the driver must not cross those of the guard's thread.
-
-    Neither QCoDeS nor PyVISA locks a session, and both replies would go to the wrong asker.
+    One that the user has opened already is shared, and stays open.
     """
 
-    def in_turn(talk: Callable[[str], object]) -> Callable[[str], object]:
-        def wait_and_talk(cmd: str) -> object:
-            with link.turn:
-                return talk(cmd)
+    def __init__(self, station: StationFile, vouched: Collection[str]) -> None:
+        self._station, self._vouched = station, vouched
+        self._lock = threading.Lock()
+        self._started: dict[str, tuple[Link, Future[Connection]]] = {}
+        self._undo: dict[str, ExitStack] = {}
+        self._shared: set[str] = set()
 
-        return wait_and_talk
+    def __getitem__(self, path: str) -> Connection:
+        """The connection to the instrument that a name or a parameter's path begins with."""
+        link, future = self.start(instrument_of(path))
+        return future.result() if future.done() else link.result(future)
 
-    names, own = ("ask_raw", "write_raw"), vars(instrument)
-    before = {name: own[name] for name in names if name in own}
-    own.update({name: in_turn(getattr(instrument, name)) for name in names})
-    try:
-        yield
-    finally:
-        for name in names:
-            own.pop(name, None)  # gone already, if the user has closed the instrument
-        own.update(before)
+    @property
+    def open(self) -> dict[str, Connection]:
+        """Those that are open by now."""
+        futures = [(name, future) for name, (_, future) in list(self._started.items())]
+        return {
+            n: f.result()
+            for n, f in futures
+            if f.done() and not f.cancelled() and not f.exception()
+        }
 
+    def start(self, name: str) -> tuple[Link, Future[Connection]]:
+        """Begin to open an instrument, unless that has been done."""
+        with self._lock:
+            if name not in self._started:
+                shared = self.users_own(name)
+                driver = type(shared) if shared else self._driver_to_open(name)
+                link, undo = Link(name, _OPENING_S), ExitStack()
+                self._undo[name] = undo
+                self._shared |= {name} if shared else set()
+                opening = partial(self._open, driver, shared, link, undo)
+                self._started[name] = link, link.submit(opening)
+            return self._started[name]
 
-def _already_open(name: str, station: StationFile) -> Instrument | None:
-    if not Instrument.exist(name) or id(Instrument.find_instrument(name)) in _ours:
+    def model(self, name: str) -> str | None:
+        """The model of an instrument, without opening it."""
+        shared = self.users_own(name)
+        return model_of(type(shared) if shared else self._driver(name))
+
+    def why_not_to_open(self, name: str) -> str | None:
+        """Why the station file alone does not suffice to open an instrument."""
+        try:
+            self._driver_to_open(name)
+        except InputError as error:
+            return str(error)
         return None
-    instrument = Instrument.find_instrument(name)
-    if name not in station.entries:
-        return instrument if not station.entries else None
-    if not isinstance(instrument, class_named(station.entry(name).type, Instrument)):
-        return None
-    if isinstance(instrument, VisaInstrument):
-        return instrument if canonical(str(instrument.address)) == place(name, station) else None
-    return instrument
+
+    def users_own(self, name: str) -> Instrument | None:
+        """The instrument of this entry, if the user has opened it under the entry's name."""
+        if not Instrument.exist(name):
+            return None
+        instrument = Instrument.find_instrument(name)
+        if name not in self._station.entries:  # as in a notebook that constructs it by hand
+            return instrument
+        if not isinstance(instrument, self._driver(name)):
+            return None
+        if isinstance(instrument, VisaInstrument):
+            same = canonical(str(instrument.address)) == place(name, self._station)
+            return instrument if same else None
+        return instrument
+
+    def close(self) -> None:
+        """Close what was opened here, and give back what was shared."""
+        with ExitStack() as every:
+            for name, (link, future) in list(self._started.items()):
+                undo = self._undo[name]
+                every.callback(future.add_done_callback, lambda _, undo=undo: undo.close())  # type: ignore[misc]
+                every.callback(link.close, hang_up=name not in self._shared)
+
+    def _driver(self, name: str) -> type[Instrument]:
+        return class_named(self._station.entry(name).class_path, Instrument)
+
+    def _driver_to_open(self, name: str) -> type[Instrument]:
+        driver, entry = self._driver(name), self._station.entry(name)
+        if reason := why_not_to_open(name, driver, entry, self._vouched):
+            raise InputError(reason)
+        timeout_of(name, entry.arguments)
+        return driver
+
+    def _open(
+        self, driver: type[Instrument], shared: Instrument | None, link: Link, undo: ExitStack
+    ) -> Connection:
+        name, model = link.name, model_of(driver)
+        if shared:
+            instrument = shared
+            _put_off_closing(instrument, undo)
+        else:
+            instrument = open_driver(name, driver, self._station.entry(name))
+            undo.callback(instrument.close)
+            apply_options(instrument, name, self._station.entry(name))
+            link.before_each = self._second_driver_takes_turns(link, undo)
+        handle = instrument.visa_handle if isinstance(instrument, VisaInstrument) else None
+        given = self._station.entry(name).arguments if name in self._station.entries else {}
+        timeout = timeout_of(name, {"timeout": handle.timeout / 1000} if handle else given)
+        undo.enter_context(intercepting(instrument, link.in_turn))
+        link.attach(handle, model, timeout)
+        link.call(lambda: None)  # learns its identity
+        if model in _LOCKED_BY_SERIAL_NUMBER and not is_virtual(link.identity):
+            # That number is the same over LAN, USB and GPIB, and under any alias.
+            undo.enter_context(claim(link.identity))
+        return Connection(instrument, link, model)
+
+    def _second_driver_takes_turns(self, link: Link, undo: ExitStack) -> Callable[[], None]:
+        """The user may load the same entry later, and on GPIB both would share one reply queue."""
+        met: list[Instrument] = []
+
+        def look() -> None:
+            if Instrument.exist(link.name) and Instrument.find_instrument(link.name) not in met:
+                met.append(Instrument.find_instrument(link.name))
+                with suppress(InputError):
+                    if second := self.users_own(link.name):
+                        undo.enter_context(intercepting(second, link.in_turn))
+
+        return look
+
+
+def _put_off_closing(instrument: Instrument, undo: ExitStack) -> None:
+    """If the user closes a shared instrument, it leaves QCoDeS's list but serves until the end.
+
+    ``Instrument.close_all`` would otherwise close a source before its gates are parked.
+    """
+    closed: list[bool] = []
+
+    def close_later() -> None:
+        instrument.remove_instance(instrument)
+        closed.append(True)
+
+    undo.callback(lambda: closed and instrument.close())
+    undo.enter_context(replaced(instrument, {"close": close_later}))

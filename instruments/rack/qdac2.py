@@ -3,14 +3,20 @@
 import math
 from typing import Any
 
-from mesoq.errors import FaultError
 from mesoq.instruments.rack.opening import Connection
 from mesoq.instruments.rack.settings import LabInterlock
-from mesoq.instruments.rack.sources import Source
+from mesoq.instruments.rack.sources import Source, delegates
 
 _REACH_V = {"low": 2.0, "high": 10.0}
 _CUTOFF_HZ = {"dc": 10.0, "me": 1e4, "hi": 3e5}
-_GENERATORS = {"sine": "sine", "squ": "square", "tri": "triangle", "awg": "arbitrary"}
+_GENERATORS = {
+    "sine": "sine wave",
+    "squ": "square wave",
+    "tri": "triangle wave",
+    "awg": "arbitrary wave",
+}
+_WAITS = {"imm": False, "hol": False, "bus": True, "int": True, "ext": True}
+_FASTEST_V_PER_S = 2e7
 _LOW_SENSOR_A = 200e-9
 
 
@@ -19,7 +25,42 @@ def _word(reply: str) -> str:
 
 
 class Qdac2Channel(Source):
+    """One channel of a QDAC-II."""
+
     level = "dc_constant_V"
+    can_switch_off = False
+
+    @property
+    def number(self) -> int:
+        """The channel's number, from 1."""
+        return int(self._owner.short_name.removeprefix("ch"))
+
+    def time_constant(self) -> float:
+        """Of the output filter, taken as one pole at its cutoff."""
+        return self.link.call(self._ask_time_constant)
+
+    def own_slew(self) -> float:
+        """The channel's slew setting, at the sample."""
+        return self.divider * self.link.call(self._ask_slew)
+
+    def conditions(self) -> dict[str, Any]:
+        """The channel's range, filter and slew setting."""
+        return self.link.call(
+            lambda: {
+                "range_V": self._ask_reach(),
+                "filter": _word(self._owner.output_filter()),
+                "slew_V_per_s": min(self._ask_slew(), _FASTEST_V_PER_S),
+            }
+        )
+
+    def _ask_time_constant(self) -> float:
+        return 1 / (2 * math.pi * _CUTOFF_HZ[_word(self._owner.output_filter())[:2]])
+
+    def _ask_slew(self) -> float:
+        slew = float(self._owner.dc_slew_rate_V_per_s())
+        if not slew > 0:
+            raise ValueError(f"its slew rate reads {slew}")
+        return slew if slew < _FASTEST_V_PER_S else math.inf
 
     def _ask_resolution(self) -> float:
         return 2e-5  # 20 bits over 20 V
@@ -27,35 +68,43 @@ class Qdac2Channel(Source):
     def _ask_reach(self) -> float:
         return _REACH_V[_word(self._owner.output_range())]
 
-    def _ask_time_constant(self) -> float:
-        return 1 / (2 * math.pi * _CUTOFF_HZ[_word(self._owner.output_filter())[:2]])
-
-    def _ask_setup_problems(self) -> list[str]:
+    def _ask_wrong_settings(self) -> list[str]:
         mode = _word(self._owner.dc_mode())
         fixed = {"fix": True, "lis": False, "swe": False}[mode[:3]]
         found = [] if fixed else [f"its channel is in {mode} mode; set it to fixed"]
         # The generators add to the DC level, which is all that the guard sets and reads.
-        return found + [
-            f"its channel's {name} wave is running; abort it"
-            for generator, name in _GENERATORS.items()
-            if int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?"))
-        ]
+        for generator, name in _GENERATORS.items():
+            if int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?")):
+                found.append(f"its channel's {name} is running; abort it")
+        for generator, name in (_GENERATORS | {"dc": "DC generator"}).items():
+            trigger = _word(self._owner.ask_channel(f"sour{{0}}:{generator}:trig:sour?"))
+            if _WAITS[trigger[:3]]:
+                found.append(
+                    f"its channel's {name} waits for the trigger {trigger}; "
+                    "abort it, and set its trigger source to imm"
+                )
+        return found
+
+    def _ask_why_not_to_write(self) -> list[str]:
+        """A write would end a list with a jump. A wave only adds to the level, which may park."""
+        mode = _word(self._owner.dc_mode())[:3]
+        generator = {"fix": None, "lis": "list", "swe": "swe"}[mode]
+        if generator and int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?")):
+            return ["its channel is playing a list or a sweep; abort it"]
+        return []
 
 
 def sensor_problems(name: str, interlock: LabInterlock, connection: Connection) -> list[str]:
     """Why an interlock on a channel's current would not see a leak."""
     if interlock.unit != "A":
         return []
-    parameter = connection.parameter(interlock.parameter)
+    parameter = delegates(connection.parameter(interlock.parameter))[-1]
     if parameter.name != "read_current_A":
         return [f"interlock {name}: use read_current_A, since {parameter.name} measures nothing"]
     channel: Any = parameter.instrument
-    try:
-        is_low = connection.link.call(
-            lambda: {"low": True, "high": False}[_word(channel.measurement_range())]
-        )
-    except FaultError as error:
-        return [str(error)]
+    is_low = connection.link.call(
+        lambda: {"low": True, "high": False}[_word(channel.measurement_range())]
+    )
     bound = max(map(abs, interlock.range))
     if is_low == (bound < _LOW_SENSOR_A):
         return []

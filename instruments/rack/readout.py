@@ -1,56 +1,172 @@
-"""From lock-in signals to a conductance, with two terminals or four."""
+"""From the meters' signals to a conductance, with two terminals or four."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
 from scipy.constants import e, h
 
+from mesoq.errors import FaultError
+from mesoq.instruments.rack.link import together
 from mesoq.instruments.rack.lockins import Lockin
-from mesoq.instruments.rack.settings import Readout
+from mesoq.instruments.rack.meters import Filter, Meter, Signal
+from mesoq.instruments.rack.opening import Connections
+from mesoq.instruments.rack.settings import LabSettings, MeterSettings
 from mesoq.instruments.readings import Reading, Spoiled
+from mesoq.typing import Floats
 
+Value = TypeVar("Value")
 SIEMENS = e**2 / h
 _TOO_NEGATIVE = -1.0  # e^2/h; noise takes a pinched-off sample only a little below zero
-_PINCHED_OFF = 1.0  # e^2/h
+_PINCHED_OFF = {"current": 1.0, "voltage": 0.05}  # e^2/h, below which a phase says nothing
 _LARGEST_PHASE = 15  # degrees
+_LOOKS = 6
+_SUFFIXES = {"current": "", "voltage": "_voltage"}
 
 
-def read_conductance(settings: Readout, lockins: Sequence[Lockin]) -> Reading:
-    """G = I / V, with I = sign X / gain.
+class Readout:
+    """The meter of the current, that of the voltage if there is one, and the circuit around them.
 
-    Two terminals: V = oscillator x divider - I R_series. Four: V = X' / gain', from the probes.
+    The current is I = sign X / gain, and G = I / V. With two terminals V is the excitation less
+    I R_series. With four it is X' / gain', from the probes. ``excitation`` reads a DC one.
     """
-    x, y = lockins[0].read()
-    raw, current = {"x": x, "y": y}, settings.sign * x / settings.gain_V_per_A
-    if settings.voltage:
-        raw["x_voltage"], raw["y_voltage"] = lockins[1].read()
-        across = raw["x_voltage"] / settings.voltage.gain
-        if across == 0:
-            raise Spoiled(f"{settings.voltage.lockin} sees no voltage between the probes")
-    else:
-        assert settings.excitation_divider and settings.series_resistance_ohm is not None
-        applied = lockins[0].setup.amplitude * settings.excitation_divider
-        across = applied - current * settings.series_resistance_ohm
-        if applied <= 0:
-            raise Spoiled(f"the sine output of {settings.lockin} is at zero")
-        if across <= 0:
+
+    def __init__(
+        self, settings: LabSettings, rack: Connections, excitation: Callable[[], float]
+    ) -> None:
+        self._circuit = circuit = settings.readout
+        self._read_excitation, self._applied = excitation, math.nan
+        sources = {axis.source for axis in settings.axes.values()}
+
+        def meter(wanted: MeterSettings) -> Meter:
+            in_amperes = wanted is circuit and circuit.gain_V_per_A == 1
+            if not wanted.lockin:
+                return Signal(wanted, rack, None if circuit.scale_e2_h else in_amperes)
+            unbiased = wanted is circuit and f"{wanted.lockin}.sine_outdc" not in sources
+            return Lockin(rack[wanted.lockin], in_amperes, unbiased)
+
+        self.meters = [meter(wanted) for wanted in circuit.meters]
+
+    def begin(self) -> None:
+        """As a wait or a trace begins: clear the meters' status, and see how they are set."""
+        self._ask_each(lambda meter: meter.begin)
+        circuit, first = self._circuit, self.meters[0]
+        if circuit.series_resistance_ohm is not None:
+            given = first.amplitude if isinstance(first, Lockin) else circuit.excitation_V
+            volts = self._read_excitation() if given is None else given
+            self._applied = volts * (circuit.excitation_divider or 1)
+
+    def settling_time(self) -> float:
+        """Of the slowest meter, as ``begin`` found it."""
+        return max(meter.settling_time(self._circuit.settle_to) for meter in self.meters)
+
+    def filter(self) -> Filter | None:
+        """Of the slowest meter, as ``begin`` found it, if all are known."""
+        known = [meter.filter for meter in self.meters if meter.filter]
+        if len(known) < len(self.meters):
+            return None
+        return max(known, key=lambda found: found.settling_time(self._circuit.settle_to))
+
+    def sample(self) -> Reading:
+        """What the meters show now, unchecked. An impossible conductance is NaN."""
+        conductance, raw = self.converted(self._ask_each(lambda meter: meter.sample))
+        return Reading(float(conductance), {name: float(value) for name, value in raw.items()})
+
+    def verify(self) -> None:
+        """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
+        self._ask_each(lambda meter: meter.verify)
+
+    def read(self) -> Reading:
+        """One checked reading, once the signals have settled."""
+        reading = self.sample()
+        self.verify()
+        self.require_possible(reading)
+        self._require_in_phase(reading)
+        return reading
+
+    def converted(self, signals: Sequence[ArrayLike]) -> tuple[Floats, dict[str, Floats]]:
+        """The conductances in e^2/h for each meter's X + iY, and those signals by name."""
+        circuit, raw = self._circuit, {}
+        for suffix, signal in zip(_SUFFIXES.values(), map(np.asarray, signals), strict=False):
+            raw |= {f"x{suffix}": signal.real, f"y{suffix}": signal.imag}
+        if circuit.scale_e2_h:
+            return circuit.scale_e2_h * raw["x"], raw
+        current = self._current(raw["x"])
+        if circuit.voltage:
+            across = raw["x_voltage"] / circuit.voltage.gain
+            possible = across != 0
+        else:
+            across = self._applied - current * circuit.series_resistance_ohm
+            possible = across * self._applied > 0
+        with np.errstate(all="ignore"):
+            return np.where(possible, np.divide(current, across) / SIEMENS, np.nan), raw
+
+    def require_possible(self, reading: Reading) -> None:
+        """Raise ``Spoiled``, naming the likely cause, if no such circuit could give this."""
+        if reading.conductance >= _TOO_NEGATIVE:
+            return
+        if not math.isnan(reading.conductance):
             raise Spoiled(
-                f"the whole circuit has {applied / current:.4g} ohm, less than "
-                "series_resistance_ohm; check that, the gain and the excitation divider"
+                f"the conductance is {reading.conductance:.3g} e^2/h; check the sign and the phase"
             )
-    conductance = current / across / SIEMENS
-    if conductance < _TOO_NEGATIVE:
-        raise Spoiled(f"the conductance is {conductance:.3g} e^2/h; check the sign and the phase")
-    return Reading(conductance, raw)
+        if self._circuit.voltage:
+            raise Spoiled(f"{self.meters[1].name} sees no voltage between the probes")
+        if self._applied == 0:
+            source = self._circuit.excitation or f"the sine output of {self._circuit.lockin}"
+            raise Spoiled(f"{source} is at zero, so no current flows")
+        raise Spoiled(
+            f"the whole circuit has {self._applied / self._current(reading.raw['x']):.4g} ohm, "
+            "less than series_resistance_ohm; check that, the gain and the excitation"
+        )
+
+    def problems(self) -> list[str]:
+        """Settings that would falsify a reading."""
+        found = [p for each in self._ask_each(lambda meter: meter.problems) for p in each]
+        lockins = [meter for meter in self.meters if isinstance(meter, Lockin)]
+        if len(lockins) == 2:
+            follows, hertz = zip(*together((m.link, m.reference) for m in lockins), strict=True)
+            if not any(follows) or not math.isclose(*hertz, rel_tol=0.01):
+                first, second = (meter.name for meter in lockins)
+                found.append(
+                    f"{second} runs on a reference of its own, at {hertz[1]:g} Hz; "
+                    f"set it to external, and wire it to the reference output of {first}"
+                )
+        return found
+
+    def conditions(self) -> dict[str, Any]:
+        """Each meter's settings by its name, as JSON."""
+        found = self._ask_each(lambda meter: meter.conditions)
+        return {meter.name: each for meter, each in zip(self.meters, found, strict=True)}
+
+    def _current(self, x: Any) -> Any:
+        assert self._circuit.sign and self._circuit.gain_V_per_A
+        return self._circuit.sign * x / self._circuit.gain_V_per_A
+
+    def _require_in_phase(self, reading: Reading) -> None:
+        """Noise can turn one reading, so a wrong phase counts only if it persists."""
+        if not (problems := phase_problems(reading)):
+            return
+        for _ in range(_LOOKS):
+            time.sleep(self.settling_time() / 3)
+            if not phase_problems(self.sample()):
+                return
+        self.verify()
+        raise FaultError("; ".join(problems))
+
+    def _ask_each(self, method: Callable[[Meter], Callable[[], Value]]) -> list[Value]:
+        return together((meter.link, method(meter)) for meter in self.meters)
 
 
 def phase_problems(reading: Reading) -> list[str]:
     """Only X enters a conductance. A pinched-off sample is out of phase by its capacitance."""
     found = []
-    for signal, suffix in (("current", ""), ("voltage", "_voltage")):
+    for signal, suffix in _SUFFIXES.items():
         x, y = reading.raw.get(f"x{suffix}", 1.0), reading.raw.get(f"y{suffix}", 0.0)
         phase = math.atan2(abs(y), abs(x))
-        conducts = abs(reading.conductance) > _PINCHED_OFF * math.cos(phase)
+        conducts = abs(reading.conductance) > _PINCHED_OFF[signal] * math.cos(phase)
         if conducts and math.degrees(phase) > _LARGEST_PHASE:
             found.append(
                 f"the {signal} is {math.degrees(phase):.0f} degrees out of phase, so the "

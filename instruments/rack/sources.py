@@ -1,4 +1,4 @@
-"""A gate's voltage source: any QCoDeS parameter in volts that can be read back."""
+"""The source of a gate or a bias: any QCoDeS parameter that can be set and read back."""
 
 import math
 from typing import Any, ClassVar
@@ -6,97 +6,115 @@ from typing import Any, ClassVar
 from qcodes.parameters import DelegateParameter, ParameterBase
 
 from mesoq.errors import FaultError, InputError
+from mesoq.instruments.rack.link import Sparing
 from mesoq.instruments.rack.opening import Connection
-from mesoq.instruments.rack.settings import LabGate
+from mesoq.instruments.rack.settings import LabAxis, LabGate
+from mesoq.instruments.station.qcodes_internals import only_remembers
 
-_SCPI_INFINITY = 9.9e37  # and 9.91e37 is its NaN
+SCPI_INFINITY = 9.9e37  # and 9.91e37 is its NaN
+_SWITCHES = ("output", "output_enabled", "output_state")
 
 
-def _chain(parameter: ParameterBase) -> list[ParameterBase]:
+def delegates(parameter: ParameterBase) -> list[ParameterBase]:
     """The parameter, and those that it stands for."""
     if isinstance(parameter, DelegateParameter) and parameter.source is not None:
-        return [parameter, *_chain(parameter.source)]
+        return [parameter, *delegates(parameter.source)]
     return [parameter]
 
 
-def _only_remembers(parameter: ParameterBase) -> bool:
-    """It drives something, but answers from its cache, which knows nothing after a crash."""
-    get, put = (
-        getattr(getattr(parameter, m, None), "__name__", "") for m in ("get_raw", "set_raw")
-    )
-    return get == "_get_manual_parameter" and put != "_set_manual_parameter"
+def behind_the_guard(parameter: ParameterBase) -> list[str]:
+    """A problem for each QCoDeS option that would change what is written."""
+    return [
+        f"{each.full_name} has a {option}, which would act behind the guard"
+        for each in delegates(parameter)
+        for option in ("scale", "offset", "step")
+        if getattr(each, option) is not None
+    ]
 
 
 class Source:
-    """Volts at the sample are volts at the source times the divider.
+    """One output. Its value at the sample is its value at the source times the divider.
 
     A subclass adds what is known of one model, in the methods that begin with ``_ask``.
     """
 
     level: ClassVar[str | None] = None  # the one parameter that may serve as a gate
+    can_switch_off: ClassVar[bool] = True
 
-    def __init__(self, name: str, gate: LabGate, connection: Connection) -> None:
-        self._name, self._gate, self._link = name, gate, connection.link
-        self._parameter = connection.parameter(gate.source)
-        self.channel = _chain(self._parameter)[-1]
-        if (unit := getattr(self._parameter, "unit", "")) != "V":
-            raise InputError(f"gate {name}: {gate.source} is in {unit!r}, and a gate needs V")
+    def __init__(self, name: str, output: LabGate | LabAxis, connection: Connection) -> None:
+        if isinstance(output, LabGate):
+            kind, self._unit, self._range, finest = "gate", "V", output.range_V, output.resolution_V
+        else:
+            kind, self._unit, self._range = "axis", output.unit, output.range
+            finest = output.resolution
+        self._title, self._path, self.divider = f"{kind} {name}", output.source, output.divider
+        self.link = connection.link
+        self._parameter = connection.parameter(output.source)
+        self.channel = delegates(self._parameter)[-1]
+        if (unit := getattr(self._parameter, "unit", "")) != self._unit:
+            needs = "a gate needs V" if kind == "gate" else f"not in {self._unit!r}"
+            raise InputError(f"{self._title}: {self._path} is in {unit!r}, and {needs}")
         if self.level and self.channel.name != self.level:
-            raise InputError(f"gate {name}: use {self.level}, not {gate.source}")
-        if _only_remembers(self.channel) or not (self.channel.gettable and self.channel.settable):
-            raise InputError(f"gate {name}: {gate.source} must be settable and read back")
+            raise InputError(f"{self._title}: use {self.level}, not {self._path}")
+        if only_remembers(self.channel) or not (self.channel.gettable and self.channel.settable):
+            raise InputError(f"{self._title}: {self._path} must be settable and read back")
         self._owner: Any = self.channel.instrument
-        usual = self._link.call(self._ask_resolution)
-        self.resolution = gate.divider * (gate.resolution_V or usual)
+        self._inspect = Sparing([self.link], self._ask_for_problems)
+        usual = self.link.call(self._ask_resolution)
+        self.resolution = self.divider * (finest or usual)
 
     def read(self) -> float:
-        volts = self._link.call(lambda: float(self._parameter.get()))
-        return self._gate.divider * volts if abs(volts) < _SCPI_INFINITY else math.nan
+        """The value at the sample, asked afresh."""
+        value = self.link.read_back(lambda: float(self._parameter.get()))
+        return self.divider * value if abs(value) < SCPI_INFINITY else math.nan
 
-    def write(self, volts: float) -> None:
-        # Never repeated blindly: a source that has restarted would jump.
-        self._link.call(lambda: self._parameter.set(volts / self._gate.divider), tries=1)
+    def write(self, value: float) -> None:
+        """One step. It is never repeated blindly, since a source that has restarted would jump."""
+        for problem in self._named(behind_the_guard(self._parameter)):
+            raise FaultError(problem)
+        self.link.send(lambda: self._parameter.set(value / self.divider))
 
-    def settling_time(self, remainder: float) -> float:
-        """After t, a step through the output's RC filter lacks exp(-t / tau) of its height."""
-        return -math.log(remainder) * self._link.call(self._ask_time_constant)
+    def time_constant(self) -> float:
+        """Of the output's own RC filter, in seconds."""
+        return 0.0
+
+    def own_slew(self) -> float:
+        """The most that the source lets the value change in a second, at the sample."""
+        return math.inf
+
+    def refusal(self) -> str | None:
+        """Why nothing may be written, not even to park."""
+        found = behind_the_guard(self._parameter) or self.link.call(self._ask_why_not_to_write)
+        return next(iter(self._named(found)), None)
 
     def output_problems(self) -> list[str]:
-        """Why the gate may not get the voltage that is read back."""
-        return self._named(self._link.call(self._ask_output_problems))
+        """Why the sample may not get the value that is read back. Run it within a call."""
+        return self._named(self._ask_output_problems()) if self.can_switch_off else []
 
     def problems(self) -> list[str]:
-        try:
-            found = self._behind_the_guard() + self._link.call(self._ask_setup_problems)
-            found += self._out_of_reach(self._link.call(self._ask_reach))
-            return self.output_problems() + self._named(found)
-        except FaultError as error:
-            return [str(error)]
+        """Why the output must not move."""
+        found = behind_the_guard(self._parameter) + self.link.call(self._inspect)
+        return self.link.call(self.output_problems) + self._named(found)
+
+    def conditions(self) -> dict[str, Any]:
+        """The output's settings, as JSON."""
+        return {}
 
     def _named(self, problems: list[str]) -> list[str]:
-        return [f"gate {self._name}: {problem}" for problem in problems]
+        return [f"{self._title}: {problem}" for problem in problems]
 
-    def _behind_the_guard(self) -> list[str]:
-        return [
-            f"{parameter.full_name} has a {option}, which would act behind the guard"
-            for parameter in _chain(self._parameter)
-            for option in ("scale", "offset", "step")
-            if getattr(parameter, option) is not None
-        ]
-
-    def _out_of_reach(self, reach: float) -> list[str]:
-        found = []
-        for limit in self._gate.range_V:
-            needed = limit / self._gate.divider
+    def _ask_for_problems(self) -> list[str]:
+        found, reach = self._ask_wrong_settings(), self._ask_reach()
+        for limit in self._range:
+            needed = limit / self.divider
             try:
                 self._parameter.validate(needed)
                 fits = abs(needed) <= reach * (1 + 1e-12)
             except (TypeError, ValueError):
                 fits = False
             if not fits:
-                found.append(
-                    f"{limit:g} V needs {needed:g} V of {self._gate.source}, past its range"
-                )
+                wish = f"{limit:g} {self._unit} needs {needed:g} {self._unit} of {self._path}"
+                found.append(f"{wish}, past its range")
         return found
 
     def _ask_resolution(self) -> float:
@@ -105,11 +123,20 @@ class Source:
     def _ask_reach(self) -> float:
         return math.inf
 
-    def _ask_time_constant(self) -> float:
-        return 0.0
+    def _ask_wrong_settings(self) -> list[str]:
+        return []
 
-    def _ask_setup_problems(self) -> list[str]:
+    def _ask_why_not_to_write(self) -> list[str]:
+        """A source-meter reads back its level with the output off, and jumps when switched on."""
+        owner = self._owner
+        while owner is not None:
+            for switch in (owner.parameters.get(name) for name in _SWITCHES):
+                if switch is None or getattr(switch, "unit", "") or not switch.gettable:
+                    continue
+                if str(switch.get()).lower() in ("off", "0", "false"):
+                    return [f"the output of {self.link.name} is off; turn it on at 0 V"]
+            owner = owner.parent
         return []
 
     def _ask_output_problems(self) -> list[str]:
-        return []
+        return self._ask_why_not_to_write()

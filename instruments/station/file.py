@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from mesoq.errors import InputError
-from mesoq.instruments.station.schema import Problems, Strict, checked
+from mesoq.instruments.station.schema import Number, Strict, checked
 
 PACKAGED = Path(str(files("mesoq.stations")))
 MOST_BYTES = 256_000
@@ -22,51 +22,92 @@ MOST_VALUES = 50_000
 MOST_LEVELS = 20
 
 
-class Entry(Strict):
-    """One instrument, with the keys that QCoDeS knows."""
+class Entry(BaseModel):
+    """One instrument as the file gives it. Only ``StationFile.entry`` checks it."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+
+    type: Any = ""
+    init: Any = Field(default_factory=dict)
+
+
+class ParameterOptions(Strict):
+    """What QCoDeS lets a station file say about one parameter of an instrument."""
+
+    source: str | None = None  # under add_parameters: the parameter that this one stands for
+    alias: str | None = None
+    label: str | None = None
+    unit: str | None = None
+    scale: Number | None = None
+    offset: Number | None = None
+    step: Number | None = None
+    inter_delay: Number | None = None
+    post_delay: Number | None = None
+    limits: tuple[float, float] | None = None
+    monitor: bool = False
+    initial_value: Any = None
+
+
+class CheckedEntry(Strict):
+    """An instrument that mesoq is about to open, with the keys that QCoDeS knows."""
 
     type: str
+    driver: str | None = None  # older files give the module here, and only the class as type
     address: str | None = None
     port: int | None = None
     enable_forced_reconnect: bool = False
     init: dict[str, Any] = Field(default_factory=dict)
-    parameters: dict[str, Any] = Field(default_factory=dict)
-    add_parameters: dict[str, Any] = Field(default_factory=dict)
+    parameters: dict[str, ParameterOptions] = Field(default_factory=dict)
+    add_parameters: dict[str, ParameterOptions] = Field(default_factory=dict)
+
+    @property
+    def class_path(self) -> str:
+        """The dotted name of its driver."""
+        return f"{self.driver}.{self.type}" if self.driver else self.type
 
     @property
     def arguments(self) -> dict[str, Any]:
         """What QCoDeS would pass to the constructor."""
         return self.init | self.model_dump(include={"address", "port"}, exclude_none=True)
 
+    def initial_values(self, name: str) -> list[str]:
+        """A problem for each option that would write to the instrument on opening."""
+        return [
+            f"{name}.{parameter} has an initial_value, which QCoDeS writes as a jump at each load"
+            for parameter, options in (self.parameters | self.add_parameters).items()
+            if options.initial_value is not None
+        ]
+
 
 class _Layout(Strict):
-    instruments: dict[Annotated[str, Field(pattern=r"^\w+$")], Entry]
+    instruments: dict[Any, Any]
 
 
 @dataclass(frozen=True)
 class StationFile:
+    """The instruments of a station file by name, and the file's path if it has one."""
+
     entries: Mapping[str, Entry]
     path: Path | None = None
 
     @classmethod
     def of(cls, content: object, path: Path | None) -> "StationFile":
-        return cls(checked(_Layout, content, "station").instruments, path)
+        """From parsed YAML. The entries that mesoq never opens are the lab's own business."""
+        if isinstance(content, Mapping) and "instruments" in content:
+            content = {"instruments": content["instruments"]}
+        entries = {}
+        for name, given in checked(_Layout, content, "station").instruments.items():
+            keys = given.items() if isinstance(given, Mapping) else ()
+            entries[str(name)] = Entry.model_validate(
+                {str(key): value for key, value in keys if value is not None or key != "init"}
+            )
+        return cls(entries, path)
 
-    def entry(self, name: str) -> Entry:
-        """An entry that mesoq is about to open."""
+    def entry(self, name: str) -> CheckedEntry:
+        """The entry of this name, with every key checked."""
         if name not in self.entries:
             raise InputError(f"no instrument is named {name} (there are {', '.join(self.entries)})")
-        entry = self.entries[name]
-        problems = [
-            f"{name}.{parameter} has an initial_value, which QCoDeS writes as a jump at each load"
-            if isinstance(options, Mapping) and "initial_value" in options
-            else f"{name}.{parameter}: QCoDeS parameter options would act behind the guard; "
-            "state limits and dividers under the conductor's gates"
-            for parameter, options in (entry.parameters | entry.add_parameters).items()
-        ]
-        if problems:
-            raise Problems(problems)
-        return entry
+        return checked(CheckedEntry, self.entries[name].model_dump(exclude_unset=True), name)
 
 
 def find_station(path: str | os.PathLike[str] | None = None) -> Path:
@@ -80,6 +121,7 @@ def find_station(path: str | os.PathLike[str] | None = None) -> Path:
 
 
 def read_station(path: Path) -> StationFile:
+    """Parse a station file. Raises ``InputError`` for bad YAML, and past the limits on size."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -10,17 +11,28 @@ from itertools import count
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from qcodes.instrument import Instrument
-from qcodes.station import Station
+from qcodes.parameters import DelegateParameter, ParameterBase
+from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
-from mesoq.instruments.station.file import StationFile, find_station, read_station
+from mesoq.instruments.station.file import CheckedEntry, StationFile, find_station, read_station
+from mesoq.instruments.station.qcodes_internals import loading_station
 from mesoq.instruments.station.schema import Problems, Strict, checked
+
+if TYPE_CHECKING:
+    from mesoq.instruments.backend import ConductorBackend
+
+StationPath = str | os.PathLike[str] | None
+_racks: "WeakValueDictionary[tuple[Path, int], ConductorBackend]" = WeakValueDictionary()
+_COSMETIC = {"alias", "label", "monitor"}
 
 
 @contextmanager
 def quiet_qcodes() -> Iterator[None]:
+    """Keep QCoDeS from logging failures that mesoq reports in its own words."""
     logger = logging.getLogger("qcodes")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -28,12 +40,6 @@ def quiet_qcodes() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
-
-
-if TYPE_CHECKING:
-    from mesoq.instruments.backend import ConductorBackend
-
-StationPath = str | os.PathLike[str] | None
 
 
 class StationEntry(Instrument):
@@ -52,6 +58,7 @@ class StationEntry(Instrument):
         return given
 
     def get_idn(self) -> dict[str, str | None]:
+        """What QCoDeS shows as this instrument's identity."""
         return {"vendor": "mesoq", "model": type(self).__name__, "serial": None, "firmware": None}
 
     def __enter__(self) -> Self:
@@ -69,15 +76,43 @@ class StationEntry(Instrument):
 Kind = TypeVar("Kind", bound=Instrument)
 
 
-def open_conductor(path: StationPath = None, *, tolerant: bool = False) -> "ConductorBackend":
+def open_conductor(
+    path: StationPath = None, *, tolerant: bool = False, reuse: bool = True
+) -> "ConductorBackend":
     """Open the station's ``conductor`` and the instruments that it names. Nothing is written.
+
+    If this thread has that file's rack open already, it gets the same conductor again, so that a
+    notebook's cell can be run twice. If the file has changed since, a new conductor takes the
+    gates over where they stand. With ``reuse=False`` an open rack is refused.
 
     A ``tolerant`` rack opens despite instruments that fail; it can then only report and park.
     """
     from mesoq.instruments.backend import ConductorBackend
 
+    found = find_station(path)
+    key = (found, threading.get_ident())
+    reuse = reuse and not tolerant
+    if reuse and (earlier := _racks.get(key)) and Instrument.is_valid(earlier):
+        check_entry(found, "conductor")  # a slip in the file leaves the open one as it is
+        if earlier.station == read_station(found):
+            return earlier
+        _let_go(earlier)
     kind: type[ConductorBackend] = ConductorBackend  # type: ignore[type-abstract]
-    return load_entry(path, "conductor", kind, tolerant=tolerant)
+    conductor = load_entry(found, "conductor", kind, tolerant=tolerant)
+    if reuse and conductor.moves_hardware:
+        _racks[key] = conductor
+    return conductor
+
+
+def _let_go(rack: "ConductorBackend") -> None:
+    """Close a rack without moving a gate, if a watcher can look after them meanwhile."""
+    if rack.settings.on_exit == "park" and not getattr(rack, "has_watcher", False):
+        raise InputError(
+            f"{rack.station.path} has changed since this process opened its rack; "
+            "close() that conductor first, which parks the gates"
+        )
+    rack.stay()
+    rack.close()
 
 
 def load_entry(path: StationPath, name: str, kind: type[Kind], **options: Any) -> Kind:
@@ -88,6 +123,11 @@ def load_entry(path: StationPath, name: str, kind: type[Kind], **options: Any) -
         entry_class, _ = _checked_entry(station, name, kind)
         arguments = station.entry(name).arguments | options
         entry = entry_class(free_name(name), station=station, **arguments)
+        try:
+            apply_options(entry, name, station.entry(name))
+        except InputError:
+            entry.close()
+            raise
     assert isinstance(entry, kind)
     return entry
 
@@ -102,13 +142,75 @@ def check_entry(path: StationPath, name: str) -> tuple[type[StationEntry], Any]:
 def _checked_entry(
     station: StationFile, name: str, kind: type[Instrument]
 ) -> tuple[type[StationEntry], Any]:
-    entry = station.entry(name)
-    entry_class = class_named(entry.type, kind)
+    entry = _guarded_entry(station, name)
+    entry_class = class_named(entry.class_path, kind)
     assert issubclass(entry_class, StationEntry)
     return entry_class, checked(entry_class.Settings, entry.arguments, name)
 
 
+def _guarded_entry(station: StationFile, name: str) -> CheckedEntry:
+    """One of mesoq's own entries, whose parameters may be renamed but not changed."""
+    entry = station.entry(name)
+    problems = entry.initial_values(name) or [
+        f"{name}.{parameter}: QCoDeS parameter options would act behind the guard; "
+        "state limits and dividers under the conductor's gates"
+        for parameter, options in entry.parameters.items()
+        if options.model_fields_set - _COSMETIC
+    ]
+    if problems:
+        raise Problems(problems)
+    return entry
+
+
+def find_parameter(instrument: Instrument, path: str) -> ParameterBase:
+    """The parameter at ``dac.ch01.dc_constant_V`` or ``dac.channels[0].dc_constant_V``."""
+    found = _member(instrument, path)
+    if not isinstance(found, ParameterBase):
+        raise InputError(f"{path} is no parameter of {type(instrument).__name__}")
+    return found
+
+
+def _member(instrument: Instrument, path: str) -> Any:
+    found: Any = instrument
+    try:
+        for part in path.split(".")[1:]:
+            name, *indices = part.replace("]", "").split("[")
+            found = getattr(found, name)
+            for index in indices:
+                found = found[int(index)]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+    return found
+
+
+def apply_options(instrument: Instrument, name: str, entry: CheckedEntry) -> None:
+    """Give an instrument the entry's ``parameters`` and ``add_parameters``, as QCoDeS would."""
+    added = [(path, options, True) for path, options in entry.add_parameters.items()]
+    for path, options, is_new in [(*item, False) for item in entry.parameters.items()] + added:
+        if is_new and not options.source:
+            continue  # it stands for nothing that could be read
+        if is_new:
+            owner, _, short = f"{name}.{path}".rpartition(".")
+            source = find_parameter(instrument, f"{name}.{options.source}")
+            try:
+                _member(instrument, owner).add_parameter(short, DelegateParameter, source=source)
+            except (AttributeError, KeyError, ValueError):
+                raise InputError(f"the parameter {name}.{path} cannot be added") from None
+        parameter = find_parameter(instrument, f"{name}.{path}")
+        for key, value in options.model_dump(exclude_unset=True).items():
+            if key == "alias":
+                setattr(parameter.instrument, value, parameter)
+            elif key not in ("source", "monitor"):
+                try:
+                    setattr(
+                        parameter, *(("vals", Numbers(*value)) if key == "limits" else (key, value))
+                    )
+                except (TypeError, ValueError) as error:
+                    raise InputError(f"{name}.{path}.{key}: {error}") from None
+
+
 def class_named(dotted: str, kind: type[Kind]) -> type[Kind]:
+    """Import the class that an entry's ``type`` names, which must be a ``kind``."""
     module, _, name = dotted.rpartition(".")
     try:
         found = getattr(import_module(module), name)
@@ -137,17 +239,11 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def _station_being_loaded() -> StationFile:
-    """The file behind ``Station.load_instrument``, checked as mesoq would check it.
-
-    QCoDeS tells an instrument nothing of its station, and ``Station.default`` may be another one.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not Station.load_instrument.__code__:
-        frame = frame.f_back
-    if frame is None:
+    """The file behind ``Station.load_instrument``, checked as mesoq would check it."""
+    if not (loading := loading_station()):
         return StationFile({})
-    loader = frame.f_locals["self"]
+    loader, name = loading
     path = Path(loader.config_file[0]).resolve() if loader.config_file else None
-    station = StationFile.of(dict(loader.config), path)
-    station.entry(frame.f_locals["identifier"])
+    station = StationFile.of(dict(loader.config or {}), path)
+    _guarded_entry(station, name)
     return station

@@ -105,11 +105,11 @@ def _show_rack(rack: "HardwareConductor", problems: list[str]) -> None:
 
 
 def _try_a_reading(rack: "HardwareConductor") -> list[str]:
-    from mesoq.instruments.rack.readout import SIEMENS, phase_problems
+    from mesoq.instruments.rack.readout import SIEMENS
 
     click.echo(f"Wait before each reading: {rack.settling_time():.3g} s")
     reading = rack.reading(heed_interlocks=False)
     ohm = 1 / (SIEMENS * reading.conductance) if reading.conductance else math.inf
     raw = "".join(f"; {name} = {value:.5g}" for name, value in reading.raw.items())
     click.echo(f"Conductance: {reading.conductance:.4f} e^2/h, or {ohm:.6g} ohm{raw}")
-    return phase_problems(reading)
+    return rack.reading_problems(reading)

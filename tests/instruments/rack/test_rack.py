@@ -11,7 +11,10 @@ from mesoq.errors import FaultError, InputError
 from mesoq.instruments import Readings, open_conductor
 from tests.instruments.rig import patterns
 
-SUPPLY = ("  fridge:\n", "  supply: {type: tests.instruments.toys.Supply}\n  fridge:\n")
+SUPPLY = (
+    ("  fridge:\n", "  supply: {type: tests.instruments.toys.Supply}\n  fridge:\n"),
+    ("      gates:\n", "      safe_to_open: [supply]\n      gates:\n"),
+)
 
 
 @pytest.mark.parametrize("rack", ["qdac2", "gs200"])
@@ -83,7 +86,7 @@ def test_any_parameter_can_be_a_gate_or_an_interlock(rig):
     lab = rig().edit(
         ("dac.ch02.dc_constant_V", "supply.level"),
         ("fridge.ch06.temperature", "supply.temperature"),
-        SUPPLY,
+        *SUPPLY,
     )
     with lab.open() as conductor:
         conductor.measure([[0.0, 0.3]])
@@ -133,7 +136,7 @@ SLIPS = [
 
 
 def test_a_slip_in_a_racks_file_is_named_before_anything_moves(rig):
-    lab = rig().edit(SUPPLY)
+    lab = rig().edit(*SUPPLY)
     clean = lab.station.read_text()
     for old, new, message in SLIPS:
         lab.station.write_text(clean)

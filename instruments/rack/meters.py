@@ -1,0 +1,156 @@
+"""What reads a signal: the common interface, and the meter that is any QCoDeS parameter."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from qcodes.parameters import ParameterBase
+from scipy.special import gammainccinv
+
+from mesoq.errors import InputError
+from mesoq.instruments.rack.link import Link
+from mesoq.instruments.rack.opening import Connections
+from mesoq.instruments.rack.settings import MeterSettings
+from mesoq.instruments.rack.sources import SCPI_INFINITY, delegates
+from mesoq.instruments.readings import Spoiled
+
+_KEYSIGHT_FUNCTIONS = {"volt": "DC Voltage", "curr": "DC Current"}
+
+
+class Filter(NamedTuple):
+    """Equal RC poles, and behind them a moving average over ``average_s``."""
+
+    time_constant_s: float
+    poles: int
+    average_s: float = 0.0
+
+    def settling_time(self, remainder: float) -> float:
+        """After t, a step through n equal RC poles lacks Q(n, t / tau) of its height."""
+        return self.time_constant_s * float(gammainccinv(self.poles, remainder)) + self.average_s
+
+
+class Meter(ABC):
+    """One signal of the readout. Each method talks, and is run within a call of ``link``."""
+
+    name: str
+    link: Link
+    filter: Filter | None = None  # as `begin` found it, if it is known
+
+    @abstractmethod
+    def begin(self) -> None:
+        """As a wait or a trace begins: forget old trouble, and see how the meter is set."""
+
+    @abstractmethod
+    def sample(self) -> complex:
+        """X + iY from one instant, in as few messages as can be."""
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
+
+    @abstractmethod
+    def problems(self) -> list[str]:
+        """Settings that would falsify a reading."""
+
+    @abstractmethod
+    def conditions(self) -> dict[str, Any]:
+        """The meter's settings, as JSON."""
+
+    def settling_time(self, remainder: float) -> float:
+        """Seconds until a step lacks only this share of its height. It does not talk."""
+        assert self.filter
+        return self.filter.settling_time(remainder)
+
+
+def one_number(value: Any, path: str) -> complex:
+    """A parameter's value as X + iY. It may be a number, a list of one, or a dict with x and y."""
+    if isinstance(value, Mapping) and {"x", "y"} <= value.keys():
+        return complex(one_number(value["x"], path).real, one_number(value["y"], path).real)
+    if isinstance(value, str):
+        return complex(float(value))  # a damaged reply raises, and the link asks again
+    values = np.asarray(value)
+    if values.size != 1 or values.dtype.kind not in "biufc":
+        raise InputError(f"{path} gives {repr(value)[:40]}, where one number is needed")
+    return complex(values.item())
+
+
+class Signal(Meter):
+    """Any parameter as a meter: a multimeter, a source-meter, or an MFLI's demodulator sample."""
+
+    def __init__(self, settings: MeterSettings, rack: Connections, in_amperes: bool | None) -> None:
+        assert settings.signal
+        self.name, self._settings, self._rack = settings.signal, settings, rack
+        self._connection = rack[self.name]
+        self.link = self._connection.link
+        self._parameters = {path: _readable(rack, path) for path in settings.paths}
+        self.unit = str(getattr(self._parameters[self.name], "unit", ""))
+        if in_amperes is not None and self.unit == ("V" if in_amperes else "A"):
+            needs = "a current, since gain_V_per_A is 1" if in_amperes else "a voltage"
+            raise InputError(f"{self.name} is in {self.unit!r}, and the readout expects {needs}")
+        self._overloaded = False
+
+    def begin(self) -> None:
+        """Read the filter's settings, where the station names parameters for them."""
+        self._overloaded = False
+        if self._settings.overload:
+            self._value(self._settings.overload)  # which clears a flag that latches
+        self.filter = self._ask_filter()
+
+    def sample(self) -> complex:
+        """The parameter's value less the offset."""
+        value = one_number(self._parameters[self.name].get(), self.name)
+        flagged = self._settings.overload and self._value(self._settings.overload)
+        self._overloaded |= bool(flagged) or not abs(value) < SCPI_INFINITY
+        return value - self._settings.offset
+
+    def verify(self) -> None:
+        """Raise ``Spoiled`` after an overload, or if the filter has changed."""
+        if self._overloaded:
+            raise Spoiled(f"{self.name} reports an overload")
+        if self._ask_filter() != self.filter:
+            raise Spoiled(f"the filter of {self.name} was set differently during the wait")
+
+    def problems(self) -> list[str]:
+        """A Keysight multimeter's driver would switch its function for each reading."""
+        driver: Any = self._connection.instrument
+        wanted = _KEYSIGHT_FUNCTIONS.get(delegates(self._parameters[self.name])[-1].name)
+        if self._connection.model != "344" or not wanted:
+            return []
+        if driver.sense_function() != wanted:
+            return [f"{self.link.name} must be set to measure {wanted}"]
+        if int(driver.ask(f"SENSe:{'VOLTage' if 'Volt' in wanted else 'CURRent'}:DC:NULL:STATe?")):
+            return [f"{self.link.name} subtracts a null; turn it off, and give it as offset"]
+        return []
+
+    def conditions(self) -> dict[str, Any]:
+        """The filter, if it is known."""
+        found = self._ask_filter()
+        return {"time_constant_s": found.time_constant_s, "poles": found.poles} if found else {}
+
+    def settling_time(self, remainder: float) -> float:
+        """The station's ``settling_s``, or else the filter's."""
+        given = self._settings.settling_s
+        return super().settling_time(remainder) if given is None else given
+
+    def _ask_filter(self) -> Filter | None:
+        if self._settings.time_constant_s is None or self._settings.poles is None:
+            return None
+        tau, poles = map(self._value, (self._settings.time_constant_s, self._settings.poles))
+        if not (0 < tau < math.inf and poles in range(1, 17)):
+            raise InputError(f"{self.name} cannot have {poles:g} poles of {tau:g} s")
+        return Filter(tau, int(poles))
+
+    def _value(self, given: str | float) -> float:
+        if not isinstance(given, str):
+            return given
+        read = self._parameters[given].get
+        return self._rack[given].link.call(lambda: one_number(read(), given).real)
+
+
+def _readable(rack: Connections, path: str) -> ParameterBase:
+    parameter = rack[path].parameter(path)
+    if not parameter.gettable:
+        raise InputError(f"{path} cannot be read")
+    return parameter

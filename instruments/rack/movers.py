@@ -1,0 +1,294 @@
+"""Axes that ramp by themselves: an AMI 430, a Mercury iPS, and a setpoint that a sensor follows."""
+
+import math
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from qcodes.parameters import ParameterBase
+
+from mesoq.errors import FaultError, InputError
+from mesoq.instruments.guard.axes import Mover
+from mesoq.instruments.rack.link import Link
+from mesoq.instruments.rack.meters import one_number
+from mesoq.instruments.rack.opening import Connections
+from mesoq.instruments.rack.settings import LabAxis, instrument_of
+from mesoq.instruments.rack.sources import behind_the_guard, delegates
+
+_FIELD_TOLERANCE_T = 1e-3
+_TESLA = {"tesla": 1.0, "kilogauss": 0.1}
+_SECONDS = {"seconds": 1.0, "minutes": 60.0}
+
+
+def mover_for(name: str, axis: LabAxis, rack: Connections) -> "RackMover":
+    """The mover that suits the axis' driver. It opens no instrument until it is used."""
+    try:
+        model = rack.model(instrument_of(axis.source))
+    except InputError:  # which its first use will report
+        model = None
+    kinds: dict[str | None, type[RackMover]] = {"430": Ami430, "MERCURY": MercuryIps}
+    return kinds.get(model, Setpoint)(name, axis, rack)
+
+
+class RackMover(Mover):
+    """What the movers share: an axis has arrived once it has stayed there for ``settling_s``."""
+
+    def __init__(self, name: str, axis: LabAxis, rack: Connections) -> None:
+        self._name, self._axis, self._rack = name, axis, rack
+        self._there_since = math.inf
+
+    def arrived(self, target: float) -> bool:
+        """Whether the axis has been within its tolerance of the target for long enough."""
+        now = time.monotonic()
+        self._there_since = min(self._there_since, now) if self._is_at(target) else math.inf
+        return now - self._there_since >= self._axis.settling_s
+
+    def start(self, target: float) -> None:
+        """Set the target and return at once."""
+        self._there_since = math.inf
+        self._start(target)
+
+    @abstractmethod
+    def verify_wiring(self) -> None:
+        """Raise ``InputError`` if the station's parameters or unit do not suit this mover."""
+
+    @property
+    def _link(self) -> Link:
+        return self._rack[self._axis.source].link
+
+    @cached_property
+    def _source(self) -> ParameterBase:
+        return self._rack[self._axis.source].parameter(self._axis.source)
+
+    @property
+    def _owner(self) -> Any:
+        return delegates(self._source)[-1].instrument
+
+    def _set_and_confirm(
+        self, write: Callable[[], object], read: Callable[[], float], value: float
+    ) -> None:
+        self._link.send(write)
+        found = self._link.read_back(read)
+        if not abs(found - value) <= (self._axis.tolerance or _FIELD_TOLERANCE_T):
+            raise FaultError(
+                f"{self._link.name} did not take the target {value:g} {self._axis.unit} for "
+                f"{self._name}, and reads back {found:g}"
+            )
+
+    @abstractmethod
+    def _start(self, target: float) -> None: ...
+
+    @abstractmethod
+    def _is_at(self, target: float) -> bool: ...
+
+
+class Magnet(RackMover):
+    """A magnet, in tesla. It ramps at the rates that its supply holds, which mesoq never sets."""
+
+    def verify_wiring(self) -> None:
+        """The axis must be in tesla, and name the supply's field."""
+        axis = self._axis
+        if axis.unit != "T":
+            raise InputError(
+                f"axis {self._name}: a magnet's field is given in 'T', not {axis.unit!r}"
+            )
+        if delegates(self._source)[-1].name != "field" or axis.sensor:
+            raise InputError(f"axis {self._name}: name the supply's field as source, and no sensor")
+
+    def seconds(self, start: float, target: float) -> float:
+        """The ramp through the supply's segments of rate, and the settling."""
+        seconds, inner = self._axis.settling_s, 0.0
+        for rate, outer in self._link.call(self._ask_segments):
+            for low, high in ((inner, outer), (-outer, -inner)):
+                covered = min(high, max(start, target)) - max(low, min(start, target))
+                if covered > 0 and rate <= 0:
+                    raise InputError(f"axis {self._name}: the ramp rate of {self._link.name} is 0")
+                seconds += covered / rate if covered > 0 else 0.0
+            inner = outer
+        return seconds
+
+    def problems(self) -> list[str]:
+        """A quench, a persistent or moving magnet, and a rate above the station's."""
+        found = self._link.call(self._ask_for_problems)
+        if most := self._axis.rate_per_s:
+            fastest = max(rate for rate, _ in self._link.call(self._ask_segments))
+            if fastest > most * (1 + 1e-6):
+                found.append(f"ramps at {fastest:g} T/s, above the rate_per_s of {most:g}")
+        return [f"axis {self._name}: {self._link.name} {problem}" for problem in found]
+
+    def _is_near(self, target: float) -> bool:
+        return abs(self.position() - target) <= (self._axis.tolerance or _FIELD_TOLERANCE_T)
+
+    @abstractmethod
+    def _ask_segments(self) -> list[tuple[float, float]]:
+        """Each rate in T/s, with the field up to which it holds. The last holds for ever."""
+
+    @abstractmethod
+    def _ask_for_problems(self) -> list[str]: ...
+
+
+_PERSISTENT = "is in persistent mode or its switch is cold; heat the switch, or remove the axis"
+_MOVING = "is ramping by itself; wait, or pause it"
+
+
+class Ami430(Magnet):
+    """An American Magnetics 430, whose own units may be kilogauss and minutes."""
+
+    def position(self) -> float:
+        """The magnet's field in tesla."""
+        return self._link.call(lambda: self._ask_field("FIELD:MAG?"))
+
+    def quenched(self) -> float:
+        """1 after a quench, and else 0."""
+        return float(self._link.call(self._owner.is_quenched.get))
+
+    def halt(self) -> None:
+        """Pause the ramp where it is."""
+        self._link.send(self._owner.pause)
+        self._link.read_back(self._owner.ramping_state.get)
+
+    def _start(self, target: float) -> None:
+        supply, unit = self._owner, self._link.call(self._ask_unit)
+        self._link.send(supply.pause)  # or it would set off before the target is confirmed
+        self._set_and_confirm(
+            lambda: supply.write(f"CONF:FIELD:TARG {target / unit:.8f}"),
+            lambda: self._ask_field("FIELD:TARG?"),
+            target,
+        )
+        self._link.send(supply.ramp)
+        self._link.read_back(supply.ramping_state.get)
+
+    def _is_at(self, target: float) -> bool:
+        state = self._link.call(self._owner.ramping_state.get)
+        if state == "quench detected" or self.quenched():
+            raise FaultError(f"the magnet on {self._link.name} has quenched")
+        if state not in ("ramping", "holding", "at zero current"):
+            raise FaultError(f"{self._link.name} has left its ramp, and is {state}")
+        return state != "ramping" and self._is_near(target)
+
+    def _ask_unit(self) -> float:
+        return _TESLA[self._owner.field_units()]
+
+    def _ask_field(self, question: str) -> float:
+        return self._ask_unit() * float(self._owner.ask(question))
+
+    def _ask_segments(self) -> list[tuple[float, float]]:
+        supply, unit = self._owner, self._ask_unit()
+        per, segments = _SECONDS[supply.ramp_rate_units()], []
+        for number in range(1, int(supply.ask("RAMP:RATE:SEG?")) + 1):
+            rate, outer = map(float, supply.ask(f"RAMP:RATE:FIELD:{number}?").split(","))
+            segments.append((rate * unit / per, outer * unit))
+        return [*segments[:-1], (segments[-1][0], math.inf)]
+
+    def _ask_for_problems(self) -> list[str]:
+        supply, switch = self._owner, self._owner.switch_heater
+        state = supply.ramping_state()
+        if state == "quench detected" or supply.is_quenched():
+            return ["reports a quench; see to the magnet, and clear it on the supply"]
+        if switch.in_persistent_mode() or (switch.enabled() and not switch.state()):
+            return [_PERSISTENT]
+        if state not in ("holding", "paused", "at zero current"):
+            return [_MOVING if state == "ramping" else f"is busy: {state}"]
+        most = self._ask_field("COIL?") * float(supply.ask("CURR:LIMIT?"))
+        if max(map(abs, self._axis.range)) > most * (1 + 1e-9):
+            return [f"is limited to {most:g} T, which is less than the range"]
+        return []
+
+
+class MercuryIps(Magnet):
+    """One axis of an Oxford Mercury iPS. It has no quench flag, so a clamp counts as one."""
+
+    def position(self) -> float:
+        """The supply's field in tesla."""
+        return self._link.call(lambda: float(self._owner.field()))
+
+    def halt(self) -> None:
+        """Hold the field where it is. A clamped supply stays clamped."""
+        if self._link.call(self._owner.ramp_status.get) == "TO SET":
+            self._link.send(lambda: self._owner.ramp_status("HOLD"))
+            self._link.read_back(self._owner.ramp_status.get)
+
+    def _start(self, target: float) -> None:
+        supply = self._owner
+        self._set_and_confirm(lambda: supply.field_target(target), supply.field_target.get, target)
+        self._link.send(lambda: supply.ramp_status("TO SET"))
+        # The driver only logs a refusal.
+        if self._link.read_back(supply.ramp_status.get) != "TO SET" and not self._is_near(target):
+            raise FaultError(f"{self._link.name} refused to ramp")
+
+    def _is_at(self, target: float) -> bool:
+        state = self._link.call(self._owner.ramp_status.get)
+        if state not in ("TO SET", "HOLD"):
+            raise FaultError(f"{self._link.name} has left its ramp for {state}, as after a quench")
+        return state == "HOLD" and self._is_near(target)
+
+    def _ask_segments(self) -> list[tuple[float, float]]:
+        return [(float(self._owner.field_ramp_rate()), math.inf)]
+
+    def _ask_for_problems(self) -> list[str]:
+        state = self._owner.ramp_status()
+        if state == "CLAMP":
+            return ["is clamped, as after a quench; see to the magnet, and set it to hold"]
+        if self._owner.heater_switch() == "OFF":
+            return [_PERSISTENT]
+        return [] if state == "HOLD" else [_MOVING]
+
+
+class Setpoint(RackMover):
+    """A controller's setpoint, such as a temperature. The axis stands where its sensor reads."""
+
+    def verify_wiring(self) -> None:
+        """The sensor must be in the axis' unit, and so must the setpoint if it states one."""
+        axis, source = self._axis, self._source
+        if not axis.sensor:
+            raise InputError(
+                f"axis {self._name}: {axis.source} is no magnet that mesoq knows; give max_step "
+                "to step it, or the sensor that follows it"
+            )
+        sensor = self._rack[axis.sensor].parameter(axis.sensor)
+        stated = getattr(source, "unit", "") or axis.unit
+        for path, unit in ((axis.sensor, getattr(sensor, "unit", "")), (axis.source, stated)):
+            if unit != axis.unit:
+                raise InputError(f"axis {self._name}: {path} is in {unit!r}, not {axis.unit!r}")
+        if not (source.settable and source.gettable):
+            raise InputError(f"axis {self._name}: {axis.source} must be settable and read back")
+
+    def position(self) -> float:
+        """What the sensor reads."""
+        path = str(self._axis.sensor)
+        sensor = self._rack[path].parameter(path)
+        return self._rack[path].link.call(lambda: one_number(sensor.get(), path).real)
+
+    def seconds(self, start: float, target: float) -> float:
+        """At ``rate_per_s``, and the settling. Refuses a move that a Lake Shore would not make."""
+        assert self._axis.rate_per_s and self._axis.tolerance
+        must_heat = target > start + self._axis.tolerance
+        if must_heat and self._rack[self._axis.source].model == "MODEL":
+            heater = self._owner
+            span, mode = self._link.call(lambda: (heater.output_range(), heater.mode()))
+            if mode not in ("closed_loop", "zone") or (span == "off" and mode != "zone"):
+                raise InputError(
+                    f"axis {self._name}: the heater of {self._link.name} is off or not in "
+                    "closed loop; choose its mode and range first"
+                )
+        return abs(target - start) / self._axis.rate_per_s + self._axis.settling_s
+
+    def halt(self) -> None:
+        """Bring a setpoint that is still above the sensor down to it, so that heating stops."""
+        here = max(self.position(), self._axis.range[0])
+        if self._link.call(lambda: float(self._source.get())) > here:
+            self._start(min(here, self._axis.range[1]))
+
+    def problems(self) -> list[str]:
+        """QCoDeS options that would change the setpoint on its way."""
+        return [f"axis {self._name}: {problem}" for problem in behind_the_guard(self._source)]
+
+    def _start(self, target: float) -> None:
+        source = self._source
+        self._set_and_confirm(lambda: source.set(target), lambda: float(source.get()), target)
+
+    def _is_at(self, target: float) -> bool:
+        assert self._axis.tolerance
+        return abs(self.position() - target) <= self._axis.tolerance
