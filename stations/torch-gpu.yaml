@@ -4,5 +4,5 @@ instruments:
     type: mesoq.instruments.Circuit
     init:
       engine: torch
-      device: cuda      # cuda:1 for a second card; cpu runs the same code without one
+      device: cuda      # cuda:1 for a second card; cpu runs the circuit in torch without one
       precision: fp64

@@ -72,7 +72,7 @@ class Score(Experiment):
         keep_to_engine(run.folder, self._engine)
         model, data, path = self._model, self._data, run.folder / "predicted.f64"
         series = data.task.series
-        targets = np.arange(data.task.split, len(series))
+        targets = data.task.test
         runner = runner_for(model.architecture, model.window, 1, self._engine)
         size = 1 if self._engine.describe().processor else _AT_ONCE
         # A processor's circuits are paid for, so each answer is kept as it comes.

@@ -7,7 +7,7 @@ from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.variants import VARIANTS
 
 if TYPE_CHECKING:
-    from mesoq.reservoir.qfwp.module import QFWP
+    from mesoq.reservoir.qfwp.pytorch.module import QFWP
 
 __all__ = ["QFWP", "VARIANTS"]
 
@@ -17,6 +17,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if find_spec("torch") is None:
         raise InputError('the QFWP module needs torch: run pip install ".[qfwp]" in the clone')
-    from mesoq.reservoir.qfwp.module import QFWP
+    from mesoq.reservoir.qfwp.pytorch.module import QFWP
 
     return QFWP

@@ -1,13 +1,16 @@
 """How a programmer is trained: the published protocol, and a tuned one."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from mesoq.errors import InputError
+from mesoq.reservoir.qfwp.adam import Adam
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.newton import TRIALS, from_lines
-from mesoq.reservoir.qfwp.step import Adam
+from mesoq.reservoir.qfwp.newton import TRIALS
 from mesoq.reservoir.qfwp.variants import Factor
 from mesoq.typing import Floats
 
@@ -30,23 +33,31 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
+    """Stages to go through in order, with the windows in a batch and the settings of Adam."""
+
     name: str
     batch: int
     adam: Adam
     stages: tuple[Stage, ...]
     finalists: tuple[int, ...]  # stages; a later one must clearly win on held-out training windows
 
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        """The first epoch of each stage, from zero, and then the number of all epochs."""
+        return tuple(accumulate((stage.epochs for stage in self.stages), initial=0))
+
     @property
     def epochs(self) -> int:
-        return sum(stage.epochs for stage in self.stages)
+        """Those of all stages together."""
+        return self.starts[-1]
 
     def span(self, stage: int) -> range:
         """A stage's epochs, from zero."""
-        first = sum(earlier.epochs for earlier in self.stages[:stage])
-        return range(first, first + self.stages[stage].epochs)
+        return range(*self.starts[stage : stage + 2])
 
     def stage_at(self, epoch: int) -> int:
-        return next(n for n in range(len(self.stages)) if epoch in self.span(n))
+        """The index of the stage that holds an epoch."""
+        return bisect_right(self.starts, epoch) - 1
 
     def held_out(self, windows: int) -> int:
         """How many training windows are kept back to choose among the finalists."""
@@ -67,8 +78,9 @@ class Recipe:
         return (stage.rate or 0.0) * (np.ones_like(done) if self.name == "paper" else tuned)
 
     def initial_weights(
-        self, stage: int, architecture: Architecture, window: int, seed: int, mean: float
+        self, stage: int, architecture: Architecture, window: int, seed: int, mean: Floats | float
     ) -> Floats:
+        """The weights that a fresh stage starts from. ``mean`` is that of each input feature."""
         rng = np.random.default_rng([seed, 2, stage])
         if self.name == "tuned":
             # Angles that add up without decay need smaller steps.
@@ -82,6 +94,7 @@ class Recipe:
 
 
 def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
+    """The recipe ``tuned`` or ``paper``, with so many epochs in all."""
     if name not in RECIPES:
         raise InputError(f"there is no recipe {name!r}; there are {', '.join(RECIPES)}")
     if epochs < 1:
@@ -104,17 +117,19 @@ def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
 
 
 def _filter_bank(
-    architecture: Architecture, gain: float, mean: float, rng: np.random.Generator
+    architecture: Architecture, gain: float, mean: Floats | float, rng: np.random.Generator
 ) -> Floats:
     """Each angle starts as a small moving average of x - mean, with a memory of its own."""
     layers, qubits, rule = architecture.layers, architecture.qubits, architecture.rule
-    offsets, slopes = np.zeros((2, len(rule.heads), layers + qubits))
-    slopes[0, :layers] = rng.normal(0, gain, layers)
-    offsets[0, :layers] = -mean * slopes[0, :layers]
+    features, outputs, readout = architecture.features, architecture.outputs, architecture.readout
+    lines = np.zeros((1 + features, len(rule.heads), layers + qubits))
+    offsets, slopes = lines[0], lines[1:, 0, :layers]
+    slopes[:] = rng.normal(0, gain / features**0.5, slopes.shape)
+    offsets[0, :layers] = -np.atleast_1d(mean) @ slopes
     offsets[0, layers:] = rng.normal(0, 0.6, qubits)
     offsets[1:] = 1.0
     if rule.keep != Factor.ONE:
         offsets[-1, :layers] = rng.permutation(np.linspace(1.0, 0.2, layers))
         offsets[-1, layers:] = rng.uniform(0.3, 0.9 if rule.keep == Factor.OLD else 1.5, qubits)
-    output = np.append(rng.normal(0, 0.6 / architecture.readout**0.5, architecture.readout), 0.0)
-    return from_lines(architecture, np.concatenate([offsets.ravel(), slopes.ravel(), output]))
+    gains = rng.normal(0, 0.6 / readout**0.5, outputs * readout)
+    return architecture.from_lines(np.concatenate([lines.ravel(), gains, np.zeros(outputs)]))

@@ -1,16 +1,16 @@
-"""Run the programmer with a circuit engine, or with the digital control in its place.
+"""Run one programmer on the CPU, with a circuit engine or with the digital control in its place.
 
 Every engine shares the kernels before and after the circuit, and so takes the same steps.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Final, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.batch import (
+from mesoq.reservoir.qfwp.compiled.batch import (
     Batch,
     Compiled,
     batch_for,
@@ -19,72 +19,101 @@ from mesoq.reservoir.qfwp.batch import (
     predictions,
     read,
 )
-from mesoq.reservoir.qfwp.programmer import programmer_for
-from mesoq.reservoir.qfwp.step import Adam, learn, run_steps
+from mesoq.reservoir.qfwp.compiled.programmer import programmer_for
+from mesoq.reservoir.qfwp.compiled.step import learn, run_steps
+from mesoq.reservoir.qfwp.task import Descent, Errors, Request, Task, as_columns
 from mesoq.simulators.circuit import ExactEngine, prepare
 from mesoq.simulators.engine import Engine, Shape
 from mesoq.typing import Floats, Integers
 
 DIGITAL: Final = "digital"
 Circuit: TypeAlias = Engine | Literal["digital"] | None  # None is the built-in engine
+WIDE = 64  # windows in a batch that no step of Adam follows
 
 
 class Runner:
-    """A target is a position in the series; its window is the values just before it."""
+    """Computes for one architecture. A row is a place in the series, just after its window."""
 
     steps_at_once = 1
 
     def __init__(self, architecture: Architecture, window: int, batch: int) -> None:
-        if architecture.features != 1:
-            raise InputError("several input features need the torch module, QFWP")
         self.architecture, self.window = architecture, window
         self.programmer = programmer_for(architecture)
-        self.batch = batch_for(self.programmer, batch, architecture.readout)
-        self.wide_batch = batch_for(self.programmer, 64, architecture.readout)
+        self.batch = batch_for(architecture, self.programmer, batch)
+        self.wide_batch = batch_for(architecture, self.programmer, WIDE)
         self.poll: Callable[[], object] = lambda: None  # called now and then in a long pass
 
-    def predict(self, weights: Floats, series: Floats, targets: Integers) -> Floats:
-        """NaN where the angles overflow."""
-        if len(targets) and not self.window <= targets.min() <= targets.max() <= len(series):
+    def predict(self, weights: Floats, series: Floats, rows: Integers) -> Floats:
+        """(rows,) for one output, else (rows, outputs). NaN where the angles overflow."""
+        inputs, (features, outputs) = as_columns(series), self._columns
+        if inputs.shape[1:] != (features,):
+            raise InputError(f"the model takes (n, {features}) values, not {np.shape(series)}")
+        if len(rows) and not self.window <= rows.min() <= rows.max() <= len(series):
             raise InputError(f"each prediction needs the {self.window} values before it")
-        parts = [np.zeros(0)]
-        for chosen in self._chunks(targets):
-            self.read(weights, series, chosen, self.wide_batch, slopes=False)
+        parts = [np.zeros((0, outputs))]
+        for chosen in self._chunks(rows):
+            self.run(weights, inputs, chosen, self.wide_batch, slopes=False)
             parts.append(predictions(weights, self.wide_batch, len(chosen)))
-        return np.concatenate(parts)
+        found = np.concatenate(parts)
+        return found[:, 0] if outputs == 1 else found
 
     def jacobians(
-        self, weights: Floats, series: Floats, targets: Integers
+        self, weights: Floats, inputs: Floats, rows: Integers
     ) -> Iterator[tuple[Integers, Floats]]:
-        """Some targets at a time, with the derivatives of their predictions by the lines."""
-        for chosen in self._chunks(targets):
-            self.read(weights, series, chosen, self.wide_batch, slopes=True)
-            rows = np.empty(
-                (len(chosen), self.programmer.lines.size + self.architecture.readout + 1)
-            )
-            line_jacobian(self.programmer, self.wide_batch, rows)
-            yield chosen, rows
+        """Some rows at a time, with their predictions' derivatives: (rows x outputs, line size)."""
+        size = self.architecture.line_size
+        for chosen in self._chunks(rows):
+            self.run(weights, inputs, chosen, self.wide_batch, slopes=True)
+            jacobian = np.zeros((len(chosen), self.architecture.outputs, size))
+            line_jacobian(self.programmer, self.wide_batch, jacobian)
+            yield chosen, jacobian.reshape(-1, size)
 
-    def train(
-        self, adam: Adam, state: Floats, done: int, rates: Floats, series: Floats, targets: Integers
-    ) -> float:
-        """One step for each rate. Returns the summed squared error, or NaN on divergence."""
-        (rate,) = rates
-        self.read(state[0], series, targets, self.batch, slopes=True)
-        return learn(self.programmer, adam, state, done + 1, rate, series[targets], self.batch)
+    def answer(self, task: Task, request: Request) -> Any:
+        """Compute what a training asks for."""
+        if isinstance(request, Descent):
+            state = request.state.copy()
+            return state, self._descend(task, request, state)
+        weights, rows = request
+        if isinstance(request, Errors):
+            return as_columns(self.predict(weights, task.inputs, rows)) - task.wanted[rows]
+        return self._products(task, weights, rows)
 
-    def read(
-        self, weights: Floats, series: Floats, targets: Integers, batch: Batch, slopes: bool
+    def run(
+        self, weights: Floats, inputs: Floats, rows: Integers, batch: Batch, slopes: bool
     ) -> None:
         """Fill the batch, with its readings and, if asked, their derivatives by the angles."""
+        fill(self.programmer, weights, inputs, rows, self.window, batch, slopes)
+        self._read(batch, len(rows), slopes)
+
+    @property
+    def _columns(self) -> tuple[int, int]:
+        return self.architecture.features, self.architecture.outputs
+
+    def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         raise NotImplementedError
 
-    def _chunks(self, targets: Integers) -> Iterator[Integers]:
-        size = len(self.wide_batch.x)
-        for first in range(0, len(targets), size):
-            if first % (size * self.steps_at_once) == 0:
+    def _descend(self, task: Task, request: Descent, state: Floats) -> float:
+        _, rows, (rate,), done, adam = request
+        self.run(state[0], task.inputs, rows, self.batch, slopes=True)
+        return learn(self.programmer, adam, state, done + 1, rate, task.wanted, rows, self.batch)
+
+    @np.errstate(all="ignore")
+    def _products(self, task: Task, weights: Floats, rows: Integers) -> Floats:
+        output = weights[-self.architecture.output_size :]
+        total = np.zeros((self.architecture.line_size + 1,) * 2)
+        for chosen, jacobian in self.jacobians(weights, task.inputs, rows):
+            errors = jacobian[:, -len(output) :] @ output - task.wanted[chosen].ravel()
+            total[:-1, :-1] += jacobian.T @ jacobian
+            total[-1, :-1] += jacobian.T @ errors
+            total[-1, -1] += errors @ errors
+        total[:, -1] = total[-1]
+        return total
+
+    def _chunks(self, rows: Integers) -> Iterator[Integers]:
+        for first in range(0, len(rows), WIDE):
+            if first % (WIDE * self.steps_at_once) == 0:
                 self.poll()
-            yield targets[first : first + size]
+            yield rows[first : first + WIDE]
 
 
 class _CompiledRunner(Runner):
@@ -94,20 +123,17 @@ class _CompiledRunner(Runner):
         plan, work, _ = prepare(Shape(1, 1, 1) if digital else architecture.shape)
         self.circuit = Compiled(digital, widths, plan, work, np.arange(widths.sum()))
         # Some hundredths of a second between two looks at the stop button.
-        work_per_step = max(batch, 8) * (len(plan.sources) + window * int(widths.sum()))
-        self.steps_at_once = max(1, 50_000_000 // work_per_step)
+        features, outputs = self._columns
+        work_per_row = outputs * len(plan.sources) + features * window * int(widths.sum())
+        self.steps_at_once = max(1, 50_000_000 // (max(batch, 8) * work_per_row))
 
-    def train(
-        self, adam: Adam, state: Floats, done: int, rates: Floats, series: Floats, targets: Integers
-    ) -> float:
-        data = (series, targets, self.window, self.batch)
+    def _read(self, batch: Batch, count: int, slopes: bool) -> None:
+        read(self.circuit, batch, count, slopes)
+
+    def _descend(self, task: Task, request: Descent, state: Floats) -> float:
+        _, rows, rates, done, adam = request
+        data = (task.inputs, task.wanted, rows, self.window, self.batch)
         return run_steps(self.programmer, self.circuit, adam, state, done, rates, *data)
-
-    def read(
-        self, weights: Floats, series: Floats, targets: Integers, batch: Batch, slopes: bool
-    ) -> None:
-        fill(self.programmer, weights, series, targets, self.window, batch)
-        read(self.circuit, batch, len(targets))
 
 
 class _EngineRunner(Runner):
@@ -115,29 +141,27 @@ class _EngineRunner(Runner):
         super().__init__(architecture, window, batch)
         self.engine, self.cone = engine, architecture.shape.cone()
 
-    def read(
-        self, weights: Floats, series: Floats, targets: Integers, batch: Batch, slopes: bool
-    ) -> None:
-        fill(self.programmer, weights, series, targets, self.window, batch)
+    def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         batch.readings[:] = np.nan  # and stays so where an angle has overflowed
-        good, inside = (
-            np.flatnonzero(np.isfinite(batch.theta[: len(targets)]).all(1)),
-            self.cone.sum(),
-        )
-        if good.size:
-            x, theta = batch.x[good, 0], np.zeros((len(good), *self.cone.shape))
-            theta[:, self.cone] = batch.theta[good, :inside]
-            batch.readings[good] = self.engine.expectations(x, theta, self.architecture.readout)
-            if slopes:
-                _, by_theta = self.engine.gradients(x, theta, batch.output_weights[good])
-                batch.by_theta[good, :inside] = by_theta[:, self.cone]
+        good, inside = np.flatnonzero(np.isfinite(batch.theta[:count]).all(1)), self.cone.sum()
+        if not good.size:
+            return
+        x = batch.x[good, 0] if self.architecture.features == 1 else batch.x[good]
+        theta = np.zeros((len(good), *self.cone.shape))
+        theta[:, self.cone] = batch.theta[good, :inside]
+        batch.readings[good] = self.engine.expectations(x, theta, self.architecture.readout)
+        for output in range(self.architecture.outputs if slopes else 0):
+            _, by_theta = self.engine.gradients(x, theta, batch.output_weights[output, good])
+            batch.by_theta[output, good, :inside] = by_theta[:, self.cone]
 
 
 def is_compiled(circuit: Circuit) -> bool:
+    """Whether whole steps run in compiled code: for the built-in engine and the digital control."""
     return circuit is None or circuit == DIGITAL or type(circuit) is ExactEngine
 
 
 def runner_for(architecture: Architecture, window: int, batch: int, circuit: Circuit) -> Runner:
+    """A runner for windows of this length, whose steps of Adam take ``batch`` of them."""
     if circuit is None or isinstance(circuit, str) or is_compiled(circuit):
         return _CompiledRunner(architecture, window, batch, digital=circuit == DIGITAL)
     return _EngineRunner(architecture, window, batch, circuit)

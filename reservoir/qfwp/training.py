@@ -1,37 +1,64 @@
-"""Take one programmer through a recipe, in pieces that can be stored and taken up again."""
+"""Take one programmer through a recipe, in pieces that can be stored and taken up again.
+
+A training decides, and computes little itself. Its generators yield requests and are sent the
+answers, so the same code serves a runner on the CPU and a GPU that answers a thousand at once.
+"""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Generator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep, products_of
+from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep
 from mesoq.reservoir.qfwp.progress import Progress, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.reservoir.qfwp.runners import Circuit, runner_for
+from mesoq.reservoir.qfwp.runners import WIDE, Circuit, Runner, runner_for
+from mesoq.reservoir.qfwp.task import Descent, Errors, Products, Request, Task
 from mesoq.typing import Floats, Integers
 
-AdamEpoch = tuple[Integers, int, Floats]
+__all__ = ["Task", "Training", "train"]
+
+Outcome = TypeVar("Outcome")
+Asking = Generator[Request, Any, Outcome]
 _CLEAR_WIN = 0.85
 
 
-@dataclass(frozen=True, eq=False)
-class Task:
-    """Predict each value of ``series`` from the ``window`` before it; from ``split`` on is test."""
+class Schedule:
+    """Which windows a training fits, in what order, and at what rates. Like trainings share one."""
 
-    series: Floats
-    window: int
-    split: int
-    units: Floats | float = 1.0  # each value's error is reported times this
+    def __init__(self, task: Task, recipe: Recipe, seed: int) -> None:
+        self.recipe, self.seed = recipe, seed
+        held = recipe.held_out(len(task.training))
+        self.held_out = np.sort(np.random.default_rng([seed, 0]).choice(task.training, held, False))
+        self.fitted = np.delete(task.training, np.searchsorted(task.training, self.held_out))
+        self.steps = math.ceil(len(self.fitted) / recipe.batch)  # in an epoch
+        # The kernels sum plain squares, so the training error is reported in the mean unit.
+        self.area = float(np.mean(np.square(task.units_at(self.fitted))))
+        self._latest: dict[int, tuple[Integers, int, Floats]] = {}
 
-    def units_at(self, targets: Integers) -> Floats:
-        return np.broadcast_to(self.units, self.series.shape)[targets]
+    def at(self, epoch: int) -> tuple[Integers, int, Floats]:
+        """An epoch of Adam: its rows in order, the stage's steps before it, and its rates."""
+        if (found := self._latest.get(epoch)) is None:
+            recipe, index = self.recipe, self.recipe.stage_at(epoch)
+            stage, done = recipe.stages[index], (epoch - recipe.starts[index]) * self.steps
+            steps = done + np.arange(float(self.steps))
+            order = np.random.default_rng([self.seed, 1, epoch]).permutation(self.fitted)
+            found = order, done, recipe.rates(stage, steps, self.steps * stage.epochs)
+            self._latest = {epoch: found}
+        return found
+
+
+_schedules: WeakValueDictionary[tuple[Task, Recipe, int], Schedule] = WeakValueDictionary()
 
 
 class Training:
-    """Call ``advance`` until ``finished``. Test errors are recorded, and decide nothing."""
+    """Call ``advance`` until ``finished``, then ``result``. Test errors decide nothing."""
 
     def __init__(
         self,
@@ -42,121 +69,132 @@ class Training:
         circuit: Circuit = None,
         progress: Progress | None = None,
     ) -> None:
+        columns = task.inputs.shape[1:] + task.wanted.shape[1:]
+        if columns != (needed := (architecture.features, architecture.outputs)):
+            raise InputError(f"the model has {needed} inputs and outputs, and the task {columns}")
+        if not (len(task.training) and len(task.test)):
+            raise InputError(f"a split at {task.split} leaves no window to train on, or to test")
         self.architecture, self.recipe, self.task, self.seed = architecture, recipe, task, seed
-        self.circuit = circuit
-        self.runner = runner_for(architecture, task.window, recipe.batch, circuit)
-        training = np.arange(task.window, task.split)
-        held = recipe.held_out(len(training))
-        self.held_out = np.sort(np.random.default_rng([seed, 0]).choice(training, held, False))
-        self.fitted = np.setdiff1d(training, self.held_out)
-        self.test = np.arange(task.split, len(task.series))
-        # The kernels sum plain squares, so the training error is reported in the mean unit.
-        self._area = float(np.mean(task.units_at(self.fitted) ** 2))
-        self.steps_per_epoch = math.ceil(len(self.fitted) / recipe.batch)
-        self._shuffled: tuple[int, AdamEpoch | None] = -1, None
+        self.circuit, key = circuit, (task, recipe, seed)
+        self.schedule = _schedules.get(key) or _schedules.setdefault(key, Schedule(*key))
+        self.fitted, self.held_out, self.test = (
+            self.schedule.fitted,
+            self.schedule.held_out,
+            task.test,
+        )
+        self._origins: dict[int, Floats] = {}
         self.progress = progress or self._opened(Progress.blank(architecture.size, recipe))
+
+    @cached_property
+    def runner(self) -> Runner:
+        """What answers this training's requests on the CPU."""
+        return runner_for(self.architecture, self.task.window, self.recipe.batch, self.circuit)
 
     @property
     def finished(self) -> bool:
+        """Whether every epoch has been run, or skipped after a divergence."""
         return self.progress.epoch == self.recipe.epochs
-
-    @property
-    def stage_index(self) -> int:
-        return self.recipe.stage_at(self.progress.epoch)
-
-    def adam_epoch(self) -> AdamEpoch | None:
-        """This epoch's targets in order, Adam's steps before it, and its rates, if it is Adam's."""
-        stage, steps = self.recipe.stages[self.stage_index], self.steps_per_epoch
-        if stage.rate is None:
-            return None
-        epoch = self.progress.epoch
-        if self._shuffled[0] != epoch:
-            rng = np.random.default_rng([self.seed, 1, epoch])
-            done = (epoch - self.recipe.span(self.stage_index).start) * steps
-            rates = self.recipe.rates(stage, done + np.arange(float(steps)), steps * stage.epochs)
-            self._shuffled = epoch, (rng.permutation(self.fitted), done, rates)
-        return self._shuffled[1]
 
     def advance(self) -> None:
         """Some steps, at most to the end of the epoch. An interruption spoils nothing."""
-        now, series, size = self.progress, self.task.series, self.recipe.batch
         if reseed := getattr(self.circuit, "reseed", None):
-            reseed([self.seed, now.epoch, now.step])
-        if (epoch := self.adam_epoch()) is None:
-            step = self.newton_step(products_of(self.runner, now.state[0], series, self.fitted))
-            while step.trial is not None:
-                step.judge(self._errors(step.trial, self.fitted))
-            self.close_newton(step)
-            return
-        state = now.state.copy()
-        order, done, rates = epoch
-        stop = min(now.step + self.runner.steps_at_once, self.steps_per_epoch)
-        batches = (rates[now.step : stop], series, order[now.step * size : stop * size])
-        loss = now.loss + self.runner.train(self.recipe.adam, state, done + now.step, *batches)
-        if stop == self.steps_per_epoch or math.isnan(loss):
-            self.close_epoch(state, loss)
+            reseed([self.seed, self.progress.epoch, self.progress.step])
+        self._answered(self._piece(self.runner.steps_at_once))
+
+    def result(self) -> Trained:
+        """The weights to keep, with their test error and the history."""
+        return self._answered(self._conclusion(self.runner.steps_at_once))
+
+    def requests(self, most_steps: int) -> Asking[Trained]:
+        """All that is left to do, for the caller to answer. ``progress`` follows the answers.
+
+        No request holds more than ``most_steps`` steps of Adam, or batches of 64 windows.
+        """
+        while not self.finished:
+            yield from self._piece(most_steps)
+        return (yield from self._conclusion(most_steps))
+
+    def _answered(self, asking: Asking[Outcome]) -> Outcome:
+        answer = None
+        while True:
+            try:
+                request = asking.send(answer)
+            except StopIteration as end:
+                outcome: Outcome = end.value
+                return outcome
+            answer = self.runner.answer(self.task, request)
+
+    def _piece(self, most_steps: int) -> Asking[None]:
+        now, index = self.progress, self.recipe.stage_at(self.progress.epoch)
+        if self.recipe.stages[index].rate is None:
+            step = yield from self._newton_step(index, most_steps)
+            state, loss, damping = np.vstack([step.weights, now.state[1:]]), step.loss, step.damping
         else:
-            self.progress = replace(now, state=state, step=stop, loss=loss)
-
-    def newton_step(self, products: Floats) -> NewtonStep:
-        now, stage = self.progress, self.recipe.stages[self.stage_index]
-        origin = 0 * now.state[0] if stage.follows else self._fresh(self.stage_index)
-        start = self.architecture, now.state[0], origin, now.damping
-        return NewtonStep(*start, stage.ridge, len(self.fitted), products)
-
-    def close_newton(self, step: NewtonStep, test_mse: float | None = None) -> None:
-        state = np.vstack([step.weights, self.progress.state[1:]])
-        self.close_epoch(state, step.loss, test_mse, step.damping)
-
-    def close_epoch(
-        self,
-        state: Floats,
-        loss: float,
-        test_mse: float | None = None,
-        damping: float = FIRST_DAMPING,
-    ) -> None:
-        """Record an epoch, from its last state and its summed squared error (NaN: diverged)."""
-        now, index = self.progress, self.stage_index
-        if test_mse is None:
-            test_mse = math.nan if math.isnan(loss) else self.mse(state[0], self.test)
+            (order, done, rates), size = self.schedule.at(now.epoch), self.recipe.batch
+            stop = min(now.step + most_steps, len(rates))
+            batches = order[now.step * size : stop * size], rates[now.step : stop]
+            state, loss = yield Descent(now.state, *batches, done + now.step, self.recipe.adam)
+            loss, damping = now.loss + loss, FIRST_DAMPING
+            if stop < len(rates) and not math.isnan(loss):
+                self.progress = replace(now, state=state, step=stop, loss=loss)
+                return
+        test_mse = (
+            math.nan if math.isnan(loss) else (yield from self._test_mse(state[0], most_steps))
+        )
         if math.isfinite(loss + test_mse):
-            now = now.recorded(
-                index, state, (loss * self._area / len(self.fitted), test_mse), damping
-            )
+            mse = loss * self.schedule.area / (len(self.fitted) * self.architecture.outputs)
+            now = now.recorded(index, state, (mse, test_mse), damping)
         else:
             now = replace(now, epoch=self.recipe.span(index).stop, step=0, loss=0.0)
         self.progress = self._opened(now)
 
-    def mse(self, weights: Floats, targets: Integers) -> float:
-        return self.mse_of(self._errors(weights, targets), targets)
+    def _newton_step(self, index: int, most_steps: int) -> Asking[NewtonStep]:
+        model, stage, weights = self.architecture, self.recipe.stages[index], self.progress.state[0]
+        if index not in self._origins:
+            self._origins[index] = model.as_lines(self._fresh(index)) * (not stage.follows)
+        first, *further = _pieces(self.fitted, most_steps)
+        total = yield Products(weights, first)
+        for rows in further:
+            more = yield Products(weights, rows)
+            with np.errstate(all="ignore"):
+                total = total + more
+        start = model, weights, self._origins[index], self.progress.damping
+        step = NewtonStep(*start, stage.ridge, len(self.fitted) * model.outputs, total)
+        while step.trial is not None:
+            step.judge((yield from _errors(step.trial, self.fitted, most_steps)))
+        return step
 
-    def mse_of(self, errors: Floats, targets: Integers) -> float:
-        return float(np.mean((errors * self.task.units_at(targets)) ** 2))
-
-    def result(self, held_out_errors: Mapping[int, Floats] | None = None) -> Trained:
-        """The finalists' errors on the held-out windows are computed here unless given."""
+    def _conclusion(self, most_steps: int) -> Asking[Trained]:
         history, ends = self.progress.history, self.progress.ends
         whole = self._completed(self.progress, self.recipe.finalists)
         if not whole:
             last = int(np.argmax(np.isnan(history[:, 0])))
             index = self.recipe.stage_at(last)
-            test_mse = history[last - 1, 1] if last else self.mse(ends[index], self.test)
-            return Trained(ends[index], test_mse, last + 1, index, history)
+            mse = (
+                history[last - 1, 1]
+                if last
+                else (yield from self._test_mse(ends[index], most_steps))
+            )
+            return Trained(ends[index], mse, last + 1, index, history)
         index, *rivals = whole
-        held = dict(held_out_errors or {})
-        if rivals and not held:
-            held = {stage: self._errors(ends[stage], self.held_out) for stage in whole}
-        for later in rivals:
+        held = {}
+        for stage in whole if rivals and len(self.held_out) else ():
             # Absolute errors, since one rare event can decide a comparison of squares.
-            errors = [abs(held[i]).mean() for i in (later, index)]
-            index = later if errors[0] < _CLEAR_WIN * errors[1] else index
+            held[stage] = abs((yield from _errors(ends[stage], self.held_out, most_steps))).mean()
+        for later in rivals if held else ():
+            index = later if held[later] < _CLEAR_WIN * held[index] else index
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
 
-    def _errors(self, weights: Floats, targets: Integers) -> Floats:
-        return self.runner.predict(weights, self.task.series, targets) - self.task.series[targets]
+    def _test_mse(self, weights: Floats, most_steps: int) -> Asking[float]:
+        errors = yield from _errors(weights, self.test, most_steps)
+        return _mean_square(errors, self._test_units)
+
+    @cached_property
+    def _test_units(self) -> Floats | float:
+        return self.task.units_at(self.test)
 
     def _fresh(self, stage: int) -> Floats:
-        window, mean = self.task.window, float(self.task.series[: self.task.split].mean())
+        window, mean = self.task.window, self.task.mean
         return self.recipe.initial_weights(stage, self.architecture, window, self.seed, mean)
 
     def _completed(self, now: Progress, stages: tuple[int, ...]) -> dict[int, float]:
@@ -167,7 +205,7 @@ class Training:
     def _opened(self, now: Progress) -> Progress:
         """Give a stage that begins here its weights, or skip it if all that it follows diverged."""
         for index, stage in enumerate(self.recipe.stages):
-            if now.epoch != self.recipe.span(index).start:
+            if now.epoch != self.recipe.starts[index]:
                 continue
             if not stage.follows:
                 return now.begun(index, self._fresh(index))
@@ -177,9 +215,27 @@ class Training:
         return now
 
 
+def _pieces(rows: Integers, most_steps: int) -> list[Integers]:
+    size = WIDE * most_steps
+    return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+
+def _errors(weights: Floats, rows: Integers, most_steps: int) -> Asking[Floats]:
+    parts = []
+    for piece in _pieces(rows, most_steps):
+        parts.append((yield Errors(weights, piece)))
+    return np.concatenate(parts)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _mean_square(errors: Floats, units: Floats | float) -> float:
+    return float(np.square(errors * units).sum()) / errors.size
+
+
 def train(
     architecture: Architecture, recipe: Recipe, task: Task, seed: int = 0, circuit: Circuit = None
 ) -> Trained:
+    """Train a programmer from start to end on the CPU."""
     training = Training(architecture, recipe, task, seed, circuit)
     while not training.finished:
         training.advance()

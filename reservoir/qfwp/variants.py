@@ -3,13 +3,16 @@
 D, M_new and M_old are outer products of affine heads of the input at step t.
 """
 
+import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mesoq.errors import InputError
 
 
 class Factor(IntEnum):
+    """What D or Theta_(t-1) is multiplied by."""
+
     ONE = 0
     NEW = 1  # M_new
     OLD = 2  # M_old
@@ -19,6 +22,8 @@ class Factor(IntEnum):
 
 
 class Rule(NamedTuple):
+    """A variant's two factors: ``write`` on the update D, and ``keep`` on the old angles."""
+
     write: Factor
     keep: Factor
 
@@ -44,6 +49,32 @@ VARIANTS = {
 
 
 def rule_of(variant: str) -> Rule:
+    """The rule of a variant's name."""
     if variant not in VARIANTS:
         raise InputError(f"there is no variant {variant!r}; there are {', '.join(VARIANTS)}")
     return VARIANTS[variant]
+
+
+def next_angle(
+    write_rule: int, keep_rule: int, one: Any, angle: Any, update: Any, new: Any, old: Any
+) -> tuple[Any, Any, Any, Any, Any]:
+    """One entry of Theta_t, and its derivatives by that of Theta_(t-1), D, M_new and M_old.
+
+    The CPU's kernels compile this for eight angles at once, and the GPU's for one. ``one`` is the
+    number 1 in the caller's type.
+    """
+    write, keep, keep_slope, by_keep = one, one, one, angle
+    if keep_rule == Factor.OLD.value:
+        keep = old
+    elif keep_rule == Factor.TANH_OLD.value:
+        keep = math.tanh(old)
+        keep_slope = one - keep * keep
+    elif keep_rule == Factor.SIGMOID_OLD.value:
+        half = one / (one + one)
+        keep = half + half * math.tanh(half * old)
+        keep_slope = keep * (one - keep)
+    if write_rule == Factor.NEW.value:
+        write = new
+    elif write_rule == Factor.ONE_MINUS_KEEP.value:
+        write, by_keep = one - keep, angle - update
+    return angle * keep + update * write, keep, write, update, by_keep * keep_slope

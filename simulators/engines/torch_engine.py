@@ -1,16 +1,11 @@
 """The circuit in torch, on the CPU or on an NVIDIA GPU."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from mesoq.errors import FaultError, InputError
+from mesoq.errors import InputError
 from mesoq.simulators.engine import Description, Shape, checked_batch, checked_weights
 from mesoq.simulators.engines.torch_chain import chain_for, readings
 from mesoq.typing import Floats
@@ -18,30 +13,27 @@ from mesoq.typing import Floats
 MAX_LAYERS = 8  # each further one costs eight times the time; several inputs count as one more
 MAX_QUBITS = 1000
 PRECISIONS = {"fp64": torch.float64, "fp32": torch.float32}
-_POOLED_STREAMS = 32  # torch hands out so many in turn
-_streams: WeakKeyDictionary[torch.cuda.CUDAGraph, torch.cuda.Stream] = WeakKeyDictionary()
-
-
-class Recording(NamedTuple):
-    run: Callable[[], None]
-    stream: torch.cuda.Stream | None
 
 
 class TorchEngine:
+    """An ``Engine`` whose circuit is torch operations, so that a module's tensors can stay put.
+
+    ``gpu`` is the number of its card, or None. A grid trains there through mesoq's own kernel.
+    """
+
     def __init__(self, device: str = "cpu", precision: str = "fp64") -> None:
         if precision not in PRECISIONS:
             raise InputError(f"precision is fp64 or fp32, not {precision!r}")
         self.device, self.precision = _device(device), precision
         self.dtype = PRECISIONS[precision]
-        # With its gradients, each number of the chain takes some 50 bytes.
-        self.numbers_at_once = 2**21  # on a CPU more would only leave its cache
-        if self.device.type == "cuda":
-            self.numbers_at_once = torch.cuda.get_device_properties(self.device).total_memory // 200
+        self.gpu = (self.device.index or 0) if self.device.type == "cuda" else None
 
     def describe(self) -> Description:
+        """The device and the precision."""
         return Description(engine="torch", target=str(self.device), precision=self.precision)
 
     def circuits(self, shape: Shape) -> tuple[int, int]:
+        """One circuit for a value, and one for a gradient. Refuses a shape past the limits."""
         shape.check()
         layers = MAX_LAYERS - (shape.features > 1)
         for name, most in (("layers", layers), ("qubits", MAX_QUBITS)):
@@ -49,11 +41,7 @@ class TorchEngine:
                 raise InputError(f"the torch engine takes at most {most} {name}, not {asked}")
         return 1, 1
 
-    def rows_at_once(self, shape: Shape, further_numbers: int = 0) -> int:
-        numbers = chain_for(shape, self.dtype, self.device).numbers + further_numbers
-        return max(1, self.numbers_at_once // numbers)
-
-    def tensor(self, array: ArrayLike) -> Tensor:
+    def _tensor(self, array: ArrayLike) -> Tensor:
         return torch.tensor(np.asarray(array), dtype=self.dtype, device=self.device)
 
     def forward_torch(self, x: Tensor, angles: Tensor, shape: Shape) -> Tensor:
@@ -62,73 +50,40 @@ class TorchEngine:
         values = readings(chain_for(shape, self.dtype, self.device), rows)
         return values.view(*x.shape[:-1], shape.readout).to(x.device, x.dtype)
 
-    def record(self, step: Callable[[], None]) -> Recording:
-        """Run ``step`` once, and ready it for ``replay``. It must not wait for the device."""
-        if self.device.type != "cuda":
-            step()
-            return Recording(step, None)
-        graph, stream = torch.cuda.CUDAGraph(), _free_stream(self.device)
-        _streams[graph] = stream
-        self._wait()
-        with torch.cuda.device(self.device), torch.cuda.stream(stream):
-            step()  # what is set up on first use cannot be recorded
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                step()
-        return Recording(graph.replay, stream)
-
-    def replay(self, counts: Mapping[Recording, int], tick: Callable[[], object]) -> None:
-        """Run each step so many times. A GPU overlaps different ones, and needs no Python."""
-        self._wait()
-        try:
-            for done in range(max(counts.values(), default=0)):
-                for (run, stream), count in counts.items():
-                    if done < count:
-                        with torch.cuda.stream(stream) if stream else nullcontext():
-                            run()
-                tick()
-        finally:
-            self._wait()
-
     def expectations(self, x: ArrayLike, theta: ArrayLike, readout: int = 4) -> Floats:
+        """<Z_r> of the first qubits, as (n, readout)."""
         inputs, angles, shape = checked_batch(x, theta, readout)
         values = np.empty((len(inputs), readout))
         for rows in self._parts(len(inputs), shape):
-            given = self.tensor(inputs[rows]), self.tensor(angles[rows, shape.cone()])
+            given = self._tensor(inputs[rows]), self._tensor(angles[rows, shape.cone()])
             values[rows] = self.forward_torch(*given, shape).numpy(force=True)
         return values
 
     def gradients(
         self, x: ArrayLike, theta: ArrayLike, weights: ArrayLike
     ) -> tuple[Floats, Floats]:
+        """Derivatives of sum_r weights[n, r] <Z_r>, shaped like x and like theta."""
         factors = checked_weights(weights, theta)
         inputs, angles, shape = checked_batch(x, theta, factors.shape[1])
         by_x, by_theta = np.empty(inputs.shape), np.zeros(angles.shape)
         for rows in self._parts(len(inputs), shape):
             arrays = inputs[rows], angles[rows, shape.cone()]
             with torch.enable_grad():
-                given = [self.tensor(array).requires_grad_() for array in arrays]
+                given = [self._tensor(array).requires_grad_() for array in arrays]
                 values = self.forward_torch(given[0], given[1], shape)
                 # Torch warns if cuBLAS is the first that its gradients' thread calls.
-                slopes = torch.autograd.grad((values * self.tensor(factors[rows])).sum(), given)
+                slopes = torch.autograd.grad((values * self._tensor(factors[rows])).sum(), given)
             by_x[rows], by_theta[rows, shape.cone()] = (own.numpy(force=True) for own in slopes)
         return by_x.reshape(np.shape(x)), by_theta
 
-    def _wait(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-
     def _parts(self, count: int, shape: Shape) -> list[slice]:
         self.circuits(shape)
-        size = self.rows_at_once(shape)
+        # With its gradients, each number of the chain takes some 50 bytes.
+        numbers = 2**21  # on a CPU more would only leave its cache
+        if self.gpu is not None:
+            numbers = torch.cuda.get_device_properties(self.device).total_memory // 200
+        size = max(1, numbers // chain_for(shape, self.dtype, self.device).numbers)
         return [slice(start, start + size) for start in range(0, count, size)]
-
-
-def _free_stream(device: torch.device) -> torch.cuda.Stream:
-    """A graph's end frees its stream's cuBLAS workspace, under any other graph on that stream."""
-    for _ in range(_POOLED_STREAMS):
-        if (stream := torch.cuda.Stream(device)) not in _streams.values():
-            return stream
-    raise FaultError(f"all {_POOLED_STREAMS} streams of {device} are busy with other grids")
 
 
 def _device(name: str) -> torch.device:

@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def constant(build: Function) -> Function:
-    """Build tensors once and keep them for good, since a GPU's recorded step goes on reading them.
+    """Build tensors once for each set of arguments, and keep them.
 
     Those made while torch traces a model hold no numbers, and are not kept.
     """

@@ -9,7 +9,7 @@ from typing import Any
 from mesoq import __version__
 from mesoq.errors import FaultError, InputError, MesoqError
 from mesoq.procedures.forecasting.grid.ledger import Ledger
-from mesoq.procedures.forecasting.grid.pool import serve, wait_out
+from mesoq.procedures.forecasting.grid.pool import serve
 
 PATIENCE_SECONDS = 15
 _IN_FLIGHT = 1024
@@ -44,9 +44,9 @@ def cluster(address: str) -> Iterator[Any]:
 
 
 def run_on_cluster(client: Any, ledger: Ledger) -> None:
-    """The scheduler hands a lost worker's slice to another."""
+    """Finish the waiting jobs there. The scheduler hands a lost worker's slice to another."""
     try:
-        wait_out(serve(client.get_executor(pure=False), ledger, ledger.waiting(), _IN_FLIGHT))
+        serve(client.get_executor(pure=False), ledger, ledger.waiting(), _IN_FLIGHT)
     except MesoqError:
         raise
     except Exception as error:  # Dask's errors share no base class

@@ -22,6 +22,8 @@ SLICE_SECONDS = 5.0  # the most that a crash loses, and the longest that a stop 
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """All that defines one training."""
+
     architecture: Architecture
     recipe: Recipe
     task: Task
@@ -29,11 +31,13 @@ class Job:
     circuit: Circuit
 
     def training(self, progress: Progress | None = None) -> Training:
+        """The training, from its start or from a checkpoint."""
         return Training(
             self.architecture, self.recipe, self.task, self.seed, self.circuit, progress
         )
 
     def stored(self, path: Path) -> Progress | None:
+        """The checkpoint in this file, if there is one."""
         return Progress.load(path, self.architecture.size, self.recipe) if path.exists() else None
 
 
@@ -53,10 +57,9 @@ def engine_lines(engine: Engine, jobs: Iterable[Job]) -> list[str]:
     described, total = engine.describe(), 0
     for job in jobs:
         if job.circuit != DIGITAL:
-            task = job.task
-            rows = job.recipe.most_rows(task.split - task.window, len(task.series) - task.split)
+            rows = job.recipe.most_rows(len(job.task.training), len(job.task.test))
             costs = engine.circuits(job.architecture.shape)
-            total += rows[0] * costs[0] + rows[1] * costs[1]
+            total += rows[0] * costs[0] + rows[1] * costs[1] * job.architecture.outputs
     shots = f"{described.shots:,} shots" if described.shots else "exact"
     noise = f", noise: {described.noise}" if described.noise else ""
     lines = [
@@ -68,6 +71,7 @@ def engine_lines(engine: Engine, jobs: Iterable[Job]) -> list[str]:
 
 
 def circuits_and_shots(circuits: int, described: Description) -> str:
+    """An engine's work in words, such as "3 circuits and 3,000 shots"."""
     shots = f" and {circuits * described.shots:,} shots" if described.shots else ""
     return f"{circuits:,} circuits{shots}"
 

@@ -22,12 +22,15 @@ class Ledger:
         advance(len(self.results))
 
     def waiting(self) -> list[int]:
+        """The indices of the jobs without a result."""
         return [index for index in range(len(self.jobs)) if index not in self.results]
 
     def progress(self, index: int) -> Progress | None:
+        """A job's checkpoint, if it has begun."""
         return self.jobs[index].stored(self._path(index, "checkpoint"))
 
     def record(self, index: int, done: Progress | Trained) -> None:
+        """Store a job's checkpoint or result, and then raise if the run is to stop."""
         if isinstance(done, Trained):
             done.save(self._path(index, "result"))
             self._path(index, "checkpoint").unlink(missing_ok=True)

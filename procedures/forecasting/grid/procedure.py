@@ -61,7 +61,7 @@ class Grid(TrainsProgrammers):
 
         engine = open_engine(run.station)
         self._study = Study(self.entries(), self.chosen_recipe(), engine, self.digital)
-        plan = self._study.plan()
+        plan = self._study.plan(here=not self.scheduler)
         self._client = run.enter_context(cluster(self.scheduler)) if self.scheduler else None
         if self._client is None:
             return plan

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mesoq.procedures.context import Run
+from mesoq.procedures.forecasting.grid.batched import run_on_gpu, side_by_side
 from mesoq.procedures.forecasting.grid.cluster import run_on_cluster
 from mesoq.procedures.forecasting.grid.jobs import Job, engine_lines, keep_to_engine
 from mesoq.procedures.forecasting.grid.ledger import Ledger
@@ -25,6 +26,8 @@ from mesoq.simulators.engine import Engine
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """One run of a study: a model and a seed on a series."""
+
     source: str  # as the user named it; Milan's cells share one
     data: Scaled
     architecture: Architecture
@@ -33,6 +36,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Study:
+    """Runs that share a recipe and an engine, each with a digital control if ``digital``."""
+
     entries: Sequence[Entry]
     recipe: Recipe
     engine: Engine
@@ -47,19 +52,24 @@ class Study:
             for e in self.entries
         ]
 
-    def plan(self) -> Plan:
+    def plan(self, here: bool = True) -> Plan:
+        """What the study will do, on this machine or else on a cluster."""
+        jobs = self.jobs()
         each = {(entry.source, entry.data.source.cell): entry.data for entry in self.entries}
         lines = [
             f"{len(self.entries):,} runs on {len(each):,} series"
             + ", each with its digital control" * self.digital
             + f"; recipe {self.recipe.name}, {self.recipe.epochs:,} epochs, "
             + f"batch {self.recipe.batch}",
-            *engine_lines(self.engine, self.jobs()),
+            *engine_lines(self.engine, jobs),
         ]
+        if here and (together := len(side_by_side(self.engine, jobs))):
+            lines.append(f"The GPU trains {together:,} of the {len(jobs):,} models side by side")
         digest = hashlib.sha256("".join(data.digest for data in each.values()).encode())
         return Plan(lines, self.engine.describe().processor, digest.hexdigest())
 
     def carry_out(self, run: Run, workers: int = 0, client: Any = None) -> list[Trained]:
+        """Train what the run folder lacks, here or on a Dask client, in the order of jobs."""
         keep_to_engine(run.folder, self.engine)
         jobs = self.jobs()
         with run.progress("Training programmers", len(jobs)) as advance:
@@ -67,13 +77,14 @@ class Study:
             if ledger.results:
                 run.say(f"{len(ledger.results):,} of {len(jobs):,} models are trained already.")
             if client is None:
+                run_on_gpu(ledger, self.engine)
                 run_here(ledger, workers)
             else:
                 run_on_cluster(client, ledger)
         return [ledger.results[index] for index in range(len(jobs))]
 
     def table(self, results: Sequence[Trained]) -> Any:
-        """A diverged run stands at its last finite test MSE."""
+        """Train what the run folder lacks, here or on a Dask client. A result for each job."""
         simple = {
             data: {name: data.scores(found)["test_mse"] for name, found in baselines(data).items()}
             for data in {entry.data for entry in self.entries}

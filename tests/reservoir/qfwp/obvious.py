@@ -16,7 +16,7 @@ RULES = {
 
 
 def obvious_prediction(model, windows):
-    """(batch, window, features) -> (batch,), with the weights of a QFWP."""
+    """(batch, window, features) -> (batch[, outputs]), with the weights of a QFWP."""
     shape, theta = model.architecture, torch.zeros((), dtype=windows.dtype)
     part = model.parts()
     for x in windows.unbind(1):
@@ -31,4 +31,4 @@ def obvious_prediction(model, windows):
         theta = theta.expand_as(outer["update"])
         theta = RULES[shape.variant](theta, outer["update"], outer.get("new"), outer.get("old"))
     readings = torch.stack(pennylane_circuit(shape.qubits, shape.readout)(x, theta), dim=1)
-    return readings @ part["output_weight"][0] + part["output_bias"]
+    return (readings @ part["output_weight"].T + part["output_bias"]).squeeze(1)

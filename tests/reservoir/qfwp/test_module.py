@@ -57,6 +57,49 @@ def test_features_readouts_and_input_gradients(features, readout, window):
     assert_obeys_the_equations(model, x)
 
 
+@pytest.mark.parametrize("engine", [None, CountingEngine()], ids=["compiled", "torch"])
+@pytest.mark.parametrize(("features", "outputs"), [(3, 3), (1, 2), (2, 1)])
+def test_several_outputs(features, outputs, engine):
+    model = QFWP(5, 3, "full", features=features, outputs=outputs, engine=engine).double()
+    x = torch.rand(9, 4, features, dtype=torch.float64)
+    assert model(x).shape == (9, outputs)[: 1 + (outputs > 1)]
+    assert_close(
+        value_and_gradients(model(x), model.parameters()),
+        value_and_gradients(obvious_prediction(model, x), model.parameters()),
+        rtol=0,
+        atol=1e-12,
+    )
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        ({"variant": "new"}, "variant='new'"),  # as many weights as the default
+        ({"qubits": 4, "layers": 10, "variant": "old"}, "qubits=4, layers=10"),
+        ({"outputs": 2}, "outputs=2"),
+        ({"cells": 3}, "cells=3"),
+    ],
+)
+def test_another_models_state_is_refused(other, named):
+    outer = torch.nn.Sequential(QFWP())
+    before = outer[0].weights.clone()
+    state = torch.nn.Sequential(QFWP(**other)).state_dict()
+    with pytest.raises(InputError, match=f"is of QFWP.*{named}.*this model is .*'bounded-old'"):
+        outer.load_state_dict(state, strict=False)
+    assert torch.equal(outer[0].weights, before)
+
+
+def test_a_saved_state_loads_and_so_do_bare_weights(tmp_path):
+    model, x = QFWP(variant="new"), torch.rand(2, 3)
+    torch.save(model.state_dict(), tmp_path / "state.pt")
+    for state in (torch.load(tmp_path / "state.pt"), {"weights": model.weights}):
+        other = QFWP(variant="new")
+        other.load_state_dict(state)
+        assert_close(other(x), model(x))
+    with pytest.raises(InputError, match=r"has \(255,\) weights, and .*qubits=9.* has \(303,\)"):
+        QFWP(qubits=9).load_state_dict({"weights": model.weights})
+
+
 @pytest.mark.parametrize("window", range(1, 12))
 def test_a_gate_that_is_shut_still_has_a_gradient(window):
     model = QFWP(4, 2, "old").double()
@@ -146,6 +189,7 @@ def test_bounded_variants_stay_finite_at_a_window_of_4096(variant, engine):
     [
         (lambda: QFWP(variant="newest"), "no variant 'newest'; there are bounded-old"),
         (lambda: QFWP(layers=11), "at most 10 layers"),
+        (lambda: QFWP(outputs=0), "outputs must be at least 1"),
         (lambda: QFWP(qubits=3), "cannot read 4 qubits of 3"),
         (lambda: QFWP()(torch.zeros(5)), r"\(batch, window\), not \(5,\)"),
         (lambda: QFWP(features=2)(torch.zeros(5, 3)), r"\(batch, window, 2\), not \(5, 3\)"),

@@ -7,41 +7,92 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mesoq.errors import InputError
 from mesoq.reservoir.qfwp import QFWP, VARIANTS
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.newton import as_lines, from_lines
 from mesoq.reservoir.qfwp.progress import Progress
 from mesoq.reservoir.qfwp.recipes import recipe_for
 from mesoq.reservoir.qfwp.runners import DIGITAL, runner_for
+from mesoq.reservoir.qfwp.task import Errors
 from mesoq.reservoir.qfwp.training import Task, Training, train
 from tests.reservoir.qfwp.engines import CountingEngine
 
 SERIES = np.sin(0.3 * np.arange(120)) * np.cos(0.02 * np.arange(120))
 TASK = Task(SERIES, window=6, split=97)  # 91 windows, so the last batch is short
+COLUMNS = np.stack([SERIES, np.roll(SERIES, 3) ** 2, np.cos(0.7 * np.arange(120))], axis=1)
+WIDE = Task(COLUMNS, 6, 97, targets=2 * COLUMNS[:, ::2], rows=np.r_[6:40, 56:120])
 SMALL = Architecture(qubits=5, layers=3)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_each_step_equals_the_module_under_torchs_adam(variant):
-    training = Training(Architecture(6, 3, variant), recipe_for("paper", 2), TASK, seed=1)
+@pytest.mark.parametrize(
+    ("variant", "task"),
+    [(variant, TASK) for variant in VARIANTS] + [("bounded-full", WIDE), ("complementary", WIDE)],
+)
+def test_each_step_equals_the_module_under_torchs_adam(variant, task):
+    columns = {"features": task.inputs.shape[1], "outputs": task.wanted.shape[1]}
+    training = Training(Architecture(6, 3, variant, **columns), recipe_for("paper", 2), task, 1)
     training.runner.steps_at_once = 1
-    model = QFWP(6, 3, variant, engine=CountingEngine()).double()
+    model = QFWP(6, 3, variant, engine=CountingEngine(), **columns).double()
     model.load_flat(training.progress.state[0])
     optimiser, norms = torch.optim.Adam(model.parameters(), lr=1e-3), []
-    windows = torch.tensor(SERIES).unfold(0, TASK.window + 1, 1)
+
+    def loss(rows):
+        windows = torch.tensor(task.series[rows[:, None] + np.arange(-task.window, 0)])
+        wanted = torch.tensor(task.wanted[rows]).squeeze(1)
+        return torch.nn.functional.mse_loss(model(windows), wanted)
+
     while not training.finished:
-        for batch in windows[training.adam_epoch()[0] - TASK.window].split(4):
+        order = training.schedule.at(training.progress.epoch)[0]
+        for first in range(0, len(order), 4):
             optimiser.zero_grad()
-            torch.nn.functional.mse_loss(model(batch[:, :-1]), batch[:, -1]).backward()
+            loss(order[first : first + 4]).backward()
             norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0))
             optimiser.step()
             training.advance()
-            expected = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-            assert_allclose(training.progress.state[0], expected, rtol=0, atol=1e-11)
+            assert_allclose(training.progress.state[0], model.weights.detach(), rtol=0, atol=1e-11)
     assert min(norms) < 1 < max(norms), "some steps should be clipped, and some not"
-    test = windows[TASK.split - TASK.window :]
-    expected = torch.nn.functional.mse_loss(model(test[:, :-1]), test[:, -1]).item()
-    assert training.result().test_mse == pytest.approx(expected, rel=1e-9)
+    assert training.result().test_mse == pytest.approx(loss(task.test).item(), rel=1e-9)
+
+
+@pytest.mark.parametrize("circuit", [None, DIGITAL])
+def test_several_columns_are_learnt_from_each_other(circuit):
+    """Two columns repeat the third's noise one and two steps later."""
+    noise = np.random.default_rng(0).uniform(-1, 1, 402)
+    series = np.stack([noise[2:], noise[1:-1], noise[:-2]], axis=1)
+    task = Task(series, window=2, split=320, targets=series[:, 1:])
+    model = Architecture(4, 2, features=3, outputs=2)
+    assert train(model, recipe_for("tuned", 60), task, 0, circuit).test_mse < 1e-3 * noise.var()
+
+
+def test_another_engine_takes_the_same_steps_with_several_columns():
+    model, recipe = Architecture(5, 2, features=3, outputs=2), recipe_for("tuned", 40)
+    ours, theirs = (train(model, recipe, WIDE, 0, circuit) for circuit in (None, CountingEngine()))
+    assert_allclose(theirs.history, ours.history, rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["paper", "tuned"])
+def test_no_window_reaches_into_a_gap(name):
+    rows, recipe = np.r_[6:40, 56:120], recipe_for(name, 40)
+    spoilt = SERIES.copy()
+    spoilt[40:50] = SERIES[49:39:-1]  # which keeps the mean that the tuned recipe starts from
+    ours, theirs = (train(SMALL, recipe, Task(s, 6, 97, rows=rows)) for s in (SERIES, spoilt))
+    assert_allclose(ours.history, theirs.history, rtol=1e-6)
+    assert not np.allclose(train(SMALL, recipe, Task(spoilt, 6, 97)).history, ours.history)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (WIDE, r"has \(1, 1\) inputs and outputs, and the task \(3, 2\)"),
+        (Task(SERIES, 6, 97, rows=np.arange(5, 120)), "the 6 values before it"),
+        (Task(SERIES, 6, 97, rows=np.arange(6, 121)), "needs a target"),
+        (Task(SERIES, 6, 97, targets=SERIES[1:]), "119 targets do not fit 120 inputs"),
+        (Task(SERIES, 6, 120), "no window to train on, or to test"),
+    ],
+)
+def test_a_task_that_the_kernels_would_misread_is_refused(task, message):
+    with pytest.raises(InputError, match=message):
+        train(SMALL, recipe_for("paper", 1), task)
 
 
 @pytest.mark.parametrize(
@@ -57,19 +108,23 @@ def test_another_engine_takes_the_same_steps_within_the_stated_count(name, epoch
 
 
 @pytest.mark.parametrize("circuit", [None, DIGITAL])
-@pytest.mark.parametrize("variant", ["bounded-full", "complementary"])
-def test_the_jacobian_matches_finite_differences(variant, circuit):
-    shape, targets = Architecture(7, 3, variant), np.arange(6, 17)
+@pytest.mark.parametrize(
+    ("variant", "features", "outputs"),
+    [("bounded-full", 1, 1), ("complementary", 1, 2), ("full", 3, 3)],
+)
+def test_the_jacobian_matches_finite_differences(variant, features, outputs, circuit):
+    shape, targets = Architecture(7, 3, variant, 4, features, outputs), np.arange(6, 17)
+    series = COLUMNS[:, :features].copy()
     runner = runner_for(shape, 6, 4, circuit)
     weights = recipe_for("paper", 1).initial_weights(0, shape, 6, seed=3, mean=0.0)
-    lines = as_lines(shape, weights)
+    lines = shape.as_lines(weights)
 
     def predict(at):
-        return runner.predict(from_lines(shape, at), SERIES, targets)
+        return runner.predict(shape.from_lines(at), series, targets).ravel()
 
-    assert_allclose(predict(lines), runner.predict(weights, SERIES, targets), atol=1e-14)
+    assert_allclose(predict(lines), runner.predict(weights, series, targets).ravel(), atol=1e-14)
     expected = [(predict(lines + h) - predict(lines - h)) / 2e-6 for h in 1e-6 * np.eye(len(lines))]
-    ((_, jacobian),) = runner.jacobians(weights, SERIES, targets)
+    ((_, jacobian),) = runner.jacobians(weights, series, targets)
     assert_allclose(jacobian.T, expected, atol=1e-8)
 
 
@@ -77,7 +132,7 @@ def test_the_jacobian_matches_finite_differences(variant, circuit):
 def test_the_gate_is_a_tanh_to_the_last_digits(gate):
     """Two steps with D = x and x = (1, 0) leave tanh(gate), of which the control takes the sine."""
     shape = Architecture(qubits=1, layers=1, variant="bounded-old", readout=1)
-    weights = from_lines(shape, np.array([0, 1, gate, 1, 1, 0, 0, 0, 1, 0.0]))
+    weights = shape.from_lines(np.array([0, 1, gate, 1, 1, 0, 0, 0, 1, 0.0]))
     found = runner_for(shape, 2, 1, DIGITAL).predict(weights, np.array([1.0, 0]), np.array([2]))
     assert found == pytest.approx(np.sin(np.tanh(gate)), rel=2e-15, abs=1e-300)
 
@@ -124,7 +179,8 @@ def test_divergence_is_recorded_with_the_last_finite_value(circuit):
     assert training.finished
     assert result.diverged_at == 3
     assert_array_equal(result.weights, before)
-    assert result.test_mse == training.mse(before, training.test)
+    errors = training.runner.answer(task, Errors(before, task.test))
+    assert result.test_mse == np.mean(errors**2)
     assert np.isnan(result.history[2:]).all()
 
 

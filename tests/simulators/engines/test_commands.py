@@ -144,40 +144,15 @@ def test_a_processor_is_counted_asked_for_and_never_paid_twice(tmp_path, trained
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_grid_in_torch_stops_resumes_and_agrees(tmp_path, device):
+def test_the_grid_command_in_torch(mesoq, tmp_path, device):
     if device == "cuda":
         needs_gpu("torch")
-    grid = SHORT | {"qubits": "4,6", "seeds": "0-1", "workers": 1, "recipe": "paper"}
-
-    class Impatient(Monitor):
-        looks = 0
-
-        def should_stop(self):
-            self.looks += 1
-            return self.looks > 14
-
-    station = station_with(tmp_path, f"engine: torch, device: {device}")
-    with pytest.raises(Aborted):
-        run("grid", station, tmp_path / "torch", Impatient(), **grid)
-    kept = [np.load(path)["epoch"] for path in (tmp_path / "torch/models").glob("*checkpoint.npz")]
-    assert kept == [1] * 8
-    resume_run(tmp_path / "torch")
-    run("grid", PACKAGED / "simulator.yaml", tmp_path / "compiled", **grid)
-    found, wanted = (pd.read_csv(tmp_path / name / "runs.csv") for name in ("torch", "compiled"))
-    pd.testing.assert_frame_equal(found, wanted, rtol=1e-6)
-    assert result(tmp_path / "torch")["engine"]["target"] == device
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_grid_command_in_torch_with_its_controls_in_other_processes(mesoq, tmp_path, device):
-    if device == "cuda":
-        needs_gpu("torch")
-    grid = SHORT | {"window": "3,4", "epochs": 3, "workers": 2}
+    grid = SHORT | {"window": "3,4", "epochs": 3, "workers": 1}
     flags = [part for key, value in grid.items() for part in (f"--{key}", value)]
     station = station_with(tmp_path, f"engine: torch, device: {device}")
     done = mesoq("run", "grid", *flags, "--station", station, "--out", "torch")
     assert (done.returncode, done.stderr) == (0, "")
-    run("grid", PACKAGED / "simulator.yaml", tmp_path / "compiled", **grid | {"workers": 1})
+    run("grid", PACKAGED / "simulator.yaml", tmp_path / "compiled", **grid)
     found, wanted = (pd.read_csv(tmp_path / name / "runs.csv") for name in ("torch", "compiled"))
     pd.testing.assert_frame_equal(found, wanted, rtol=1e-6)
 

@@ -1,7 +1,8 @@
 """The control without a circuit: a small classical network whose biases are the angles.
 
 h[l, q] = sin(theta[l, q] + (the sum of the four h[l - 1, p] whose qubits reach q) / 2), from
-h[-1] = (x, 0, 0, ...). It has the circuit's light cone and outputs, and no weights of its own.
+h[-1] = (x, 0, 0, ...), with a unit for each feature of x. It has the circuit's light cone and
+outputs, and no weights of its own.
 A sine is periodic as the circuit is; a tanh saturates on large angles, and would lose unfairly.
 """
 
@@ -13,10 +14,13 @@ from mesoq.simulators.simd.lanes import WIDTH, aligned_zeros, spread
 from mesoq.typing import Floats, Integers
 
 
-@inlined
-def _reaching(qubit: int, width: int) -> range:
+def reaching(qubit: int, width: int) -> range:
+    """The units of the layer below, which is ``width`` wide, that feed this qubit's unit."""
     first = (qubit - 1) // 2 * 2
     return range(max(first, 0), min(first + 4, width))
+
+
+_reaching = inlined(reaching)
 
 
 @kernel
@@ -24,7 +28,8 @@ def run_network(
     widths: Integers, x: Floats, theta: Floats, weights: Floats, by_theta: Floats, readings: Floats
 ) -> None:
     """Fill the last layer's values, and the derivatives of their weighted sum."""
-    sizes = np.concatenate((np.ones(1, widths.dtype), widths))  # x is a layer of one
+    features = x.shape[1]
+    sizes = np.concatenate((np.full(1, features, widths.dtype), widths))  # x is a layer too
     count, last = sizes.sum(), sizes[:-1].sum()
     values, slopes = aligned_zeros(WIDTH * count), aligned_zeros(WIDTH * count)
     waves = aligned_zeros(2 * WIDTH * count)  # each unit's cosine and sine
@@ -32,9 +37,10 @@ def run_network(
         used = min(WIDTH, len(x) - first)
         values[:], slopes[:] = 0.0, 0.0
         for lane in range(used):
-            values[lane] = x[first + lane, 0]
-            for j in range(1, count):
-                values[WIDTH * j + lane] = theta[first + lane, j - 1]
+            for j in range(features):
+                values[WIDTH * j + lane] = x[first + lane, j]
+            for j in range(features, count):
+                values[WIDTH * j + lane] = theta[first + lane, j - features]
         start = 0
         for layer in range(len(widths)):
             below, start = start, start + sizes[layer]
@@ -54,7 +60,7 @@ def run_network(
                     add_to_row(slopes, below + p, 0.5 * slope)
             start = below
         for lane in range(used):
-            for j in range(1, count):
-                by_theta[first + lane, j - 1] = slopes[WIDTH * j + lane]
+            for j in range(features, count):
+                by_theta[first + lane, j - features] = slopes[WIDTH * j + lane]
             for r in range(widths[-1]):
                 readings[first + lane, r] = values[WIDTH * (last + r) + lane]

@@ -4,7 +4,7 @@ Leading axes are independent models. Time runs from the newest value back, on an
 the last: there a GPU's scans are forty times slower.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,6 @@ _KEEP = {
 }
 
 
-def head_lines(weights: Mapping[str, Tensor]) -> Tensor:
-    """Each head's row is affine in x: (..., rows, 1 + features), the offset first."""
-    encoder = torch.cat([weights["encoder_bias"][..., None], weights["encoder_weight"]], -1)
-    biases = pad(weights["heads_bias"][..., None], (0, encoder.shape[-1] - 1))
-    return weights["heads_weight"] @ encoder + biases
-
-
 @constant
 def cone_places(shape: Shape, device: torch.device) -> Tensor:
     """Where the light cone's angles lie in a flat Theta."""
@@ -37,8 +30,11 @@ def cone_places(shape: Shape, device: torch.device) -> Tensor:
 
 
 def cone_angles(rule: Rule, shape: Shape, lines: Tensor, past: Tensor) -> Tensor:
-    """(..., window, batch, features) -> (..., batch, angles). Spare heads' lines are ignored."""
-    heads = dict(zip(rule.heads, _heads(shape, lines, past, len(rule.heads)), strict=True))
+    """The last Theta inside the light cone: (..., window, batch, features) -> (..., batch, angles).
+
+    ``lines`` is (..., head rows, 1 + features), the offsets first.
+    """
+    heads = dict(zip(rule.heads, _heads(shape, lines, past), strict=True))
     written = heads["update"] * heads["new"] if rule.write == Factor.NEW else heads["update"]
     if rule.keep == Factor.ONE:
         return written.sum(-3)
@@ -48,7 +44,7 @@ def cone_angles(rule: Rule, shape: Shape, lines: Tensor, past: Tensor) -> Tensor
     return _last_angles(written, keep)
 
 
-def _heads(shape: Shape, lines: Tensor, past: Tensor, count: int) -> list[Tensor]:
+def _heads(shape: Shape, lines: Tensor, past: Tensor) -> list[Tensor]:
     """Each head's outer product, as (..., window, batch, angles)."""
     affine, width = pad(past.flatten(-3, -2), (1, 0), value=1.0), shape.width()
     cone = cone_places(shape._replace(qubits=width), past.device)
@@ -59,11 +55,11 @@ def _heads(shape: Shape, lines: Tensor, past: Tensor, count: int) -> list[Tensor
         terms = by_layer[..., :, None, :, :, None] * by_qubit[..., None, :, :, None, :]
         powers = (affine[..., :, None] * affine[..., None, :]).flatten(-2)
         inside = terms.flatten(-2).index_select(-1, cone).flatten(-4, -3)
-        heads = [powers @ head for head in inside.unbind(-2)[:count]]
+        heads = [powers @ head for head in inside.unbind(-2)]
     else:
         spread = torch.broadcast_tensors(by_layer[..., None], by_qubit[..., None, :])
         left, right = (part.flatten(-2).index_select(-1, cone).unbind(-2) for part in spread)
-        heads = [(affine @ left[n]) * (affine @ right[n]) for n in range(count)]
+        heads = [(affine @ a) * (affine @ b) for a, b in zip(left, right, strict=True)]
     return [head.unflatten(-2, past.shape[-3:-1]) for head in heads]
 
 

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.batch import batch_for, predictions, pull_back
-from mesoq.reservoir.qfwp.programmer import fold
+from mesoq.reservoir.qfwp.compiled.batch import batch_for, predictions, pull_back
+from mesoq.reservoir.qfwp.compiled.programmer import fold
 from mesoq.reservoir.qfwp.runners import Runner, runner_for
+from mesoq.reservoir.qfwp.task import as_columns
 from mesoq.simulators.engine import Engine
 from mesoq.simulators.engines.torch_support import first_order
 
@@ -40,11 +41,12 @@ class _WholeModel(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, architecture: Architecture, x: Tensor, weights: Tensor) -> Tensor:
-        rows, window = x.shape[:2]
+        rows, window, features = x.shape
         runner = _runner(architecture, window, threading.get_ident())
         flat = _doubles(weights).copy()
-        batch = batch_for(runner.programmer, rows, architecture.readout)
-        runner.read(flat, _doubles(x).ravel(), window * np.arange(1, rows + 1), batch, slopes=True)
+        batch = batch_for(architecture, runner.programmer, rows)
+        inputs = as_columns(_doubles(x).reshape(-1, features))
+        runner.run(flat, inputs, window * np.arange(1, rows + 1), batch, slopes=True)
         context.call = architecture, window, flat, batch
         return torch.from_numpy(predictions(flat, batch, rows)).to(x.dtype)
 

@@ -1,0 +1,1 @@
+"""The model and its training step as Numba kernels for the CPU."""

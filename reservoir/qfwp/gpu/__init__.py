@@ -1,0 +1,1 @@
+"""Many trainings at once on an NVIDIA GPU, through one kernel."""

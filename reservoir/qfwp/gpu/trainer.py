@@ -1,0 +1,243 @@
+"""Answer many trainings' requests at once on a GPU, so that each takes the steps it would alone.
+
+The trainings go in groups, each on a stream of its own. While Python hands one group its answers
+and collects its next requests, the card works for the others.
+"""
+
+import math
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from mesoq.reservoir.qfwp.architecture import Architecture
+from mesoq.reservoir.qfwp.gpu import kernel
+from mesoq.reservoir.qfwp.gpu.kernel import JOB, SHARED_BYTES, TILE
+from mesoq.reservoir.qfwp.gpu.tape import Tape, tape_for
+from mesoq.reservoir.qfwp.progress import Trained
+from mesoq.reservoir.qfwp.runners import DIGITAL
+from mesoq.reservoir.qfwp.task import Descent, Errors, Request
+from mesoq.reservoir.qfwp.training import Training
+from mesoq.reservoir.qfwp.variants import Factor
+
+GROUPS_AT_ONCE = 8
+MOST_IN_A_GROUP = 256
+GROUP_BYTES = 2**27  # unless one training alone needs more
+ROUNDS_AT_ONCE = 400_000  # for one block in one launch: some tenths of a second
+_REQUEST_FIELDS = ["kind", "count", "done", "rows_at", "given_at", "found_at"]
+
+
+def train_together(
+    trainings: Sequence[Training],
+    device: int = 0,
+    precision: str = "fp64",
+    tick: Callable[[], object] = lambda: None,
+) -> Iterator[tuple[int, Trained]]:
+    """Each training's index and result, as it finishes. All have one input and one output.
+
+    A training runs the digital control if that is its circuit, and else the exact circuit.
+    ``tick`` is called after each launch. If it raises, each training can be taken up again.
+    """
+    real = np.dtype({"fp64": np.float64, "fp32": np.float32}[precision])
+    with cuda.gpus[device]:
+        waiting, running = deque(_grouped(trainings, real)), deque[_Group]()
+        while waiting or running:
+            if waiting and len(running) < GROUPS_AT_ONCE:
+                group = _Group({n: trainings[n] for n in waiting.popleft()}, real)
+            else:
+                group = running.popleft()
+            finished = group.turn()
+            if group.requests:
+                running.append(group)
+            yield from finished
+            tick()
+
+
+def _tape(training: Training) -> Tape:
+    shape, digital = training.architecture.shape, training.circuit == DIGITAL
+    return tape_for(shape, digital, kernel.THREADS // TILE)
+
+
+def _slot_bytes(training: Training, real: np.dtype[Any]) -> int:
+    return _tape(training).slots * TILE * real.itemsize
+
+
+def _most_steps(training: Training) -> int:
+    """A step of the recurrence costs about as much as a round of the tape, and Adam as fifty."""
+    rounds = len(_tape(training).rounds) + training.task.window + 50
+    return max(1, ROUNDS_AT_ONCE // (rounds * math.ceil(training.recipe.batch / TILE)))
+
+
+def _grouped(trainings: Sequence[Training], real: np.dtype[Any]) -> Iterator[list[int]]:
+    """The indices of trainings that can share a launch, and take about equally long."""
+    keys = []
+    for own in trainings:
+        slot_bytes = _slot_bytes(own, real)
+        launch = own.circuit == DIGITAL, slot_bytes > SHARED_BYTES, own.recipe.adam
+        keys.append((launch, len(own.fitted), own.task.window, slot_bytes))
+    most = min(MOST_IN_A_GROUP, math.ceil(len(trainings) / 4))
+    group, used = list[int](), 0
+    for n in sorted(range(len(keys)), key=keys.__getitem__):
+        model, (launch, windows, _, slot_bytes) = trainings[n].architecture, keys[n]
+        needed = slot_bytes + 8 * (7 * model.size + model.line_size**2 + 2 * windows)
+        if group and (
+            launch != keys[group[0]][0] or len(group) == most or used + needed > GROUP_BYTES
+        ):
+            yield group
+            group, used = [], 0
+        group.append(n)
+        used += needed
+    if group:
+        yield group
+
+
+class _Heap:
+    """Arrays laid end to end, each once."""
+
+    def __init__(self) -> None:
+        self.parts: list[Any] = []
+        self.size = 0
+        self._places: dict[int, int] = {}
+
+    def place(self, array: Any) -> int:
+        """Where an array starts."""
+        if id(array) not in self._places:
+            self._places[id(array)] = self.size
+            self.parts.append(array)
+            self.size += array.size
+        return self._places[id(array)]
+
+    def on_device(self, dtype: Any) -> Any:
+        """All of them, and a margin for the kernel to read ahead into."""
+        margin = np.zeros(6 * kernel.THREADS, dtype)
+        return cuda.to_device(np.concatenate([*self.parts, margin], axis=None, dtype=dtype))
+
+
+class _Mirror:
+    """A page-locked array and its twin on the card, kept since freeing one stalls all streams."""
+
+    def __init__(self, dtype: Any, stream: Any) -> None:
+        self._dtype, self._stream, self._size = dtype, stream, 0
+
+    def views(self, size: int) -> tuple[Any, Any]:
+        """The first ``size`` entries of each."""
+        if size > self._size:
+            self._size = size
+            self._pair = cuda.pinned_array(size, self._dtype), cuda.device_array(size, self._dtype)
+        return self._pair[0][:size], self._pair[1][:size]
+
+    def sent(self, parts: Sequence[Any]) -> Any:
+        """These arrays end to end, on their way to the card."""
+        here, there = self.views(sum(part.size for part in parts))
+        np.concatenate(parts, axis=None, out=here)
+        there.copy_to_device(here, self._stream)
+        return there
+
+
+class _Group:
+    """Trainings that share each launch. ``requests`` holds those that the card is working on."""
+
+    def __init__(self, trainings: dict[int, Training], real: np.dtype[Any]) -> None:
+        self._trainings, self._stream = trainings, cuda.stream()
+        self._asking = {n: own.requests(_most_steps(own)) for n, own in trainings.items()}
+        self.requests: dict[int, Request] = {}
+        self._mirrors = [_Mirror(kind, self._stream) for kind in (JOB, np.int32, float, float)]
+        self._adam = next(iter(trainings.values())).recipe.adam
+
+        tables, data, models, scratch, slots = _Heap(), _Heap(), {}, 0, 0
+        self._jobs: dict[int, tuple[int, ...]] = {}
+        for n, own in trainings.items():
+            model, tape, task = own.architecture, _tape(own), own.task
+            if model not in models:
+                models[model] = _model_fields(model, tape, tables)
+            job = models[model] | {"window": task.window, "batch": own.recipe.batch}
+            job |= {"series_at": data.place(task.inputs), "targets_at": data.place(task.wanted)}
+            sizes = model.head_rows, job["angles"], model.line_size + 1, model.size
+            for name, size in kernel.scratch_sizes(*sizes).items():
+                job[name], scratch = scratch, scratch + size
+            job["slots_at"], slots = slots, slots + tape.slots * TILE
+            self._jobs[n] = tuple(job[name] for name in JOB.names[: -len(_REQUEST_FIELDS)])
+        self._tables, self._data = tables.on_device(np.int32), data.on_device(real)
+        self._scratch = cuda.device_array(scratch)
+        self._shared = max(_slot_bytes(own, real) for own in trainings.values())
+        self._spill = cuda.device_array(slots, real) if self._shared > SHARED_BYTES else None
+
+    def turn(self) -> list[tuple[int, Trained]]:
+        """Hand out the last launch's answers, and launch again. Returns what has finished."""
+        answers = self._answers() if self.requests else dict.fromkeys(self._asking)
+        self.requests, finished = {}, []
+        for n, answer in answers.items():
+            try:
+                self.requests[n] = self._asking[n].send(answer)
+            except StopIteration as end:
+                finished.append((n, end.value))
+        if self.requests:
+            self._launch()
+        return finished
+
+    def _launch(self) -> None:
+        jobs, given, rows_at, given_at, self._ends = [], list[Any](), 0, 0, [0]
+        for n, request in self.requests.items():
+            values, count, done = request[0], len(request.rows), 0
+            given.append(values)
+            size = values.size
+            if isinstance(request, Descent):
+                kind, found, done = kernel.DESCENT, size + 1, request.done
+                given.append(request.rates)
+                size += request.rates.size
+            elif isinstance(request, Errors):
+                kind, found = kernel.ERRORS, count
+            else:
+                kind, found = kernel.PRODUCTS, (self._trainings[n].architecture.line_size + 1) ** 2
+            jobs.append((*self._jobs[n], kind, count, done, rows_at, given_at, self._ends[-1]))
+            rows_at, given_at = rows_at + count, given_at + size
+            self._ends.append(self._ends[-1] + found)
+        rows = [request.rows for request in self.requests.values()]
+        parts = [np.array(jobs, JOB)], rows, given
+        sent = [mirror.sent(own) for mirror, own in zip(self._mirrors, parts, strict=False)]
+        self._found, found = self._mirrors[-1].views(self._ends[-1])
+        shared = self._shared if self._spill is None else 0
+        fixed, working = (self._adam, self._tables, self._data), (found, self._scratch, self._spill)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*under-utilization")  # other groups fill the card
+            launch = kernel.answer[len(jobs), kernel.THREADS, self._stream, shared]
+            launch(sent[0], *fixed, *sent[1:], *working)
+        found.copy_to_host(self._found, self._stream)
+
+    def _answers(self) -> dict[int, Any]:
+        self._stream.synchronize()
+        answers: dict[int, Any] = {}
+        for (n, request), (start, end) in zip(
+            self.requests.items(), pairwise(self._ends), strict=True
+        ):
+            found = np.array(self._found[start:end])
+            if isinstance(request, Descent):
+                answers[n] = found[:-1].reshape(3, -1), float(found[-1])
+            else:
+                rows = len(found) if isinstance(request, Errors) else math.isqrt(len(found))
+                answers[n] = found.reshape(rows, -1)
+        return answers
+
+
+def _model_fields(model: Architecture, tape: Tape, tables: _Heap) -> dict[str, int]:
+    """What a job says of its model. The model's tables join the heap."""
+    rule, shape, rows = model.rule, model.shape, model.layers + model.qubits
+    starts = np.cumsum([0, *shape.cone_widths()])
+    sizes = ("qubits", "layers", "readout", "head_rows", "size")
+    return {name: getattr(model, name) for name in sizes} | {
+        "write": rule.write,
+        "keep": rule.keep,
+        "new_row": rows if rule.write == Factor.NEW else 0,
+        "old_row": 0 if rule.keep == Factor.ONE else model.head_rows - rows,
+        "angles": starts[-1],
+        "rounds": len(tape.rounds),
+        "value_rounds": tape.value_rounds,
+        "tape_at": tables.place(tape.rounds),
+        "results_at": tables.place(np.array(tape.results)),
+        "cone_at": tables.place(np.argwhere(shape.cone())),
+        "layers_at": tables.place(starts),
+    }
