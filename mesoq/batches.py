@@ -50,9 +50,13 @@ SCATTERED = Scattered()
 
 @dataclass(frozen=True)
 class Flight:
-    """What the raw trace of a flying scan showed, besides the fitted conductances."""
+    """What the trace of a flying scan showed, besides the fitted conductances.
+
+    ``raw_passes`` holds what two passes read where their lines meet, each line fitted on its own:
+    (2, points) on one gate, (2, lines, lines) on two, and nothing for a sweep.
+    """
 
     noise: float  # of one reading, in e^2/h
     delay_s: float  # from the gates to the readout, as fitted
     nominal_delay_s: float  # as the instruments' settings give it
-    responds: bool  # the raw passes agree on a structure that noise cannot explain
+    raw_passes: Floats

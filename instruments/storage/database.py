@@ -1,10 +1,12 @@
-"""The layout of readings.db, a standard QCoDeS database.
+"""The layout of readings.db, a standard QCoDeS database, and reading it back.
 
-Each stage of a procedure is one QCoDeS run, or several linked ones: after an interruption,
-after the sample has changed, and for the short last chunk of a large simulated batch.
-The pattern's index is the only setpoint. The run's ``mesoq`` metadata holds, as JSON, the
-format, the stage, its length, the index that the run starts at and the backend's description.
-A run replaces whatever earlier runs of its stage hold from that index on.
+A stage (one batch of a procedure) is one QCoDeS run, or several linked ones: after an
+interruption, after a charge jump, for each pass of a sweep, and for the short last chunk of a
+large simulated batch. A later row for a pattern replaces an earlier one. The trace of a flying
+scan and the checks are runs of their own, and are called parts.
+
+Each run's ``mesoq`` metadata is its header, as JSON. A stage that was seen to its end also has
+``mesoq_end`` on its last run. In format 1, a run replaced everything from its start on.
 """
 
 import io
@@ -12,10 +14,10 @@ import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -23,57 +25,150 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
+from mesoq.batches import Flight
 from mesoq.errors import InputError
-from mesoq.instruments.readings import Readings
+from mesoq.instruments.readings import TRACE, Readings, Status
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from qcodes.dataset.sqlite.connection import AtomicConnection
 
-FORMAT = 1
+FORMAT = 2
+Header = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Stage:
     """What a database holds of one batch."""
 
-    readings: Readings
-    planned: int
-    backend: dict[str, Any]
-    runs: tuple[str, ...]  # the GUIDs of its QCoDeS runs
+    readings: Readings  # the latest value of each pattern
+    header: Header
+    runs: tuple[str, ...]  # the GUIDs of its QCoDeS runs, without those of its parts
+    parts: Mapping[str, Readings] = field(default_factory=dict)  # "trace" and "checks"
+    end: Mapping[str, Any] | None = None  # what was found once all was taken and checked
+    remeasured: int = 0  # readings that were taken again after charge jumps, each time counted
 
     @property
     def volts(self) -> Floats:
+        """The patterns that have a value, (n, gates)."""
         return self.readings.volts
 
     @property
     def conductance(self) -> Floats:
+        """Their conductances, in e^2/h."""
         return self.readings.conductance
 
     @property
+    def planned(self) -> int:
+        """The number of patterns in the whole batch."""
+        return int(self.header["planned"])
+
+    @property
+    def backend(self) -> dict[str, Any]:
+        """The description of the conductor."""
+        return dict(self.header["backend"])
+
+    @property
     def complete(self) -> bool:
-        return len(self.readings) == self.planned
+        """Whether every pattern has its value, and on a rack, whether all have been checked."""
+        unchecked = self.header.get("needs_end", False) and self.end is None
+        return len(self.readings) == self.planned and not unchecked
+
+    @property
+    def flight(self) -> Flight | None:
+        """What its flying scan found, if it was flown."""
+        stored = (self.end or {}).get("flight")
+        return stored and Flight(**stored | {"raw_passes": np.array(stored["raw_passes"], float)})
+
+    @property
+    def jumps(self) -> list[int]:
+        """In a sweep, the first pattern after each charge jump."""
+        return list((self.end or {}).get("jumps", ()))
 
 
 def gate_column(gate: str) -> str:
-    """With a prefix, since a gate may be called ``left`` or ``time``."""
+    """The name of a gate's column. It has a prefix, since a gate may be called ``time``."""
     return f"V_{gate}"
 
 
+def setpoint_values(header: Mapping[str, Any], readings: Readings) -> dict[str, Floats]:
+    """The value of each gate or axis that spans the stage, at each of the readings."""
+    gates = header["backend"]["gates"]
+    return {
+        name: readings.volts[:, gates.index(name)] if name in gates else readings.raw[name]
+        for name in header.get("extent", {})
+    }
+
+
+def uri_path(path: PurePath) -> str:
+    """What follows ``file:`` in SQLite's URI for an absolute path.
+
+    The host of a Windows share must not stand where a URI has its authority.
+    """
+    text = quote(os.fsencode(path.as_posix()), safe="/:")
+    return f"//{text}" if text.startswith("//") else text
+
+
 def open_database(path: Path) -> "AtomicConnection":
+    """A QCoDeS connection to the file, which is made if need be."""
     from qcodes.dataset import connect
 
-    # QCoDeS pastes the name into a URI, where ?, # and % mean something.
-    return connect(quote(path.resolve().as_posix(), safe="/:"))
+    return connect(uri_path(path.resolve()))
 
 
 def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
     """The stages of a readings.db by name, in the order they began. The file is not changed."""
+    runs: dict[str, list[_Run]] = {}
+    with _reading(path) as database:
+        for run in _new_rows(database, path, {}):
+            runs.setdefault(run.header["stage"], []).append(run)
+        return {name: _stage(own) for name, own in runs.items()}
+
+
+class Follower:
+    """Reads what a run adds to a readings.db, from any thread or process, without delaying it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+        self._seen: dict[str, tuple[int, bool]] = {}
+
+    def poll(self) -> list[tuple[str, Header, Readings]]:
+        """The stage, header and readings of all that is new. A later value replaces an earlier.
+
+        A flying scan shows its raw trace first, with ``header["part"] == "trace"``.
+        """
+        if not Path(self._path).exists():
+            return []
+        with _reading(self._path) as database:
+            runs = _new_rows(database, self._path, self._seen)
+        shown = [
+            run
+            for run in runs
+            if not run.part or (run.part == TRACE and run.header["extent"] and len(run.readings))
+        ]
+        return [(run.header["stage"], run.header, run.readings) for run in shown if run.readings]
+
+
+@dataclass(frozen=True)
+class _Run:
+    guid: str
+    header: Header
+    end: dict[str, Any] | None
+    readings: Readings
+
+    @property
+    def part(self) -> str:
+        return str(self.header.get("part", ""))
+
+
+@contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[sqlite3.Connection]:
+    """Plain SQLite, since QCoDeS reads numbers back with only 15 digits."""
     if not Path(path).is_file():
         raise InputError(f"{path} does not exist")
     try:
-        with _reading(Path(path).resolve()) as database:
-            return _stages(database, path)
+        with _one_state(Path(path).resolve()) as database:
+            yield database
     except InputError:
         raise
     except (sqlite3.Error, OSError, ValueError, LookupError, TypeError, EOFError) as error:
@@ -81,68 +176,113 @@ def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Plain SQLite, since QCoDeS reads numbers back with only 15 digits."""
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+def _one_state(path: Path) -> Iterator[sqlite3.Connection]:
+    """The file as it is now, though a run may be adding to it."""
+    with closing(sqlite3.connect(f"file:{uri_path(path)}?mode=ro", uri=True)) as database:
         try:
-            database.execute("BEGIN")  # one state of the file, though a run may be adding to it
+            database.execute("BEGIN")
             database.execute("SELECT COUNT(*) FROM runs")
         except sqlite3.OperationalError:
-            if not Path(f"{path}-journal").exists():
-                raise
+            pass
         else:
             yield database
             return
-    # A write that was killed half way must be rolled back first; do that on a copy.
+    # What a killed run has left may need writing to before it can be read; do that on a copy.
     with TemporaryDirectory() as folder:
-        shutil.copyfile(f"{path}-journal", f"{folder}/copy-journal")
+        for suffix in ("-journal", "-wal"):
+            if Path(f"{path}{suffix}").exists():
+                shutil.copyfile(f"{path}{suffix}", f"{folder}/copy{suffix}")
         with closing(sqlite3.connect(shutil.copyfile(path, f"{folder}/copy"))) as database:
+            database.execute("SELECT COUNT(*) FROM runs")
             yield database
 
 
-def _stages(database: sqlite3.Connection, path: object) -> dict[str, Stage]:
-    if "mesoq" not in [column[1] for column in database.execute("PRAGMA table_info(runs)")]:
-        return {}
-    runs: dict[str, list[tuple[str, dict[str, Any], list[Readings]]]] = {}
-    query = "SELECT guid, result_table_name, mesoq FROM runs WHERE mesoq NOT NULL ORDER BY run_id"
-    for guid, table, text in database.execute(query).fetchall():
+def _new_rows(
+    database: sqlite3.Connection, path: object, seen: dict[str, tuple[int, bool]]
+) -> list[_Run]:
+    """``seen`` keeps, for each run, the last row that was read and whether the run was over."""
+    columns = [column[1] for column in database.execute("PRAGMA table_info(runs)")]
+    if "mesoq" not in columns:
+        return []
+    ends = "mesoq_end" if "mesoq_end" in columns else "NULL"
+    listed = "SELECT run_id, guid, result_table_name, is_completed FROM runs ORDER BY run_id"
+    runs = []
+    for number, guid, table, is_over in database.execute(listed).fetchall():
+        last, was_over = seen.get(guid, (0, False))
+        if was_over:
+            continue
+        query = f"SELECT mesoq, {ends} FROM runs WHERE run_id = ?"
+        text, end = database.execute(query, [number]).fetchone()
+        if text is None:
+            continue
         header = json.loads(text)
         if header["format"] > FORMAT:
             raise InputError(f"{path} has format {header['format']}; it needs a newer mesoq")
-        runs.setdefault(header["stage"], []).append((guid, header, _rows(database, table, header)))
-    stages = {}
-    for name, parts in runs.items():
-        readings = Readings.joined([chunk for _, _, chunks in parts for chunk in chunks])
-        header = parts[-1][1]
-        if readings.start != 0 or readings.stop != parts[-1][2][-1].stop:
+        readings, last = _rows(database, table, header, last)
+        seen[guid] = last, bool(is_over)
+        runs.append(_Run(guid, header, end and json.loads(end), readings))
+    return runs
+
+
+def _stage(runs: list[_Run]) -> Stage:
+    name, gates = runs[0].header["stage"], runs[0].readings.volts.shape[1]
+    main = [run for run in runs if not run.part]
+    chunks, reached = [Readings.none(0, gates)], 0
+    for run in main:
+        if run.readings.start > reached:
             raise ValueError(f"readings of {name} are missing")
-        guids = tuple(guid for guid, _, _ in parts)
-        stages[name] = Stage(readings, header["planned"], header["backend"], guids)
-    return stages
+        if run.header["format"] == 1:
+            chunks, reached = [own.between(0, run.readings.start) for own in chunks], 0
+        chunks.append(run.readings)
+        reached = max(reached, run.readings.stop)
+    readings = Readings.joined(chunks)
+    if not np.isfinite(readings.conductance).all():
+        raise ValueError(f"{name} holds a conductance that is no number")
+    pieces: dict[str, list[Readings]] = {}
+    for run in runs:
+        if run.part:
+            earlier = pieces.setdefault(run.part, [])
+            earlier.append(replace(run.readings, start=earlier[-1].stop if earlier else 0))
+    parts = {part: Readings.joined(own) for part, own in pieces.items()}
+    remeasured = sum(int((run.readings.status == Status.REMEASURED).sum()) for run in main)
+    if TRACE in parts:
+        remeasured += _flown_again(parts[TRACE])
+    last = (main or runs)[-1]
+    return Stage(
+        readings, last.header, tuple(run.guid for run in main), parts, last.end, remeasured
+    )
 
 
-def _rows(database: sqlite3.Connection, table: str, header: dict[str, Any]) -> list[Readings]:
+def _flown_again(trace: Readings) -> int:
+    legs = trace.raw["leg"]
+    starts = np.flatnonzero(np.diff(legs, prepend=-2))
+    lengths, labels = np.diff(starts, append=len(legs)), legs[starts]
+    firsts = np.unique(labels, return_index=True)[1]
+    return int(np.delete(lengths * (labels >= 0), firsts).sum())
+
+
+def _rows(
+    database: sqlite3.Connection, table: str, header: Header, after: int
+) -> tuple[Readings, int]:
+    """The readings in the rows after this one, and the last row."""
     gates = [gate_column(gate) for gate in header["backend"]["gates"]]
-    chunks = [Readings.none(header["start"], len(gates))]
     quoted = table.replace('"', '""')
-    cursor = database.execute(f'SELECT * FROM "{quoted}" ORDER BY id')
+    cursor = database.execute(f'SELECT * FROM "{quoted}" WHERE id > ? ORDER BY id', [after])
     rows = cursor.fetchall()
     if not rows:
-        return chunks
+        return Readings.none(header["start"], len(gates)), after
     names = [column[0] for column in cursor.description]
     values = zip(*rows, strict=True)
     columns = {name: _joined(column) for name, column in zip(names, values, strict=True)}
-    del columns["id"]
-    index = columns.pop("pattern")
-    if not np.array_equal(index, header["start"] + np.arange(len(index))):
+    last, index = int(columns.pop("id")[-1]), columns.pop("pattern")
+    start = int(index[0]) if after else header["start"]
+    if not np.array_equal(index, start + np.arange(len(index))):
         raise ValueError(f"readings of {header['stage']} are missing or out of order")
     volts = np.column_stack([columns.pop(gate) for gate in gates]).astype(float, copy=False)
     status = columns.pop("status").astype(np.int8)
     rest = {name: column.astype(float, copy=False) for name, column in columns.items()}
     conductance, time = rest.pop("conductance"), rest.pop("time")
-    if not np.isfinite(conductance).all():
-        raise ValueError(f"{header['stage']} holds a conductance that is no number")
-    return [*chunks, Readings(header["start"], volts, conductance, time, status, rest)]
+    return Readings(start, volts, conductance, time, status, rest), last
 
 
 def _joined(cells: tuple[Any, ...]) -> NDArray[Any]:

@@ -1,36 +1,32 @@
 """Measuring through readings.db, so that running a procedure again resumes it."""
 
-import json
 import os
-import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from qcodes.dataset import InterDependencies_, load_or_create_experiment
-from qcodes.dataset.data_set import DataSet
-from qcodes.dataset.sqlite.connection import atomic
-from qcodes.parameters import ParamSpecBase
 
-from mesoq.batches import SCATTERED, How
+from mesoq.batches import SCATTERED, How, InOrder, Tabulated
 from mesoq.errors import FaultError, InputError
+from mesoq.instruments.acquisition.axes import checked_axes
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.guard.drift import PATTERNS, require_same_sample, require_same_station
-from mesoq.instruments.guard.signals import holding_signals
-from mesoq.instruments.readings import Readings
-from mesoq.instruments.station.loading import quiet_qcodes
-from mesoq.instruments.storage.database import FORMAT, gate_column, open_database, read_stages
+from mesoq.instruments.readings import CHECKS, TRACE, Ledger, Readings, Status
+from mesoq.instruments.storage.database import FORMAT, Header, Stage, read_stages
+from mesoq.instruments.storage.writer import LinkedRuns, Writer
 from mesoq.typing import Floats
 
-_UNITS = {"pattern": "", "status": "", "conductance": "e^2/h", "time": "s"}
+_GLANCE_S = 0.02  # the longest that a rack waits for the disk between two readings
 
 
 class Journal:
-    """Stores each chunk as it arrives, and replays what the file holds. Use it on one thread."""
+    """Stores each chunk as it arrives, and replays what the file holds."""
 
     def __init__(
         self, path: str | os.PathLike[str], conductor: ConductorBackend, seed: int = 0
@@ -39,18 +35,9 @@ class Journal:
         self._stored = read_stages(self.path) if self.path.exists() else {}
         for stage in self._stored.values():
             require_same_station(stage.backend, conductor)
+        self._jumps = {name: stage.jumps for name, stage in self._stored.items()}
         self._begun: set[str] = set()
-        self._run: DataSet | None = None
-        if not self.path.exists():
-            # Renamed into place, so that a crash cannot leave half a set of tables.
-            draft = self.path.with_suffix(".new")
-            with self._writing():
-                draft.unlink(missing_ok=True)
-                open_database(draft).close()
-                draft.replace(self.path)
-        with self._writing():
-            self._database = open_database(self.path)
-            self._database.execute("PRAGMA busy_timeout = 60000")  # somebody may be plotting it
+        self._writer = Writer(self.path)
 
     def __enter__(self) -> Self:
         return self
@@ -59,21 +46,28 @@ class Journal:
         self.close()
 
     def close(self) -> None:
-        self._database.close()
+        """Store what is still waiting, and let go of the file."""
+        self._writer.close()
 
     @property
     def stored(self) -> int:
         """How many readings the file held when it was opened."""
-        return sum(len(stage.readings) for stage in self._stored.values())
+        return sum(
+            len(stage.readings) or len(stage.parts.get(TRACE, ()))
+            for stage in self._stored.values()
+        )
 
     def verify_sample(self) -> None:
-        """Measure some of the latest stored patterns again, and refuse a changed sample."""
+        """Measure some of the latest stored patterns again, and refuse a changed sample.
+
+        Resuming does not need this: an unfinished stage checks its own stored readings.
+        """
         latest: list[Readings] = []
         for stage in reversed(self._stored.values()):
             if sum(map(len, latest)) < PATTERNS:
                 latest.append(stage.readings)
         # Without hardware the station says everything, and that was compared on opening.
-        if self.conductor.moves_hardware and self.stored:
+        if self.conductor.moves_hardware and any(latest):
             volts = np.concatenate([readings.volts for readings in latest])
             expected = np.concatenate([readings.conductance for readings in latest])
             require_same_sample(self.conductor, volts, expected)
@@ -85,105 +79,221 @@ class Journal:
         on_chunk: Callable[[Floats], object] = lambda new: None,
         how: How = SCATTERED,
     ) -> Floats:
-        """The conductances of one named batch. ``on_chunk`` gets each pattern's first one."""
+        """The conductances (n,) of one named batch of patterns (n, gates).
+
+        ``on_chunk`` gets n values in all, as they are stored: each pattern's first reading, or
+        in a flying scan, as many from its trace.
+        """
         if stage in self._begun:
             raise InputError(f"the stage {stage!r} was measured already; give each its own name")
         patterns = self.conductor.limits.checked_batch(volts, to_write=False)
+        axes = checked_axes(self.conductor, len(patterns), how)
+        stored = self._stored.get(stage)
         conductance = np.empty(len(patterns))
-        done = reported = self._replay(stage, patterns, conductance)
+        done = self._replay(stored, patterns, axes, conductance) if stored else 0
         self._begun.add(stage)
         if done:
             on_chunk(conductance[:done])
-        if done == len(patterns):
+        if not len(patterns) or (stored and stored.complete):
+            self.conductor.flight = stored.flight if stored else None
             return conductance
         self.conductor.reseed([self.seed, zlib.crc32(stage.encode()), done])
-        parent = self._stored[stage].runs[-1] if stage in self._stored else None
-        last_length = 0
+        self._writer.begin()
+        header = self._header(stage, patterns, axes, how)
+        record = _Record(self._writer, self.conductor, header, stored, on_chunk)
         try:
             for chunk in self.conductor.stream(patterns, done):
-                with holding_signals(), self._writing(), atomic(self._database):
-                    if self._run is not None and chunk.start < done:
-                        self._run.add_metadata("spoiled_from_pattern", chunk.start)
-                    # QCoDeS cannot export a run whose array rows differ in length.
-                    ragged = len(chunk) != last_length and not self.conductor.moves_hardware
-                    if self._run is not None and (chunk.start < done or ragged):
-                        parent = self._run.guid
-                        self._finish_run()
-                    self._run = self._run or self._new_run(stage, len(patterns), chunk, parent)
-                    self._append(self._run, chunk)
                 conductance[chunk.start : chunk.stop] = chunk.conductance
-                done, last_length = chunk.stop, len(chunk)
-                if done > reported:
-                    on_chunk(conductance[reported:done])
-                    reported = done
+                record.add(chunk)
+            record.conclude()
         finally:
-            with suppress(FaultError), self._writing():  # every reading is stored by now
-                self._finish_run()
+            record.finish()
+        self._jumps[stage] = record.ledger.jumps
         return conductance
 
-    def _replay(self, stage: str, patterns: Floats, conductance: Floats) -> int:
-        if stage not in self._stored:
-            return 0
-        stored = self._stored[stage]
+    def jumps(self, stage: str) -> list[int]:
+        """In a sweep that was measured, the first pattern after each charge jump."""
+        return self._jumps[stage]
+
+    def counts(self) -> dict[str, int]:
+        """How many of the file's values were retried, taken again, taken as checks, or fitted."""
+        return _counts(self._stages())
+
+    def notes(self) -> list[str]:
+        """Those counts and what the flying scans found, as lines for a summary."""
+        stages = self._stages()
+        counts, lines = _counts(stages), []
+        if flights := [stage.flight for stage in stages if stage.flight]:
+            traced = sum(len(stage.parts[TRACE]) for stage in stages if stage.flight)
+            lines.append(
+                f"Flying scans: {counts['fitted']:,} values are fitted to {traced:,} unsettled "
+                f"readings, with a delay of {1e3 * flights[-1].delay_s:.3g} ms "
+                f"({1e3 * flights[-1].nominal_delay_s:.3g} ms by the settings)."
+            )
+        if counts["retried"] or counts["remeasured"]:
+            lines.append(
+                f"Readings taken again: {counts['retried']:,} after an overload or a fault on a "
+                f"link, and {counts['remeasured']:,} after charge jumps."
+            )
+        return lines
+
+    def _stages(self) -> list[Stage]:
+        self._writer.settle()
+        return list(read_stages(self.path).values())
+
+    def _replay(
+        self, stored: Stage, patterns: Floats, axes: dict[str, Floats], conductance: Floats
+    ) -> int:
         done = len(stored.readings)
         # Another machine may round the last bit of an amplitude differently.
-        if stored.planned != len(patterns) or not np.allclose(
-            stored.volts, patterns[:done], rtol=0, atol=1e-9
-        ):
-            raise InputError(f"{self.path} holds other patterns for the stage {stage!r}")
+        same = stored.planned == len(patterns) and all(
+            np.allclose(old, new[:done], rtol=0, atol=1e-9)
+            for old, new in [
+                (stored.volts, patterns),
+                *((stored.readings.raw.get(name, np.nan), axes[name]) for name in axes),
+            ]
+        )
+        if not same:
+            name = stored.header["stage"]
+            raise InputError(f"{self.path} holds other patterns for the stage {name!r}")
         conductance[:done] = stored.conductance
         self.conductor.skip(patterns[:done])
         return done
 
-    def _columns(self, chunk: Readings) -> dict[str, Any]:
-        gates = map(gate_column, self.conductor.limits.names)
+    def _header(self, stage: str, patterns: Floats, axes: dict[str, Floats], how: How) -> Header:
+        conductor = self.conductor
+        columns = dict(zip(conductor.limits.names, patterns.T, strict=True)) | axes
+        names = list(how.setpoints) if isinstance(how, InOrder) else []
+        if isinstance(how, Tabulated) and conductor.moves_hardware:
+            moving = [name for name, values in columns.items() if np.ptp(values) > 0]
+            names = moving if len(moving) <= 2 else []
+        levels = {name: np.unique(columns[name], return_inverse=True) for name in names}
+        period = len(patterns)
+        if isinstance(how, InOrder) and names:
+            period = _period([places for _, places in levels.values()])
         return {
-            "pattern": chunk.index,
-            "conductance": chunk.conductance,
-            **dict(zip(gates, chunk.volts.T, strict=True)),
-            **chunk.raw,
-            "time": chunk.time,
-            "status": chunk.status,
+            "format": FORMAT,
+            "stage": stage,
+            "part": "",
+            "planned": len(patterns),
+            "needs_end": conductor.moves_hardware,
+            "setpoints": names if isinstance(how, InOrder) and period else [],
+            "period": period,
+            "extent": {n: [own[0], own[-1], len(own)] for n, (own, _) in levels.items()},
+            "units": conductor.raw_units() | {name: conductor.axes[name].unit for name in axes},
+            "backend": conductor.describe(),
         }
 
-    def _new_run(self, stage: str, planned: int, chunk: Readings, parent: str | None) -> DataSet:
-        backend = self.conductor.describe()
-        experiment = load_or_create_experiment("mesoq", backend["sample"], self._database)
-        run = DataSet(conn=self._database, exp_id=experiment.exp_id, name=stage)
-        kind = "numeric" if self.conductor.moves_hardware else "array"
-        units = _UNITS | self.conductor.raw_units()
-        pattern, *measured = (
-            ParamSpecBase(name, kind, unit=units.get(name, "V")) for name in self._columns(chunk)
+
+class _Record:
+    """One stage on its way into the file."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        conductor: ConductorBackend,
+        header: Header,
+        stored: Stage | None,
+        on_chunk: Callable[[Floats], object],
+    ) -> None:
+        self._writer, self._conductor = writer, conductor
+        self._header, self._on_chunk = header, on_chunk
+        self._on_rack = conductor.moves_hardware
+        runs = partial(
+            LinkedRuns,
+            writer,
+            snapshot=conductor.station_snapshot(),
+            as_arrays=not self._on_rack,
         )
-        run.prepare(
-            snapshot={"station": self.conductor.station_snapshot()},
-            interdeps=InterDependencies_(dict.fromkeys(measured, (pattern,))),
-            parent_datasets=[{"tail": parent, "edge_type": "continues"}] if parent else [],
-        )
-        header = {"format": FORMAT, "stage": stage, "planned": planned, "start": chunk.start}
-        run.add_metadata("mesoq", json.dumps(header | {"backend": backend}))
-        return run
+        self._results = runs(header, parent=stored.runs[-1] if stored and stored.runs else None)
+        self._parts = {part: runs(header | {"part": part}) for part in (TRACE, CHECKS)}
+        self._kept = dict.fromkeys(self._parts, 0)
+        earlier = stored.readings if stored else None
+        trace = stored.parts.get(TRACE) if stored else None
+        self.ledger = Ledger(earlier, trace, self._keep, self._advance)
+        self._reached = self._shown = len(earlier or ())
+        self._waiting: list[Readings] = []
+        self._row_length = 0
+        if earlier and header["setpoints"]:  # so that one run holds the whole curve or map
+            self._waiting = [earlier.between(earlier.stop - earlier.stop % header["period"], 2**62)]
 
-    def _append(self, run: DataSet, chunk: Readings) -> None:
-        columns = self._columns(chunk)
-        if len(chunk) and self.conductor.moves_hardware:
-            rows = zip(*(values.tolist() for values in columns.values()), strict=True)
-            run.add_results([dict(zip(columns, row, strict=True)) for row in rows])
-        elif len(chunk):
-            run.add_results([columns])
+    def add(self, chunk: Readings) -> None:
+        """Store a chunk of results."""
+        new = chunk.conductance[max(self._reached - chunk.start, 0) :]
+        self._reached = max(self._reached, chunk.stop)
+        for piece, anew in self._pieces(chunk):
+            self._writer.submit(partial(self._results.append, piece, anew))
+        self._advance(new)
 
-    def _finish_run(self) -> None:
-        run, self._run = self._run, None
-        if run is not None:
-            run.mark_completed()
+    def conclude(self) -> None:
+        """Note that every reading is taken and checked."""
+        flight = getattr(self._conductor, "flight", None)
+        if self._on_rack or flight:
+            found = flight and vars(flight) | {"raw_passes": flight.raw_passes.tolist()}
+            end = {"flight": found, "jumps": self.ledger.jumps}
+            self._writer.submit(partial(self._results.conclude, end))
+        self._writer.settle()
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            with quiet_qcodes():
-                yield
-        except (sqlite3.Error, OSError, RuntimeError) as error:
-            cause: BaseException = error
-            while cause.__cause__:  # QCoDeS wraps what SQLite said
-                cause = cause.__cause__
-            raise FaultError(f"cannot write {self.path}: {cause}") from error
+    def finish(self) -> None:
+        """Store what is left, whatever has ended the stage."""
+        self._writer.forget_callbacks()
+        if any(self._waiting):
+            self._writer.submit(partial(self._results.append, Readings.joined(self._waiting)))
+        for runs in (self._results, *self._parts.values()):
+            self._writer.submit(runs.finish)
+        with suppress(FaultError):  # an earlier error comes first; closing raises this one
+            self._writer.settle()
+
+    def _pieces(self, chunk: Readings) -> Iterator[tuple[Readings, bool]]:
+        """A sweep has a run for each pass, and a simulator's has rows of one length."""
+        period = self._header["period"]
+        if not self._header["setpoints"]:
+            yield chunk, False
+            return
+        if not self._on_rack and not self._row_length:
+            lengths = np.flatnonzero(period % np.arange(1, period + 1) == 0) + 1
+            self._row_length = int(lengths[np.argmin(abs(np.log(lengths / max(len(chunk), 256))))])
+        self._waiting.append(chunk)
+        if chunk.stop - self._waiting[0].start < self._row_length:
+            return
+        rest = Readings.joined(self._waiting)
+        while len(rest) >= max(self._row_length, 1):
+            stop = rest.start + (self._row_length or period - rest.start % period)
+            yield rest.between(rest.start, stop), rest.start % period == 0
+            rest = rest.between(stop, rest.stop)
+        self._waiting = [rest] if rest else []
+
+    def _keep(self, part: str, readings: Readings) -> None:
+        numbered = replace(readings, start=self._kept[part])
+        self._kept[part] = numbered.stop
+        self._writer.submit(partial(self._parts[part].append, numbered))
+
+    def _advance(self, conductance: Floats) -> None:
+        shown = conductance[: self._header["planned"] - self._shown]
+        self._shown += len(shown)
+        if len(shown):
+            self._writer.once_stored(partial(self._on_chunk, shown))
+        flying = self._kept[TRACE] > 0
+        self._writer.settle(np.inf if not self._on_rack else 0 if flying else _GLANCE_S)
+
+
+def _period(places: list[Any]) -> int:
+    """The length of a sweep's passes, in each of which no setpoint recurs; 0 if there is none."""
+    points = np.ravel_multi_index(places, [own.max() + 1 for own in places])
+    period = len(np.unique(points))
+    if len(points) % period or not np.diff(np.sort(points.reshape(-1, period))).all():
+        return 0
+    return period
+
+
+def _counts(stages: list[Stage]) -> dict[str, int]:
+    def having(status: Status) -> int:
+        everything = (own for stage in stages for own in (stage.readings, *stage.parts.values()))
+        return sum(int((own.status == status).sum()) for own in everything)
+
+    return {
+        "retried": having(Status.RETRIED),
+        "remeasured": sum(stage.remeasured for stage in stages),
+        "checks": sum(len(stage.parts.get(CHECKS, ())) for stage in stages),
+        "fitted": having(Status.FITTED),
+    }

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from mesoq.instruments.cryostat.log import Change, breaches
 from mesoq.instruments.guard.ordering import short_path
 from mesoq.instruments.guard.ramps import RampLimits, plan_ramp, travel_seconds
-from mesoq.instruments.rack.lockins import Setup
 
 GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.floats(0.01, 10))
 
@@ -59,16 +58,6 @@ def test_small_paths_are_near_the_best_and_keep_repeats_together(count, gates, s
         every = np.array(list(permutations(range(len(distinct)))))
         best = np.abs(np.diff(distinct[every], axis=1)).max(axis=2).sum(axis=1).min()
         assert length(points, order) <= 1.5 * best
-
-
-@pytest.mark.parametrize(
-    ("poles", "to_percent", "to_per_mille"),
-    [(1, 4.61, 6.91), (2, 6.64, 9.23), (3, 8.41, 11.23), (4, 10.05, 13.06)],
-)
-def test_settling_times_are_those_of_rc_filters(poles, to_percent, to_per_mille):
-    setup = Setup(1.0, poles, 0.0, 1.0)
-    assert setup.settling_time(0.01) == pytest.approx(to_percent, abs=0.006)
-    assert setup.settling_time(0.001) == pytest.approx(to_per_mille, abs=0.006)
 
 
 def test_the_judge_sees_each_kind_of_breach():

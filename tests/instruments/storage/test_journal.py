@@ -102,7 +102,7 @@ def test_a_damaged_or_newer_file_is_named_and_left_alone(simulator, tmp_path):
     whole = path.read_bytes()
     with closing(sqlite3.connect(path)) as database, database:
         header = json.loads(database.execute("SELECT mesoq FROM runs").fetchone()[0])
-        database.execute("UPDATE runs SET mesoq = ?", [json.dumps(header | {"format": 2})])
+        database.execute("UPDATE runs SET mesoq = ?", [json.dumps(header | {"format": 3})])
     cases = {path.read_bytes(): "newer mesoq", whole[:9000]: "damaged", b"text" * 99: "damaged"}
     for content, message in (cases | {b"": "damaged"}).items():
         path.write_bytes(content)

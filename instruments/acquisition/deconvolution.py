@@ -1,0 +1,268 @@
+"""Undoing the readout's filter along a flown path.
+
+The gates hold row k from t_k to t_(k+1), where the conductance is g_k. A reading at time t is
+
+    y(t) = sum_k g_k [Q(t - t_(k+1)) - Q(t - t_k)],
+
+where Q(t) is the share of a step that the filter still lacks after t. The fit minimises
+|y - W g|^2 + stiffness |third difference of g|^2 along each straight line. W is banded, so time
+and memory grow as the path does.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import solveh_banded
+from scipy.optimize import minimize
+from scipy.special import gammaincc, gammainccinv
+
+from mesoq.instruments.backends.blocks import Response
+from mesoq.instruments.readings import Readings
+from mesoq.typing import Floats
+
+_FORGOTTEN = 1e-3
+_SLOWEST_FILTER = 1.12  # times nominal; a longer delay is put down to the gate lines
+_WINDOW, _OVERLAP = 30_000, 1_000  # rows that are fitted at once
+_WIDEST_BAND = 160
+_WAVENUMBERS = (np.arange(256) + 0.5) * np.pi / 256  # per row
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An impulse response: a gamma distribution, as of equal RC poles, after a pure delay.
+
+    A slow gate line is such a delay, as long as the gates move at an even speed.
+    """
+
+    poles: float
+    time_constant_s: float
+    shift_s: float
+
+    @classmethod
+    def of(cls, response: Response) -> "Filter":
+        """With the mean and the variance that the instruments' settings give."""
+        tau, poles, average = response.time_constant_s, response.poles, response.average_s
+        mean = max(poles * tau + average / 2, 1e-9)
+        variance = max(poles * tau**2 + average**2 / 12, 1e-19)
+        return cls(mean**2 / variance, variance / mean, response.line_s)
+
+    @property
+    def delay_s(self) -> float:
+        """By how long the readings lag behind a steady ramp."""
+        return self.poles * self.time_constant_s + self.shift_s
+
+    @property
+    def blur_s(self) -> float:
+        """The standard deviation of the impulse response."""
+        return float(np.sqrt(self.poles) * self.time_constant_s)
+
+    @property
+    def memory_s(self) -> float:
+        """After this time, a thousandth of a step remains."""
+        return float(gammainccinv(self.poles, _FORGOTTEN)) * self.time_constant_s + self.shift_s
+
+    def delayed_by(self, delay_s: float) -> "Filter":
+        """The nearest filter that has this delay."""
+        own_s = self.poles * self.time_constant_s
+        scale = float(np.clip((delay_s - self.shift_s) / own_s, 0.1, _SLOWEST_FILTER))
+        shift_s = max(delay_s - scale * own_s, 0.0)
+        return replace(self, time_constant_s=scale * self.time_constant_s, shift_s=shift_s)
+
+    def lacking(self, seconds: Floats) -> Floats:
+        """Q(t), the share of a step that has not come through after these times."""
+        table = np.linspace(self.shift_s, self.memory_s, 512)
+        share = gammaincc(self.poles, (table - self.shift_s) / self.time_constant_s)
+        return np.asarray(np.interp(seconds, table, share, right=0.0))
+
+    def power(self, wavenumbers: Floats, dwell_s: float) -> Floats:
+        """|H|^2, for waves of so many radians a row."""
+        return np.asarray((1 + (wavenumbers * self.time_constant_s / dwell_s) ** 2) ** -self.poles)
+
+    def least_stiffness(self, dwell_s: float) -> float:
+        """Enough to keep the fit stable, and too little to touch what the filter lets through."""
+        return max((self.blur_s / dwell_s / 3) ** 6, 1e-4)
+
+
+def unfiltered(trace: Readings, filter: Filter, stiffness: Floats) -> Floats:
+    """The conductance at each row of a trace. ``stiffness`` has one value for each row."""
+    fitted = np.empty(len(trace))
+    for first in range(0, len(trace), _WINDOW):
+        low, high = max(first - _OVERLAP, 0), first + _WINDOW + _OVERLAP
+        window = _fitted(trace.rows(slice(low, high), 0), filter, stiffness[low:high])
+        fitted[first : first + _WINDOW] = window[first - low :][:_WINDOW]
+    return fitted
+
+
+def _fitted(trace: Readings, filter: Filter, stiffness: Floats) -> Floats:
+    count, moved = len(trace), trace.raw["moved"]
+    oldest = np.searchsorted(moved, trace.time - filter.memory_s)
+    band = int(np.clip((np.arange(count) - oldest).max() + 2, 4, _WIDEST_BAND))
+    # weights[s, j]: the share of row s - j in reading s. The oldest row takes what is left.
+    began = sliding_window_view(np.r_[np.full(band - 1, -np.inf), -np.inf, moved[1:]], band)
+    lacking = filter.lacking(trace.time[:, None] - began[:, ::-1])
+    lacking[:, -1] = 0.0
+    good = np.isfinite(trace.conductance)
+    weights = -np.diff(lacking, axis=1, prepend=1.0) * good[:, None]
+    mean = trace.conductance[good].mean()
+    signal = np.where(good, trace.conductance - mean, 0.0)
+    # seen[j, k]: the share of row k in reading k + j.
+    seen, right = np.zeros((band, count)), np.zeros(count)
+    for lag in range(min(band, count)):
+        seen[lag, : count - lag] = weights[lag:, lag]
+        right[: count - lag] += weights[lag:, lag] * signal[lag:]
+    normal = np.zeros((band, count))
+    for apart in range(min(band, count)):
+        rows = count - apart
+        normal[apart, :rows] = np.einsum(
+            "jk,jk->k", seen[apart:, :rows], seen[: band - apart, apart:]
+        )
+    _add_smoothness(normal, trace.volts, stiffness)
+    return np.asarray(mean + solveh_banded(normal, right, lower=True, check_finite=False))
+
+
+def _add_smoothness(normal: Floats, volts: Floats, stiffness: Floats) -> None:
+    """Smooth along straight lines, free to kink at corners, and constant where the gates rest."""
+    steps = np.diff(volts, axis=0)
+    size = np.abs(steps).max(axis=1)
+    straight = np.abs(np.diff(steps, axis=0)).max(axis=1) <= 1e-3 * size[1:]
+    near = size <= 3 * np.quantile(size, 0.9)  # not so across the ramp to a new start
+    kink = 0.03 * stiffness[2:] ** (2 / 3) * (near[1:] & near[:-1] & ~straight)
+    penalties = (
+        ([1.0], np.full(len(volts), 1e-9)),
+        ([-1.0, 1.0], np.where(size == 0, 100.0, 0.0)),
+        ([1.0, -2.0, 1.0], kink),
+        ([-1.0, 3.0, -3.0, 1.0], stiffness[3:] * (straight[1:] & straight[:-1])),
+    )
+    for stencil, weight in penalties:
+        for first, one in enumerate(stencil):
+            for apart, other in enumerate(stencil[first:]):
+                normal[apart, first : first + len(weight)] += one * other * weight
+
+
+def lag_between(pairs: list[tuple[Floats, Floats]]) -> float:
+    """By how many rows the lines lag, from pairs of neighbours that were flown opposite ways.
+
+    Both lines of a pair are in the order of time, and all have one length. The lag is zero if no
+    shift brings them together, as on a dead device.
+    """
+    ahead, back = np.array(pairs).transpose(1, 0, 2)
+    back, count = back[:, ::-1], ahead.shape[1]
+    level = (ahead.mean(axis=1, keepdims=True) + back.mean(axis=1, keepdims=True)) / 2
+    ahead, back = ahead - level, back - level
+    shifts = np.arange(-(count // 3), count // 3 + 1)
+    spectra = np.fft.rfft(ahead, 2 * count) * np.fft.rfft(back, 2 * count).conj()
+    products = np.fft.irfft(spectra.sum(axis=0))[shifts]
+    squares = [np.r_[0, np.cumsum((lines**2).sum(axis=0))] for lines in (ahead, back)]
+    forward, backward = shifts.clip(0), (-shifts).clip(0)
+    energy = squares[0][count - backward] - squares[0][forward]
+    energy += squares[1][count - forward] - squares[1][backward]
+    mismatch = (energy - 2 * products) / (count - abs(shifts))
+    best = int(np.argmin(mismatch))
+    if not 0 < best < len(shifts) - 1 or 2 * products[best] <= 0.6 * energy[best]:
+        return 0.0
+    before, least, after = mismatch[best - 1 : best + 2]
+    return float(shifts[best] + (before - after) / (2 * (before + after - 2 * least))) / 2
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The signal and the noise along lines, with lengths in rows.
+
+    The signal's autocorrelation is variance / (1 + (distance / length)^2), as for conductance
+    fluctuations. Noise enters before the filter, and behind it.
+    """
+
+    variance: float
+    length: float
+    noise_before: float
+    noise_behind: float
+    filter: Filter
+    dwell_s: float
+
+    @classmethod
+    def of(cls, lines: Floats, filter: Filter, dwell_s: float) -> "Spectrum":
+        """Whittle's fit to (lines, rows) that were unfiltered with the least stiffness."""
+        count = lines.shape[1]
+        basis, taper = np.vander(np.linspace(-1, 1, count), 2), np.hanning(count + 2)[1:-1]
+        ripples = lines - (basis @ np.linalg.lstsq(basis, lines.T)[0]).T
+        power = (abs(np.fft.rfft(ripples * taper)) ** 2).mean(axis=0)[1:] / (taper @ taper)
+        waves = 2 * np.pi * np.arange(1, len(power) + 1) / count
+        starts = np.unique(np.geomspace(1, len(power) + 1, 96).astype(int)) - 1
+        sizes = np.diff(starts, append=len(power))
+        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
+        power, waves = (np.add.reduceat(values, starts) / sizes for values in (power, waves))
+        passed = filter.power(waves, dwell_s)
+        kept = _kept(waves, passed, filter.least_stiffness(dwell_s))
+        # Beyond where the fit's own smoothing has removed nearly all, rounding and jitter rule.
+        useful = kept > 0.2
+        power, waves, passed, sizes = (
+            (power / kept**2)[useful] + 1e-16,
+            waves[useful],
+            passed[useful],
+            sizes[useful],
+        )
+
+        def misfit(logarithms: Floats) -> tuple[float, Floats]:
+            level, length, before, behind = np.exp(logarithms)
+            signal = level * np.exp(-waves * length)
+            parts = np.array(
+                [signal, signal * -waves * length, before + 0 * waves, behind / passed]
+            )
+            expected = parts[0] + parts[2] + parts[3]
+            slope = parts @ (sizes * (expected - power) / expected**2)
+            return float(sizes @ (np.log(expected) + power / expected)), slope
+
+        floor = float(np.min(power * passed))
+        length = float(np.clip(1 / np.average(waves, weights=power * passed * sizes), 1, count))
+        guess = np.log([power.max(), length, floor, floor])
+        bounds = [(-40, 40), (0, np.log(count)), (-40, 40), (-40, 40)]
+        found = minimize(misfit, guess, jac=True, method="L-BFGS-B", bounds=bounds)
+        level, length, before, behind = np.exp(found.x).tolist()
+        return cls(level / (np.pi * length), length, before, behind, filter, dwell_s)
+
+    @property
+    def reading_variance(self) -> float:
+        """The variance of one reading, settled or not."""
+        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
+        return float(self.noise_before * passed.mean() + self.noise_behind)
+
+    def best_stiffness(self) -> tuple[float, float]:
+        """The stiffness at which a line comes nearest the truth, and its squared error then."""
+        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
+        signal = np.pi * self.variance * self.length * np.exp(-_WAVENUMBERS * self.length)
+        ladder = self.filter.least_stiffness(self.dwell_s) * np.geomspace(1, 1e7, 29)
+        kept = _kept(_WAVENUMBERS, passed, ladder[:, None])
+        noise = kept**2 * (self.noise_before + self.noise_behind / passed)
+        # The signal counts thrice: smoothing away a feature misleads more than noise does.
+        lost = ((1 - kept) ** 2 * signal).mean(axis=1)
+        best = int(np.argmin(noise.mean(axis=1) + 3 * lost))
+        return float(ladder[best]), float(noise[best].mean() + lost[best])
+
+
+def _kept(wavenumbers: Floats, passed: Floats, stiffness: Floats | float) -> Floats:
+    """The share of each wave's amplitude that a fit of this stiffness keeps."""
+    return np.asarray(passed / (passed + stiffness * (2 * np.sin(wavenumbers / 2)) ** 6))
+
+
+def smoothed_map(lines: Floats, along: Spectrum, across_length: float, levels: Floats) -> Floats:
+    """The most probable map (levels[0], levels[1]) under evenly spaced (lines, rows).
+
+    It is a Gaussian process, solved in the eigenvectors of each direction. ``across_length`` is
+    the correlation length from line to line, as a share of the map's side.
+    """
+    shares = [np.linspace(0, 1, count) for count in lines.shape]
+    wanted = [np.linspace(0, 1, int(count)) for count in levels]
+    lengths = across_length, along.length / (lines.shape[1] - 1)
+
+    def covariance(axis: int, places: Floats) -> Floats:
+        apart = np.subtract.outer(places, shares[axis]) / lengths[axis]
+        # The last two terms carry a background that is level or sloping.
+        return np.asarray(1 / (1 + apart**2) + 0.3 + np.outer(places - 0.5, shares[axis] - 0.5))
+
+    (across, down), (weights, sideways) = (np.linalg.eigh(covariance(n, shares[n])) for n in (0, 1))
+    mean, noise = lines.mean(), along.noise_before + along.noise_behind
+    variance = max(along.variance, (lines.var() - noise) / 4, 1e-20)
+    ratio = np.outer(across, weights).clip(0) + noise / variance + 1e-8
+    coefficients = down @ (down.T @ (lines - mean) @ sideways / ratio) @ sideways.T
+    return np.asarray(mean + covariance(0, wanted[0]) @ coefficients @ covariance(1, wanted[1]).T)

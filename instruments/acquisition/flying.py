@@ -1,0 +1,322 @@
+"""Flying scans: the gates run along lines, read on the way, and a fit undoes the filter.
+
+A few settled readings check each scan. A table's passes cross, which shows where a charge jump
+fell; the lines that it spoiled are flown again. A sweep is flown once, and its jumps are marked.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mesoq.batches import Flight
+from mesoq.instruments.acquisition.changes import Pairs, allowed_change, find_changes
+from mesoq.instruments.acquisition.deconvolution import Filter, smoothed_map
+from mesoq.instruments.acquisition.lines import Lines, fit_lines, flown_legs, resampled
+from mesoq.instruments.acquisition.rack import Rack
+from mesoq.instruments.acquisition.routes import EvenGrid, Leg, sweep_legs, waveforms
+from mesoq.instruments.acquisition.setbacks import FOLLOWED_DRIFT, Setbacks, report
+from mesoq.instruments.readings import CHECKS, TRACE, Ledger, Readings, Status
+from mesoq.typing import Floats
+
+Indices = NDArray[np.intp]
+_PROOF = 20.0  # the log-likelihood ratio of a jump; neighbouring crossings are not independent
+_MOST_CROSSINGS = 64  # along a side
+
+
+class FlyingScan(ABC):
+    """A batch that is flown along ``legs``."""
+
+    checks = 8  # settled readings
+
+    def __init__(self, rack: Rack, patterns: Floats, legs: list[Leg], kinds: list[int]) -> None:
+        assert rack.response is not None
+        self._rack, self._patterns, self._legs, self._kinds = rack, patterns, legs, kinds
+        self._nominal = self._filter = Filter.of(rack.response)
+        self._tolerance = rack.conductor.settings.references.tolerance_e2_h
+        self._ledger, self._trace = Ledger(), [Readings.none(0, patterns.shape[1])]
+        self._lines: dict[int, Lines] = {}
+        self._conductance, self._time = np.empty((2, len(patterns)))
+
+    def nominal_seconds(self) -> float:
+        """The time on the legs, with no talk."""
+        return sum(leg.rows * leg.thinning * leg.dwell_s for leg in self._legs)
+
+    def seconds(self, start: Floats) -> tuple[float, Floats]:
+        """The time from ``start`` on a calm sample, and where the gates then stand."""
+        rack, checks = self._rack, self._patterns[self._check_points()]
+        flying = sum(rack.flying_seconds(own) for own, _, _ in waveforms(rack, self._legs))
+        to_start = rack.stepping_seconds(np.array([start, self._legs[0].start]))
+        checking = rack.stepping_seconds(np.vstack([self._legs[-1].end, checks]))
+        return to_start + flying + checking, checks[-1]
+
+    def take(self, ledger: Ledger) -> tuple[Readings, Flight] | None:
+        """Fly what the ledger lacks, and fit. If the fit is in doubt, say so and give None."""
+        self._ledger = ledger
+        # What was flown under other settings of the filter is of no use.
+        if ledger.trace and np.allclose(ledger.trace.raw["delay"], self._nominal.delay_s, 0.01):
+            self._trace = [ledger.trace]
+        flown = flown_legs(self._trace[0], self._legs)
+        if doubt := self._complete([n for n in range(len(self._legs)) if n not in flown]):
+            message = f"The flying scan is not used, since {doubt}. The batch is stepped."
+            report(self._rack.conductor, "stepping", message)
+            return None
+        if self._filter.delay_s > 1.5 * self._nominal.delay_s + 0.02 and len(self._legs) > 8:
+            message = (
+                f"The readings lag {1e3 * self._filter.delay_s:.0f} ms behind the gates, where the "
+                f"settings explain {1e3 * self._nominal.delay_s:.0f} ms. The fit allows for that, "
+                "but stepping does not: if the gate lines are slow, set readout.extra_wait_s."
+            )
+            report(self._rack.conductor, "delay", message)
+        status = np.full(len(self._patterns), Status.FITTED, np.int8)
+        flight = Flight(
+            math.sqrt(self._reading_variance()),
+            self._filter.delay_s,
+            self._nominal.delay_s,
+            self._raw_passes(),
+        )
+        return Readings(0, self._patterns, self._conductance, self._time, status), flight
+
+    @abstractmethod
+    def _complete(self, missing: list[int]) -> str | None:
+        """Fly these legs, fit and check. Returns the reason to distrust the fit, if any."""
+
+    @abstractmethod
+    def _check_points(self) -> Indices:
+        """The patterns at which to check, on a short way from the end of the last leg."""
+
+    @abstractmethod
+    def _raw_passes(self) -> Floats: ...
+
+    def _fly_and_fit(self, missing: list[int]) -> None:
+        for run in np.split(missing, np.flatnonzero(np.diff(missing) != 1) + 1) if missing else ():
+            self._fly(run)
+        self._trace = [Readings.joined(self._trace)]
+        self._lines, self._filter = fit_lines(
+            self._trace[0], self._legs, self._kinds, self._nominal
+        )
+
+    def _fly(self, run: Indices) -> None:
+        legs = [self._legs[n] for n in run]
+        first = self._rack.visit(legs[0].start)
+        # To the fit, the gates have stood here since the last reading that it knows of.
+        since = self._trace[-1].time[-1:] if len(self._trace[-1]) else first.time - 3600
+        self._keep(replace(first, raw={**first.raw, "moved": since}), np.full(1, -1))
+        passed = 0.0
+        share = len(self._patterns) / sum(leg.rows for leg in self._legs)
+        for waveform, thinning, places in waveforms(self._rack, legs):
+            labels, ends = np.where(places < 0, -1, run[places]), np.cumsum(waveform.rows)
+            for block in self._rack.fly(waveform):
+                kept = np.flatnonzero(block.index % thinning == 0)
+                readings = block.rows(kept, 0)
+                # A kept row stands for the steps around it.
+                moved = readings.raw["moved"] - (thinning - 1) / 2 * waveform.dwell_s
+                leg = labels[np.searchsorted(ends, block.index[kept])]
+                self._keep(replace(readings, raw={**readings.raw, "moved": moved}), leg)
+                on_legs = readings.conductance[(leg >= 0) & np.isfinite(readings.conductance)]
+                count = round(passed + share * len(on_legs)) - round(passed)
+                passed += share * len(on_legs)
+                self._ledger.advance(on_legs[np.arange(count) * len(on_legs) // max(count, 1)])
+
+    def _keep(self, readings: Readings, leg: Indices) -> None:
+        if len(readings):
+            raw = {"leg": leg.astype(float), "delay": np.full(len(leg), self._nominal.delay_s)}
+            readings = replace(readings, start=self._trace[-1].stop, raw={**readings.raw, **raw})
+            self._trace.append(readings)
+            self._ledger.keep(TRACE, readings)
+
+    def _reading_variance(self) -> float:
+        lines = self._lines.values()
+        variances = [own.spectrum.reading_variance for own in lines]
+        return float(np.average(variances, weights=[own.rough.size for own in lines]))
+
+    def _points_apart(self) -> int:
+        """Spacings between two checks, so that the ramp takes about half as long as the wait."""
+        leg = self._legs[-1]
+        spacing_s = leg.rows * leg.thinning * leg.dwell_s / leg.intervals
+        return int(np.clip(self._rack.settling_s / 2 / spacing_s, 1, max(leg.intervals / 9, 1)))
+
+    def _doubt_by_checks(self) -> str | None:
+        """Take the settled readings, and set them against the fit."""
+        rack, points = self._rack, self._check_points()
+        if rack.conductor.shielded.response() != rack.response:
+            changed = Filter.of(rack.conductor.shielded.response() or rack.response)  # type: ignore[arg-type]
+            if not math.isclose(changed.delay_s, self._nominal.delay_s, rel_tol=0.01):
+                return "the readout's filter was changed on the way"
+        # If the readings lag more than the settings explain, so does a settled one.
+        extra_s = 4 * max(self._filter.delay_s - 1.15 * self._nominal.delay_s, 0)
+        waits = 1 + math.ceil(extra_s / max(rack.settling_s, 1e-3) - 0.2)
+        taken = Readings.joined(list(rack.step(np.repeat(self._patterns[points], waits, axis=0))))
+        checks = taken.rows(slice(waits - 1, None, waits), 0)
+        self._ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": points * 1.0}))
+        difference = math.sqrt(np.mean((checks.conductance - self._conductance[points]) ** 2))
+        # Features too fine for the scan look like noise in the trace, so that has a ceiling.
+        variance = self._reading_variance() + max(own.variance for own in self._lines.values())
+        if difference > self._tolerance:
+            repeats = rack.step(np.repeat(checks.volts[-1:], 8, axis=0))
+            again = Readings.joined(list(repeats))
+            self._ledger.keep(
+                CHECKS, replace(again, raw={**again.raw, "checks": np.full(8, 1.0 * points[-1])})
+            )
+            variance = min(variance, 8 * float(again.conductance.var(ddof=1)))
+        allowed = allowed_change(self._tolerance, variance, len(points), 100)
+        if difference <= allowed:
+            return None
+        return (
+            f"{len(points)} settled readings differ from it by {difference:.2g} e^2/h, where "
+            f"noise and the tolerance allow {allowed:.2g}"
+        )
+
+
+class FlyingSweep(FlyingScan):
+    """A sweep's own lines. Each is fitted alone, so that a charge jump stays a sharp seam."""
+
+    def __init__(self, rack: Rack, patterns: Floats) -> None:
+        legs = sweep_legs(rack, patterns)
+        super().__init__(rack, patterns, legs, [leg.rows * 2**24 + leg.intervals for leg in legs])
+
+    def _complete(self, missing: list[int]) -> str | None:
+        self._fly_and_fit(missing)
+        firsts = np.cumsum([0, *(leg.intervals + 1 for leg in self._legs)])
+        for lines in self._lines.values():
+            count = self._legs[lines.legs[0]].intervals + 1
+            own = firsts[lines.legs][:, None] + np.arange(count)
+            self._conductance[own] = resampled(lines.smooth, count)
+            self._time[own] = _resampled_times(lines.time, count)
+        return self._doubt_by_checks()
+
+    def _check_points(self) -> Indices:
+        return len(self._patterns) - 1 - self._points_apart() * np.arange(1, self.checks + 1)
+
+    def _raw_passes(self) -> Floats:
+        return np.empty(0)
+
+
+class FlyingTable(FlyingScan):
+    """Passes over a grid. Each pass is fitted to its own lines only, so they stay independent."""
+
+    def __init__(self, rack: Rack, patterns: Floats, grid: EvenGrid) -> None:
+        passes, legs = zip(*grid.legs(rack), strict=True)
+        self._grid, self._passes, self._is_map = grid, np.array(passes), len(grid.gates) == 2
+        self.checks = 8 if self._is_map else 4
+        super().__init__(rack, patterns, list(legs), [n % len(grid.gates) for n in passes])
+
+    def _complete(self, missing: list[int]) -> str | None:
+        setbacks, doubted, whole_passes = Setbacks(self._rack.conductor), False, 0
+        while True:
+            self._fly_and_fit(missing)
+            flown = flown_legs(self._trace[0], self._legs)
+            rows = np.array([(flown[n].start + 1, flown[n].stop - 1) for n in range(len(flown))])
+            first, last = self._trace[0].time[rows.T]
+            most_drift = FOLLOWED_DRIFT * self._tolerance
+            changes = find_changes(self._crossings(), self._tolerance, _PROOF, most_drift)
+            if changes.jumps:
+                spoiled = np.any([jump.spoils(first, last) for jump in changes.jumps], axis=0)
+                # Time after time a jump just between the passes: they disagree for another reason.
+                between = abs(spoiled.sum() - len(spoiled) / len(self._grid.cells)) <= 2
+                if (whole_passes := (whole_passes + 1) * between) == 3:
+                    return "its passes keep disagreeing"
+                setbacks.jumped(changes.jumps, spoiled.mean())
+                setbacks.require_patience()
+                missing, doubted = np.flatnonzero(spoiled).tolist(), False
+                continue
+            setbacks.drifted(changes.drift, last.max() - first.min())
+            self._tabulate()
+            doubt = self._doubt_by_checks()
+            if not doubt or doubted:
+                return doubt
+            # The sample may have jumped just before the checks, which fresh lines will show.
+            missing, doubted = sorted(np.argsort(last)[-3:].tolist()), True
+
+    def _check_points(self) -> Indices:
+        """Inwards from the end of the last leg; on a map, between the lines."""
+        grid, end = self._grid, self._legs[-1].end
+        levels = np.array(grid.levels)
+        gates = list(grid.gates)
+        here = np.rint((end - grid.low)[gates] / (grid.high - grid.low)[gates] * (levels - 1))
+        away = np.arange(1, self.checks + 1)[:, None] * self._points_apart() | self._is_map
+        places = (here + np.where(here > 0, -away, away)).clip(0, levels - 1).astype(int)
+        cells = np.ravel_multi_index(tuple(places.T), grid.levels)
+        return np.asarray(np.argsort(grid.cells[-1])[cells] + grid.cells[:-1].size)
+
+    def _pass(self, number: int, what: str) -> Floats:
+        """One of the arrays of ``Lines``, as (lines, rows) in ascending order of the voltages."""
+        along = number % len(self._grid.gates)
+        lines, gate = self._lines[along], self._grid.gates[along]
+        own = [n for n, leg in enumerate(lines.legs) if self._passes[leg] == number]
+        legs = [self._legs[lines.legs[n]] for n in own]
+        values = np.array(getattr(lines, what)[own])
+        downward = np.array([leg.end[gate] < leg.start[gate] for leg in legs])
+        values[downward] = values[downward, ::-1]
+        across = self._grid.gates[along - 1]
+        values = values[np.argsort([leg.start[across] + leg.end[across] for leg in legs])]
+        return values if self._is_map else np.r_[values[0], values[1, 1:]][None]
+
+    def _at_crossings(self, number: int, what: str) -> Floats:
+        """The same at the places where two passes meet, with the first gate's as the first axis."""
+        values, along = self._pass(number, what), number % 2
+        count = self._grid.lines(1 - along) if self._is_map else self._grid.levels[0]
+        values = _resampled_times(values, count) if what == "time" else resampled(values, count)
+        return values[0] if not self._is_map else values if along else values.T
+
+    def _crossings(self) -> Pairs:
+        numbers = range(len(self._grid.cells))
+        values, times = (
+            [self._at_crossings(n, what) for n in numbers] for what in ("smooth", "time")
+        )
+        variance = np.full(values[0].shape, 2 * max(own.variance for own in self._lines.values()))
+        for axis in range(variance.ndim):  # a line is less sure at its ends
+            np.moveaxis(variance, axis, 0)[[0, -1]] *= 2.5
+        variance += (self._tolerance / 5) ** 2
+        # An unexplained lag may be hysteresis, which also displaces the gate that stands still.
+        unexplained_s = abs(self._filter.delay_s - self._nominal.delay_s)
+        for axis, lines in self._lines.items():
+            slope = np.gradient(np.mean(values, axis=0), axis=axis)
+            rows_apart = (lines.rough.shape[1] - 1) * (2 - self._is_map) / (slope.shape[axis] - 1)
+            shift = 0.25 + 0.5 * unexplained_s / lines.spectrum.dwell_s
+            variance += (slope**2 + np.mean(slope**2)) / 2 * (shift / rows_apart) ** 2
+        return Pairs.joined(
+            [
+                Pairs(
+                    times[a].ravel(),
+                    times[b].ravel(),
+                    (values[b] - values[a]).ravel(),
+                    variance.ravel(),
+                )
+                for a, b in pairwise(numbers)
+            ]
+        )
+
+    def _raw_passes(self) -> Floats:
+        passes = np.array([self._at_crossings(number, "rough") for number in (0, 1)])
+        stride = math.ceil(max(passes.shape[1:]) / _MOST_CROSSINGS) if self._is_map else 1
+        return passes[:, ::stride, ::stride] if self._is_map else passes
+
+    def _tabulate(self) -> None:
+        grid = self._grid
+        conductance, time = (
+            own.reshape(grid.cells.shape) for own in (self._conductance, self._time)
+        )
+        for number, cells in enumerate(grid.cells):
+            along = number % len(grid.gates)
+            times = _resampled_times(self._pass(number, "time"), grid.levels[along])
+            if self._is_map:
+                levels, crossing = np.array(grid.levels)[[1 - along, along]], self._lines[1 - along]
+                length = crossing.spectrum.length / (crossing.rough.shape[1] - 1)
+                rough, spectrum = self._pass(number, "rough"), self._lines[along].spectrum
+                values = smoothed_map(rough, spectrum, length, levels)
+                times = _resampled_times(times.T, levels[0]).T
+                values, times = (values, times) if along else (values.T, times.T)
+            else:
+                values = resampled(self._pass(number, "smooth"), grid.levels[0])
+            conductance[number], time[number] = values.ravel()[cells], times.ravel()[cells]
+
+
+def _resampled_times(times: Floats, count: int) -> Floats:
+    """The times of the nearest rows. A leg's first corner is dated by the step that leaves it."""
+    times = times.copy()
+    times[:, [0, -1]] = np.maximum(times[:, [0, -1]], times[:, [1, -2]])
+    return times[:, np.rint(np.linspace(0, times.shape[1] - 1, count)).astype(int)]

@@ -1,0 +1,108 @@
+"""The conductance along each leg of a flown route, fitted to the trace."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
+
+from mesoq.instruments.acquisition.deconvolution import Filter, Spectrum, lag_between, unfiltered
+from mesoq.instruments.acquisition.routes import Leg
+from mesoq.instruments.readings import Readings
+from mesoq.typing import Floats
+
+_DELAY_ROUNDS = 4
+
+
+def flown_legs(trace: Readings, legs: Sequence[Leg]) -> dict[int, slice]:
+    """The rows, from its first corner on, in which each leg was last flown whole."""
+    if not len(trace):
+        return {}
+    labels = trace.raw["leg"].astype(int)
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+    found = {}
+    for start, stop in zip(starts, [*starts[1:], len(labels)], strict=False):
+        leg = int(labels[start])
+        if 0 <= leg < len(legs) and stop - start == legs[leg].rows:
+            found[leg] = slice(int(start) - 1, int(stop))
+    return found
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Legs of one kind, each fitted on its own. The arrays are (legs, rows), in order of time."""
+
+    legs: list[int]
+    rough: Floats  # with the filter undone, and hardly smoothed
+    smooth: Floats  # as near the truth as one line can come
+    time: Floats
+    spectrum: Spectrum
+    variance: float  # of the error in ``smooth``
+
+
+def resampled(lines: Floats, count: int) -> Floats:
+    """Evenly spaced values (..., rows) -> (..., count) between the same ends."""
+    spline = CubicSpline(np.linspace(0, 1, lines.shape[-1]), lines, axis=-1)
+    return np.asarray(spline(np.linspace(0, 1, count)))
+
+
+def fit_lines(
+    trace: Readings, legs: Sequence[Leg], kinds: Sequence[int], nominal: Filter
+) -> tuple[dict[int, Lines], Filter]:
+    """The lines of each kind, and the filter whose delay makes opposite lines agree.
+
+    Legs of one kind have the same number of rows, and run along the same gate.
+    """
+    flown = flown_legs(trace, legs)
+    members = defaultdict(list)
+    for leg, kind in enumerate(kinds):
+        members[kind].append(leg)
+    rows = {
+        kind: np.array([np.arange(flown[leg].start, flown[leg].stop) for leg in own])
+        for kind, own in members.items()
+    }
+    moved = trace.raw["moved"]
+    dwell_s = {kind: float(np.median(np.diff(moved[own[:, 1:]]))) for kind, own in rows.items()}
+    mirrored = {
+        kind: [n for n in range(len(own) - 1) if legs[own[n]].mirrors(legs[own[n + 1]])]
+        for kind, own in members.items()
+    }
+
+    def fitted(filter: Filter, stiffness: dict[int, float]) -> dict[int, Floats]:
+        each = _by_row(len(trace), rows, stiffness)
+        values = unfiltered(trace, filter, each)
+        return {kind: values[own] for kind, own in rows.items()}
+
+    filter = nominal
+    for remaining in reversed(range(_DELAY_ROUNDS)):
+        rough = fitted(filter, {kind: filter.least_stiffness(dwell_s[kind]) for kind in rows})
+        lags = [
+            (lag_between([(rough[kind][n], rough[kind][n + 1]) for n in firsts]), dwell_s[kind])
+            for kind, firsts in mirrored.items()
+            if firsts
+        ]
+        if not remaining or all(abs(lag) < 0.03 for lag, _ in lags):
+            break
+        filter = filter.delayed_by(filter.delay_s + np.prod(lags, axis=1).mean())
+    spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
+    best = {kind: spectrum.best_stiffness() for kind, spectrum in spectra.items()}
+    smooth = fitted(filter, {kind: stiffness for kind, (stiffness, _) in best.items()})
+    return {
+        kind: Lines(
+            members[kind], rough[kind], smooth[kind], moved[own], spectra[kind], best[kind][1]
+        )
+        for kind, own in rows.items()
+    }, filter
+
+
+def _by_row(count: int, rows: dict[int, NDArray[np.intp]], values: dict[int, float]) -> Floats:
+    """Each kind's value in its own rows, and in those on the way to them."""
+    each = np.full(count, np.nan)
+    for kind, own in rows.items():
+        each[own] = values[kind]
+    known = np.flatnonzero(np.isfinite(each))
+    return np.asarray(
+        each[known[np.searchsorted(known, np.arange(count)).clip(max=len(known) - 1)]]
+    )

@@ -1,0 +1,244 @@
+"""Settled readings that all come from one state of the sample.
+
+After each block of readings, a few of them are taken again. If these or the batch's own repeats
+hint at a change, a survey decides: it repeats readings exactly as they were first approached, so
+that hysteresis is not mistaken for a jump. Only the stretch that disagrees is measured again.
+Blocks are compared with their neighbours alone, so a slow drift is followed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mesoq.instruments.acquisition.changes import Changes, Jump, Pairs, find_changes
+from mesoq.instruments.acquisition.rack import Rack
+from mesoq.instruments.acquisition.setbacks import FOLLOWED_DRIFT, Setbacks
+from mesoq.instruments.readings import CHECKS, Ledger, Readings, Status
+from mesoq.typing import Floats
+
+Indices = NDArray[np.intp]
+
+SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
+_READINGS_TO_A_CHECK = 40
+_HINT, _PROOF = 1.5, 12.0  # log-likelihood ratios
+_RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16
+
+
+@dataclass
+class Noise:
+    """The variance of one reading as it was last seen, which saves a batch from asking anew."""
+
+    variance: float = 0.0
+
+
+def block_length(rack: Rack, patterns: Floats) -> int:
+    """Patterns from one check to the next: equal blocks of about ``references.interval_s``."""
+    sample = patterns[:2000]
+    seconds = rack.stepping_seconds(sample) * len(patterns) / len(sample)
+    blocks = max(int(seconds // rack.conductor.settings.references.interval_s), 1)
+    return max(-(-len(patterns) // blocks), SHORTEST_CHECKED)
+
+
+def checking_seconds(rack: Rack, patterns: Floats) -> float:
+    """What the checks add to a batch on a calm sample."""
+    if len(patterns) < SHORTEST_CHECKED:
+        return 0.0
+    length = block_length(rack, patterns)
+    starts = np.arange(0, len(patterns), length)
+    seconds = []
+    for start in _spread(starts, 16):
+        block = np.arange(start, min(start + length, len(patterns)))
+        checks = _quick_checks(np.arange(max(start - length, 0), start), block)
+        onward = block[-1:] if block[-1] + 1 < len(patterns) else block[:0]
+        seconds.append(rack.stepping_seconds(patterns[np.r_[block[-1], checks, onward]]))
+    return float(np.mean(seconds)) * len(starts)
+
+
+def _spread(indices: Indices, count: int, power: float = 1.0) -> Indices:
+    """Up to ``count`` of them from the first on: evenly, or with a power, denser at the start."""
+    places = np.unique((np.linspace(0, 1, count, endpoint=False) ** power * len(indices)) // 1)
+    return indices[places.astype(np.intp)] if len(indices) else indices
+
+
+def _quick_checks(previous: Indices, block: Indices) -> Indices:
+    """Walking back through a block and the one before it. Early readings show the most jumps."""
+    count = len(block) // _READINGS_TO_A_CHECK
+    if len(previous):
+        return np.r_[_spread(previous[::-1], 3)[::-1], _spread(block, max(count, 2))][::-1]
+    return _spread(block, max(count, 4), 1.6)[::-1]
+
+
+def settled(rack: Rack, patterns: Floats, start: int) -> Iterator[Readings]:
+    """The patterns from ``start`` on, in their order, with no checks."""
+    for readings in rack.step(patterns[start:]):
+        yield replace(readings, start=start + readings.start)
+
+
+class CheckedBatch:
+    """Measures the patterns from ``start`` on, and checks them and those stored in the ledger."""
+
+    def __init__(
+        self, rack: Rack, patterns: Floats, start: int, ledger: Ledger, noise: Noise
+    ) -> None:
+        self._rack, self._patterns, self._ledger, self._noise = rack, patterns, ledger, noise
+        self._references = rack.conductor.settings.references
+        self._tolerance = self._references.tolerance_e2_h
+        self._setbacks = Setbacks(rack.conductor)
+        self._conductance, self._time = np.full((2, len(patterns)), np.nan)
+        self._missing = np.arange(len(patterns)) >= start
+        self._withdrawn = np.zeros(len(patterns), bool)
+        self._scatter: list[float] = []  # the variances of this batch's double readings
+        if ledger.readings:
+            self._note(ledger.readings)
+
+    def chunks(self) -> Iterator[Readings]:
+        """Readings as they are taken. Spoiled ones come again: as withdrawn, and then anew."""
+        length = block_length(self._rack, self._patterns)
+        previous = np.empty(0, np.intp)
+        unchecked = self._good()  # nothing vouches for what an interrupted run has left
+        while True:
+            block = np.flatnonzero(self._missing)[:length]
+            yield from self._measure(block)
+            block = np.r_[unchecked, block]
+            changes = self._check(previous, block)
+            if not changes.jumps and not self._missing.any():
+                changes = self._check_whole(len(previous) > 0)
+            if changes.jumps:
+                yield from self._withdraw(changes.jumps)
+                self._setbacks.require_patience()
+            elif not self._missing.any():
+                return
+            kept = np.r_[previous, block] if changes.jumps or len(block) < length else block
+            previous, unchecked = kept[~self._missing[kept]][-length:], unchecked[:0]
+            if not self._missing.any():  # the jump touched only the checks
+                return
+
+    def _note(self, readings: Readings) -> None:
+        own = slice(readings.start, readings.stop)
+        self._conductance[own], self._time[own] = readings.conductance, readings.time
+        self._missing[own] = self._withdrawn[own] = readings.status == Status.WITHDRAWN
+
+    def _good(self) -> Indices:
+        """The patterns that have a reading which stands, in the order of time."""
+        good = np.flatnonzero(~self._missing & np.isfinite(self._time))
+        return good[np.argsort(self._time[good], kind="stable")]
+
+    def _measure(self, block: Indices) -> Iterator[Readings]:
+        for run in _runs(block, self._withdrawn):
+            again = self._withdrawn[run[0]]
+            for readings in settled(self._rack, self._patterns[: run[-1] + 1], int(run[0])):
+                self._note(readings)
+                yield readings.marked(Status.REMEASURED) if again else readings
+
+    def _withdraw(self, jumps: list[Jump]) -> Iterator[Readings]:
+        good = np.sort(self._good())
+        spoiled = good[np.any([j.spoils(self._time[good], self._time[good]) for j in jumps], 0)]
+        self._setbacks.jumped(jumps, len(spoiled) / len(self._patterns))
+        for run in _runs(spoiled, self._withdrawn):
+            status = np.full(len(run), Status.WITHDRAWN, np.int8)
+            readings = Readings(
+                int(run[0]), self._patterns[run], self._conductance[run], self._time[run], status
+            )
+            self._note(readings)
+            yield readings
+
+    def _check(self, previous: Indices, block: Indices) -> Changes:
+        checks = _quick_checks(previous, block)
+        if not len(checks):
+            return Changes()
+        again = self._take(checks, np.ones(len(checks), bool))
+        pairs = self._pairs(checks, again.time, again.conductance, 2 * self._noise.variance)
+        hints = find_changes(pairs, self._tolerance, _HINT, 0.0).jumps
+        return self._survey(np.r_[previous, block], hints) if hints else Changes()
+
+    def _check_whole(self, was_long: bool) -> Changes:
+        """By the batch's own repeats, and for a drift since its start."""
+        good = self._good()
+        which = np.unique(self._patterns[good], axis=0, return_inverse=True)[1].ravel()
+        order = np.argsort(which, kind="stable")
+        repeated = np.flatnonzero(np.diff(which[order]) == 0)
+        first, second = good[order[repeated]], good[order[repeated + 1]]
+        if len(repeated) >= SHORTEST_CHECKED:
+            squares = (self._conductance[second] - self._conductance[first]) ** 2
+            variance = np.quantile(squares, 0.3) / 0.1485  # that quantile of chi-squared
+            pairs = self._pairs(first, self._time[second], self._conductance[second], variance)
+            hints = find_changes(pairs, self._tolerance, _PROOF, self._most_drift(good)).jumps
+            if hints and (changes := self._survey(good, hints)).jumps:
+                return changes
+        if was_long:
+            oldest = self._repeated_exactly(_spread(good[: len(good) // 8 + 1], 6))
+            if (oldest.difference**2 / oldest.variance).mean() > 4:
+                self._setbacks.drifted(oldest.excess, np.ptp(self._time[good]))
+        return Changes()
+
+    def _survey(self, window: Indices, hints: list[Jump]) -> Changes:
+        """Repeat more and more of the window's readings, until a jump is proved or ruled out."""
+        times, parts, changes = self._time[window], [], Changes()
+        unasked = np.ones(len(window), bool)
+        for suspects, others in ((6, 0), (8, 18), (12, 0), (12, 0)):
+            suspected = np.any([hint.spoils(times, times) for hint in hints], axis=0)
+            chosen = np.union1d(
+                _spread(np.flatnonzero(suspected & unasked), suspects),
+                _spread(np.flatnonzero(unasked)[::-1], others),
+            )
+            unasked[chosen] = False
+            if len(chosen):
+                parts.append(self._repeated_exactly(window[chosen[::-1]]))
+            if not parts:
+                break
+            pairs = Pairs.joined(parts)
+            pairs = replace(pairs, variance=np.full_like(pairs.variance, pairs.variance[-1]))
+            # A drift can be told from a jump only once the whole window is covered.
+            most_drift = self._most_drift(window) * (suspects != 6)
+            changes = find_changes(pairs, self._tolerance, _HINT, most_drift)
+            hints = changes.jumps
+            if not hints or (most_drift and hints[0].evidence >= _PROOF):
+                break
+        self._setbacks.drifted(changes.drift, np.ptp(times))
+        return Changes([jump for jump in changes.jumps if jump.evidence >= _PROOF])
+
+    def _most_drift(self, window: Indices) -> float:
+        intervals = np.ptp(self._time[window]) / (2 * self._references.interval_s)
+        return float(FOLLOWED_DRIFT * self._tolerance * max(intervals, 1))
+
+    def _repeated_exactly(self, indices: Indices) -> Pairs:
+        """Read each pattern twice, after running up to it along the batch's own path."""
+        route, read = [], []
+        for index in indices.tolist():
+            before = self._patterns[max(index - _RUN_UP_PATTERNS, 0) : index + 1][::-1]
+            way = np.abs(np.diff(before, axis=0)).max(axis=1).cumsum()
+            length = min(int(np.searchsorted(way, _RUN_UP_V)) + 1, len(way))
+            route += [*range(index - length, index + 1), index]
+            read += [False] * length + [True, True]
+        again = self._take(np.array(route), np.array(read))
+        doubles = again.conductance.reshape(-1, 2)
+        self._scatter += doubles.var(axis=1, ddof=1).tolist()
+        # Without the outliers, since a jump between two readings must not pass for noise.
+        scatter = np.minimum(self._scatter, 25 * np.median(self._scatter))
+        self._noise.variance = float(scatter.mean())
+        variance = 1.5 * self._noise.variance * (1 + 2 / len(scatter))
+        return self._pairs(indices, again.time[::2], doubles.mean(axis=1), variance)
+
+    def _take(self, route: Indices, read: NDArray[np.bool_]) -> Readings:
+        taken: list[Readings] = []
+        try:
+            taken.extend(self._rack.step(self._patterns[route], read))
+        finally:
+            if taken:
+                checks = Readings.joined(taken)
+                checked = route[read][: len(checks)].astype(float)
+                self._ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": checked}))
+        return checks
+
+    def _pairs(self, indices: Indices, times: Floats, again: Floats, variance: float) -> Pairs:
+        floor = (self._tolerance / 8) ** 2
+        difference = again - self._conductance[indices]
+        return Pairs(self._time[indices], times, difference, np.full(len(times), variance + floor))
+
+
+def _runs(indices: Indices, kind: NDArray[np.bool_]) -> list[Indices]:
+    """Ascending indices, cut wherever they skip one or their ``kind`` changes."""
+    cuts = (np.diff(indices) != 1) | np.diff(kind[indices])
+    return np.split(indices, np.flatnonzero(cuts) + 1) if len(indices) else []

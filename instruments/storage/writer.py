@@ -1,0 +1,254 @@
+"""Writing readings.db on a thread of its own, so that no disk and no reader delays a rack."""
+
+import json
+import logging
+import math
+import sqlite3
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qcodes.dataset import InterDependencies_, load_or_create_experiment
+from qcodes.dataset.data_set import DataSet
+from qcodes.dataset.sqlite.connection import atomic
+from qcodes.parameters import ParamSpecBase
+
+from mesoq.errors import FaultError
+from mesoq.instruments.readings import Readings
+from mesoq.instruments.storage.database import Header, gate_column, open_database
+
+_THREAD = "readings.db"
+_UNITS = {"pattern": "", "status": "", "conductance": "e^2/h", "time": "s"}
+_UNITS |= {"moved": "s", "delay": "s", "leg": "", "checks": ""}
+_LOCK_POLL_MS = 50
+_LOCK_PATIENCE_S = 10.0  # on closing, for another program to let go of the file
+
+# QCoDeS logs a traceback for each failed write, which the caller is told of anyway.
+logging.getLogger("qcodes.dataset.sqlite.connection").addFilter(
+    lambda record: not (record.threadName or "").startswith(_THREAD)
+)
+
+
+class Writer:
+    """The file's one connection. Jobs are done in order, each as one transaction.
+
+    While it writes, the file has a write-ahead log, so that readers hold nothing up. Jobs wait
+    in memory while another program holds the lock for writing.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._locked, self._logging = path, False, False
+        self._jobs: deque[tuple[Future[None], Callable[[], object] | None]] = deque()
+        self._thread = ThreadPoolExecutor(1, _THREAD)
+        self._giving_up = threading.Event()
+        self._failure: FaultError | None = None
+        try:
+            is_new = not path.exists()
+            self._thread.submit(self._told, self._open).result()
+            if is_new:
+                self.begin()
+        except BaseException:
+            self._thread.shutdown()
+            raise
+
+    def begin(self) -> None:
+        """Make ready to write, before anything is measured. Until then the file is unchanged."""
+        if not self._logging:
+            self._thread.submit(self._told, self._start_log).result()
+            self._logging = True
+
+    def submit(self, job: Callable[[], object]) -> None:
+        """Queue a job."""
+        self._jobs.append((self._thread.submit(self._told, lambda: self._transact(job)), None))
+
+    def once_stored(self, callback: Callable[[], object]) -> None:
+        """Have ``settle`` call this once the jobs so far are done."""
+        if self._jobs:
+            self._jobs.append((self._jobs[-1][0], callback))
+        else:
+            callback()
+
+    def forget_callbacks(self) -> None:
+        """Drop those that have not been called yet."""
+        self._jobs = deque((job, None) for job, _ in self._jobs)
+
+    def settle(self, seconds: float = math.inf) -> None:
+        """Wait so long at most for the jobs, and not at all while the file is locked.
+
+        Raises ``FaultError`` if one has failed.
+        """
+        deadline = time.monotonic() + seconds
+        while self._jobs:
+            job, callback = self._jobs[0]
+            if job.done():
+                self._jobs.popleft()
+                job.result()
+                if callback:
+                    callback()
+            elif self._locked or time.monotonic() >= deadline:
+                return
+            else:
+                wait([job], min(deadline - time.monotonic(), _LOCK_POLL_MS / 1000))
+
+    def close(self) -> None:
+        """Do the jobs that are left, and let go of the file."""
+        if self._giving_up.is_set():
+            return
+        try:
+            wait([job for job, _ in self._jobs], _LOCK_PATIENCE_S)
+        finally:
+            self._giving_up.set()
+            self._thread.submit(self._close)
+            self._thread.shutdown()
+        if self._failure and not sys.exception():
+            raise self._failure
+
+    def new_run(self, header: Header, specs: InterDependencies_, **prepared: Any) -> DataSet:
+        """Within a job, begin a QCoDeS run."""
+        sample = header["backend"]["sample"]
+        experiment = load_or_create_experiment("mesoq", sample, self._database)
+        name = header["stage"] + (f" ({header['part']})" if header["part"] else "")
+        run = DataSet(conn=self._database, exp_id=experiment.exp_id, name=name)
+        run.prepare(interdeps=specs, **prepared)
+        run.add_metadata("mesoq", json.dumps(header))
+        return run
+
+    def _open(self) -> None:
+        if not self.path.exists():
+            # Renamed into place, so that a crash cannot leave half a set of tables.
+            draft = self.path.with_suffix(".new")
+            draft.unlink(missing_ok=True)
+            open_database(draft).close()
+            draft.replace(self.path)
+        self._database = open_database(self.path)
+
+    def _start_log(self) -> None:
+        try:
+            self._database.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            raise OSError("another program is in the middle of reading it; close that") from None
+        self._database.execute(f"PRAGMA busy_timeout = {_LOCK_POLL_MS}")
+
+    def _close(self) -> None:
+        with suppress(sqlite3.Error):  # somebody is reading; the log is folded in when they close
+            if self._logging:
+                self._database.execute("PRAGMA journal_mode = DELETE")
+        self._database.close()
+
+    def _transact(self, job: Callable[[], object]) -> None:
+        while not self._is_writable():
+            self._locked = True
+            if self._giving_up.is_set():
+                raise OSError("another program holds its lock, so the latest readings are lost")
+        self._locked = False
+        with atomic(self._database):
+            job()
+
+    def _is_writable(self) -> bool:
+        try:
+            self._database.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                return False
+            raise
+        self._database.rollback()
+        return True
+
+    def _told(self, work: Callable[[], None]) -> None:
+        if self._failure:  # or the file would have a gap
+            raise self._failure
+        try:
+            work()
+        except (sqlite3.Error, OSError, RuntimeError) as error:
+            cause: BaseException = error
+            while cause.__cause__:  # QCoDeS wraps what SQLite said
+                cause = cause.__cause__
+            self._failure = FaultError(f"cannot write {self.path}: {cause}")
+            raise self._failure from error
+
+
+class LinkedRuns:
+    """The QCoDeS runs that hold a stage's results, or one of its parts. Use it within jobs.
+
+    ``as_arrays`` stores a chunk as one row of arrays, which is quicker for a simulator.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        header: Header,
+        snapshot: Mapping[str, Any],
+        as_arrays: bool,
+        parent: str | None = None,
+    ) -> None:
+        self._writer, self._header, self._snapshot = writer, header, snapshot
+        self._as_arrays, self._parent = as_arrays, parent
+        self._run: DataSet | None = None
+        self._next: tuple[int, tuple[str, ...], int] | None = None
+
+    def append(self, chunk: Readings, anew: bool = False) -> None:
+        """Add to the latest run if QCoDeS could still export that, and else begin another."""
+        columns = {
+            "pattern": chunk.index,
+            "conductance": chunk.conductance,
+            **dict(zip(map(gate_column, self._gates), chunk.volts.T, strict=True)),
+            **chunk.raw,
+            "time": chunk.time,
+            "status": chunk.status,
+        }
+        shape = tuple(sorted(columns)), len(chunk) * self._as_arrays
+        if anew or self._run is None or self._next != (chunk.start, *shape):
+            self.finish()
+            self._run = self._begin(chunk.start, list(columns))
+        self._next = (chunk.stop, *shape)
+        if len(chunk) and self._as_arrays:
+            self._run.add_results([columns])
+        elif len(chunk):
+            rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+            self._run.add_results([dict(zip(columns, row, strict=True)) for row in rows])
+
+    def conclude(self, end: Mapping[str, Any]) -> None:
+        """Note that the stage was seen to its end, and what was found there."""
+        if self._run is None:
+            self.append(Readings.none(self._header["planned"], len(self._gates)))
+        assert self._run is not None
+        self._run.add_metadata("mesoq_end", json.dumps(end))
+
+    def finish(self) -> None:
+        """Mark the latest run as completed."""
+        if self._run is not None:
+            self._run.mark_completed()
+            self._parent, self._run = self._run.guid, None
+
+    @property
+    def _gates(self) -> list[str]:
+        return list(self._header["backend"]["gates"])
+
+    def _begin(self, start: int, names: list[str]) -> DataSet:
+        kind, units = "array" if self._as_arrays else "numeric", _UNITS | self._header["units"]
+        labels = {gate_column(gate): gate for gate in self._gates}
+        specs = {
+            name: ParamSpecBase(name, kind, labels.get(name, name), units.get(name, "V"))
+            for name in names
+        }
+        spanning = [] if self._header["part"] else self._header["setpoints"]
+        spanning = [gate_column(name) if name in self._gates else name for name in spanning]
+        if not set(spanning) <= specs.keys():  # a run without rows has no axes
+            spanning = []
+        setpoints = tuple(specs.pop(name) for name in spanning or ["pattern"])
+        # The conductance comes first, since that is the plot that users look for.
+        measured = [specs.pop("conductance"), *specs.values()]
+        return self._writer.new_run(
+            self._header | {"start": start},
+            InterDependencies_(dict.fromkeys(measured, setpoints)),
+            snapshot={"station": self._snapshot},
+            parent_datasets=[{"tail": self._parent, "edge_type": "continues"}] * bool(self._parent),
+        )
