@@ -3,37 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mesoq import instruments
 from mesoq.errors import InputError
 from mesoq.procedures.folder import PathLike, read_result, station_of
-from mesoq.procedures.models import recogniser as stored_digits
+from mesoq.procedures.models.conductor import StoredSample
 from mesoq.procedures.models.files import model_kind
-from mesoq.procedures.models.sample import StoredSample
+from mesoq.procedures.models.loading import conductor_model
+from mesoq.procedures.models.recogniser import Recogniser
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
+from mesoq.procedures.transport.recalibrate import Recalibrate, origin_of
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    from mesoq.procedures.models.forecaster import ConductorForecaster
-
-
-def conductor_model(folder: Path) -> "stored_digits.Recogniser | ConductorForecaster":
-    if model_kind(folder) == stored_digits.KIND:
-        return stored_digits.Recogniser.load(folder)
-    from mesoq.procedures.models.forecaster import ConductorForecaster
-
-    return ConductorForecaster.load(folder)
-
-
-def stored_column(result: Mapping[str, Any]) -> str | None:
-    """A recalibration hands on that of the run which it renews."""
-    column: str | None = (result.get("details", {}) | result["parameters"]).get("column")
-    return column
 
 
 def predict(
@@ -64,36 +49,36 @@ def predict(
         if own is None or own > baseline["test_mse"]:
             monitor.say("On its test data, this model did worse than repeating the last value.")
     inputs: Any
-    if kind == stored_digits.KIND:
+    if kind == "recogniser":
         with monitor.progress("cochleagrams", len(files)) as advance:
             inputs = cochleagrams([Path(file) for file in files], advance)
     else:
-        column = stored_column(result) if column is None else column
-        step = result.get("details", {}).get("step_seconds")
+        origin = origin_of(result)
+        column = origin["parameters"].get("column") if column is None else column
+        step = origin["details"].get("step_seconds")
         inputs = [_values(file, column, cell, step) for file in files]
     if kind == "qfwp":
         if recalibrate:
             raise InputError("--recalibrate is for models trained through a conductor")
         return _by_programmer(folder, inputs, steps, found, yes, monitor)
 
-    model = conductor_model(folder)
-    if not isinstance(model, stored_digits.Recogniser):
+    model: Any = conductor_model(folder)
+    if not isinstance(model, Recogniser):
         for values in inputs:
             model.scale.with_room(values, model.window, steps)
-    uses = 0 if model.sample.table else model.count_uses(len(files) * steps)
+    uses = model.stored.applied * model.stored.readings_per_item * len(files) * steps
     if uses > MAX_READINGS:
         raise InputError(f"this would take {uses:,} readings, and the limit is {MAX_READINGS:,}")
     if recalibrate:
         from mesoq.procedures.runner import run_procedure
-        from mesoq.procedures.transport.recalibrate import Recalibrate
 
         fresh = run_procedure(Recalibrate(model=folder), found, out, yes=yes, monitor=monitor)
         assert fresh is not None
         model, result, yes = conductor_model(fresh), read_result(fresh), yes or not uses
     with _checked_sample(
-        model.sample, result.get("backend") or {}, found, uses, yes, monitor
+        model.stored.sample, result.get("backend") or {}, found, uses, yes, monitor
     ) as probe:
-        if isinstance(model, stored_digits.Recogniser):
+        if isinstance(model, Recogniser):
             return model.labels(inputs, probe)
         return [model.continued(values, steps, probe) for values in inputs]
 
@@ -126,21 +111,20 @@ def _checked_sample(
                     f"the model belongs to the {key} {then.get(key)!r}, and the station has "
                     f"{now[key]!r}; --recalibrate fits it to that"
                 )
-        sample.require_fit(conductor)
+        probe = sample.probe(conductor)
+        references = probe.widened(sample.reference_volts)
         if conductor.moves_hardware:
-            checks = Batch(sample.reference_volts)
-            work = [sampling_batch(conductor, sample.volts, 0, uses)] if uses else []
+            checks = Batch(references)
+            work = [sampling_batch(conductor, probe.widened(sample.volts), 0, uses)] if uses else []
             for line in conductor_plan(conductor, [checks, *work], []).lines:
                 monitor.say(line)
             if not yes:
                 monitor.confirm("This moves the gates, first to check the sample. Start?")
         try:
-            instruments.require_same_sample(
-                conductor, sample.reference_volts, sample.reference_e2_h
-            )
+            instruments.require_same_sample(conductor, references, sample.reference_e2_h)
         except InputError as error:
             raise InputError(f"{error}; --recalibrate measures the patterns again") from None
-        yield Probe.of(conductor)
+        yield probe
 
 
 def _by_programmer(

@@ -2,82 +2,79 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mesoq.errors import InputError
-from mesoq.reservoir.device.calibrated import (
-    CalibratedDevice,
-    every_reader,
-    frozen_shift,
-    table_reader,
-)
-from mesoq.reservoir.device.calibration import GateResponse
-from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.device.tables import Lookup
+from mesoq.reservoir.device.access import UsesDevice
+from mesoq.reservoir.device.calibrated import row_keys, value_keys
 from mesoq.reservoir.speech.audio import at_ear_rate, read_recording
 from mesoq.reservoir.speech.cochleagram import FRAMES, cochleagrams
 from mesoq.reservoir.speech.ear import CHANNELS, RATE_HZ
 from mesoq.reservoir.speech.encodings import clip_encoding
-from mesoq.reservoir.speech.features import looked_up, measured
+from mesoq.reservoir.speech.recognition import clip_features
 from mesoq.reservoir.temporal.encodings import untrained_encoding
 from mesoq.typing import Floats, Singles
 
 _USUAL_WINDOW_NODES, _USUAL_VOLTAGES = 500, 40
+_INPUTS = ("auto", "cochleagrams", "windows")
 
 
-class Cochlea(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Cochlea(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Paths of recordings, or signals at ``rate_hz`` -> flattened cochleagrams, (n, 64 * 40)."""
 
-    def __init__(self, rate_hz: int = RATE_HZ) -> None:
+    _n_features_out = CHANNELS * FRAMES
+
+    def __init__(self, rate_hz: float = RATE_HZ) -> None:
         self.rate_hz = rate_hz
 
     def fit(self, X: Sequence[Any], y: object = None) -> Self:
+        """Nothing is fitted."""
         return self
 
-    def transform(self, X: Sequence[Any]) -> Singles:
-        return cochleagrams(list(X), read=self._signal).reshape(len(X), CHANNELS * FRAMES)
+    def transform(self, X: Any) -> Singles:
+        """One row for each path or signal. A table gives its rows, or its one column of paths."""
+        if isinstance(X, str | os.PathLike):
+            raise InputError("Cochlea takes a list of paths or signals; put this path in a list")
+        clips = list(X.to_numpy() if hasattr(X, "columns") else X)
+        return cochleagrams(clips, read=self._signal).reshape(len(clips), CHANNELS * FRAMES)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return True
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit, tags.input_tags.two_d_array, tags.input_tags.string = False, False, True
+        return tags
 
     def _signal(self, clip: Any) -> Floats:
+        if np.shape(clip) == (1,) and isinstance(clip[0], str | os.PathLike):
+            clip = clip[0]
         if isinstance(clip, str | os.PathLike):
             return read_recording(Path(clip))
         signal = np.asarray(clip, float)
         if signal.ndim not in (1, 2) or not signal.size:
             raise InputError(f"a signal is (samples,) or (samples, channels), not {signal.shape}")
-        return at_ear_rate(signal.reshape(len(signal), -1), self.rate_hz, "a signal")
+        return at_ear_rate(signal.reshape(len(signal), -1), round(self.rate_hz), "a signal")
 
 
-@dataclass
-class _Measured:
-    """What a transformer and its clones know of one conductor."""
-
-    conductor: Any = None
-    responses: dict[float, list[GateResponse]] = field(default_factory=dict)  # by amplitude
-    benches: dict[PatternChoice, CalibratedDevice] = field(default_factory=dict)
-
-
-class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Reservoir(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDevice):  # type: ignore[misc]
     """Cochleagrams, or windows of a series with the latest value last -> conductance features.
 
-    Clones share the open ``conductor`` and every table measured on it, so a grid search measures
-    each table once. ``fit_transform`` reads the table's training passes and ``transform`` its
-    test passes, so the two differ by noise. ``control`` puts "no_device" or "digital" in the
-    conductor's place. The other parameters are those of ``mesoq run digits``.
+    ``inputs="auto"`` takes rows of 2,560 values for a `Cochlea`'s, and all others for windows.
+    ``fit_transform`` reads the table's training passes and ``transform`` its test passes, so the
+    two differ by noise. ``control`` puts "no_device" or "digital" in the conductor's place. The
+    other parameters are those of ``mesoq run digits``, and `UsesDevice` explains ``conductor``.
+
+    Its masks know nothing of the target. `ConductorRegressor` fits them, and does far better on
+    series.
     """
 
     def __init__(
         self,
         conductor: Any = None,
-        inputs: str = "cochleagrams",
+        inputs: str = "auto",
         encoding: str = "masked",
         sampling: str = "table",
         nodes: int = 0,
@@ -85,102 +82,66 @@ class Reservoir(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         amplitude: float | None = None,
         control: str | None = None,
         seed: int = 0,
+        gates: Sequence[str] | str | None = None,
     ) -> None:
-        self.conductor, self.inputs, self.control = conductor, inputs, control
+        super().__init__()
+        self.conductor, self.inputs, self.control, self.gates = conductor, inputs, control, gates
         self.encoding, self.sampling, self.nodes = encoding, sampling, nodes
         self.max_patterns, self.amplitude, self.seed = max_patterns, amplitude, seed
-        self._measured = _Measured()
 
     def fit(self, X: Any, y: object = None) -> Self:
-        if self.inputs not in ("cochleagrams", "windows"):
-            raise InputError(f"inputs must be 'cochleagrams' or 'windows', not {self.inputs!r}")
-        if self.control not in (None, "no_device", "digital"):
-            raise InputError(
-                f"control must be None, 'no_device' or 'digital', not {self.control!r}"
-            )
-        if self.amplitude == 0:
-            raise InputError("amplitude must be above zero, or None to leave it to the calibration")
-        rows, windows = self._rows(X, reset=True), self.inputs == "windows"
-        voltages = _USUAL_VOLTAGES if windows else 1
-        setup = PatternChoice(
-            self.encoding,
-            self.sampling,
-            self.max_patterns,
-            0,
-            0,
-            voltages,
-            self.amplitude or 0.0,
-            self.seed,
-        )
-        bench = self._bench(setup)
-        self.volts_, self._rng, gates = bench.volts, setup.rng("uses"), bench.probe.gates
-        self.lookups_: tuple[Lookup, Lookup] | None = (
-            bench.table.lookups(self.seed) if bench.table else None
-        )
-        if self.control:
-            self.lookups_ = (bench.controls[self.control], bench.controls[self.control])
-        self.encoding_: Any = (
-            untrained_encoding(setup, gates, self.nodes or _USUAL_WINDOW_NODES, rows)
-            if windows
-            else clip_encoding(setup, gates, self.nodes)
-        )
-        self.shift_: Singles | float = 0.0
-        if windows and self.lookups_:
-            self.shift_ = frozen_shift(*self.lookups_, self.encoding_.uses(rows))
+        """Calibrate the conductor, measure its table, and draw the masks."""
+        if self.inputs not in _INPUTS:
+            raise InputError(f"inputs must be one of {_INPUTS}, not {self.inputs!r}")
+        if self.encoding == "trained":
+            raise InputError("trained masks need targets: use ConductorClassifier or its regressor")
+        rows = self._rows(X, reset=True)
+        choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES if rows.ndim == 2 else 1)
+        device = self._device(choice)
+        self.volts_, gates = device.volts, device.probe.gates
+        self.responder_ = device.responders()[self.control or "device"]
+        self.encoding_: Any
+        if rows.ndim == 2:
+            nodes = self.nodes or _USUAL_WINDOW_NODES
+            self.encoding_ = untrained_encoding(choice, gates, nodes, rows)
+            self.shift_ = self.responder_.shift(self.encoding_.uses(rows), np.arange(len(rows)))
+            self._n_features_out = len(self.shift_)
+        else:
+            self.encoding_ = clip_encoding(choice, gates, self.nodes)
+            self._n_features_out = len(self.encoding_.uses(rows[0]))
         return self
 
     def fit_transform(self, X: Any, y: object = None) -> Singles:
-        return self.fit(X)._features(X, training=True)
+        """Fit, and give the features that a readout should be trained on."""
+        return self.fit(X)._features(X, test=False)
 
     def transform(self, X: Any) -> Singles:
+        """The features of test items, (n, nodes)."""
         check_is_fitted(self)
-        return self._features(X, training=False)
+        return self._features(X, test=True)
 
-    def __sklearn_clone__(self) -> Self:
-        clone = type(self)(**self.get_params(deep=False))
-        clone._measured = self._measured
-        return clone
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy, or another process, gets the tables but never the rack."""
-        return vars(self) | {"conductor": None, "_measured": _Measured()}
-
-    def _probe(self) -> Probe:
-        if self.conductor is None:
-            raise InputError(
-                "this Reservoir has no conductor; a rack serves one process (n_jobs=1)"
-            )
-        return Probe.of(self.conductor)
-
-    def _bench(self, setup: PatternChoice) -> CalibratedDevice:
-        probe, known = self._probe(), self._measured
-        if known.conductor is not self.conductor:
-            known.conductor, known.responses, known.benches = self.conductor, {}, {}
-        if setup not in known.benches:
-            known.benches[setup] = CalibratedDevice.prepare(
-                probe, setup, known.responses.get(setup.amplitude)
-            )
-            known.responses[setup.amplitude] = known.benches[setup].responses
-        return known.benches[setup]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.non_deterministic = self.sampling == "every"
+        return tags
 
     def _rows(self, X: Any, reset: bool) -> Any:
         rows = validate_data(self, X, reset=reset)
-        if self.inputs == "windows":
+        heard = rows.shape[1] == CHANNELS * FRAMES
+        if self.inputs == "windows" or (self.inputs == "auto" and not heard):
             return np.asarray(rows, float)[:, ::-1]
-        if rows.shape[1] != CHANNELS * FRAMES or rows.min() < 0:
+        if not heard or rows.min() < 0:
             raise InputError(f"expected a Cochlea's output, (n, 2560) rates, not {rows.shape}")
         return np.asarray(rows, np.float32).reshape(-1, CHANNELS, FRAMES)
 
-    def _features(self, X: Any, training: bool) -> Singles:
+    def _features(self, X: Any, test: bool) -> Singles:
         rows = self._rows(X, reset=False)
-        lookup = self.lookups_ and self.lookups_[not training]
-        if self.inputs == "windows":
-            read = (
-                table_reader(lookup, lookup)
-                if lookup
-                else every_reader(self._probe(), self.volts_, self._rng)
-            )
-            return read(0, self.encoding_.uses(rows), 0) - (0 if training else self.shift_)
-        if lookup:
-            return looked_up(rows, self.encoding_, [lookup])[0]
-        return measured(rows, self.encoding_, self._probe(), self.volts_, self._rng)
+        with self._reading(self.responder_) as responder:
+            if rows.ndim == 3:
+                return clip_features(rows, self.encoding_, responder, test)
+            # Noise that repeats with a row would be all that a dead device's features held.
+            by_value = test and responder.table is not None and responder.table.responds
+            keys = value_keys(rows) if by_value else row_keys(len(rows), 0)
+            readings = responder.read("every use", self.encoding_.uses(rows), keys, test)
+            return readings - self.shift_ if test else readings

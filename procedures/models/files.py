@@ -12,19 +12,20 @@ import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures.folder import write_json
+from mesoq.reservoir.arrays import Arrays, save_arrays
 
-FORMAT = 1
-Arrays = Mapping[str, Any]
+FORMAT = 2
 
 
 def save_model(folder: Path, kind: str, description: Mapping[str, Any], arrays: Arrays) -> None:
-    """The description comes last and holds the arrays' checksum, so half a model never opens."""
-    np.savez(folder / "model.npz", allow_pickle=False, **arrays)
+    """Store a model. The description holds the arrays' checksum, so half a model never opens."""
+    save_arrays(folder / "model.npz", arrays)
     header = {"format": FORMAT, "kind": kind, "sha256": _checksum(folder / "model.npz")}
     write_json(folder / "model.json", header | dict(description))
 
 
 def model_kind(folder: Path) -> str:
+    """The kind of the model in a run folder, without reading its arrays."""
     with _reading(folder):
         return str(_description(folder)["kind"])
 
@@ -42,16 +43,6 @@ def open_model(folder: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays
             raise ValueError("model.npz does not match its checksum")
         with np.load(folder / "model.npz", allow_pickle=False) as arrays:
             yield description, arrays
-
-
-def prefixed(prefix: str, arrays: Arrays) -> dict[str, Any]:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def section(prefix: str, arrays: Arrays) -> dict[str, Any]:
-    """The inverse of ``prefixed``. Single numbers come back as Python's."""
-    found = {n.removeprefix(f"{prefix}."): arrays[n] for n in arrays if n.startswith(f"{prefix}.")}
-    return {name: array if array.ndim else array.item() for name, array in found.items()}
 
 
 def _description(folder: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class Findings:
     figures: list[Figure] = field(default_factory=list)
 
     def show(self, figure: Figure, panel: str, lead: str = "") -> None:
+        """Add a figure as this ``panel`` of the paper, with ``lead`` before its caption."""
         caption = f"Transport paper, Figure {panel}. {lead}{figure.caption}"
         self.figures.append(replace(figure, name=f"transport-figure-{panel}", caption=caption))
 
@@ -27,7 +28,7 @@ class Findings:
         tolerance: float,
         why: str = "",
     ) -> None:
-        """``values`` holds the device's and any control's. ``why`` is shown where they differ."""
+        """Add a claim, with the device's and any control's ``values``, and ``why`` they differ."""
         gap = values["device"] - published
         verdict = "agrees"
         if abs(gap) > tolerance:

@@ -1,5 +1,6 @@
-"""``mesoq reproduce``"""
+"""``mesoq reproduce``: both papers, redone."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ class Reproduce(Experiment):
     """
 
     name = "reproduce"
+    over = None  # nothing is measured
 
     paper = ListParameter(
         "Paper",
@@ -35,7 +37,12 @@ class Reproduce(Experiment):
         "Quick", default=False, description="Cut everything down, to see that it runs."
     )
 
+    def idle_options(self) -> Mapping[str, str]:
+        """The QFWP's paper has no speech."""
+        return {"data": "with --paper qfwp"} if self.paper == "qfwp" else {}
+
     def prepare(self, run: "Run") -> Plan:
+        """Read the recordings, and say what will be redone."""
         lines, digest = [], ""
         if self.paper != "qfwp":
             from mesoq.procedures.papers.transport_speech import paper_clips
@@ -51,6 +58,7 @@ class Reproduce(Experiment):
         return Plan(lines, inputs_digest=digest)
 
     def compute(self, run: "Run") -> Outcome:
+        """Redo each paper, and join the reports."""
         parts = {}
         if self.paper != "qfwp":
             from mesoq.procedures.papers.transport import reproduce

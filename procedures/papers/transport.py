@@ -14,9 +14,10 @@ from mesoq.procedures.transport.speech import Speech
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.study import STEPS, Study
 from mesoq.reservoir.temporal.encodings import Bits
-from mesoq.reservoir.temporal.model import fit_with_controls
-from mesoq.reservoir.temporal.narma import Narma, draw_narma
+from mesoq.reservoir.temporal.model import RowMethod
+from mesoq.reservoir.temporal.narma import NarmaSeries, draw_narma
 from mesoq.reservoir.temporal.scans import Ladder, narma_outputs, narma_scorer
 from mesoq.simulators import Wire
 
@@ -42,22 +43,24 @@ _OTHERS = [
 
 
 def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
+    """Every figure and table of the paper, with its claims beside our values and the controls."""
     found = Findings()
     wires = [Wire(gates=gates, seed=3 * seed + n) for n, gates in enumerate(_GATES)]
     probes = [Probe.simulated(wire, _SWING_V, _NOISE_E2_H, seed) for wire in wires]
 
     def ladders(voltages: int) -> list[Ladder]:
-        setup = PatternChoice("pixels", passes=4, voltages=voltages, seed=seed)
-        return [Ladder(CalibratedDevice.prepare(probe, setup)) for probe in probes]
+        choice = PatternChoice("pixels", passes=4, voltages=voltages, seed=seed)
+        return [Ladder(CalibratedDevice.prepare(probe, choice)) for probe in probes]
 
     curve_findings(wires[0].seed, found)
     speech_findings(run, speech, ladders(2 if quick else 40), found)
     series = draw_narma(2, 2000 if quick else 40_000, PatternChoice(seed=seed).rng("narma"))
     rows = _narma_findings(run, series, ladders(40 if quick else 100), found)
-    with run.progress("NARMA2, masked", 3) as advance:
-        task, bench = series.task(40), CalibratedDevice.prepare(probes[0], PatternChoice(seed=seed))
-        fitted = fit_with_controls(task, bench, task.node_count(bench.setup, 4), advance)
-    rows |= {f"mesoq, masked: {name}": series.scores(own[1]) for name, own in fitted.items()}
+    with run.progress("NARMA2, masked", STEPS) as advance:
+        device = CalibratedDevice.prepare(probes[0], PatternChoice(seed=seed))
+        study = Study.of(series.task(40), RowMethod(device.choice, 4), device, advance)
+    for name, fit in study.answers.items():
+        rows[f"mesoq, masked: {name}"] = series.scores(series.outputs(fit.training[0], fit.test))
     decoherence_findings(run, wires[0].seed, quick, found)
 
     differing = sum(claim["verdict"] != "agrees" for claim in found.claims)
@@ -69,6 +72,7 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
             else f"Transport paper: {len(claims) - differing} of {len(claims)} published values "
             "agree, and the table says where the others differ.",
             speech.describe(),
+            "Every score here is resampled from a simulated table.",
             "The paper gives no wave numbers and no unit of V, so its curves match in kind only.",
             "Its NRMSE matches ours as a share of the range, and not in the standard deviations "
             "that its equation 5 defines.",
@@ -88,7 +92,7 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
 
 
 def _narma_findings(
-    run: "Run", series: Narma, ladders: list[Ladder], found: Findings
+    run: "Run", series: NarmaSeries, ladders: list[Ladder], found: Findings
 ) -> dict[str, dict[str, float]]:
     scorer = narma_scorer(series)
     table_rows: dict[str, dict[str, float]] = {}
@@ -100,7 +104,7 @@ def _narma_findings(
                 scores = ladder.scores(scorer, ladder.spread(count))
                 rows.append({"sample": sample, "voltages": count} | scores)
                 advance(1)
-        outputs = narma_outputs(series, ladder.lookups(ladder.spread(40)), ladder.bits)
+        outputs = narma_outputs(series, ladder.responders(ladder.spread(40)), ladder.bits)
         found.show(trace_figure(series, outputs), f"{number}a", f"{sample}, 40 voltages. ")
         found.show(scan_figure(rows, "voltages", "test_nrmse_range"), f"{number}b")
         own = {name: series.scores(output) for name, output in outputs.items()}

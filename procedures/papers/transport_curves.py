@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import PAGE, Figure
 from mesoq.procedures.papers.claims import Findings
 from mesoq.procedures.transport.figures.sweep import binary_figure, by_word, draw_words
 from mesoq.reservoir.device.patterns import binary_offsets
@@ -27,6 +27,7 @@ def word_patterns(points: int) -> tuple[Floats, Floats]:
 
 
 def curve_findings(seed: int, found: Findings) -> None:
+    """Figure 2b: the conductance of each word against V."""
     volts, patterns = word_patterns(201)
     curves = Wire(gates=2, seed=seed).conductance(patterns).reshape(-1, 4).T
     found.show(binary_figure(["two gates"], volts, curves), "2b")
@@ -35,6 +36,7 @@ def curve_findings(seed: int, found: Findings) -> None:
 
 
 def decoherence_findings(run: "Run", seed: int, quick: bool, found: Findings) -> None:
+    """Figure 8: the same curves at four coherence lengths."""
     volts, patterns = word_patterns(9 if quick else 81)
     length, runs, errors = Wire(gates=2, seed=seed).length, {}, []
     with run.progress("decoherence", len(COHERENCE)) as advance:
@@ -64,5 +66,5 @@ def decoherence_findings(run: "Run", seed: int, quick: bool, found: Findings) ->
         for word, curve in by_word(first.T).items()
     }
     caption = f"Means over 2,000 members, in a wire of length L; {why}."
-    figure = Figure("", caption, draw, {"V": volts} | numbers, inches=(8.0, 4.8))
+    figure = Figure("", caption, draw, {"V": volts} | numbers, inches=(PAGE, 4.2))
     found.show(figure, "8")

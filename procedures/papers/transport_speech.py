@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mesoq.procedures.papers.claims import Findings
+from mesoq.procedures.transport.digits import speech_task
 from mesoq.procedures.transport.figures import digits as digits_figures
 from mesoq.procedures.transport.figures.scan import scan_figure
 from mesoq.procedures.transport.speech import Speech, heard
 from mesoq.reservoir.recordings import DEMO, find_recordings
-from mesoq.reservoir.speech.recognition import learning_curves, recognise
-from mesoq.reservoir.temporal.scans import Ladder, Lookups, pixel_features
+from mesoq.reservoir.speech.encodings import Pixels
+from mesoq.reservoir.speech.recognition import ClipMethod, learning_curves
+from mesoq.reservoir.temporal.scans import Ladder, Responders, pixel_features
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -40,18 +42,16 @@ def paper_clips(run: "Run", source: Path | None, seed: int) -> Speech:
 
 def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Findings) -> None:
     """As in the paper: one split of 9 to 1, the single-layer network, and its best epoch."""
-    first, synthetic = speech.splits[0], speech.recordings.synthetic
+    task, synthetic = replace(speech_task(speech), final=None), speech.recordings.synthetic
     on = " (synthetic speech)" * synthetic
     for panel, figure in zip("ab", digits_figures.one_clip(speech, "pixels"), strict=True):
         found.show(figure, f"3{panel}")
 
-    def best_epoch(lookups: Lookups, bits: int) -> dict[str, dict[str, float]]:
-        features = pixel_features(speech.images, lookups, bits)
+    def best_epoch(responders: Responders, bits: int) -> dict[str, dict[str, float]]:
+        features = pixel_features(speech.images, responders, bits)
         return {
             name: {"train_accuracy": training.max(), "test_accuracy": test.max()}
-            for name, (training, test) in learning_curves(
-                features, speech.labels, first.test, _EPOCHS
-            ).items()
+            for name, (training, test) in learning_curves(features, task, _EPOCHS).items()
         }
 
     for number, (ladder, (panels, best, shares)) in enumerate(
@@ -62,26 +62,26 @@ def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Fi
             for rung, volts in enumerate(ladder.amplitudes_V):
                 rows.append({"sample": sample, "V": volts} | ladder.scores(best_epoch, [rung]))
                 advance(1)
-        names = list(ladder.lookups([0]))
+        names = list(ladder.responders([0]))
         if best:
-            rung, lookups = ladder.most_orderly()
-            features = pixel_features(speech.images, lookups, ladder.bits)
-            curves = learning_curves(features, speech.labels, first.test, _EPOCHS)
-            folds = recognise(features, speech.labels, speech.splits, "network", _EPOCHS)
+            rung, responders = ladder.most_orderly()
+            features = pixel_features(speech.images, responders, ladder.bits)
+            curves = learning_curves(features, task, _EPOCHS)
+            folds = ClipMethod(Pixels(ladder.bits), "network", _EPOCHS).fit_features(task, features)
             truth, place = speech.labels[speech.tested], f"Fig. {panels[0]}"
             for n, (part, published) in enumerate(zip(("train", "test"), best, strict=True)):
                 values = {name: own[n].max() for name, own in curves.items()}
                 quantity = f"{part} accuracy at the best epoch{on}"
                 tolerance = _two_errors(published, 450 if part == "train" else 50)
                 found.compare(place, quantity, published, values, tolerance, _OTHER_SPEECH)
-            values = {name: np.mean(own.guesses == truth) for name, own in folds.items()}
+            values = {name: np.mean(own.test == truth) for name, own in folds.items()}
             quantity = f"test accuracy over ten folds, at the last epoch{on}"
             found.compare(place, quantity, best[1], values, _two_errors(best[1], 50), _OTHER_SPEECH)
-            classes, guesses = speech.recordings.classes, folds["device"].guesses
+            classes, guesses = speech.recordings.classes, folds["device"].test
             lead = f"{sample.capitalize()}, V = {ladder.amplitudes_V[rung]:.3g} V. "
             found.show(digits_figures.learning_curve(curves, synthetic), panels[0], lead)
             found.show(
-                digits_figures.confusion(truth, guesses, classes, synthetic), panels[1], lead
+                digits_figures.confusion(truth, guesses, classes, f"Clips{on}"), panels[1], lead
             )
         for part, level, published in zip(("train", "test"), (0.98, 0.95), shares, strict=True):
             values = {

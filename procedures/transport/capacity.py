@@ -1,19 +1,20 @@
-"""``mesoq run capacity``"""
+"""``mesoq run capacity``: how many functions of past inputs the readings hold."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
-from mesoq.procedures.outcome import Figure, Outcome, Plan
-from mesoq.procedures.transport.device_report import bench_details, bench_notes
+from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan
+from mesoq.procedures.transport.device_report import device_details, device_notes
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.planning import task_plan
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.task import Task
 from mesoq.reservoir.temporal.capacity import CapacityTask
 from mesoq.reservoir.temporal.encodings import delayed, untrained_encoding
-from mesoq.reservoir.temporal.model import SeriesTask
+from mesoq.reservoir.temporal.model import RowMethod
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Capacity(ReadsSeries):
         default="pixels",
         description="Bits on four or five gates, or random pairs of uniform inputs on two.",
     )
+    readings = None  # masks that are trained for one target would not count the others
     steps = IntegerParameter(
         "Steps", default=20_000, minimum=400, maximum=1_000_000, description="Half of them train."
     )
@@ -46,27 +48,29 @@ class Capacity(ReadsSeries):
     )
 
     def prepare(self, run: "Run") -> Plan:
-        setup, gates = self.setup(self.voltages), len(run.conductor.gates)
+        """Draw the inputs, list the targets, and plan the readings."""
+        choice, gates = self.pattern_choice(), self.checked_probe(run.conductor).gates
         binary = self.encoding == "pixels"
         self._task = task = CapacityTask.draw(
-            self.steps, self.window, self.degree, binary, setup.rng("inputs")
+            self.steps, self.window, self.degree, binary, choice.rng("inputs")
         )
         self._inputs = delayed(task.inputs, self.window)
-        rows = SeriesTask(self._inputs, task.inputs, slice(task.first_test), in_time=False)
-        self._nodes = rows.node_count(setup, gates, self.nodes or _USUAL_NODES)
+        rows = Task.in_time(self._inputs, task.inputs[:, None], task.first_test)
+        self._nodes = RowMethod(choice, gates, self.nodes or _USUAL_NODES).readings_per_item(rows)
         line = f"Data: {self.steps:,} random inputs, {len(task.terms):,} targets."
-        return task_plan(run.conductor, setup, self._nodes * self.steps, [line])
+        uses = self._nodes * self.steps if self.sampling == "every" else 0
+        return task_plan(run.conductor, choice, uses, [line], gates=self.gate_names)
 
     def compute(self, run: "Run") -> Outcome:
-        task, gates = self._task, run.conductor.limits.names
-        bench = CalibratedDevice.prepare(
-            Probe.of(run.conductor, run.measure), self.setup(self.voltages)
-        )
+        """Read the inputs through the device and each control, and fit every target."""
+        task, probe = self._task, Probe.of(run.conductor, run.measure, self.gate_names)
+        device = CalibratedDevice.prepare(probe, self.pattern_choice())
         seen = self._inputs[: task.first_test]
-        uses = untrained_encoding(bench.setup, len(gates), self._nodes, seen).uses(self._inputs)
+        uses = untrained_encoding(device.choice, probe.gates, self._nodes, seen).uses(self._inputs)
         tables = {}
-        for name, read in bench.series_readers().items():
-            features = read(0, uses, task.first_test)
+        for name, responder in device.responders().items():
+            features, _ = responder.read_rows(0, uses, np.arange(task.first_test, self.steps))
+            run.last_reading_taken()
             with run.progress(f"capacity, {name}", 1) as advance:
                 tables[name] = task.by_degree_and_delay(task.capacities(features))
                 advance(1)
@@ -76,33 +80,37 @@ class Capacity(ReadsSeries):
         }
         bound = self._nodes
         if self.encoding == "pixels":
-            bound = min(bound, (1 << bench.setup.bit_count(len(gates))) - 1)
+            bound = min(bound, (1 << device.choice.bit_count(probe.gates)) - 1)
         totals = "; ".join(f"{name} {own['capacity']:.2f}" for name, own in scores.items())
         return Outcome(
             [
                 f"Capacity, of at most {bound}: {totals}.",
                 f"A target counts above {task.threshold:.2g}. The delays are digital.",
-                *bench_notes(bench),
+                f"It is {'resampled' if device.table else 'applied'}, with {self._nodes:,} "
+                "readings a step. The controls are free of noise.",
+                *device_notes(device),
             ],
             scores.pop("device"),
             scores,
             {"bound": bound, "threshold": task.threshold, "targets": len(task.terms)}
-            | bench_details(bench, gates),
+            | {"readings_per_item": self._nodes}
+            | device_details(device),
             [_figure(tables)],
         )
 
 
 def _figure(tables: dict[str, Floats]) -> Figure:
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        panels = canvas.subplots(1, len(tables), sharey=True)
+        panels = canvas.subplots(len(tables), sharex=True, sharey=True)
         for axes, (name, table) in zip(panels, tables.items(), strict=True):
             bottoms = np.cumsum(table, axis=0) - table
             for degree, (row, bottom) in enumerate(zip(table, bottoms, strict=True), 1):
                 axes.bar(range(len(row)), row, bottom=bottom, label=f"degree {degree}")
-            axes.set(xlabel="Longest delay (steps)", title=f"{name}: {table.sum():.2f}")
-        panels[0].set_ylabel("Capacity")
-        panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+            axes.set_title(f"{name}: {table.sum():.2f}", loc="left")
+            axes.set_ylabel("Capacity")
+        panels[-1].set_xlabel("Longest delay (steps)")
+        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
     degrees, delays = np.indices(tables["device"].shape).reshape(2, -1)
     numbers = {"degree": degrees + 1, "delay": delays} | {n: t.ravel() for n, t in tables.items()}
-    return Figure("capacity", "Capacity by degree and delay.", draw, numbers, inches=(8.5, 3.0))
+    return Figure("capacity", "Capacity by degree and delay.", draw, numbers, inches=(COLUMN, 4.2))

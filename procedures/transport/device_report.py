@@ -1,28 +1,30 @@
 """What every task on the conductor reports of the device itself."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import COLUMN, Figure
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 CONDUCTANCE = "Conductance (e²/h)"
-_MOST_CURVES = 7  # as many as there are colours
+_MOST_CURVES = 6
 
 
-def bench_details(bench: CalibratedDevice, gates: Sequence[str]) -> dict[str, Any]:
-    offsets, table = bench.volts - bench.probe.operating_point, bench.table
+def device_details(device: CalibratedDevice) -> dict[str, Any]:
+    """The table's size and noise, and what the calibration found for each gate, as JSON."""
+    table = device.table
+    amplitudes = abs(device.volts - device.probe.operating_point).max(axis=0)
     return {
-        "patterns": len(bench.volts),
+        "patterns": len(device.volts),
         "passes": table and len(table.passes),
         "resampled": table is not None,
         "noise_e2_h": table and table.noise,
-        "responds": bench.responds,
+        "responds": device.responds,
+        "driven_gates": device.driven,
         "gates": {
             gate: {
                 "correlation_V": response.correlation_V,
@@ -30,27 +32,29 @@ def bench_details(bench: CalibratedDevice, gates: Sequence[str]) -> dict[str, An
                 "amplitude_V": amplitude,
             }
             for gate, response, amplitude in zip(
-                gates, bench.responses, abs(offsets).max(axis=0), strict=True
+                device.probe.names, device.responses, amplitudes, strict=True
             )
         },
     }
 
 
-def bench_notes(bench: CalibratedDevice) -> list[str]:
-    notes = ["Every use of a pattern was measured, in a random order."]
-    if bench.table is not None:
-        passes, patterns = bench.table.passes.shape
+def device_notes(device: CalibratedDevice) -> list[str]:
+    """Sentences on what was measured, and on a sample that is unsteady or dead."""
+    gates = ", ".join(device.driven)
+    notes = [f"Every use of a pattern was measured, in a random order, on {gates}."]
+    if device.table is not None:
+        passes, patterns = device.table.passes.shape
         notes = [
-            f"Scores are resampled from {patterns:,} measured patterns "
-            f"({passes} passes; noise {bench.table.noise:.2g} e²/h)."
+            f"The table holds {patterns:,} measured patterns of {gates} "
+            f"({passes} passes; noise {device.table.noise:.2g} e²/h)."
         ]
-        repeats = [np.diff(response.conductance, axis=0).std() for response in bench.responses]
-        if bench.table.noise > 5 * max(np.median(repeats), 1e-6):
+        repeats = [np.diff(response.conductance, axis=0).std() for response in device.responses]
+        if device.table.residuals.std() > 5 * max(np.median(repeats), 1e-6):
             notes.append(
                 "The passes disagree far more than the calibration's sweeps did: the sample "
                 "jumped, drifted or has hysteresis. Try: mesoq run characterize"
             )
-    if not bench.responds:
+    if not device.responds:
         notes.append(
             "The readings differ no more than noise and drift explain, so the device counts as "
             "dead. Try: mesoq run characterize"
@@ -58,47 +62,57 @@ def bench_notes(bench: CalibratedDevice) -> list[str]:
     return notes
 
 
-def conductance_figure(bench: CalibratedDevice, gates: Sequence[str]) -> Figure:
-    operating_point, responses = bench.probe.operating_point, bench.responses
-    driven = np.flatnonzero(np.ptp(bench.volts, axis=0))
+def rack_time(seconds: float) -> str:
+    """A duration in the unit that suits it, from seconds to years."""
+    units = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60}
+    name, size = next(((n, s) for n, s in units.items() if seconds >= 2 * s), ("seconds", 1))
+    return f"{seconds / size:,.{int(seconds < 10 * size)}f} {name}"
+
+
+def conductance_figure(device: CalibratedDevice) -> Figure:
+    """Each gate's calibration sweep, above the table if there is one."""
+    gates, table = device.probe.names, device.table
+    driven = [gates.index(gate) for gate in device.driven]
     shown = list(dict.fromkeys([*driven, *range(len(gates))]))[:_MOST_CURVES]
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        panels = canvas.subplots(1, 1 + (bench.table is not None), squeeze=False)[0]
+        panels = canvas.subplots(
+            1 + bool(table), squeeze=False, height_ratios=[2, 3][: 1 + bool(table)]
+        )[:, 0]
         for gate in sorted(shown):
-            own = responses[gate]
+            own = device.responses[gate]
             found = f"{1e3 * own.correlation_V:.3g} mV" if own.correlation_V else "no response"
             panels[0].plot(own.offsets_V, own.conductance.mean(0), label=f"{gates[gate]}: {found}")
         panels[0].set(xlabel="Offset from the operating point (V)", ylabel=CONDUCTANCE)
-        panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-        if bench.table is None:
+        canvas.legend(loc="outside upper center", ncols=2)
+        if table is None:
             return
-        mean = bench.table.passes.mean(axis=0)
-        if bench.setup.encoding == "masked" and len(driven) == 2:
-            y, x = (np.unique(bench.volts[:, gate]) for gate in driven)
-            mesh = panels[1].pcolormesh(x, y, mean.reshape(len(y), len(x)))
+        mean = table.passes.mean(axis=0)
+        if device.choice.encoding != "pixels" and len(driven) == 2:
+            y, x = (np.unique(device.volts[:, gate]) for gate in driven)
+            mesh = panels[1].pcolormesh(x, y, mean.reshape(len(y), len(x)), rasterized=True)
             panels[1].set(xlabel=f"{gates[driven[1]]} (V)", ylabel=f"{gates[driven[0]]} (V)")
-            canvas.colorbar(mesh, label=CONDUCTANCE)
+            canvas.colorbar(mesh, label=CONDUCTANCE, location="bottom", aspect=35)
         else:
-            panels[1].plot(mean, "o", markersize=4 if len(mean) < 100 else 1.5)
+            panels[1].plot(mean, "o", markersize=3 if len(mean) < 100 else 1)
             panels[1].set(xlabel="Pattern", ylabel=CONDUCTANCE)
 
-    offsets = [response.offsets_V for response in responses]
-    volts = np.tile(operating_point, (sum(map(len, offsets)), 1))
-    swept = np.repeat(range(len(gates)), len(offsets[0]))
-    volts[range(len(volts)), swept] += np.concatenate(offsets)
-    conductance = np.concatenate([response.conductance.mean(axis=0) for response in responses])
-    parts = [f"sweep of {gates[gate]}" for gate in swept]
-    if bench.table is not None:
-        volts, parts = np.vstack([volts, bench.volts]), parts + ["table"] * len(bench.volts)
-        conductance = np.append(conductance, bench.table.passes.mean(axis=0))
+    volts, conductance = device.sweeps()
+    parts = [
+        f"sweep of {n}"
+        for n, own in zip(gates, device.responses, strict=True)
+        for _ in own.offsets_V
+    ]
+    if table is not None:
+        volts, parts = np.vstack([volts, device.volts]), parts + ["table"] * len(device.volts)
+        conductance = np.append(conductance, table.passes.mean(axis=0))
     return Figure(
         "conductance",
         "Each gate swept alone, with its correlation voltage"
-        + ("." if bench.table is None else "; and the patterns that the task used."),
+        + ("." if table is None else "; and the patterns that the task used."),
         draw,
         {"part": parts}
         | {f"{gate}_V": column for gate, column in zip(gates, volts.T, strict=True)}
         | {"conductance_e2_h": conductance},
-        inches=(8.5, 3.6),
+        inches=(COLUMN, 5.0 if table else 2.5),
     )

@@ -1,19 +1,31 @@
-"""``mesoq run digits``"""
+"""``mesoq run digits``: spoken words, recognised through the conductor."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.procedures.base import Experiment
-from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.models.recogniser import Recogniser
+from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport.options import UsesConductor
+from mesoq.procedures.transport.task import ConductorTask, unequal_classes
+from mesoq.reservoir.task import Task
+from mesoq.typing import Integers
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
+    from mesoq.procedures.transport.speech import Speech
+
+_SPLITS = {"folds": "ten folds", "takes": "the test takes", "speakers": "unseen speakers"}
 
 
 class ReadsSpeech(Experiment):
+    """A procedure that reads a labelled corpus, and splits it."""
+
     data = Parameter(
         "Recordings",
         default="",
@@ -32,13 +44,16 @@ class ReadsSpeech(Experiment):
         description="Ten folds, takes 0 to 4 as the test, or each speaker left out in turn.",
     )
 
-    @property
-    def source(self) -> Path | None:
-        return Path(self.data).expanduser() if self.data else None
+    def load_speech(self, run: "Run") -> "Speech":
+        """Find the recordings, hear them through the ear, and split them."""
+        from mesoq.procedures.transport.speech import load_speech  # slow to import
+
+        source = Path(self.data).expanduser() if self.data else None
+        return load_speech(run, source, self.labels, self.split, self.seed)
 
 
 class Digits(ReadsSpeech, UsesConductor):
-    """Recognise spoken words through the conductor, beside two controls without it."""
+    """Recognise spoken words through the conductor, beside three controls without it."""
 
     name = "digits"
 
@@ -52,19 +67,88 @@ class Digits(ReadsSpeech, UsesConductor):
         "Epochs", default=50, minimum=1, maximum=1000, description="Of the single-layer network."
     )
 
-    def prepare(self, run: "Run") -> Plan:
-        from mesoq.procedures.transport.planning import task_plan
-        from mesoq.procedures.transport.speech import load_speech
-        from mesoq.reservoir.speech.encodings import clip_encoding
+    def idle_options(self) -> Mapping[str, str]:
+        """Trained masks bring their own readout."""
+        own = ("readout", "epochs") if self.encoding == "trained" else ()
+        return {**super().idle_options(), **dict.fromkeys(own, "with --encoding trained")}
 
-        self._encoding = clip_encoding(self.setup(), len(run.conductor.gates), self.nodes)
-        self._speech = speech = load_speech(run, self.source, self.labels, self.split, self.seed)
-        uses = speech.count_uses(self._encoding)
-        return task_plan(run.conductor, self.setup(), uses, [speech.describe()], speech.digest)
+    def prepare(self, run: "Run") -> Plan:
+        """Check the options against the station, and then read the recordings."""
+        self.checked_probe(run.conductor)
+        self._speech = speech = self.load_speech(run)
+        self._job = ConductorTask(self, run.conductor, speech_task(speech))
+        return self._job.plan([speech.describe()], speech.digest)
 
     def compute(self, run: "Run") -> Outcome:
-        from mesoq.procedures.transport.digits_task import recognise_speech
+        """Measure, train, store the model, and score it beside the controls."""
+        from mesoq.procedures.transport.figures import digits as figures
 
-        return recognise_speech(
-            run, self._speech, self.setup(), self._encoding, self.readout, self.epochs
+        speech, task, learnt = self._speech, self._job.task, self._job.learn(run)
+        classes, synthetic = speech.recordings.classes, speech.recordings.synthetic
+        Recogniser.of(learnt.stored, classes, task).save(run.folder)
+        scores, fits = learnt.study.scores(), learnt.study.fits
+        truth, guesses = task.targets[task.tested], fits["device"].test
+        ends = np.cumsum([len(split.test) for split in task.splits])[:-1]
+        curves = {n: fit.details["curve"] for n, fit in fits.items() if "curve" in fit.details}
+        outcome = Outcome(
+            summary=_verdict(speech, scores["device"]),
+            metrics=scores.pop("device"),
+            controls=scores,
+            details={
+                "clips": len(speech.images),
+                "classes": classes,
+                "synthetic": synthetic,
+                "skipped_files": speech.recordings.skipped,
+                "copies_left_out": speech.recordings.copies,
+                "test_accuracy_by_split": [own.mean() for own in np.split(truth == guesses, ends)],
+            },
+            figures=[
+                figures.confusion(
+                    truth, guesses, classes, "Synthetic clips" if synthetic else "Clips"
+                ),
+                *figures.one_clip(speech, self.encoding),
+                *([figures.learning_curve(curves, synthetic)] if curves else []),
+            ],
+            tables=[_mistakes(speech, truth, guesses)],
         )
+        return learnt.completed(learnt.compared(outcome, "test_accuracy", ".2%"))
+
+
+def speech_task(speech: "Speech") -> Task:
+    """A corpus as a task. Where speakers are left out, each split's test is one group."""
+    groups = None
+    if speech.split_name == "speakers":
+        groups = np.zeros(len(speech.labels), int)
+        for number, split in enumerate(speech.splits):
+            groups[split.test] = number
+    return Task(speech.images, speech.labels, speech.splits, speech.final, groups=groups)
+
+
+def _verdict(speech: "Speech", device: Mapping[str, Any]) -> list[str]:
+    low, high = device["test_accuracy_interval"]
+    kind = "synthetic" if speech.recordings.synthetic else "recorded"
+    lines = [
+        f"Accuracy on {kind} speech, {_SPLITS[speech.split_name]}: {device['test_accuracy']:.2%} "
+        f"of {device['test_clips']:,} clips (95% interval {low:.1%} to {high:.1%}).",
+        *unequal_classes(speech.labels[speech.tested], device),
+    ]
+    if speech.recordings.synthetic:
+        lines.append(
+            "The speech is synthetic: this shows how the chain works, and is no benchmark."
+        )
+    return lines
+
+
+def _mistakes(speech: "Speech", truth: Integers, guesses: Integers) -> Table:
+    clips, classes = speech.recordings.clips, speech.recordings.classes
+    home = os.path.commonpath([clip.path.absolute() for clip in clips])
+    wrong = np.flatnonzero(truth != guesses)
+    return Table(
+        "mistakes",
+        "The test clips that the device got wrong.",
+        {
+            "file": [os.path.relpath(clips[n].path, home) for n in speech.tested[wrong]],
+            "label": [classes[n] for n in truth[wrong]],
+            "recognised as": [classes[n] for n in guesses[wrong]],
+        },
+    )

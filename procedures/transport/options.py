@@ -1,6 +1,9 @@
 """The parameters that every task on the conductor shares."""
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
@@ -13,16 +16,46 @@ from mesoq.reservoir.device.patterns import (
     SAMPLINGS,
     PatternChoice,
 )
+from mesoq.reservoir.device.probe import Probe
+
+if TYPE_CHECKING:
+    from mesoq.instruments import ConductorBackend
 
 MAX_NODES = 10_000
+MAX_READINGS_PER_ITEM = 1024
 
 
-class UsesConductor(Experiment):
+class DrivesGates(Experiment):
+    """A procedure that drives some of the station's gates, and never a fixed one."""
+
+    gates = Parameter(
+        "Gates",
+        default="",
+        description="The gates that may be driven, such as g1,g3. Without it: all but fixed ones.",
+    )
+
+    @property
+    def gate_names(self) -> list[str]:
+        """The names in ``gates``; empty for all that are not fixed."""
+        return re.findall(r"[^,\s]+", str(self.gates))
+
+
+class UsesConductor(DrivesGates):
+    """A procedure that learns through the conductor."""
+
     encoding = ListParameter(
         "Encoding",
         choices=ENCODINGS,
         default="masked",
-        description="Random mixes of the input on two gates, or the paper's bits on four or five.",
+        description="Random masks on two gates, the paper's bits on four or five, or masks that "
+        "are trained through a table, after which each test item is really applied.",
+    )
+    readings = IntegerParameter(
+        "Readings",
+        default=64,
+        minimum=1,
+        maximum=MAX_READINGS_PER_ITEM,
+        description="For each item, with trained masks.",
     )
     sampling = ListParameter(
         "Sampling",
@@ -56,7 +89,7 @@ class UsesConductor(Experiment):
         default=0,
         minimum=0,
         maximum=MAX_BITS,
-        description="Gates that pixels switches. 0: five on a five-gate station, else four.",
+        description="Gates that pixels switches. 0: five where five may be driven, else four.",
     )
     amplitude = Parameter(
         "Amplitude",
@@ -64,20 +97,41 @@ class UsesConductor(Experiment):
         description="The largest offset of a gate, in V. Without it: by the correlation voltage.",
     )
 
-    def setup(self, voltages: int = 1) -> PatternChoice:
+    def idle_options(self) -> Mapping[str, str]:
+        """Each encoding has options of its own, and only a table has passes."""
+        owners = {"nodes": "masked", "bits": "pixels", "voltages": "pixels", "readings": "trained"}
+        idle = {
+            name: f"with --encoding {self.encoding}"
+            for name, encoding in owners.items()
+            if encoding != self.encoding and name in self.declared()
+        }
+        if self.sampling == "every":
+            idle["passes"] = "with --sampling every"
+        return {**super().idle_options(), **idle}
+
+    def checked_probe(self, conductor: "ConductorBackend") -> Probe:
+        """The gates to drive, unless the options contradict them or each other."""
+        probe = Probe.of(conductor, gates=self.gate_names)
+        self.pattern_choice().check(probe)
+        return probe
+
+    def pattern_choice(self) -> PatternChoice:
+        """The settings that decide which patterns are measured."""
         return PatternChoice(
             encoding=self.encoding,
             sampling=self.sampling,
             max_patterns=self.max_patterns,
             passes=self.passes,
             bits=self.bits,
-            voltages=voltages,
+            voltages=getattr(self, "voltages", 1),
             amplitude=_amplitude_V(str(self.amplitude).strip()),
             seed=self.seed,
         )
 
 
 class ReadsSeries(UsesConductor):
+    """A procedure that learns from rows, where pixels applies each word at several amplitudes."""
+
     voltages = IntegerParameter(
         "Voltages",
         default=40,

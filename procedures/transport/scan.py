@@ -1,20 +1,26 @@
-"""``mesoq run scan``"""
+"""``mesoq run scan``: a score against the amplitude, and against the number of voltages."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.procedures.transport.device_report import bench_notes
-from mesoq.procedures.transport.digits import ReadsSpeech
+from mesoq.procedures.transport.device_report import device_notes
+from mesoq.procedures.transport.digits import ReadsSpeech, speech_task
 from mesoq.procedures.transport.figures.scan import counts_up_to, scan_figure
+from mesoq.procedures.transport.options import DrivesGates
 from mesoq.procedures.transport.planning import task_plan
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.speech.encodings import Pixels
+from mesoq.reservoir.speech.recognition import ClipMethod
+from mesoq.reservoir.study import class_scores
 from mesoq.reservoir.temporal.narma import draw_narma
-from mesoq.reservoir.temporal.scans import Ladder, Lookups, narma_scorer, pixel_features
+from mesoq.reservoir.temporal.scans import Ladder, Responders, narma_scorer, pixel_features
 from mesoq.simulators import Wire
 
 if TYPE_CHECKING:
@@ -24,7 +30,7 @@ _STEPS = 40_000
 _MOST_FOR_SPEECH = 4  # voltages at once; each adds 640 features
 
 
-class Scan(ReadsSpeech):
+class Scan(ReadsSpeech, DrivesGates):
     """Score a task with the paper's encoding against V, and against the number of voltages.
 
     The station's sample is measured. Simulated samples with 4 and 5 gates stand beside it.
@@ -46,34 +52,40 @@ class Scan(ReadsSpeech):
         description="How many with 4 gates, and as many with 5.",
     )
 
+    def idle_options(self) -> Mapping[str, str]:
+        """NARMA needs no recordings."""
+        own = ("data", "labels", "split") if self.task == "narma" else ()
+        return {**super().idle_options(), **dict.fromkeys(own, "with --task narma")}
+
     def prepare(self, run: "Run") -> Plan:
-        self._setup = PatternChoice(
+        """Load the task, and plan one table of every word at every amplitude."""
+        self._choice = PatternChoice(
             "pixels", "table", 32 * self.voltages, 4, 0, self.voltages, 0, self.seed
         )
         if self.task == "narma":
-            self._scorer = narma_scorer(draw_narma(2, _STEPS, self._setup.rng("narma")))
+            self._scorer = narma_scorer(draw_narma(2, _STEPS, self._choice.rng("narma")))
             line, digest = f"Data: NARMA2, {_STEPS:,} steps.", ""
         else:
-            from mesoq.procedures.transport.speech import load_speech
-
-            self._speech = load_speech(run, self.source, self.labels, self.split, self.seed)
+            self._speech = self.load_speech(run)
             self._scorer, line, digest = (
                 self._accuracies,
                 self._speech.describe(),
                 self._speech.digest,
             )
         self._synthetic = self.task == "digits" and self._speech.recordings.synthetic
-        return task_plan(run.conductor, self._setup, 0, [line], digest)
+        return task_plan(run.conductor, self._choice, 0, [line], digest, self.gate_names)
 
     def compute(self, run: "Run") -> Outcome:
+        """Measure the table, and score each amplitude and each number of them."""
         by_volts: list[dict[str, Any]] = []
         by_count: list[dict[str, Any]] = []
         notes: list[str] = []
         counts = counts_up_to(self.voltages if self.task == "narma" else _MOST_FOR_SPEECH)
         counts = [count for count in counts if count <= self.voltages]
         for sample, (probe, seed) in self._probes(run).items():
-            ladder = Ladder(CalibratedDevice.prepare(probe, self._setup))
-            notes = notes or bench_notes(ladder.bench)
+            ladder = Ladder(CalibratedDevice.prepare(probe, self._choice))
+            run.last_reading_taken()
+            notes = notes or device_notes(ladder.device)
             facts = {"sample": sample, "wire_seed": seed, "bits": ladder.bits}
             with run.progress(sample, self.voltages + len(counts)) as advance:
                 for rung, volts in enumerate(ladder.amplitudes_V):
@@ -98,39 +110,33 @@ class Scan(ReadsSpeech):
             [
                 f"The station's sample{', on synthetic speech' * self._synthetic}, as the median "
                 f"{key} over {self.voltages} values of V: {medians}.",
+                "The scores are resampled, and the controls are free of noise.",
                 *notes,
                 "The best point of a scan is chosen on test data, so it is no score to quote.",
             ],
             scores.pop("device"),
             scores,
-            {"against_V": by_volts, "against_voltages": by_count},
+            {"resampled": True, "against_V": by_volts, "against_voltages": by_count},
             [
                 scan_figure(by_volts, "V", key),
                 scan_figure(by_count, "voltages", key),
             ],
         )
 
-    def _accuracies(self, lookups: Lookups, bits: int) -> dict[str, dict[str, float]]:
-        from mesoq.reservoir.speech.recognition import recognise
-
-        speech = self._speech
-        found = recognise(
-            pixel_features(speech.images, lookups, bits), speech.labels, speech.splits
-        )
-        return {
-            name: {
-                "test_accuracy": float(np.mean(own.guesses == speech.labels[speech.tested])),
-                "train_accuracy": own.train_accuracy,
-            }
-            for name, own in found.items()
-        }
+    def _accuracies(self, responders: Responders, bits: int) -> dict[str, dict[str, float]]:
+        task = replace(speech_task(self._speech), final=None)
+        features = pixel_features(task.inputs, responders, bits)
+        fits = ClipMethod(Pixels(bits)).fit_features(task, features)
+        scores = {name: class_scores(task, fit) for name, fit in fits.items()}
+        keys = ("test_accuracy", "train_accuracy")
+        return {name: {key: own[key] for key in keys} for name, own in scores.items()}
 
     def _probes(self, run: "Run") -> dict[str, tuple[Probe, int | None]]:
         """The further samples are like the station's wire if it describes one, else the paper's."""
         settings = run.conductor.describe()["settings"]
         like, noise = settings.get("wire", {"seed": 0}), settings.get("noise_e2_h", 0.002)
         probes: dict[str, tuple[Probe, int | None]] = {
-            "station": (Probe.of(run.conductor, run.measure), None)
+            "station": (Probe.of(run.conductor, run.measure, self.gate_names), None)
         }
         for n in range(2 * self.samples):
             wire = Wire(**like | {"seed": like["seed"] + n + 1, "gates": 4 + n // self.samples})

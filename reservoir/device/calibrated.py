@@ -1,125 +1,213 @@
-"""A calibrated device, ready to answer for an encoding's patterns, with its controls."""
+"""A calibrated device and its controls, ready to answer for an encoding's patterns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
-from mesoq.reservoir.device.controls import control_tables
-from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.controls import digital_draws, most_orderly
+from mesoq.reservoir.device.patterns import Grid, PatternChoice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import (
     Lookup,
     MeasuredTable,
+    content_keys,
     measure_every,
     measure_once,
     measure_table,
 )
+from mesoq.simulators.compiled import in_threads
 from mesoq.typing import Floats, Integers, Singles
 
-_ZEROING_STEPS = 1000
-_CONTROL_DRAWS = 16
+Keys = NDArray[np.uint64]  # one for each item: it seeds the item's noise
 
-# (round, pattern indices (steps, nodes), the first test step) -> readings (steps, nodes)
-SeriesReader = Callable[[int, Integers, int], Singles]
+_ZEROING_ROWS = 1000
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Responder:
+    """What answers when an encoding uses a pattern: the device, or a control in its place.
+
+    The device answers from its ``table``, and without one by a measurement for each use.
+    """
+
+    choice: PatternChoice
+    probe: Probe
+    volts: Floats  # (patterns, gates)
+    table: MeasuredTable | None = None
+    control: Lookup | None = None
+    _finer: dict[Grid, "Responder"] = field(default_factory=dict, init=False, repr=False)
+    grid: Grid | None = None  # set where the patterns between the measured ones are read too
+
+    @property
+    def measures(self) -> bool:
+        """Whether each use is a measurement."""
+        return self.table is None and self.control is None
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of a reading from the table, in e^2/h; else zero."""
+        return self.table.noise if self.table else 0.0
+
+    @cached_property
+    def lookups(self) -> tuple[Lookup, Lookup]:
+        """The values that training reads, and those that a test reads."""
+        if self.control is not None:
+            return (self._interpolated(self.control),) * 2
+        assert self.table is not None
+        training, test = self.table.lookups(self.choice.seed)
+        return self._interpolated(training), self._interpolated(test)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the interpolated tables, which are large and quick to make again."""
+        return vars(self) | {"_finer": {}}
+
+    def on(self, grid: Grid | None) -> "Responder":
+        """The same responder for the pattern indices of a grid that may have been cut finer."""
+        if grid is None or grid.parts == 1:
+            return self
+        return self._finer.setdefault(grid, replace(self, grid=grid))
+
+    def stand_in(self) -> "Responder":
+        """A responder to try settings on, which costs no measurement."""
+        if not self.measures:
+            return self
+        cosine = digital_draws(self.choice, self.probe.gates)[0]
+        return replace(self, control=Lookup(cosine - cosine.mean()))
+
+    def read(self, stage: str, uses: Integers, keys: Keys, test: bool) -> Singles:
+        """Readings (items, ...) for pattern indices (items, ...), as training or as a test."""
+        if self.measures:
+            return measure_every(self.probe, stage, self._volts, uses, self._rng).astype(np.float32)
+        readings, lookup = np.empty(uses.shape, np.float32), self.lookups[test]
+
+        def fill(part: slice) -> None:
+            for start in range(part.start, part.stop, _ROWS_AT_ONCE):
+                some = slice(start, min(start + _ROWS_AT_ONCE, part.stop))
+                readings[some] = lookup.read(uses[some], keys[some])
+
+        in_threads(fill, len(uses), _ROWS_AT_ONCE)
+        return readings
+
+    def read_rows(self, number: int, uses: Integers, test: Integers) -> tuple[Singles, Singles]:
+        """Readings (rows, nodes) of round ``number``, and the `shift` taken off the test rows."""
+        # By the row, not by its patterns: a few bits repeat, and their noise must not.
+        stage, keys = f"every use, round {number + 1}", row_keys(len(uses), number)
+        training = np.ones(len(uses), bool)
+        training[test] = False
+        shift = self.shift(uses, np.flatnonzero(training))
+        if self.table is None or not len(test):
+            return self.read(stage, uses, keys, test=False), shift
+        readings = np.empty(uses.shape, np.float32)
+        readings[training] = self.read(stage, uses[training], keys[training], test=False)
+        readings[test] = self.read(stage, uses[test], keys[test], test=True) - shift
+        return readings, shift
+
+    def shift(self, uses: Integers, training: Integers) -> Singles:
+        """For each node, over these rows: by how much the test half of a table reads higher.
+
+        The halves differ by frozen noise, whose mean over a node's few patterns would shift every
+        test row alike.
+        """
+        if self.table is None:
+            return np.zeros(uses.shape[1], np.float32)
+        sample = uses[training[:: 1 + len(training) // _ZEROING_ROWS]]
+        first, second = (lookup.values[sample] for lookup in self.lookups)
+        return np.asarray((second - first).mean(axis=0), np.float32)
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return self.choice.rng("uses")
+
+    @cached_property
+    def _volts(self) -> Floats:
+        if self.grid is None:
+            return self.volts
+        return self.grid.interpolated(self.volts).clip(self.volts.min(0), self.volts.max(0))
+
+    def _interpolated(self, lookup: Lookup) -> Lookup:
+        return (
+            replace(lookup, values=self.grid.interpolated(lookup.values)) if self.grid else lookup
+        )
+
+
+def row_keys(rows: int, number: int) -> Keys:
+    """Keys that give each of so many rows noise of its own, and other noise for each ``number``."""
+    return np.arange(rows, dtype=np.uint64) + np.uint64(number << 40)
+
+
+def value_keys(rows: Floats) -> Keys:
+    """Keys by the rows' own values, so that a row's noise does not depend on its neighbours."""
+    return content_keys(np.array(rows, float, order="C").view(np.uint16))
 
 
 @dataclass(frozen=True)
 class CalibratedDevice:
-    setup: PatternChoice
+    """A device whose gates have been swept, whose patterns are chosen, and perhaps measured."""
+
+    choice: PatternChoice
     probe: Probe
     responses: list[GateResponse]
     volts: Floats  # (patterns, gates)
     table: MeasuredTable | None  # None where every use is measured
-    controls: dict[str, Lookup]
+    no_device: Lookup
+    digital: list[Lookup]  # draws, of which validation items choose one
 
     @classmethod
     def prepare(
-        cls, probe: Probe, setup: PatternChoice, responses: list[GateResponse] | None = None
+        cls, probe: Probe, choice: PatternChoice, responses: list[GateResponse] | None = None
     ) -> "CalibratedDevice":
         """Calibrate, unless ``responses`` are known, then choose the patterns and tabulate them."""
-        setup.check(probe)
-        probe = probe.within(setup.amplitude)
+        choice.check(probe)
+        probe = probe.within(choice.amplitude)
         responses = responses or calibrate(probe)
         correlation_V = correlation_volts(responses, probe.swing)
         strength = np.array([response.fluctuation for response in responses])
-        offsets = setup.offsets(correlation_V, probe.swing, strength)
-        if setup.tries_amplitudes:
-            words, trials = len(offsets), setup.trial_offsets(correlation_V, probe.swing)
+        offsets = choice.offsets(correlation_V, probe.swing, strength)
+        sums = offsets.sum(axis=1)
+        if choice.tries_amplitudes:
+            words, trials = len(sums), choice.trial_offsets(correlation_V, probe.swing, strength)
             readings = measure_once(
-                probe, "calibration, amplitude", probe.volts(trials), setup.rng("trials")
+                probe, "calibration, amplitude", probe.volts(trials), choice.rng("trials")
             )
-            offsets = trials[most_orderly(readings, words)]
-            # Among many draws, or an unlucky one would flatter the device.
-            rng = setup.rng("controls")
-            draws = [control_tables(trials, correlation_V, rng) for _ in range(_CONTROL_DRAWS)]
-            tables = {name: np.concatenate([own[name] for own in draws]) for name in draws[0]}
-            tables = {name: own[most_orderly(own, words)] for name, own in tables.items()}
-        else:
-            tables = control_tables(offsets, correlation_V, setup.rng("controls"))
+            offsets, sums = trials[most_orderly(readings, words)], trials.sum(axis=1)
+            sums = sums[most_orderly(sums, words)]
         volts, table = probe.volts(offsets), None
-        if setup.sampling == "table":
-            table = measure_table(probe, volts, setup.pass_count(probe.gates), setup.rng("paths"))
-        controls = {name: Lookup(own - own.mean()) for name, own in tables.items()}
-        return cls(setup, probe, responses, volts, table, controls)
+        if choice.sampling == "table":
+            table = measure_table(probe, volts, choice.pass_count(probe.gates), choice.rng("paths"))
+        no_device, *digital = (
+            Lookup(values - values.mean()) for values in (sums, *digital_draws(choice, probe.gates))
+        )
+        return cls(choice, probe, responses, volts, table, no_device, digital)
 
     @property
     def responds(self) -> bool:
-        """By the table's tests, or without a table by the calibration's."""
+        """Whether the gates change the conductance, by the table's tests or the calibration's."""
         if self.table is None:
             return any(response.correlation_V for response in self.responses)
         return self.table.responds
 
-    def series_readers(self) -> dict[str, SeriesReader]:
-        """The device first, then each control."""
-        if self.table is None:
-            device = every_reader(self.probe, self.volts, self.setup.rng("uses"))
-        else:
-            device = table_reader(*self.table.lookups(self.setup.seed))
-        return {"device": device} | {n: table_reader(c, c) for n, c in self.controls.items()}
+    @property
+    def driven(self) -> list[str]:
+        """The names of the gates that the patterns move."""
+        return [self.probe.names[n] for n in np.flatnonzero(np.ptp(self.volts, axis=0))]
 
+    def sweeps(self) -> tuple[Floats, Floats]:
+        """The calibration's patterns (points, gates), gate after gate, and their conductances."""
+        gates = np.eye(self.probe.gates)
+        offsets = [np.outer(own.offsets_V, gates[n]) for n, own in enumerate(self.responses)]
+        conductance = np.concatenate([own.conductance.mean(axis=0) for own in self.responses])
+        return self.probe.volts(np.vstack(offsets)), conductance
 
-def most_orderly(readings: Floats, words: int) -> slice:
-    """Of a ladder of amplitudes, the one whose readings best follow the number of set bits.
-
-    A readout has one weight for each run of pixels, so similar runs must read alike.
-    No label is used.
-    """
-    tables = readings.reshape(-1, words) - readings.reshape(-1, words).mean(axis=1, keepdims=True)
-    following = np.abs(tables @ np.bitwise_count(np.arange(words)))
-    sizes = np.linalg.norm(tables, axis=1)
-    # A correlation, but one that a table too faint to stand out of the noise cannot win.
-    best = int(np.argmax(following / np.hypot(sizes, 0.2 * np.median(sizes) + 1e-30)))
-    return slice(best * words, (best + 1) * words)
-
-
-def frozen_shift(training: Lookup, test: Lookup, uses: Integers) -> Singles:
-    """For each node, over training steps: by how much the test half of a table reads higher.
-
-    The halves differ by frozen noise, whose mean over a node's few patterns would shift every
-    test step alike.
-    """
-    sample = uses[:: 1 + len(uses) // _ZEROING_STEPS]
-    return np.asarray((test.values - training.values)[sample].mean(axis=0), np.float32)
-
-
-def table_reader(training: Lookup, test: Lookup) -> SeriesReader:
-    def read(number: int, uses: Integers, first_test: int) -> Singles:
-        # By the step, not by its patterns: a few bits repeat, and their noise must not.
-        keys = np.arange(len(uses), dtype=np.uint64) + np.uint64(number << 40)
-        early, late = slice(first_test), slice(first_test, None)
-        unseen = test.read(uses[late], keys[late])
-        if first_test:
-            unseen -= frozen_shift(training, test, uses[early])
-        return np.vstack([training.read(uses[early], keys[early]), unseen])
-
-    return read
-
-
-def every_reader(probe: Probe, volts: Floats, rng: np.random.Generator) -> SeriesReader:
-    def read(number: int, uses: Integers, first_test: int) -> Singles:
-        stage = f"every use, round {number + 1}"
-        return measure_every(probe, stage, volts, uses, rng).astype(np.float32)
-
-    return read
+    def responders(self, draw: int = 0) -> dict[str, Responder]:
+        """The device, ``no_device``, and ``digital`` with one of its draws."""
+        shared = self.choice, self.probe, self.volts
+        return {
+            "device": Responder(*shared, self.table),
+            "no_device": Responder(*shared, control=self.no_device),
+            "digital": Responder(*shared, control=self.digital[draw]),
+        }

@@ -1,4 +1,4 @@
-"""The choices that fix an encoding's patterns, and how they are sampled."""
+"""The gate patterns that an encoding uses, and the settings that choose them."""
 
 from dataclasses import dataclass, replace
 
@@ -15,27 +15,67 @@ MAX_PATTERNS = 65_536
 SPAN = 5.0  # correlation voltages to either side that a full grid covers
 _MARGIN = 1.5
 _FULL_LEVELS = 32  # a coarser grid covers less, so that its steps stay under a correlation voltage
+_FINE_POINTS = 960
+ENCODINGS = ("masked", "pixels", "trained")
+SAMPLINGS = ("table", "every")
+MAX_BITS = 10
+_PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
+_TRIAL_PATTERNS = 640
+_WEAK = 0.25  # a gate with under this share of the others' effect is passed over
 
 
 @dataclass(frozen=True)
 class Grid:
-    """``levels`` even steps on each of one or two gates; the others stay where they are."""
+    """``levels`` even steps on each of one or two gates; the others stay where they are.
+
+    With ``parts`` above one, each step is cut into so many, and the patterns between the measured
+    ones are read by interpolation.
+    """
 
     levels: int
     axes: int
+    parts: int = 1
 
     @classmethod
     def fitting(cls, max_patterns: int, gates: int) -> "Grid":
+        """The finest grid of at most ``max_patterns`` points."""
         axes = min(gates, 2)
         return cls(min(int(max_patterns ** (1 / axes) + 1e-9), 256), axes)
 
     @property
     def span(self) -> float:
-        """In correlation voltages, to either side."""
+        """How far the grid reaches to either side, in correlation voltages."""
         return max(SPAN * min(self.levels / _FULL_LEVELS, 1), _MARGIN)
 
+    @property
+    def points(self) -> int:
+        """How many patterns lie along each axis."""
+        return (self.levels - 1) * self.parts + 1
+
+    @property
+    def index_type(self) -> type[np.uint16 | np.uint32]:
+        """The smallest type that holds a pattern's index."""
+        return np.uint16 if self.parts == 1 else np.uint32
+
+    def finer(self) -> "Grid":
+        """The same grid, cut so finely that rounding to it matters less than a reading's noise."""
+        return replace(self, parts=-(-_FINE_POINTS // self.levels))
+
+    def interpolated(self, values: Floats) -> Floats:
+        """Values at the measured patterns (levels^axes, ...) -> at all, by cubic splines."""
+        from scipy.interpolate import make_interp_spline  # slow to import
+
+        knots = np.arange(self.levels)
+        spline = make_interp_spline(knots, np.eye(self.levels), min(3, self.levels - 1))
+        weights = spline(np.arange(self.points) / self.parts)
+        found = weights @ values.reshape(self.levels, -1)
+        if self.axes == 2:
+            found = np.tensordot(found.reshape(self.points, self.levels, -1), weights, (1, 1))
+            found = found.transpose(0, 2, 1)
+        return np.asarray(found.reshape(-1, *values.shape[1:]))
+
     def offsets(self, reach_V: Floats, strength: Floats) -> Floats:
-        """(patterns, gates), out to ``reach_V`` on the gates of greatest ``strength``."""
+        """The measured patterns (patterns, gates), out to ``reach_V`` on the strongest gates."""
         driven = np.sort(np.argsort(-strength, kind="stable")[: self.axes])
         steps = np.meshgrid(*[np.linspace(-1, 1, self.levels)] * self.axes, indexing="ij")
         offsets = np.zeros((self.levels**self.axes, len(reach_V)))
@@ -47,8 +87,8 @@ class Grid:
         flat = drives.reshape(2, -1)
         if self.axes == 1:
             flat = flat.sum(axis=0, keepdims=True) / 2
-        uses = np.zeros(flat.shape[1], np.uint16)
-        _quantise(flat, (self.levels - 1) / (2 * self.span), self.levels, uses)
+        uses = np.zeros(flat.shape[1], self.index_type)
+        _quantise(flat, (self.points - 1) / (2 * self.span), self.points, uses)
         return uses.reshape(drives.shape[1:])
 
     def centres(self, nodes: int, rng: np.random.Generator) -> Floats:
@@ -70,13 +110,6 @@ def _quantise(drives: Floats, scale: float, levels: int, uses: Integers) -> None
             uses[n] = uses[n] * levels + np.int32(level)
 
 
-ENCODINGS = ("masked", "pixels")
-SAMPLINGS = ("table", "every")
-MAX_BITS = 10
-_PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
-_TRIAL_PATTERNS = 640
-
-
 @dataclass(frozen=True)
 class PatternChoice:
     """Which patterns are measured, and how. Zero leaves a choice to the device's calibration."""
@@ -91,58 +124,77 @@ class PatternChoice:
     seed: int = 0
 
     def grid(self, gates: int) -> Grid:
+        """The grid of the masked and the trained encoding, for so many driven gates."""
         sweeps = gates * POINTS
         # The calibration counts too, unless it would eat much of a small allowance.
         return Grid.fitting(self.max_patterns - sweeps * (self.max_patterns > 4 * sweeps), gates)
 
     def bit_count(self, gates: int) -> int:
+        """How many gates the pixels encoding switches."""
         return self.bits or (5 if gates == 5 else min(gates, 4))
 
     def pattern_count(self, gates: int) -> int:
-        if self.encoding == "masked":
+        """How many distinct patterns there are."""
+        if self.encoding != "pixels":
             return int(self.grid(gates).levels ** self.grid(gates).axes)
         words = 1 << self.bit_count(gates)
         return words * min(self.voltages, self.max_patterns // words)
 
     def pass_count(self, gates: int) -> int:
+        """How many times a table measures each pattern."""
         return self.passes or usual_passes(self.pattern_count(gates))
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A stream for each purpose, so that one choice does not shift the next."""
+        """A random stream for each purpose, so that one choice does not shift the next."""
         return np.random.default_rng([self.seed, *purpose.encode()])
 
     def check(self, probe: Probe) -> None:
+        """Refuse settings that contradict each other or the gates."""
         if self.encoding not in ENCODINGS or self.sampling not in SAMPLINGS:
             raise InputError(f"the encoding is one of {ENCODINGS}, and sampling one of {SAMPLINGS}")
+        if self.encoding == "trained" and self.sampling != "table":
+            raise InputError("--encoding trained learns through a table, so leave --sampling out")
         if not 4 <= self.max_patterns <= MAX_PATTERNS:
             raise InputError(f"--max-patterns must be from 4 to {MAX_PATTERNS:,}")
         if self.passes == 1:
             raise InputError("--passes must be 2 or more: one pass cannot tell noise from signal")
         bits = self.bit_count(probe.gates) if self.encoding == "pixels" else 0
         if bits > probe.gates:
-            raise InputError(f"--bits {bits} needs {bits} gates, and the station has {probe.gates}")
+            raise InputError(
+                f"--bits {bits} needs {bits} gates, and the station has {probe.gates} to drive"
+            )
         if not self.pattern_count(probe.gates):
             raise InputError(f"{bits} bits need --max-patterns of at least {1 << bits}")
-        swing = probe.swing[: bits or None].min()
+        swing = np.sort(probe.swing)[-(bits or self.grid(probe.gates).axes)]
         if not 0 <= self.amplitude <= swing:
             raise InputError(f"an amplitude of {self.amplitude:g} V is past the swing, {swing:g} V")
 
     @property
     def tries_amplitudes(self) -> bool:
-        """Pixels at one amplitude work well or badly by the luck of sixteen conductances."""
+        """Whether a ladder of amplitudes is tried first, since one may be unlucky for pixels."""
         return self.encoding == "pixels" and self.voltages == 1 and not self.amplitude
 
-    def trial_offsets(self, correlation_V: Floats, swing: Floats) -> Floats:
+    def trial_offsets(
+        self, correlation_V: Floats, swing: Floats, strength: Floats | None = None
+    ) -> Floats:
+        """Each word at each amplitude of that ladder, as `offsets` gives them."""
         ladder = replace(self, voltages=max(2, _TRIAL_PATTERNS >> self.bit_count(len(swing))))
-        return ladder.offsets(correlation_V, swing, swing)
+        return ladder.offsets(correlation_V, swing, swing if strength is None else strength)
 
     def offsets(self, correlation_V: Floats, swing: Floats, strength: Floats) -> Floats:
-        """(patterns, gates), from the operating point and within the swing."""
+        """The patterns (patterns, gates), from the operating point and within the swing.
+
+        Where there are gates to spare, those of greatest ``strength`` are driven.
+        """
         gates = len(swing)
-        if self.encoding == "masked":
+        if self.encoding != "pixels":
             reach = self.amplitude or self.grid(gates).span * correlation_V
             return self.grid(gates).offsets(np.minimum(reach, swing), strength)
         bits = self.bit_count(gates)
         count = self.pattern_count(gates) >> bits
         reach = np.minimum(self.amplitude or _PIXEL_REACH * correlation_V, swing)
-        return binary_offsets(bits, np.arange(1, count + 1)[:, None] / count * reach)
+        driven = np.flatnonzero(strength >= _WEAK * np.sort(strength)[-bits])[:bits]
+        offsets = np.zeros((count << bits, gates))
+        ladder = np.arange(1, count + 1)[:, None] / count * reach[driven]
+        offsets[:, driven] = binary_offsets(bits, ladder)
+        return offsets

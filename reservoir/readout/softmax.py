@@ -4,8 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from mesoq.reservoir.readout.cholesky import Matrix
-from mesoq.reservoir.readout.ridge import Linear
+from mesoq.reservoir.readout.ridge import Linear, Matrix
 from mesoq.typing import Floats, Integers
 
 _DECAY = 1e-2  # on the weights, for features whose rows have a mean squared length of 100

@@ -4,18 +4,18 @@ Neither encoding is fitted to data, so a clip's patterns depend on that clip alo
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
 from mesoq.reservoir.speech.cochleagram import FRAMES
 from mesoq.reservoir.speech.ear import CHANNELS
-from mesoq.simulators.compiled import kernel
-from mesoq.simulators.simd.lanes import WIDTH, aligned_zeros, load, multiply_add, spread, store
 from mesoq.typing import Floats, Integers, Singles
 
 USUAL_NODES = {"table": 3000, "every": 100}
-STEPS = 3 * WIDTH  # positions of a node's window along the clip
+STEPS = 24  # positions of a node's window along the clip
 _HEIGHT, _LENGTH = 7, 9  # of a node's window, in bands and in pairs of frames
 _GAIN = 0.55  # the spread of a drive, in correlation voltages
 _COMPRESSION = 0.35
@@ -42,12 +42,14 @@ class Pixels:
     voltages: int = 1
 
     def uses(self, image: Singles) -> Integers:
+        """The pattern index of each run, at each voltage."""
         runs = np.pad(black_pixels(image), [(0, 0), (0, -FRAMES % self.bits)])
         words = runs.reshape(-1, self.bits) @ (1 << np.arange(self.bits))
         ladder = np.arange(self.voltages) << self.bits
         return np.asarray(np.add.outer(ladder, words), np.uint16).ravel()
 
     def pool(self, readings: Singles) -> Singles:
+        """Each reading is a feature."""
         return readings
 
 
@@ -67,6 +69,7 @@ class Masked:
 
     @classmethod
     def draw(cls, grid: Grid, nodes: int, rng: np.random.Generator) -> "Masked":
+        """Random nodes, whose masks are scaled for speech."""
         lags, heights = np.arange(_LENGTH), np.arange(_HEIGHT)
         lag_gaps, band_gaps = np.subtract.outer(lags, lags), np.subtract.outer(heights, heights)
         masks = rng.standard_normal((2, nodes, _HEIGHT, _LENGTH)) @ _bell(lag_gaps, 0.5)
@@ -83,25 +86,43 @@ class Masked:
         return cls(grid.levels, grid.axes, masks, lowest_bands, centres, pooling.astype(np.float32))
 
     def uses(self, image: Singles) -> Integers:
-        drives = np.empty((*self.centres.shape, STEPS))
-        _slide(_banded(image), self.masks, self.lowest_bands, self.centres, drives)
-        return Grid(self.levels, self.axes).nearest(drives)
+        """The pattern indices (nodes, steps) of one cochleagram."""
+        windows, (masks, edges, places) = _windows(banded(image)), self._by_band
+        windows = np.vstack([np.ones(STEPS), windows])
+        drives = np.empty((len(masks), STEPS))
+        for band, (start, stop) in enumerate(pairwise(edges)):
+            own = windows[band * _LENGTH : (band + _HEIGHT) * _LENGTH + 1]
+            own[0] = 1  # for the centre; no later band reads this row
+            np.dot(masks[start:stop], own, out=drives[start:stop])
+        return Grid(self.levels, self.axes).nearest(drives.take(places, axis=0))
 
     def pool(self, readings: Singles) -> Singles:
+        """Readings (nodes, steps) -> features (nodes,)."""
         return np.asarray(np.einsum("kt,kt->k", readings, self.pooling))
+
+    @cached_property
+    def _by_band(self) -> tuple[Floats, list[int], Integers]:
+        """Each drive's centre and mask, sorted so that one product serves each lowest band."""
+        bands = self.lowest_bands.ravel()
+        order = np.argsort(bands, kind="stable")
+        masks = np.column_stack([self.centres.ravel(), self.masks.reshape(len(bands), -1)])
+        edges = np.searchsorted(bands[order], range(bands.max() + 2)).tolist()
+        return masks[order], edges, np.argsort(order).reshape(2, -1)
 
 
 ClipEncoding = Pixels | Masked
 
 
-def clip_encoding(setup: PatternChoice, gates: int, nodes: int = 0) -> ClipEncoding:
-    if setup.encoding == "pixels":
-        return Pixels(setup.bit_count(gates))
-    return Masked.draw(setup.grid(gates), nodes or USUAL_NODES[setup.sampling], setup.rng("masks"))
+def clip_encoding(choice: PatternChoice, gates: int, nodes: int = 0) -> ClipEncoding:
+    """The encoding that ``choice`` names, with the usual number of nodes unless one is given."""
+    if choice.encoding == "pixels":
+        return Pixels(choice.bit_count(gates))
+    nodes = nodes or USUAL_NODES[choice.sampling]
+    return Masked.draw(choice.grid(gates), nodes, choice.rng("masks"))
 
 
 def black_pixels(image: Singles) -> Integers:
-    """The threshold lies between the image's mean and that of a pixel's neighbours in pitch."""
+    """1 where a pixel passes a blend of the image's mean and of its neighbours' in pitch."""
     conditioned = _conditioned(image)
     threshold = 0.6 * _NEIGHBOURS @ conditioned + 0.4 * conditioned.mean()
     return np.asarray(conditioned > threshold, np.uint8)
@@ -115,38 +136,16 @@ def _conditioned(image: Floats | Singles) -> Floats:
     return np.asarray(compressed - _SPECTRUM_REMOVED * compressed.mean(axis=1, keepdims=True))
 
 
-def _banded(image: Singles) -> Floats:
+def banded(image: Singles) -> Floats:
+    """What the masks slide along: 22 bands by 20 frames, with a mean of 0 and a spread of 1."""
     conditioned = _conditioned(image)
     bands = _BANDS @ (conditioned[:, ::2] + conditioned[:, 1::2])
     bands -= bands.mean()
     return np.asarray(bands / (bands.std() or 1.0))
 
 
-@kernel
-def _slide(bands: Floats, masks: Floats, lowest: Integers, centres: Floats, drives: Floats) -> None:
-    _, nodes, height, length = masks.shape
-    frames = bands.shape[1]
-    overhang = (STEPS + length - 1 - frames) // 2
-    windows = aligned_zeros(len(bands) * length * STEPS)
-    for band in range(len(bands)):
-        for lag in range(length):
-            for step in range(STEPS):
-                frame = min(max(step + lag - overhang, 0), frames - 1)
-                windows[(band * length + lag) * STEPS + step] = bands[band, frame]
-    weights = masks.reshape(2, nodes, height * length)
-    for node in range(nodes):
-        a0 = a1 = a2 = spread(centres[0, node])
-        b0 = b1 = b2 = spread(centres[1, node])
-        a_at, b_at = lowest[0, node] * length * STEPS, lowest[1, node] * length * STEPS
-        for n in range(height * length):
-            a, b = weights[0, node, n], weights[1, node, n]
-            a0 = multiply_add(load(windows, a_at), a, a0)
-            a1 = multiply_add(load(windows, a_at + WIDTH), a, a1)
-            a2 = multiply_add(load(windows, a_at + 2 * WIDTH), a, a2)
-            b0 = multiply_add(load(windows, b_at), b, b0)
-            b1 = multiply_add(load(windows, b_at + WIDTH), b, b1)
-            b2 = multiply_add(load(windows, b_at + 2 * WIDTH), b, b2)
-            a_at, b_at = a_at + STEPS, b_at + STEPS
-        for part, (first, second) in enumerate(((a0, b0), (a1, b1), (a2, b2))):
-            store(drives, node * STEPS + part * WIDTH, first)
-            store(drives, (nodes + node) * STEPS + part * WIDTH, second)
+def _windows(bands: Floats) -> Floats:
+    """(bands * length, steps): a row for each band and lag, with the clip's ends repeated."""
+    overhang = (STEPS + _LENGTH - 1 - bands.shape[1]) // 2
+    frames = np.add.outer(np.arange(_LENGTH), np.arange(STEPS)) - overhang
+    return np.asarray(bands[:, frames.clip(0, bands.shape[1] - 1)].reshape(-1, STEPS))

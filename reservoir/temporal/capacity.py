@@ -13,9 +13,9 @@ from scipy.special import chdtri, eval_legendre
 
 from mesoq.errors import InputError
 from mesoq.reservoir.device.significance import LEVEL
-from mesoq.reservoir.readout.cholesky import side_by_side
 from mesoq.reservoir.readout.ridge import fit_in_time
 from mesoq.reservoir.temporal.encodings import delayed
+from mesoq.reservoir.threads import side_by_side
 from mesoq.typing import Floats, Singles
 
 MAX_TARGETS = 50_000
@@ -35,6 +35,7 @@ class CapacityTask:
     def draw(
         cls, steps: int, delays: int, degree: int, binary: bool, rng: np.random.Generator
     ) -> "CapacityTask":
+        """Random inputs, and every product of up to ``degree`` factors within ``delays`` steps."""
         degrees = range(1, degree + 1)
         count = sum(comb(delays + (0 if binary else d - 1), d) for d in degrees)
         if count > MAX_TARGETS:
@@ -48,6 +49,7 @@ class CapacityTask:
 
     @property
     def first_test(self) -> int:
+        """The step at which the test begins."""
         return len(self.inputs) // 2
 
     @property
@@ -56,7 +58,7 @@ class CapacityTask:
         return float(chdtri(1, LEVEL / len(self.terms)) / (len(self.inputs) - self.first_test))
 
     def capacities(self, features: Singles) -> Floats:
-        """One for each term."""
+        """The capacity for each term, of features (steps, nodes)."""
         orders = range(1, len(self.terms[-1]) + 1)
         polynomials = {n: delayed(eval_legendre(n, self.inputs), self.delays) for n in orders}
         training, test = slice(self.delays, self.first_test), slice(self.first_test, None)

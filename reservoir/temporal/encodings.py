@@ -1,4 +1,8 @@
-"""From the recent past of a series to gate patterns."""
+"""From rows of numbers, such as the recent past of a series, to gate patterns.
+
+An encoding turns rows (rows, signals) into pattern indices (rows, nodes). A node is one reading
+for each row, and gives the readout one feature.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -6,16 +10,28 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
-from mesoq.simulators.compiled import kernel
+from mesoq.reservoir.task import spreads
+from mesoq.simulators.compiled import in_threads, kernel
 from mesoq.typing import Floats, Integers, Singles
 
 _LOWEST_GAIN, _HIGHEST_GAIN = 0.3, 1.3  # the spread of a drive, in correlation voltages
-_ROWS_AT_ONCE = 128
+_DRIVES_AT_ONCE = 2**15
+_LEAKS = (0.0, 0.5, 0.8, 0.92)
+_MOST_PAIRS = 60
+_FOR_LINEAR = 0.4  # the share of nodes that carry the linear part, and average down its noise
 
 
-def delayed(values: Floats, count: int) -> Floats:
-    """Column k holds the value of k steps ago; before the start, the first value."""
-    return sliding_window_view(np.pad(values, (count - 1, 0), mode="edge"), count)[:, ::-1]
+def delayed(values: Floats, count: int, starts: Integers | None = None) -> Floats:
+    """Windows (steps, count * channels) of values (steps,) or (steps, channels), latest first.
+
+    A window stops at the first value, and at the last of the ``starts`` that it has passed: that
+    value is repeated in place of the earlier ones.
+    """
+    if starts is not None and len(cuts := starts[starts > 0]):
+        return np.vstack([delayed(part, count) for part in np.split(values, cuts)])
+    padded = np.pad(values.reshape(len(values), -1), [(count - 1, 0), (0, 0)], mode="edge")
+    windows = sliding_window_view(padded, count, axis=0)[:, :, ::-1]
+    return windows.transpose(0, 2, 1).reshape(len(values), -1)
 
 
 @dataclass(frozen=True)
@@ -31,84 +47,175 @@ class Bits:
         """An input counts as a one above its mean in the training rows ``seen``."""
         return cls(bits, voltages, float(seen[:, 0].mean()))
 
+    @property
+    def grid(self) -> None:
+        """Bits use no grid."""
+
     def words(self, signals: Floats) -> Integers:
+        """The number that each row's bits spell."""
         recent = signals[:, : self.bits] > self.threshold
         return np.asarray(recent @ (1 << np.arange(recent.shape[1])))
 
     def uses(self, signals: Floats) -> Integers:
+        """Each row's word at each voltage, as pattern indices."""
         ladder = np.arange(self.voltages, dtype=np.uint16) << self.bits
         return np.asarray(self.words(signals).astype(np.uint16)[:, None] + ladder)
 
-    def pool(self, readings: Singles) -> Singles:
-        return readings
+
+@dataclass(frozen=True, kw_only=True)
+class _OnGrid:
+    """Nodes that each drive two gates, rounded to a grid."""
+
+    levels: int
+    axes: int
+    parts: int = 1
+    shifts: Floats  # (2, nodes), in correlation voltages
+
+    @property
+    def grid(self) -> Grid:
+        """The grid whose patterns the indices count."""
+        return Grid(self.levels, self.axes, self.parts)
+
+    def uses(self, signals: Floats) -> Integers:
+        """Each node's pattern index for each row."""
+        grid, nodes = self.grid, self.shifts.shape[1]
+        uses, step = np.empty((len(signals), nodes), grid.index_type), 1 + _DRIVES_AT_ONCE // nodes
+
+        def fill(part: slice) -> None:
+            for start in range(part.start * step, part.stop * step, step):
+                rows = np.ascontiguousarray(signals[start : start + step])
+                uses[start : start + step] = grid.nearest(self._drives(rows))
+
+        in_threads(fill, -(-len(signals) // step), 8)
+        return uses
+
+    def _drives(self, rows: Floats) -> Floats:
+        raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """Each node puts one signal on each of two gates, at its own gains and place on the grid.
+@dataclass(frozen=True, kw_only=True)
+class Pairs(_OnGrid):
+    """Each node puts one signal on each of two gates: drive = gain * signal + shift.
 
     Its feature is a running mean of its readings, which keeps ``leaks`` of itself at each step.
     """
 
-    levels: int
-    axes: int
     signals: Integers  # (2, nodes)
     gains: Floats  # (2, nodes)
-    shifts: Floats  # (2, nodes), in correlation voltages
     leaks: Floats  # (nodes,)
 
     @classmethod
     def draw(cls, grid: Grid, signals: Integers, seen: Floats, rng: np.random.Generator) -> "Pairs":
         """Nodes for these pairs of columns, scaled to the training rows ``seen``."""
-        spread = seen.std(axis=0)
         gains = np.exp(rng.uniform(np.log(_LOWEST_GAIN), np.log(_HIGHEST_GAIN), signals.shape))
-        gains *= rng.choice([-1, 1], signals.shape) / np.where(spread > 0, spread, np.inf)[signals]
+        gains *= rng.choice([-1, 1], signals.shape) / spreads(seen)[signals]
         shifts = grid.centres(signals.shape[1], rng) - gains * seen.mean(axis=0)[signals]
-        return cls(grid.levels, grid.axes, signals, gains, shifts, np.zeros(signals.shape[1]))
+        leaks = np.zeros(signals.shape[1])
+        return cls(**vars(grid), shifts=shifts, signals=signals, gains=gains, leaks=leaks)
 
-    def leaking(self, leaks: Floats) -> "Pairs":
-        return replace(self, leaks=leaks)
+    @classmethod
+    def chosen(
+        cls,
+        grid: Grid,
+        seen: Floats,
+        errors: Floats,
+        importance: Floats,
+        nodes: int,
+        memory: bool,
+        rng: np.random.Generator,
+    ) -> "Pairs":
+        """Nodes for the signals that deserve them, judged on training rows without measuring.
 
-    def uses(self, signals: Floats) -> Integers:
-        grid, uses = (
-            Grid(self.levels, self.axes),
-            np.empty((len(signals), len(self.leaks)), np.uint16),
-        )
-        for start in range(0, len(signals), _ROWS_AT_ONCE):
-            rows = np.ascontiguousarray(signals[start : start + _ROWS_AT_ONCE])
-            drives = _drives(rows, self.signals, self.gains, self.shifts)
-            uses[start : start + _ROWS_AT_ONCE] = grid.nearest(drives)
-        return uses
+        Most go to the pairs whose product, under some running mean, best explains the ``errors``
+        (rows, outputs) that remain. The rest are drawn by each signal's linear ``importance``.
+        """
+        leaks = np.array(_LEAKS if memory else _LEAKS[:1])
+        worth, linear = _worth_of_products(seen, errors, leaks), int(nodes * _FOR_LINEAR)
+        best = np.argsort(-worth, axis=None, kind="stable")[: min(_MOST_PAIRS, nodes // 5 + 1)]
+        picks = best[_shared(worth.flat[best], nodes - linear)]
+        leak, *pairs = np.unravel_index(picks, worth.shape)
+        drawn = rng.permutation(_shared(importance**1.2, 2 * linear)).reshape(2, -1)
+        drawn_leaks = np.where(rng.random(linear) < 0.4, rng.choice(leaks, linear), 0)
+        found = cls.draw(grid, rng.permuted(np.hstack([pairs, drawn]), axis=0), seen, rng)
+        return replace(found, leaks=np.append(leaks[leak], drawn_leaks))
 
-    def pool(self, readings: Singles) -> Singles:
-        return running_means(readings, self.leaks) if self.leaks.any() else readings
+    def _drives(self, rows: Floats) -> Floats:
+        return _paired_drives(rows, self.signals, self.gains, self.shifts)
 
 
-SeriesEncoding = Bits | Pairs
+@dataclass(frozen=True, kw_only=True)
+class Mixes(_OnGrid):
+    """Each node puts its own random mix of all inputs on each of two gates: drive = x W + shift."""
+
+    masks: Floats  # (2, inputs, nodes)
+
+    @classmethod
+    def draw(
+        cls, grid: Grid, seen: Floats, scales: Floats, gain: float, nodes: int, seed: int
+    ) -> "Mixes":
+        """Mixes of the inputs times ``scales``, whose spread over ``seen`` is near ``gain``."""
+        rng = np.random.default_rng(seed)
+        masks = rng.standard_normal((2, len(scales), nodes)) * scales[:, None]
+        masks *= gain / (np.sqrt(seen.var(axis=0) @ scales**2) or 1.0)
+        shifts = grid.centres(nodes, rng) - seen.mean(axis=0) @ masks
+        return cls(**vars(grid), shifts=shifts, masks=masks)
+
+    def _drives(self, rows: Floats) -> Floats:
+        return np.asarray(rows @ self.masks + self.shifts[:, None])
 
 
-def untrained_encoding(
-    setup: PatternChoice, gates: int, nodes: int, seen: Floats
-) -> SeriesEncoding:
-    """One that knows the scale of the inputs, and nothing of any target."""
-    if setup.encoding == "pixels":
-        bits = setup.bit_count(gates)
-        return Bits.fitted(bits, setup.pattern_count(gates) >> bits, seen)
-    rng = setup.rng("nodes")
-    return Pairs.draw(setup.grid(gates), rng.integers(seen.shape[1], size=(2, nodes)), seen, rng)
+RowEncoding = Bits | Pairs | Mixes
+
+
+def untrained_encoding(choice: PatternChoice, gates: int, nodes: int, seen: Floats) -> Bits | Pairs:
+    """An encoding that knows the scale of the rows ``seen``, and nothing of any target."""
+    if choice.encoding == "pixels":
+        bits = choice.bit_count(gates)
+        return Bits.fitted(bits, choice.pattern_count(gates) >> bits, seen)
+    rng = choice.rng("nodes")
+    return Pairs.draw(choice.grid(gates), rng.integers(seen.shape[1], size=(2, nodes)), seen, rng)
+
+
+def pooled(encoding: RowEncoding, readings: Singles, starts: Integers) -> Singles:
+    """Turn readings (rows, nodes) into features, in place. Running means restart at ``starts``."""
+    if isinstance(encoding, Pairs) and encoding.leaks.any():
+        for stretch in np.split(readings, starts):
+            _running_means(stretch, encoding.leaks)
+    return readings
+
+
+def _worth_of_products(signals: Floats, errors: Floats, leaks: Floats) -> Floats:
+    """(leaks, signals, signals): how well each product's running mean follows the errors."""
+    scaled = (signals - signals.mean(axis=0)) / spreads(signals)
+    squares, rows = scaled**2, len(scaled)
+    product_variance = squares.T @ squares / rows - (scaled.T @ scaled / rows) ** 2
+    worth = np.zeros((len(leaks), *product_variance.shape))
+    for error in errors.T:
+        # A running mean of products meets the errors as the products meet a mean run backwards.
+        backwards = np.tile((error - error.mean())[::-1, None], len(leaks))
+        backwards[0] *= 1 - leaks
+        _running_means(means := backwards.astype(np.float32), leaks)
+        worth = np.hypot(worth, [(scaled * mean[:, None]).T @ scaled for mean in means[::-1].T])
+    worth = np.triu(worth) * np.sqrt((1 + leaks) / (1 - leaks))[:, None, None]
+    return np.asarray(worth / np.sqrt(product_variance.clip(0) + 1e-3))
+
+
+def _shared(weights: Floats, count: int) -> Integers:
+    """``count`` indices, each as often as its share of the weights."""
+    totals = np.cumsum(weights + 1e-300)
+    return np.searchsorted(totals / totals[-1], (np.arange(count) + 0.5) / max(count, 1))
 
 
 @kernel
-def running_means(values: Singles, leaks: Floats) -> Singles:
-    means = values.copy()
-    for step in range(1, len(means)):
+def _running_means(values: Singles, leaks: Floats) -> None:
+    for step in range(1, len(values)):
+        before, now = values[step - 1], values[step]
         for k in range(len(leaks)):
-            means[step, k] += leaks[k] * (means[step - 1, k] - means[step, k])
-    return means
+            now[k] += leaks[k] * (before[k] - now[k])
 
 
 @kernel
-def _drives(rows: Floats, signals: Integers, gains: Floats, shifts: Floats) -> Floats:
+def _paired_drives(rows: Floats, signals: Integers, gains: Floats, shifts: Floats) -> Floats:
     drives = np.empty((2, len(rows), signals.shape[1]))
     for axis in range(2):
         for row in range(len(rows)):

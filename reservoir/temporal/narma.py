@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mesoq.errors import InputError
+from mesoq.reservoir.task import Task
 from mesoq.reservoir.temporal.encodings import Bits, delayed
-from mesoq.reservoir.temporal.model import SeriesTask
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats
 
@@ -15,8 +15,8 @@ _MOST_DRAWS = 200
 
 
 @dataclass(frozen=True)
-class Narma:
-    """The first half trains, less the washout, and the second half tests."""
+class NarmaSeries:
+    """A system's inputs u and outputs y. The first half trains, less the washout."""
 
     order: int
     inputs: Floats
@@ -25,10 +25,12 @@ class Narma:
 
     @property
     def training(self) -> slice:
+        """The steps that train."""
         return slice(WASHOUT, len(self.inputs) // 2)
 
     @property
     def test(self) -> slice:
+        """The steps that test."""
         return slice(len(self.inputs) // 2, None)
 
     def scores(self, predicted: Floats) -> dict[str, float]:
@@ -42,8 +44,16 @@ class Narma:
             found[f"{name}_nmse"] = float(mse / np.mean(wanted**2))
         return found
 
-    def task(self, window: int) -> SeriesTask:
-        return SeriesTask(delayed(self.inputs, window), self.targets, self.training, in_time=True)
+    def task(self, window: int) -> Task:
+        """To give y(t) from the last ``window`` inputs."""
+        rows, washout = delayed(self.inputs, window), np.arange(WASHOUT)
+        return Task.in_time(
+            rows, self.targets[:, None], self.test.start, unused=washout, memory=True
+        )
+
+    def outputs(self, training: Floats, test: Floats) -> Floats:
+        """A fit's answers as one value for each step, with NaN in the washout."""
+        return np.concatenate([np.full(WASHOUT, np.nan), training[:, 0], test[:, 0]])
 
     def floor(self, bits: Bits) -> dict[str, float]:
         """The scores of the mean of y for each word: no function of those bits does better."""
@@ -54,7 +64,7 @@ class Narma:
         return self.scores(means)
 
 
-def draw_narma(order: int, steps: int, rng: np.random.Generator) -> Narma:
+def draw_narma(order: int, steps: int, rng: np.random.Generator) -> NarmaSeries:
     """Order 2: y(t) = 0.4 y(t-1) + 0.4 y(t-1) y(t-2) + 0.6 u(t)^3 + 0.1, with u either 0 or 0.5.
 
     Order 10: y(t) = 0.3 y(t-1) + 0.05 y(t-1) (y(t-1) + ... + y(t-10)) + 1.5 u(t) u(t-9) + 0.1,
@@ -64,7 +74,7 @@ def draw_narma(order: int, steps: int, rng: np.random.Generator) -> Narma:
         inputs = rng.integers(2, size=steps) / 2 if order == 2 else rng.uniform(0, 0.5, steps)
         targets = _respond(order, np.concatenate([np.zeros(10), inputs]))[10:]
         if np.all(targets < 2):
-            return Narma(order, inputs, targets, discarded)
+            return NarmaSeries(order, inputs, targets, discarded)
     raise InputError(f"NARMA{order} diverged in {_MOST_DRAWS} draws of {steps:,} steps; take fewer")
 
 

@@ -4,85 +4,91 @@ One table of every word at every amplitude serves them all.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mesoq.reservoir.device.calibrated import CalibratedDevice, most_orderly, table_reader
+from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
+from mesoq.reservoir.device.controls import most_orderly
 from mesoq.reservoir.device.tables import Lookup
 from mesoq.reservoir.speech.encodings import Pixels
-from mesoq.reservoir.speech.features import Features, looked_up
-from mesoq.reservoir.temporal.encodings import Bits, delayed
+from mesoq.reservoir.speech.recognition import Features, all_features
+from mesoq.reservoir.temporal.encodings import Bits
 from mesoq.reservoir.temporal.model import fit_readout
-from mesoq.reservoir.temporal.narma import Narma
+from mesoq.reservoir.temporal.narma import NarmaSeries
 from mesoq.typing import Floats, Integers, Singles
 
-Lookups = Mapping[str, tuple[Lookup, Lookup]]  # the device and each control: training, test
-Scorer = Callable[[Lookups, int], Mapping[str, Mapping[str, float]]]  # (lookups, bits) -> scores
+Responders = Mapping[str, Responder]  # the device and each control
+Scorer = Callable[[Responders, int], Mapping[str, Mapping[str, float]]]  # with the number of bits
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """A bench whose table holds each word at each of several amplitudes."""
+    """A device whose table holds each word at each of several amplitudes, called rungs."""
 
-    bench: CalibratedDevice
+    device: CalibratedDevice
 
     @property
     def bits(self) -> int:
-        return self.bench.setup.bit_count(self.bench.probe.gates)
+        """The length of a word."""
+        return self.device.choice.bit_count(self.device.probe.gates)
 
     @property
     def amplitudes_V(self) -> Floats:
-        """Of the gate that moves furthest."""
-        offsets = self.bench.volts - self.bench.probe.operating_point
-        return np.asarray(offsets.reshape(-1, self.bench.probe.gates << self.bits).max(axis=1))
+        """Each rung's amplitude, on the gate that moves furthest."""
+        offsets = self.device.volts - self.device.probe.operating_point
+        return np.asarray(offsets.reshape(-1, self.device.probe.gates << self.bits).max(axis=1))
 
     def spread(self, count: int) -> Integers:
         """So many rungs, evenly spaced up to the highest."""
         return np.arange(1, count + 1) * len(self.amplitudes_V) // count - 1
 
-    def lookups(self, rungs: Sequence[int] | Integers) -> Lookups:
+    def responders(self, rungs: Sequence[int] | Integers) -> Responders:
+        """The device and the controls, with the patterns of these rungs alone."""
         patterns = ((np.array(rungs)[:, None] << self.bits) + np.arange(1 << self.bits)).ravel()
-        assert self.bench.table is not None
-        controls = {name: Lookup(own.values[patterns]) for name, own in self.bench.controls.items()}
-        device = self.bench.table.part(patterns).lookups(self.bench.setup.seed)
-        return {"device": device} | {name: (own, own) for name, own in controls.items()}
-
-    def most_orderly(self) -> tuple[int, Lookups]:
-        """The device's rung by that rule, and lookups in which each control has its own rung."""
-        assert self.bench.table is not None
-        tables = {"device": self.bench.table.passes[0]}
-        tables |= {name: own.values for name, own in self.bench.controls.items()}
-        rungs = {
-            n: most_orderly(own, 1 << self.bits).start >> self.bits for n, own in tables.items()
+        return {
+            name: replace(
+                whole,
+                volts=whole.volts[patterns],
+                table=whole.table and whole.table.part(patterns),
+                control=whole.control and Lookup(whole.control.values[patterns]),
+            )
+            for name, whole in self.device.responders().items()
         }
-        return rungs["device"], {name: self.lookups([rung])[name] for name, rung in rungs.items()}
+
+    def most_orderly(self) -> tuple[int, Responders]:
+        """The device's rung by `most_orderly`, and responders that each have their own."""
+        rungs = {}
+        for name, own in self.device.responders().items():
+            values = own.table.passes[0] if own.table else own.lookups[0].values
+            rungs[name] = most_orderly(values, 1 << self.bits).start >> self.bits
+        return rungs["device"], {name: self.responders([n])[name] for name, n in rungs.items()}
 
     def scores(self, scorer: Scorer, rungs: Sequence[int] | Integers) -> dict[str, float]:
-        """Flat, with keys such as ``device_test_accuracy``."""
-        found = scorer(self.lookups(rungs), self.bits)
+        """The scores with these rungs, under keys such as ``device_test_accuracy``."""
+        found = scorer(self.responders(rungs), self.bits)
         return {f"{name}_{key}": value for name, own in found.items() for key, value in own.items()}
 
 
-def pixel_features(images: Singles, lookups: Lookups, bits: int) -> dict[str, Features]:
-    encoding = Pixels(bits, len(lookups["device"][0].values) >> bits)
-    distinct = {id(lookup): lookup for pair in lookups.values() for lookup in pair}
-    found = dict(zip(distinct, looked_up(images, encoding, list(distinct.values())), strict=True))
-    return {name: Features(found[id(a)], found[id(b)]) for name, (a, b) in lookups.items()}
+def pixel_features(images: Singles, responders: Responders, bits: int) -> dict[str, Features]:
+    """The clips' features, with each run of pixels applied at each of the responders' rungs."""
+    return all_features(images, Pixels(bits, len(responders["device"].volts) >> bits), responders)
 
 
-def narma_outputs(series: Narma, lookups: Lookups, bits: int) -> dict[str, Floats]:
-    rows, inputs = series.training, delayed(series.inputs, bits)
-    uses = Bits.fitted(bits, len(lookups["device"][0].values) >> bits, inputs[rows]).uses(inputs)
+def narma_outputs(series: NarmaSeries, responders: Responders, bits: int) -> dict[str, Floats]:
+    """Each responder's output at every step, with the last inputs applied as bits."""
+    task, voltages = series.task(bits), len(responders["device"].volts) >> bits
+    uses = Bits.fitted(bits, voltages, task.inputs[series.training]).uses(task.inputs)
     outputs = {}
-    for name, pair in lookups.items():
-        features = table_reader(*pair)(0, uses, rows.stop)
-        noise = float(pair[0].residuals.std()) if len(pair[0].residuals) else 0.0
-        outputs[name] = fit_readout(features[rows], series.targets[rows], noise)(features)[:, 0]
+    for name, responder in responders.items():
+        features, _ = responder.read_rows(0, uses, task.tested)
+        outputs[name] = fit_readout(task, features, responder.noise)(features)[:, 0]
     return outputs
 
 
-def narma_scorer(series: Narma) -> Scorer:
-    return lambda lookups, bits: {
-        name: series.scores(output) for name, output in narma_outputs(series, lookups, bits).items()
+def narma_scorer(series: NarmaSeries) -> Scorer:
+    """A function that scores responders on this series."""
+    return lambda responders, bits: {
+        name: series.scores(output)
+        for name, output in narma_outputs(series, responders, bits).items()
     }

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import COLUMN, Figure
 from mesoq.procedures.report import literal
-from mesoq.procedures.transport.speech import Speech
 from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.speech.ear import RATE_HZ, centre_frequencies
 from mesoq.reservoir.speech.encodings import black_pixels
@@ -16,10 +15,12 @@ from mesoq.typing import Floats, Integers
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_MOST_LABELS = 40
+    from mesoq.procedures.transport.speech import Speech
+
+_MOST_LABELS = 20
 
 
-def one_clip(speech: Speech, encoding: str) -> list[Figure]:
+def one_clip(speech: "Speech", encoding: str) -> list[Figure]:
     """The first clip's waveform and cochleagram."""
     path, image = speech.recordings.clips[0].path, speech.images[0]
     signal, hertz = read_recording(path), centre_frequencies()
@@ -34,7 +35,7 @@ def one_clip(speech: Speech, encoding: str) -> list[Figure]:
         axes.set(xlabel="Time (s)", ylabel="Amplitude (of its peak)")
 
     def cochleagram(canvas: "matplotlib.figure.Figure") -> None:
-        panels = canvas.subplots(1, len(pictures), squeeze=False)[0]
+        panels = canvas.subplots(len(pictures), squeeze=False)[:, 0]
         for axes, (name, picture) in zip(panels, pictures.items(), strict=True):
             drawn = axes.imshow(picture, aspect="auto", cmap="binary" if name == "pixel" else None)
             axes.set_yticks(range(0, len(hertz), 9), [f"{f:.0f}" for f in hertz[::9]])
@@ -49,7 +50,7 @@ def one_clip(speech: Speech, encoding: str) -> list[Figure]:
             f"{path.name} at 8 kHz.",
             waveform,
             {"time_s": seconds, "amplitude": signal},
-            inches=(7.0, 2.2),
+            inches=(COLUMN, 1.6),
         ),
         Figure(
             "cochleagram",
@@ -57,58 +58,62 @@ def one_clip(speech: Speech, encoding: str) -> list[Figure]:
             cochleagram,
             {"centre_Hz": hertz[channels], "frame": frames}
             | {name: picture.ravel() for name, picture in pictures.items()},
-            inches=(7.0, 3.0),
+            inches=(COLUMN, 2.2 * len(pictures)),
         ),
     ]
 
 
 def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool) -> Figure:
+    """The softmax network's training and test accuracy after each epoch."""
     epochs = np.arange(1, len(curves["device"][0]) + 1)
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
         for n, (name, (training, test)) in enumerate(curves.items()):
-            axes.plot(epochs, 100 * test, f"C{n}-", label=f"{name}, test")
-            axes.plot(epochs, 100 * training, f"C{n}:", label=f"{name}, training")
+            axes.plot(epochs, 100 * test, f"C{n}-", label=name)
+            axes.plot(epochs, 100 * training, f"C{n}:")
         axes.set(xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' * synthetic} (%)")
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        canvas.legend(loc="outside upper center", ncols=len(curves), columnspacing=0.8)
 
     numbers = {
         f"{name}_{part}": values
         for name, both in curves.items()
         for part, values in zip(("train", "test"), both, strict=True)
     }
-    caption = "The paper's single-layer network, epoch by epoch, on the first split."
-    return Figure("learning_curve", caption, draw, {"epoch": epochs} | numbers, inches=(7.0, 3.0))
+    caption = (
+        "The paper's single-layer network, epoch by epoch, on the first split: "
+        "test (solid) and training (dotted)."
+    )
+    return Figure("learning_curve", caption, draw, {"epoch": epochs} | numbers)
 
 
 def confusion(
-    truth: Integers, guesses: Integers, classes: Sequence[str], synthetic: bool
+    truth: Integers, guesses: Integers, classes: Sequence[str], items: str, truly: str = "Spoken"
 ) -> Figure:
+    """How many of the test ``items`` of each class were taken for each class."""
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (truth, guesses), 1)
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
-        label = f"{'Synthetic clips' if synthetic else 'Clips'}"
-        canvas.colorbar(axes.imshow(counts, cmap="Blues", vmin=0), label=label)
-        axes.set(xlabel="Recognised as", ylabel="Spoken")
+        canvas.colorbar(axes.imshow(counts, cmap="Blues", vmin=0), label=items, shrink=0.8)
+        axes.set(xlabel="Recognised as", ylabel=truly)
         if len(classes) > _MOST_LABELS:
             return
-        names = [literal(name[:20]) for name in classes]
+        names = [literal(name[:12]) for name in classes]
         axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
         axes.set_yticks(range(len(names)), names)
         for row, column in np.argwhere(counts):
             colour = "w" if counts[row, column] > counts.max() / 2 else "k"
-            size = min(8, 120 / len(names))
+            size = min(7, 200 / len(names) / max(len(str(counts.max())), 2))
             axes.text(
                 column, row, counts[row, column], ha="center", va="center", c=colour, size=size
             )
 
     return Figure(
         "confusion",
-        "What the device made of each test clip.",
+        "What the device made of each test item.",
         draw,
-        {"spoken": classes} | {f"as {name}": counts[:, n] for n, name in enumerate(classes)},
-        inches=(5.2, 4.2),
+        {truly.lower(): classes} | {f"as {name}": counts[:, n] for n, name in enumerate(classes)},
+        inches=(COLUMN, 2.9),
     )

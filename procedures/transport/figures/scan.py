@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import COLUMN, Figure
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -21,6 +21,7 @@ _NAMED_SAMPLES = 7
 
 
 def counts_up_to(most: int) -> list[int]:
+    """Some whole numbers from 1 to ``most``, evenly spaced on a logarithmic scale."""
     return sorted({*np.geomspace(1, most, 14).round().astype(int).tolist()})
 
 
@@ -46,11 +47,11 @@ def scan_figure(rows: Sequence[Mapping[str, Any]], x: str, y: str) -> Figure:
         axes.set(xlabel=_AXES[x], ylabel=_AXES[y])
         if x == "voltages":
             axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        canvas.legend(loc="outside upper center", ncols=2)
 
     controls = f" The controls are those of: {samples[0]}." if len(samples) > 1 else ""
     against = "V" if x == "V" else "the number of voltages"
     numbers = {column: [row[column] for row in rows] for column in rows[0]}
     return Figure(
-        f"against_{x}", f"The score against {against}.{controls}", draw, numbers, (8.0, 3.2)
+        f"against_{x}", f"The score against {against}.{controls}", draw, numbers, (COLUMN, 3.0)
     )

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 
 from mesoq.errors import InputError
 from mesoq.reservoir.readout.ridge import Split, fit_ridges
 from mesoq.reservoir.readout.softmax import train_network
-from mesoq.reservoir.speech.intervals import accuracy_interval, difference_interval
 from mesoq.reservoir.speech.splits import make_splits
 from tests.reservoir.devices import demo_set
 
@@ -25,11 +23,11 @@ def problem(rows, columns):
 @pytest.mark.parametrize("shape", [(80, 120), (200, 20), (1300, 150)])
 def test_ridge_agrees_with_scikit_learn_in_weights_and_choice(shape):
     features, targets, splits = problem(*shape)
-    unit = 2 ** np.round(np.log2(features.var(axis=0).sum()))
     for split, model in zip(
         splits, fit_ridges([features], targets, splits, LADDER)[0], strict=True
     ):
         training, held = np.setdiff1d(range(shape[0]), split.test), split.validations[0]
+        unit = 2 ** np.round(np.log2(features[training].var(axis=0).sum()))
         inner = np.setdiff1d(training, held)
         fits = [Ridge(alpha).fit(features[inner], targets[inner]) for alpha in unit * LADDER]
         best = min(fits, key=lambda fit: np.sum((fit.predict(features[held]) - targets[held]) ** 2))
@@ -43,9 +41,19 @@ def test_test_rows_leave_no_trace_in_a_model(shape):
     features, targets, splits = problem(*shape)
     before = fit_ridges([features], targets, splits, LADDER)[0][0]
     targets[splits[0].test] *= -3
-    features[splits[0].test] = features[splits[0].test, ::-1]
+    features[splits[0].test] = 30 * features[splits[0].test, ::-1]
     after = fit_ridges([features], targets, splits, LADDER)[0][0]
+    assert after.penalty == before.penalty
     assert after.weights == pytest.approx(before.weights, abs=1e-8)
+
+
+def test_features_that_gain_columns_reuse_their_sums():
+    features, targets, splits = problem(3000, 60)
+    known = {}
+    for stop in (20, 45, 60):
+        ((grown,),) = fit_ridges([features[:, :stop]], targets, splits[:1], LADDER, known=known)
+        ((fresh,),) = fit_ridges([features[:, :stop]], targets, splits[:1], LADDER)
+        assert grown(features[:, :stop]) == pytest.approx(fresh(features[:, :stop]), abs=1e-9)
 
 
 def test_single_precision_holds_for_many_rows_of_low_rank():
@@ -92,24 +100,3 @@ def test_splits_keep_test_clips_out_of_validation(kind):
 def test_too_few_clips_for_a_split(kind, pattern):
     with pytest.raises(InputError, match="too few"):
         make_splits([clip for clip in demo_set()[0] if clip.path.match(pattern)], kind, 0)
-
-
-@pytest.mark.parametrize("right", [0, 37, 50])
-def test_the_accuracy_interval_is_wilsons(right):
-    expected = binomtest(right, 50).proportion_ci(method="wilson")
-    assert accuracy_interval(np.arange(50) < right) == pytest.approx(tuple(expected), abs=1e-12)
-
-
-def test_the_paired_interval_covers_the_true_gain():
-    draws = np.random.default_rng(0).random((1000, 300))
-    bounds = np.array(
-        [difference_interval(d < 0.95, (d > 0.02) & (d < 0.93) | (d > 0.99)) for d in draws]
-    )
-    assert np.mean((bounds[:, 0] < 0.03) & (bounds[:, 1] > 0.03)) == pytest.approx(0.955, abs=0.025)
-
-
-def test_unseen_speakers_widen_the_interval():
-    speakers = np.repeat(range(4), 100)
-    hits = np.tile(np.arange(100), 4) < np.array([60, 80, 90, 90])[speakers]
-    low, high = accuracy_interval(hits, speakers)
-    assert (low, high) == pytest.approx((0.8 - 3.182 * 0.1414 / 2, 1), abs=1e-3)

@@ -7,13 +7,20 @@ from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.temporal.capacity import CapacityTask
 from mesoq.reservoir.temporal.encodings import Bits, delayed, untrained_encoding
-from mesoq.reservoir.temporal.model import fit_series, fit_with_controls
+from mesoq.reservoir.temporal.model import RowMethod, RowModel
 from mesoq.reservoir.temporal.narma import draw_narma
 from tests.reservoir.devices import dead, live
 
 
 def series(order, steps=4000, seed=0):
     return draw_narma(order, steps, np.random.default_rng(seed))
+
+
+def fitted(own, probe, choice, window, nodes, name="device"):
+    """The model, its outputs at every step, and the responder."""
+    responder, task = CalibratedDevice.prepare(probe, choice).responders()[name], own.task(window)
+    model, outputs = RowMethod(choice, 4, nodes).fit_split(task, task.splits[0], responder)
+    return model, outputs[:, 0], responder
 
 
 def test_the_systems_obey_their_equations():
@@ -41,41 +48,38 @@ def test_the_floor_of_narma2(bits, nrmse):
 @pytest.mark.parametrize("sampling", ["table", "every"])
 @pytest.mark.parametrize("encoding", ["masked", "pixels"])
 def test_a_dead_device_learns_nothing_of_a_series(encoding, sampling):
-    own, setup = series(2), PatternChoice(encoding, sampling, voltages=40)
+    own, choice = series(2), PatternChoice(encoding, sampling, voltages=40)
     scores = {}
     for name, probe in (("live", live()), ("dead", dead(0, "linear"))):
-        fitted = fit_with_controls(own.task(10), CalibratedDevice.prepare(probe, setup), 40)
-        scores[name] = own.scores(fitted["device"][1])["test_nrmse"]
+        scores[name] = own.scores(fitted(own, probe, choice, 10, 40)[1])["test_nrmse"]
     assert scores["live"] < 0.21
     assert scores["dead"] > 0.98
 
 
 def test_no_test_target_and_no_later_input_reaches_an_output():
-    own, setup = series(10), PatternChoice()
-    read = CalibratedDevice.prepare(live(), setup).series_readers()["device"]
+    own, choice = series(10), PatternChoice()
     changed = replace(own, inputs=own.inputs.copy(), targets=own.targets.copy())
     changed.targets[own.test] = 0
     changed.inputs[3000:] = 0.1
-    before, after = (fit_series(one.task(20), setup, 4, 90, read)[1] for one in (own, changed))
+    before, after = (fitted(one, live(), choice, 20, 90)[1] for one in (own, changed))
     assert np.array_equal(before[:3000], after[:3000])
     assert not np.allclose(before[3000:], after[3000:])
 
 
 def test_a_model_predicts_what_it_did_in_training():
-    own, setup = series(10), PatternChoice()
-    read = CalibratedDevice.prepare(live(), setup).series_readers()["digital"]
-    model, outputs = fit_series(own.task(20), setup, 4, 90, read)
-    assert model.predict(own.task(20).inputs, read) == pytest.approx(outputs)
+    own, choice = series(10), PatternChoice()
+    model, outputs, responder = fitted(own, live(), choice, 20, 90, "digital")
+    stored = RowModel.from_arrays(model.arrays())
+    assert stored.predict(own.task(20).inputs, responder)[:, 0] == pytest.approx(outputs)
 
 
 def capacities(probe, encoding="pixels"):
-    setup = PatternChoice(encoding, voltages=40)
+    choice = PatternChoice(encoding, voltages=40)
     task = CapacityTask.draw(6000, 6, 4, encoding == "pixels", np.random.default_rng(0))
     inputs = delayed(task.inputs, 6)
-    uses = untrained_encoding(setup, 4, 50, inputs).uses(inputs)
-    features = CalibratedDevice.prepare(probe, setup).series_readers()["device"](
-        0, uses, task.first_test
-    )
+    uses = untrained_encoding(choice, 4, 50, inputs).uses(inputs)
+    device = CalibratedDevice.prepare(probe, choice).responders()["device"]
+    features, _ = device.read_rows(0, uses, np.arange(task.first_test, 6000))
     return task.by_degree_and_delay(task.capacities(features))
 
 

@@ -1,0 +1,45 @@
+"""Named arrays as models and checkpoints store them, in one NumPy archive without pickles."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mesoq.files import replacing
+
+Arrays = Mapping[str, Any]
+
+
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    """Write an archive, so that a crash leaves the old one or the new one."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def checked_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    """The named arrays, if they are numbers of these shapes; else a ``ValueError`` says which not.
+
+    Single numbers come back as Python's.
+    """
+    found = {}
+    for name, shape in shapes.items():
+        if name not in arrays:
+            raise ValueError(f"{name} is missing")
+        array = np.asarray(arrays[name])
+        if array.shape != shape or array.dtype.kind not in "fiu":
+            raise ValueError(f"{name} is not {shape} numbers")
+        found[name] = array if array.ndim else array.item()
+    return found
+
+
+def prefixed(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    """The arrays under the names ``prefix.name``. Values that are None are left out."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items() if array is not None}
+
+
+def section(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    """The inverse of `prefixed`. Single numbers come back as Python's."""
+    names = [name for name in arrays if name.startswith(f"{prefix}.")]
+    found = {name.removeprefix(f"{prefix}."): np.asarray(arrays[name]) for name in names}
+    return {name: array if array.ndim else array.item() for name, array in found.items()}

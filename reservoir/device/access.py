@@ -1,0 +1,168 @@
+"""How a scikit-learn estimator reaches its conductor, and what its clones share of it."""
+
+import hashlib
+import os
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+from sklearn.base import BaseEstimator
+
+from mesoq.errors import InputError
+from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
+from mesoq.reservoir.device.calibration import GateResponse
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
+
+CONTROLS = (None, "no_device", "digital")
+
+
+@dataclass(frozen=True)
+class LeftBehind:
+    """What a pickled estimator holds in place of an open rack. The token tells racks apart."""
+
+    token: str
+
+
+@dataclass
+class _Known:
+    """What has been measured on one conductor, without any hold on it."""
+
+    responses: dict[Any, list[GateResponse]] = field(default_factory=dict)
+    devices: dict[Any, CalibratedDevice] = field(default_factory=dict)
+
+
+_tokens: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+
+
+class UsesDevice(BaseEstimator):  # type: ignore[misc]
+    """An estimator with a ``conductor``: an open one, a station file's path, or None.
+
+    None is the simulated wire that comes with mesoq. A station file is opened for each
+    measurement and closed after it. Clones share each table, so a search measures it once.
+    """
+
+    conductor: Any
+    gates: Sequence[str] | str | None
+    control: str | None
+    sampling: str
+    max_patterns: int
+    amplitude: float | None
+    seed: int
+
+    def __init__(self) -> None:
+        self._known: dict[str, _Known] = {}
+
+    def __sklearn_clone__(self) -> Self:
+        clone = type(self)(**self.get_params(deep=False))
+        clone._known = self._known
+        if hasattr(self, "_sklearn_output_config"):
+            clone._sklearn_output_config = dict(self._sklearn_output_config)
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy keeps its model and its simulator, but never a rack.
+
+        The conductor's identity goes along, so that a cache of results tells conductors apart.
+        """
+        state = dict(super().__getstate__()) | {"_known": {}}
+        if hasattr(self.conductor, "describe") and not self.conductor.describe()["simulated"]:
+            state["conductor"] = LeftBehind(self._identity())
+        elif isinstance(self.conductor, str | os.PathLike) and Path(self.conductor).is_file():
+            state["_station"] = self._identity()
+        return state
+
+    def _pattern_choice(self, encoding: str, voltages: int) -> PatternChoice:
+        if self.control not in CONTROLS:
+            raise InputError(f"control must be one of {CONTROLS}, not {self.control!r}")
+        if self.amplitude == 0:
+            raise InputError("amplitude must be above zero, or None to leave it to the calibration")
+        return PatternChoice(
+            encoding,
+            self.sampling,
+            self.max_patterns,
+            voltages=voltages,
+            amplitude=self.amplitude or 0.0,
+            seed=self.seed,
+        )
+
+    def _device(
+        self, choice: PatternChoice, check: Callable[[int], object] = int
+    ) -> CalibratedDevice:
+        """The calibrated device, measured unless a clone has done so. Its probe cannot measure.
+
+        ``check`` gets the number of gates to drive, and may refuse before anything moves.
+        """
+        known = self._known.setdefault(self._identity(), _Known())
+        gates = tuple(self._gate_names())
+        if (choice, gates) not in known.devices:
+            with self._opened() as conductor:
+                conductor.reseed(self.seed)  # or a score would depend on what was measured before
+                sweeps = choice.amplitude, gates
+                probe = Probe.of(conductor, gates=gates)
+                check(probe.gates)
+                device = CalibratedDevice.prepare(probe, choice, known.responses.get(sweeps))
+            known.responses[sweeps] = device.responses
+            known.devices[choice, gates] = replace(device, probe=_detached(device.probe))
+        return known.devices[choice, gates]
+
+    @contextmanager
+    def _reading(self, responder: Responder, applied: bool = False) -> Iterator[Responder]:
+        """The responder, joined to the conductor for as long as it has to measure."""
+        if not responder.measures and not (applied and responder.table):
+            yield responder
+            return
+        with self._opened() as conductor:
+            yield replace(responder, probe=Probe.of(conductor, gates=responder.probe.names))
+
+    def _gate_names(self) -> list[str]:
+        gates = self.gates or ()
+        return gates.replace(",", " ").split() if isinstance(gates, str) else list(gates)
+
+    def _identity(self) -> str:
+        conductor = self.conductor
+        if conductor is None or isinstance(conductor, LeftBehind):
+            return repr(conductor)
+        if isinstance(conductor, str | os.PathLike):
+            path = Path(conductor).resolve()
+            return (
+                f"{path} {hashlib.sha256(path.read_bytes() if path.is_file() else b'').hexdigest()}"
+            )
+        if not hasattr(conductor, "short_path"):
+            raise InputError(
+                f"conductor must be an open conductor or a station file's path, not {conductor!r}"
+            )
+        # At another field or temperature it is another sample.
+        return f"{_tokens.setdefault(conductor, uuid.uuid4().hex)} {_axes(conductor)}"
+
+    def _opened(self) -> AbstractContextManager[Any]:
+        if isinstance(self.conductor, LeftBehind):
+            raise InputError(
+                "this copy has no conductor: a rack serves one process, so keep n_jobs=1"
+            )
+        if self.conductor is not None and not isinstance(self.conductor, str | os.PathLike):
+            return nullcontext(self.conductor)
+        from mesoq import instruments  # the one place where learning opens a station
+
+        shipped = str(files("mesoq.stations") / "simulator.yaml")
+        return instruments.open_conductor(self.conductor or shipped)
+
+
+def _axes(conductor: Any) -> dict[str, float]:
+    return {name: round(value, 3) for name, value in conductor.axis_position().items()}
+
+
+def _detached(probe: Probe) -> Probe:
+    """The gates' names and ranges alone, which can be pickled."""
+    return Probe(
+        _closed, _closed, probe.operating_point, probe.swing, names=probe.names, flight=_closed
+    )
+
+
+def _closed(*arguments: Any, **options: Any) -> NoReturn:
+    raise InputError("the conductor is not open")
