@@ -1,1 +1,22 @@
-"""Learning: the ear, encodings, sampling, readouts and data sets."""
+"""Learning: tasks, encodings, readouts and controls, and their forms for scikit-learn and torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mesoq.reservoir.estimators import ConductorClassifier as ConductorClassifier
+    from mesoq.reservoir.estimators import ConductorRegressor as ConductorRegressor
+
+# scikit-learn and torch take seconds to import, so each name is loaded when it is first used.
+_HOMES = {
+    "ConductorClassifier": "estimators",
+    "ConductorLayer": "trained.layer",
+    "ConductorRegressor": "estimators",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"mesoq.reservoir has no {name}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,75 @@
+"""A model of a user's table on disk, and its use on new rows."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mesoq.procedures.models.conductor import StoredModel
+from mesoq.procedures.models.files import open_model
+from mesoq.reservoir.arrays import prefixed, section
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.task import Answers
+from mesoq.reservoir.temporal.encodings import delayed
+from mesoq.reservoir.temporal.examples import has_window, table_task
+from mesoq.typing import Floats, Integers
+
+KIND = "table"
+_DESCRIBED = ("input_names", "target_names", "classes", "window", "timed")
+_EXAMPLES = ("inputs", "targets", "starts")
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """A model from named columns to targets, with its rows, so that it can be fitted again."""
+
+    stored: StoredModel
+    input_names: list[str]
+    target_names: list[str]
+    classes: list[str]  # empty where the targets are values
+    window: int
+    timed: bool
+    inputs: Floats
+    targets: Answers
+    starts: Integers
+
+    @property
+    def count_examples(self) -> int:
+        """How many rows it is fitted to."""
+        return len(self.inputs)
+
+    def answers(self, inputs: Floats, starts: Integers, probe: Probe) -> Answers:
+        """Labels (rows,) or values (rows, targets); "" or NaN where a row lacks a whole window."""
+        predict, usable = self.stored.predictor(probe), has_window(len(inputs), self.window, starts)
+        stretches = np.split(inputs, starts[1:]) if self.window > 1 else [inputs]
+        outputs = np.vstack([predict(delayed(own, self.window)) for own in stretches])
+        if self.classes:
+            return np.where(usable, np.array(self.classes)[outputs.argmax(axis=1)], "")
+        return np.where(usable[:, None], outputs, np.nan)
+
+    def refitted(self, probe: Probe) -> "TableModel":
+        """The model for the sample as it answers now."""
+        seed = self.stored.sample.choice.seed
+        task = table_task(
+            self.inputs, self.targets, self.window, self.starts, timed=self.timed, seed=seed
+        )
+        return replace(self, stored=self.stored.refitted(task, probe))
+
+    def save(self, folder: Path) -> None:
+        """Write ``model.json`` and ``model.npz``."""
+        description = {name: getattr(self, name) for name in _DESCRIBED}
+        examples = {name: getattr(self, name) for name in _EXAMPLES}
+        self.stored.save(folder, KIND, description, prefixed("examples", examples))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "TableModel":
+        """Read the model in a run folder."""
+        with open_model(Path(folder), KIND) as (description, arrays):
+            described = {name: description[name] for name in _DESCRIBED}
+            model = cls(
+                StoredModel.read(description, arrays), **described, **section("examples", arrays)
+            )
+            classes = model.targets.max() + 1 if model.targets.ndim == 1 else 0
+            if (len(model.input_names), len(model.classes)) != (model.inputs.shape[1], classes):
+                raise ValueError("its names do not match its examples")
+            return model
