@@ -1,19 +1,13 @@
 """``mesoq run forecast --model conductor``"""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mesoq.errors import InputError
 from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.procedures.models.forecaster import ConductorForecaster, forecast_task
-from mesoq.procedures.models.sample import StoredSample
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.procedures.transport.device_report import bench_details, bench_notes, conductance_figure
-from mesoq.procedures.transport.planning import task_plan
-from mesoq.reservoir.device.calibrated import CalibratedDevice
-from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.temporal.model import fit_with_controls
+from mesoq.procedures.transport.options import UsesConductor
+from mesoq.procedures.transport.task import ConductorTask
 from mesoq.reservoir.temporal.scaling import Scaled
 
 if TYPE_CHECKING:
@@ -24,35 +18,18 @@ MAX_WINDOW = 1000
 
 
 class ThroughConductor:
-    def __init__(
-        self, conductor: "ConductorBackend", data: Scaled, setup: PatternChoice, nodes: int
-    ) -> None:
+    def __init__(self, conductor: "ConductorBackend", data: Scaled, options: UsesConductor) -> None:
         if data.window > MAX_WINDOW:
             raise InputError(f"--window must be at most {MAX_WINDOW:,} for the conductor")
-        self._conductor, self._data, self._setup = conductor, data, setup
-        self._task = forecast_task(data.task.series, data.task.window, data.task.split)
-        self._nodes = self._task.node_count(setup, len(conductor.gates), nodes)
+        task = forecast_task(data.task.series, data.task.window, data.task.split)
+        self._data, self._job = data, ConductorTask(options, conductor, task)
 
     def plan(self) -> Plan:
-        uses, lines = self._nodes * len(self._task.targets), [self._data.describe()]
-        return task_plan(self._conductor, self._setup, uses, lines, self._data.digest)
+        return self._job.plan([self._data.describe()], self._data.digest)
 
     def outcome(self, run: "Run") -> Outcome:
-        data, gates = self._data, self._conductor.limits.names
-        bench = CalibratedDevice.prepare(Probe.of(self._conductor, run.measure), self._setup)
-        with run.progress("readouts", 3) as advance:
-            fitted = fit_with_controls(self._task, bench, self._nodes, advance)
-        model, examples = fitted["device"][0], data.task.series[: data.task.split]
-        stored = ConductorForecaster(
-            StoredSample.of(bench), self._setup, model, data.inputs, examples
-        )
-        stored.save(run.folder)
-        test = slice(self._task.training.stop, None)
-        tests = {name: data.forecasts(own[test]) for name, (_, own) in fitted.items()}
-        found = forecast_outcome(data, "conductor", tests.pop("device"), tests)
-        return replace(
-            found,
-            summary=[*found.summary, *bench_notes(bench)],
-            details={**found.details, "nodes": self._nodes} | bench_details(bench, gates),
-            figures=[*found.figures, conductance_figure(bench, gates)],
-        )
+        data, learnt = self._data, self._job.learn(run)
+        examples = data.task.series[: data.task.split]
+        ConductorForecaster(learnt.stored, data.task.window, data.inputs, examples).save(run.folder)
+        tests = {name: data.forecasts(fit.test[:, 0]) for name, fit in learnt.fits.items()}
+        return learnt.completed(forecast_outcome(data, "conductor", tests.pop("device"), tests))

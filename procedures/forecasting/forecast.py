@@ -51,8 +51,8 @@ class Forecast(TrainsProgrammers, ReadsSeries):
         series = load_series(self.data, self.column, self.cell)
         self._forecaster: SingleProgrammer | ThroughConductor
         if self.model == "conductor":
-            data, setup = scaled(series, self.window, learn=self.learn), self.setup(self.voltages)
-            self._forecaster = ThroughConductor(run.conductor, data, setup, self.nodes)
+            data = scaled(series, self.window, learn=self.learn)
+            self._forecaster = ThroughConductor(run.conductor, data, self)
             return self._forecaster.plan()
         data = self.prepared(series, self.window)
         architecture = self.architecture(self.variant, self.qubits, self.layers)
