@@ -12,15 +12,12 @@ from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.copies import originals
-from mesoq.reservoir.speech.encodings import ClipEncoding
 from mesoq.reservoir.speech.labels import RecurringNames
 from mesoq.reservoir.speech.splits import make_splits
 from mesoq.typing import Integers, Singles
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
-
-MAX_FEATURES = 300_000_000  # clips times nodes
 
 
 @dataclass(frozen=True)
@@ -55,12 +52,6 @@ class Speech:
             f"Data: {len(found.clips):,} {kind} in {len(found.classes)} classes ({names}), "
             f"labelled by {found.labelled_by}{skipped}{copies}."
         )
-
-    def count_uses(self, encoding: ClipEncoding) -> int:
-        uses = encoding.uses(self.images[0])
-        if len(uses) * len(self.images) > MAX_FEATURES:
-            raise InputError(f"clips times --nodes must be at most {MAX_FEATURES:,}")
-        return int(uses.size * len(self.images))
 
 
 def load_speech(run: "Run", source: Path | None, labels: str, split: str, seed: int) -> Speech:

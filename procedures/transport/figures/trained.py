@@ -1,0 +1,123 @@
+"""The report's lines and figures about trained masks and their applied readings."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mesoq.procedures.outcome import Figure
+from mesoq.reservoir.task import Answers, Fit, Task
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+_POINTS_SHOWN = 3000
+
+
+def details(fits: Mapping[str, Fit]) -> dict[str, Any]:
+    """What ``result.json`` says about the applied readings."""
+    own = fits["device"].details
+    return {
+        "applied_readings": own["readings"].size,
+        "table_error_e2_h": float(np.sqrt(np.mean((own["readings"] - own["expected"]) ** 2))),
+        "sample_changes": own["changes"],
+    }
+
+
+def notes(fits: Mapping[str, Fit]) -> list[str]:
+    """How well the readings followed the table, and whether the sample changed on the way."""
+    found, own = details(fits), fits["device"].details
+    lines = [
+        f"The {found['applied_readings']:,} test readings differ from the table's prediction by "
+        f"{found['table_error_e2_h']:.2g} e²/h RMS; noise explains {own['surface'].noise:.2g}. "
+        "Training items were not applied: their score is the table's."
+    ]
+    if changes := own["changes"]:
+        times = "once" if len(changes) == 1 else f"{len(changes)} times"
+        lines.append(
+            f"The sample changed {times} during the test. A new table was measured and the masks "
+            f"were trained again; {sum(one['readings_discarded'] for one in changes):,} readings "
+            "were left out of the score, and their items applied again."
+        )
+    return lines
+
+
+def figures(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> list[Figure]:
+    """The readings against the table, and the score against the readings and the rack time."""
+    return [
+        _against_table(fits["device"].details),
+        _against_budget(task, fits, seconds_per_reading),
+    ]
+
+
+def _against_table(own: Mapping[str, Any]) -> Figure:
+    count = own["readings"].size
+    shown = np.random.default_rng(0).choice(count, min(count, _POINTS_SHOWN), replace=False)
+    measured, expected = (own[name].ravel()[shown] for name in ("readings", "expected"))
+    noise = own["surface"].noise
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        top, bottom = canvas.subplots(2, sharex=True, height_ratios=(2, 1))
+        dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
+        top.plot(expected, measured, **dots)
+        top.plot(*[[expected.min(), expected.max()]] * 2, color="black", linewidth=0.5)
+        top.set(ylabel="Reading (e²/h)")
+        bottom.plot(expected, measured - expected, **dots)
+        for sign in (-2, 2):
+            bottom.axhline(sign * noise, color="black", linewidth=0.5, linestyle="--")
+        bottom.set(xlabel="The table's prediction (e²/h)", ylabel="Difference (e²/h)")
+
+    return Figure(
+        "applied_readings",
+        f"{len(shown):,} of the test readings against the table. The dashed lines lie at twice "
+        "the noise.",
+        draw,
+        {"predicted_e2_h": expected, "reading_e2_h": measured},
+        inches=(3.4, 3.2),
+    )
+
+
+def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> Figure:
+    truth, budgets = task.targets[task.tested], np.array(fits["device"].details["budgets"])
+    hours_each = len(truth) * seconds_per_reading / 3600
+    measure = "error_percent" if task.classes else "nrmse"
+
+    def error(answers: Answers) -> float:
+        if task.classes:
+            return float(100 * np.mean(answers != truth))
+        spread = np.where(truth.std(axis=0) > 0, truth.std(axis=0), np.nan)
+        return float(np.mean(np.sqrt(np.mean((answers - truth) ** 2, axis=0)) / spread))
+
+    errors = {name: [*map(error, fit.details["budget_answers"])] for name, fit in fits.items()}
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        axes = canvas.subplots()
+        for name, own in errors.items():
+            style = "o-" if name == "device" else ".--"
+            axes.plot(budgets, own, style, label=name, clip_on=False, zorder=3 + (name == "device"))
+        axes.set_xscale("log", base=2)
+        ticks = [n for n in budgets if n == budgets[-1] or n < 0.7 * budgets[-1]]
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.set_xlabel("Readings for each item")
+        axes.set_ylabel("Test errors (%)" if task.classes else "Test NRMSE")
+        if task.classes:  # there may be no errors at all
+            axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+            axes.set_yticks(*[[0, 1, 3, 10, 30, 100]] * 2)
+            axes.set_ylim(0, min(1.3 * max(1, *map(max, errors.values())), 100))
+        elif np.min(list(errors.values())) > 0:
+            axes.set_yscale("log")
+        above = axes.secondary_xaxis("top")
+        above.set_xticks(ticks, [f"{float(f'{n * hours_each:.2g}'):g}" for n in ticks])
+        above.set_xlabel(f"Rack time for the {len(truth):,} test items (h)")
+        canvas.legend(loc="outside lower center", ncols=len(errors))
+
+    return Figure(
+        "score_by_readings",
+        f"The score from the applied readings, at {seconds_per_reading:.2g} s each. Smaller "
+        "budgets use some of the same readings with a least-squares readout; masks that were "
+        "trained for them would do better.",
+        draw,
+        {"readings": budgets, "rack_hours": budgets * hours_each}
+        | {f"{name}_{measure}": own for name, own in errors.items()},
+        inches=(3.4, 2.9),
+    )

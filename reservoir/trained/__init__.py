@@ -1,0 +1,18 @@
+"""Masks that are trained through a measured table, so that each test item can really be applied.
+
+`surface` makes the table a smooth function, `training` fits a `network` through it with torch,
+`applying` sends items to the sample, and `method` does all that for a task. `layer` offers the
+same table to users' own networks.
+"""
+
+from importlib.util import find_spec
+
+from mesoq.errors import InputError
+
+MAX_READINGS_PER_ITEM = 1024
+
+
+def require_torch(purpose: str) -> None:
+    """Refuse with the name of the extra, where torch is not installed."""
+    if find_spec("torch") is None:
+        raise InputError(f'{purpose} needs torch: pip install "mesoq[qfwp]"')

@@ -1,0 +1,206 @@
+"""The experiment: train masks through the table, then apply each test item to the sample."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from mesoq.errors import FaultError, InputError
+from mesoq.reservoir.arrays import save_arrays
+from mesoq.reservoir.device.calibrated import Responder
+from mesoq.reservoir.device.tables import MAX_READINGS, measure_table
+from mesoq.reservoir.readout.ridge import Split
+from mesoq.reservoir.task import Answers, Fit, Task
+from mesoq.reservoir.threads import side_by_side
+from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
+from mesoq.reservoir.trained.applying import TOLERANCE, apply
+from mesoq.reservoir.trained.budgets import budget_readouts, budgets
+from mesoq.reservoir.trained.frames import frames_of
+from mesoq.reservoir.trained.model import TrainedModel, surface_of
+from mesoq.reservoir.trained.network import Network
+from mesoq.reservoir.trained.surface import Surface
+from mesoq.typing import Floats, Integers
+
+log = logging.getLogger(__name__)
+
+_BLOCK = 1024  # readings between two checks of the sample: about six minutes on a rack
+_MOST_BLOCKS = 40
+_MOST_SPLITS = 100
+_MOST_FAILURES = 3  # new tables in a row that the sample does not follow
+_FINE_TOLERANCE = 0.04  # of the height: a value suffers from a change that a class would not feel
+_ITEMS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class TrainedMasks:
+    """The `Method` behind ``--encoding trained``.
+
+    Trained masks are kept in ``folder``, so that a resumed run asks for the very same patterns.
+    """
+
+    applied: ClassVar[bool] = True
+
+    readings: int
+    seed: int = 0
+    folder: Path | None = None
+
+    def readings_per_item(self, task: Task) -> int:
+        """The budget of readings, unless it is out of bounds or torch is missing."""
+        if not 1 <= self.readings <= MAX_READINGS_PER_ITEM:
+            limits = f"from 1 to {MAX_READINGS_PER_ITEM:,}"
+            raise InputError(f"--readings must be {limits}, not {self.readings:,}")
+        if (total := self.readings * len(task.tested)) > MAX_READINGS:
+            raise InputError(
+                f"applying the test items would take {total:,} readings, and the limit is "
+                f"{MAX_READINGS:,}; give fewer --readings"
+            )
+        if len(task.splits) > _MOST_SPLITS:
+            raise InputError(
+                f"masks are trained anew for each of the {len(task.splits):,} splits, and the "
+                f"limit is {_MOST_SPLITS}; choose another --split"
+            )
+        require_torch("--encoding trained")
+        return self.readings
+
+    def fit(
+        self, task: Task, responders: Mapping[str, Responder], advance: Callable[[int], None]
+    ) -> dict[str, Fit]:
+        """Train through every responder at once, and apply the test items to the device.
+
+        Each fit's details hold ``budgets`` and the ``budget_answers`` for each. The device's also
+        hold its ``readings`` of the test items, the ``expected`` ones, the sample's ``changes``,
+        and the ``table`` and ``surface`` that its model was trained through.
+        """
+        from mesoq.reservoir.trained.training import one_torch_thread, train
+
+        def trained(split: Split, through: list[Surface]) -> list[Network]:
+            return train(task, split, through, self.readings, self.seed, lambda: advance(0))
+
+        surfaces = [surface_of(responder) for responder in responders.values()]
+        splits = [*task.splits, *filter(None, [task.final])]
+        fits = {}
+        with one_torch_thread():
+            networks = side_by_side(lambda split: trained(split, surfaces), splits)
+            for n, (name, responder) in enumerate(responders.items()):
+                own = [of_split[n] for of_split in networks]
+                fits[name] = _Test(self, task, responder, own, trained).run()
+                advance(1)
+        return fits
+
+
+@dataclass
+class _Test:
+    """The test of one responder. A sample that changes gets a new table, and new masks."""
+
+    method: TrainedMasks
+    task: Task
+    responder: Responder
+    networks: list[Network]  # of each split and then of the final one, through the first table
+    train: Callable[[Split, list[Surface]], list[Network]]
+    changes: list[dict[str, float]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.table, self.surface = self.responder.table, self.networks[0].surface
+        self.first_departure: float | None = None  # of the first block that followed this table
+        self.failures = 0
+
+    def run(self) -> Fit:
+        task, count = self.task, self.method.readings
+        outputs = np.empty((len(budgets(count)), len(task.tested), task.wanted.shape[1]))
+        readings, expected = np.empty((2, len(task.tested), count))
+        training: list[Answers] = []
+        for number, split in enumerate(task.splits):
+            first = sum(len(earlier.test) for earlier in task.splits[:number])
+            blocks, done = self._blocks(number, split), 0
+            while True:
+                network, rows = self._network(number, split), task.training(split)
+                seen = _expected(network, task, rows)
+                readouts = budget_readouts(network, seen, task.wanted[rows])
+                for block in blocks[done:]:
+                    places, at = (
+                        network.places(frames_of(task.inputs[split.test[block]])),
+                        first + block,
+                    )
+                    if (found := self._read(number, done, network, places)) is None:
+                        break
+                    readings[at], expected[at] = found, network.surface.at(places)
+                    outputs[:, at], done = [readout(found) for readout in readouts], done + 1
+                else:
+                    break
+            training.append(task.answers(network.readout(seen)))
+        kept = len(task.splits) if task.final else 0
+        model = TrainedModel(self._network(kept, task.final or task.splits[0]))
+        answers = [task.answers(own) for own in outputs]
+        details = {"budgets": budgets(count), "budget_answers": answers}
+        if self.table is not None:
+            details |= {"readings": readings, "expected": expected, "changes": self.changes}
+            details |= {"table": self.table, "surface": self.surface}
+        return Fit(model, answers[-1], training, details)
+
+    def _blocks(self, number: int, split: Split) -> list[Integers]:
+        """The split's test items in random groups: data come sorted, and a drift would show it."""
+        size = max(_BLOCK // self.method.readings, len(self.task.tested) // _MOST_BLOCKS, 1)
+        order = np.random.default_rng([self.method.seed, number]).permutation(len(split.test))
+        return [order[start : start + size] for start in range(0, len(order), size)]
+
+    def _network(self, number: int, split: Split) -> Network:
+        """The split's network for the present table: as it was stored, or else as it is trained."""
+        network = self.networks[number]
+        if network.surface is not self.surface:
+            network = self.networks[number] = self.train(split, [self.surface])[0]
+        if self.table is None or self.method.folder is None:
+            return network
+        path = self.method.folder / "masks" / f"table{len(self.changes) + 1}-split{number + 1}.npz"
+        if path.exists():
+            with np.load(path, allow_pickle=False) as arrays:
+                stored = Network.from_arrays(arrays)
+            if np.allclose(stored.surface.values, self.surface.values, rtol=0, atol=1e-6):
+                self.failures = 0  # they were counted before the run was resumed
+                return stored
+        path.parent.mkdir(exist_ok=True)
+        save_arrays(path, network.arrays())
+        return network
+
+    def _read(self, number: int, block: int, network: Network, places: Floats) -> Floats | None:
+        """A block's readings; or None, and a new table, if the sample has changed."""
+        if self.table is None:
+            return network.surface.at(places)
+        stage = f"test items, split {number + 1}, block {block + 1}"
+        stage += f", table {len(self.changes) + 1}" if self.changes else ""
+        rng = np.random.default_rng([self.method.seed, number, block])
+        readings, change = apply(self.responder.probe, stage, network.surface, places, rng)
+        allowed = TOLERANCE * self.surface.height
+        if self.first_departure is not None and not self.task.classes:
+            allowed = min(allowed, _FINE_TOLERANCE * self.surface.height + 2 * self.first_departure)
+        if change <= allowed:
+            self.failures = 0
+            self.first_departure = change if self.first_departure is None else self.first_departure
+            return readings
+        finding = f"test readings are off their table by {change:.3g} e^2/h beyond the noise"
+        if self.failures == _MOST_FAILURES:
+            raise FaultError(
+                f"the sample does not hold still: after {_MOST_FAILURES} new tables in a row, "
+                f"{finding}, where {allowed:.3g} may pass; let it rest, then resume"
+            )
+        log.warning("The sample has changed: %s. Taking a new table.", finding)
+        self.changes.append({"departure_e2_h": change, "readings_discarded": readings.size})
+        self._measure_table(len(self.table.passes))
+        return None
+
+    def _measure_table(self, passes: int) -> None:
+        probe, volts, name = self.responder.probe, self.responder.volts, len(self.changes) + 1
+        rng = np.random.default_rng([self.method.seed, name])
+        self.table = measure_table(probe, volts, passes, rng, stage=f"table {name}")
+        if not self.table.responds:
+            raise FaultError("the sample has stopped responding to its gates, so there is no score")
+        self.surface, self.first_departure = Surface.measured(volts, self.table), None
+        self.failures += 1
+
+
+def _expected(network: Network, task: Task, rows: Integers) -> Floats:
+    """The surface's readings (rows, readings), a few items at a time to spare memory."""
+    parts = np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
+    return np.concatenate([network.expected(frames_of(task.inputs[part])) for part in parts])
