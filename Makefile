@@ -25,5 +25,5 @@ gpu: .venv/everything
 
 .venv/everything: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) ".[qfwp,cudaq,cluster,gui,dev]"
+	$(INSTALL) ".[qfwp,gpu,cudaq,cluster,gui,dev]"
 	touch $@

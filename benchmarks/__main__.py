@@ -7,7 +7,7 @@ import time
 from benchmarks.commands import data_folder
 
 ALL = [
-    "wire", "speech", "qfwp", "engines", "gpu cpu", "series", "window", "rack", "faults",
+    "wire", "speech", "qfwp", "engines", "gpu", "series", "window", "rack", "faults",
     "echo_state", "accuracy", "matrix",
 ]  # fmt: skip
 

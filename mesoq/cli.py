@@ -17,6 +17,7 @@ from mesoq.procedures.catalog import PROCEDURES
 COMMANDS = {
     "run": "Run a procedure and write its report.",
     "resume": "Finish an interrupted run.",
+    "runs": "List a folder's runs, or set some side by side.",
     "predict": "Apply a stored model to new files.",
     "reproduce": PROCEDURES["reproduce"][1],
     "gui": "Open the live window.",
@@ -67,6 +68,7 @@ def _command(name: str) -> click.Command:
 
 
 def command_group() -> click.Group:
+    """The ``mesoq`` command with all its subcommands."""
     group = LazyGroup(
         COMMANDS,
         _command,
@@ -95,6 +97,8 @@ def main() -> None:
         _fail("interrupted", Aborted.exit_status)
     except MesoqError as error:
         _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("the computer ran out of memory", MesoqError.exit_status)
 
 
 def _fail(message: str, status: int) -> None:

@@ -10,6 +10,7 @@ from pymeasure.experiment import IntegerParameter, Parameter, Procedure
 from mesoq.errors import InputError
 from mesoq.instruments.guard.signals import ready_for_signals
 from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.scores import flag_of
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -24,6 +25,12 @@ class Experiment(Procedure):  # type: ignore[misc]
 
     seed = IntegerParameter(
         "Seed", default=0, minimum=0, maximum=2**31 - 1, description="Fixes every random choice."
+    )
+
+    over = Parameter(
+        "Over",
+        default="",
+        description="Repeat the run along an axis or a gate, as in field=0:0.5:6.",
     )
 
     # A PyMeasure worker calls execute() without arguments, so these say where and how it runs.
@@ -87,6 +94,7 @@ class Experiment(Procedure):  # type: ignore[misc]
         raise NotImplementedError
 
     def execute(self) -> None:
+        """Run in a PyMeasure worker."""
         from mesoq.procedures.runner import run_procedure
 
         run_procedure(self, self.station, self.out, yes=self.yes, monitor=self.monitor)
@@ -97,11 +105,6 @@ class Experiment(Procedure):  # type: ignore[misc]
     def should_stop(self) -> bool:
         """A PyMeasure worker replaces this."""
         return False
-
-
-def flag_of(name: str) -> str:
-    """A parameter's spelling on the command line."""
-    return "--" + name.replace("_", "-")
 
 
 def _allowed(parameter: Parameter) -> str:

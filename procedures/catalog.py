@@ -1,18 +1,18 @@
 """Every procedure by name, without importing any of them."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import Any
 
 from mesoq.errors import InputError
-
-if TYPE_CHECKING:
-    from mesoq.procedures.base import Experiment
 
 # name -> (module under mesoq.procedures, one line of help). The class is the name, capitalised.
 PROCEDURES = {
     "digits": ("transport.digits", "Recognise spoken digits through the conductor."),
     "narma": ("transport.narma", "Learn a NARMA system through the conductor."),
-    "sweep": ("transport.sweep", "Measure the conductance against one gate or two."),
+    "learn": ("transport.learn", "Learn a table of inputs and targets through the conductor."),
+    "sweep": ("transport.sweep", "Measure the conductance against gates, field or bias."),
+    "leakage": ("transport.leakage", "Find how far each gate can go before it leaks."),
+    "pinchoff": ("transport.pinchoff", "Pinch the sample off, and suggest an operating point."),
     "characterize": ("transport.characterize", "Find out whether a sample can compute."),
     "scan": ("transport.scan", "Score a task against the amplitude or the number of voltages."),
     "capacity": ("transport.capacity", "Measure the information processing capacity."),
@@ -24,9 +24,9 @@ PROCEDURES = {
 }
 
 
-def procedure_class(name: str) -> "type[Experiment]":
+def procedure_class(name: str) -> Any:
+    """The subclass of ``Experiment`` that has this name."""
     if name not in PROCEDURES:
         raise InputError(f"there is no procedure {name!r}; there are {', '.join(PROCEDURES)}")
     module = import_module(f"mesoq.procedures.{PROCEDURES[name][0]}")
-    found: type[Experiment] = getattr(module, name.capitalize())
-    return found
+    return getattr(module, name.capitalize())

@@ -1,99 +1,140 @@
-"""What a procedure can reach while it runs."""
+"""What a procedure can reach while it runs, and what the runner asks of a procedure."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Protocol
 
 from mesoq import instruments
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import Aborted
-from mesoq.instruments.readings import Status
-from mesoq.procedures.folder import READINGS
-from mesoq.procedures.monitor import Advance, Monitor
-from mesoq.procedures.outcome import Outcome
+from mesoq.procedures.folder import FORMAT, READINGS
+from mesoq.procedures.monitor import Advance, Monitor, Progress
+from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.simulators.compiled import announcing_compilation
 from mesoq.typing import Floats
 
-if TYPE_CHECKING:
-    from mesoq.procedures.base import Experiment
+
+class Work(Protocol):
+    """Something that is first planned and then carried out."""
+
+    def prepare(self, run: "Run") -> Plan:
+        """Load and check every input. Nothing moves, and the run folder does not exist yet."""
+
+    def compute(self, run: "Run") -> Outcome:
+        """Do the work. A resumed run calls this again, from the start."""
+
+
+class Runnable(Work, Protocol):
+    """A procedure as the runner sees it. ``Experiment`` is the class to derive one from."""
+
+    name: ClassVar[str]
+    seed: Any
+    over: Any
+
+    def checked_settings(self) -> dict[str, Any]:
+        """Every parameter, converted to its type."""
+
+    def refuse_idle_options(self) -> None:
+        """Refuse a parameter that was changed although it does nothing."""
+
+    def should_stop(self) -> bool:
+        """Whether a PyMeasure worker wants the run to stop."""
 
 
 class Run(ExitStack):
-    """The station, the folder and the user. Leaving it closes whatever it opened."""
+    """The station, the folder and the user. Leaving it closes whatever it opened.
+
+    A ``lent`` conductor belongs to the caller: it stays open, and its exit policy does not run.
+    """
 
     folder: Path  # set once `prepare` has passed
 
     def __init__(
-        self, procedure: "Experiment", station: Path, monitor: Monitor, resumed: bool
+        self,
+        procedure: Runnable,
+        station: Path,
+        monitor: Monitor,
+        lent: "instruments.ConductorBackend | None" = None,
+        resumed_format: int | None = None,
     ) -> None:
         super().__init__()
-        self.station, self.resumed = station, resumed
-        self.say, self.plot, self.began = monitor.say, monitor.plot, monitor.began
-        self.opened_conductor: instruments.ConductorBackend | None = None
-        self._procedure, self._monitor = procedure, monitor
-        self.enter_context(announcing_compilation(self.say))
+        self.station, self.monitor, self.opened_conductor = station, monitor, lent
+        self.resumed, self.format = resumed_format is not None, resumed_format or FORMAT
+        self.say, self.plot = monitor.say, monitor.plot
+        self.is_lent = lent is not None
+        self.after_last_reading: Callable[[], None] = self._apply_exit_policy
+        self._procedure, self._is_measured = procedure, False
         self._journal: instruments.Journal | None = None
+        self.enter_context(announcing_compilation(self.say))
+        if lent is not None:
+            theirs = lent.should_stop
+            lent.should_stop = lambda: self.should_stop() or theirs()
+            self.callback(setattr, lent, "should_stop", theirs)
 
     @property
     def conductor(self) -> "instruments.ConductorBackend":
-        """Opened on first use, so that a run which needs no rack never locks one."""
+        """The station's conductor, opened on first use: a run that needs no rack locks none."""
         if self.opened_conductor is None:
-            self.opened_conductor = self.enter_context(instruments.open_conductor(self.station))
-            self.opened_conductor.should_stop = self.should_stop
+            opened = instruments.open_conductor(self.station, reuse=False)
+            self.opened_conductor = self.enter_context(opened)
+            opened.should_stop = self.should_stop
         return self.opened_conductor
 
     @property
     def journal(self) -> "instruments.Journal":
+        """The run's ``readings.db``, made on first use."""
         if self._journal is None:
             path, seed = self.folder / READINGS, self._procedure.seed
             self._journal = self.enter_context(instruments.Journal(path, self.conductor, seed))
         return self._journal
 
     def should_stop(self) -> bool:
-        return self._procedure.should_stop() or self._monitor.should_stop()
+        """Whether the user has asked the run to stop."""
+        return self._procedure.should_stop() or self.monitor.should_stop()
 
     def measure(self, stage: str, volts: Floats, how: How = SCATTERED) -> Floats:
         """Measure a named batch into ``readings.db``, or replay what that holds of it."""
         with self.progress(stage, len(volts)) as advance:
-
-            def arrived(conductance: Floats) -> None:
-                self.plot("Conductance (e²/h)", conductance)
-                advance(len(conductance))
-
-            return self.journal.measure(stage, volts, arrived, how=how)
+            return self.journal.measure(stage, volts, lambda new: advance(len(new)), how=how)
 
     def last_reading_taken(self) -> None:
         """Say that only computing is left, so that the exit policy need not wait for it."""
+        if not self._is_measured and self.opened_conductor is not None:
+            self._is_measured = True
+            self.after_last_reading()
+
+    def _apply_exit_policy(self) -> None:
+        conductor = self.conductor
+        # A resumed run may have written nothing, and yet the last attempt may not have parked.
+        if self.resumed and conductor.moves_hardware and conductor.settings.on_exit == "park":
+            conductor.park()
+        conductor.finish()
 
     def with_repeats(self, outcome: Outcome) -> Outcome:
-        """Add how many of a rack's readings had to be taken again, and why."""
+        """Add how a rack's readings came about: how many were fitted or taken again, and why."""
         if self._journal is None or not self.conductor.moves_hardware:
             return outcome
-        stages = instruments.read_stages(self._journal.path).values()
-        retried, remeasured = (
-            sum(int((stage.readings.status == status).sum()) for stage in stages)
-            for status in (Status.RETRIED, Status.REMEASURED)
-        )
-        line = (
-            f"Readings taken again: {retried:,} after an overload or a fault on a link, "
-            f"and {remeasured:,} after drift or a charge jump."
-        )
         return replace(
             outcome,
-            summary=[*outcome.summary, *[line] * bool(retried or remeasured)],
-            details={**outcome.details, "retried": retried, "remeasured": remeasured},
+            summary=[*outcome.summary, *self._journal.notes()],
+            details={**outcome.details, **self._journal.counts()},
         )
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
         """A progress bar. Advancing it raises ``Aborted`` once the user has asked to stop."""
-        with self._monitor.progress(label, total) as show:
+        state = Progress(label, total)
+        with self.monitor.progress(label, total) as show:
 
             def advance(steps: int) -> None:
                 show(steps)
+                if self.opened_conductor is not None and self.opened_conductor.moves_hardware:
+                    state.advance(steps)
+                    self.opened_conductor.announce(progress=str(state))
                 if self.should_stop():
                     raise Aborted("the run was stopped")
 
+            advance(0)
             yield advance

@@ -19,16 +19,36 @@ from mesoq.instruments.guard.lock import exclusive
 
 PathLike = str | os.PathLike[str]
 
-FORMAT = 1
+FORMAT = 2
 RESULT = "result.json"
 READINGS = "readings.db"
 REPORT = "report.html"
 STATION_COPY = "station.yaml"
+ALARMS = ("trip", "could_not_park")  # the kinds of event that a user must not miss
 _REQUIRED = {"procedure": str, "status": str, "parameters": dict, "station": str}
+_OPTIONAL = {"started": str, "working_directory": str, "backend": dict, "conditions": dict}
+_OPTIONAL |= {"metrics": dict, "controls": dict, "details": dict, "versions": dict}
+_OPTIONAL |= {"events": list, "resumed": list, "summary": list}
+_LONGEST_NAME, _LONGEST_PATH = 255, 450  # bytes; SQLite opens no path of over 512
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+def check_unused(folder: Path | None) -> None:
+    """Refuse a run folder that is in use, or whose path could not hold a database."""
+    whole = (folder or Path("runs")).absolute()
+    try:
+        lengths = [len(name.encode()) for name in whole.parts]
+    except UnicodeEncodeError:
+        raise InputError(f"the path {whole} is not valid UTF-8; choose another --out") from None
+    if max(lengths) > _LONGEST_NAME or sum(lengths) + len(lengths) > _LONGEST_PATH:
+        raise InputError(
+            f"the run folder's path is too long: it may have {_LONGEST_PATH} bytes, and "
+            f"{_LONGEST_NAME} in one name; choose another --out"
+        )
+    try:
+        used = folder and folder.exists() and not (folder.is_dir() and not any(folder.iterdir()))
+    except OSError as error:
+        raise InputError(f"cannot use the folder {folder}: {error.strerror}") from None
+    if used:
         raise InputError(f"the output folder {folder} is already in use; choose another --out")
 
 
@@ -52,7 +72,17 @@ def claim(folder: Path | None, procedure: str) -> Path:
 
 
 def sole_writer(folder: Path) -> AbstractContextManager[None]:
+    """Hold the folder's lock, or refuse if another process does."""
     return exclusive(folder / ".lock", f"the run in {folder} is still going, in another process")
+
+
+def is_going(folder: Path) -> bool:
+    """Whether a process is still at work in a run folder."""
+    try:
+        with sole_writer(folder):
+            return False
+    except InputError:
+        return True
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -63,7 +93,10 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_result(folder: Path) -> dict[str, Any]:
-    """The ``result.json`` of a run. A damaged or newer one is refused, and left as it is."""
+    """The ``result.json`` of a run. A damaged or newer one is refused, and left as it is.
+
+    A list or table that the run never wrote, such as ``events``, is returned empty.
+    """
     if not (folder / RESULT).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {RESULT}")
     try:
@@ -80,6 +113,14 @@ def read_result(folder: Path) -> dict[str, Any]:
     for key, kind in _REQUIRED.items():
         if not isinstance(result.get(key), kind):
             raise InputError(f"the run in {folder} is damaged: {RESULT} lacks its {key}")
+    for key, kind in _OPTIONAL.items():
+        if result.get(key) is None:
+            result[key] = None if key == "backend" else kind()
+        elif not isinstance(result[key], kind):
+            raise InputError(f"the run in {folder} is damaged: {RESULT} has a faulty {key}")
+    entries = [*result["controls"].values(), *result["events"]]
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(f"the run in {folder} is damaged: {RESULT} has a faulty control or event")
     return result
 
 

@@ -1,13 +1,15 @@
 """How a run speaks to its user. The window subclasses this."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from mesoq.errors import Aborted
 
@@ -15,6 +17,38 @@ if TYPE_CHECKING:
     from mesoq.typing import Floats
 
 Advance = Callable[[int], None]
+_FIRST_LOG_S, _LONGEST_SILENCE_S = 2.0, 60.0
+
+
+@dataclass
+class Progress:
+    """How far one piece of work has come. As text, it also tells the time that is left."""
+
+    label: str
+    total: int
+    done: int = 0
+    # The pace is taken over the last minute, since a resumed run replays its first part at once.
+    marks: list[tuple[float, int]] = field(default_factory=list)
+
+    def advance(self, steps: int) -> None:
+        """Count further steps as done."""
+        self.done += steps
+        now = time.monotonic()
+        if not self.marks or now - self.marks[-1][0] > 0.5:
+            self.marks = [*self.marks[-120:], (now, self.done)]
+
+    def seconds_left(self) -> float | None:
+        """At the present pace; None while that is unknown."""
+        marks = self.marks if len(self.marks) < 4 else self.marks[1:]
+        if len(marks) < 2 or marks[-1][1] <= marks[0][1]:
+            return None
+        (then, before), (now, done) = marks[0], marks[-1]
+        return max(0, self.total - self.done) * (now - then) / (done - before)
+
+    def __str__(self) -> str:
+        seconds = self.seconds_left()
+        left = f", {timedelta(seconds=round(seconds))} left" if seconds else ""
+        return f"{self.label}: {self.done:,} of {self.total:,}{left}"
 
 
 class Monitor:
@@ -27,9 +61,11 @@ class Monitor:
         self.aside = aside
 
     def say(self, line: str) -> None:
+        """Show one line."""
         click.echo(line, err=self.aside)
 
     def ask(self, question: str) -> bool:
+        """Ask for a yes or a no. No answer is a no."""
         try:
             return click.confirm(question, err=self.aside)
         except click.Abort:
@@ -37,29 +73,53 @@ class Monitor:
             return False
 
     def confirm(self, question: str) -> None:
+        """Ask, and raise ``Aborted`` unless the answer is yes."""
         if not self.ask(question):
             raise Aborted("not confirmed, so nothing was done; --yes starts without asking")
 
     def should_stop(self) -> bool:
-        """A terminal stops a run by a signal instead."""
+        """Whether the user wants the run to stop. A terminal says so by a signal instead."""
         return False
 
     def began(self, folder: Path) -> None:
-        """The run has its folder, and is about to start."""
+        """Hear that the run has its folder, and is about to start."""
 
     def plot(self, quantity: str, values: "Floats") -> None:
-        """Further points for a live plot, which a terminal does not have."""
+        """Take further points of a training curve, which a terminal does not draw."""
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
-        console = Console(stderr=True)
-        with Progress(
-            TextColumn("{task.description:<28}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(elapsed_when_finished=True),
-            console=console,
-            disable=not console.is_terminal,
+        """Show a bar on a terminal, and else log a line now and then."""
+        seen = sys.stderr.isatty() and (self.aside or sys.stdout.isatty())
+        with (self._bar if seen else self._log)(label, total) as advance:
+            yield advance
+
+    @contextmanager
+    def _bar(self, label: str, total: int) -> Iterator[Advance]:
+        from rich import progress
+        from rich.console import Console
+
+        with progress.Progress(
+            progress.TextColumn("{task.description:<28}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            console=Console(stderr=True),
         ) as bars:
             task = bars.add_task(label, total=total)
             yield lambda steps: bars.advance(task, steps)
+
+    @contextmanager
+    def _log(self, label: str, total: int) -> Iterator[Advance]:
+        state, began = Progress(label, total), time.monotonic()
+        due = began + _FIRST_LOG_S
+
+        def advance(steps: int) -> None:
+            nonlocal due
+            state.advance(steps)
+            now = time.monotonic()
+            if now >= due or (state.done >= total and now >= began + _FIRST_LOG_S):
+                due = now + min(now - began, _LONGEST_SILENCE_S)
+                self.say(f"{time.strftime('%H:%M:%S')} {state}")
+
+        yield advance

@@ -8,7 +8,13 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
 COLUMN, PAGE = 3.4, 7.0  # a journal's widths, in inches
+CONDUCTANCE = "Conductance (e²/h)"
 Columns = Mapping[str, Any]  # header -> values, all of one length
+
+
+def literal(text: object) -> str:
+    """Users' text for a figure, where a pair of dollar signs would start a formula."""
+    return str(text).replace("$", r"\$")
 
 
 @dataclass(frozen=True)
@@ -21,9 +27,17 @@ class Plan:
     seconds: float = 0.0  # on the rack
 
 
+def duration(seconds: float) -> str:
+    """A length of time as a plan states it."""
+    if seconds < 120:
+        return f"{seconds:.3g} s" if seconds > 10 else f"{max(seconds, 0.1):.1f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{seconds:.0f} s ({f'{hours} h ' if hours else ''}{minutes} min)"
+
+
 @dataclass(frozen=True)
 class Figure:
-    """Stored as ``name.png``, with the numbers behind it in ``name.csv``."""
+    """Stored as ``name.png`` and ``name.pdf``, with the numbers behind it in ``name.csv``."""
 
     name: str
     caption: str

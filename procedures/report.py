@@ -1,98 +1,167 @@
 """An outcome as files: figures, the numbers behind them, and one self-contained page."""
 
 import base64
-from collections.abc import Mapping
+import csv
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-import matplotlib.figure
 import numpy as np
-import pandas as pd
-from matplotlib import rc_context
 
-from mesoq.procedures.folder import REPORT
-from mesoq.procedures.outcome import Columns, Figure, Outcome
+from mesoq.files import replacing
+from mesoq.procedures import scores
+from mesoq.procedures.catalog import PROCEDURES
+from mesoq.procedures.folder import ALARMS, REPORT
+from mesoq.procedures.measured import what_was_measured
+from mesoq.procedures.outcome import PAGE, Columns, Figure, Outcome, Table
+from mesoq.procedures.outcome import literal as literal
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _STYLE: Any = {
     "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.formatter.useoffset": False,
+    "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.titlesize": "medium",
     "figure.constrained_layout.use": True,
+    "figure.labelsize": "medium",
     "font.size": 7.5,
     "image.cmap": "viridis",
+    "legend.columnspacing": 1.2,
     "legend.frameon": False,
+    "legend.handlelength": 1.6,
     "lines.linewidth": 1.0,
     "lines.markersize": 3.5,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
 }
 _ROWS_SHOWN = 200
-
-
-def literal(text: object) -> str:
-    """Users' text for a figure, where a pair of dollar signs would start a formula."""
-    return str(text).replace("$", r"\$")
+_MANY_ROWS = 10_000
 
 
 def write_report(folder: Path, result: Mapping[str, Any], outcome: Outcome) -> None:
-    for table in outcome.tables:
-        _write_csv(folder / f"{table.name}.csv", table.columns)
-    images = [(figure, _write_figure(folder, figure)) for figure in outcome.figures]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["shown"] = shown
-    template = files("mesoq.procedures").joinpath("report.html.j2").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
+    """Write ``report.html``, and the files of its figures and tables."""
+    found, recorded = (
+        {
+            "figures": [(figure, _write_figure(folder, figure)) for figure in part.figures],
+            "tables": [(table, _write_table(folder, table)) for table in part.tables],
+        }
+        for part in (outcome, what_was_measured(folder, result))
+    )
+    page = _template("report.html.j2").render(
         result=result,
+        folder=folder,
+        events=_events_section(result["events"]),
+        purpose=PROCEDURES.get(result["procedure"], ("", ""))[1],
         outcome=outcome,
-        images=images,
-        tables=[(t, list(zip(*t.columns.values(), strict=True))) for t in outcome.tables],
+        found=found,
+        recorded=recorded,
+        how=scores.how_obtained(outcome.details),
+        controls=scores.CONTROLS,
+        flattened=_flattened,
+        wide=PAGE,
         rows_shown=_ROWS_SHOWN,
     )
-    (folder / REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
+    _write_page(folder, page)
 
 
-def shown(value: object) -> str:
-    """A value as a table shows it."""
-    if value is None or (isinstance(value, float) and np.isnan(value)):
-        return "\N{EN DASH}"
-    if isinstance(value, float | np.floating):
-        return f"{value:.4g}"
-    if isinstance(value, Mapping):
-        return "; ".join(f"{key}: {shown(item)}" for key, item in value.items())
-    if isinstance(value, list | tuple | np.ndarray):
-        return "[" + ", ".join(map(shown, value)) + "]"
-    return str(value)
+def replace_events(folder: Path, events: Sequence[Mapping[str, Any]]) -> None:
+    """Bring the list of events up to date in a report that is written already."""
+    if (folder / REPORT).is_file():
+        page = (folder / REPORT).read_text(encoding="utf-8")
+        section = _events_section(events)
+        _write_page(
+            folder, re.sub("<!--events-->.*<!--/events-->", lambda _: section, page, flags=re.S)
+        )
+
+
+def _events_section(events: Sequence[Mapping[str, Any]]) -> str:
+    return _template("events.html.j2").render(events=events, alarms=ALARMS)
+
+
+def _write_page(folder: Path, page: str) -> None:
+    with replacing(folder / REPORT) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"shown": scores.shown, "label": scores.label, "flag": scores.flag_of}
+    return environment.from_string(files("mesoq.procedures").joinpath(name).read_text("utf-8"))
+
+
+def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as rows. The innermost level stays together in one row."""
+    for key, value in content.items():
+        if isinstance(value, Mapping) and any(isinstance(own, Mapping) for own in value.values()):
+            yield from _flattened(value, f"{prefix}{key} / ")
+        elif value is not None and value != {} and value != []:
+            yield f"{prefix}{key}", value
 
 
 def _write_figure(folder: Path, figure: Figure) -> str:
+    """Write the PNG, the PDF and the numbers, and return the PNG as base 64."""
+    import matplotlib.figure
+
     path = folder / f"{figure.name}.png"
-    with rc_context(_STYLE):
-        canvas = matplotlib.figure.Figure(figsize=figure.inches)
+    with matplotlib.rc_context(_STYLE):
+        canvas = matplotlib.figure.Figure(figsize=figure.inches, dpi=220)
         figure.draw(canvas)
-        canvas.savefig(path, dpi=200)
-    _write_csv(path.with_name(f"{figure.name}.csv"), figure.numbers)
+        _lay_out_once(canvas)
+        canvas.savefig(path, dpi="figure", pil_kwargs={"compress_level": 3})
+        canvas.savefig(folder / f"{figure.name}.pdf", dpi=600)
+    write_csv(folder / f"{figure.name}.csv", figure.numbers)
     return base64.b64encode(path.read_bytes()).decode("ascii")
 
 
-def _write_csv(path: Path, columns: Columns) -> None:
-    frame = pd.DataFrame({_inert(header): values for header, values in columns.items()})
-    for header in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[header] = frame[header].map(_inert)
-    # Arrow writes numbers twenty times as fast, and lets the window's thread run meanwhile.
-    long = len(frame) > 10_000 and all(dtype.kind in "iuf" for dtype in frame.dtypes)
-    frame[: 0 if long else None].to_csv(path, index=False, errors="backslashreplace")
-    if long:
+def _lay_out_once(canvas: "matplotlib.figure.Figure") -> None:
+    """Each ``savefig`` would otherwise draw twice, and lay the figure out anew."""
+    import matplotlib
+
+    if engine := canvas.get_layout_engine():
+        engine.execute(canvas)
+    matplotlib.rcParams["figure.constrained_layout.use"] = False
+    canvas.set_layout_engine(None)
+
+
+def _write_table(folder: Path, table: Table) -> list[tuple[Any, ...]]:
+    """Write the CSV file, and return the rows."""
+    write_csv(folder / f"{table.name}.csv", table.columns)
+    return list(zip(*table.columns.values(), strict=True))
+
+
+def write_csv(path: Path, columns: Columns) -> None:
+    """Write columns of one length, with an empty cell for a missing value."""
+    many = any(len(own) > _MANY_ROWS for own in columns.values())
+    arrays = [np.asarray(own) for own in columns.values()] if many else []
+    by_arrow = many and all(array.dtype.kind in "iuf" for array in arrays)
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_cell, columns))
+        if not by_arrow:
+            writer.writerows(zip(*(map(_cell, own) for own in columns.values()), strict=True))
+    if by_arrow:  # twenty times as fast, and the window's thread can run meanwhile
         import pyarrow.csv
 
-        with path.open("ab") as file:
-            table = pyarrow.Table.from_pandas(frame, preserve_index=False)
-            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+        cells = [pyarrow.array(array, from_pandas=True) for array in arrays]
+        with path.open("ab") as raw:
+            options = pyarrow.csv.WriteOptions(include_header=False)
+            pyarrow.csv.write_csv(pyarrow.table(cells, names=list(columns)), raw, options)
 
 
-def _inert(cell: Any) -> Any:
+def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if risky else cell
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if isinstance(value, float | np.floating):
+        return None if np.isnan(value) else str(value)
+    return value

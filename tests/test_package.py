@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -92,3 +93,26 @@ print(numba.njit(lambda: "theirs")())
 content_keys(np.zeros((1, 1), int))
 """
     assert python("-c", code, cwd=tmp_path).split()[:3] == ["theirs", "Compiling", "kernels,"]
+
+
+def test_a_clone_imports_whole_and_its_kernels_follow_an_edited_helper(tmp_path):
+    # Without the links under mesoq/, as on Windows; -S keeps the editable install out of sight.
+    for folder in ("mesoq", *FOLDERS):
+        ignored = shutil.ignore_patterns("__pycache__", "demo_digits", *FOLDERS)
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=ignored)
+    (tmp_path / "simulators/user.py").write_text(
+        "from mesoq.simulators.compiled import kernel\n"
+        "from mesoq.simulators.middle import FACTOR\n"
+        "@kernel\ndef scaled(x):\n    return FACTOR * x\n"
+    )
+    (tmp_path / "simulators/middle.py").write_text("from mesoq.simulators.helper import FACTOR")
+    code = f"""
+import sys
+sys.path.append({sysconfig.get_path("purelib")!r})
+from mesoq.instruments import find_station
+from mesoq.simulators.user import scaled
+print(find_station(None).is_file(), scaled(1), len(scaled.stats.cache_hits))
+"""
+    for factor, cached in ((2, 0), (2, 1), (30, 0)):
+        (tmp_path / "simulators/helper.py").write_text(f"FACTOR = {factor}")
+        assert python("-S", "-c", code, cwd=tmp_path).split() == ["True", str(factor), str(cached)]

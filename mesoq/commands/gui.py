@@ -15,7 +15,12 @@ from mesoq.procedures.catalog import PROCEDURES
     "procedure", type=click.Choice(list(PROCEDURES)), default="digits", metavar="[PROCEDURE]"
 )
 @station_option
-def command(procedure: str, station: Path | None) -> None:
+@click.option(
+    "--follow",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A run folder to show as it grows. A run on the station's rack is shown anyway.",
+)
+def command(procedure: str, station: Path | None, follow: Path | None) -> None:
     """Open the live window, with a form for every procedure and one queue for them all."""
     path = instruments.find_station(station).resolve()
     try:
@@ -27,4 +32,4 @@ def command(procedure: str, station: Path | None) -> None:
     from mesoq.window.application import show_window
 
     click.echo(f"Station: {path}")
-    show_window(path, procedure)
+    show_window(path, procedure, follow)

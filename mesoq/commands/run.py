@@ -14,9 +14,11 @@ from pymeasure.experiment import (
 
 from mesoq.commands.options import station_option, yes_option
 from mesoq.procedures.catalog import procedure_class
+from mesoq.procedures.scores import flag_of
 
 
 def procedure_command(name: str) -> click.Command:
+    """The command that runs one procedure."""
     procedure = procedure_class(name)
 
     @click.command(name, help=procedure.__doc__)
@@ -36,7 +38,7 @@ def procedure_command(name: str) -> click.Command:
 
 
 def _option(name: str, parameter: Parameter) -> click.Option:
-    flag = "--" + name.replace("_", "-")
+    flag = flag_of(name)
     kind: Any = str
     if isinstance(parameter, BooleanParameter):
         flag, kind = f"{flag}/--no-{flag[2:]}", bool

@@ -11,6 +11,7 @@ from mesoq.procedures.catalog import PROCEDURES
 from mesoq.procedures.folder import FORMAT, read_result
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run
+from tests.figures import watch_figures
 from tests.stored.archive import KINDS
 
 
@@ -27,11 +28,12 @@ def test_every_procedure_has_a_stored_run():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_aborted_run_resumes_to_its_finished_twin(kind):
+def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
+    faults = watch_figures(monkeypatch)
     folder, twin = Path("aborted", kind), Path("finished", kind)
     before = read_stages(folder / "readings.db") if (folder / "readings.db").exists() else {}
     found, expected = read_result(resume_run(folder)), read_result(twin)
-    assert found["status"] == "finished"
+    assert found["status"] == "finished" and not faults
     numbers = {key: own for key, own in expected["metrics"].items() if isinstance(own, int | float)}
     assert numbers
     assert {key: found["metrics"][key] for key in numbers} == pytest.approx(numbers, 0.05, 1e-5)

@@ -1,0 +1,101 @@
+"""The part of a report that tells what was measured, and under which conditions."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mesoq import instruments
+from mesoq.procedures.folder import READINGS
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure, Outcome, Table, literal
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+_PREFIXES = {"A": (1e12, "pA")}
+
+
+def what_was_measured(folder: Path, result: Mapping[str, Any]) -> Outcome:
+    """A rack's batches and its interlocks over time, and the last batch of a run that stopped."""
+    stopped, tables, figures = result["status"] != "finished", [], []
+    if (stopped or result.get("uses_hardware")) and (folder / READINGS).is_file():
+        stages = instruments.read_stages(folder / READINGS)
+        stages = {name: stage for name, stage in stages.items() if len(stage.readings)}
+        tables = [_batches(stages)] if stages else []
+        figures = [_last_batch(*list(stages.items())[-1])] if stopped and stages else []
+    interlocks = result.get("conditions", {}).get("interlocks", {})
+    if histories := {name: own for name, own in interlocks.items() if own["time"]}:
+        figures.append(_interlocks(histories, datetime.fromisoformat(result["started"])))
+    return Outcome([], {}, figures=figures, tables=tables)
+
+
+def _batches(stages: Mapping[str, Any]) -> Table:
+    times = [stage.readings.time for stage in stages.values()]
+    columns = {
+        "batch": list(stages),
+        "readings": [len(stage.readings) for stage in stages.values()],
+        "planned": [stage.planned for stage in stages.values()],
+        "began": [f"{datetime.fromtimestamp(own.min()):%Y-%m-%d %H:%M:%S}" for own in times],
+        "took": [str(timedelta(seconds=round(np.ptp(own)))) for own in times],
+    }
+    return Table("batches", f"The batches of readings in {READINGS}.", columns)
+
+
+def _last_batch(name: str, stage: Any) -> Figure:
+    from mesoq.procedures.picture import Picture
+
+    picture = Picture(stage.header)
+    picture.add(stage.readings)
+    positions = [picture.positions(dimension) for dimension in range(picture.values.ndim)]
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        axes = canvas.subplots()
+        if len(positions) == 1:
+            axes.plot(positions[0], picture.values, ".-" if picture.count < 200 else "-")
+            axes.set(xlabel=picture.labels[0], ylabel=CONDUCTANCE)
+        else:
+            mesh = axes.pcolorfast(*picture.ends[::-1], picture.values)
+            canvas.colorbar(mesh, label=CONDUCTANCE)
+            axes.set(xlabel=picture.labels[1], ylabel=picture.labels[0])
+        axes.locator_params(axis="x", nbins=5)
+
+    taken = np.isfinite(picture.values)
+    meshes = zip(picture.labels, np.meshgrid(*positions, indexing="ij"), strict=True)
+    numbers = {label: mesh[taken] for label, mesh in meshes}
+    caption = f"The last batch, {name}: {picture.count:,} of {stage.planned:,} readings."
+    return Figure(
+        "last_batch", caption, draw, numbers | {"conductance_e2_h": picture.values[taken]}
+    )
+
+
+def _interlocks(histories: Mapping[str, Any], started: datetime) -> Figure:
+    """One panel for each unit."""
+    units = list(dict.fromkeys(own["unit"] for own in histories.values()))
+    minutes = {
+        n: (np.array(own["time"]) - started.timestamp()) / 60 for n, own in histories.items()
+    }
+    values = {name: np.array(own["value"], float) for name, own in histories.items()}
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        panels = canvas.subplots(len(units), sharex=True, squeeze=False)[:, 0]
+        for axes, unit in zip(panels, units, strict=True):
+            factor, shown_unit = _PREFIXES.get(unit, (1, unit))
+            names = [name for name, own in histories.items() if own["unit"] == unit]
+            lines = [axes.plot(minutes[name], factor * values[name])[0] for name in names]
+            what = {"A": "Current", "K": "Temperature"}.get(unit, "Value")
+            axes.set_ylabel(literal(f"{what} ({shown_unit})" if unit else what))
+            if len(names) <= 8:
+                axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.2)
+        panels[-1].set_xlabel("Time since the start (min)")
+        panels[-1].locator_params(axis="x", nbins=4)
+
+    numbers = {
+        "interlock": [name for name in histories for _ in minutes[name]],
+        "unit": [own["unit"] for name, own in histories.items() for _ in minutes[name]],
+        "minutes": np.concatenate(list(minutes.values())),
+        "value": np.concatenate(list(values.values())),
+    }
+    caption = "What the interlocks read during the run."
+    return Figure("interlocks", caption, draw, numbers, (COLUMN, 0.5 + 1.25 * len(units)))

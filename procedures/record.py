@@ -1,0 +1,118 @@
+"""The record of one run: its ``result.json`` and its report, however the run ends."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from mesoq.errors import InputError
+from mesoq.procedures.folder import ALARMS, RESULT, is_going, read_result, write_json
+from mesoq.procedures.outcome import Outcome
+
+Event = Mapping[str, Any]  # its time, kind and message
+
+
+def now() -> str:
+    """The local time in ISO 8601."""
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+class RunRecord:
+    """Keeps ``result.json`` up to date, from the run's thread and from the guard's listener."""
+
+    WATCHERS_RECORDER = f"{__name__}:add_watchers_events"
+
+    def __init__(self, folder: Path, result: Mapping[str, Any]) -> None:
+        self.folder, self.result = folder, dict(result)
+        self._earlier = len(result["events"])
+        self._began = datetime.now().timestamp()
+        self._lock = threading.RLock()
+
+    def write(self, **changes: Any) -> None:
+        """Store the result with these keys changed."""
+        with self._lock:
+            with suppress(InputError):  # the watcher may have added events meanwhile
+                self.add_events(read_result(self.folder)["events"])
+            self.result |= changes
+            write_json(self.folder / RESULT, self.result)
+
+    def add_events(self, events: Sequence[Event]) -> None:
+        """Add those that are new, for the next write."""
+        with self._lock:
+            known = {
+                json.dumps(own, sort_keys=True): own for own in [*self.result["events"], *events]
+            }
+            self.result["events"] = sorted(known.values(), key=lambda event: event["time"])
+
+    def hear(self, event: Any) -> None:
+        """Store one of the conductor's events as it happens, so that a crash keeps it."""
+        self.add_events([event.as_json()])
+        with suppress(OSError):  # the run's own next write reports a full disk
+            self.write()
+
+    def note_conditions(self, moment: str, conditions: Mapping[str, Any]) -> None:
+        """Keep the conditions at the ``start`` or the ``end``, and the interlocks' values."""
+        with self._lock:
+            kept = dict(self.result.get("conditions") or {})
+            still = {key: own for key, own in conditions.items() if key != "interlocks"}
+            kept[moment] = kept.get(moment, still) if moment == "start" else still
+            if moment == "end":
+                earlier = kept.get("interlocks", {})
+                kept["interlocks"] = earlier | {
+                    name: self._continued(earlier.get(name, {}), own)
+                    for name, own in conditions.get("interlocks", {}).items()
+                }
+            self.result["conditions"] = kept
+
+    def _continued(self, earlier: Mapping[str, Any], history: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of earlier attempts, and then those since this one began."""
+        skipped = sum(time < self._began for time in history["time"])
+        return dict(history) | {
+            key: [*earlier.get(key, []), *history[key][skipped:]] for key in ("time", "value")
+        }
+
+    def alarms(self) -> list[str]:
+        """A line for each trip, or failure to park, since this attempt began."""
+        events = self.result["events"][self._earlier :]
+        return [f"ALARM: {event['message']}" for event in events if event["kind"] in ALARMS]
+
+    def finish(self, outcome: Outcome) -> None:
+        """Write the report, and only then call the run finished."""
+        from mesoq.procedures.report import write_report
+
+        found = {
+            "status": "finished",
+            "finished": now(),
+            "summary": outcome.summary,
+            "metrics": outcome.metrics,
+            "controls": outcome.controls,
+            "details": outcome.details,
+        }
+        found |= {"chosen": outcome.chosen} if outcome.chosen else {}
+        found |= {} if outcome.engine is None else {"engine": outcome.engine}
+        self.write()
+        write_report(self.folder, self.result | found, outcome)
+        self.write(**found)
+
+    def stop(self, status: str, cause: str) -> None:
+        """Mark the run as aborted or failed, and report what it had measured."""
+        from mesoq.procedures.report import write_report
+
+        self.write(status=status, error=cause)
+        write_report(self.folder, self.result, Outcome([], {}))
+
+
+def add_watchers_events(folder: Path, events: Sequence[Event]) -> None:
+    """Add what the watcher saw and did after the run's own process had let go of the rack."""
+    from mesoq.procedures.report import replace_events
+
+    record = RunRecord(folder, read_result(folder))
+    record.add_events(events)
+    if record.result["status"] == "running" and not is_going(folder):
+        record.stop("failed", "its process was killed")
+    else:
+        record.write()
+        replace_events(folder, record.result["events"])

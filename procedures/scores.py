@@ -1,0 +1,104 @@
+"""The keys of ``result.json`` and their values, in the words that a report uses."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+# The first of these that a run has is its headline: the one number that stands for it.
+_HEADLINES = (
+    "test_accuracy",
+    "horizon_nrmse",
+    "test_nrmse",
+    "test_r2",
+    "test_rmse",
+    "test_mse",
+    "capacity",
+    "median_test_accuracy",
+    "median_test_nrmse",
+    "fluctuation_e2_h",
+    "deviation_e2_h",
+    "change_e2_h",
+)
+_LABELS = {
+    "correlation_V": "Correlation voltage of each gate (V)",
+    "correlation_field_T": "Correlation field (T)",
+    "deviation_e2_h": "Standard deviation of the conductance (e²/h)",
+    "horizon_nrmse": "NRMSE at the horizon",
+    "mean_e2_h": "Mean conductance (e²/h)",
+    "points": "Values read",
+    "test_accuracy_interval": "Its 95% interval",
+    "test_nrmse_range": "Test NRMSE, as a share of the range",
+    "train_nrmse_range": "Training NRMSE, as a share of the range",
+    "unsettled_share": "Share of a step that a reading still lacks",
+}
+_UNITS = {
+    "_e2_h_per_hour": "e²/h an hour",
+    "_e2_h": "e²/h",
+    "_V_per_s": "V/s",
+    **{f"_{unit}": unit for unit in ("V", "A", "T", "K", "s", "Hz")},
+}
+_WORDS = {word.lower(): word for word in ("MSE", "NMSE", "RMSE", "NRMSE")} | {
+    "r2": "R²",
+    "train": "training",
+}
+CONTROLS = {
+    "no_device": "the sum of the gate voltages in place of the conductor",
+    "digital": "an ordinary computed nonlinearity in place of the conductor or the circuit",
+    "software": "a well-tuned ordinary model on the same inputs",
+    "persistence": "the last value, repeated",
+    "mean": "the mean of the training part",
+    "linear": "a linear autoregression",
+    "exact": "the same model on the exact engine",
+}
+
+
+def flag_of(parameter: str) -> str:
+    """A parameter's spelling on the command line."""
+    return "--" + parameter.replace("_", "-")
+
+
+def label(key: str) -> str:
+    """A key in words, with its unit: ``noise_e2_h`` is "Noise (e²/h)"."""
+    if key in _LABELS:
+        return _LABELS[key]
+    suffix = next((suffix for suffix in _UNITS if key.endswith(suffix)), "")
+    words = " ".join(_WORDS.get(word, word) for word in key.removesuffix(suffix).split("_"))
+    return words[:1].upper() + words[1:] + (f" ({_UNITS[suffix]})" if suffix else "")
+
+
+def is_share(key: str) -> bool:
+    """Whether a key's values are fractions that people read as percentages."""
+    return bool({"accuracy", "share", "cover", "coverage"} & set(key.split("_")))
+
+
+def shown(value: Any, key: str = "") -> str:
+    """A value as a table shows it. Its ``key`` tells shares and intervals from other numbers."""
+    if value is None or (isinstance(value, numbers.Real) and math.isnan(value)):
+        return "\N{EN DASH}"
+    if hasattr(value, "tolist"):
+        return shown(value.tolist(), key)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and is_share(key):
+        return f"{value:.2%}"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {shown(item, key)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        between = " to " if key.endswith(("interval", "range_V")) else ", "
+        return between.join(shown(item, key) for item in value) or "none"
+    return str(value)
+
+
+def headline(metrics: Mapping[str, Any]) -> str | None:
+    """The key of the one number that stands for a run, if it has one."""
+    return next((key for key in _HEADLINES if isinstance(metrics.get(key), int | float)), None)
+
+
+def how_obtained(details: Mapping[str, Any]) -> str:
+    """Whether a score through a conductor is "applied" or "resampled"; else an empty text."""
+    if not isinstance(details.get("resampled"), bool):
+        return ""
+    return "resampled" if details["resampled"] else "applied"

@@ -1,0 +1,1 @@
+from tests.instruments.conftest import rig, simulator  # noqa: F401
