@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mesoq.reservoir.device.characterize import SETTLED, Diagnosis, readings_to_settle
+from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.patterns import SPAN
 from mesoq.typing import Floats
 
@@ -15,12 +16,16 @@ _HARMLESS_DRIFT = 0.1  # of the fluctuation
 VERDICTS = {
     "ready": "This sample can compute.",
     "fix first": "This sample responds, but see to the following before a long run.",
+    "classical": "This sample is classical: it follows its gates smoothly, as a transistor does, "
+    "and shows no sign of interference.",
     "cannot compute": "This sample cannot compute as it stands.",
 }
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem: its name in ``metrics``, and what to do about it."""
+
     kind: str
     text: str
 
@@ -28,14 +33,21 @@ class Finding:
 def findings(
     diagnosis: Diagnosis, gates: Sequence[str], reading_s: float, elapsed_s: float
 ) -> Iterator[Finding]:
-    """``reading_s`` is what one more reading of a pattern costs."""
-    for gate, response in zip(gates, diagnosis.responses, strict=True):
-        if response.correlation_V is None:
+    """The sample's problems. ``reading_s`` is what one more reading of a pattern costs."""
+    for gate, response, curve in zip(gates, diagnosis.responses, diagnosis.curves, strict=True):
+        if response.correlation_V is None and not curve.changes:
             yield Finding(
                 "dead gate",
-                f"Gate {gate} is dead: its sweep shows no fluctuations. Check its line, or take "
+                f"Gate {gate} is dead: it changes nothing. Check its line, or take "
                 "it out of the station file, or widen its swing.",
             )
+    responding = diagnosis.spread > GOOD_CONTRAST * diagnosis.repeatability
+    if responding and not diagnosis.fluctuates and not diagnosis.is_classical:
+        yield Finding(
+            "narrow swing",
+            "The conductance changes too little and too smoothly to tell interference from a "
+            "classical slope. Widen swing_V, if the gates can bear it.",
+        )
     lack, needed = diagnosis.memory[0], readings_to_settle(diagnosis.memory)
     too_short = lack.exceeds(3 * SETTLED)
     if too_short:
@@ -55,7 +67,8 @@ def findings(
                 "Try a smaller swing_V or slew_V_per_s.",
             )
     # Drift or noise can drown the table, and the quick sweeps then tell what there is to see.
-    fluctuation = diagnosis.fluctuation or max(own.fluctuation for own in diagnosis.responses)
+    quick = max(own.fluctuation for own in diagnosis.responses)
+    fluctuation = diagnosis.fluctuation or diagnosis.spread or quick
     if diagnosis.drift > _HARMLESS_DRIFT * fluctuation > 0:
         yield Finding(
             "drift",
@@ -72,10 +85,33 @@ def findings(
 
 
 def verdict(diagnosis: Diagnosis, found: Sequence[Finding]) -> str:
+    """The key in ``VERDICTS`` that fits."""
+    if diagnosis.is_classical:
+        return "classical"
     if diagnosis.fluctuation <= LEAST_CONTRAST * min(diagnosis.noise, diagnosis.repeatability):
         return "cannot compute"
     poor = diagnosis.fluctuation < LEAST_CONTRAST * diagnosis.repeatability
     return "fix first" if found else "cannot compute" if poor else "ready"
+
+
+def field_verdict(field: FieldResponse) -> str:
+    """What a sweep of the magnetic field says about interference."""
+    if not field.curve.fluctuates:
+        return (
+            "In the field the conductance is smooth, which is no evidence for interference. "
+            "Ripples wider than the sweep, or finer than its steps, would be missed."
+        )
+    width = f" over {1e3 * field.correlation_T:.2g} mT" if field.correlation_T else ""
+    seen = (
+        f"In the field the conductance fluctuates reproducibly, by {field.curve.ripple:.2g} e²/h"
+        f"{width}, with a correlation of {field.symmetry:.2f} between B and -B"
+    )
+    if field.shows_interference:
+        return f"{seen}. This is evidence for quantum interference."
+    return (
+        f"{seen}. Interference would be symmetric between two terminals, so this is no proof: "
+        "check the magnet's zero, and whether four terminals mix in a Hall voltage."
+    )
 
 
 def suggested_swing(diagnosis: Diagnosis, swing: Floats) -> list[float]:

@@ -1,19 +1,28 @@
-"""``characterize``: can this sample compute, and with which settings?"""
+"""``mesoq run characterize``: can this sample compute, and is its response quantum?"""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from pymeasure.experiment import IntegerParameter
+from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
 
 from mesoq import instruments
+from mesoq.batches import How, InOrder
+from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport import character_verdict as judge
-from mesoq.procedures.transport.figures.character import figures
+from mesoq.procedures.transport.figures.character import field_figure, figures
 from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.reservoir.device.characterize import DRIFT_STAGES, diagnose
+from mesoq.reservoir.device.characterize import DRIFT_STAGES, Diagnosis, diagnose
+from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.probe import Probe
 from mesoq.typing import Floats
+
+_FIELD_POINTS = 121
+_RAW = InOrder()  # a restless sample is a finding here, so nothing is measured again
 
 
 class Characterize(Experiment):
@@ -21,6 +30,11 @@ class Characterize(Experiment):
 
     name = "characterize"
 
+    gates = Parameter(
+        "Gates",
+        default="",
+        description="The gates to try, with commas. Without it: all that are not fixed.",
+    )
     patterns = IntegerParameter(
         "Patterns",
         default=128,
@@ -28,33 +42,82 @@ class Characterize(Experiment):
         maximum=100_000,
         description="Random patterns that are measured twice, for repeatability.",
     )
+    field = FloatParameter(
+        "Field",
+        units="T",
+        default=0.0,
+        minimum=0,
+        maximum=50,
+        description="Also sweep the magnet this far both ways, to test for interference.",
+    )
 
     def prepare(self, run: Run) -> Plan:
         """Go through the experiments with a stand-in for the sample, to see what they visit."""
         conductor = run.conductor
-        conductor.watches_drift = False  # a restless sample is a finding here, and no fault
         batches: list[Batch] = []
 
-        def stand_in(stage: str, volts: Floats) -> Floats:
-            batches.append(Batch(volts))
-            return np.asarray(np.cos(10 * volts / conductor.swing).sum(axis=1))
+        def stand_in(stage: str, volts: Floats, how: How = _RAW) -> Floats:
+            batches.append(Batch(volts, how=_RAW))
+            free = conductor.swing > 0
+            return np.asarray(np.cos(10 * volts[:, free] / conductor.swing[free]).sum(axis=1))
 
-        diagnose(Probe.of(conductor, stand_in), self.patterns, np.random.default_rng(self.seed))
-        caveat = "A sample with fine features, or one that settles slowly, takes more readings."
-        return conductor_plan(conductor, batches, [caveat])
+        probe = Probe.of(conductor, stand_in, self._named_gates())
+        diagnose(probe, self.patterns, np.random.default_rng(self.seed))
+        lines = ["A sample with fine features, or one that settles slowly, takes more readings."]
+        if self.field:
+            if "field" not in conductor.axes:
+                raise InputError("--field needs a magnet: an axis named field in the station file")
+            if self.over.partition("=")[0].strip() == "field":
+                raise InputError("the field cannot be both swept and set by --over")
+            batches += [Batch(volts, how=how) for volts, how in self._field_sweeps(run).values()]
+            lines.append(
+                f"The magnet goes to -{self.field:g} T, to {self.field:g} T, back, and to 0."
+            )
+        return conductor_plan(conductor, batches, lines)
 
     def compute(self, run: Run) -> Outcome:
-        conductor, rng = run.conductor, np.random.default_rng(self.seed)
-        gates = conductor.limits.names
-        found = diagnose(Probe.of(conductor, run.measure), self.patterns, rng)
+        """Run the experiments, and judge them."""
+
+        def measure(stage: str, volts: Floats, how: How = _RAW) -> Floats:
+            return run.measure(stage, volts, _RAW)
+
+        probe = Probe.of(run.conductor, measure, self._named_gates())
+        found = diagnose(probe, self.patterns, np.random.default_rng(self.seed))
+        field = self._measure_field(run) if self.field else None
+        run.last_reading_taken()
+        outcome = self._judged(found, probe, run)
+        if field is not None:
+            return _with_field(outcome, field)
+        hint = "To test for interference with the magnet, add --field 0.1, or another field in T."
+        return replace(
+            outcome, summary=[*outcome.summary, *[hint] * ("field" in run.conductor.axes)]
+        )
+
+    def _named_gates(self) -> list[str] | None:
+        return self.gates.replace(",", " ").split() or None
+
+    def _field_sweeps(self, run: Run) -> dict[str, tuple[Floats, InOrder]]:
+        volts = np.tile(run.conductor.operating_point, (_FIELD_POINTS, 1))
+        up = np.linspace(-self.field, self.field, _FIELD_POINTS)
+        ways = {"field, up": up, "field, down": up[::-1]}
+        return {name: (volts, InOrder(("field",), {"field": own})) for name, own in ways.items()}
+
+    def _measure_field(self, run: Run) -> FieldResponse:
+        up, down = (run.measure(name, *batch) for name, batch in self._field_sweeps(run).items())
+        run.conductor.ramp({"field": 0.0})
+        field_T = np.linspace(-self.field, self.field, _FIELD_POINTS)
+        return FieldResponse.of(field_T, np.array([up, down[::-1]]))
+
+    def _judged(self, found: Diagnosis, probe: Probe, run: Run) -> Outcome:
+        gates = probe.names
         stages = instruments.read_stages(run.folder / READINGS)
         before, after = (stages[name].readings.time.mean() for name in DRIFT_STAGES)
         elapsed_s = max(float(after - before), 1e-3)
         reading_s = float(np.median(np.diff(stages["noise"].readings.time)))
         findings = list(judge.findings(found, gates, reading_s, elapsed_s))
         verdict = judge.verdict(found, findings)
-        swing = judge.suggested_swing(found, conductor.swing)
-        by_gate = {
+        swing = judge.suggested_swing(found, probe.swing)
+        by_gate: dict[str, Any] = {
             "correlation_V": [response.correlation_V for response in found.responses],
             "hysteresis_V": [loop and loop.shift.value for loop in found.loops],
             "hysteresis_error_V": [loop and loop.shift.error for loop in found.loops],
@@ -66,20 +129,22 @@ class Characterize(Experiment):
             "conductance_e2_h": float(found.at_rest.mean()),
             "noise_e2_h": found.noise,
             "fluctuation_e2_h": found.fluctuation,
+            "background_e2_h": found.background,
             "repeatability_e2_h": found.repeatability,
             "distinguishable_patterns": found.distinguishable,
             "unsettled_share": found.memory[0].value,
             "drift_e2_h": found.drift,
             "drift_e2_h_per_hour": found.drift * 3600 / elapsed_s,
         }
+        smooth = f" on a smooth background of {found.background:.2g}" * bool(found.background)
         summary = [
-            f"Fluctuations of {found.fluctuation:.2g} e²/h, noise of {found.noise:.2g}, "
+            f"Fluctuations of {found.fluctuation:.2g} e²/h{smooth}, noise of {found.noise:.2g}, "
             f"repeatable to {found.repeatability:.2g}; {found.distinguishable} of "
             f"{self.patterns} patterns can be told apart.",
             f"Verdict: {judge.VERDICTS[verdict]}",
             *(finding.text for finding in findings),
         ]
-        if verdict != "cannot compute":
+        if verdict in ("ready", "fix first"):
             pairs = ", ".join(f"{gate} {volts:g}" for gate, volts in zip(gates, swing, strict=True))
             tolerance = found.fluctuation / judge.GOOD_CONTRAST
             summary.append(
@@ -89,8 +154,24 @@ class Characterize(Experiment):
         return Outcome(
             summary,
             metrics | {name: by_gate[name] for name in ("correlation_V", "hysteresis_V")},
-            details={"suggested_swing_V": swing},
+            details={"gates": gates, "suggested_swing_V": swing},
             figures=figures(found, gates),
             tables=[Table("gates", "Each gate.", {"gate": gates, **by_gate})],
             subject="sample",
+            chosen={} if self.gates else {"gates": gates},
         )
+
+
+def _with_field(outcome: Outcome, field: FieldResponse) -> Outcome:
+    metrics = {
+        "interference": field.shows_interference,
+        "field_fluctuation_e2_h": field.curve.ripple * field.curve.fluctuates,
+        "field_symmetry": field.symmetry,
+        "correlation_field_T": field.correlation_T,
+    }
+    return replace(
+        outcome,
+        summary=[*outcome.summary, judge.field_verdict(field)],
+        metrics={**outcome.metrics, **metrics},
+        figures=[field_figure(field), *outcome.figures],
+    )

@@ -1,11 +1,11 @@
-"""All that `characterize` measures, in order. Each experiment is sized by those before it."""
+"""Small experiments that show how far a sample is from a steady function of its gates."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from mesoq.reservoir.device import characterize as diagnostics
 from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
+from mesoq.reservoir.device.interference import Curve
 from mesoq.reservoir.device.patterns import SPAN
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import MeasuredTable, measure_table
@@ -20,10 +20,13 @@ _LOOP_POINTS, _RUN_UP = 24, 3
 
 @dataclass(frozen=True)
 class Estimate:
+    """A fitted value with its standard error."""
+
     value: float
     error: float
 
     def exceeds(self, harmless: float) -> bool:
+        """Whether the value is above ``harmless``, and four standard errors from zero."""
         return abs(self.value) > max(harmless, _SIGMAS * self.error)
 
 
@@ -62,7 +65,7 @@ def measure_memory(probe: Probe, correlation_V: Floats, rng: np.random.Generator
 
 
 def readings_to_settle(memory: list[Estimate]) -> int | None:
-    """None if the last readings still creep."""
+    """How many readings a step needs to settle; None if the last ones still creep."""
     settled = [not share.exceeds(1.5 * SETTLED) for share in memory]
     return settled.index(True) + 1 if True in settled else None
 
@@ -105,11 +108,16 @@ def count_distinguishable(values: Floats, spread: float) -> int:
 
 DRIFT_STAGES = ("drift, before", "drift, after")
 _DRIFT_PATTERNS = 12
+_LARGEST_FLUCTUATION = 3.0  # e^2/h from peak to peak: four universal standard deviations
+_PLAIN_BACKGROUND = 3.0  # times the ripples
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What the experiments found. Conductances are in e^2/h."""
+
     responses: list[GateResponse]
+    curves: list[Curve]  # each gate's sweep, as a background and ripples
     at_rest: Floats
     noise: float
     memory: list[Estimate]
@@ -123,16 +131,47 @@ class Diagnosis:
         return self.table.noise
 
     @property
-    def fluctuation(self) -> float:
+    def spread(self) -> float:
         """The RMS difference between patterns, less what their repeats explain."""
         means = self.table.passes.mean(axis=0)
         excess = means.var(ddof=1) - self.repeatability**2 / len(self.table.passes)
         return float(np.sqrt(max(excess, 0))) if self.table.responds else 0.0
 
     @property
+    def fluctuates(self) -> bool:
+        """Whether any gate shows the ripples of interference."""
+        return any(curve.fluctuates for curve in self.curves)
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether the conductance is smooth, and changes by more than interference could."""
+        span = max(np.ptp(own.backgrounds.mean(axis=0)) * own.changes for own in self.curves)
+        large = span > min(_LARGEST_FLUCTUATION, 0.2 * abs(self.at_rest.mean()))
+        return bool(large) and not self.fluctuates
+
+    @property
+    def fluctuation(self) -> float:
+        """The part of the spread that is no smooth background."""
+        if self.is_classical:
+            return 0.0
+        rippled = [curve for curve in self.curves if curve.fluctuates]
+        ripple = sum(curve.ripple**2 for curve in rippled)
+        background = sum(curve.backgrounds.mean(axis=0).var() for curve in self.curves)
+        # A background also takes up the slowest ripples, so a small one is no reason to doubt.
+        if rippled and background > _PLAIN_BACKGROUND**2 * ripple:
+            return min(float(np.sqrt(ripple / len(rippled))), self.spread)
+        return self.spread
+
+    @property
+    def background(self) -> float:
+        """The part of the spread that is smooth."""
+        return float(np.sqrt(self.spread**2 - self.fluctuation**2))
+
+    @property
     def distinguishable(self) -> int:
+        """How many of the random patterns single readings can tell apart."""
         means = self.table.passes.mean(axis=0)
-        count = diagnostics.count_distinguishable(means, self.repeatability)
+        count = count_distinguishable(means, self.repeatability)
         return count if self.table.responds else 1
 
     @property
@@ -145,24 +184,26 @@ class Diagnosis:
 
 
 def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis:
+    """Run the experiments in order. Each is sized by what those before it found."""
     responses = calibrate(probe)
     correlation_V = correlation_volts(responses, probe.swing)
-    at_rest, noise = diagnostics.measure_noise(probe)
-    memory = diagnostics.measure_memory(probe, correlation_V, rng)
-    repeats = (diagnostics.readings_to_settle(memory) or 2 * len(memory)) + 1
+    at_rest, noise = measure_noise(probe)
+    memory = measure_memory(probe, correlation_V, rng)
+    repeats = (readings_to_settle(memory) or 2 * len(memory)) + 1
 
     reach = np.minimum(SPAN * correlation_V, probe.swing)
     references = rng.uniform(-0.4, 0.4, (_DRIFT_PATTERNS, probe.gates)) * reach
     # Both rounds begin at the last reference, so that each is approached as it was before.
     circuit = np.vstack([references[-1], references])
-    before = diagnostics.dwell_on(probe, DRIFT_STAGES[0], circuit, repeats)[1:, -1]
+    before = dwell_on(probe, DRIFT_STAGES[0], circuit, repeats)[1:, -1]
     loops = [
-        diagnostics.measure_loop(probe, gate, response.correlation_V, repeats)
+        measure_loop(probe, gate, response.correlation_V, repeats)
         if response.correlation_V
         else None
         for gate, response in enumerate(responses)
     ]
     volts = probe.volts(rng.uniform(-1, 1, (patterns, probe.gates)) * reach)
     table = measure_table(probe, volts, 2, rng)
-    after = diagnostics.dwell_on(probe, DRIFT_STAGES[1], circuit, repeats)[1:, -1]
-    return Diagnosis(responses, at_rest, noise, memory, loops, table, after - before)
+    after = dwell_on(probe, DRIFT_STAGES[1], circuit, repeats)[1:, -1]
+    curves = [Curve.of(response.conductance) for response in responses]
+    return Diagnosis(responses, curves, at_rest, noise, memory, loops, table, after - before)

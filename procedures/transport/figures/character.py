@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import Figure
-from mesoq.procedures.transport.device_report import CONDUCTANCE
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
 from mesoq.reservoir.device.characterize import Diagnosis
+from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ Curves = Mapping[str, tuple[Floats, Floats, Floats]]  # gate -> offsets, up, dow
 
 
 def figures(diagnosis: Diagnosis, gates: Sequence[str]) -> list[Figure]:
+    """The sweeps, the hysteresis loops, and how steady the readings are."""
     sweeps = {
         gate: (response.offsets_V, response.conductance[0], response.conductance[1])
         for gate, response in zip(gates, diagnosis.responses, strict=True)
@@ -42,16 +43,17 @@ def _up_and_down(name: str, caption: str, curves: Curves) -> Figure:
         for axes, (gate, (offsets, up, down)) in zip(panels, curves.items(), strict=False):
             axes.plot(1e3 * offsets, up, label="up")
             axes.plot(1e3 * offsets, down, "--", label="down")
-            axes.set_xlabel(f"{gate}, from its operating point (mV)")
+            axes.set_title(gate, y=1, pad=2)
         for unused in panels[len(curves) :]:
             unused.remove()
-        canvas.supylabel(CONDUCTANCE, fontsize="medium")
-        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+        canvas.supxlabel("From the operating point (mV)")
+        canvas.supylabel(CONDUCTANCE)
+        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
 
     offsets, up, down = np.hstack(list(curves.values()))
     gates = [gate for gate, curve in curves.items() for _ in curve[0]]
     numbers = {"gate": gates, "offset_V": offsets, "up_e2_h": up, "down_e2_h": down}
-    return Figure(name, caption, draw, numbers, (7.0, 0.8 + 1.7 * rows))
+    return Figure(name, caption, draw, numbers, (COLUMN, 0.7 + 1.1 * rows))
 
 
 def _settling(diagnosis: Diagnosis) -> Figure:
@@ -62,11 +64,11 @@ def _settling(diagnosis: Diagnosis) -> Figure:
         axes = canvas.subplots()
         axes.axhline(0, color="0.7", linewidth=0.8)
         axes.errorbar(readings, 100 * shares, 100 * errors, fmt="o-")
-        axes.set(xlabel="Reading after a step", ylabel="Share of the step still lacking (%)")
+        axes.set(xlabel="Reading after a step", ylabel="Still lacking (% of the step)")
 
     caption = "Settling, with standard errors. A run keeps only the first reading after a step."
     numbers = {"reading": readings, "share": shares, "standard_error": errors}
-    return Figure("settling", caption, draw, numbers, (7.0, 2.8))
+    return Figure("settling", caption, draw, numbers, (COLUMN, 2.0))
 
 
 def _noise(diagnosis: Diagnosis) -> Figure:
@@ -78,7 +80,7 @@ def _noise(diagnosis: Diagnosis) -> Figure:
         axes.set(xlabel="Reading", ylabel=CONDUCTANCE)
 
     numbers = {"reading": readings, "conductance_e2_h": diagnosis.at_rest}
-    return Figure("noise", "Readings at the operating point.", draw, numbers, (7.0, 2.4))
+    return Figure("noise", "Readings at the operating point.", draw, numbers, (COLUMN, 2.0))
 
 
 def _repeatability(diagnosis: Diagnosis) -> Figure:
@@ -89,9 +91,27 @@ def _repeatability(diagnosis: Diagnosis) -> Figure:
         agreement.plot(first, second, ".")
         agreement.set(xlabel="First pass (e²/h)", ylabel="Second pass (e²/h)")
         difference.hist(second - first, bins=20)
-        difference.set(xlabel="Second pass less first (e²/h)", ylabel="Patterns")
-        difference.locator_params(axis="x", nbins=5)
+        difference.set(xlabel="Difference (e²/h)", ylabel="Patterns")
+        difference.locator_params(axis="x", nbins=2)
 
     caption = "Random patterns, measured twice along different paths."
     numbers = {"first_e2_h": first, "second_e2_h": second}
-    return Figure("repeatability", caption, draw, numbers, (7.0, 3.0))
+    return Figure("repeatability", caption, draw, numbers, (COLUMN, 2.0))
+
+
+def field_figure(field: FieldResponse) -> Figure:
+    """The conductance against the magnetic field, with its mirror image and its background."""
+    (up, down), background = field.curve.passes, field.curve.backgrounds.mean(axis=0)
+
+    def draw(canvas: "Canvas") -> None:
+        axes, millitesla = canvas.subplots(), 1e3 * field.field_T
+        axes.plot(millitesla, up, label="up")
+        axes.plot(millitesla, down, "--", label="down")
+        axes.plot(-millitesla, (up + down) / 2, ":", label="mirrored")
+        axes.plot(millitesla, background, color="0.6", label="smooth", zorder=1)
+        axes.set(xlabel="Magnetic field (mT)", ylabel=CONDUCTANCE)
+        canvas.legend(loc="outside upper center", ncols=4)
+
+    caption = "The field swept up and down. Interference gives ripples that repeat at B and -B."
+    numbers = {"field_T": field.field_T, "up_e2_h": up, "down_e2_h": down}
+    return Figure("field", caption, draw, numbers | {"smooth_e2_h": background})

@@ -9,6 +9,7 @@ from mesoq.procedures.runner import run_procedure
 from mesoq.procedures.transport import character_verdict as judge
 from mesoq.procedures.transport.characterize import Characterize
 from mesoq.reservoir.device.characterize import diagnose
+from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.probe import Probe
 from mesoq.simulators import Wire
 from tests.instruments.rig import edit
@@ -31,7 +32,7 @@ def examine(seed, noise=0.002, signal=1.0, drift=0.0):
     """A wire without any instrument; ``drift`` is in e^2/h for each reading."""
     wire, rng, count = Wire(gates=2, seed=seed), np.random.default_rng(seed), [0]
 
-    def measure(stage, volts):
+    def measure(stage, volts, how=None):
         count[0] += len(volts)
         clock = np.arange(count[0] - len(volts), count[0])
         return signal * wire.conductance(volts) + rng.normal(46 + drift * clock, noise)
@@ -89,3 +90,67 @@ def test_it_catches_a_wait_that_is_too_short(rig, tmp_path):
     found = characterize(lab.station, tmp_path / "run")
     assert found["problems"] == ["wait too short"]
     assert 0.05 < found["unsettled_share"] < 0.95
+
+
+CLASSICAL = {
+    "pinch-offs": lambda v: 40 * np.prod((1 + np.tanh((v + 0.1) / 0.15)) / 2, axis=1),
+    "sharp pinch-offs": lambda v: 5 * np.tanh((v - [0.1, -0.23]) / 0.02).sum(axis=1) + 10,
+    "threshold": lambda v: 30 * np.sqrt(np.maximum(v.sum(axis=1) + 0.2, 0)),
+    "straight": lambda v: 20 + 10 * v.sum(axis=1),
+    "two steps": lambda v: 30 + (9 * np.tanh(v / 0.03 + 7) + 5 * np.tanh(v / 0.05 - 3)).sum(axis=1),
+    "faint": lambda v: 0.3 + 0.1 * np.tanh(v / 0.1).sum(axis=1),
+}
+
+
+def examine_function(conductance, noise=0.002, swing=0.4):
+    rng = np.random.default_rng(0)
+    probe = Probe(
+        lambda stage, volts, how=None: conductance(volts) + rng.normal(0, noise, len(volts)),
+        lambda volts, rng: rng.permutation(len(volts)),
+        np.zeros(2),
+        np.full(2, swing),
+    )
+    diagnosis = diagnose(probe, 64, rng)
+    found = list(judge.findings(diagnosis, ["g1", "g2"], 1.0, 1.0))
+    return judge.verdict(diagnosis, found), {finding.kind for finding in found}, diagnosis
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.002, 0.02])
+@pytest.mark.parametrize("kind", CLASSICAL)
+def test_a_smooth_sample_is_classical_and_has_no_fluctuations(kind, noise):
+    verdict, kinds, diagnosis = examine_function(CLASSICAL[kind], noise)
+    assert (verdict, diagnosis.fluctuation) == ("classical", 0) and "dead gate" not in kinds
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fluctuations_are_told_from_a_steep_background(seed):
+    wire = Wire(gates=2, seed=seed)
+    verdict, _, diagnosis = examine_function(lambda v: wire.conductance(v) + 30 * v.sum(axis=1))
+    assert verdict == "ready" and 0.12 < diagnosis.fluctuation < 0.5 < diagnosis.background
+
+
+@pytest.mark.parametrize("swing", [0.005, 0.03, 0.1])
+def test_a_wire_under_a_narrow_swing_is_not_called_classical(swing):
+    for seed in range(5):
+        verdict, kinds, _ = examine_function(Wire(gates=2, seed=seed).conductance, swing=swing)
+        assert verdict != "classical" and (swing > 0.005 or verdict != "ready"), kinds
+
+
+def test_the_field_shows_interference_in_the_wire(simulator, tmp_path):
+    found = metrics(run_procedure(Characterize(field=0.15), simulator, tmp_path / "run"))
+    assert found["interference"] is True and found["field_symmetry"] > 0.99
+    assert 0.004 < found["correlation_field_T"] < 0.02
+
+
+def test_a_magnetoresistance_or_a_lopsided_curve_is_no_evidence():
+    field, rng = np.linspace(-0.2, 0.2, 121), np.random.default_rng(0)
+    smooth = 20 / (1 + 9 * field**2) - 0.4 / (1 + (field / 0.01) ** 2)
+    for ripples, fluctuates in ((0, False), (0.3 * np.sin(200 * field), True)):
+        response = FieldResponse.of(field, smooth + ripples + rng.normal(0, 0.01, (2, 121)))
+        assert (response.curve.fluctuates, response.shows_interference) == (fluctuates, False)
+
+
+def test_the_magnet_moves_only_when_asked(rig):
+    lab = rig(gates=1, magnet=True, sample="transistor")
+    assert characterize(lab.station, lab.folder / "run")["verdict"] == "classical"
+    assert lab.servers["magnet"].writes == []

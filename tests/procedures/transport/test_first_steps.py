@@ -1,0 +1,74 @@
+"""Day one with a sample: leakage, pinch-off, and on to a task."""
+
+import numpy as np
+import pytest
+
+from mesoq.errors import InputError
+from mesoq.instruments import check_entry
+from mesoq.procedures.folder import read_result
+from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.leakage import Leakage
+from mesoq.procedures.transport.pinchoff import Pinchoff
+from tests.figures import watch_figures
+
+
+def gates_of(folder):
+    return check_entry(folder / "suggested.yaml", "conductor")[1].gates
+
+
+def test_leakage_stops_short_of_the_interlock_and_narrows_only_what_leaks(rig, monkeypatch):
+    lab, faults = rig(leak_onset=0.3), watch_figures(monkeypatch)
+    folder = run_procedure(Leakage(gates="g1"), lab.station, lab.folder / "run", yes=True)
+    result, gates = read_result(folder), gates_of(folder)
+    assert "trip" not in [event["kind"] for event in result["events"]]
+    assert 0.24 < max(abs(change.volts) for change in lab.seen if change.gate == "g1") < 0.29
+    assert np.abs(gates["g1"].range_V) == pytest.approx([0.24, 0.24], abs=0.025)
+    assert gates["g2"].range_V == (-1, 1) and not faults
+    lab.assert_parked()
+
+
+def test_pinch_off_stops_at_a_leak_that_comes_first(rig, monkeypatch):
+    lab, faults = rig(leak_onset=0.3, pinch_off=-0.8), watch_figures(monkeypatch)
+    result = read_result(run_procedure(Pinchoff(), lab.station, lab.folder / "run", yes=True))
+    assert result["metrics"]["pinch_off_V"] == {"g1+g2": None} and not faults
+    assert "a current began to flow" in result["summary"][0]
+    assert "trip" not in [event["kind"] for event in result["events"]]
+    lab.assert_parked()
+
+
+@pytest.mark.parametrize(
+    ("procedure", "cause"),
+    [(Leakage(), "interlock on a gate's current"), (Pinchoff(gates="g1/g9"), "no gate 'g9'")],
+)
+def test_bad_input_is_refused(simulator, tmp_path, procedure, cause):
+    with pytest.raises(InputError, match=cause):
+        run_procedure(procedure, simulator, tmp_path / "run")
+
+
+def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, mesoq, tmp_path):
+    options = {"gates": 8, "fixed_gates": 4, "pinch_off": -0.5, "leak_onset": 0.75}
+    lab = rig(**options, heater=True, thermal_time=0.01, on_exit="watch", max_step=0.05)
+    station = lab.station
+
+    def run(name, *arguments):
+        done = mesoq("run", name, *arguments, "--station", station, "--out", name, "--yes")
+        assert done.returncode == 0, done.stdout + done.stderr
+        return read_result(tmp_path / name)
+
+    assert len(run("leakage", "--step", 0.025)["metrics"]["leaking_gates"]) == 8
+    station = tmp_path / "leakage/suggested.yaml"
+    closes = run("pinchoff", "--step", 0.01)["metrics"]["pinch_off_V"]
+    assert list(closes) == ["g1+g2+g3+g4", "g5+g6+g7+g8"] and all(closes.values())
+    station = tmp_path / "pinchoff/suggested.yaml"
+    assert run("characterize", "--patterns", 32)["metrics"]["verdict"] in ("ready", "fix first")
+    tuned, seen = lab.sample.volts[:4].copy(), len(lab.seen)
+    assert tuned == pytest.approx([gates_of(station.parent)["g1"].operating_point_V] * 4, abs=1e-4)
+
+    small = "--nodes", 200, "--max-patterns", 100
+    result = run("digits", *small, "--over", "temperature=0.05:1:2")
+    assert result["metrics"]["temperature_K"] == [0.05, 1] and "no_device" in result["controls"]
+    assert min(result["metrics"]["test_accuracy"]) > 0.5
+    assert not {change.gate for change in lab.seen[seen:]} & {"g1", "g2", "g3", "g4"}
+    assert np.array_equal(lab.sample.volts[:4], tuned)
+    assert mesoq("park", "--station", station).returncode == 0
+    lab.assert_parked()
