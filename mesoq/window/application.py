@@ -15,6 +15,7 @@ SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 
 
 def application() -> QApplication:
+    """The one Qt application of this process."""
     # With the usual 5 ms, each of Qt's calls into Python would wait that long for a busy run.
     sys.setswitchinterval(0.0005)
     if isinstance(running := QApplication.instance(), QApplication):
@@ -35,12 +36,13 @@ def application() -> QApplication:
     return started
 
 
-def show_window(station: Path, procedure: str) -> None:
+def show_window(station: Path, procedure: str, follow: Path | None = None) -> None:
+    """Open the window, and return when it has closed."""
     describe_station(station)
     qt = application()
     from mesoq.window.main import Window  # after PySide6, so that PyMeasure binds to that Qt
 
-    window, received = Window(station, procedure), []
+    window, received = Window(station, procedure, follow), []
 
     def stop(number: int, _: object) -> None:
         # An exception raised here would end in Qt, which prints it and goes on.

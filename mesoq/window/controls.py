@@ -18,7 +18,7 @@ from mesoq.window.form import Form, offer_files
 
 
 class Controls(QWidget):
-    """Each form is built when it is first chosen, and keeps what was typed into it."""
+    """A chooser of procedures, above the chosen one's form. Each form keeps what was typed."""
 
     def __init__(self, first: str) -> None:
         super().__init__()
@@ -46,6 +46,7 @@ class Controls(QWidget):
 
     @property
     def form(self) -> Form:
+        """The form of the chosen procedure."""
         name = self.procedure.currentText()
         if name not in self._forms:
             self._forms[name] = Form(procedure_class(name))
@@ -54,6 +55,7 @@ class Controls(QWidget):
 
     @property
     def folder(self) -> Path | None:
+        """The run folder that was typed, if any."""
         text = self.out.text().strip()
         return Path(text).expanduser() if text else None
 

@@ -9,20 +9,22 @@ from PySide6.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QStyle, QWidg
 
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
+from mesoq.procedures.scores import flag_of
 
 PATHS = ("data", "model")
 _FIELDS = {BooleanParameter: BooleanInput, ListParameter: ListInput}
 
 
 class TextInput(StringInput):  # type: ignore[misc]
-    """Also for numbers: a spin box drops the keys that it dislikes, and turns 0,3 V into 3 V."""
+    """A field for text or a number. A spin box would drop keys, and turn 0,3 V into 3 V."""
 
     def setValue(self, value: object) -> None:
+        """Show a value as text."""
         self.setText(str(value))
 
 
 class Form(QWidget):
-    """PyMeasure's inputs. Its own form keeps them as attributes, where `labels` would collide."""
+    """A field for each parameter. PyMeasure's own form cannot hold one that is named `labels`."""
 
     def __init__(self, procedure: type[Experiment]) -> None:
         super().__init__()
@@ -35,7 +37,7 @@ class Form(QWidget):
             parameter = parameters[name]
             kinds = (field for kind, field in _FIELDS.items() if isinstance(parameter, kind))
             field = self.fields[name] = next(kinds, TextInput)(parameter)
-            flag = "--" + name.replace("_", "-")
+            flag = flag_of(name)
             field.setToolTip(f"{flag}: {parameter.description or parameter.name}")
             if isinstance(field, BooleanInput):
                 rows.addRow(field)
@@ -46,6 +48,7 @@ class Form(QWidget):
                 offer_files(field, files=True)
 
     def get_procedure(self) -> Experiment:
+        """The procedure with the values that are typed in."""
         declared = self._procedure.declared()
         return self._procedure(
             **{name: _typed(field.value(), declared[name]) for name, field in self.fields.items()}

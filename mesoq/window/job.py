@@ -32,6 +32,7 @@ class Job(Procedure):  # type: ignore[misc]
 
     @property
     def status(self) -> int:
+        """One of PyMeasure's statuses."""
         return int(self._status)
 
     @status.setter
@@ -42,6 +43,7 @@ class Job(Procedure):  # type: ignore[misc]
 
     @property
     def title(self) -> str:
+        """The procedure's name, with the options that were changed."""
         if isinstance(self.work, Path):
             return f"resume {self.work.name}"
         changed = [
@@ -52,6 +54,7 @@ class Job(Procedure):  # type: ignore[misc]
         return " ".join([self.work.name, *changed]) + " (dry run)" * self.dry_run
 
     def execute(self) -> None:
+        """Carry the job out, on the worker's thread."""
         work, station, monitor = self.work, self.station, self.monitor
         try:
             if isinstance(work, Path):
@@ -87,4 +90,4 @@ class NoFile(Results):  # type: ignore[misc]
         self.data_filenames: list[str] = []
 
     def store_metadata(self) -> None:
-        pass
+        """Nothing: there is no file to store it in."""

@@ -1,6 +1,6 @@
 """Where the window's parts stand, and what a row of the queue shows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pymeasure.experiment import Procedure
 from PySide6.QtCore import Qt, QUrl
@@ -10,17 +10,16 @@ from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QPushButton, QSplitter, 
 from mesoq.procedures.folder import REPORT
 from mesoq.window.job import Job
 
-if TYPE_CHECKING:
-    from mesoq.window.main import Window
 
-
-def arrange(window: "Window") -> None:
+def arrange(window: Any) -> None:
+    """Lay out the parts of the main window, and rename or hide those of PyMeasure's."""
     window.setWindowTitle("mesoq")
     window.inputs.hide()
     buttons, listing = QHBoxLayout(), window.browser_widget
     window.dry_run_button = _button("Dry run", lambda: window.queue(dry_run=True))
     window.continue_button = _button("Continue queue", window.resume)
     window.report_button = _button("Open report", lambda: _open(window.selected()))
+    window.follow_button = _button("Follow a folder…", window.choose_folder_to_follow)
     for button in (window.queue_button, window.dry_run_button, window.abort_button):
         buttons.addWidget(button)
     listing.show_button.hide()
@@ -29,6 +28,7 @@ def arrange(window: "Window") -> None:
     listing.clear_button.setEnabled(True)
     listing.open_button.setText("Resume a folder…")
     row = listing.layout().itemAt(0).layout()
+    row.insertWidget(0, window.follow_button)
     row.insertWidget(0, window.report_button)
     row.insertWidget(0, window.continue_button)
 
@@ -47,20 +47,22 @@ def arrange(window: "Window") -> None:
     right = QSplitter(Qt.Orientation.Vertical)
     right.addWidget(window.view)
     right.addWidget(listing)
-    right.setSizes([480, 190])
+    right.setSizes([520, 160])
     window.setCentralWidget(QWidget())
     grid = QGridLayout(window.centralWidget())
-    grid.addWidget(window.banner, 0, 0, 1, 2)
+    grid.addWidget(window.banner, 0, 0, 1, 3)
     grid.addWidget(window.controls, 1, 0)
     grid.addWidget(window.message, 2, 0)
     grid.addLayout(buttons, 3, 0)
     grid.addWidget(right, 1, 1, 3, 1)
+    grid.addWidget(window.rack, 1, 2, 3, 1)
     grid.setColumnStretch(1, 1)
     grid.setRowStretch(1, 1)
-    window.resize(1100, 740)
+    window.resize(1320, 760)
 
 
 def show_row(item: Any, job: Job, stopping: bool) -> None:
+    """Show a job's status and progress in its row of the queue."""
     monitor, status = job.monitor, item.status_label[job.status]
     if job.status == Procedure.RUNNING:
         stages = list(monitor.stages)

@@ -16,6 +16,7 @@ from mesoq.window.banner import describe_station
 from mesoq.window.controls import Controls
 from mesoq.window.job import Job, NoFile
 from mesoq.window.layout import arrange, show_row
+from mesoq.window.rack import RackPanel
 from mesoq.window.view import RunView
 
 REFRESH_MS = 100
@@ -24,7 +25,11 @@ REFRESH_MS = 100
 class Window(ManagedWindowBase):  # type: ignore[misc]
     """One run at a time, since they share a rack. An abort or a failure holds the queue."""
 
-    def __init__(self, station: Path, procedure: str = "digits") -> None:
+    def __init__(
+        self, station: Path, procedure: str = "digits", follow: Path | None = None
+    ) -> None:
+        self.rack, self.followed = RackPanel(station), follow
+        self._seen_on_rack: Path | None = None
         self.station, self.view = station, RunView()
         self.controls, self.banner, self.message = Controls(procedure), QLabel(), QLabel()
         self.dialog: QMessageBox | None = None
@@ -41,18 +46,23 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     def _layout(self) -> None:
         arrange(self)
         self._show_station()
+        self.rack.park_button.clicked.connect(self.park)
+        self.browser.itemClicked.connect(lambda: setattr(self, "followed", None))
         self._timer = QTimer(self, interval=REFRESH_MS)
         self._timer.timeout.connect(self.refresh)
         self._timer.start()
 
     def jobs(self, status: int | None = None) -> list[Job]:
+        """The entries of the queue, or those with one of PyMeasure's statuses."""
         jobs = [entry.procedure for entry in self.manager.experiments.queue]
         return [job for job in jobs if status in (None, job.status)]
 
     def make_procedure(self) -> Experiment:
+        """The procedure that the form describes."""
         return self.controls.form.get_procedure()
 
     def queue(self, procedure: Experiment | None = None, dry_run: bool = False) -> None:
+        """Add a run, by default the one that the form describes."""
         try:
             procedure = procedure or self.make_procedure()
             procedure.checked_settings()
@@ -63,7 +73,13 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         if not dry_run:
             self.controls.out.clear()  # a folder takes one run
 
+    def choose_folder_to_follow(self) -> None:
+        """Ask for a run folder, and show that run instead of the selected one."""
+        if folder := QFileDialog.getExistingDirectory(self, "The run to follow"):
+            self.followed = Path(folder)
+
     def open_experiment(self) -> None:
+        """Ask for a run folder, and queue its resumption."""
         if folder := QFileDialog.getExistingDirectory(self, "The run to finish"):
             self._add(Job(Path(folder), self.station))
 
@@ -73,28 +89,46 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         self._go_on()
 
     def _go_on(self) -> None:
-        if not (self.manager.is_running() or self._held) and self.manager.experiments.has_next():
+        busy = self.manager.is_running() or self._held or self.rack.is_parking
+        if not busy and self.manager.experiments.has_next():
             self._show_station()  # each run reads the file anew
+            self.followed = None
+            self.rack.forget_parking()
             self.manager.next()
             self.browser.setCurrentItem(self.manager.running_experiment().browser_item)
         self.refresh()
 
+    def park(self) -> None:
+        """Stop whichever run holds the rack, park the gates, and hold the queue."""
+        self.rack.park()
+        self._held = self.manager.experiments.has_next()
+        self._ask_again()
+        self._stop()
+
+    def _stop(self) -> None:
+        if self.dialog is not None:
+            self.dialog.reject()
+        self.abort()
+
     def abort(self) -> None:
+        """Stop the running job, and hold the queue."""
         if self.manager.is_running():
             self._held = self._stopping = True
             self.manager.abort()
 
     def resume(self) -> None:
+        """Go on with a queue that was held."""
         self._held = False
         self._go_on()
 
     def queued(self, experiment: Any) -> None:
-        pass
+        """Nothing: ``refresh`` sets the buttons that PyMeasure would set here."""
 
     def running(self, experiment: Any) -> None:
-        pass
+        """Nothing, as for ``queued``."""
 
     def finished(self, experiment: Any) -> None:
+        """Start the next job, or close if that was asked for."""
         self._stopping = False
         self._held &= self.manager.experiments.has_next() or self._closing
         self._go_on()
@@ -102,6 +136,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
             self.close()
 
     def abort_returned(self, experiment: Any) -> None:
+        """Hold the queue after an abort or a failure, and show the cause."""
         self._held = True
         self._ask_again()
         self.message.setText(experiment.procedure.ending)
@@ -116,22 +151,37 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         self._held &= self.manager.experiments.has_next() or self._stopping
 
     def selected(self) -> Job | None:
+        """The job whose row is selected."""
         entry = self.manager.experiments.with_browser_item(self.browser.currentItem())
         return entry.procedure if entry else None
 
     def refresh(self) -> None:
+        """Bring every part up to date, at a cost that does not grow with the run."""
         running = self.manager.is_running()
         for entry in self.manager.experiments.queue:
             show_row(entry.browser_item, entry.procedure, self._stopping)
         job = self.selected()
-        self.view.follow(job.monitor if job else None)
+        self.rack.refresh()
+        if self.rack.run != self._seen_on_rack:
+            self._seen_on_rack = self.rack.run
+            if self.rack.run and self.rack.run not in [own.monitor.folder for own in self.jobs()]:
+                self.followed = self.rack.run  # another process has started it
+                self.rack.forget_parking()
+        monitor = job.monitor if job and not self.followed else None
+        self.view.follow(monitor, monitor.folder if monitor else self.followed)
         self.abort_button.setEnabled(running and not self._stopping)
-        self.continue_button.setEnabled(self._held and not running)
+        self.continue_button.setEnabled(self.manager.experiments.has_next() and not running)
         self.report_button.setEnabled(bool(job and job.monitor.folder))
         if running and self.dialog is None:
             job = self.manager.running_experiment().procedure
             if job.monitor.question and not self._stopping:
-                dialogs.ask_to_start(self, job)
+                sample = self.banner.text().partition("\n")[0]
+                self._open(dialogs.ask_to_start(self, sample, job, self.jobs(Procedure.QUEUED)))
+
+    def _open(self, dialog: QMessageBox) -> None:
+        self.dialog = dialog
+        dialog.finished.connect(lambda: setattr(self, "dialog", None))
+        dialog.open()
 
     def _ask_again(self) -> None:
         """A yes given in advance does not outlast a fault, an abort or another sample."""
@@ -145,6 +195,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
             text, hardware = str(error), True
         if text != self.banner.text():
             self._ask_again()
+        self.rack.setVisible(hardware)
         colour = "#ffdca8" if hardware else "#dcecf7"
         self.banner.setTextFormat(Qt.TextFormat.PlainText)
         self.banner.setText(text)
@@ -153,15 +204,16 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     def quit(self, evt: object = None) -> None:
         """Stop the run, and close once it has left the rack in its declared state."""
         self._held = self._closing = True
-        if self.dialog is not None:
-            self.dialog.reject()
-        self.abort()
+        self._stop()
         self.close()
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        """Close at once if no run is going, and else ask."""
         busy = self.manager.is_running()
         event.setAccepted(not busy)
         if busy and not self._closing and self.dialog is None:
-            dialogs.ask_to_close(self)
+            self._open(dialogs.ask_to_close(self, self.quit))
         if not busy:
             self._timer.stop()
+            self.rack.stop_polling()
+            self.view.follow(None, None)

@@ -1,9 +1,11 @@
-"""One run as it goes: its live curve and what it has said."""
+"""One run as it goes: its live curve or map, and what it has said."""
 
 import html
+from pathlib import Path
 
+import numpy as np
 import pyqtgraph
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QRectF, Qt
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -13,59 +15,115 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from mesoq.procedures.outcome import CONDUCTANCE
+from mesoq.procedures.picture import Picture
+from mesoq.typing import Floats
+from mesoq.window.feed import Feed
 from mesoq.window.monitor import WindowMonitor
 
 
 class RunView(QWidget):
+    """A chooser of batches and training curves, the plot of the chosen one, and the run's text."""
+
     def __init__(self) -> None:
         super().__init__()
         self.quantity, self.logarithmic = QComboBox(), QCheckBox("Logarithmic")
         self.quantity.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.plot = pyqtgraph.PlotWidget(background="w")
-        for side in ("left", "bottom"):
-            axis = self.plot.getAxis(side)
+        self.curve = self.plot.plot(pen="#0072b2", connect="finite")
+        self.curve.setDownsampling(auto=True, method="peak")
+        self.image = pyqtgraph.ImageItem(axisOrder="row-major")
+        self.plot.addItem(self.image)
+        self.colours = pyqtgraph.ColorBarItem(colorMap="viridis", interactive=False)
+        self.colours.setImageItem(self.image, insert_in=self.plot.getPlotItem())
+        self.colours.axis.setLabel(CONDUCTANCE)
+        self.colours.axis.setWidth(60)
+        for axis in (self.plot.getAxis("left"), self.plot.getAxis("bottom"), self.colours.axis):
             axis.enableAutoSIPrefix(False)
             axis.setTextPen("k")
-        self.curve = self.plot.plot(pen="#0072b2", connect="finite")
         self.text = QPlainTextEdit()
         self.text.setReadOnly(True)
         splitter = QSplitter(Qt.Orientation.Vertical)
         splitter.addWidget(self.plot)
         splitter.addWidget(self.text)
-        splitter.setSizes([300, 130])
+        splitter.setSizes([360, 110])
         grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
         grid.addWidget(self.quantity, 0, 0)
         grid.addWidget(self.logarithmic, 0, 1)
         grid.addWidget(splitter, 1, 0, 1, 3)
         grid.setColumnStretch(2, 1)
         self.logarithmic.toggled.connect(lambda on: self.plot.setLogMode(y=on))
-        self.quantity.currentTextChanged.connect(self._label)
         self._monitor: WindowMonitor | None = None
-        self._lines, self._drawn = 0, ("", 0)
+        self._feed: Feed | None = None
+        self._lines: list[str] = []
+        self._drawn = ("", 0)
+        self._set_axes("", "", is_map=False)
 
-    def follow(self, monitor: WindowMonitor | None) -> None:
-        """Bring the view up to date, at a cost that does not grow with the run."""
-        if monitor is not self._monitor:
-            self._monitor, self._lines, self._drawn = monitor, 0, ("", 0)
-            for part in (self.text, self.quantity, self.curve):
+    def follow(self, monitor: WindowMonitor | None, folder: Path | None) -> None:
+        """Bring the view up to date with a run of this window, or with only a run's folder."""
+        if (monitor, folder) != (self._monitor, self._feed and self._feed.folder):
+            if self._feed:
+                self._feed.close()
+            self._monitor, self._feed, self._drawn = monitor, folder and Feed(folder), ("", 0)
+            for part in (self.quantity, self.curve, self.image):
                 part.clear()
-        if monitor is None:
-            return
-        for line in monitor.lines[self._lines :]:
-            self.text.appendPlainText(line)
-            self._lines += 1
-        counts = monitor.counts()
-        if new := list(counts)[self.quantity.count() :]:
+        self._show_lines(monitor.lines if monitor else self._feed.lines if self._feed else [])
+        drawable: dict[str, Picture | Floats] = {
+            **(self._feed.pictures if self._feed else {}),
+            **(monitor.curves if monitor else {}),
+        }
+        if new := [name for name in drawable if self.quantity.findText(name) < 0]:
             self.quantity.addItems(new)
-            self.quantity.setCurrentText(new[0])
-        quantity = self.quantity.currentText()
-        if counts and self._drawn != (quantity, counts[quantity]):
-            self._drawn = quantity, counts[quantity]
-            self.curve.setData(*monitor.points(quantity))
+            self.quantity.setCurrentText(new[-1])
+        if name := self.quantity.currentText():
+            self._draw(name, drawable[name])
 
-    def _label(self, quantity: str) -> None:
-        error = "MSE" in quantity and "log" not in quantity
-        self.plot.setLabel("left", html.escape(quantity))
-        self.plot.setLabel("bottom", "Reading" if "Conductance" in quantity else "Epoch")
-        self.logarithmic.setChecked(error)
+    def _show_lines(self, lines: list[str]) -> None:
+        if lines[: len(self._lines)] != self._lines:
+            self.text.clear()
+            self._lines = []
+        for line in lines[len(self._lines) :]:
+            self.text.appendPlainText(line)
+            self._lines.append(line)
+
+    def _draw(self, name: str, shown: Picture | Floats) -> None:
+        state = name, shown.count if isinstance(shown, Picture) else len(shown)
+        is_new, is_changed, self._drawn = name != self._drawn[0], state != self._drawn, state
+        if not is_changed:
+            return
+        if not isinstance(shown, Picture):
+            labels = "Epoch", name
+            self.curve.setData(np.arange(1, len(shown) + 1), shown)
+        elif shown.values.ndim == 1:
+            labels = shown.labels[0], CONDUCTANCE
+            self.curve.setData(shown.positions(0), shown.values.copy())
+        else:
+            labels = shown.labels[1], shown.labels[0]
+            self._draw_map(shown)
+        if is_new:
+            self._set_axes(*labels, is_map=isinstance(shown, Picture) and shown.values.ndim == 2)
+
+    def _draw_map(self, picture: Picture) -> None:
+        values = picture.values.astype(np.float32)
+        if not np.isfinite(values).any():
+            return
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+        self.image.setImage(values, autoLevels=False)
+        self.colours.setLevels((low, max(high, low + 1e-4)))
+        (bottom, top), (left, right) = picture.ends
+        height, width = np.array([top - bottom, right - left]) / (np.array(values.shape) - 1)
+        rows, columns = values.shape
+        self.image.setRect(
+            QRectF(left - width / 2, bottom - height / 2, columns * width, rows * height)
+        )
+
+    def _set_axes(self, bottom: str, left: str, is_map: bool) -> None:
+        self.plot.setLabel("bottom", html.escape(bottom))
+        self.plot.setLabel("left", html.escape(left))
+        for part in (self.image, self.colours):
+            part.setVisible(is_map)
+        self.curve.setVisible(not is_map)
+        self.logarithmic.setChecked("MSE" in left and "log" not in left)
+        self.logarithmic.setEnabled(not is_map)
         self.plot.enableAutoRange()

@@ -71,7 +71,7 @@ def queue(window, procedure="sweep", /, **texts):
 
 def drawn(window):
     values = window.view.curve.getOriginalDataset()[1]
-    return np.zeros(0) if values is None else values
+    return np.zeros(0) if values is None else values[np.isfinite(values)]
 
 
 def listening():
@@ -99,8 +99,12 @@ def test_it_writes_the_folder_that_the_command_line_writes(opened, tmp_path):
     assert {path.name for path in ours.iterdir()} == {path.name for path in direct.iterdir()}
     for key in ("status", "parameters", "metrics", "backend"):
         assert result(ours)[key] == result(direct)[key]
-    stored = [stage.conductance for stage in read_stages(ours / "readings.db").values()]
-    np.testing.assert_array_equal(drawn(window), np.concatenate(stored))
+    until(lambda: len(drawn(window)) == 11)
+    np.testing.assert_array_equal(
+        drawn(window), read_stages(ours / "readings.db")["sweep"].conductance
+    )
+    assert window.view.curve.getOriginalDataset()[0] == pytest.approx(np.linspace(0.1, 0.3, 11))
+    assert window.view.plot.getAxis("bottom").labelText == "g2 (V)"
     assert "Report: " in window.view.text.toPlainText()
 
 
@@ -159,6 +163,66 @@ def test_closing_asks_and_waits_for_the_gates(on_rack, cryostat):
     until(lambda: not on_rack.isVisible())
     assert not cryostat.sample.volts.any()
     assert statuses(on_rack)[1] == "Queued"
+
+
+def mapped(window):
+    image = window.view.image.image
+    return 0 if image is None else int(np.isfinite(image).sum())
+
+
+def panel(window):
+    table = window.rack.table
+    items = map(table.topLevelItem, range(table.topLevelItemCount()))
+    return {item.text(0): item.text(1) for item in items}
+
+
+def test_a_map_a_trip_and_a_park(opened, tmp_path):
+    with VirtualCryostat(magnet=True, heater=True) as rack:
+        window = opened(rack.write_station(tmp_path / "rack.yaml"))
+        queue(window, gates="g1,g2", points=60, out="map")
+        answer(window, Button.Yes)
+        until(lambda: mapped(window) > 10 and "field" in panel(window))
+        assert window.view.image.image.shape == (60, 60) and window.view.image.isVisible()
+        assert {"g1", "g4", "field", "temperature", "leak_g1"} <= set(panel(window))
+        assert 0.09 < float(panel(window)["g2"].removesuffix(" V")) < 0.31
+        rack.inject("leak")
+        until_idle(window)
+        assert "tripped" in window.message.text() and not rack.sample.volts.any()
+
+        rack.heal()
+        queue(window, points=5000, out="again")
+        answer(window, Button.Yes)
+        until(lambda: len(drawn(window)) and window.view.curve.isVisible())
+        click(window.rack.park_button)
+        until(lambda: window.rack.outcome.text().startswith("Parked: g1 0 V"))
+        until_idle(window)
+        assert result(tmp_path / "again")["status"] == "aborted" and not rack.sample.volts.any()
+
+
+def test_it_follows_and_parks_a_run_of_another_process(on_rack, cryostat, tmp_path):
+    arguments = "run sweep --gates g1,g2 --start 0.1 --stop 0.3 --station rack.yaml --yes --out far"
+    with subprocess.Popen([sys.executable, "-P", "-m", "mesoq", *arguments.split()]) as process:
+        try:
+            until(lambda: mapped(on_rack) > 10 and str(process.pid) in on_rack.rack.holder.text())
+            assert "sweep, running" in on_rack.view.text.toPlainText()
+            click(on_rack.rack.park_button)
+            until(
+                lambda: process.poll() is not None and "aborted" in on_rack.view.text.toPlainText()
+            )
+        finally:
+            process.kill()
+    until(lambda: on_rack.rack.outcome.text().startswith("Parked"))
+    assert not cryostat.sample.volts.any()
+
+
+def test_a_large_map_is_drawn_whole_while_the_window_answers(opened, tmp_path):
+    window, answered = opened(), []
+    queue(window, gates="g1,g2", points=500, out="large")
+    until(lambda: answered.append(window.manager.is_running()) or mapped(window) == 500**2)
+    until_idle(window)
+    stored = read_stages(tmp_path / "large/readings.db")["sweep"].conductance.reshape(500, 500)
+    np.testing.assert_allclose(window.view.image.image[::2], stored[::2], rtol=1e-6)
+    assert sum(answered) > 3
 
 
 def test_bad_input_is_named_and_the_window_goes_on(opened):
