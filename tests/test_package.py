@@ -110,7 +110,8 @@ def test_a_clone_imports_whole_and_its_kernels_follow_an_edited_helper(tmp_path)
 import sys
 sys.path.append({sysconfig.get_path("purelib")!r})
 from mesoq.instruments import find_station
-from mesoq.simulators.user import scaled
+import mesoq.simulators.user
+scaled = mesoq.simulators.user.scaled
 print(find_station(None).is_file(), scaled(1), len(scaled.stats.cache_hits))
 """
     for factor, cached in ((2, 0), (2, 1), (30, 0)):
