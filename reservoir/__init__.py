@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mesoq.reservoir.estimators import ConductorClassifier as ConductorClassifier
     from mesoq.reservoir.estimators import ConductorRegressor as ConductorRegressor
+    from mesoq.reservoir.trained.layer import ConductorLayer as ConductorLayer
 
 # scikit-learn and torch take seconds to import, so each name is loaded when it is first used.
 _HOMES = {
@@ -19,4 +20,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"mesoq.reservoir has no {name}")
+        if name == "ConductorLayer":
+            import_module(f"{__name__}.trained").require_torch(name)
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -41,6 +41,10 @@ def choose_method(
 
     ``tuned`` is that of `RowMethod`.
     """
+    if choice.encoding == "trained":
+        from mesoq.reservoir.trained.method import TrainedMasks  # only these runs should pay for it
+
+        return TrainedMasks(readings, choice.seed)
     if task.inputs.ndim == 3:
         return ClipMethod(clip_encoding(choice, gates, nodes))
     return RowMethod(choice, gates, nodes, tuned)

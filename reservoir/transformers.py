@@ -22,6 +22,12 @@ from mesoq.typing import Floats, Singles
 
 _USUAL_WINDOW_NODES, _USUAL_VOLTAGES = 500, 40
 _INPUTS = ("auto", "cochleagrams", "windows")
+# For ``check_estimator(Reservoir(...), expected_failed_checks=FORBIDDEN_CHECKS)``.
+FORBIDDEN_CHECKS = dict.fromkeys(
+    ("check_transformer_general", "check_transformer_data_not_an_array"),
+    "fit_transform and transform must read separate passes of the table, or a readout could learn "
+    "through the frozen noise of a dead device; so they differ by noise",
+)
 
 
 class Cochlea(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

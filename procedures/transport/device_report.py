@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, Figure
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-CONDUCTANCE = "Conductance (e²/h)"
 _MOST_CURVES = 6
 
 

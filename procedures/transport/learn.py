@@ -9,7 +9,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
 from mesoq.procedures.models.table import TableModel
-from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table
+from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table, literal
 from mesoq.procedures.reading import ReadsTables
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.task import ConductorTask, unequal_classes
@@ -228,8 +228,6 @@ def _parity_figure(names: list[str], truth: Floats, given: Floats) -> Figure:
     shown, some = names[:_MOST_PANELS], slice(None, None, 1 + len(truth) // _MOST_POINTS)
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        from mesoq.procedures.report import literal
-
         for n, axes in enumerate(canvas.subplots(len(shown), squeeze=False)[:, 0]):
             axes.plot(truth[some, n], given[some, n], ".", markersize=2.5, alpha=0.6)
             axes.axline((truth[0, n],) * 2, slope=1, color="k", linewidth=0.7)

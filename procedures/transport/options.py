@@ -17,12 +17,12 @@ from mesoq.reservoir.device.patterns import (
     PatternChoice,
 )
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
 
 MAX_NODES = 10_000
-MAX_READINGS_PER_ITEM = 1024
 
 
 class DrivesGates(Experiment):
@@ -113,6 +113,8 @@ class UsesConductor(DrivesGates):
         """The gates to drive, unless the options contradict them or each other."""
         probe = Probe.of(conductor, gates=self.gate_names)
         self.pattern_choice().check(probe)
+        if self.encoding == "trained":
+            require_torch("--encoding trained")
         return probe
 
     def pattern_choice(self) -> PatternChoice:

@@ -13,6 +13,7 @@ from mesoq.procedures.folder import read_result
 from mesoq.procedures.models.loading import conductor_model
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
+from mesoq.reservoir.trained import require_torch
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -32,6 +33,8 @@ class Recalibrate(Experiment):
         self._model = model = conductor_model(Path(self.model))
         self._origin = origin_of(read_result(Path(self.model)))
         sample, uses = model.stored.sample, model.stored.readings_per_item * model.count_examples
+        if model.stored.model.applied:
+            require_torch("retuning trained masks")
         widened = sample.probe(run.conductor).widened
         passes = len(sample.table.passes) if sample.table else 0
         batches = [

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from mesoq.batches import InOrder
 from mesoq.procedures.models.conductor import Predictor, StoredModel, StoredSample, predictor
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.device_report import (
@@ -15,22 +16,25 @@ from mesoq.procedures.transport.device_report import (
     rack_time,
 )
 from mesoq.procedures.transport.options import UsesConductor
-from mesoq.procedures.transport.planning import sampling_batch, task_plan
+from mesoq.procedures.transport.planning import Batch, sampling_batch, task_plan
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.reservoir.speech.recognition import ClipMethod
 from mesoq.reservoir.study import STEPS, Study, choose_method
 from mesoq.reservoir.task import Fit, Method, Task
 from mesoq.reservoir.temporal.model import RowMethod
-from mesoq.typing import Integers
+from mesoq.typing import Floats, Integers
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
     from mesoq.procedures.context import Run
     from mesoq.reservoir.software import SoftwareFit
+    from mesoq.reservoir.trained.method import TrainedMasks
 
 USUAL_READING_S = 0.3  # ten time constants of 30 ms; it stands in for a simulator's own time
 _NOTABLE_ROUNDING = 0.15
+_TRAINED_BLOCK = 1024
 
 
 class ConductorTask:
@@ -67,21 +71,44 @@ class ConductorTask:
         if isinstance(self.method, RowMethod):  # its nodes differ from split to split
             items *= len(self.task.splits) + bool(self.task.final)
         uses = 0 if self.resampled else (items + further_items) * self.readings_per_item
-        return task_plan(self.conductor, self.choice, uses, lines, digest, self.gates)
+        applied = None
+        if self.method.applied:  # the grid's width is yet to be measured, so a usual one is timed
+            probe = Probe.of(self.conductor, gates=self.gates).within(self.choice.amplitude)
+            grid = self.choice.offsets(probe.swing / 15, probe.swing, probe.swing)
+            applied = [applied_batch(self.conductor, probe.widened(probe.volts(grid)), uses, True)]
+        return task_plan(self.conductor, self.choice, uses, lines, digest, self.gates, applied)
 
     def learn(self, run: "Run") -> "Learnt":
         """Calibrate and measure the sample, then fit the device and the controls."""
-        probe = Probe.of(self.conductor, run.measure, self.gates)
+        probe, method = Probe.of(self.conductor, run.measure, self.gates), self.method
         device = CalibratedDevice.prepare(probe, self.choice)
         seconds = USUAL_READING_S
         if self.conductor.moves_hardware:
-            batch = sampling_batch(self.conductor, probe.widened(device.volts), 0, 1)
+            volts = probe.widened(device.volts)
+            batch = applied_batch(self.conductor, volts, MAX_READINGS, method.applied)
             seconds = self.conductor.rehearse(batch.volts) / len(batch.volts)
         if self.resampled:
             run.last_reading_taken()
+        if method.applied:
+            method = replace(cast("TrainedMasks", method), folder=run.folder)
         with run.progress("fitting", STEPS) as advance:
-            study = Study.of(self.task, self.method, device, advance)
+            study = Study.of(self.task, method, device, advance)
+        # After a charge jump, trained masks belong to a newer table.
+        device = replace(device, table=study.fits["device"].details.get("table", device.table))
         return Learnt(self, run, device, study, seconds)
+
+
+def applied_batch(conductor: "ConductorBackend", volts: Floats, uses: int, trained: bool) -> Batch:
+    """A stand-in for so many applied readings among these patterns (patterns, all gates).
+
+    Trained masks apply theirs in blocks, along short paths. The others keep a random order.
+    """
+    batch = sampling_batch(conductor, volts, 0, uses)
+    if not trained:
+        return batch
+    block = batch.volts[: min(uses, _TRAINED_BLOCK)]
+    order = conductor.short_path(block, np.random.default_rng(0))
+    return Batch(block[order], uses / len(block), InOrder())
 
 
 @dataclass(frozen=True)
@@ -154,11 +181,18 @@ class Learnt:
             details["features"] = len(self.job.method.encoding.uses(self.job.task.inputs[0]))
         if device.choice.encoding == "masked":
             chosen["nodes"] = details.get("nodes") or details["features"]
+        notes, figures = self._notes(), []
+        if self.job.method.applied:
+            from mesoq.procedures.transport.figures import trained
+
+            notes[1:1] = trained.notes(self.study.fits)
+            details |= trained.details(self.study.fits)
+            figures = trained.figures(self.job.task, self.study.fits, self.seconds_per_reading)
         return replace(
             outcome,
-            summary=[*outcome.summary, *self._notes(), *device_notes(device)],
+            summary=[*outcome.summary, *notes, *device_notes(device)],
             details={**outcome.details, **details},
-            figures=[*outcome.figures, conductance_figure(device)],
+            figures=[*outcome.figures, *figures, conductance_figure(device)],
             chosen={**outcome.chosen, **chosen, "gates": ",".join(device.driven)},
         )
 

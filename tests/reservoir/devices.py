@@ -40,6 +40,6 @@ def dead(seed, drift=None, noise=0.002):
 
 @cache
 def demo_set():
-    """The clips, their cochleagrams and their labels, sorted by class."""
-    clips = find_recordings(DEMO).clips
+    """The first four voices' clips, their cochleagrams and their labels, sorted by class."""
+    clips = [clip for clip in find_recordings(DEMO).clips if "-v" not in clip.speaker]
     return clips, cochleagrams([c.path for c in clips]), np.array([int(c.label) for c in clips])

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, Figure
-from mesoq.procedures.report import literal
+from mesoq.procedures.outcome import COLUMN, Figure, literal
 from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.speech.ear import RATE_HZ, centre_frequencies
 from mesoq.reservoir.speech.encodings import black_pixels
