@@ -54,15 +54,22 @@ class Speech:
         )
 
 
+def find_corpus(run: "Run", source: Path | None, labels: str = "auto") -> Recordings:
+    """The recordings under ``source``, or else the demo set, as the run first found them."""
+    try:
+        found = find_recordings(source or DEMO, labels)
+    except RecurringNames:
+        if run.format > 1:
+            raise
+        found = find_recordings(source or DEMO, "folders")  # format 1 did not ask
+    if run.format == 1 and found.synthetic:  # its demo set had no numbered voices
+        return replace(found, clips=[clip for clip in found.clips if "-v" not in str(clip.speaker)])
+    return found
+
+
 def load_speech(run: "Run", source: Path | None, labels: str, split: str, seed: int) -> Speech:
     """Find, hear and split the recordings under ``source``, or else the demo set."""
-    try:
-        recordings = find_recordings(source or DEMO, labels)
-    except RecurringNames:
-        if not run.resumed:
-            raise
-        recordings = find_recordings(source or DEMO, "folders")  # as format 1 took them
-    return heard(run, recordings, split, seed)
+    return heard(run, find_corpus(run, source, labels), split, seed)
 
 
 def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:

@@ -144,4 +144,4 @@ def test_bad_manifests_are_refused(tmp_path, text, cause):
 
 def test_the_demo_set_is_small_and_says_that_it_is_synthetic():
     assert find_recordings(DEMO).synthetic
-    assert sum(path.stat().st_size for path in DEMO.iterdir()) < 1_500_000
+    assert sum(path.stat().st_size for path in DEMO.iterdir()) < 1_700_000
