@@ -5,7 +5,7 @@
 same table to users' own networks.
 """
 
-from importlib.util import find_spec
+from importlib import import_module
 
 from mesoq.errors import InputError
 
@@ -14,5 +14,7 @@ MAX_READINGS_PER_ITEM = 1024
 
 def require_torch(purpose: str) -> None:
     """Refuse with the name of the extra, where torch is not installed."""
-    if find_spec("torch") is None:
-        raise InputError(f'{purpose} needs torch: pip install "mesoq[qfwp]"')
+    try:
+        import_module("torch")
+    except ImportError:
+        raise InputError(f'{purpose} needs torch: pip install "mesoq[qfwp]"') from None

@@ -80,12 +80,14 @@ class TrainedMasks:
             return train(task, split, through, self.readings, self.seed, lambda: advance(0))
 
         surfaces = [surface_of(responder) for responder in responders.values()]
-        splits = [*task.splits, *filter(None, [task.final])]
+        jobs = [(split, surfaces) for split in task.splits]
+        if task.final:  # only the first responder's model is kept
+            jobs.append((task.final, surfaces[:1]))
         fits = {}
         with one_torch_thread():
-            networks = side_by_side(lambda split: trained(split, surfaces), splits)
+            networks = side_by_side(lambda job: trained(*job), jobs)
             for n, (name, responder) in enumerate(responders.items()):
-                own = [of_split[n] for of_split in networks]
+                own = [of_job[n] for of_job in networks if n < len(of_job)]
                 fits[name] = _Test(self, task, responder, own, trained).run()
                 advance(1)
         return fits
@@ -98,7 +100,7 @@ class _Test:
     method: TrainedMasks
     task: Task
     responder: Responder
-    networks: list[Network]  # of each split and then of the final one, through the first table
+    networks: list[Network]  # of each split and any final one, at first through the first table
     train: Callable[[Split, list[Surface]], list[Network]]
     changes: list[dict[str, float]] = field(default_factory=list)
 
@@ -131,8 +133,10 @@ class _Test:
                 else:
                     break
             training.append(task.answers(network.readout(seen)))
-        kept = len(task.splits) if task.final else 0
-        model = TrainedModel(self._network(kept, task.final or task.splits[0]))
+        if task.final and len(self.networks) > len(task.splits):
+            model = TrainedModel(self._network(len(task.splits), task.final))
+        else:
+            model = TrainedModel(self._network(0, task.splits[0]))
         answers = [task.answers(own) for own in outputs]
         details = {"budgets": budgets(count), "budget_answers": answers}
         if self.table is not None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import COLUMN, Figure
 from mesoq.reservoir.task import Answers, Fit, Task
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _against_table(own: Mapping[str, Any]) -> Figure:
         "the noise.",
         draw,
         {"predicted_e2_h": expected, "reading_e2_h": measured},
-        inches=(3.4, 3.2),
+        inches=(COLUMN, 3.2),
     )
 
 
@@ -108,6 +108,7 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
             axes.set_yscale("log")
         above = axes.secondary_xaxis("top")
         above.set_xticks(ticks, [f"{float(f'{n * hours_each:.2g}'):g}" for n in ticks])
+        above.minorticks_off()
         above.set_xlabel(f"Rack time for the {len(truth):,} test items (h)")
         canvas.legend(loc="outside lower center", ncols=len(errors))
 
@@ -119,5 +120,5 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
         draw,
         {"readings": budgets, "rack_hours": budgets * hours_each}
         | {f"{name}_{measure}": own for name, own in errors.items()},
-        inches=(3.4, 2.9),
+        inches=(COLUMN, 2.9),
     )

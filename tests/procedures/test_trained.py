@@ -1,0 +1,65 @@
+import json
+import sys
+
+import pytest
+
+from mesoq.errors import Aborted, InputError
+from mesoq.instruments import read_stages
+from mesoq.procedures.prediction import predict
+from mesoq.procedures.runner import resume_run, run_procedure
+from mesoq.procedures.transport.digits import Digits
+from mesoq.reservoir.recordings import DEMO
+from mesoq.reservoir.trained import method
+from tests.figures import watch_figures
+
+NEW = [DEMO / f"{digit}_espeak-gb_0.flac" for digit in (1, 6)]
+
+
+@pytest.fixture
+def digits(tmp_path):
+    paths = sorted(DEMO.glob("[16]_*-[!v]*_[0567].flac"))
+    rows = [f"{path},{path.name[0]},{path.stem[-1]}\n" for path in paths]
+    (tmp_path / "clips.csv").write_text("".join(["file,label,take\n", *rows]), encoding="utf-8")
+    settings = {"split": "takes", "encoding": "trained", "readings": 16, "max_patterns": 200}
+    return Digits(data=str(tmp_path / "clips.csv"), **settings)
+
+
+def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp_path, monkeypatch):
+    rack, out, apply, faults = rig(), tmp_path / "run", method.apply, watch_figures(monkeypatch)
+
+    def jump_and_stop(*arguments):
+        rack.sample.jump(0.02)
+        apply(*arguments)
+        raise Aborted("stopped")
+
+    with monkeypatch.context() as patch, pytest.raises(Aborted):
+        patch.setattr(method, "apply", jump_and_stop)
+        run_procedure(digits, rack.station, out, yes=True)
+    resume_run(out, yes=True)
+    result = json.loads((out / "result.json").read_bytes())
+    details, stages = result["details"], read_stages(out / "readings.db")
+    assert (result["metrics"]["test_accuracy"], details["resampled"]) == (1, False)
+    assert (details["readings_per_item"], details["applied_readings"]) == (16, 8 * 16)
+    assert [change["readings_discarded"] for change in details["sample_changes"]] == [8 * 16]
+    scored = stages["test items, split 1, block 1, table 2"]
+    rack.assert_true(scored.volts, scored.conductance)
+    assert not faults
+
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "torch", None)
+        before = len(rack.seen)
+        assert predict(out, NEW, yes=True) == ["1", "6"]
+        assert len(rack.seen) > before + 2 * 16
+    rack.sample.jump(0.02)
+    with pytest.raises(InputError, match="--recalibrate"):
+        predict(out, NEW, yes=True)
+    assert predict(out, NEW, recalibrate=True, out=tmp_path / "again", yes=True) == ["1", "6"]
+    rack.assert_parked()
+
+
+def test_without_torch_one_line_names_the_extra(rig, digits, tmp_path, monkeypatch):
+    rack = rig()
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(InputError, match=r'^--encoding trained needs torch: .*"mesoq\[qfwp\]"$'):
+        run_procedure(digits, rack.station, tmp_path / "run", yes=True)
+    assert not rack.writes
