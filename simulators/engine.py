@@ -27,6 +27,8 @@ class Description:
 
 
 class Shape(NamedTuple):
+    """A circuit's sizes. The light cone is the gates that can change a read qubit."""
+
     layers: int
     qubits: int
     readout: int  # the first qubits are read
@@ -53,6 +55,7 @@ class Shape(NamedTuple):
         return np.arange(self.qubits) < np.array(self.cone_widths())[:, None]
 
     def check(self) -> None:
+        """Refuse sizes that make no circuit."""
         if min(self) < 1:
             name = self._fields[self.index(min(self))]
             raise InputError(f"{name} must be at least 1, not {min(self)}")
@@ -65,7 +68,8 @@ class Shape(NamedTuple):
 class Engine(Protocol):
     """x is (n,) or (n, features), theta is (n, layers, qubits); both are in radians."""
 
-    def describe(self) -> Description: ...
+    def describe(self) -> Description:
+        """What a result says of this engine."""
 
     def circuits(self, shape: Shape) -> tuple[int, int]:
         """Circuits run for one row of ``expectations``, and for one of ``gradients``.

@@ -1,9 +1,9 @@
-"""The circuit engine as a QCoDeS instrument."""
+"""The circuit engine as a QCoDeS instrument, kept apart since QCoDeS takes a second to import."""
 
 from dataclasses import asdict
 from typing import Any
 
-from mesoq.instruments.station.circuit import CircuitSettings
+from mesoq.instruments.station.circuit_settings import CircuitSettings
 from mesoq.instruments.station.loading import StationEntry
 from mesoq.simulators.engine import Engine
 
@@ -19,5 +19,6 @@ class Circuit(StationEntry):
         self.metadata.update(asdict(self.engine.describe()))
 
     def build(self) -> Engine:
+        """The engine that ``self.settings`` describe."""
         engine: Engine = self.settings.build()
         return engine

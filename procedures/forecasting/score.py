@@ -36,6 +36,7 @@ class Score(Experiment):
     )
 
     def prepare(self, run: "Run") -> Plan:
+        """Load the model and its series, and count the circuits."""
         from mesoq.instruments.station.circuit import open_engine
         from mesoq.procedures.forecasting.grid.jobs import circuits_and_shots, engine_lines
         from mesoq.procedures.forecasting.stored import Forecaster
@@ -63,6 +64,7 @@ class Score(Experiment):
         return Plan(lines, about.processor, data.digest)
 
     def compute(self, run: "Run") -> Outcome:
+        """Predict the test part on the station's engine, and on the exact one."""
         import numpy as np
 
         from mesoq.procedures.forecasting.grid.jobs import keep_to_engine

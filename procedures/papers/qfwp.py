@@ -24,12 +24,14 @@ _MILAN = (
 
 
 def plan(quick: bool) -> str:
+    """The study in one line."""
     if quick:
         return f"QFWP paper, cut down to {_QUICK}"
     return "QFWP paper: its 288 runs and a digital control for each, on the built-in engine"
 
 
 def paper_study(quick: bool) -> Study:
+    """The paper's 288 runs, or a few short ones."""
     grid = Grid(
         recipe="paper",
         seed=published.SEED,
@@ -44,6 +46,7 @@ def paper_study(quick: bool) -> Study:
 
 
 def reproduce(run: Run, quick: bool) -> Outcome:
+    """Carry out the study, and set its tables and figures beside the published ones."""
     study = paper_study(quick)
     results = study.carry_out(run, workers=int(quick))
     runs = study.table(results)

@@ -56,6 +56,7 @@ def trajectories(study: Study) -> Figure:
 
 
 def convergence(runs: Any, results: Sequence[Trained]) -> Figure:
+    """Figure 2: the unbounded variants' test MSE after each epoch, at three sizes."""
     present = set(zip(runs["qubits"], runs["window"], strict=True))
     sizes = [size for size in ((4, 4), (10, 16), (14, 64)) if size in present]
     curves = {
@@ -84,6 +85,7 @@ def convergence(runs: Any, results: Sequence[Trained]) -> Figure:
 
 
 def published_maps(runs: Any) -> Iterator[Figure]:
+    """Figures 3 and 4: the published MSEs, ours and the digital control's, side by side."""
     places = pd.MultiIndex.from_product(
         [published.QUBITS, published.WINDOWS], names=["qubits", "window"]
     )

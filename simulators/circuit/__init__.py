@@ -18,6 +18,7 @@ MAX_QUBITS = 1000
 
 
 def check_limits(shape: Shape) -> None:
+    """Refuse a shape that the built-in engine cannot hold in memory."""
     shape.check()
     if shape.qubits > MAX_QUBITS:
         raise InputError(
@@ -55,9 +56,11 @@ class ExactEngine:
     gradients = staticmethod(gradients)
 
     def describe(self) -> Description:
+        """The built-in engine, on the CPU in double precision."""
         return Description(engine="mesoq", target="cpu", precision="fp64")
 
     def circuits(self, shape: Shape) -> tuple[int, int]:
+        """One circuit for a value, and one for a gradient. Refuses a shape past the limits."""
         check_limits(shape)
         return 1, 1
 

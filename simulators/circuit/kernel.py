@@ -23,6 +23,7 @@ class Workspace(NamedTuple):
 
 
 def workspace(angles: int, readout: int, nodes: int) -> Workspace:
+    """Memory for a plan with so many angles (inputs included), read qubits and nodes."""
     factors = 1 + 3 * angles + readout
     rows = (angles, readout, angles, readout, factors, factors, nodes, nodes)
     return Workspace(*(aligned_zeros(count * WIDTH) for count in rows))

@@ -37,6 +37,7 @@ class Plan(NamedTuple):
 
 @lru_cache(maxsize=8)
 def plan_circuit(shape: Shape) -> Plan:
+    """The plan that computes <O> for circuits of this shape."""
     _, qubits, readout, features = shape
     widths = shape.cone_widths()
     angles = sum(widths) + features

@@ -32,6 +32,7 @@ class Noise:
 
     @property
     def on_gates(self) -> bool:
+        """Whether any of it follows a gate, and so needs CUDA-Q's noise model."""
         return bool(self.one_qubit or self.two_qubit or self.damping)
 
 
@@ -80,6 +81,7 @@ def kernel_for(shape: Shape, measured: bool, target: str) -> Any:
 
 
 def builder_for(shape: Shape, measured: bool) -> Any:
+    """The circuit as a kernel that takes a row of ``arguments``, measured or left for observe."""
     kernel, angles = library().make_kernel(list[float])
     register = kernel.qalloc(shape.width())
     qubits = [register[q] for q in range(shape.width())]

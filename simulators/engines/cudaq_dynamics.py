@@ -35,6 +35,7 @@ _PAULIS: dict[str, Any] = {
 
 @on_lasting_thread
 def trace(model: Model, gpu: bool) -> Floats:
+    """The model's observable at each of its times, checked against the exact propagator."""
     values = _on_gpu(model) if gpu else _on_cpu(model)
     # Too long a step diverges without an error, and the exact answer costs next to nothing.
     exact = dynamics.trace(model)
@@ -103,6 +104,7 @@ def _on_cpu(model: Model) -> Floats:
 
 
 def pauli_sum(cudaq: Any, matrix: Matrix) -> Any:
+    """A matrix on qubits as CUDA-Q's sum of Pauli strings."""
     terms: list[Any] = []
     for word in product(_PAULIS, repeat=len(matrix).bit_length() - 1):
         weight = np.vdot(reduce(np.kron, [_PAULIS[letter] for letter in word]), matrix) / len(

@@ -48,9 +48,11 @@ class CudaqEngine:
         self.reseed(seed)
 
     def reseed(self, seed: int | Sequence[int]) -> None:
+        """Start the shots' random numbers afresh."""
         self._random = np.random.default_rng(seed)
 
     def describe(self) -> Description:
+        """The target, its precision, the shots and the noise."""
         target = self.target
         return Description(
             engine="cudaq",
@@ -62,6 +64,7 @@ class CudaqEngine:
         )
 
     def circuits(self, shape: Shape) -> tuple[int, int]:
+        """One circuit for a value, and two for each angle of a gradient. Checks the limits."""
         shape.check()
         if shape.layers * shape.readout > MAX_ANGLES or sum(shape.cone_widths()) > MAX_ANGLES:
             raise InputError(f"the CUDA-Q engine takes at most {MAX_ANGLES:,} angles")
@@ -73,6 +76,7 @@ class CudaqEngine:
         return 1, 2 * (sum(shape.cone_widths()) + circuit.inputs_kept(shape))
 
     def expectations(self, x: ArrayLike, theta: ArrayLike, readout: int = 4) -> Floats:
+        """<Z_r> of the first qubits, as (n, readout)."""
         inputs, angles, shape = checked_batch(x, theta, readout)
         self.circuits(shape)
         return self._run(circuit.arguments(inputs, angles, shape), shape)
@@ -80,6 +84,7 @@ class CudaqEngine:
     def gradients(
         self, x: ArrayLike, theta: ArrayLike, weights: ArrayLike
     ) -> tuple[Floats, Floats]:
+        """Derivatives of sum_r weights[n, r] <Z_r>, shaped like x and like theta."""
         factors = checked_weights(weights, theta)
         inputs, angles, shape = checked_batch(x, theta, factors.shape[1])
         count = self.circuits(shape)[1] // 2

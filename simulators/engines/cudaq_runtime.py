@@ -35,6 +35,7 @@ def installation() -> Path:
 
 @on_lasting_thread
 def library() -> Any:
+    """The module ``cudaq``, imported once."""
     with _turn:
         cudaq, importer = _imported()
     if importer != os.getpid():

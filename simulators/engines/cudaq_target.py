@@ -19,6 +19,8 @@ _MOST_QUBITS = {"qpp": 28, "dm": 14, "custatevec": 30, "nvidia": 34, "tensornet"
 
 @dataclass(frozen=True)
 class Target:
+    """A CUDA-Q target with its options, its limits, and how it treats a noise model."""
+
     name: str
     options: Mapping[str, Any]  # as cudaq.set_target takes them
     kind: Literal["cpu", "gpu", "processor"]
@@ -28,6 +30,7 @@ class Target:
 
     @property
     def emulated(self) -> bool:
+        """Whether a processor is only imitated, offline."""
         return bool(self.options.get("emulate"))
 
 

@@ -43,6 +43,8 @@ class _Link(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """The constant tensors of one shape's chain."""
+
     order: Tensor  # of the light cone's angles and then the inputs, link by link
     signs: list[Tensor]  # of several links each, as diagonal blocks
     links: list[_Link]
@@ -51,11 +53,13 @@ class Chain(NamedTuple):
 
     @property
     def numbers(self) -> int:
+        """How many numbers the waves and tensors of one circuit hold."""
         return sum(sum(link.weights.shape) for link in self.links)
 
 
 @constant
 def chain_for(shape: Shape, dtype: torch.dtype, device: torch.device) -> Chain:
+    """The chain of a shape, in this type on this device."""
     groups: list[list[list[tuple[str, int]]]] = []
     for qubit in reversed(range(shape.width())):
         gates = list(gates_of(qubit, shape))[::-1]

@@ -54,6 +54,8 @@ def comparisons(runs: Any, title: str, suffix: str) -> Iterator[Figure]:
 
 
 def mse_panel(title: str, runs: Any, column: str = "test_mse") -> Panel:
+    """The median of a column of test MSEs, with a mark where runs diverged."""
+
     def mark(epochs: Any) -> str:
         several = f"{epochs.count()} of {len(epochs)}, " * (len(epochs) > 1)
         return f"({several}ep {epochs.min():.0f})" if epochs.count() else ""

@@ -25,6 +25,8 @@ _MOST_WRITTEN = 10  # cells along an axis that still have room for their numbers
 
 @dataclass(frozen=True, eq=False)
 class Panel:
+    """One heat map. Panels of one ``kind`` share their colours."""
+
     title: str
     kind: Kind
     values: Any  # a pandas Series, indexed by qubits and window
@@ -32,6 +34,7 @@ class Panel:
 
 
 def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int = 3) -> Figure:
+    """A figure of these panels, ``columns`` to a row, with a colour bar for each kind."""
     columns = min(columns, len(panels))
     rows = math.ceil(len(panels) / columns)
     tall, wide = (

@@ -55,6 +55,7 @@ class Grid(TrainsProgrammers):
     scheduler = Parameter("Scheduler", default="", description="A Dask scheduler's address.")
 
     def prepare(self, run: "Run") -> Plan:
+        """Read the series, list the runs, and reach the cluster if there is one."""
         from mesoq.instruments.station.circuit import open_engine
         from mesoq.procedures.forecasting.grid.cluster import cluster
         from mesoq.procedures.forecasting.grid.study import Study
@@ -69,6 +70,7 @@ class Grid(TrainsProgrammers):
         return replace(plan, lines=[*plan.lines, workers])
 
     def compute(self, run: "Run") -> Outcome:
+        """Train what is left, and compare the runs."""
         from mesoq.procedures.forecasting.grid.summaries import study_outcome
 
         results = self._study.carry_out(run, self.workers, self._client)
@@ -78,6 +80,7 @@ class Grid(TrainsProgrammers):
         return replace(outcome, summary=summary, engine=asdict(self._study.engine.describe()))
 
     def entries(self) -> list["Entry"]:
+        """A run for each combination of the lists."""
         from mesoq.procedures.forecasting.grid.study import Entry
         from mesoq.reservoir.series import load_many
 

@@ -84,7 +84,7 @@ class Study:
         return [ledger.results[index] for index in range(len(jobs))]
 
     def table(self, results: Sequence[Trained]) -> Any:
-        """Train what the run folder lacks, here or on a Dask client. A result for each job."""
+        """A DataFrame with a row for each run. One that diverged has its last finite test MSE."""
         simple = {
             data: {name: data.scores(found)["test_mse"] for name, found in baselines(data).items()}
             for data in {entry.data for entry in self.entries}

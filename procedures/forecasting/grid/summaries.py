@@ -30,6 +30,7 @@ def _covers(runs: Any, control: str) -> bool:
 
 
 def study_outcome(runs: Any) -> Outcome:
+    """The outcome of a study, from the DataFrame that ``Study.table`` returns."""
     controls = [name for name in CONTROLS if name in runs]
     by_variant = pd.DataFrame(
         {"series": series, "variant": variant}

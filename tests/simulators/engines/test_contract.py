@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from mesoq.errors import InputError
-from mesoq.instruments.station.circuit import CircuitSettings
+from mesoq.instruments.station.circuit_settings import CircuitSettings
 from mesoq.simulators.engine import Shape
 from tests.reservoir.qfwp.peer import pennylane_circuit
 from tests.simulators.engines.gpu import needs_gpu
