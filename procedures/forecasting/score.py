@@ -24,6 +24,7 @@ class Score(Experiment):
     """
 
     name = "score"
+    over = None  # it sets no axis of a rack
 
     model = Parameter("Model", default="", description="The folder of a finished forecast.")
     data = Parameter("Series", default="", description="Where its series is now, if it has moved.")

@@ -10,7 +10,7 @@ import pandas as pd
 from mesoq.procedures.forecasting.grid.comparisons import mse_panel
 from mesoq.procedures.forecasting.grid.heat_maps import Panel, heat_figure
 from mesoq.procedures.forecasting.grid.study import Study
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import PAGE, Figure
 from mesoq.procedures.papers import published
 from mesoq.reservoir.qfwp.progress import Trained
 
@@ -44,15 +44,16 @@ def trajectories(study: Study) -> Figure:
         grid = canvas.subplots(len(epochs), len(columns), sharex=True, sharey=True, squeeze=False)
         for axes, (epoch, name) in zip(grid.flat, product(epochs, columns), strict=True):
             steps, values, split = columns[name]
+            title = name.replace(", ", "\n") * (epoch == epochs[0])
             axes.plot(steps, values, "0.7", linewidth=1.2, label="series")
             axes.plot(steps, numbers[f"{name}, epoch {epoch}"], linewidth=0.5, label="forecast")
             axes.axvline(split, color="k", linestyle=":", label="start of the test")
-            axes.set(xlabel="Step", ylabel=f"Epoch {epoch}", title=name * (epoch == epochs[0]))
+            axes.set(xlabel="Step", ylabel=f"Epoch {epoch}", title=title)
             axes.label_outer()
         canvas.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
     caption = "Figure 1: forecasts of the scaled series, with 10 qubits and a window of 32."
-    return Figure("trajectories", caption, draw, numbers, (11.0, 1.2 + 1.4 * len(epochs)))
+    return Figure("trajectories", caption, draw, numbers, (PAGE, 1.0 + 1.0 * len(epochs)))
 
 
 def convergence(runs: Any, results: Sequence[Trained]) -> Figure:
@@ -81,7 +82,7 @@ def convergence(runs: Any, results: Sequence[Trained]) -> Figure:
 
     numbers = {"epoch": epochs} | {", ".join(map(str, key)): curve for key, curve in curves.items()}
     caption = "Figure 2: test MSE after each epoch."
-    return Figure("convergence", caption, draw, numbers, (8.5, 0.6 + 2.1 * len(sizes)))
+    return Figure("convergence", caption, draw, numbers, (PAGE, 0.5 + 1.7 * len(sizes)))
 
 
 def published_maps(runs: Any) -> Iterator[Figure]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.files import replacing
+from mesoq.reservoir.arrays import checked_arrays, save_arrays
 from mesoq.reservoir.qfwp.newton import FIRST_DAMPING
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.typing import Floats
@@ -49,7 +49,7 @@ class Progress:
 
     def save(self, path: Path) -> None:
         """Write it as a NumPy archive."""
-        _save(path, vars(self))
+        save_arrays(path, vars(self))
 
     @classmethod
     def load(cls, path: Path, size: int, recipe: Recipe) -> "Progress":
@@ -73,7 +73,7 @@ class Trained:
 
     def save(self, path: Path) -> None:
         """Write it as a NumPy archive."""
-        _save(path, vars(self))
+        save_arrays(path, vars(self))
 
     @classmethod
     def load(cls, path: Path, size: int, recipe: Recipe) -> "Trained":
@@ -82,20 +82,10 @@ class Trained:
         return cls(**_load(path, dict.fromkeys(cls.__annotations__, ()) | shapes))
 
 
-def _save(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Replace a NumPy archive atomically."""
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
-
-
 def _load(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """Numbers of exactly these shapes."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = {name: archive[name] for name in shapes}
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            return checked_arrays(archive, shapes)
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    for name, array in arrays.items():
-        if array.shape != shapes[name] or array.dtype.kind not in "fi":
-            raise InputError(f"{path} is damaged: {name} is not {shapes[name]} numbers")
-    return {name: array if array.ndim else array.item() for name, array in arrays.items()}

@@ -23,9 +23,7 @@ def side_by_side(engine: Engine, jobs: Sequence[Job]) -> list[int]:
     if getattr(engine, "gpu", None) is None:
         return []
     if find_spec("numba_cuda") is None:
-        raise InputError(
-            'a grid on a GPU needs numba-cuda; in the clone, run pip install ".[qfwp]"'
-        )
+        raise InputError('a grid on a GPU needs numba-cuda; in the clone, run pip install ".[gpu]"')
     return [
         index
         for index, model in enumerate(job.architecture for job in jobs)

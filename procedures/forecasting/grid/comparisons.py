@@ -11,14 +11,17 @@ from mesoq.procedures.outcome import Figure
 CONTROLS = ("persistence", "linear", "linear_changes", "digital")
 DIVERGENCE = {"test_mse": "diverged_at_epoch", "digital": "digital_diverged_at_epoch"}
 _PLACE = ["qubits", "window"]
-_MARKS = "A diverged run is marked with its epoch, and counts at its last finite value."
+_MARKS = (
+    "A diverged run counts at its last finite value. Its mark is its epoch, or among several runs "
+    "how many diverged."
+)
 _CAPTIONS = {
     "mse": f"final test MSE. {_MARKS}",
     "improvement": f"relative improvement, (standard - variant) / standard. {_MARKS}",
     "synergy": "relative strength is the improvement of old less that of new; synergy is that of "
     f"full less the better of those two. {_MARKS}",
     "bounded": f"bounded against unbounded. {_MARKS}",
-    "wins": "paired by cell and seed. Above, the median difference in test MSE; below, the share "
+    "wins": "paired by cell and seed. Left, the median difference in test MSE; right, the share "
     "of pairs that the first-named wins.",
     "wins-over-controls": "paired with each control, by cell and seed.",
 }
@@ -37,7 +40,7 @@ def comparisons(runs: Any, title: str, suffix: str) -> Iterator[Figure]:
         if "standard" in maps and name != "standard"
     }
     figures = {
-        "mse": (errors, 4 if len(errors) > 6 else 3),
+        "mse": (errors, 2 if len(errors) == 4 else 3),
         "improvement": (list(gains.values()), 3),
         "synergy": (list(_branches(gains)), 2),
         "bounded": (list(_bounded(maps)), 3),
@@ -99,6 +102,8 @@ def _bounded(maps: Mapping[str, Panel]) -> Iterator[Panel]:
 def _paired(ours: Any, rivals: Any) -> tuple[list[Panel], int]:
     gaps = {f"{ours.name} against {name}": (ours - rivals[name]).dropna() for name in rivals}
     gaps = {title: gap for title, gap in gaps.items() if len(gap)}
-    above = [Panel(title, "difference", g.groupby(_PLACE).median()) for title, g in gaps.items()]
-    below = [Panel(title, "fraction", g.lt(0).groupby(_PLACE).mean()) for title, g in gaps.items()]
-    return above + below, len(gaps)
+    panels = []
+    for title, gap in gaps.items():
+        panels.append(Panel(title, "difference", gap.groupby(_PLACE).median()))
+        panels.append(Panel(title, "fraction", gap.lt(0).groupby(_PLACE).mean()))
+    return panels, 2

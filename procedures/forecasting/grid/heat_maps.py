@@ -1,6 +1,8 @@
 """Heat maps over qubits and windows."""
 
 import math
+import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from mesoq.procedures.outcome import Figure
+from mesoq.procedures.outcome import COLUMN, PAGE, Figure
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -21,6 +23,7 @@ _LABELS = {
     "fraction": "Share of pairs won",
 }
 _MOST_WRITTEN = 10  # cells along an axis that still have room for their numbers
+_CELL, _LABELS_WIDTH = 0.37, 0.45  # inches, for a number and for a panel's qubits
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +38,13 @@ class Panel:
 
 def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int = 3) -> Figure:
     """A figure of these panels, ``columns`` to a row, with a colour bar for each kind."""
-    columns = min(columns, len(panels))
-    rows = math.ceil(len(panels) / columns)
     tall, wide = (
         min(_MOST_WRITTEN, max(panel.values.index.unique(level).size for panel in panels))
         for level in ("qubits", "window")
     )
+    needed = _LABELS_WIDTH + _CELL * wide
+    columns = min(columns, len(panels), max(1, int(PAGE / needed)))
+    rows = math.ceil(len(panels) / columns)
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = [canvas.add_subplot(rows, columns, n + 1) for n in range(len(panels))]
@@ -51,13 +55,21 @@ def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int =
             colours = _colours(kind, np.concatenate([panel.values for _, panel in alike]))
             for pair in alike:
                 _draw(*pair, colours)
-            canvas.colorbar(colours, ax=[a for a, _ in alike], label=_LABELS[kind], aspect=30)
+            beside = [a for a, _ in alike]
+            bar = canvas.colorbar(colours, ax=beside, location="bottom", aspect=30, pad=0.01)
+            bar.set_label(_LABELS[kind])
+            ticks = colours.norm.inverse(np.linspace(0, 1, 3))
+            bar.set_ticks(ticks, labels=[_written(kind, tick) for tick in ticks])
+            bar.minorticks_off()
 
     numbers = pd.concat(
         pd.DataFrame({"panel": panel.title, "value": panel.values, "mark": panel.marks})
         for panel in panels
     ).reset_index()
-    inches = (columns * max(2.6, 0.7 + 0.6 * wide) + 1.2, rows * max(2.0, 0.8 + 0.36 * tall))
+    inches = (
+        COLUMN if columns == 1 and needed < COLUMN else PAGE,
+        0.6 + rows * (0.8 + 0.25 * tall),
+    )
     return Figure(name, caption, draw, numbers.to_dict("list"), inches)
 
 
@@ -73,27 +85,31 @@ def _colours(kind: Kind, values: Any) -> Any:
     return cm.ScalarMappable(colors.Normalize(0 if kind == "fraction" else -1, 1), "RdBu")
 
 
+def _written(kind: Kind, value: float) -> str:
+    if kind in ("relative", "fraction") and abs(value) < 100:
+        return f"{value:.2f}"
+    return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e")
+
+
 def _draw(axes: Any, panel: Panel, colours: Any) -> None:
     grid = panel.values.unstack("window").sort_index().sort_index(axis=1)
     axes.imshow(grid, colours.cmap, colours.norm, aspect="auto", origin="lower")
     axes.set(xlabel="Window", ylabel="Qubits")
-    axes.set_title(panel.title, fontsize=9)
+    axes.set_title(textwrap.fill(panel.title, 30), fontsize="medium")
     for place, labels in ((axes.set_xticks, grid.columns), (axes.set_yticks, grid.index)):
-        stride = len(labels) // 12 + 1
+        stride = (len(labels) - 1) // _MOST_WRITTEN + 1
         place(range(0, len(labels), stride), labels[::stride])
     for (qubits, window), value in panel.values.items():
         mark = "" if panel.marks is None else panel.marks.get((qubits, window), "")
-        spelling = (
-            ".1e" if panel.kind in ("mse", "difference") else ".2f" if abs(value) < 100 else ".0e"
-        )
-        text = f"{value:{spelling}}\n{mark}".strip() if np.isfinite(value) else mark
+        mark = re.sub(r"\((\d+) of (\d+),.*", r"(\1/\2)", mark)  # the CSV file keeps the epoch
+        text = f"{_written(panel.kind, value)}\n{mark}".strip() if np.isfinite(value) else mark
         dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5
         axes.text(
             grid.columns.get_loc(window),
             grid.index.get_loc(qubits),
             text if max(grid.shape) <= _MOST_WRITTEN else "x" * bool(mark),
             color="white" if dark else "black",
-            fontsize=7,
+            fontsize=6,
             ha="center",
             va="center",
             in_layout=False,

@@ -3,14 +3,18 @@
 Workers only compute. Each slice of work comes back to this process, so they need no shared disk.
 """
 
+import sys
+from collections.abc import Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
     CancelledError,
     Executor,
     Future,
+    ThreadPoolExecutor,
     wait,
 )
+from contextlib import contextmanager
 
 from mesoq.errors import FaultError
 from mesoq.procedures.forecasting.grid.jobs import work
@@ -25,17 +29,32 @@ def run_here(ledger: Ledger, workers: int) -> None:
     shared = [index for index in ledger.waiting() if is_compiled(ledger.jobs[index].circuit)]
     workers = min(workers or thread_count(), len(shared))
     if workers > 1:
-        from joblib.externals.loky import ProcessPoolExecutor
-
-        # Workers that lose this process to a crash end by themselves once idle.
-        pool = ProcessPoolExecutor(workers, timeout=10, env={"OPENBLAS_NUM_THREADS": "1"})
-        try:
+        with _local_pool(workers) as pool:
             serve(pool, ledger, shared, 2 * workers)
-        finally:
-            pool.shutdown(kill_workers=True)
     for index in ledger.waiting():
         while index not in ledger.results:
             ledger.record(index, work(ledger.jobs[index], ledger.progress(index)))
+
+
+@contextmanager
+def _local_pool(workers: int) -> Iterator[Executor]:
+    if sys.platform == "win32" and sys.getwindowsversion() < (6, 2):
+        # This is Wine: it calls itself Windows 7, and its pipes act as those of Windows 8. Python
+        # then loses the empty message that wakes a pool of processes, which waits for ever.
+        with ThreadPoolExecutor(workers) as threads:
+            try:
+                yield threads
+            finally:
+                threads.shutdown(cancel_futures=True)
+        return
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    # Workers that lose this process to a crash end by themselves once idle.
+    processes = ProcessPoolExecutor(workers, timeout=10, env={"OPENBLAS_NUM_THREADS": "1"})
+    try:
+        yield processes
+    finally:
+        processes.shutdown(kill_workers=True)
 
 
 def serve(pool: Executor, ledger: Ledger, indices: list[int], most: int) -> None:

@@ -31,6 +31,7 @@ class Grid(TrainsProgrammers):
     """
 
     name = "grid"
+    over = None  # it sets no axis of a rack
 
     data = Parameter("Series", default="jaynes-cummings", description="Generators or files.")
     cells = Parameter("Cells", default="", description="Of Milan's files; all if empty.")

@@ -20,6 +20,7 @@ from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.papers import published
 from mesoq.procedures.papers import qfwp as paper
 from mesoq.procedures.runner import resume_run
+from tests.figures import watch_figures
 
 SMALL = {"data": "transmon:points=300", "layers": 2, "recipe": "paper", "epochs": 3}
 
@@ -51,12 +52,14 @@ def test_a_stopped_grid_resumes_inside_a_run(finish, tmp_path, monkeypatch):
     assert resumed["metrics"] == finish(Grid(**settings), "whole")["metrics"]
 
 
-def test_milans_cells_are_paired(finish, data, tmp_path):
+def test_milans_cells_are_paired(finish, data, tmp_path, monkeypatch):
+    faults = watch_figures(monkeypatch)
     file = data / "milan/internet_10min_25cells_30days.csv.gz"
     finish(Grid(data=file, variant="full", layers=2, epochs=2, workers=1, digital=False))
     runs, wins = (pd.read_csv(tmp_path / f"run/{n}.csv") for n in ("runs", "wins-over-controls"))
     assert runs["cell"].nunique() == 25
     assert wins["value"].iloc[-1] == (runs["test_mse"] < runs["linear"]).mean()
+    assert not faults
 
 
 def test_the_papers_measures_and_a_diverged_run():
@@ -149,7 +152,7 @@ def test_the_full_study_is_the_papers_288_runs():
 
 
 def test_the_quick_reproduction_says_that_it_is_cut_down(tmp_path):
-    with Run(Grid(), tmp_path / "unused.yaml", Monitor(), resumed=False) as run:
+    with Run(Grid(), tmp_path / "unused.yaml", Monitor()) as run:
         run.folder = tmp_path
         outcome = paper.reproduce(run, quick=True)
     assert "cut down" in outcome.summary[0]
