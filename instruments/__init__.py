@@ -9,9 +9,17 @@ if TYPE_CHECKING:
     from mesoq.instruments.backends.recorded import RecordedConductor as RecordedConductor
     from mesoq.instruments.backends.simulated import ComputedConductor as ComputedConductor
     from mesoq.instruments.backends.simulated import ScatteringConductor as ScatteringConductor
+    from mesoq.instruments.guard.axes import Axis as Axis
+    from mesoq.instruments.guard.axes import Mover as Mover
+    from mesoq.instruments.guard.axes import Stepped as Stepped
     from mesoq.instruments.guard.drift import require_same_sample as require_same_sample
     from mesoq.instruments.guard.drift import require_same_station as require_same_station
+    from mesoq.instruments.guard.events import Event as Event
     from mesoq.instruments.guard.interlocks import Interlock as Interlock
+    from mesoq.instruments.guard.remote import RackStatus as RackStatus
+    from mesoq.instruments.guard.remote import rack_status as rack_status
+    from mesoq.instruments.guard.remote import release_watcher as release_watcher
+    from mesoq.instruments.guard.remote import request_park as request_park
     from mesoq.instruments.guard.signals import catching_signals as catching_signals
     from mesoq.instruments.rack.conductor import LabConductor as LabConductor
     from mesoq.instruments.readings import Reading as Reading
@@ -30,19 +38,24 @@ if TYPE_CHECKING:
 
 # QCoDeS takes a second to import, so each name is loaded when it is first used.
 _HOMES = {
+    "Axis": "guard.axes",
     "Circuit": "station.circuit_entry",
     "ComputedConductor": "backends.simulated",
     "ConductorBackend": "backend",
+    "Event": "guard.events",
     "HardwareConductor": "backends.hardware",
     "Interlock": "guard.interlocks",
     "Journal": "storage.journal",
     "LabConductor": "rack.conductor",
+    "Mover": "guard.axes",
+    "RackStatus": "guard.remote",
     "Reading": "readings",
     "Readings": "readings",
     "RecordedConductor": "backends.recorded",
     "ScatteringConductor": "backends.simulated",
     "Spoiled": "readings",
     "StationEntry": "station.loading",
+    "Stepped": "guard.axes",
     "Strict": "station.schema",
     "catching_signals": "guard.signals",
     "check_entry": "station.loading",
@@ -50,7 +63,10 @@ _HOMES = {
     "load_entry": "station.loading",
     "open_conductor": "station.loading",
     "open_engine": "station.circuit",
+    "rack_status": "guard.remote",
     "read_stages": "storage.database",
+    "release_watcher": "guard.remote",
+    "request_park": "guard.remote",
     "require_same_sample": "guard.drift",
     "require_same_station": "guard.drift",
 }

@@ -1,20 +1,22 @@
 """The one door to a conductor: volts in, conductance out, every limit checked on the way."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mesoq.batches import SCATTERED, Flight, How
 from mesoq.errors import Aborted, InputError
+from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
 from mesoq.instruments.guard.axes import Axis
-from mesoq.instruments.guard.events import Event, EventLog
+from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.guard.limits import Limits
-from mesoq.instruments.readings import Readings
+from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import StationEntry
 from mesoq.typing import Floats
 
@@ -33,11 +35,13 @@ class ConductorBackend(StationEntry):
         super().__init__(name, **init)
         self.tolerant = tolerant
         self.should_stop: Callable[[], bool] = lambda: False
-        self.watches_drift = True  # on a rack, by reference patterns
         self.limits = Limits.of(self.settings.gates, self.settings.differences)
         self.axes: dict[str, Axis] = {}
         self.interlocks: list[Interlock] = []
         self._events = EventLog()
+        self.events = self._events.events  # what the guard saw and did; it outlasts closing
+        self.listeners = self._events.listeners  # given each new event, on a thread of their own
+        self.flight: Flight | None = None  # how the last batch was flown, if it was
         self.operating_point = self.limits.operating_point
         self.swing = self.limits.swing
         self.conductance = self.add_parameter(
@@ -60,16 +64,6 @@ class ConductorBackend(StationEntry):
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # an open conductor is one thing, and scikit-learn copies its parameters
 
-    @property
-    def events(self) -> list[Event]:
-        """What the guard saw and did, and what others recorded, in order. It outlasts closing."""
-        return self._events.events
-
-    @property
-    def listeners(self) -> list[Callable[[Event], None]]:
-        """Functions that are given each new event, on a thread that the guard never waits for."""
-        return self._events.listeners
-
     def record(self, kind: str, message: str, time: float | None = None) -> None:
         """Add an event, which happened now or at ``time`` seconds since 1970."""
         self._events.record(kind, message, time)
@@ -79,31 +73,35 @@ class ConductorBackend(StationEntry):
         events = vars(self).get("_events") or EventLog()
         events.close()
         super().close()
-        self._events = events
+        self._events, self.events, self.listeners = events, events.events, events.listeners
 
-    def estimate(self, volts: ArrayLike) -> float:
+    def estimate(self, volts: ArrayLike, how: How = SCATTERED) -> float:
         """Check every limit, and return the seconds that ``measure`` needs. Nothing moves."""
-        return self.rehearse(volts)
+        return self.rehearse(volts, how)
 
-    def rehearse(self, volts: ArrayLike) -> float:
+    def rehearse(self, volts: ArrayLike, how: How = SCATTERED) -> float:
         """``estimate`` for guessed patterns, which a recording need not hold."""
-        return self._seconds(self._checked(volts, to_write=False))
+        patterns = self._checked(volts, to_write=False)
+        return self._seconds(patterns) + axis_seconds(self, len(patterns), how)
 
-    def measure(self, volts: ArrayLike) -> Floats:
-        """(n, gates) volts -> (n,) conductances, measured in the order given."""
-        patterns = self._checked(volts)
-        conductance = np.empty(len(patterns))
-        for chunk in self._acquire(patterns, 0):
+    def measure(self, volts: ArrayLike, how: How = SCATTERED) -> Floats:
+        """(n, gates) volts -> (n,) conductances. ``how`` says how a rack takes the batch."""
+        chunks = self.stream(volts, 0, how)
+        conductance = np.empty(len(cast(Sized, volts)))
+        for chunk in chunks:
             conductance[chunk.start : chunk.stop] = chunk.conductance
         return conductance
 
-    def stream(self, volts: ArrayLike, start: int = 0) -> Iterator[Readings]:
+    def stream(
+        self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
+    ) -> Iterator[Readings]:
         """Check the whole batch now, then yield its readings from ``start`` on, in chunks.
 
-        When the sample has changed, the chunks start again at an earlier pattern, and replace
-        what came before from there on. ``Readings.joined`` applies that rule.
+        After a charge jump, the spoiled patterns come again: first marked as withdrawn, then with
+        new readings. ``Readings.joined`` keeps each pattern's latest. ``ledger`` holds what an
+        interrupted run had taken.
         """
-        return self._acquire(self._checked(volts), start)
+        return along_axes(self, self._checked(volts), start, how, self._acquire)
 
     def ramp(self, targets: Mapping[str, float]) -> None:
         """Bring the named gates to these voltages together, and then the named axes to theirs.
@@ -254,9 +252,8 @@ class ConductorBackend(StationEntry):
             elif name in self.axes:
                 axes[name] = self.axes[name].checked(value)
             else:
-                what = "gate or axis" if self.axes else "gate"
-                there = ", ".join([*names, *self.axes])
-                raise InputError(f"no {what} is named {name} (there are {there})")
+                others = f"; the axes are {', '.join(self.axes)}" * bool(self.axes)
+                raise InputError(f"no gate is named {name} (there are {', '.join(names)}{others})")
         if any(gate in group.columns for group in self.limits.groups for gate in gates):
             start = self.position()
             end = np.array([[gates.get(gate, volts) for gate, volts in enumerate(start)]])

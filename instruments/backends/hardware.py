@@ -1,174 +1,474 @@
-"""The backend for anything that moves: limits, ramps, settling and exit policy, written once."""
+"""The backend for anything that moves. It puts the guard between the user and the instruments."""
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from qcodes.instrument import Instrument
 
-from mesoq.errors import FaultError, InputError
+from mesoq.batches import SCATTERED, How
+from mesoq.errors import FaultError, InputError, MesoqError
+from mesoq.instruments.acquisition.batch import Acquisition
+from mesoq.instruments.acquisition.rack import settled_reading
 from mesoq.instruments.backend import ConductorBackend
-from mesoq.instruments.backends.acquisition import duration, in_chunks, settled_reading
+from mesoq.instruments.backends.blocks import Block, Trace
 from mesoq.instruments.backends.implementation import Implementation
-from mesoq.instruments.guard.drift import SHORTEST_BLOCK, block_length, itinerary, watched
+from mesoq.instruments.guard import clock
+from mesoq.instruments.guard.axes import Mover, Stepped
+from mesoq.instruments.guard.board import Board
 from mesoq.instruments.guard.exit_policy import Guard
-from mesoq.instruments.guard.interlocks import Tripped
-from mesoq.instruments.guard.lock import claim
-from mesoq.instruments.guard.motion import sleep_until
-from mesoq.instruments.guard.ramps import RampLimits
+from mesoq.instruments.guard.handover import Post, claiming, describe_process, reopening_orders
+from mesoq.instruments.guard.movers import Movers
+from mesoq.instruments.guard.paths import PathChecker
+from mesoq.instruments.guard.ramps import Talk, travel_seconds
 from mesoq.instruments.guard.signals import catching_signals, require_caught
-from mesoq.instruments.readings import Reading, Readings
+from mesoq.instruments.guard.threads import start_thread
+from mesoq.instruments.guard.turns import Shield, as_fault
+from mesoq.instruments.readings import Ledger, Reading, Readings
+from mesoq.instruments.station.file import StationFile
 from mesoq.instruments.station.schema import Problems, Strict
 from mesoq.instruments.station.settings import HardwareSettings, RampedGate
 from mesoq.typing import Floats
 
+_CONDITIONS_S = 5.0
+_WRITE_S = 5e-4  # what a write adds to its read-back: it waits for no reply
+
 
 class HardwareConductor(Implementation, ConductorBackend):
-    """Subclass this, and write the methods of ``Implementation``."""
+    """A conductor behind real instruments. Subclass it, and write ``Implementation``'s methods."""
 
     Settings: ClassVar[type[Strict]] = HardwareSettings[RampedGate]
     moves_hardware = True
+    has_watcher = True  # whether a watcher process stands by while gates are live
 
-    def __init__(self, name: str, **init: Any) -> None:
+    def __init__(self, name: str, *, board: Board | None = None, **init: Any) -> None:
+        """Only a watcher passes ``board``, which is that of the process it stands in for."""
         super().__init__(name, **init)
         with ExitStack() as on_close:
-            for resource in self.resources():
-                on_close.enter_context(claim(resource))
+            on_close.callback(self._events.close)
+            last = on_close.enter_context(ExitStack())  # once the rack is closed and unlocked
+            resources = self.resources()
+            watched = [] if board else on_close.enter_context(claiming(resources, self._events))
             on_close.enter_context(catching_signals())
-            if self.settings.on_exit == "park":  # a process that dies holds its gates anyway
+            if self.settings.on_exit == "park":
                 require_caught()
             self.connect(on_close)
             self.interlocks = self.make_interlocks()
-            self.ramp_limits = RampLimits.of(self.settings.gates, self.resolution)
-            self._guard = Guard(
-                self,
-                self.limits,
-                self.ramp_limits,
-                self.interlocks,
-                self.settings.on_exit,
-                self._stop_if_asked,
+            self._add_axes(self.make_axes())
+            obstacle = self.__obstacle_to_a_watcher()
+            axes = list(self.axes.values())
+            checker = PathChecker(self.limits, self.settings.gates, axes)
+            self.ramp_limits = checker.ramps.first(len(self.gates))
+            shield = Shield(self, one_at_a_time=self.source_of(0) is None)
+            self.shielded = cast(Implementation, shield)
+            owns, board = board is None, board or Board.create(self.__about(resources, checker))
+            self.__tried_a_reading, self.__acquisition = False, Acquisition(self)
+            movers = Movers(axes, shield, board, self._events)
+            self._guard = guard = Guard(
+                shield, checker, self.interlocks, movers, self._events, board, self._stop_if_asked
             )
-            on_close.callback(self._guard.close)
+            on_close.callback(guard.stand_down)
+            if owns:
+                arguments = {key: init[key] for key in init.keys() - {"station", "tolerant"}}
+                orders = partial(reopening_orders, type(self), self.station, arguments)
+                useful = bool(self.settings.on_exit == "park" or self.interlocks)
+                post = Post(
+                    board,
+                    guard,
+                    self._events,
+                    orders if useful and self.has_watcher else None,
+                    obstacle if useful else "",
+                )
+                guard.at_exit = self.close
+                last.callback(post.close)
+                on_close.callback(post.stop_serving)
+                on_close.callback(post.prepare_to_leave)
+                on_close.callback(guard.close)
+                on_close.enter_context(self.__closing_before_its_drivers())
+                post.inherit(watched)
+            if not self.tolerant:
+                self.__learn_sources()
             self._on_close = on_close.pop_all()
+
+    @classmethod
+    def resources_of(cls, station: StationFile, settings: Any) -> list[str]:
+        """What a conductor with these settings would lock. Nothing is opened."""
+        unopened = cls.__new__(cls)
+        vars(unopened).update(station=station, settings=settings)
+        return unopened.resources()
 
     def close(self) -> None:
         """Leave the declared state, if anything was written, and let go of the rack."""
         try:
-            getattr(self, "_on_close", ExitStack()).close()
+            vars(self).pop("_on_close", ExitStack()).close()
         finally:
             super().close()
 
+    # What a user calls
+
+    def rehearse(self, volts: ArrayLike, how: How = SCATTERED) -> float:
+        """Check the limits and the rack, and return the seconds that the batch needs."""
+        patterns = self._checked(volts, to_write=False)
+        self.require_ready()
+        return self.__acquisition.seconds(patterns, how)
+
+    def stream(
+        self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
+    ) -> Iterator[Readings]:
+        """Check the whole batch now, then yield its readings from ``start`` on, in chunks."""
+        patterns = self._checked(volts)
+        return self.__acquisition.chunks(patterns, start, how, ledger)
+
     def park(self) -> None:
+        """Bring every gate to its ``park_V``, whatever the interlocks say."""
         with self._working() as guard:
             guard.park()
 
+    def stay(self) -> None:
+        """Leave the gates where they stand on closing, unless they are moved again."""
+        self._guard.stay()
+
+    def finish(self) -> None:
+        """Run the exit policy now, and stay open. Raises if a gate could not be parked."""
+        if self._is_open:
+            with self._guard.lock:
+                self._guard.leave()
+
+    def announce(
+        self,
+        run: str | PathLike[str] | None = None,
+        progress: str | None = None,
+        recorder: str | None = None,
+    ) -> None:
+        """Say what ``mesoq status`` shows of the work, and who records the watcher's events."""
+        if self._is_open:
+            folder = run and str(Path(run).absolute())
+            given = {"run": folder, "progress": progress and progress[:200], "recorder": recorder}
+            self._guard.board.work |= {
+                key: value for key, value in given.items() if value is not None
+            }
+
     def reading(self, heed_interlocks: bool = True) -> Reading:
         """One settled reading where the gates stand, with its raw signals. Nothing is written."""
+        self._require_open()
+        if not heed_interlocks:
+            with self._guard.lock:
+                self._refuse(self.shielded.readout_problems())
+                return settled_reading(self.shielded, clock.sleep_until)[0]
         with self._working() as guard:
-            self._refuse(self.readout_problems())
-            return settled_reading(self, guard.wait_until if heed_interlocks else sleep_until)[0]
+            self._refuse(self.shielded.readout_problems())
+            guard.check_interlocks()
+            return settled_reading(self.shielded, guard.wait_until)[0]
 
-    def stay(self) -> None:
-        self._guard.disarm()
+    def trial_reading(self) -> tuple[Reading, list[str]]:
+        """One reading that heeds no interlock, and what it shows to be wrong."""
+        reading = self.reading(heed_interlocks=False)
+        return reading, self.shielded.reading_problems(reading)
+
+    def read_interlocks(self) -> dict[str, float]:
+        """A fresh value of each interlock. One that is out of bounds takes its action."""
+        with self._working() as guard:
+            guard.check_interlocks(now=True)
+        return {interlock.name: interlock.latest for interlock in self.interlocks}
 
     def problems(self) -> list[str]:
+        """Whatever would stop a measurement now, found by reading only."""
+        self._require_open()
         with self._guard.lock:
-            found = self._obstacles()
-            for interlock in self.interlocks:
-                try:
-                    interlock.poll(now=True)
-                except Tripped as trip:
-                    found.append(str(trip))
+            found = self._obstacles() + [str(trip) for trip in self._guard.sentries.read_all()]
         return list(dict.fromkeys(found))
 
-    def _obstacles(self) -> list[str]:
-        found = self.source_problems() + self.readout_problems()
-        for gate, name in enumerate(self.limits.names):
+    def conditions(self) -> dict[str, Any]:
+        """The axes, fixed gates, instruments' settings and interlocks' values, as JSON."""
+        self._require_open()
+        guard = self._guard
+        found: dict[str, Any] = {}
+        standing = dict(zip(guard.checker.limits.names, guard.motion.known, strict=True))
+
+        def ask() -> None:
+            with suppress(MesoqError):
+                found.update(ConductorBackend.conditions(self))
+            with suppress(MesoqError):
+                found.update(self.shielded.hardware_conditions())
+
+        start_thread("conditions", ask).join(_CONDITIONS_S)  # an instrument may be silent
+        last = {
+            n: v if math.isfinite(v) else None for n, v in (standing | guard.board.axes()).items()
+        }
+        fixed = [name for name, gate in self.settings.gates.items() if not gate.swing_V]
+        last_seen = {
+            "axes": {n: {"value": last[n], "unit": axis.unit} for n, axis in self.axes.items()},
+            "fixed_gates": {name: last[name] for name in fixed},
+        }
+        return last_seen | found | {"interlocks": guard.sentries.histories()}
+
+    # What acquisition calls. Volts have one column for each gate.
+
+    def require_ready(self) -> None:
+        """Refuse a rack on which no batch could be taken. Nothing moves."""
+        with self._guard.lock:
+            # Once armed, a tripped interlock must take its action, which the next move sees to.
+            self._refuse(self._obstacles() if self._guard.written else self.problems())
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        """Around a batch: check the rack before and after, and leave safely on an error."""
+        with self._working() as guard:
+            guard.begin_batch()
+            guard.watch()
+            self._refuse(self._obstacles())
+            guard.check_interlocks(now=True)
+            if type(self).reading_problems is not Implementation.reading_problems:
+                self.__try_a_reading()
+        with guard.leaving_on_error():
+            yield
+            with self.__in_batch():
+                guard.check_interlocks(now=True)
+
+    def go_to(self, volts: Floats) -> None:
+        """Ramp to a pattern of a batch."""
+        with self.__in_batch() as guard:
+            guard.motion.go_to(volts, guard)
+
+    def step_to(self, volts: Floats) -> float:
+        """Take one row of a block as soon as the slew rates allow, and return the clock's time."""
+        with self.__in_batch() as guard:
+            return guard.motion.step_to(volts, guard)
+
+    def require_at(self, volts: Floats) -> None:
+        """Read every gate back, or a reading might be of some other pattern."""
+        with self.__in_batch() as guard:
+            guard.motion.require_at(volts)
+        for gate, value in zip(self.gates, volts.tolist(), strict=True):
+            gate.cache.set(value)
+
+    def wait_until(self, deadline: float) -> None:
+        """Sleep until this time of the clock, unless the work is stopped."""
+        self._require_open()
+        self._guard.wait_until(deadline)
+
+    def check_block(self, block: Block, roundings: int = 1) -> None:
+        """Refuse a block that starts elsewhere than the gates stand, or that breaks any limit."""
+        self.limits.checked_batch(block.volts[:1], to_write=False)
+        standing = np.array(self._guard.motion.known)
+        path = np.tile(self._guard.checker.limits.park, (len(block.volts), 1))
+        path[:, : len(self.gates)] = block.volts
+        apart = np.abs(path[0] - standing)[: len(self.gates)]
+        if not (apart <= 2 * self.ramp_limits.resolution).all():
+            self._guard.continue_batch()
+            raise FaultError("a block does not start where the gates stand")
+        if breach := self._guard.checker.breach(path, block.dwell_s, roundings):
+            raise FaultError(f"a block was refused: {breach}")
+
+    def play(self, block: Block) -> Trace:
+        """Have the source play a block from a list. The gates are read back afterwards."""
+        with self.__in_batch() as guard:
+            self.check_block(block, roundings=2)
+            volts = self._guard.checker.all_inside(block.volts)
+            self.__moving = np.flatnonzero(np.ptp(volts, axis=0)).tolist()
+            for gate in self.__moving:
+                guard.motion.require_writable(gate)
+            guard.motion.require_at(volts[0])
+            guard.motion.rest(self.__moving)
             try:
-                volts = self._gate_volts(gate)
-                slack = self.ramp_limits.resolution[gate]
-                if not self.limits.low[gate] - slack <= volts <= self.limits.high[gate] + slack:
+                with as_fault():
+                    trace = self.play_list(Block(volts, block.dwell_s), guard.wait_until)
+            finally:
+                guard.stop_lists(self.__moving)
+            guard.motion.require_at(volts[-1])
+            return trace
+
+    def unless_stopped(self, action: Callable[[], object]) -> None:
+        """Within ``play_list``: arm or start the source, unless the work has been stopped."""
+        self._guard.list_starts(self.__moving, action)
+
+    def query_seconds(self) -> float:
+        """How long one read-back of a gate takes now."""
+        seconds = []
+        for gate in range(5):
+            began = clock.now()
+            self._gate_volts(gate % len(self.gates))
+            seconds.append(clock.now() - began)
+        return sorted(seconds)[1]
+
+    def travel_seconds(self, visits: Floats) -> Floats:
+        """The time of ``go_to`` and ``require_at``, from each row of ``visits`` to the next."""
+        return travel_seconds(visits, self.ramp_limits, self.__talk())
+
+    # The rest
+
+    def __about(self, resources: list[str], checker: PathChecker) -> dict[str, Any]:
+        units = dict.fromkeys(self.limits.names, "V") | {n: a.unit for n, a in self.axes.items()}
+        outputs = {name: units[name] for name in checker.limits.names}
+        gates = self.settings.gates.items()
+        return describe_process() | {
+            "resources": resources,
+            "station": str(self.station.path or ""),
+            "sample": self.settings.sample,
+            "gates": list(self.limits.names),
+            "wires": [f"{name} {getattr(gate, 'source', '')}" for name, gate in gates],
+            "outputs": outputs,
+            "axes": {name: units[name] for name in self.axes if name not in outputs},
+            "interlocks": {interlock.name: interlock.unit for interlock in self.interlocks},
+        }
+
+    def __obstacle_to_a_watcher(self) -> str:
+        kind, obstacle = type(self), ""
+        if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
+            obstacle = f"another process cannot import {kind.__name__}; put it in a module"
+        elif not self.can_reopen():
+            obstacle = "the station file alone does not open its sources and interlocks"
+        if obstacle and self.has_watcher and self.settings.on_exit == "watch" and not self.tolerant:
+            raise InputError(f"on_exit: watch needs a watcher process, but {obstacle}")
+        return obstacle if self.has_watcher else ""
+
+    @contextmanager
+    def __closing_before_its_drivers(self) -> Iterator[None]:
+        """``Instrument.close_all()`` would close a backend's own drivers before the conductor."""
+
+        def close_in_order(close: Callable[[], None]) -> None:
+            try:
+                self.close()
+            finally:
+                close()
+
+        drivers = [value for value in vars(self).values() if isinstance(value, Instrument)]
+        for driver in drivers:
+            vars(driver)["close"] = partial(close_in_order, driver.close)
+        try:
+            yield
+        finally:
+            for driver in drivers:
+                vars(driver).pop("close", None)
+
+    def __talk(self) -> Talk:
+        query, sources = self.query_seconds(), set(map(self.source_of, range(len(self.gates))))
+        loads = self._guard.sentries.loads()
+        shared = [load for name in loads if {name, None} & sources for load in loads[name]]
+        return Talk(query, min(_WRITE_S, 3 * query), shared)
+
+    def __learn_sources(self) -> None:
+        for output in range(len(self._guard.checker.limits.names)):
+            self._guard.motion.learn(output)
+
+    def _obstacles(self) -> list[str]:
+        shielded, limits = self.shielded, self._guard.checker.limits
+        found = shielded.source_problems() + shielded.readout_problems()
+        found += self._guard.movers.problems(self.axes)
+        standing = limits.park.copy()
+        for output, name in enumerate(limits.names):
+            try:
+                standing[output] = volts = self._guard.motion.read(output)
+                self._guard.motion.learn(output)
+                slack = self._guard.checker.ramps.resolution[output]
+                if not limits.low[output] - slack <= volts <= limits.high[output] + slack:
                     found.append(
                         f"gate {name} stands at {volts:.6g} V, outside its range; check the "
                         "wiring, then bring it back with `mesoq set` or `mesoq park`"
                     )
-            except FaultError as error:
+            except (FaultError, InputError) as error:
                 found.append(str(error))
+        slack = 2 * float(self.ramp_limits.resolution.max())
+        if not found and (breach := limits.too_far_apart(standing[None], slack=slack)):
+            found.append(f"{breach[1]}; bring them back with `mesoq set` or `mesoq park`")
         return found
+
+    def __try_a_reading(self) -> None:
+        if not self.__tried_a_reading:
+            try:
+                reading = settled_reading(self.shielded, self.wait_until)[0]
+                problems = self.shielded.reading_problems(reading)
+            except FaultError as error:
+                self._guard.watch()  # a trip is no refusal
+                problems = [str(error)]
+            self._refuse(problems)
+            self.__tried_a_reading = True
 
     def _refuse(self, problems: list[str]) -> None:
         if problems:
-            raise FaultError(str(Problems(problems))) if self._guard.armed else Problems(problems)
+            moved = self._guard.armed and self._guard.written
+            raise FaultError(str(Problems(problems))) if moved else Problems(problems)
 
     @contextmanager
     def _working(self) -> Iterator[Guard]:
         self._require_open()
         guard = self._guard
-        with guard.lock, guard.leaving_on_error():
-            if guard.closing:
-                raise InputError("the conductor is closed")
+        with guard.working():
+            yield guard
+
+    @contextmanager
+    def __in_batch(self) -> Iterator[Guard]:
+        """Within ``measuring``, which applies the exit policy to what is not caught before it."""
+        self._require_open()
+        guard = self._guard
+        with guard.lock:
+            guard.continue_batch()
             yield guard
 
     def _gate_volts(self, column: int) -> float:
         self._require_open()
-        with self._guard.lock:
-            return self._guard.motion.read(column)
+        return self._guard.motion.read(column)
+
+    def _axis_value(self, name: str) -> float:
+        self._require_open()
+        if isinstance(self.axes[name].mover, Mover):
+            return self._guard.movers.position(name)
+        return self._gate_volts(self._guard.checker.limits.names.index(name))
+
+    def _checked_move(
+        self, targets: Mapping[str, float]
+    ) -> tuple[dict[int, float], dict[str, float]]:
+        """Stepped axes count as gates here."""
+        gates, axes = super()._checked_move(targets)
+        for name in [name for name in axes if isinstance(self.axes[name].mover, Stepped)]:
+            gates[self._guard.checker.limits.names.index(name)] = axes.pop(name)
+        if problems := self._guard.movers.problems(axes):
+            raise Problems(problems)
+        return gates, axes
 
     def _ramp(self, targets: Mapping[int, float]) -> None:
         with self._working() as guard:
-            self._refuse(self.source_problems())
-            guard.motion.ramp(targets, guard.wait_until)
-            guard.watch(now=True)
+            guard.watch()
+            self._refuse(self.shielded.source_problems())
+            guard.check_interlocks()
+            for gate in targets:
+                guard.motion.learn(gate)
+            guard.motion.ramp(targets, guard)
+            guard.check_interlocks(now=True)
+
+    def _ramp_seconds(self, gates: Mapping[int, float], axes: Mapping[str, float]) -> float:
+        seconds = sum(self._guard.movers.seconds(name, value) for name, value in axes.items())
+        if gates:
+            visits = np.zeros((2, len(self._guard.checker.limits.names)))
+            for gate, volts in gates.items():
+                visits[:, gate] = self._gate_volts(gate), volts
+                self._guard.motion.learn(gate)
+            seconds += travel_seconds(visits, self._guard.checker.ramps, self.__talk(), len(gates))[
+                0
+            ]
+        return float(seconds)
+
+    def _move_axes(self, targets: Mapping[str, float]) -> None:
+        with self._working() as guard:
+            guard.check_interlocks()
+            for name, value in targets.items():
+                self.parameters[name].cache.set(guard.movers.move(name, value, guard.wait_until))
+            guard.check_interlocks(now=True)
 
     def _read_here(self) -> float:
         return self.reading().conductance
 
-    def _visit(self, index: int, volts: Floats) -> Readings:
-        with self._working() as guard:
-            guard.motion.go_on_to(volts, guard.wait_until)
-            reading, status = settled_reading(self, guard.wait_until)
-            guard.motion.require_at(volts)  # or the reading is of some other pattern
-            for gate, value in zip(self.gates, volts.tolist(), strict=True):
-                gate.cache.set(value)
-        return Readings(
-            index,
-            volts[None],
-            np.array([reading.conductance]),
-            np.array([time.time()]),
-            np.array([status], np.int8),
-            {name: np.array([value]) for name, value in reading.raw.items()},
-        )
-
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
-        return in_chunks(self._one_by_one(patterns, start))
-
-    def _one_by_one(self, patterns: Floats, start: int) -> Iterator[Readings]:
-        if start >= len(patterns):
-            return
-        with self._working() as guard:
-            self._refuse(self._obstacles())
-            guard.watch(now=True)
-            block = self._block_length(patterns)
-        with guard.leaving_on_error():
-            yield from watched(self._visit, patterns, start, block, self.settings.references)
-        with self._working():
-            guard.watch(now=True)
+        return self.__acquisition.chunks(patterns, start, SCATTERED, None)
 
     def _seconds(self, patterns: Floats) -> float:
-        with self._guard.lock:
-            # Once armed, a tripped interlock must take its action, which the next move sees to.
-            self._refuse(self._obstacles() if self._guard.armed else self.problems())
-            return self._duration(itinerary(patterns, self._block_length(patterns)))
-
-    def _block_length(self, patterns: Floats) -> int | None:
-        if len(patterns) < SHORTEST_BLOCK or not self.watches_drift:
-            return None
-        return block_length(len(patterns), self._duration(patterns), self.settings.references)
-
-    def _duration(self, visits: Floats) -> float:
-        return duration(self, self.position, self.ramp_limits, visits)
+        return self.rehearse(patterns)
 
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
         from mesoq.instruments.guard.ordering import short_path

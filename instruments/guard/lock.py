@@ -1,24 +1,58 @@
 """One process to a rack or a run. The system holds each lock, so a crash leaves none behind."""
 
 import hashlib
-import os
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from mesoq.errors import InputError
+from mesoq.instruments.guard.board import FOLDER, find_boards
 
-# The same folder for every user and shell, which the usual temporary folder is not.
-_FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
+_borrowers: list[object] = []
 
 
-def claim(resource: str) -> AbstractContextManager[None]:
+class InUse(InputError):
+    """Another process or conductor holds the lock."""
+
+
+@contextmanager
+def claim(resource: str) -> Iterator[None]:
+    """Hold an instrument's lock, or refuse with the name of whoever holds it."""
+    if _borrowers:
+        yield
+        return
     digest = hashlib.sha256(resource.encode()).hexdigest()[:24]
     busy = f"{resource} is in use by another mesoq process or conductor; stop that one first"
-    return exclusive(_FOLDER / f"mesoq-{digest}.lock", busy)
+    with exclusive(FOLDER / f"mesoq-{digest}.lock", busy):
+        yield
+
+
+def who_holds(resources: list[str]) -> str:
+    """The refusal for a rack that an open conductor or a watcher has; empty if none says so."""
+    boards = find_boards(resources)
+    holders = [board for board in boards if board.owner()] or boards
+    refusal = ""
+    if holders and (holder := holders[-1].holder()):
+        resource = next(name for name in resources if name in holders[-1].about["resources"])
+        refusal = (
+            f"{resource} is in use by another mesoq process or conductor: {holder}; "
+            "`mesoq status` shows it, and `mesoq park` stops it"
+        )
+    for board in boards:
+        board.close()
+    return refusal
+
+
+@contextmanager
+def borrowing() -> Iterator[None]:
+    """Open instruments without their locks, which a suspended owner still holds."""
+    _borrowers.append(None)
+    try:
+        yield
+    finally:
+        _borrowers.pop()
 
 
 @contextmanager
@@ -28,7 +62,7 @@ def exclusive(path: Path, busy: str) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(busy) from None
+        raise InUse(busy) from None
     except OSError as error:
         raise InputError(f"cannot write the lock {path}: {error.strerror}") from None
     try:

@@ -1,154 +1,459 @@
-"""Carrying out a ramp. Every write has a read-back before it and after it."""
+"""Carrying out ramps. Every write has a read-back before it and after it."""
 
+import math
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from mesoq.errors import FaultError
+from mesoq.errors import FaultError, InputError
 from mesoq.instruments.backends.implementation import Implementation
-from mesoq.instruments.guard.ramps import RampLimits, Step, plan_ramp
+from mesoq.instruments.guard import clock
+from mesoq.instruments.guard.board import Board, Output
+from mesoq.instruments.guard.paths import PathChecker
+from mesoq.instruments.guard.ramps import Step, plan_ramp
 from mesoq.typing import Floats
 
-Wait = Callable[[float], None]
 _TRIES = 4
-_POLLS, _POLL_S = 200, 0.005  # for a source that slews by itself
-_WRITE_AT = (0, 2, 10, 50)  # polls at which a source that has not moved is told (again)
+_POLL_S = 0.005
+_STUCK_S = 1.0  # a source that has not moved for this long will not
+_RESEND_AFTER_S = (0.01, 0.05, 0.25)
+_STALE_S = 0.25  # a read-back older than this, as after a suspension, is taken again
+_SENDING_S = 0.5
+# How long an unconfirmed write may still arrive: on a network, twice as long as a packet lives.
+LIFETIME_S = {"network": 120.0, "other": 15.0}
 
 
-def sleep_until(deadline: float) -> None:
-    if (seconds := deadline - time.perf_counter()) > 0:
-        time.sleep(seconds)
+class Disagreement(FaultError):
+    """A source answers, but not with the voltage that it should have."""
+
+
+class Conduct(Protocol):
+    """How a ramp waits, and when it may write. A measurement heeds interlocks; parking does not."""
+
+    def wait_until(self, deadline: float) -> None:
+        """Sleep, or raise to end the ramp."""
+
+    def before_write(self) -> None:
+        """Get ready for a write, with no lock held."""
+
+    def may_write(self) -> bool:
+        """The last word, under the gate's lock. After ``False``, the step starts afresh."""
+
+
+@dataclass
+class _Write:
+    """A write that has not been read back yet. Its gate takes no other meanwhile."""
+
+    before: float
+    volts: float
+    ramp: object  # which one sent it; None for another process
+    expires: float  # until when it may still arrive
+    seen: float
+    progress: float  # when the source was last seen to move
+    arrived: float | None = None  # when the source was first seen to slew towards it
+    lost: bool = False  # known not to be on its way, so it may be sent again
+    timed_out: bool = False
+    sends: int = 0
+    strays: int = 0
+    polls: int = 0
 
 
 class Motion:
-    def __init__(
-        self,
-        sources: Implementation,
-        names: tuple[str, ...],
-        limits: RampLimits,
-        before_write: Callable[[], None],
-    ) -> None:
-        self._sources, self._names, self.limits = sources, names, limits
-        self._before_write = before_write
-        self._known = [np.nan] * len(names)  # what the source last said
-        self._wanted = [np.nan] * len(names)  # what it was told, while it still says so
-        self._since = [0.0] * len(names)
-        self._read_s = self._checking_s = 0.0
+    """Steps the gates. Each has a lock of its own, held only while its source is spoken to."""
+
+    def __init__(self, sources: Implementation, checker: PathChecker, board: Board) -> None:
+        self._sources, self._checker, self._board = sources, checker, board
+        self._names, self._ramps = checker.limits.names, checker.ramps
+        count = len(self._names)
+        self.known = [math.nan] * count  # what each source last said
+        self.heard = [clock.now()] * count  # when it last answered
+        self.query_s = [0.0] * count
+        self._wanted = [math.nan] * count  # what it was told, while it still says so
+        self._since = [-math.inf] * count  # when it last changed
+        self._ask_refusal_at = [-math.inf] * count
+        self._learnt = [False] * count
+        self._writes: dict[int, _Write] = {}
+        self._locks = [threading.RLock() for _ in range(count)]
+        self._choosing = threading.Lock()  # two threads must not both use the room between gates
+        self._last_write = self._checking_s = 0.0
+
+    def learn(self, gate: int) -> None:
+        """Ask a source for its resolution and its own slew rate."""
+        self._checker.learn(gate, self._sources.resolution(gate), self._sources.own_slew(gate))
+        self._learnt[gate] = True
 
     def read(self, gate: int) -> float:
         """A fresh read-back. An unexpected value counts only once the source has said it twice."""
-        began = time.perf_counter()
-        volts = self._sources.read_gate(gate)
-        self._read_s = time.perf_counter() - began
-        if self._agree(gate, volts, self._known[gate]):
-            return volts
-        for _ in range(_TRIES):
-            self._sources.resynchronise()
-            volts, earlier = self._sources.read_gate(gate), volts
-            if self._agree(gate, volts, earlier):
-                if not self._agree(gate, volts, self._known[gate]):
-                    self._confirm(gate, volts, np.nan)
+        with self._locks[gate]:
+            volts = self._ask(gate)
+            if gate in self._writes or self._agree(gate, volts, self.known[gate]):
                 return volts
-        raise FaultError(
+            for _ in range(_TRIES):
+                self._sources.resynchronise()
+                began, earlier, volts = clock.now(), volts, self._ask(gate)
+                own_slew = self._ramps.own_slew[gate]
+                creep = own_slew * 2 * (clock.now() - began) if own_slew < math.inf else 0.0
+                if self._agree(gate, volts, earlier):
+                    if not self._agree(gate, volts, self.known[gate]):
+                        self._confirm(gate, volts, math.nan)
+                    return volts
+                if abs(volts - earlier) <= 2 * creep:  # let it end a step of an earlier process
+                    clock.sleep(self._ramps.max_step[gate] / own_slew / 2)
+        raise Disagreement(
             f"gate {self._names[gate]} reads back {earlier:.9g} V and then {volts:.9g} V; "
             "no ramp starts from an unknown voltage"
         )
 
-    def seconds_to(self, volts: Floats) -> float:
-        """From where the gates were last seen."""
-        return float(self.limits.seconds(np.nan_to_num(np.abs(volts - self._known))).max())
+    def read_after_list(self, gate: int) -> None:
+        """Find a gate that its source has moved by itself, and let its next step wait its turn."""
+        with self._locks[gate]:
+            self._confirm(gate, self.read(gate), math.nan)
 
-    def last_seen_at(self, volts: Floats) -> bool:
-        return all(self._agree(gate, known, volts[gate]) for gate, known in enumerate(self._known))
+    def inherit(self, gate: int, output: Output) -> None:
+        """Start from what another process last knew of a gate."""
+        with self._locks[gate]:
+            self._writes.pop(gate, None)
+            self._confirm(gate, output.known, math.nan)
+            if not math.isnan(output.pending) and output.expires > time.time():
+                now = clock.now()
+                expires = now + output.expires - time.time()
+                self._writes[gate] = _Write(
+                    output.known, output.pending, None, expires, output.known, now
+                )
+                self._show(gate)
+
+    def away_from(self, volts: Floats) -> list[int]:
+        """The gates that were not last seen at rest at these voltages."""
+        return [
+            gate
+            for gate, known in enumerate(self.known)
+            if gate in self._writes or not self._agree(gate, known, volts[gate])
+        ]
+
+    def in_doubt(self, gate: int) -> bool:
+        """Whether a write to the gate may still be on its way."""
+        write = self._writes.get(gate)
+        return write is not None and clock.now() < write.expires
+
+    def seconds_to(self, volts: Floats) -> float:
+        """The time for a ramp from where the gates were last seen."""
+        return float(self._ramps.seconds(np.nan_to_num(np.abs(volts - self.known))).max())
 
     def spelt(self) -> str:
-        """Where the gates were last seen."""
-        pairs = zip(self._names, self._known, strict=True)
+        """Where the gates were last seen, in words."""
+        pairs = zip(self._names, self.known, strict=True)
         return ", ".join(f"{name} at {volts:.4g} V" for name, volts in pairs if np.isfinite(volts))
 
     def require_at(self, volts: Floats) -> None:
-        began = time.perf_counter()
+        """Read the gates back, and refuse any that stands elsewhere."""
+        began = clock.now()
         for gate, wanted in enumerate(volts.tolist()):
-            self._require(gate, wanted)
-        self._checking_s = min(time.perf_counter() - began, 0.05)  # counts towards the next ramp
+            self._require(gate, self._checker.inside(gate, wanted))
+        self._checking_s = min(clock.now() - began, 0.05)  # counts towards the next ramp
 
-    def ramp(self, targets: Mapping[int, float], wait_until: Wait) -> None:
-        """From wherever the gates are found."""
-        began = time.perf_counter()
-        for gate in targets:
-            self.read(gate)
-        self._carry_out(targets, wait_until, began)
+    def require_writable(self, gate: int) -> None:
+        """Refuse a source that must not be written to."""
+        began = clock.now()
+        if refusal := self._sources.write_refusal(gate):
+            raise FaultError(refusal)
+        now = clock.now()  # asked often, but in no more than a hundredth of the time
+        self._ask_refusal_at[gate] = now + max(1.0, 100 * len(self.known) * (now - began))
 
-    def go_on_to(self, volts: Floats, wait_until: Wait) -> None:
-        """Within a batch, where a gate that is not as it was left is a fault, not a new start."""
-        began, self._checking_s = time.perf_counter() - self._checking_s, 0.0
-        for gate in np.flatnonzero(np.isnan(self._known)).tolist():
-            self.read(gate)
-        self._carry_out(dict(enumerate(volts.tolist())), wait_until, began)
+    def ramp(
+        self,
+        targets: Mapping[int, float],
+        conduct: Conduct,
+        failures: dict[int, Exception] | None = None,
+    ) -> None:
+        """Ramp from wherever the gates are found.
+
+        With ``failures``, a gate that fails is entered there and holds up no other.
+        """
+        began, reachable = clock.now(), {}
+        for gate, volts in targets.items():
+            try:
+                self.read(gate)
+                self._ask_refusal_at[gate], reachable[gate] = -math.inf, volts
+            except (FaultError, InputError) as error:
+                if failures is None:
+                    raise
+                failures[gate] = error
+        self._carry_out(self._plan(reachable), conduct, began, failures)
+
+    def go_to(self, volts: Floats, conduct: Conduct) -> None:
+        """Ramp within a batch, where a gate that is not as it was left is a fault."""
+        began, self._checking_s = clock.now() - self._checking_s, 0.0
+        self._carry_out(self._plan(dict(enumerate(volts.tolist()))), conduct, began)
+
+    def step_to(self, volts: Floats, conduct: Conduct) -> float:
+        """Write each gate that differs once its slew rate allows. Returns when, on average."""
+        aims = {gate: self._checker.inside(gate, v) for gate, v in enumerate(volts.tolist())}
+        plan = {g: deque([Step(0.0, aim)]) for g, aim in aims.items() if not self._at(g, aim)}
+        written = self._carry_out(plan, conduct, clock.now())
+        return sum(written) / len(written) if written else clock.now()
+
+    def exclusively(self, gates: Iterable[int], action: Callable[[], None]) -> None:
+        """Do something to these gates' sources that no step may cross."""
+        with ExitStack() as stack:
+            for gate in sorted(gates):
+                stack.enter_context(self._locks[gate])
+            action()
+
+    def rest(self, gates: Iterable[int]) -> None:
+        """Wait until these gates may jump by a whole step, as at the start of a list."""
+        waits = (self._since[g] + self._ramps.max_step[g] / self._ramps.slew[g] for g in gates)
+        clock.sleep_until(max(waits, default=0.0))
+
+    def _plan(self, targets: Mapping[int, float]) -> dict[int, deque[Step]]:
+        start, end = np.zeros((2, len(self.known)))
+        aims = {gate: self._checker.inside(gate, volts) for gate, volts in targets.items()}
+        for gate, aim in aims.items():
+            write = self._writes.get(gate)
+            if write or not self._at(gate, aim):
+                start[gate], end[gate] = write.volts if write else self.known[gate], aim
+        steps = plan_ramp(start, end, self._ramps)
+        moving = [gate for gate in aims if gate in steps or gate in self._writes]
+        return {gate: deque(steps.get(gate, [Step(0.0, aims[gate])])) for gate in moving}
+
+    def _carry_out(
+        self,
+        plan: dict[int, deque[Step]],
+        conduct: Conduct,
+        began: float,
+        failures: dict[int, Exception] | None = None,
+    ) -> list[float]:
+        """Serve whichever gate is due first, until all have arrived. Returns when each wrote."""
+        written: list[float] = []
+        due = {gate: self._due(gate, steps, began) for gate, steps in plan.items()}
+        while due:
+            gate = min(due, key=due.__getitem__)
+            steps, when, again = plan[gate], due.pop(gate), -math.inf
+            try:
+                if write := self._writes.get(gate):
+                    conduct.wait_until(when)
+                    again = self._follow(gate, conduct, plan, patient=failures is None)
+                    if write.ramp is not plan and gate not in self._writes:
+                        # The plan took an earlier ramp's write for arrived, which it may not be.
+                        steps = plan[gate] = self._plan({gate: steps[-1].volts}).get(gate, deque())
+                elif steps and self._at(gate, steps[0].volts):
+                    steps.popleft()
+                elif steps:
+                    conduct.wait_until(when - 1.5 * min(self.query_s[gate], 0.02))
+                    conduct.before_write()
+                    if self._step(gate, steps, when, conduct, plan):
+                        written.append(self._last_write)
+                        again = self._follow(gate, conduct, plan, patient=failures is None)
+                    else:
+                        self._require_progress(gate, began)
+                        again = clock.now() + _POLL_S
+            except FaultError as error:
+                if failures is None:
+                    raise
+                failures[gate] = error
+                continue
+            if steps or gate in self._writes:
+                due[gate] = max(again, self._due(gate, steps, began))
+        return written
+
+    def _due(self, gate: int, steps: deque[Step], began: float) -> float:
+        if gate in self._writes or not steps:
+            return -math.inf
+        return max(began + steps[0].due, self._earliest(gate, steps[0].volts))
+
+    def _earliest(self, gate: int, volts: float) -> float:
+        """A gate's clock restarts only when its source has confirmed a write.
+
+        So a write that was held up on its way cannot arrive too soon before the next one.
+        """
+        ramps = self._ramps
+        distance = abs(volts - self.known[gate]) + ramps.resolution[gate] / 2
+        return float(self._since[gate] + min(distance, ramps.max_step[gate]) / ramps.slew[gate])
+
+    def _step(
+        self, gate: int, steps: deque[Step], due: float, conduct: Conduct, ramp: object
+    ) -> bool:
+        """Send the next step, or as much of it as the other gates allow. Returns whether it did."""
+        with self._locks[gate]:
+            if gate in self._writes:
+                return False
+            if clock.now() >= self._ask_refusal_at[gate]:
+                self.require_writable(gate)
+            if max(due, clock.now()) - self.heard[gate] > self.query_s[gate] / 2:
+                self._require(gate, self.known[gate])
+            with self._choosing:
+                known, volts = self.known[gate], self._reachable(gate, steps)
+                if volts is None:
+                    return False
+                due = max(due, self._earliest(gate, volts))
+                path = np.array([self._standing()] * 2)
+                path[:, gate] = known, volts
+                dwell_s = min(due - self._since[gate], 1e9) + 1e-7
+                if breach := self._checker.breach(path, dwell_s):
+                    raise FaultError(f"a step was refused: {breach}")
+                write = self._writes[gate] = _Write(known, volts, ramp, -math.inf, known, due)
+            try:
+                clock.sleep_until(min(due, self.heard[gate] + _STALE_S))
+                if clock.now() >= due and self._send(gate, write, conduct):
+                    if volts == steps[0].volts:
+                        steps.popleft()
+                    return True
+            finally:
+                if not write.sends:
+                    del self._writes[gate]
+                    self._show(gate)
+        return False
+
+    def _reachable(self, gate: int, steps: deque[Step]) -> float | None:
+        """The next step, cut down to the largest step and to the room that other gates leave."""
+        known, planned, grain = self.known[gate], steps[0].volts, self._ramps.resolution[gate]
+        reach = self._ramps.max_step[gate] - grain
+        low, high = known - reach, known + reach
+        if self._checker.limits.groups:
+            lowest, highest = self._checker.corridor(gate, *self._hull())
+            # A target may lie on the limit; a step on the way leaves room for rounding.
+            on_target = len(steps) == 1 and lowest - 1e-11 <= planned <= highest + 1e-11
+            margin = -1e-11 if on_target else self._ramps.resolution.max()
+            low = max(low, min(lowest + margin, known))
+            high = min(high, max(highest - margin, known))
+        volts = float(min(max(planned, low), high))
+        return volts if volts == planned or abs(volts - known) > 2 * grain else None
+
+    def _standing(self) -> list[float]:
+        """Where each gate was put or last seen. One that was never seen may be anywhere."""
+        triples = zip(self._wanted, self.known, self._checker.limits.park, strict=True)
+        return [w if w == w else known if known == known else park for w, known, park in triples]
+
+    def _hull(self) -> tuple[list[float], list[float]]:
+        """The lowest and the highest voltage that each gate may have, now or by a late write."""
+        limits, lowest = self._checker.limits, self._standing()
+        highest = lowest.copy()
+        for gate, known in enumerate(self.known):
+            if math.isnan(known):
+                lowest[gate], highest[gate] = limits.low[gate], limits.high[gate]
+            elif write := self._writes.get(gate):
+                lowest[gate] = min(lowest[gate], write.volts)
+                highest[gate] = max(highest[gate], write.volts)
+        return lowest, highest
+
+    def _require_progress(self, gate: int, began: float) -> None:
+        """A gate that waits for room gives up once no other gate moves."""
+        patience = _STUCK_S + float((self._ramps.max_step / self._ramps.slew).max())
+        if clock.now() - max(self._last_write, began) > patience:
+            with self._choosing:
+                lowest, highest = self._checker.corridor(gate, *self._hull())
+            margin = 4 * self._ramps.resolution.max()
+            if not lowest + margin < self.known[gate] < highest - margin:
+                raise FaultError(
+                    f"gate {self._names[gate]} stays at {self.known[gate]:.6g} V, since a limit "
+                    "between gates ties it to one that does not follow"
+                )
+
+    def _send(self, gate: int, write: _Write, conduct: Conduct) -> bool:
+        # Shown first and permitted second: whoever takes the rack over does it the other way round.
+        write.expires, write.lost = clock.now() + _SENDING_S, False
+        self._show(gate)
+        if not conduct.may_write() or clock.now() - self.heard[gate] > 2 * _STALE_S:
+            return False
+        ordered = self._sources.reads_follow_writes
+        write.sends += 1
+        self._last_write = clock.now()
+        try:
+            self._sources.write_gate(gate, write.volts)
+        except FaultError as error:  # only the read-back can tell whether it arrived
+            write.timed_out = isinstance(error.__cause__, TimeoutError)
+            write.lost = not ordered and not write.timed_out
+        finally:
+            lifetime = 0.0 if write.lost else LIFETIME_S["network" if ordered else "other"]
+            write.expires = clock.now() + lifetime
+            self._show(gate)
+        return True
+
+    def _follow(self, gate: int, conduct: Conduct, ramp: object, patient: bool) -> float:
+        """See what has become of a write. Returns when to look again, if it is still open."""
+        with self._locks[gate]:
+            if not (write := self._writes.get(gate)):
+                return -math.inf
+            found, now = self._ask(gate), clock.now()
+            if self._agree(gate, found, write.volts):
+                self._confirm(gate, found, write.volts, write.arrived)
+                return -math.inf
+            if write.ramp is not None and self._sources.reads_follow_writes:
+                write.lost, write.expires = True, now
+                self._show(gate)
+            write.polls += 1
+            slack, own_slew = self._ramps.resolution[gate], self._ramps.own_slew[gate]
+            ends = sorted((write.before, write.volts))
+            if not ends[0] - slack <= found <= ends[1] + slack:
+                write.strays += 1
+                self._sources.resynchronise()
+            elif not self._agree(gate, found, write.seen):
+                write.seen, write.progress, write.strays = found, now, 0
+                if own_slew < math.inf:
+                    write.arrived = write.arrived or now
+                    return float(now + abs(write.volts - found) / own_slew)
+            idle, decided = now - write.progress - 2 * slack / own_slew, now >= write.expires
+            if write.ramp is not ramp:  # left by a ramp that has ended: only wait it out
+                if decided and idle > _RESEND_AFTER_S[1]:
+                    del self._writes[gate]
+                    self._show(gate)
+                    self.read(gate)
+                return now + (_POLL_S if decided else 10 * _POLL_S)
+            waiting = patient and not (decided or write.timed_out)
+            stuck = idle > _STUCK_S and write.polls > 2 * _TRIES and not waiting
+            if stuck or write.strays >= _TRIES:
+                raise self._disagreement(gate, write.volts, found)
+            if (
+                write.lost
+                and self._agree(gate, found, write.before)
+                and any(idle >= after for after in _RESEND_AFTER_S[write.sends - 1 :])
+            ):
+                self._sources.resynchronise()
+                self._send(gate, write, conduct)
+            return now + _POLL_S
+
+    def _ask(self, gate: int) -> float:
+        began = clock.now()
+        volts = self._sources.read_gate(gate)
+        self.heard[gate] = clock.now()
+        self.query_s[gate] = self.heard[gate] - began
+        if not self._learnt[gate]:
+            self.learn(gate)
+        try:
+            return float(volts)
+        except (TypeError, ValueError):
+            raise FaultError(f"gate {self._names[gate]} reads back {volts!r:.60}") from None
 
     def _require(self, gate: int, expected: float) -> None:
         found = self.read(gate)
         if not self._agree(gate, found, expected):
             raise self._disagreement(gate, expected, found)
 
-    def _carry_out(self, targets: Mapping[int, float], wait_until: Wait, began: float) -> None:
-        start, target = np.zeros((2, len(self._names)))
-        for gate, volts in targets.items():
-            start[gate] = self._known[gate]
-            there = volts == self._wanted[gate] or abs(volts - start[gate]) < 1e-12
-            target[gate] = start[gate] if there else volts
-        plan = {gate: deque(steps) for gate, steps in plan_ramp(start, target, self.limits).items()}
-        earliest = {gate: self._earliest(gate, plan[gate][0], began) for gate in plan}
-        while earliest:
-            gate = min(earliest, key=earliest.__getitem__)
-            due = earliest.pop(gate)
-            wait_until(due - 1.5 * min(self._read_s, 0.02))
-            self._require(gate, self._known[gate])
-            sleep_until(due)
-            self._step(gate, plan[gate].popleft().volts)
-            if plan[gate]:
-                earliest[gate] = self._earliest(gate, plan[gate][0], began)
+    def _confirm(self, gate: int, found: float, wanted: float, since: float | None = None) -> None:
+        with self._choosing:
+            self.known[gate], self._wanted[gate] = found, wanted
+            self._writes.pop(gate, None)
+        self._since[gate] = since or clock.now()
+        self._show(gate)
 
-    def _earliest(self, gate: int, step: Step, began: float) -> float:
-        """A gate's clock restarts only when its source has confirmed a voltage.
+    def _show(self, gate: int) -> None:
+        pending, expires = math.nan, 0.0
+        if write := self._writes.get(gate):
+            pending, expires = write.volts, time.time() + max(write.expires - clock.now(), -1.0)
+        self._board.show_output(gate, Output(self.known[gate], pending, expires))
 
-        So a write that was held up on its way cannot arrive too soon before the next one.
-        """
-        distance = abs(step.volts - self._known[gate]) + self.limits.resolution[gate] / 2
-        return float(max(began + step.due, self._since[gate] + distance / self.limits.slew[gate]))
-
-    def _confirm(self, gate: int, found: float, wanted: float) -> None:
-        self._known[gate], self._wanted[gate] = found, wanted
-        self._since[gate] = time.perf_counter()
-
-    def _step(self, gate: int, volts: float) -> None:
-        before, slack = self._known[gate], self.limits.resolution[gate]
-        self._before_write()
-        self._known[gate] = self._wanted[gate] = np.nan
-        found, strays = before, 0
-        for poll in range(_POLLS):
-            if self._agree(gate, found, before) and poll in _WRITE_AT:
-                with suppress(FaultError):  # only the read-back can tell whether it arrived
-                    self._sources.write_gate(gate, volts)
-            found = self._sources.read_gate(gate)
-            if self._agree(gate, found, volts):
-                self._confirm(gate, found, volts)
-                return
-            on_the_way = min(before, volts) - slack <= found <= max(before, volts) + slack
-            strays = 0 if on_the_way else strays + 1
-            if strays == _TRIES:
-                break
-            self._sources.resynchronise()
-            time.sleep(_POLL_S)
-        raise self._disagreement(gate, volts, found)
+    def _at(self, gate: int, volts: float) -> bool:
+        return volts == self._wanted[gate] or abs(volts - self.known[gate]) < 1e-12
 
     def _agree(self, gate: int, one: float, other: float) -> bool:
-        return bool(abs(one - other) <= self.limits.resolution[gate])
+        return bool(abs(one - other) <= self._ramps.resolution[gate])
 
-    def _disagreement(self, gate: int, expected: float, found: float) -> FaultError:
-        return FaultError(
+    def _disagreement(self, gate: int, expected: float, found: float) -> Disagreement:
+        return Disagreement(
             f"gate {self._names[gate]} reads back {found:.9g} V where {expected:.9g} V was set"
         )

@@ -1,49 +1,53 @@
 """Ramps as plans: pure functions of where the gates stand and where they must go."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from mesoq.errors import InputError
-from mesoq.instruments.station.settings import RampedGate
 from mesoq.typing import Floats
 
 
 class Step(NamedTuple):
+    """One write of a ramp."""
+
     due: float  # seconds after the ramp began
     volts: float
 
 
 @dataclass(frozen=True)
 class RampLimits:
-    """One value for each gate. A source rounds a voltage by up to half its ``resolution``."""
+    """How each gate may move: its largest step in V, and its slew rate in V/s.
+
+    A source rounds a voltage by up to half its ``resolution``. ``own_slew`` is the rate to which
+    a source limits itself, and ``slew`` is never above that.
+    """
 
     max_step: Floats
     slew: Floats
     resolution: Floats
+    own_slew: Floats = field(default_factory=lambda: np.array(np.inf))
 
-    @classmethod
-    def of(
-        cls, gates: Mapping[str, RampedGate], resolution: Callable[[int], float]
-    ) -> "RampLimits":
-        rows = [(g.max_step_V, g.slew_V_per_s, resolution(i)) for i, g in enumerate(gates.values())]
-        for name, (step, _, finest) in zip(gates, rows, strict=True):
-            if step < 4 * finest:
-                raise InputError(
-                    f"gate {name}: max_step_V {step:g} is under four times the resolution of its "
-                    f"source, {finest:g} V at the sample"
-                )
-        return cls(*np.array(rows).T)
+    @property
+    def stride(self) -> Floats:
+        """The largest step to plan, which leaves room for rounding."""
+        return self.max_step - 2 * self.resolution
 
     def step_counts(self, distance: Floats) -> Floats:
-        counts: Floats = np.ceil(distance / (self.max_step - 2 * self.resolution))
+        """How many steps each gate needs for its distance."""
+        counts: Floats = np.ceil(distance / self.stride)
         return counts
 
     def seconds(self, distance: Floats) -> Floats:
         """How long each gate needs for its distance."""
         return (distance + self.step_counts(distance) * self.resolution / 2) / self.slew
+
+    def first(self, gates: int) -> "RampLimits":
+        """The limits of the first columns alone."""
+        own_slew = np.broadcast_to(self.own_slew, self.slew.shape)
+        columns = (self.max_step, self.slew, self.resolution, own_slew)
+        return RampLimits(*(column[:gates] for column in columns))
 
 
 def plan_ramp(start: Floats, target: Floats, limits: RampLimits) -> dict[int, list[Step]]:
@@ -54,22 +58,44 @@ def plan_ramp(start: Floats, target: Floats, limits: RampLimits) -> dict[int, li
     """
     distance = np.abs(target - start)
     counts, seconds = limits.step_counts(distance), limits.seconds(distance)
+    last_write = seconds - distance / np.maximum(counts, 1) / limits.own_slew
     plan, duration = {}, float(seconds.max())
     for gate in np.flatnonzero(distance).tolist():
         count, first, last = int(counts[gate]), float(start[gate]), float(target[gate])
         interval, stride = duration / count, (last - first) / count
         plan[gate] = [Step(n * interval, first + (n + 1) * stride) for n in range(count - 1)]
-        plan[gate].append(Step(max(duration - interval, float(seconds[gate])), last))
+        plan[gate].append(Step(max(duration - interval, float(last_write[gate])), last))
     return plan
 
 
-def travel_seconds(visits: Floats, limits: RampLimits, query: float) -> Floats:
-    """The time from each row of ``visits`` to the next, if a message takes ``query`` seconds."""
+class Talk(NamedTuple):
+    """How fast the sources talk. Each pair in ``interlocks`` is one that shares their link."""
+
+    query_s: float
+    write_s: float  # without its read-back
+    interlocks: Sequence[tuple[float, float]] = ()  # how long a read takes, and its interval
+
+
+def travel_seconds(
+    visits: Floats, limits: RampLimits, talk: Talk | float, checked: int | None = None
+) -> Floats:
+    """The time from each row of ``visits`` to the next, with a read-back of ``checked`` gates.
+
+    A number for ``talk`` is the time of a query, on a link that nothing else uses.
+    """
+    query, write, interlocks = talk if isinstance(talk, Talk) else Talk(talk, 3 * talk)
+    checked = visits.shape[1] if checked is None else checked
     distance = np.abs(np.diff(visits, axis=0))
     counts, slewing = limits.step_counts(distance), limits.seconds(distance)
-    # Every gate is read first. A step is a read, which hides in the wait for the slew limit,
-    # a write that may take two messages, and another read.
-    late = slewing + np.maximum(4 * query * counts - slewing / np.maximum(counts, 1), 0)
-    talking = query * (visits.shape[1] + 5 * counts.sum(axis=1))
-    seconds: Floats = np.maximum(late.max(axis=1) + 4 * query * counts.any(axis=1), talking)
+    steps = counts.sum(axis=1)
+    # A step is a read, a write and a read. An interlock's read may come before each of them.
+    talking, turns = query * checked + (2 * query + write) * steps, checked + 3 * steps
+    share = sum(read / (read + interval) for read, interval in interlocks)
+    each = max((read for read, _ in interlocks), default=0.0)
+    talking = np.minimum(talking + each * turns, talking / max(1 - share, 1e-9))
+    # The slew rate counts from a step's read-back, and the next read hides in that wait.
+    confirming = write + query + min(share, 1) * each
+    late = slewing + np.maximum(confirming * counts - slewing / np.maximum(counts, 1), 0)
+    ramping = late.max(axis=1) + confirming * counts.any(axis=1) + max(query * checked - 0.05, 0)
+    seconds: Floats = np.maximum(ramping, talking)
     return seconds

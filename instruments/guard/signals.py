@@ -9,12 +9,9 @@ from types import FrameType
 
 from mesoq.errors import Aborted, InputError
 
-# A closed terminal sends SIGHUP, and Windows' Ctrl-Break sends SIGBREAK.
-_FATAL = [
-    getattr(signal, name)
-    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
-    if hasattr(signal, name)
-]
+# A closed terminal sends SIGHUP, Windows' Ctrl-Break SIGBREAK, and a batch system the others.
+_NAMES = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGPWR")
+_FATAL = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 terminated = threading.Event()  # tells measurements on other threads
 _users: list[object] = []
@@ -65,6 +62,7 @@ def catching_signals() -> Iterator[None]:
 
 
 def require_caught() -> None:
+    """Refuse a rack that must park where no signal handler could be set."""
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         raise InputError(
             "opened off the main thread, this rack could not park on SIGTERM; wrap the main "

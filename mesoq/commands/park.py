@@ -1,4 +1,4 @@
-"""``mesoq park``: ramp every gate to its parking voltage."""
+"""``mesoq park``: stop whatever has the rack, and ramp every gate to its parking voltage."""
 
 from pathlib import Path
 
@@ -12,10 +12,12 @@ from mesoq.commands.set import NO_HARDWARE
 @click.command("park")
 @station_option
 def command(station: Path | None) -> None:
-    """Ramp every gate to its park_V, even if an interlock has tripped or a lock-in is down."""
+    """Ramp every gate to its park_V, even if an interlock has tripped or a lock-in is down.
+
+    A run that has the rack is stopped first. A magnet is halted, and otherwise left alone.
+    """
     path = instruments.find_station(station)
+    gates = instruments.request_park(path)  # before any output, which a paused terminal would hold
     click.echo(f"Station: {path}")
-    with instruments.open_conductor(path, tolerant=True) as conductor:
-        conductor.park()
-        stand = (f"{gate.name} is at {gate():.6g} V." for gate in conductor.gates)
-        click.echo("\n".join(stand) if conductor.moves_hardware else NO_HARDWARE)
+    stand = (f"{name} is at {volts:.6g} V." for name, volts in gates.items())
+    click.echo("\n".join(stand) or NO_HARDWARE)

@@ -1,4 +1,4 @@
-"""Exit policy, interlocks, the lock and reference patterns."""
+"""The exit policy, the interlocks and the lock."""
 
 import signal
 import socket
@@ -7,13 +7,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from mesoq.errors import Aborted, FaultError, InputError
-from mesoq.instruments import Journal, Readings, catching_signals, open_conductor, read_stages
+from mesoq.instruments import Journal, catching_signals, open_conductor, read_stages
 from mesoq.instruments.rack.addresses import canonical
-from mesoq.instruments.readings import Status
 from tests.instruments.rig import patterns, wait_for
 
 OFTEN = ("action: park}", "action: park, interval_s: 1e-6}")
@@ -186,10 +184,10 @@ def test_a_reading_is_not_kept_if_a_gate_fell_away_while_it_settled(rig, command
     lab, volts = rig(rack="gs200", on_exit="hold"), [[0.1, 0.1]] * 9
     path = lab.folder / "readings.db"
     with lab.open() as conductor, Journal(path, conductor) as journal:
-        conductor.should_stop = lambda: lab.lockin.readings == 3 and lab.dac.device.respond(command)
+        conductor.should_stop = lambda: lab.lockin.readings == 4 and lab.dac.device.respond(command)
         with pytest.raises(FaultError, match="gate g1"):
             journal.measure("batch", volts)
-    assert len(read_stages(path)["batch"].readings) == 3
+    assert len(read_stages(path)["batch"].readings) == 3  # after one trial reading
 
 
 def test_of_two_tripped_interlocks_the_one_that_parks_wins(rig):
@@ -207,7 +205,7 @@ def test_of_two_tripped_interlocks_the_one_that_parks_wins(rig):
 
 def test_a_dead_source_is_named_and_the_other_gates_are_parked(rig):
     lab = rig(rack="gs200", timeout=0.1)
-    lab.inject("silent", "dac1", after=1)
+    lab.inject("silent", "dac1", after=2)
     with lab.open() as conductor, pytest.raises(FaultError, match="COULD NOT PARK g1: dac1"):
         conductor.measure([[0.1, 0.1], [0.2, 0.2]])
     assert lab.sample.volts.tolist() == pytest.approx([0.1, 0.0])
@@ -246,31 +244,9 @@ def test_one_source_behind_two_addresses_is_locked_by_its_serial_number(rig):
         other.open()
 
 
-def test_a_charge_jump_has_the_batch_measured_again(rig):
-    lab, volts = rig(reference_interval=0.02, jump_size=0.01), patterns(48)
-    lab.inject("jump", after=40)
-    path, shown = lab.folder / "readings.db", []
-    with lab.open() as conductor, Journal(path, conductor) as journal:
-        measured = journal.measure("batch", volts, shown.extend)
-    lab.assert_true(volts, measured)
-    stage = read_stages(path)["batch"]
-    np.testing.assert_array_equal(stage.conductance, measured)
-    assert len(shown) == 48
-    assert len(stage.runs) > 1
-    assert stage.readings.status[0] == Status.REMEASURED
-    assert np.abs([change.volts for change in lab.seen]).max() <= np.abs(volts).max() + 1e-9
-
-
-def test_a_table_that_is_over_within_the_interval_is_watched_too(rig):
-    lab, volts = rig(reference_interval=600, jump_size=0.01), patterns(256, reach=0.01)
-    lab.inject("jump", after=100)
-    with lab.open() as conductor:
-        lab.assert_true(volts, conductor.measure(volts))
-
-
 @pytest.mark.parametrize(
     ("fault", "told"),
-    [("leak", "gates are parked"), ("warm", "HELD, and no longer watched: g1 at 0.1 V")],
+    [("leak", "gates are parked"), ("warm", "stay live (g1 at 0.1 V, g2 at 0 V). A watcher")],
 )
 def test_after_a_fault_the_user_is_told_where_the_gates_are(rig, caplog, fault, told):
     lab = rig()
@@ -290,46 +266,6 @@ def test_only_gates_away_from_their_parking_voltage_are_called_held(rig, caplog,
         if not parked:
             conductor.g2(0.01)
     assert ("HELD" in caplog.text) == (not parked)
-
-
-def test_a_jump_that_goes_back_spoils_only_its_block(rig):
-    lab, volts = rig(reference_interval=0.02, jump_size=0.01), patterns(48)
-    flips = {9 + 16 + 9 + 4: 0.01, 9 + 16 + 9 + 16 + 9: -0.01}
-
-    def flip():
-        lab.sample.jump(flips.pop(lab.lockin.readings, 0.0))
-
-    with lab.open() as conductor:
-        conductor.should_stop = flip
-        readings = Readings.joined(list(conductor.stream(volts)))
-    lab.assert_true(volts, readings.conductance)
-    assert np.flatnonzero(readings.status == Status.REMEASURED).tolist() == list(range(16, 32))
-
-
-def test_a_drift_ends_the_run_after_bounded_retries(rig):
-    lab = rig(reference_interval=0.02)
-    with lab.open() as conductor, pytest.raises(FaultError, match="does not hold still"):
-        conductor.should_stop = lambda: lab.sample.jump(
-            6e-4 * lab.lockin.readings - lab.sample.offset[0]
-        )
-        conductor.measure(patterns(48))
-    assert lab.lockin.readings < 300
-    lab.assert_parked()
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_hysteresis_is_not_taken_for_a_jump(rig, seed):
-    lab, line = rig(reference_interval=1e-3, hysteresis=0.02, seed=seed), np.linspace(-0.4, 0.4, 32)
-    with lab.open() as conductor:
-        conductor.measure(np.column_stack([line, 0 * line]))
-    assert lab.lockin.readings == 32 + 3 * 9
-
-
-def test_noise_alone_spoils_nothing(rig):
-    lab = rig(reference_interval=0.02, noise=0.1)
-    with lab.open() as conductor:
-        conductor.measure(patterns(96))
-    assert lab.lockin.readings == 96 + 7 * 9
 
 
 if sys.platform != "win32":
