@@ -1,13 +1,19 @@
 """``mesoq run forecast --model conductor``"""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures.forecasting.verdict import forecast_outcome
-from mesoq.procedures.models.forecaster import ConductorForecaster, forecast_task
+from mesoq.procedures.models.conductor import predictor
+from mesoq.procedures.models.forecaster import ConductorForecaster, Windows, conductor_stepper
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.options import UsesConductor
-from mesoq.procedures.transport.task import ConductorTask
+from mesoq.procedures.transport.task import ConductorTask, Learnt
+from mesoq.reservoir.task import Task
+from mesoq.reservoir.temporal.backtests import ClosedLoops, Intervals, earlier, horizon_starts
 from mesoq.reservoir.temporal.scaling import Scaled
 
 if TYPE_CHECKING:
@@ -18,18 +24,73 @@ MAX_WINDOW = 1000
 
 
 class ThroughConductor:
-    def __init__(self, conductor: "ConductorBackend", data: Scaled, options: UsesConductor) -> None:
+    """A forecast through the station's sample, beside the controls of every task on it."""
+
+    def __init__(
+        self, conductor: "ConductorBackend", data: Scaled, horizon: int, options: UsesConductor
+    ) -> None:
         if data.window > MAX_WINDOW:
             raise InputError(f"--window must be at most {MAX_WINDOW:,} for the conductor")
-        task = forecast_task(data.task.series, data.task.window, data.task.split)
-        self._data, self._job = data, ConductorTask(options, conductor, task)
+        self._data, self._horizon = data, horizon
+        # A closed loop adds up the errors of rounding to the grid, which a tuned task avoids.
+        tuned = horizon > 1 or data.columns > 1
+        self._job = ConductorTask(options, conductor, _task(data), tuned)
+        # Loops that are really applied take no more readings than the test does.
+        most = 0 if self._job.resampled else max(len(data.test) // horizon, 1)
+        self._starts = horizon_starts(data, horizon, most)
 
     def plan(self) -> Plan:
-        return self._job.plan([self._data.describe()], self._data.digest)
+        """What the run will ask of the conductor."""
+        looped = len(self._starts) * self._horizon * (self._horizon > 1)
+        lines = [self._data.describe(), *self._data.source.notes]
+        return self._job.plan(lines, self._data.digest, further_items=looped)
 
     def outcome(self, run: "Run") -> Outcome:
+        """Measure, fit, run the closed loops and the backtest, and store the model."""
         data, learnt = self._data, self._job.learn(run)
-        examples = data.task.series[: data.task.split]
-        ConductorForecaster(learnt.stored, data.task.window, data.inputs, examples).save(run.folder)
-        tests = {name: data.forecasts(fit.test[:, 0]) for name, fit in learnt.fits.items()}
-        return learnt.completed(forecast_outcome(data, "conductor", tests.pop("device"), tests))
+        names = {"conductor" if name == "device" else name: name for name in learnt.fits}
+        steppers = {
+            shown: conductor_stepper(data.framing, learnt.predictor(name))
+            for shown, name in names.items()
+        }
+        with run.progress("closed loops", self._horizon * len(names)) as advance:
+            loops = ClosedLoops.of(data, steppers, self._starts, self._horizon, advance)
+        run.last_reading_taken()
+        intervals = self._backtest(learnt) if self._job.resampled else self._by_stand_in(learnt)
+        examples = _windows(data).before(data.task.split)
+        ConductorForecaster(learnt.stored, data.framing, intervals, examples).save(run.folder)
+        tests = {shown: data.forecasts(learnt.fits[name].test) for shown, name in names.items()}
+        ours = tests.pop("conductor")
+        return learnt.completed(forecast_outcome(data, "conductor", ours, tests, intervals, loops))
+
+    def _backtest(self, learnt: Learnt) -> Intervals:
+        """Fit the same method to the earlier training rows, through the same table."""
+        past, device = earlier(self._data), learnt.study.responders["device"]
+        fit = self._job.method.fit(_task(past), {"device": device}, lambda count: None)["device"]
+        step = conductor_stepper(past.framing, predictor(fit.model, device))
+        return Intervals.from_backtest(past, step, self._horizon)
+
+    def _by_stand_in(self, learnt: Learnt) -> Intervals:
+        """A backtest on the sample would cost readings, so the digital control runs it.
+
+        Its widths are scaled by the ratio of the two training errors, and by the factor by which a
+        linear fit of so many weights errs more on new rows.
+        """
+        data, task = self._data, self._job.task
+        step = conductor_stepper(data.framing, learnt.predictor("digital"))
+        found = Intervals.from_backtest(earlier(data), step, self._horizon)
+        wanted = task.targets[: len(data.training)]
+        device, digital = (
+            (learnt.fits[n].training[0] - wanted).std(0) for n in ("device", "digital")
+        )
+        share = min(self._job.readings_per_item / len(wanted), 0.5)
+        return replace(found, widths=found.widths * device / digital.clip(1e-12) / (1 - share))
+
+
+def _windows(data: Scaled) -> Windows:
+    own = data.task
+    return Windows(own.series, np.append(own.training, own.test), own.wanted)
+
+
+def _task(data: Scaled) -> Task:
+    return _windows(data).task(data.task.window, data.task.split)

@@ -1,9 +1,11 @@
 """``mesoq run forecast``"""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
+from mesoq.procedures.base import Experiment
 from mesoq.procedures.forecasting.options import (
     MAX_LAYERS,
     MAX_QUBITS,
@@ -16,24 +18,41 @@ from mesoq.reservoir.qfwp import VARIANTS
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
+    from mesoq.procedures.forecasting.conductor import ThroughConductor
+    from mesoq.procedures.forecasting.single import SingleProgrammer
+    from mesoq.reservoir.temporal.scaling import Scaled
+
+MAX_HORIZON = 10_000
+_OF_THE_QFWP = ("variant", "qubits", "layers", "recipe", "epochs", "batch", "readout")
 
 
 class Forecast(TrainsProgrammers, ReadsSeries):
-    """Learn to forecast a series one step ahead, and score that beside its controls."""
+    """Learn to forecast a series, with 90% intervals, and score that beside its controls."""
 
     name = "forecast"
 
     data = Parameter(
         "Series",
         default="jaynes-cummings",
-        description="jaynes-cummings, transmon, or a CSV, NumPy or Milan file.",
+        description="A file, or jaynes-cummings, transmon, mackey-glass or lorenz.",
     )
     cell = Parameter("Cell", default="", description="One cell of Milan's files.")
     model = ListParameter(
         "Model", choices=["qfwp", "conductor"], default="qfwp", description="What forecasts."
     )
     window = IntegerParameter(
-        "Window", default=16, minimum=1, maximum=MAX_WINDOW, description="Past values in view."
+        "Window",
+        default=0,
+        minimum=0,
+        maximum=MAX_WINDOW,
+        description="Past values in view. 0: as many as the horizon, from 16 to 32.",
+    )
+    horizon = IntegerParameter(
+        "Horizon",
+        default=1,
+        minimum=1,
+        maximum=MAX_HORIZON,
+        description="Score so many steps ahead, with each forecast fed back as an input.",
     )
     variant = ListParameter(
         "Variant", choices=list(VARIANTS), default="bounded-old", description="The update rule."
@@ -41,25 +60,50 @@ class Forecast(TrainsProgrammers, ReadsSeries):
     qubits = IntegerParameter("Qubits", default=8, minimum=1, maximum=MAX_QUBITS)
     layers = IntegerParameter("Layers", default=5, minimum=1, maximum=MAX_LAYERS)
 
-    def prepare(self, run: "Run") -> Plan:
-        from mesoq.instruments.station.circuit import open_engine
-        from mesoq.procedures.forecasting.conductor import ThroughConductor
-        from mesoq.procedures.forecasting.single import SingleProgrammer
-        from mesoq.reservoir.series import load_series
-        from mesoq.reservoir.temporal.scaling import scaled
-
-        series = load_series(self.data, self.column, self.cell)
-        self._forecaster: SingleProgrammer | ThroughConductor
+    def checked_settings(self) -> dict[str, Any]:
+        """Record the window in use, and only for a QFWP the epochs and the batch."""
+        Experiment.checked_settings(self)
+        self.window = self.window or min(max(self.horizon, 16), 32)
         if self.model == "conductor":
-            data = scaled(series, self.window, learn=self.learn)
-            self._forecaster = ThroughConductor(run.conductor, data, self)
-            return self._forecaster.plan()
+            return Experiment.checked_settings(self)
+        return super().checked_settings()
+
+    def idle_options(self) -> Mapping[str, str]:
+        """Each model has options of its own."""
+        if self.model == "conductor":
+            return {
+                **super().idle_options(),
+                **dict.fromkeys(_OF_THE_QFWP, "with --model conductor"),
+            }
+        own = ReadsSeries.declared().keys() - Experiment.declared().keys() | {"over"}
+        return dict.fromkeys(sorted(own), "without --model conductor")
+
+    def prepare(self, run: "Run") -> Plan:
+        """Read the series, and set up the model that was asked for."""
+        from mesoq.reservoir.series import load_series
+
+        self.format = run.format
+        if self.model == "conductor":
+            self.recipe = "tuned"  # a run of format 1 may have stored another, to no effect
+        series = load_series(self.data, self.column, self.cell, self.table_format())
         data = self.prepared(series, self.window)
-        architecture = self.architecture(self.variant, self.qubits, self.layers)
-        self._forecaster = SingleProgrammer(
-            data, architecture, self.chosen_recipe(), self.seed, open_engine(run.station)
-        )
+        set_up = self._through if self.model == "conductor" else self._by_qfwp
+        self._forecaster = set_up(run, data)
         return self._forecaster.plan()
 
     def compute(self, run: "Run") -> Outcome:
+        """Train, score and store the model."""
         return self._forecaster.outcome(run)
+
+    def _through(self, run: "Run", data: "Scaled") -> "ThroughConductor":
+        from mesoq.procedures.forecasting.conductor import ThroughConductor
+
+        return ThroughConductor(run.conductor, data, self.horizon, self)
+
+    def _by_qfwp(self, run: "Run", data: "Scaled") -> "SingleProgrammer":
+        from mesoq.instruments.station.circuit import open_engine
+        from mesoq.procedures.forecasting.single import SingleProgrammer
+
+        architecture = self.architecture(self.variant, self.qubits, self.layers, data.columns)
+        how = self.chosen_recipe(), self.seed, open_engine(run.station)
+        return SingleProgrammer(data, self.horizon, architecture, *how)

@@ -1,15 +1,18 @@
 """The parameters that ``forecast`` and ``grid`` share."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
-from mesoq.procedures.base import Experiment
+from mesoq.errors import InputError
+from mesoq.procedures.folder import FORMAT
+from mesoq.procedures.reading import ReadsTables
 
 if TYPE_CHECKING:
     from mesoq.reservoir.qfwp.architecture import Architecture
     from mesoq.reservoir.qfwp.recipes import Recipe
-    from mesoq.reservoir.series import Series
+    from mesoq.reservoir.series import Series, TableFormat
     from mesoq.reservoir.temporal.scaling import Scaled
 
 MAX_QUBITS = 256
@@ -18,9 +21,13 @@ MAX_WINDOW = 100_000
 _EPOCHS = {"tuned": 300, "paper": 100}
 
 
-class TrainsProgrammers(Experiment):
+class TrainsProgrammers(ReadsTables):
+    """A procedure that trains QFWPs on a series."""
+
     column = Parameter(
-        "Column", default="", description="A name, or a position from zero; needed if several fit."
+        "Column",
+        default="",
+        description="Names or positions from zero, between commas; needed if several fit.",
     )
     recipe = ListParameter(
         "Recipe",
@@ -30,7 +37,7 @@ class TrainsProgrammers(Experiment):
     )
     learn = ListParameter(
         "Learn",
-        choices=["auto", "values", "changes", "relative"],
+        choices=["auto", "values", "residuals", "changes", "relative"],
         default="auto",
         description="auto takes a drifting series' changes, relative ones if they grow with it.",
     )
@@ -52,8 +59,10 @@ class TrainsProgrammers(Experiment):
         "Qubits read",
         choices=["four", "all"],
         default="four",
-        description="The first four, or all.",
+        description="The first four, and at least one for each column, or all.",
     )
+
+    format = FORMAT  # of the run folder; a resumed run of format 1 sees its series as it did then
 
     def checked_settings(self) -> dict[str, Any]:
         """Record the numbers in use, so that a later default cannot change a resumed run."""
@@ -63,19 +72,33 @@ class TrainsProgrammers(Experiment):
         return super().checked_settings()
 
     def chosen_recipe(self) -> "Recipe":
+        """The recipe with the epochs and the batch that were asked for."""
         from mesoq.reservoir.qfwp.recipes import recipe_for
 
         return recipe_for(self.recipe, self.epochs, self.batch)
 
     def prepared(self, series: "Series", window: int) -> "Scaled":
+        """The series, scaled and split as the recipe and ``learn`` say."""
         from mesoq.reservoir.temporal.scaling import scaled
 
         paper = self.recipe == "paper"
         learn = "values" if paper and self.learn == "auto" else self.learn
-        return scaled(series, window, by_whole_series=paper, learn=learn)
+        return scaled(
+            series, window, by_whole_series=paper, learn=learn, linear_part=self.format > 1
+        )
 
-    def architecture(self, variant: str, qubits: int, layers: int) -> "Architecture":
+    def table_format(self) -> "TableFormat":
+        """What the flags say of the file. Format 1 took -999 for a value."""
+        found = super().table_format()
+        return found if self.format > 1 else replace(found, missing="none")
+
+    def architecture(
+        self, variant: str, qubits: int, layers: int, columns: int = 1
+    ) -> "Architecture":
+        """A QFWP of this size, with an input and an output for each column."""
         from mesoq.reservoir.qfwp.architecture import Architecture
 
-        read = qubits if self.readout == "all" else min(4, qubits)
-        return Architecture(qubits, layers, variant, read)
+        if columns > qubits:
+            raise InputError(f"{columns} columns need --qubits {columns} or more: each turns one")
+        read = qubits if self.readout == "all" else min(max(4, columns), qubits)
+        return Architecture(qubits, layers, variant, read, columns, columns)

@@ -1,55 +1,77 @@
-"""One QFWP on one series, with its digital twin, checkpoints and the convergence figure."""
+"""One QFWP on one series, with its digital control, its backtest and their checkpoints."""
 
 import time
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mesoq.procedures.context import Run
-from mesoq.procedures.forecasting.grid.jobs import SLICE_SECONDS, Job, engine_lines, keep_to_engine
+from mesoq.procedures.forecasting.figures import convergence_figure
+from mesoq.procedures.forecasting.grid.jobs import (
+    SLICE_SECONDS,
+    Job,
+    circuits_and_shots,
+    engine_lines,
+    keep_to_engine,
+)
 from mesoq.procedures.forecasting.stored import Forecaster
 from mesoq.procedures.forecasting.verdict import forecast_outcome
-from mesoq.procedures.outcome import Figure, Outcome, Plan
+from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit
+from mesoq.reservoir.qfwp.runners import DIGITAL, Circuit, is_compiled
+from mesoq.reservoir.temporal.backtests import ClosedLoops, Intervals, earlier, horizon_starts
 from mesoq.reservoir.temporal.scaling import Scaled
+from mesoq.simulators.circuit import MAX_LAYERS
 from mesoq.simulators.engine import Engine
-from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    import matplotlib.figure
+from mesoq.typing import Floats, Integers
 
 
 @dataclass(frozen=True)
 class SingleProgrammer:
+    """A forecast by a QFWP on the station's circuit engine."""
+
     data: Scaled
+    horizon: int
     architecture: Architecture
     recipe: Recipe
     seed: int
     engine: Engine
 
     def plan(self) -> Plan:
-        shape, recipe = self.architecture, self.recipe
+        """The model, and the circuits that it will take."""
+        shape, recipe, about = self.architecture, self.recipe, self.engine.describe()
         model = (
             f"QFWP {shape.variant}: {shape.qubits} qubits ({shape.readout} read), {shape.layers} "
             f"layers; recipe {recipe.name}, {recipe.epochs:,} epochs, batch {recipe.batch}"
         )
-        lines = [self.data.describe(), model, *engine_lines(self.engine, [self._job(self.engine)])]
-        return Plan(lines, self.engine.describe().processor, self.data.digest)
+        lines = [self.data.describe(), *self.data.source.notes, model]
+        lines += engine_lines(self.engine, [self._job(self.engine)])
+        looped = len(self._starts()) * self.horizon * self.engine.circuits(shape.shape)[0]
+        if self.horizon > 1 and not is_compiled(self.engine):
+            lines.append(f"The closed loops take a further {circuits_and_shots(looped, about)}")
+        return Plan(lines, about.processor, self.data.digest)
 
     def outcome(self, run: Run) -> Outcome:
+        """Train the QFWP and its control, run the backtest and the closed loops, and store it."""
         keep_to_engine(run.folder, self.engine)
         data = self.data
         with threadpool_limits(1, "blas"):  # the matrices are too small to share out
             model, predicted = _train(run, self._job(self.engine), "qfwp")
             control, digital = _train(run, self._job(DIGITAL), "digital")
-            controls = {"digital": data.forecasts(digital)}
-            found = forecast_outcome(data, "QFWP", data.forecasts(predicted), controls)
-        Forecaster(self.architecture, model.weights, data.task.window, data.inputs).save(run.folder)
+            intervals = self._backtest(run, model.stage)
+            stored = Forecaster(self.architecture, model.weights, data.framing, intervals)
+            steppers = {
+                "QFWP": stored.stepper(self.engine),
+                "digital": replace(stored, weights=control.weights).stepper(DIGITAL),
+            }
+            with run.progress("Closed loops", self.horizon * len(steppers)) as advance:
+                loops = ClosedLoops.of(data, steppers, self._starts(), self.horizon, advance)
+            tests = data.forecasts(predicted), {"digital": data.forecasts(digital)}
+            found = forecast_outcome(data, "QFWP", *tests, intervals, loops)
+        stored.save(run.folder)
         diverged = [
             f"The {name} diverged in epoch {trained.diverged_at}; its score is the last finite one."
             for name, trained in (("QFWP", model), ("digital control", control))
@@ -64,12 +86,29 @@ class SingleProgrammer:
             found,
             summary=[*diverged, *found.summary],
             details={**found.details, **details},
-            figures=[*found.figures, _convergence(self.recipe, model, control)],
+            figures=[*found.figures, convergence_figure(self.recipe, model, control)],
             engine=asdict(self.engine.describe()),
         )
 
     def _job(self, circuit: Circuit) -> Job:
         return Job(self.architecture, self.recipe, self.data.task, self.seed, circuit)
+
+    def _starts(self) -> Integers:
+        """Other engines are slow or paid for, so there the loops take as long as one test."""
+        most = 0 if is_compiled(self.engine) else max(len(self.data.test) // self.horizon, 1)
+        return horizon_starts(self.data, self.horizon, most)
+
+    def _backtest(self, run: Run, kept: int) -> Intervals:
+        """Train again on the earlier training windows, as far as the ``kept`` stage.
+
+        That is on the built-in engine, or past its depth with the digital control in its place.
+        """
+        past = earlier(self.data)
+        recipe = replace(self.recipe, stages=self.recipe.stages[: kept + 1], finalists=(kept,))
+        circuit: Circuit = None if self.architecture.layers <= MAX_LAYERS else DIGITAL
+        job = Job(self.architecture, recipe, past.task, self.seed, circuit)
+        model = Forecaster(self.architecture, _train(run, job, "backtest")[0].weights, past.framing)
+        return Intervals.from_backtest(past, model.stepper(circuit), self.horizon)
 
 
 def _train(run: Run, job: Job, name: str) -> tuple[Trained, Floats]:
@@ -93,36 +132,3 @@ def _train(run: Run, job: Job, name: str) -> tuple[Trained, Floats]:
             training.progress.save(path)
         trained = training.result()
         return trained, training.runner.predict(trained.weights, job.task.series, training.test)
-
-
-def _convergence(recipe: Recipe, model: Trained, control: Trained) -> Figure:
-    epochs = np.arange(1, recipe.epochs + 1)
-    curves = {
-        "QFWP, training": model.history[:, 0],
-        "QFWP, test": model.history[:, 1],
-        "digital control, test": control.history[:, 1],
-    }
-    stages = np.repeat([s.name for s in recipe.stages], [s.epochs for s in recipe.stages])
-
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = canvas.subplots()
-        axes.set(xlabel="Epoch", ylabel="MSE (scaled series)", yscale="log")
-        for name, curve in curves.items():
-            axes.plot(epochs, curve, ".-" if len(epochs) < 30 else "-", label=name)
-        for edge in np.flatnonzero(stages[1:] != stages[:-1]):
-            axes.axvline(edge + 1.5, color="0.8", linewidth=0.8, zorder=0)
-        if model.diverged_at:
-            axes.axvline(model.diverged_at, color="k", linestyle=":", label="diverged")
-        else:
-            axes.plot(
-                epochs[stages == recipe.stages[model.stage].name][-1],
-                model.test_mse,
-                "ko",
-                ms=4,
-                label="kept",
-            )
-        canvas.legend(loc="outside upper center", ncols=4)
-
-    names = ", ".join(stage.name for stage in recipe.stages)
-    caption = f"Error after each epoch. Stages: {names}. The test error decides nothing."
-    return Figure("convergence", caption, draw, {"epoch": epochs, "stage": stages} | curves)

@@ -1,6 +1,6 @@
 """A trained programmer on disk, and its use on new data in the data's own units."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,13 @@ from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
 from mesoq.procedures.models.files import open_model, save_model
+from mesoq.reservoir.arrays import checked_arrays
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.runners import runner_for
-from mesoq.reservoir.temporal.scaling import Scale
+from mesoq.reservoir.qfwp.runners import Circuit, runner_for
+from mesoq.reservoir.series import Series
+from mesoq.reservoir.temporal.backtests import Forecast, Intervals, with_intervals
+from mesoq.reservoir.temporal.framing import Framing, Scale, Stepper, closed_loop
+from mesoq.reservoir.temporal.scaling import Scaled, scaled
 from mesoq.simulators.engine import Engine
 from mesoq.typing import Floats
 
@@ -19,37 +23,72 @@ KIND = "qfwp"
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
+    """A QFWP that continues a series: (points,), or (points, columns) if it learnt several."""
+
     architecture: Architecture
     weights: Floats  # flat; ``architecture.split`` names the parts
-    window: int  # of inputs; changes take one value more
-    scale: Scale
+    framing: Framing
+    intervals: Intervals | None = None
+
+    @property
+    def scale(self) -> Scale:
+        """Of the model's inputs."""
+        return self.framing.scale
+
+    @property
+    def window(self) -> int:
+        """How many inputs the model sees; changes take one value more."""
+        return self.framing.input_window
 
     def continued(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Floats:
         """The next values of a series. From the second on, forecasts feed on forecasts."""
-        series = self.scale.with_room(values, self.window, steps)
-        runner = runner_for(self.architecture, self.window, 1, engine)
-        for target in range(self.window, len(series)):
-            (series[target],) = runner.predict(self.weights, series, np.array([target]))
-            if not np.isfinite(series[target]):
-                raise FaultError(f"the model's angles overflow at step {target - self.window + 1}")
-        return self.scale.continuation(values, series[self.window :])
+        ahead = closed_loop(self.stepper(engine), self.framing.last_window(values, steps), steps)[0]
+        if len(lost := np.flatnonzero(~np.isfinite(ahead).all(axis=1))):
+            raise FaultError(f"the model's angles overflow at step {lost[0] + 1}")
+        return ahead.reshape(steps, *np.shape(self.scale.low))
+
+    def forecast(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Forecast:
+        """The same, with the ends of each value's 90% interval."""
+        return with_intervals(self.intervals, values, self.continued(values, steps, engine))
+
+    def stepper(self, circuit: Circuit = None) -> Stepper:
+        """One step from each of many windows, which the circuit reads in one call."""
+        runner, window = runner_for(self.architecture, self.window, 1, circuit), self.window
+
+        def outputs(inputs: Floats) -> Floats:
+            end_to_end = np.ascontiguousarray(inputs).reshape(-1, *np.shape(self.scale.low))
+            ends = window * np.arange(1, len(inputs) + 1)
+            return runner.predict(self.weights, end_to_end, ends).reshape(len(inputs), -1)
+
+        return self.framing.stepper(outputs)
+
+    def prepared(self, series: Series, by_whole_series: bool = False) -> Scaled:
+        """The series that the model learnt, made ready as it was for the training."""
+        own, linear = self.framing, self.framing.linear
+        data = scaled(series, own.window, by_whole_series, self.scale.learnt)
+        return replace(data, linear_order=linear.autoregression.order if linear else 0)
 
     def save(self, folder: Path) -> None:
-        parts = {"architecture": asdict(self.architecture), "scale": asdict(self.scale)}
+        """Write ``model.json`` and ``model.npz``."""
+        description = {"architecture": asdict(self.architecture)} | self.framing.stored()
         arrays = self.architecture.split(self.weights)
-        save_model(folder, KIND, {"window": self.window} | parts, arrays)
+        save_model(
+            folder, KIND, description, arrays | (self.intervals.arrays() if self.intervals else {})
+        )
 
     @classmethod
     def load(cls, folder: str | Path) -> "Forecaster":
+        """The model in a run folder."""
         with open_model(Path(folder), KIND) as (stored, arrays):
-            architecture, scale = Architecture(**stored["architecture"]), Scale(**stored["scale"])
-            sizes = (stored["window"], *architecture.shape)
-            if not (all(type(n) is int and n > 0 for n in sizes) and 0 < scale.half_range < np.inf):
-                raise ValueError("its sizes or its scale make no sense")
-            if type(scale.changes) is not bool or not 0 <= scale.floor < np.inf:
-                raise ValueError("its scale is of neither values nor changes")
-            for name, shape in architecture.layout.items():
-                if arrays[name].shape != shape:
-                    raise ValueError(f"{name} is {arrays[name].shape}, not {shape}")
-            weights = np.concatenate([arrays[name].ravel() for name in architecture.layout])
-            return cls(architecture, weights.astype(np.float64), stored["window"], scale)
+            architecture, framing = (
+                Architecture(**stored["architecture"]),
+                Framing.from_stored(stored),
+            )
+            sizes = architecture.shape
+            if not all(type(n) is int for n in sizes) or architecture.features != framing.columns:
+                raise ValueError("its sizes make no sense")
+            parts = checked_arrays(arrays, architecture.layout).values()
+            weights = np.concatenate([part.ravel() for part in parts], dtype=np.float64)
+            return cls(
+                architecture, weights, framing, Intervals.from_arrays(arrays, framing.columns)
+            )

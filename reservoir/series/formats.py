@@ -123,7 +123,9 @@ def _sheet(path: Path, wanted: str) -> io.StringIO:
     try:
         with pd.ExcelFile(io.BytesIO(path.read_bytes()), engine="calamine") as book:
             names = [name for name in book.sheet_names if wanted.lower() in ("", name.lower())]
-            sheets = book.parse(names, header=None, dtype=object, na_filter=False) if names else {}
+            sheets = {
+                n: pd.read_excel(book, n, header=None, dtype=object, na_filter=False) for n in names
+            }
             most = max(map(len, sheets.values()), default=0)
             if len(filled := [own for own in sheets.values() if len(own) >= min(most, 10)]) != 1:
                 raise InputError(f"choose a sheet with --sheet: {', '.join(book.sheet_names)}")

@@ -10,12 +10,12 @@ from mesoq.errors import InputError
 from mesoq.reservoir.series.fields import kind_of
 from mesoq.reservoir.series.record import Examples, Names, Series
 from mesoq.reservoir.series.table import Table
-from mesoq.reservoir.series.times import WITHOUT_TIME, timeline
+from mesoq.reservoir.series.times import timeline
 from mesoq.typing import Floats, Integers
 
 MOST_NAMED = 100
 _NINES = [99.0, 99.9, 99.99, 999.0, 999.25, 999.9, 999.99, 9999.0, 9999.9, 99999.0, 999999.0]
-_NEARLY_A_NUMBER = re.compile(r"[-+]?\d*[.,]?\d[\d.,]* ?[^\s\d]{0,3}")
+_NEARLY_A_NUMBER = re.compile(r"[-+]?\d*[.,]?\d[\d.,\uff0e]* ?[^\s\d]{0,3}")
 
 
 def series_from(table: Table, wanted: Names) -> Series:
@@ -110,9 +110,8 @@ def _measured(table: Table, position: int) -> Floats:
 
 
 def _not_a_number(table: Table, position: int, row: int) -> InputError:
-    column = table.columns[position]
     return InputError(
-        f"{table.place} {column.index[row]}: the text '{column.iloc[row][:40]}' in "
+        f"{table.where(row)}: the text '{table.columns[position].iloc[row][:40]}' in "
         f"{table.label(position)} is not a number; if it marks a gap, give it to --missing"
     )
 
@@ -121,53 +120,42 @@ def _in_stretches(
     table: Table, positions: list[int], values: Floats, axes: list[int], even: bool
 ) -> tuple[Series, Integers]:
     """The rows of ``values`` without NaN. Only if ``even`` must their times have a usual step."""
-    lines = table.columns[positions[0]].index
-    rows = np.flatnonzero(~np.isnan(values).any(axis=1))
+    rows, clock = np.flatnonzero(~np.isnan(values).any(axis=1)), None
     if not len(rows):
         raise InputError(f"no row has a value in each of {table.listed(positions)}")
     axes = [i for i in axes if i not in positions and len(table.columns[i]) == len(values)]
-    counted, clock, uneven = np.ones(len(values), bool), None, np.zeros(len(rows) - 1, bool)
     if axes and str(table.format.time).lower() != "none":
-        clock = timeline(table, axes, rows)
-        rows, uneven = clock.rows, clock.uneven
-        if even and len(at := np.flatnonzero(clock.times[1:] == clock.times[:-1])) > len(rows) / 10:
-            raise InputError(
-                f"{table.place} {lines[rows[at[0] + 1]]}: the time {clock.shown.iloc[at[0]]} is "
-                f"repeated from {table.place} {lines[rows[at[0]]]}; {WITHOUT_TIME}"
-            )
-        uneven &= even or uneven.sum() < len(rows) / 4
-        # The time shows whether an empty row stands for a value.
-        counted = np.any([table.columns[i] != "" for i in (0, *axes, *positions)], axis=0)
-    counted[rows] = False
-    # Some programs leave every other row empty, which hides nothing.
-    skipped = abs(np.diff(counted.cumsum()[rows])) * (
-        abs(np.diff(np.argsort(np.argsort(rows)))) == 1
-    )
-    skipped -= skipped.min(initial=len(values)) * (len(rows) > 2)
-
-    def flaw(row: int) -> str:
-        at = positions[np.isnan(values[row]).argmax()]
-        field, first = (str(table.columns[i].iloc[row])[:40] for i in (at, 0))
-        if kind_of(first) == "text" != table.kinds[0]:
-            return f"{table.place} {lines[row]}, the remark '{first}'"
-        cause = f"{table.label(at)} is {field or 'empty'}" if np.isnan(values[row]).any() else ""
-        return f"{table.place} {lines[row]}, where {cause or 'the time is missing'}"
-
-    breaks, left_out = np.flatnonzero(uneven | (skipped > 0)), np.flatnonzero(counted)
-    gaps = [flaw(row) for row in left_out[:1] if row < rows.min()]
+        rows = (clock := timeline(table, axes, rows, even)).rows
+    # An empty row is no gap at the end, nor where the time shows that nothing is missing.
+    lost = np.any([table.columns[i] != "" for i in (0, *axes, *positions)], axis=0)
+    lost[: rows.max()] |= clock is None
+    lost[rows] = False
+    # Nor are rows left out of a shuffled file, or those that follow every value alike.
+    between = abs(np.diff(lost.cumsum()[rows])) * (len(np.unique(np.sign(np.diff(rows)))) == 1)
+    between -= between.min() if len(rows) > 2 else 0
+    breaks = np.flatnonzero((between > 0) | (clock.uneven if clock else False))
+    left_out = np.flatnonzero(lost)
+    gaps = [_flaw(table, positions, values, row) for row in left_out[:1] if row < rows.min()]
     for step in breaks[:MOST_NAMED]:
-        if skipped[step] > 0:
-            first = left_out[np.searchsorted(left_out, rows[step : step + 2].min())]
-            gaps.append(flaw(first) + f" ({skipped[step]:,} rows)" * int(skipped[step] > 1))
-        elif clock:
+        if clock and not between[step]:
             before, after = clock.shown.iloc[step : step + 2]
-            gaps.append(f"{table.place} {lines[rows[step + 1]]}, a step from {before} to {after}")
-    ends = [
-        flaw(row) for row in left_out[left_out > rows.max()][:1] if table.columns[0].iloc[row] != ""
-    ]
+            gaps.append(f"{table.where(rows[step + 1])}, a step from {before} to {after}")
+        else:
+            row = left_out[np.searchsorted(left_out, rows[step : step + 2].min())]
+            count = f" ({between[step]:,} rows)" if between[step] > 1 else ""
+            gaps.append(_flaw(table, positions, values, row) + count)
+    ends = (_flaw(table, positions, values, row) for row in left_out[left_out > rows.max()][:1])
     gaps += [end for end in ends if "the remark" not in end or len(table.columns) == 1]
-    notes = ("the rows were put in time order",) * bool((np.diff(rows) < 0).any())
-    notes += gap_notes(gaps, len(breaks) + 1)
-    starts = (0, *(breaks + 1).tolist())
-    times = clock.times if clock else None
-    return Series(values[rows], table.name, "", times, None, notes, starts, tuple(gaps)), rows
+    notes = ("The rows were put in time order.",) if (np.diff(rows) < 0).any() else ()
+    about = (*notes, *gap_notes(gaps, len(breaks) + 1)), (0, *(breaks + 1).tolist()), tuple(gaps)
+    return Series(values[rows], table.name, "", clock.times if clock else None, None, *about), rows
+
+
+def _flaw(table: Table, positions: list[int], values: Floats, row: int) -> str:
+    """Where a row is that was left out, and why."""
+    at = positions[np.isnan(values[row]).argmax()]
+    field, first = (str(table.columns[i].iloc[row])[:40] for i in (at, 0))
+    if kind_of(first) == "text" != table.kinds[0]:
+        return f"{table.where(row)}, the remark '{first}'"
+    cause = f"{table.label(at)} is {field or 'empty'}" if np.isnan(values[row]).any() else ""
+    return f"{table.where(row)}, where {cause or 'the time is missing'}"

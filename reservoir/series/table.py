@@ -44,11 +44,15 @@ class Table:
         for i in [i for i, kind in enumerate(self.kinds) if kind == "empty"]:  # or only sparse
             self.kinds[i] = commonest_kind(map(str, columns[i].drop_duplicates().iloc[:50]))
         # Without the unit in brackets: "Time (s)" is "time".
-        self.keys = [plain(re.sub(r"[(\[].*", "", "".join(own[:1]))) for own in names]
+        self.keys = [plain(re.sub(r"[(\[/\uff08].*", "", "".join(own[:1]))) for own in names]
 
     def label(self, position: int) -> str:
         """A column's name, for messages and figures."""
         return next(iter(self.names[position]), f"column {position}")
+
+    def where(self, row: int) -> str:
+        """A row's place in the file, for messages."""
+        return f"{self.place} {max(self.columns, key=len).index[row]}"
 
     def numbers(self, position: int) -> Floats:
         """A column as numbers, with NaN for whatever is none."""

@@ -17,7 +17,7 @@ from mesoq.reservoir.series.fields import DURATION, kind_of
 from mesoq.reservoir.series.table import CALENDAR, Table
 from mesoq.typing import Floats, Integers
 
-WITHOUT_TIME = "to take the rows as even steps, give --time none"
+_WITHOUT_TIME = "to take the rows as even steps, give --time none"
 
 # What pandas does not guess from an example: months alone, two-digit years and bare clocks.
 _CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M %p", "%I:%M:%S %p")
@@ -39,8 +39,8 @@ class Timeline(NamedTuple):
     shown: Any  # the times as the file spells them, by line
 
 
-def timeline(table: Table, axes: list[int], rows: Integers) -> Timeline:
-    """These rows by the time in these columns, under the reading with the fewest flaws."""
+def timeline(table: Table, axes: list[int], rows: Integers, even: bool) -> Timeline:
+    """These rows by the time in these columns. Unless ``even``, it may have no usual step."""
     dates = [i for i in axes if table.kinds[i] != "number" and table.varies(i)]
     parts = {table.keys[i]: i for i in axes if table.keys[i] in CALENDAR}
     clocks = [i for i in dates if _BARE_CLOCK.fullmatch(table.samples[i][0])]
@@ -63,7 +63,13 @@ def timeline(table: Table, axes: list[int], rows: Integers) -> Timeline:
         spelt = table.spells_dates(axis) and readings_of(shown.astype(str).str.removesuffix(".0"))
         readings = iter([*(spelt or ()), table.numbers(axis)[rows]])
     found = best_timeline(readings, shown, table.place)
-    return found._replace(rows=rows[found.rows])
+    rows, repeats = rows[found.rows], np.flatnonzero(found.times[1:] == found.times[:-1])
+    if even and len(repeats) > len(rows) / 10:
+        first, second = map(table.where, rows[repeats[0] :][:2])
+        time = found.shown.iloc[repeats[0]]
+        raise InputError(f"{second}: the time {time} is repeated from {first}; {_WITHOUT_TIME}")
+    regular = even or found.uneven.sum() < len(rows) / 4
+    return found._replace(rows=rows, uneven=found.uneven & regular)
 
 
 def _worth(table: Table, axis: int) -> tuple[bool, int]:
@@ -86,7 +92,7 @@ def best_timeline(readings: Iterator[NDArray[Any]], shown: Any, place: str) -> T
     if flaws[0] > len(shown) / 10:
         at = np.setdiff1d(np.arange(len(shown)), found.rows)[0]
         field = str(shown.iloc[at])[:40]
-        raise InputError(f"{place} {shown.index[at]}: '{field}' is not a time; {WITHOUT_TIME}")
+        raise InputError(f"{place} {shown.index[at]}: '{field}' is not a time; {_WITHOUT_TIME}")
     return found
 
 

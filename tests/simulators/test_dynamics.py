@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import qutip
+from scipy.integrate import solve_ivp
 
 from mesoq.errors import InputError
 from mesoq.reservoir.series import load_series
@@ -79,3 +80,38 @@ def test_the_authors_traces(data):
 def test_bad_settings_are_named(data, cause):
     with pytest.raises(InputError, match=cause):
         load_series(data)
+
+
+def test_lorenz_follows_scipy_from_each_of_its_points():
+    def rates(_, v):
+        return 10 * (v[1] - v[0]), v[0] * (28 - v[2]) - v[1], v[0] * v[1] - 8 / 3 * v[2]
+
+    series = load_series("lorenz:points=50:seed=3")
+    peer = solve_ivp(rates, (0, 1), series.values[0], t_eval=series.times, rtol=1e-11, atol=1e-11)
+    np.testing.assert_allclose(series.values, peer.y.T, atol=1e-5)
+    np.testing.assert_array_equal(
+        load_series("lorenz:points=50:seed=3", "z").values, series.values[:, 2]
+    )
+
+
+def test_mackey_glass_obeys_its_equation():
+    x = load_series("mackey-glass:step=0.1:points=3000").values
+    old, now = x[1:-171], x[171:-1]
+    slopes = (x[172:] - x[170:-2]) / 0.2
+    np.testing.assert_allclose(slopes, 0.2 * old / (1 + old**10) - 0.1 * now, atol=1e-4)
+    assert x.std() > 0.2
+
+
+@pytest.mark.parametrize(
+    ("data", "column", "cause"),
+    [
+        ("lorenz", "x,w", "has the columns x, y, z"),
+        ("lorenz:step=0", "", "step must be positive"),
+        ("lorenz:rho=1e8", "", "diverges"),
+        ("mackey-glass:tau=0.01", "", "tau must lie between"),
+        ("mackey-glass:points=1", "", "points must lie between 2 and"),
+    ],
+)
+def test_chaotic_settings_are_checked(data, column, cause):
+    with pytest.raises(InputError, match=cause):
+        load_series(data, column)

@@ -39,7 +39,7 @@ def test_the_command_forecasts_a_users_file_in_its_own_units(mesoq, tmp_path):
     result = json.loads((tmp_path / "run/result.json").read_bytes())
     assert result["metrics"]["points"] == 400
     assert result["metrics"]["test_mse"] < 1e-6
-    assert result["controls"].keys() == {"persistence", "linear", "digital"}
+    assert result["controls"].keys() == {"mean", "persistence", "linear", "digital"}
     assert all(found.keys() == result["metrics"].keys() for found in result["controls"].values())
     assert result["engine"]["engine"] == "mesoq"
     assert not (tmp_path / "run/readings.db").exists()
@@ -129,7 +129,12 @@ def test_a_run_that_overflows_at_once_is_a_finished_run(finish, monkeypatch):
         (np.full(100, 3.5), {}, "is constant"),
         (np.r_[np.zeros(90), 1:11], {}, "the training part of .* is constant"),
         (np.arange(25.0), {}, "too short: it has 25 points, and a window of 16 needs 26"),
-        (np.r_[0:50, np.nan, 0:50], {}, "row 50"),
+        (np.tile([1, 5, 2, np.nan], 50), {}, "longest stretch has 3 points .first gap: row 3,"),
+        (np.arange(99.0), {"horizon": 18}, "--horizon 18 reaches past the test part, .* 17 steps"),
+        (np.arange(99.0), {"model": "conductor", "layers": 900}, "--layers does nothing with"),
+        (np.arange(99.0), {"nodes": 9}, "--nodes does nothing without --model conductor"),
+        (np.c_[np.sin(range(99)), np.ones(99)], {"column": "0,1"}, "column 1 in .* is constant"),
+        (np.sin(range(198)).reshape(-1, 2), {"column": "0,1", "qubits": 1}, "need --qubits 2"),
         (np.r_[0:99, 1e300], {}, "step 99 is too far off scale"),
         (np.arange(99.0), {"layers": 11}, "at most 10 layers, not 11"),
         (np.arange(99.0), {"variant": "newest"}, "--variant must be one of bounded-old"),
@@ -157,13 +162,14 @@ def test_scaling_and_controls_match_their_definitions(seed, window, points, expo
     peer = LinearRegression().fit(rows[:training, :-1], rows[:training, -1])
     np.testing.assert_allclose(found["linear"], peer.predict(rows[training:, :-1]), atol=1e-9)
     np.testing.assert_array_equal(found["persistence"], rows[training:, -2])
+    np.testing.assert_allclose(found["mean"], data.values[: data.split].mean(), atol=1e-9)
 
 
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
         ("model.json", lambda text: text[:40], "is damaged"),
-        ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 2'), "newer mesoq"),
+        ("model.json", lambda text: text.replace(b'"format": 2', b'"format": 3'), "newer mesoq"),
         ("model.json", lambda text: text.replace(b'"window": 4', b'"window": -4'), "is damaged"),
         ("model.json", lambda text: text.replace(b'"layers": 2', b'"layers": 3'), "heads_weight"),
         ("model.npz", lambda content: content[:200], "is damaged"),
@@ -171,8 +177,8 @@ def test_scaling_and_controls_match_their_definitions(seed, window, points, expo
 )
 def test_a_damaged_model_is_named(tmp_path, file, change, message):
     shape = QFWP(4, 2).architecture
-    scale = scaled(Series(np.arange(30.0), "ramp", "x"), 4).scale
-    Forecaster(shape, np.zeros(shape.size), 4, scale).save(tmp_path)
+    framing = scaled(Series(np.arange(30.0), "ramp", "x"), 4).framing
+    Forecaster(shape, np.zeros(shape.size), framing).save(tmp_path)
     (tmp_path / file).write_bytes(change((tmp_path / file).read_bytes()))
     with pytest.raises(InputError, match=message):
         Forecaster.load(tmp_path)

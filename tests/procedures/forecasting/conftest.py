@@ -1,0 +1,1 @@
+from tests.reservoir.qfwp.conftest import finish  # noqa: F401
