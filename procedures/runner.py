@@ -128,7 +128,7 @@ def _lent(station: Station) -> "instruments.ConductorBackend | None":
     if not isinstance(station, instruments.ConductorBackend):
         kind = type(station).__name__
         raise InputError(f"a run needs a station file or an open conductor, not a {kind}")
-    station.position()  # refuses one that is closed
+    station.ramp({})  # moves nothing, but refuses one that is closed
     return station
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.instruments.guard.watchers"]
+
 # The tests run side by side, and idle BLAS threads would spin against them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

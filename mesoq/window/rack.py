@@ -1,9 +1,10 @@
 """The rack, always in view: its gates, axes and interlocks, and the button that parks."""
 
+import math
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
@@ -18,6 +19,9 @@ from PySide6.QtWidgets import (
 
 from mesoq import instruments
 from mesoq.errors import MesoqError
+
+if TYPE_CHECKING:
+    from mesoq.instruments import RackStatus
 
 _POLL_S = 0.3
 _STALE_S = 5.0
@@ -45,7 +49,7 @@ class RackPanel(QWidget):
             column.addWidget(part)
         self.setFixedWidth(220)
         self._station, self._said = station, ""
-        self._status: Any = None
+        self._status: RackStatus | None = None
         self._parking: threading.Thread | None = None
         self._closed = threading.Event()
         self._ask = instruments.rack_status  # imported here, and not by two threads at once
@@ -72,15 +76,19 @@ class RackPanel(QWidget):
     def refresh(self) -> None:
         """Show the latest status."""
         status = self._status
-        rows = _rows(status) if status else []
+        rows = _rows(status) if status and status.holder else []
         while self.table.topLevelItemCount() > len(rows):
             self.table.takeTopLevelItem(len(rows))
         for number, row in enumerate(rows):
             item = self.table.topLevelItem(number) or QTreeWidgetItem(self.table)
             for column, text in enumerate(row):
                 item.setText(column, text)
-        latest = [event["message"] for event in status.events[-2:]] if status else []
-        about = [status.holder, status.progress, *status.notes, *latest] if status else [_NOBODY]
+        latest = [event.message for event in status.events[-2:]] if status else []
+        about = (
+            [status.holder and f"Held by {status.holder}.", status.progress, *status.notes, *latest]
+            if status
+            else [_NOBODY]
+        )
         self.holder.setText("\n\n".join(filter(None, about)))
         self.outcome.setText(self._said)
         self.outcome.setVisible(bool(self._said))
@@ -109,7 +117,7 @@ class RackPanel(QWidget):
             self._said = f"NOT PARKED: {error}"
 
 
-def _rows(status: Any) -> list[tuple[str, str]]:
+def _rows(status: "RackStatus") -> list[tuple[str, str]]:
     return [
         *((gate, _value(volts, "V")) for gate, volts in status.gates.items()),
         *((axis, _value(*own)) for axis, own in status.axes.items()),
@@ -120,7 +128,7 @@ def _rows(status: Any) -> list[tuple[str, str]]:
     ]
 
 
-def _value(value: float | None, unit: str) -> str:
-    if value is None:
+def _value(value: float, unit: str) -> str:
+    if math.isnan(value):
         return "not read"
     return f"{1e12 * value:.0f} pA" if unit == "A" and abs(value) < 1e-8 else f"{value:.4g} {unit}"

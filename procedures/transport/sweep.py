@@ -93,7 +93,7 @@ class Sweep(Experiment):
         for name in set(names) & set(gates):
             self._patterns[:, gates.index(name)] = visited.pop(name)
         self._how = InOrder(() if self.binary else tuple(names[::-1]), visited, self.fly)
-        conductor.estimate(self._patterns)
+        conductor.estimate(self._patterns, self._how)
         spans = [
             f"{own.name} from {own.values[0]:g} to {own.values[-1]:g} {own.unit}"
             for own in self._setpoints

@@ -72,7 +72,7 @@ def test_a_trip_during_the_analysis_is_in_the_result_and_the_report(rig, capsys)
 def test_a_run_that_cannot_park_has_failed_and_resuming_parks(rig):
     lab = rig()
     source = next(iter(lab.servers))
-    procedure = sweep_that(before=lambda: lab.inject("numb", source))
+    procedure = sweep_that(before=lambda: lab.inject("silent", source))
     with pytest.raises(FaultError, match="COULD NOT PARK"):
         run_procedure(procedure, lab.station, lab.folder / "run", yes=True)
     folder = lab.folder / "run"
@@ -88,7 +88,7 @@ def test_the_watcher_completes_the_record_of_a_killed_run(rig):
     arguments = "-m mesoq run sweep --start 0.1 --stop 0.3 --points 9000 --out run --yes"
     with lab.start(*arguments.split(), "--station", lab.station) as process:
         folder = lab.folder / "run"
-        wait_for(lambda: lab.lockin.readings > 400)
+        wait_for(lambda: lab.lockin.readings > 30)
         process.kill()
     wait_for(lambda: "parked" in kinds(folder) and (folder / "report.html").exists())
     wait_for(lambda: read_result(folder)["events"][-1]["message"] in page(folder))
@@ -133,7 +133,9 @@ def test_an_open_conductor_stays_open_and_tuned(rig):
 
 def test_a_conductor_without_a_file_leaves_a_station_that_opens(tmp_path):
     gates = {"top": {"range_V": [-1, 1], "operating_point_V": 0, "swing_V": 0.1}}
-    with ScatteringConductor("bare", sample="s", cooldown="c", gates=gates, noise_e2_h=0) as own:
+    wire = {"modes": 9, "impurities": 5, "mean_free_path": 20, "seed": 1}
+    settings = {"sample": "s", "cooldown": "c", "wire": wire, "noise_e2_h": 0}
+    with ScatteringConductor("bare", gates=gates, **settings) as own:
         folder = run_procedure(Sweep(points=3), own, tmp_path / "run")
         with open_conductor(read_result(folder)["station"]) as again:
             assert again.measure([[0.05]]) == own.measure([[0.05]])
