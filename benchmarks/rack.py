@@ -1,9 +1,13 @@
-"""A virtual rack in real time: against the physical floor, and against a plain QCoDeS loop.
+"""Virtual racks in real time: flying against stepping, lists, the floor and a plain QCoDeS loop.
 
-python -m benchmarks.rack            eight gates, paths and the simulator: under two minutes
-python -m benchmarks.rack --short    digits with 256 patterns at 30 ms and 100 mV/s: 8 minutes
-python -m benchmarks.rack --whole    default digits at that pace: 50 minutes
-python -m benchmarks.rack --scores   default digits on FSDD, on both racks: 6 minutes
+python -m benchmarks.rack                  eight gates, paths, storing and replaying: two minutes
+python -m benchmarks.rack digits [FLAG..]  default digits on both racks: five minutes each
+python -m benchmarks.rack map              a 101 x 101 map, flown, on both racks: five minutes each
+python -m benchmarks.rack lists            a list against the computer, at 10 ms a reply: a minute
+python -m benchmarks.rack stepping         1,000 stepped patterns against their floor: six minutes
+python -m benchmarks.rack latency          the dry run with 16 gates at 20 ms a reply: two minutes
+
+Further flags go to `mesoq cryostat`, such as --filter-error 0.1 or --line-time-constant 0.03.
 """
 
 import json
@@ -20,15 +24,18 @@ import qcodes
 
 from benchmarks.commands import data_folder
 from benchmarks.timing import best_of
+from mesoq.batches import SCATTERED, InOrder, Tabulated
 from mesoq.instruments import Journal, open_conductor, read_stages
+from mesoq.instruments.acquisition.ordering import short_path
 from mesoq.instruments.cryostat.log import breaches, read_log
-from mesoq.instruments.guard.ordering import short_path
 from mesoq.instruments.station.file import PACKAGED
+from mesoq.simulators import Wire
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
 SLEW, STEP, TAU = 0.1, 0.002, 0.03
 SETTLING = 10.045  # time constants, for 1% through four poles
-REAL = ["--time-constant", TAU, "--slew", SLEW, "--max-step", STEP, "--reference-interval", 600]
+REAL = ["--time-constant", TAU, "--slew", SLEW, "--max-step", STEP, "--noise", 0.03]
+REAL += ["--reference-interval", 600]
 
 
 @contextmanager
@@ -62,24 +69,119 @@ def floor(volts, slew=SLEW, tau=TAU):
     return ramps + len(volts) * SETTLING * tau
 
 
-def against_the_floor(rack, *flags):
-    with cryostat("--rack", rack, "--noise", 0.03, *REAL) as folder:
-        plan = mesoq(folder, "run", "digits", "--dry-run", *flags)
-        predicted = float(re.search(r"Time: about ([\d.]+) s", plan)[1])
-        began = time.time()
-        mesoq(folder, "run", "digits", "--yes", "--out", "run", *flags)
-        command = time.time() - began
-        stages = read_stages(folder / "run" / "readings.db").values()
-        seen = read_log(folder / "sample.log")
-        spent = max(stage.readings.time[-1] for stage in stages) - seen[0].time
-        volts = np.vstack([stage.volts for stage in stages])
-    print(
-        f"digits on {rack}: {len(volts):,} readings in {spent:.0f} s, "
-        f"{spent / floor(volts):.3f} of the floor; the whole command {command:.0f} s; "
-        f"the dry run said {predicted:.0f} s "
-        f"({predicted / spent - 1:+.1%}); {len(breaches(seen, (-1, 1), STEP, SLEW))} breaches in "
-        f"{len(seen):,} steps"
+def timed_command(folder, *arguments):
+    """The seconds that the dry run said, that the rack took, and that the whole command took."""
+    plan = mesoq(folder, *arguments, "--dry-run")
+    predicted = float(re.search(r"Time: about ([\d.]+) s", plan)[1])
+    began = time.time()
+    mesoq(folder, *arguments, "--yes", "--out", "run")
+    command = time.time() - began
+    stages = read_stages(folder / "run" / "readings.db")
+    parts = [own for stage in stages.values() for own in (stage.readings, *stage.parts.values())]
+    seen = read_log(folder / "sample.log")
+    spent = max(own.time.max() for own in parts if len(own)) - seen[0].time
+    events = json.loads((folder / "run" / "result.json").read_bytes())["events"]
+    line = (
+        f"the whole command {command:.0f} s, the rack {spent:.0f} s, the dry run said "
+        f"{predicted:.0f} s ({predicted / spent - 1:+.1%}); "
+        f"{len(breaches(seen, (-1, 1), STEP, SLEW))} breaches in {len(seen):,} steps; "
+        f"events: {', '.join(event['kind'] for event in events)}"
     )
+    return stages, spent, line
+
+
+def error(stage):
+    """The RMS distance from the true conductance."""
+    return np.sqrt(np.mean((stage.conductance - Wire(gates=4).conductance(stage.volts)) ** 2))
+
+
+def on_racks(flags):
+    return [flags] if "--rack" in flags else [("--rack", own, *flags) for own in ("qdac2", "gs200")]
+
+
+def digits(*flags):
+    task = ["run", "digits", "--data", data_folder() / "fsdd", "--split", "takes"]
+    for options in on_racks(flags):
+        with cryostat(*REAL, *options) as folder:
+            stages, _, line = timed_command(folder, *task)
+            score, table = accuracy(folder), stages["table"]
+        print(
+            f"digits, {' '.join(options)}: {line}; a pass is off by {error(table):.4f}, the noise "
+            f"found is {table.flight.noise:.4f}, the delay {table.flight.delay_s:.4f} s; "
+            f"accuracy {score:.4f}"
+        )
+    with tempfile.TemporaryDirectory() as name:
+        station = (PACKAGED / "simulator.yaml").read_text(encoding="utf-8")
+        noisy = re.sub(r"noise_e2_h: [\d.]+", "noise_e2_h: 0.03", station)
+        Path(name, "station.yaml").write_text(noisy, encoding="utf-8")
+        mesoq(name, *task, "--out", "run")
+        print(f"digits on the simulator, at the same noise: accuracy {accuracy(Path(name)):.4f}")
+
+
+def flown_map(*flags):
+    sweep = ["run", "sweep", "--gates", "g1,g2", "--start", -0.135, "--stop", 0.135]
+    for options in on_racks(flags):
+        with cryostat(*REAL, *options) as folder:
+            stages, spent, line = timed_command(folder, *sweep, "--fly")
+        stepping = floor(stages["sweep"].volts)
+        print(
+            f"101 x 101, {' '.join(options)}: {line}; off by {error(stages['sweep']):.4f}; "
+            f"stepping's floor is {stepping:.0f} s, {stepping / spent:.1f} times as long"
+        )
+
+
+def timed_batch(conductor, volts, how=SCATTERED):
+    """The seconds that it took, and by what share the estimate was off."""
+    conductor.measure(volts[:1])
+    predicted, began = conductor.estimate(volts, how), time.perf_counter()
+    conductor.measure(volts, how)
+    seconds = time.perf_counter() - began
+    return seconds, predicted / seconds - 1
+
+
+def along_a_path(conductor, count, reach, gates):
+    rng, volts = np.random.default_rng(0), np.zeros((count, len(conductor.gates)))
+    volts[:, :gates] = rng.uniform(-reach, reach, (count, gates))
+    return volts[conductor.short_path(volts, rng)]
+
+
+def lists(*flags):
+    quick = ["--time-constant", 0.001, "--slew", 10, "--latency", 0.01, *flags]
+    each = {}
+    for name, count, cable in (("the computer", 100, []), ("a list", 3000, ["--trigger-cable"])):
+        with cryostat(*quick, *cable) as folder, open_conductor(folder / "station.yaml") as rack:
+            volts = along_a_path(rack, 3000, 0.135, 2)[:count]
+            seconds, off = timed_batch(rack, volts, InOrder())
+        each[name] = seconds / count
+        print(
+            f"stepping by {name}: {1e3 * each[name]:.1f} ms a pattern, "
+            f"{seconds / floor(volts, 10, 0.001):.2f} of the floor, estimate {off:+.1%}"
+        )
+    print(f"a list is {each['the computer'] / each['a list']:.1f} times faster")
+
+
+def stepping(*flags):
+    with cryostat(*REAL, *flags) as folder, open_conductor(folder / "station.yaml") as rack:
+        volts = along_a_path(rack, 3721, 0.135, 2)[:1000]
+        seconds, off = timed_batch(rack, volts)
+    ratio = seconds / floor(volts - volts[0])
+    print(
+        f"1,000 stepped patterns with their checks: {ratio:.3f} of the floor, estimate {off:+.1%}"
+    )
+
+
+def latency(*flags):
+    slow = ["--gates", 16, "--latency", 0.02, *flags]
+    with cryostat(*REAL, *slow) as folder, open_conductor(folder / "station.yaml") as rack:
+        line = np.zeros((65, 16))
+        line[:, 0] = np.linspace(-0.1, 0.1, 65)
+        for name, volts, how in (
+            ("8 patterns on all gates", along_a_path(rack, 8, 0.003, 16), SCATTERED),
+            ("20 patterns on two gates", along_a_path(rack, 20, 0.01, 2), SCATTERED),
+            ("a flown calibration", np.vstack([line, line[::-1]]), Tabulated(2)),
+        ):
+            seconds, off = timed_batch(rack, volts, how)
+            print(f"16 gates at 20 ms a reply, {name}: {seconds:.1f} s, estimate {off:+.1%}")
 
 
 def plain_loop(folder, volts):
@@ -165,25 +267,39 @@ def without_a_rack():
     )
 
 
-def on_both_racks():
-    """At the virtual cryostat's own quick pace, beside the simulator."""
-    task = ["run", "digits", "--data", data_folder() / "fsdd", "--split", "takes", "--yes"]
-    for rack in (None, "qdac2", "gs200"):
-        with cryostat("--rack", rack or "qdac2") as folder:
-            station = [] if rack else ["--station", PACKAGED / "simulator.yaml"]
-            mesoq(folder, *task, "--out", "run", *station)
-            broken = breaches(read_log(folder / "sample.log"), (-1, 1), 0.01, 10)
-            print(f"{rack or 'simulator'}: accuracy {accuracy(folder):.4f}, {len(broken)} breaches")
+def replaying():
+    rng = np.random.default_rng(0)
+    for count in (10_000, 100_000, 1_000_000):
+        volts = np.tile(rng.uniform(-0.4, 0.4, (count // 2, 4)), (2, 1))
+        with tempfile.TemporaryDirectory() as name:
+            with (
+                open_conductor(PACKAGED / "simulator.yaml") as conductor,
+                Journal(Path(name, "readings.db"), conductor) as journal,
+            ):
+                journal.measure("table", volts)
+            station = Path(name, "replay.yaml")
+            entry = "{type: mesoq.instruments.RecordedConductor, init: {run: .}}"
+            station.write_text(f"instruments: {{conductor: {entry}}}", encoding="utf-8")
+            began = time.process_time()
+            with open_conductor(station) as replay:
+                opened = time.process_time()
+                for pattern in volts[:200]:
+                    replay.measure(pattern[None])
+                singly = time.process_time()
+                replay.measure(volts[200:])
+                ended = time.process_time()
+        print(
+            f"replaying {count:,} readings: opening {opened - began:.3f} s, all of them "
+            f"{ended - singly:.3f} s, one alone {(singly - opened) / 200 * 1e6:.0f} us"
+        )
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["--whole"]:
-            against_the_floor("qdac2")
-        case ["--short"]:
-            against_the_floor("gs200", "--max-patterns", 256)
-        case ["--scores"]:
-            on_both_racks()
-        case _:
-            without_a_rack()
-            against_qcodes()
+    parts = {"digits": digits, "map": flown_map, "lists": lists}
+    parts |= {"stepping": stepping, "latency": latency, "replaying": replaying}
+    if sys.argv[1:]:
+        parts[sys.argv[1]](*sys.argv[2:])
+    else:
+        without_a_rack()
+        replaying()
+        against_qcodes()

@@ -17,10 +17,11 @@ from mesoq.typing import Floats
 
 _JUMPS = (0.8, 2.0, 5.0)  # sizes that are tried, in tolerances
 _DRIFTS = (0.13, 0.27, 0.5, 1.0)  # in shares of the largest drift that may be followed
-_NOISE_SCALES = (1.0, 1.8)  # the variances are estimates
 _SMALLEST_JUMP = 0.5  # tolerances
 _LARGEST_VOTE = 6.0  # of one pair, so that a stray reading is no jump
 _MARGIN = 6.0  # explanations within this log-likelihood of the best cannot be ruled out
+_BENEFIT_OF_DOUBT = 1.5
+_AFTER_A_RETURN = 0.06  # of the readings
 _BINS = 320
 _MOST_JUMPS = 4
 
@@ -34,7 +35,7 @@ class Pairs:
     difference: Floats
     variance: Floats
 
-    def where(self, kept: NDArray[np.bool_]) -> "Pairs":
+    def where(self, kept: NDArray[np.bool_] | slice) -> "Pairs":
         """Some of the pairs."""
         return Pairs(*(values[kept] for values in vars(self).values()))
 
@@ -65,6 +66,10 @@ class Jump:
         """Which of the stretches of time from ``first`` to ``last`` it touches."""
         return (last > self.spoiled[0]) & (first < self.spoiled[1])
 
+    def covers(self, times: Floats) -> NDArray[np.bool_]:
+        """Which of the times most likely belong to the other state."""
+        return (self.at < times) & (times < self.back_at) if self.back_at else times < self.at
+
     def __str__(self) -> str:
         back = f", and back at {time_of_day(self.back_at)}" if self.back_at else ""
         at = time_of_day(self.at)
@@ -84,18 +89,22 @@ def time_of_day(seconds: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(seconds))
 
 
-def find_changes(pairs: Pairs, tolerance: float, evidence: float, most_drift: float) -> Changes:
+def find_changes(
+    pairs: Pairs, tolerance: float, evidence: float, most_drift: float, doubt: float = 1.8
+) -> Changes:
     """The jumps for which the log-likelihood ratio is above ``evidence``, the clearest first.
 
     A gradual change of up to ``most_drift`` (e^2/h, over the longest time apart) is no jump.
+    The true variances may be ``doubt`` times those of the pairs.
     """
     jumps: list[Jump] = []
     drift = 0.0
     while len(pairs.difference) and len(jumps) < _MOST_JUMPS:
-        calm = max(_likelihood(pairs, scale * pairs.variance).sum() for scale in _NOISE_SCALES)
+        calm = max(_likelihood(pairs, scale * pairs.variance).sum() for scale in (1, doubt))
         drift, drifting = _best_drift(pairs, most_drift)
-        jump, straddling = _best_jump(pairs, tolerance, calm)
-        if jump is None or jump.evidence < evidence or calm + jump.evidence < drifting:
+        jump, straddling = _best_jump(pairs, tolerance, calm, doubt)
+        # In doubt it is a jump: measuring again costs only time.
+        if jump is None or jump.evidence < max(evidence, drifting - calm - _BENEFIT_OF_DOUBT):
             drift *= drifting - calm > evidence
             break
         jumps.append(jump)
@@ -121,7 +130,7 @@ def _best_drift(pairs: Pairs, most_drift: float) -> tuple[float, float]:
 
 
 def _best_jump(
-    pairs: Pairs, tolerance: float, calm: float
+    pairs: Pairs, tolerance: float, calm: float, doubt: float
 ) -> tuple[Jump | None, NDArray[np.bool_]]:
     """The likeliest stretch in another state, and the pairs with just one reading inside it."""
     ends = np.sort([pairs.first_at, pairs.second_at], axis=0)
@@ -130,7 +139,7 @@ def _best_jump(
     early, late = rank.reshape(ends.shape) * count // len(times)
     # score[s, e]: the bins from s up to and with e are in another state than the last bin.
     score = np.full((count, count), -np.inf)
-    for scale in _NOISE_SCALES:
+    for scale in (1, doubt):
         same = _likelihood(pairs, scale * pairs.variance)
         for size in _JUMPS:
             votes = _likelihood(pairs, scale * pairs.variance + (size * tolerance) ** 2) - same
@@ -140,6 +149,8 @@ def _best_jump(
             inside = between[::-1].cumsum(axis=0)[::-1].cumsum(axis=1)
             total = through - (through - touching - same.sum() + calm)[:, None] - 2 * inside
             np.maximum(score, total, out=score)
+    # Where only a few readings follow, they may agree by chance; then it has not come back.
+    score[1:, int(count * (1 - _AFTER_A_RETURN)) :] = -np.inf
     score[np.tri(count, k=-1, dtype=bool)] = score[:, -1] = -np.inf
     # A return must explain clearly more than a lasting jump at either of its ends.
     lasting = np.maximum(score[0, :-1, None], score[0])

@@ -213,10 +213,13 @@ class Spectrum:
             slope = parts @ (sizes * (expected - power) / expected**2)
             return float(sizes @ (np.log(expected) + power / expected)), slope
 
+        shortest = min(max(1.5 * filter.blur_s / dwell_s, 1.0), count)  # finer counts as noise
         floor = float(np.min(power * passed))
-        length = float(np.clip(1 / np.average(waves, weights=power * passed * sizes), 1, count))
+        length = float(
+            np.clip(1 / np.average(waves, weights=power * passed * sizes), shortest, count)
+        )
         guess = np.log([power.max(), length, floor, floor])
-        bounds = [(-40, 40), (0, np.log(count)), (-40, 40), (-40, 40)]
+        bounds = [(-40, 40), np.log([shortest, count]), (-40, 40), (-40, 40)]
         found = minimize(misfit, guess, jac=True, method="L-BFGS-B", bounds=bounds)
         level, length, before, behind = np.exp(found.x).tolist()
         return cls(level / (np.pi * length), length, before, behind, filter, dwell_s)
@@ -226,6 +229,13 @@ class Spectrum:
         """The variance of one reading, settled or not."""
         passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
         return float(self.noise_before * passed.mean() + self.noise_behind)
+
+    @property
+    def rough_variance(self) -> float:
+        """The variance of the noise in a line that was unfiltered with the least stiffness."""
+        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
+        kept = _kept(_WAVENUMBERS, passed, self.filter.least_stiffness(self.dwell_s))
+        return float(np.mean(kept**2 * (self.noise_before + self.noise_behind / passed)))
 
     def best_stiffness(self) -> tuple[float, float]:
         """The stiffness at which a line comes nearest the truth, and its squared error then."""

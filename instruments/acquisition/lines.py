@@ -78,14 +78,18 @@ def fit_lines(
     filter = nominal
     for remaining in reversed(range(_DELAY_ROUNDS)):
         rough = fitted(filter, {kind: filter.least_stiffness(dwell_s[kind]) for kind in rows})
-        lags = [
-            (lag_between([(rough[kind][n], rough[kind][n + 1]) for n in firsts]), dwell_s[kind])
+        lags = {
+            kind: lag_between([(rough[kind][n], rough[kind][n + 1]) for n in firsts])
             for kind, firsts in mirrored.items()
             if firsts
-        ]
-        if not remaining or all(abs(lag) < 0.03 for lag, _ in lags):
+        }
+        if not remaining or not lags:
             break
-        filter = filter.delayed_by(filter.delay_s + np.prod(lags, axis=1).mean())
+        weights = [len(mirrored[kind]) for kind in lags]
+        late_s = np.average([lag * dwell_s[kind] for kind, lag in lags.items()], weights=weights)
+        if abs(late_s) < 0.03 * min(dwell_s.values()):
+            break
+        filter = filter.delayed_by(filter.delay_s + float(late_s))
     spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
     best = {kind: spectrum.best_stiffness() for kind, spectrum in spectra.items()}
     smooth = fitted(filter, {kind: stiffness for kind, (stiffness, _) in best.items()})

@@ -252,7 +252,7 @@ class Rack:
             moved_at[row] = conductor.step_to(block.volts[row])
             slewing = self.ramps.seconds(np.abs(block.volts[row] - block.volts[row - 1])).max()
             due = moved_at[row] + block.dwell_s * (slewing < 0.95 * block.dwell_s)
-            conductor.wait_until(moved_at[row] + block.dwell_s / 4)
+            conductor.wait_until(moved_at[row] + _SHORTEST_DWELL_S / 3)  # well after the step
             asked = clock.now()
             reading = hardware.read_unsettled()
             read_at[row], conductance[row] = (asked + clock.now()) / 2, reading.conductance

@@ -14,11 +14,12 @@ from mesoq.instruments.acquisition.deconvolution import Filter
 from mesoq.instruments.acquisition.rack import Rack, Waveform
 from mesoq.typing import Floats
 
+WITNESS = -1  # in place of a pass, for a leg that only serves to find jumps
 _FEWEST_LEVELS = 12
 _FINE_LEVELS = 48  # from here on, every second line is enough
 _MOST_ROWS_TO_A_POINT = 4
 # How many of the patterns' spacings the filter may blur. A curve is coarser than a map.
-_MAP_BLUR, _CURVE_BLUR, _SWEEP_BLUR = 1.5, 0.6, 2.0
+_MAP_BLUR, _CURVE_BLUR, _SWEEP_BLUR = 1.5, 1.0, 2.0
 
 
 class Leg(NamedTuple):
@@ -39,9 +40,7 @@ class Leg(NamedTuple):
         """As fast as the gates' limits allow, and the filter with a blur of so many spacings."""
         assert rack.response is not None
         distance = np.abs(end - start)
-        steps = max(
-            math.ceil((distance / rack.ramps.stride).max()), math.ceil(intervals / min(blur, 1))
-        )
+        steps = max(math.ceil((distance / rack.ramps.stride).max()), intervals * (1 + (blur <= 1)))
         thinning = math.ceil(steps / (_MOST_ROWS_TO_A_POINT * intervals))
         rows = math.ceil(steps / thinning)
         dwell_s = max(
@@ -139,10 +138,18 @@ class EvenGrid:
         whole = (np.sort(cells) == np.arange(cells.shape[1])).all()
         return cls(low, high, gates, levels, cells) if even and whole else None
 
-    def lines(self, along: int) -> int:
-        """How many lines a pass has that runs along the first or the second gate."""
-        levels = self.levels[1 - along]
-        return levels // 2 + 1 if levels >= _FINE_LEVELS else levels
+    def lines(self, rack: Rack, along: int) -> int:
+        """How many lines a pass has that runs along the first or the second gate.
+
+        Lines that the slew limit slows down gather less noise, so slightly fewer will do.
+        """
+        assert rack.response is not None
+        levels, gate = self.levels[1 - along], self.gates[along]
+        if levels < _FINE_LEVELS:
+            return levels
+        slewing_s = (self.high - self.low)[gate] / rack.ramps.slew[gate]
+        filtering_s = (self.levels[along] - 1) * Filter.of(rack.response).blur_s / _MAP_BLUR
+        return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, 0.8, 1)))
 
     def volts(self, shares: Sequence[float] | Floats) -> Floats:
         """The pattern at these shares, from 0 to 1, of each side."""
@@ -167,11 +174,22 @@ class EvenGrid:
         return found
 
     def _map_legs(self, rack: Rack) -> list[tuple[int, Leg]]:
-        """Serpentines, each at right angles to the last, so that every two lines cross."""
-        found, corner = [], np.zeros(2)
+        """Serpentines, each at right angles to the last, so that every two lines cross.
+
+        A diagonal before them and one after witness a jump in the first or the last line.
+        """
+        corner = np.zeros(2)
+
+        def diagonal(start: Floats) -> tuple[int, Leg]:
+            ends = self.volts(start), self.volts(1 - start)
+            return WITNESS, Leg.paced(rack, *ends, max(self.levels) - 1, _MAP_BLUR)
+
+        found = [diagonal(1 - corner)]
         for number in range(len(self.cells)):
             along = number % 2
-            for share in np.linspace(corner[1 - along], 1 - corner[1 - along], self.lines(along)):
+            for share in np.linspace(
+                corner[1 - along], 1 - corner[1 - along], self.lines(rack, along)
+            ):
                 corner[1 - along] = share
                 start = self.volts(corner)
                 corner[along] = 1 - corner[along]
@@ -179,4 +197,4 @@ class EvenGrid:
                 found.append(
                     (number, Leg.paced(rack, start, self.volts(corner), intervals, _MAP_BLUR))
                 )
-        return found
+        return [*found, diagonal(corner)]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mesoq.instruments.backends.hardware import HardwareConductor
 
 log = logging.getLogger(__name__)
-FOLLOWED_DRIFT = 3.0  # tolerances from one check to the next
+FOLLOWED_DRIFT = 1.5  # tolerances from one check to the next
 
 
 def report(

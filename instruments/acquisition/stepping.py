@@ -21,8 +21,8 @@ from mesoq.typing import Floats
 Indices = NDArray[np.intp]
 
 SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
-_READINGS_TO_A_CHECK = 40
-_HINT, _PROOF = 1.5, 12.0  # log-likelihood ratios
+_READINGS_TO_A_CHECK, _MOST_CHECKS = 40, 256
+_HINT, _PROOF = 1.0, 10.0  # log-likelihood ratios
 _RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16
 
 
@@ -50,7 +50,7 @@ def checking_seconds(rack: Rack, patterns: Floats) -> float:
     seconds = []
     for start in _spread(starts, 16):
         block = np.arange(start, min(start + length, len(patterns)))
-        checks = _quick_checks(np.arange(max(start - length, 0), start), block)
+        checks = _quick_checks(patterns, np.arange(max(start - length, 0), start), block)
         onward = block[-1:] if block[-1] + 1 < len(patterns) else block[:0]
         seconds.append(rack.stepping_seconds(patterns[np.r_[block[-1], checks, onward]]))
     return float(np.mean(seconds)) * len(starts)
@@ -62,12 +62,22 @@ def _spread(indices: Indices, count: int, power: float = 1.0) -> Indices:
     return indices[places.astype(np.intp)] if len(indices) else indices
 
 
-def _quick_checks(previous: Indices, block: Indices) -> Indices:
-    """Walking back through a block and the one before it. Early readings show the most jumps."""
-    count = len(block) // _READINGS_TO_A_CHECK
+def _quick_checks(patterns: Floats, previous: Indices, block: Indices) -> Indices:
+    """A few readings of a block and of the one before it. Early ones show the most jumps."""
+    count = min(len(block) // _READINGS_TO_A_CHECK, _MOST_CHECKS)
     if len(previous):
-        return np.r_[_spread(previous[::-1], 3)[::-1], _spread(block, max(count, 2))][::-1]
-    return _spread(block, max(count, 4), 1.6)[::-1]
+        checks = np.r_[_spread(previous[::-1], 3), _spread(block, max(count, 2))]
+    else:
+        checks = _spread(block, max(count, 4), 1.6)
+    return _nearest_first(patterns, checks, block[-1]) if len(block) else checks
+
+
+def _nearest_first(patterns: Floats, indices: Indices, here: int) -> Indices:
+    left, route = list(indices), []
+    while left:
+        here = left.pop(np.abs(patterns[left] - patterns[here]).max(axis=1).argmin())
+        route.append(here)
+    return np.array(route, np.intp)
 
 
 def settled(rack: Rack, patterns: Floats, start: int) -> Iterator[Readings]:
@@ -145,13 +155,27 @@ class CheckedBatch:
             yield readings
 
     def _check(self, previous: Indices, block: Indices) -> Changes:
-        checks = _quick_checks(previous, block)
+        checks = _quick_checks(self._patterns, previous, block)
         if not len(checks):
             return Changes()
         again = self._take(checks, np.ones(len(checks), bool))
-        pairs = self._pairs(checks, again.time, again.conductance, 2 * self._noise.variance)
-        hints = find_changes(pairs, self._tolerance, _HINT, 0.0).jumps
-        return self._survey(np.r_[previous, block], hints) if hints else Changes()
+
+        def hints() -> list[Jump]:
+            pairs = self._pairs(checks, again.time, again.conductance, 2 * self._noise.variance)
+            return find_changes(pairs, self._tolerance, _HINT, 0.0).jumps
+
+        if not self._noise.variance and hints():
+            repeats = self._take(np.full(6, checks[-1]), np.ones(6, bool))
+            self._noise.variance = float(repeats.conductance.var(ddof=1))
+        if not hints():
+            return Changes()
+        # Noise or hysteresis will not bring the worst of the differences back.
+        worst = checks[np.argsort(-abs(again.conductance - self._conductance[checks]))[:4]]
+        exact = self._repeated_exactly(_nearest_first(self._patterns, worst, checks[-1]))
+        confirmed = find_changes(exact, self._tolerance, _HINT, 0.0).jumps
+        return (
+            self._survey(np.r_[previous, block], hints() or confirmed) if confirmed else Changes()
+        )
 
     def _check_whole(self, was_long: bool) -> Changes:
         """By the batch's own repeats, and for a drift since its start."""
@@ -177,24 +201,21 @@ class CheckedBatch:
         """Repeat more and more of the window's readings, until a jump is proved or ruled out."""
         times, parts, changes = self._time[window], [], Changes()
         unasked = np.ones(len(window), bool)
-        for suspects, others in ((6, 0), (8, 18), (12, 0), (12, 0)):
-            suspected = np.any([hint.spoils(times, times) for hint in hints], axis=0)
+        for suspects, others in ((8, 12), (10, 8), (12, 4), (16, 4)):
+            suspected = np.any([hint.covers(times) for hint in hints], axis=0)
             chosen = np.union1d(
                 _spread(np.flatnonzero(suspected & unasked), suspects),
                 _spread(np.flatnonzero(unasked)[::-1], others),
             )
-            unasked[chosen] = False
-            if len(chosen):
-                parts.append(self._repeated_exactly(window[chosen[::-1]]))
-            if not parts:
+            if not len(chosen):
                 break
-            pairs = Pairs.joined(parts)
-            pairs = replace(pairs, variance=np.full_like(pairs.variance, pairs.variance[-1]))
-            # A drift can be told from a jump only once the whole window is covered.
-            most_drift = self._most_drift(window) * (suspects != 6)
-            changes = find_changes(pairs, self._tolerance, _HINT, most_drift)
+            unasked[chosen] = False
+            route = _nearest_first(self._patterns, window[chosen], window[-1])
+            pairs = Pairs.joined([*parts, self._repeated_exactly(route)])
+            parts = [replace(pairs, variance=np.full_like(pairs.variance, pairs.variance[-1]))]
+            changes = find_changes(parts[0], self._tolerance, _HINT, self._most_drift(window))
             hints = changes.jumps
-            if not hints or (most_drift and hints[0].evidence >= _PROOF):
+            if not hints or hints[0].evidence >= 1.5 * _PROOF:
                 break
         self._setbacks.drifted(changes.drift, np.ptp(times))
         return Changes([jump for jump in changes.jumps if jump.evidence >= _PROOF])

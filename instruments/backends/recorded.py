@@ -1,6 +1,7 @@
 """The readings of an earlier run, for offline work on a real sample."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.instruments.backends.simulated import ComputedConductor
 from mesoq.instruments.readings import Readings
@@ -17,8 +19,12 @@ from mesoq.instruments.station.settings import ConductorSettings, Gate
 from mesoq.instruments.storage.database import Stage, read_stages
 from mesoq.typing import Floats
 
+Indices = NDArray[np.intp]
+
 
 class RecordedSettings(Strict):
+    """What a station file says about a replay."""
+
     run: str  # a run folder; a relative path starts at the station file
 
 
@@ -32,10 +38,11 @@ class RecordedConductor(ComputedConductor):
     paths_are_final = True
 
     def resolve(self, given: RecordedSettings) -> ConductorSettings[Gate]:
+        """Load the recording, and take the gates' settings from it."""
         folder = self.station.path.parent if self.station.path else Path()
         self.run = (folder / Path(given.run).expanduser()).resolve()
         stages = list(read_stages(self.run / "readings.db").values())
-        self._index(stages)
+        self._index([stage for stage in stages if len(stage.readings)])
         self._recorded = stages[0].backend
         self._runs = [run for stage in stages for run in stage.runs]
         settings = self._recorded["settings"]
@@ -47,89 +54,133 @@ class RecordedConductor(ComputedConductor):
         return checked(ConductorSettings[Gate], kept, str(self.run))
 
     def _index(self, stages: list[Stage]) -> None:
-        if not any(len(stage.readings) for stage in stages):
+        """Readings keep their order. ``_places`` lists them by pattern, from ``_first`` on."""
+        if not stages:
             raise InputError(f"{self.run} holds no readings")
         which, keys = pd.factorize(np.concatenate([_keys(stage.volts) for stage in stages]))
-        order = self._places = np.argsort(which, kind="stable")
-        self._readings = np.concatenate([stage.conductance for stage in stages])[order]
-        self._times = np.concatenate([stage.readings.time for stage in stages])[order]
+        self._readings, self._times, self._statuses = (
+            np.concatenate([getattr(stage.readings, name) for stage in stages])
+            for name in ("conductance", "time", "status")
+        )
+        self._stage_ends = np.cumsum([len(stage.readings) for stage in stages])
+        self._flights = [stage.flight for stage in stages]
         self._patterns, self._held = pd.Index(keys), np.bincount(which)
         self._first = np.cumsum(self._held) - self._held
+        self._places = np.empty_like(which)
+        self._places[self._first[which] + _earlier(which)] = np.arange(len(which))
         self._used, self._planned = np.zeros_like(self._held), np.zeros_like(self._held)
-        # Calibrations come first, and may have read a pattern only once.
-        *_, task = (stage for stage in stages if len(stage.readings))
-        if np.median(self._held[which[-len(task.readings) :]]) < 2:
+        # Calibrations come first, and applied items last; either may read a pattern only once.
+        tables = [n for n, stage in enumerate(stages) if stage.header["stage"] == "table"]
+        task = (tables or [len(stages) - 1])[-1]
+        own = which[self._stage_ends[task] - len(stages[task].readings) : self._stage_ends[task]]
+        if np.median(self._held[own]) < 2:
             raise InputError(
                 f"{self.run} measured its patterns only once; a replay needs two passes or more, "
                 "or its frozen noise would pass for signal"
             )
 
-    def estimate(self, volts: ArrayLike) -> float:
-        self._require_unused(self._checked(volts, to_write=False), self._used)
-        return self.rehearse(volts)
+    @property
+    def unused(self) -> int:
+        """How many readings are yet to be given."""
+        return len(self._readings) - int(self._used.sum())
+
+    @contextmanager
+    def rewinding(self) -> Iterator[None]:
+        """A trial: the readings that are taken inside can be taken again afterwards."""
+        before = self._used.copy(), self._planned.copy()
+        try:
+            yield
+        finally:
+            self._used, self._planned = before
+
+    def estimate(self, volts: ArrayLike, how: How = SCATTERED) -> float:
+        """Also refuse patterns that the recording lacks."""
+        self._next_places(self._checked(volts, to_write=False), self._used)
+        return self.rehearse(volts, how)
 
     def skip(self, volts: Floats) -> None:
-        self._require_unused(volts, self._used)
-        self.answer(volts)
+        """Pass over the readings that an interrupted replay has used."""
+        self._use(*self._next_places(volts, self._used))
 
     def answer(self, patterns: Floats) -> Floats:
-        self._given = self._take(self._find(patterns), self._used)
-        self._planned = self._used.copy()
+        """The next unused reading of each pattern."""
+        which, self._given = self._next_places(patterns, self._used)
+        self._use(which, self._given)
         return np.asarray(self._readings[self._given])
+
+    def describe(self) -> dict[str, Any]:
+        """Also which runs are replayed."""
+        recording = {"backend": self._recorded["backend"], "runs": self._runs}
+        return super().describe() | {"simulated": self._recorded["simulated"], "replays": recording}
+
+    def _use(self, which: Indices, places: Indices) -> None:
+        np.add.at(self._used, which, 1)
+        self._planned[which] = self._used[which]
+        if len(places):  # fitted values must be judged as such
+            stage = np.searchsorted(self._stage_ends, places[len(places) // 2], "right")
+            self.flight = self._flights[stage]
 
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
         """The path of the next recorded pass, so that a test for drift sees the true order."""
         try:
-            self._require_unused(patterns, self._planned)
-        except InputError:  # a guess, in a dry run
+            which, places = self._next_places(patterns, self._planned)
+        except InputError:  # measuring them will say so
             return rng.permutation(len(patterns))
-        return np.argsort(self._places[self._take(self._find(patterns), self._planned)])
-
-    def _take(self, which: NDArray[np.intp], taken: NDArray[np.intp]) -> NDArray[np.intp]:
-        """Where each request's reading lies. ``taken`` counts them for each pattern."""
-        order = np.argsort(which, kind="stable")
-        earlier = np.empty_like(which)  # requests for the same pattern earlier in this batch
-        earlier[order] = np.arange(len(which)) - np.searchsorted(which[order], which[order])
-        places: NDArray[np.intp] = self._first[which] + taken[which] + earlier
-        np.add.at(taken, which, 1)
-        return places
-
-    def describe(self) -> dict[str, Any]:
-        recording = {"backend": self._recorded["backend"], "runs": self._runs}
-        return super().describe() | {"simulated": self._recorded["simulated"], "replays": recording}
+        np.add.at(self._planned, which, 1)
+        return np.argsort(places)
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
-        self._require_unused(patterns[start:], self._used)
-        chunks = super()._acquire(patterns, start)
-        return (replace(chunk, time=self._times[self._given]) for chunk in chunks)
+        if len(patterns) - start > 1:  # all or nothing
+            self._next_places(patterns[start:], self._used)
+        return (
+            replace(chunk, time=self._times[self._given], status=self._statuses[self._given])
+            for chunk in super()._acquire(patterns, start)
+        )
 
-    def _find(self, patterns: Floats) -> NDArray[np.intp]:
-        which: NDArray[np.intp] = self._patterns.get_indexer(_keys(patterns))
-        missing = which < 0
-        if missing.any():
+    def _next_places(self, patterns: Floats, taken: Indices) -> tuple[Indices, Indices]:
+        """Each request's pattern and reading. ``taken`` counts each pattern's used readings."""
+        which: Indices = self._patterns.get_indexer(pd.Index(_keys(patterns), copy=False))
+        if (missing := which < 0).any():
             raise InputError(
                 f"{self.run} never measured {missing.sum():,} of these {len(which):,} patterns, "
                 f"such as {_spelt(patterns[missing.argmax()])}; ask with the parameters in "
                 "its result.json"
             )
-        return which
-
-    def _require_unused(self, patterns: Floats, taken: NDArray[np.intp]) -> None:
-        which = self._find(patterns)
-        wanted = taken + np.bincount(which, minlength=len(taken))
-        short = (wanted > self._held)[which]
-        if short.any():
+        number = taken[which] + _earlier(which)
+        if (short := number >= self._held[which]).any():
             first = int(short.argmax())
             raise InputError(
                 f"{self.run} holds {self._held[which[first]]} independent readings of the pattern "
-                f"{_spelt(patterns[first])}, and {wanted[which[first]]} are asked for"
+                f"{_spelt(patterns[first])}, and {number[which == which[first]].max() + 1} "
+                "are asked for"
             )
+        return which, self._places[self._first[which] + number]
+
+
+def _earlier(which: Indices) -> Indices:
+    """For each entry, how many equal ones come before it."""
+    if len(which) < 2:
+        return np.zeros_like(which)
+    # Sorting plain numbers is several times faster than a stable argsort.
+    packed = np.sort(which.astype(np.int64) * len(which) + np.arange(len(which)))
+    values, places = np.divmod(packed, len(which))
+    rank = np.arange(len(which))
+    rank -= np.maximum.accumulate(rank * (np.diff(values, prepend=-1) != 0))
+    earlier = np.empty_like(which)
+    earlier[places] = rank
+    return earlier
 
 
 def _keys(patterns: Floats) -> NDArray[np.uint64]:
     """A 64-bit hash of each pattern in whole nanovolts."""
-    whole = pd.DataFrame(np.rint(patterns * 1e9).astype(np.int64), copy=False)
-    return np.asarray(pd.util.hash_pandas_object(whole, index=False))
+    keys = np.zeros(len(patterns), np.uint64)
+    for first in range(0, len(patterns), 2**14):  # within the cache
+        own = keys[first : first + 2**14]
+        for gate in np.rint(patterns[first : first + 2**14].T * 1e9).astype(np.int64, order="C"):
+            own += gate.view(np.uint64)
+            own *= np.uint64(0xBF58476D1CE4E5B9)
+            own ^= own >> np.uint64(29)
+    return keys
 
 
 def _spelt(pattern: Floats) -> str:

@@ -16,8 +16,8 @@ from mesoq.batches import SCATTERED, How, InOrder, Tabulated
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.acquisition.axes import checked_axes
 from mesoq.instruments.backend import ConductorBackend
-from mesoq.instruments.guard.drift import PATTERNS, require_same_sample, require_same_station
 from mesoq.instruments.readings import CHECKS, TRACE, Ledger, Readings, Status
+from mesoq.instruments.sameness import PATTERNS, require_same_sample, require_same_station
 from mesoq.instruments.storage.database import FORMAT, Header, Stage, read_stages
 from mesoq.instruments.storage.writer import LinkedRuns, Writer
 from mesoq.typing import Floats
@@ -102,7 +102,7 @@ class Journal:
         header = self._header(stage, patterns, axes, how)
         record = _Record(self._writer, self.conductor, header, stored, on_chunk)
         try:
-            for chunk in self.conductor.stream(patterns, done):
+            for chunk in self.conductor.stream(patterns, done, how, record.ledger):
                 conductance[chunk.start : chunk.stop] = chunk.conductance
                 record.add(chunk)
             record.conclude()
@@ -227,7 +227,7 @@ class _Record:
 
     def conclude(self) -> None:
         """Note that every reading is taken and checked."""
-        flight = getattr(self._conductor, "flight", None)
+        flight = self._conductor.flight
         if self._on_rack or flight:
             found = flight and vars(flight) | {"raw_passes": flight.raw_passes.tolist()}
             end = {"flight": found, "jumps": self.ledger.jumps}

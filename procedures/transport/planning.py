@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mesoq.batches import SCATTERED, How, InOrder, Tabulated
 from mesoq.errors import InputError
-from mesoq.procedures.outcome import Plan
+from mesoq.procedures.outcome import Plan, duration
 from mesoq.reservoir.device.calibration import sweep_offsets
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
@@ -21,11 +21,6 @@ if TYPE_CHECKING:
 _GUESS = 1 / 15  # of the swing, for a correlation voltage that is yet to be measured
 _SAMPLED_USES = 2000
 _SAME_V = 1e-4  # a gate that is this near its voltage is said to stay there
-_AFTERWARDS = {
-    "park": "ramped to their parking voltages",
-    "hold": "left where they stand, unwatched",
-    "watch": "left where they stand, under the watcher",
-}
 
 
 @dataclass(frozen=True)
@@ -111,7 +106,10 @@ def task_plan(
     """
     batches = calibration_batches(conductor, choice.amplitude, gates)
     batches += task_batches(conductor, choice, uses * (applied is None), gates)
-    count = Probe.of(conductor, gates=gates).gates
+    probe = Probe.of(conductor, gates=gates)
+    if conductor.paths_are_final:
+        _try_replay(conductor, probe, choice, _applied(choice, uses))
+    count = probe.gates
     how = [f"in {choice.pass_count(count)} passes"] * (choice.sampling == "table")
     how += [f"{uses:,} applied readings"] * bool(_applied(choice, uses))
     patterns = (
@@ -121,11 +119,24 @@ def task_plan(
     return conductor_plan(conductor, [*batches, *(applied or ())], [*lines, patterns], digest)
 
 
+def _try_replay(recording: Any, probe: Probe, choice: PatternChoice, applied: int) -> None:
+    """A recording answers at once, so its dry run can ask for the very patterns that it will."""
+    from mesoq.reservoir.device.calibrated import CalibratedDevice
+
+    with recording.rewinding():
+        CalibratedDevice.prepare(probe, choice)
+        if applied > recording.unused:
+            raise InputError(
+                f"{recording.run} holds {recording.unused:,} further readings, and this task "
+                f"would apply {applied:,}; ask with the parameters in its result.json"
+            )
+
+
 def conductor_plan(
     conductor: "ConductorBackend", batches: Sequence[Batch], lines: Sequence[str], digest: str = ""
 ) -> Plan:
     """Check every batch against the limits, and add each gate's and axis's moves, and the time."""
-    seconds = [conductor.rehearse(batch.volts) for batch in batches]
+    seconds = [conductor.rehearse(batch.volts, batch.how) for batch in batches]
     names, repeats = conductor.limits.names, np.array([batch.repeats for batch in batches])
     # Each batch is timed from where the gates stand now, but only the first starts there.
     approach = conductor.ramp_seconds(dict(zip(names, conductor.operating_point, strict=True)))
@@ -142,10 +153,8 @@ def conductor_plan(
         f"Gates driven: {', '.join(driven) or 'none'}.",
         "Voltages: " + ", ".join(_move(*gate, "V", _SAME_V) for gate in gates),
         *_axis_moves(conductor, batches),
+        f"Time: about {duration(total)} for {readings:,} readings.",
     ]
-    if conductor.moves_hardware:
-        lines.append(f"Afterwards the gates are {_AFTERWARDS[conductor.settings.on_exit]}.")
-    lines.append(f"Time: about {_duration(total)} for {readings:,} readings.")
     return Plan(lines, conductor.moves_hardware, digest, float(total))
 
 
@@ -165,10 +174,3 @@ def _move(name: str, now: float, low: float, high: float, unit: str, slack: floa
     if abs(now - low) <= slack:
         return f"{name} stays at {low:.4g} {unit}"
     return f"{name} is ramped from {now:.4g} to {low:.4g} {unit}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.3g} s" if seconds > 10 else f"{max(seconds, 0.1):.1f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{seconds:.0f} s ({f'{hours} h ' if hours else ''}{minutes} min)"

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mesoq.batches import SCATTERED, How, Tabulated
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.device.significance import differ_beyond_noise
+from mesoq.reservoir.device.significance import agree_beyond_chance, differ_beyond_noise
 from mesoq.typing import Floats
 
 POINTS = 65
@@ -25,6 +26,7 @@ class GateResponse:
 
 
 def calibrate(probe: Probe) -> list[GateResponse]:
+    """Sweep each gate in turn. On a rack the sweeps are flown."""
     return [_calibrated(probe, gate) for gate in range(probe.gates)]
 
 
@@ -34,8 +36,10 @@ def _calibrated(probe: Probe, gate: int) -> GateResponse:
     for zoom in range(_MAX_ZOOMS + 1):
         offsets = sweep_offsets(probe.swing / _ZOOM**zoom, gate)
         stage = f"calibration, gate {gate + 1}" + (f", zoom {zoom}" if zoom else "")
-        up, down = probe.measure(stage, probe.volts(offsets)).reshape(2, POINTS)
-        sweeps.append(analyse_sweep(offsets[:POINTS, gate], np.array([up, down[::-1]])))
+        sweeps.append(_swept(probe, stage, offsets, gate, Tabulated(2)))
+        if not zoom and probe.flight() and not sweeps[0].correlation_V:
+            # Settled readings gather less noise, and may yet show a faint response.
+            sweeps[0] = _swept(probe, f"{stage}, stepped", offsets, gate, SCATTERED)
         found, step = sweeps[-1].correlation_V, offsets[1, gate] - offsets[0, gate]
         # Hysteresis grows with the span, and can make fine features look like noise.
         if found > 1.5 * step if found else zoom >= _BLIND_ZOOMS:
@@ -43,19 +47,37 @@ def _calibrated(probe: Probe, gate: int) -> GateResponse:
     return next((sweep for sweep in reversed(sweeps) if sweep.correlation_V), sweeps[0])
 
 
+def _swept(probe: Probe, stage: str, offsets: Floats, gate: int, how: How) -> GateResponse:
+    up, down = probe.measure(stage, probe.volts(offsets), how).reshape(2, POINTS)
+    flight = probe.flight()
+    raw_passes = flight.raw_passes if flight else None
+    return analyse_sweep(offsets[:POINTS, gate], np.array([up, down[::-1]]), raw_passes)
+
+
 def sweep_offsets(half_ranges: Floats, gate: int) -> Floats:
+    """Offsets (2 x 65, gates) that take one gate up across its half range, and down again."""
     up = np.linspace(-1, 1, POINTS)
     offsets = np.zeros((2 * POINTS, len(half_ranges)))
     offsets[:, gate] = np.concatenate([up, up[::-1]]) * half_ranges[gate]
     return offsets
 
 
-def analyse_sweep(offsets_V: Floats, conductance: Floats) -> GateResponse:
-    """``conductance`` holds two or more passes over evenly spaced offsets."""
-    # A gate also shifts the mean conductance smoothly, and a drift tilts each pass.
-    basis = np.vander(np.linspace(-1, 1, len(offsets_V)), 3)
-    ripples = conductance - (basis @ np.linalg.lstsq(basis, conductance.T)[0]).T
-    if not differ_beyond_noise(ripples):
+def _ripples(passes: Floats) -> Floats:
+    """Less a parabola: a gate also shifts the mean conductance, and a drift tilts each pass."""
+    basis = np.vander(np.linspace(-1, 1, passes.shape[1]), 3)
+    return np.asarray(passes - (basis @ np.linalg.lstsq(basis, passes.T)[0]).T)
+
+
+def analyse_sweep(
+    offsets_V: Floats, conductance: Floats, raw_passes: Floats | None = None
+) -> GateResponse:
+    """The response that (passes, points) conductances at evenly spaced offsets show.
+
+    Fitted conductances are smooth even on a dead gate, so they come with their ``raw_passes``.
+    """
+    ripples = _ripples(conductance)
+    is_real = raw_passes is None or agree_beyond_chance(_ripples(raw_passes))
+    if not (is_real and differ_beyond_noise(ripples)):
         return GateResponse(offsets_V, conductance, 0.0, None)
     mean = ripples.mean(axis=0)
     covariance = np.correlate(mean, mean, "full")[len(mean) - 1 :] / len(mean)

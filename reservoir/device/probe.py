@@ -61,8 +61,8 @@ class Probe:
 
         def measure_driven(stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats:
             if measure is None:
-                return np.asarray(conductor.measure(widened(volts)))
-            return measure(stage, widened(volts))
+                return np.asarray(conductor.measure(widened(volts), how))
+            return measure(stage, widened(volts), how=how)
 
         return cls(
             measure_driven,
@@ -72,6 +72,7 @@ class Probe:
             conductor.paths_are_final,
             tuple(conductor.limits.names[column] for column in columns),
             widened,
+            lambda: conductor.flight,
         )
 
     @classmethod

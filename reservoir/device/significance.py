@@ -7,13 +7,13 @@ from scipy.special import fdtrc, stdtr
 
 from mesoq.typing import Floats, Integers
 
-LEVEL = 1e-4
+LEVEL = 1e-4  # the chance that each test takes noise for signal
 _LAGS = (1, 4, 16, 64)
 _ROUNDING = 1e-10  # e^2/h; a noiseless simulator repeats even its rounding errors
 
 
 def differ_beyond_noise(passes: Floats) -> bool:
-    """The F-test on (passes, patterns) readings, in e^2/h."""
+    """Whether (passes, patterns) independent readings differ by pattern, by the F-test."""
     count, patterns = passes.shape
     centred = passes - passes.mean(axis=1, keepdims=True)
     between = count * centred.mean(axis=0).var(ddof=1)
@@ -41,14 +41,28 @@ def differ_beyond_drift(passes: Floats, orders: Sequence[Integers]) -> bool:
     return min(chances) < LEVEL / len(lags)
 
 
-def _chance(series: Floats) -> float:
-    """That unrelated series correlate this well, by Bartlett's count of independent values."""
-    centred, count = series - series.mean(axis=1, keepdims=True), series.shape[1]
-    sizes = np.linalg.norm(centred, axis=1, keepdims=True)
-    if not sizes.all():
+def agree_beyond_chance(passes: Floats) -> bool:
+    """Whether two flown passes show the same structure, as (2, points) or (2, lines, lines).
+
+    Their errors are correlated from point to point, so the F-test does not hold. The values and
+    their differences are tried: the first hold the least noise, and the second the least drift.
+    """
+    versions = [passes]
+    for axis in range(1, passes.ndim):
+        along = np.moveaxis(passes, axis, -1)
+        versions += [along[..., lag:] - along[..., :-lag] for lag in (1, 3)]
+    return min(map(_chance, versions)) < LEVEL / len(versions)
+
+
+def _chance(pair: Floats) -> float:
+    """That two unrelated arrays correlate this well, by Bartlett's count of independent values."""
+    axes, count = tuple(range(1, pair.ndim)), pair[0].size
+    centred = pair - pair.mean(axis=axes, keepdims=True)
+    sizes = np.sqrt((centred**2).sum(axis=axes, keepdims=True))
+    if not (sizes > _ROUNDING).all():
         return 1.0
-    unit = centred / sizes
-    autocorrelations = np.fft.irfft(abs(np.fft.rfft(unit, 2 * count)) ** 2)
-    freedom = count / max(autocorrelations[0] @ autocorrelations[1], 2) - 2
-    r = np.clip(unit[0] @ unit[1], -1 + 1e-12, 1 - 1e-12)
+    unit, padded = centred / sizes, [2 * length for length in pair.shape[1:]]
+    autocorrelations = np.fft.irfftn(abs(np.fft.rfftn(unit, padded, axes)) ** 2, padded, axes)
+    freedom = count / max(np.vdot(*autocorrelations), 2) - 2
+    r = np.clip(np.vdot(*unit), -1 + 1e-12, 1 - 1e-12)
     return float(stdtr(freedom, -r * np.sqrt(freedom / (1 - r * r)))) if freedom > 0 else 1.0

@@ -13,13 +13,20 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
+from mesoq.batches import Tabulated
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.device.significance import differ_beyond_drift, differ_beyond_noise
+from mesoq.reservoir.device.significance import (
+    agree_beyond_chance,
+    differ_beyond_drift,
+    differ_beyond_noise,
+)
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers, Singles
 
 MAX_READINGS = 20_000_000
+_POOL = 8192  # draws of a flown table's noise
 
 
 @dataclass(frozen=True)
@@ -45,29 +52,39 @@ class Lookup:
 
 @dataclass(frozen=True)
 class MeasuredTable:
-    """Two or more passes over the same patterns."""
+    """Two or more independent passes over the same patterns.
+
+    Flown passes are fits, whose differences understate the noise of a real reading. Such a table
+    has that as its ``reading_noise``.
+    """
 
     passes: Floats  # (passes, patterns), in e^2/h
-    responds: bool
+    responds: bool  # the patterns differ by more than noise and drift explain
+    reading_noise: float | None = None
 
     @cached_property
     def residuals(self) -> Floats:
-        """Scaled to the spread of one reading."""
+        """A pool of errors with the spread of one real reading, in e^2/h."""
+        if self.reading_noise is not None and np.isfinite(self.reading_noise):
+            return np.asarray(self.reading_noise * ndtri((np.arange(_POOL) + 0.5) / _POOL))
         count = len(self.passes)
         deviations = self._centred - self._centred.mean(axis=0)
         return np.asarray(deviations.ravel() * np.sqrt(count / (count - 1)))
 
     @property
     def noise(self) -> float:
+        """The standard deviation of one real reading, in e^2/h."""
         return float(self.residuals.std())
 
     def part(self, patterns: Integers) -> "MeasuredTable":
-        """With its own F-test: a few patterns can be alike in a table that responds as a whole."""
+        """Some of the patterns, with their own F-test: a few patterns can be alike in any table."""
         passes = self.passes[:, patterns]
-        return MeasuredTable(passes, self.responds and differ_beyond_noise(passes))
+        return MeasuredTable(
+            passes, self.responds and differ_beyond_noise(passes), self.reading_noise
+        )
 
     def lookups(self, seed: int) -> tuple[Lookup, Lookup]:
-        """For training and for test: alternate passes, with noise of their own."""
+        """The lookups for training and for test: alternate passes, with noise of their own."""
         seeds = np.random.SeedSequence(seed).generate_state(2, np.uint64).tolist()
         means = [self._centred[half::2].mean(axis=0) * self.responds for half in (0, 1)]
         return Lookup(means[0], self.residuals, seeds[0]), Lookup(
@@ -81,7 +98,7 @@ class MeasuredTable:
 
 
 def usual_passes(patterns: int) -> int:
-    """A small table needs more passes before its differences can be trusted."""
+    """The default number of passes: a small table needs more before it can be trusted."""
     return 2 * int(np.clip(128 // patterns, 1, 8))
 
 
@@ -89,10 +106,12 @@ class Router(Protocol):
     """Whatever orders patterns into a short path: a probe, or a conductor."""
 
     @property
-    def paths_are_final(self) -> bool: ...
+    def paths_are_final(self) -> bool:
+        """Whether the order must be kept as it is given."""
 
     @property
-    def short_path(self) -> Callable[[Floats, np.random.Generator], Integers]: ...
+    def short_path(self) -> Callable[[Floats, np.random.Generator], Integers]:
+        """(volts, rng) -> an order of the patterns."""
 
 
 def pass_order(probe: Router, volts: Floats, rng: np.random.Generator) -> Integers:
@@ -106,17 +125,24 @@ def pass_order(probe: Router, volts: Floats, rng: np.random.Generator) -> Intege
 def measure_table(
     probe: Probe, volts: Floats, passes: int, rng: np.random.Generator, stage: str = "table"
 ) -> MeasuredTable:
-    """Each pass takes a different short path through the patterns."""
+    """Measure the patterns in several passes: flown, or each along a short path of its own."""
     orders = [pass_order(probe, volts, rng) for _ in range(passes)]
     # One batch, since a rack keeps the sample in one state through a batch, charge jumps or not.
-    in_time = probe.measure(stage, volts[np.concatenate(orders)]).reshape(passes, -1)
+    in_time = probe.measure(stage, volts[np.concatenate(orders)], Tabulated(passes)).reshape(
+        passes, -1
+    )
     readings = np.empty_like(in_time)
     np.put_along_axis(readings, np.array(orders), in_time, axis=1)
     responds = differ_beyond_noise(readings)
+    if flight := probe.flight():
+        return MeasuredTable(
+            readings, responds and agree_beyond_chance(flight.raw_passes), flight.noise
+        )
     return MeasuredTable(readings, responds and differ_beyond_drift(readings, orders))
 
 
 def measure_once(probe: Probe, stage: str, volts: Floats, rng: np.random.Generator) -> Floats:
+    """One settled reading of each pattern, taken along a short path."""
     order, readings = probe.short_path(volts, rng), np.empty(len(volts))
     readings[order] = probe.measure(stage, volts[order])
     return readings

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mesoq.instruments.acquisition.ordering import short_path
 from mesoq.instruments.cryostat.log import Change, breaches
-from mesoq.instruments.guard.ordering import short_path
 from mesoq.instruments.guard.ramps import RampLimits, plan_ramp, travel_seconds
 
 GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.floats(0.01, 10))

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mesoq.instruments.guard.ordering import short_path
+from mesoq.instruments.acquisition.ordering import short_path
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.calibration import calibrate
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
