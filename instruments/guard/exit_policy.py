@@ -244,6 +244,8 @@ class Guard:
         """Reach the declared state, if anything was written. No signal cuts this short."""
         self._loud = self._loud or (self.armed and sys.exception() is not None)
         with holding_signals():
+            while self.lent():  # what the watcher has done meanwhile comes first
+                time.sleep(0.01)
             self._apply_brake()
             if self._exit == Leave.PARK and not self._failure:
                 self._order_parking()

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from mesoq.instruments.guard.exit_policy import Guard
     from mesoq.instruments.guard.parking import Attempt
 
-GONE_S = 20.0  # a rack whose live gates have not answered for this long is reported and left
 _GLANCE_S = 0.05
 _SURVEY_S = 2.0
 _REACH_S = 3.0  # to reach a rack whose suspended owner still has it open
@@ -128,7 +127,7 @@ class Watcher:
             except Exception as error:
                 board.tried = 1
                 self._failing_since = self._failing_since or time.monotonic()
-                if time.monotonic() - self._failing_since < GONE_S:
+                if time.monotonic() - self._failing_since < self._orders["gone_s"]:
                     time.sleep(0.5)
                     return False
                 self._give_up(f"the watcher cannot reach the rack: {error}")
@@ -231,7 +230,7 @@ class Watcher:
                     self._note(Event(time.time(), "held", f"The gates are left: {board.spelt()}."))
                     board.leave = Leave.NOTHING
                     return True
-            if not patient and guard.silent_for() > GONE_S:
+            if not patient and guard.silent_for() > self._orders["gone_s"]:
                 self._give_up(str(guard.failure or "the watcher cannot reach the rack"))
                 return True
             busy = guard.must_park or (survey and survey.is_alive())
