@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from mesoq.instruments.guard.axes import Axis as Axis
     from mesoq.instruments.guard.axes import Mover as Mover
     from mesoq.instruments.guard.axes import Stepped as Stepped
-    from mesoq.instruments.guard.drift import require_same_sample as require_same_sample
-    from mesoq.instruments.guard.drift import require_same_station as require_same_station
     from mesoq.instruments.guard.events import Event as Event
     from mesoq.instruments.guard.interlocks import Interlock as Interlock
     from mesoq.instruments.guard.remote import RackStatus as RackStatus
@@ -25,6 +23,8 @@ if TYPE_CHECKING:
     from mesoq.instruments.readings import Reading as Reading
     from mesoq.instruments.readings import Readings as Readings
     from mesoq.instruments.readings import Spoiled as Spoiled
+    from mesoq.instruments.sameness import require_same_sample as require_same_sample
+    from mesoq.instruments.sameness import require_same_station as require_same_station
     from mesoq.instruments.station.circuit import open_engine as open_engine
     from mesoq.instruments.station.circuit_entry import Circuit as Circuit
     from mesoq.instruments.station.file import find_station as find_station
@@ -67,8 +67,8 @@ _HOMES = {
     "read_stages": "storage.database",
     "release_watcher": "guard.remote",
     "request_park": "guard.remote",
-    "require_same_sample": "guard.drift",
-    "require_same_station": "guard.drift",
+    "require_same_sample": "sameness",
+    "require_same_station": "sameness",
 }
 __all__ = list(_HOMES)
 

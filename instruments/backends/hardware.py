@@ -471,6 +471,6 @@ class HardwareConductor(Implementation, ConductorBackend):
         return self.rehearse(patterns)
 
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
-        from mesoq.instruments.guard.ordering import short_path
+        from mesoq.instruments.acquisition.ordering import short_path
 
         return short_path(patterns / self.ramp_limits.slew, rng)
