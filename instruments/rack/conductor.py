@@ -298,6 +298,7 @@ class LabConductor(HardwareConductor):
     def end_trace(self) -> None:
         """Raise if a meter or a source has had trouble since ``begin_trace``."""
         self._readout().verify()
+        self._readout().require_in_phase(self._readout().latest)
         self._require_outputs()
 
     def _require_outputs(self) -> None:

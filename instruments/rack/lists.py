@@ -15,7 +15,7 @@ from mesoq.instruments.backends.blocks import Block, ListLimits, Trace
 from mesoq.instruments.rack.link import together
 from mesoq.instruments.rack.lockins import Lockin
 from mesoq.instruments.rack.qdac2 import Qdac2Channel
-from mesoq.instruments.rack.readout import Readout, phase_problems
+from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Reading, Spoiled
 from mesoq.typing import Floats
@@ -71,7 +71,7 @@ class Lists:
         """Upload the block and read it back. Nothing is armed, and nothing moves."""
         moves = np.ptp(block.volts, axis=0) > 0
         moves[0] |= not moves.any()  # one list must run, since it gives the triggers
-        self.link.call(self._dac.errors)  # old ones are not this block's
+        self.link.call(self._errors)  # old ones are not this block's
         for column in np.flatnonzero(moves).tolist():  # the interlocks are read in between
             gate = self._gates[column]
             volts = block.volts[:, column] / gate.divider
@@ -84,9 +84,8 @@ class Lists:
         self._unless_stopped(
             partial(self._write, [f"sour{self._first}:dc:mark:send {_MARK}", *route])
         )
-        errors = self.link.read_back(self._dac.errors)
-        if not errors.lstrip(" +").startswith("0"):
-            raise Spoiled(f"{self.link.name} reports {errors.strip()[:100]} for a list")
+        if errors := self.link.read_back(self._errors):
+            raise Spoiled(f"{self.link.name} reports {errors} for a list")
 
     def start(self) -> None:
         """Arm the lists for one start, and give it. A second would jump back to the first point."""
@@ -122,6 +121,11 @@ class Lists:
             lines = ["volt:mode fix", f"volt {level!r}", "dc:mark:send 0", "dc:trig:sour imm"]
             self._write([f"sour{number}:{line}" for line in lines])
         self._loaded = {}
+
+    def _errors(self) -> str:
+        """The error queue, which asking empties."""
+        reply = str(self._dac.errors()).strip()
+        return reply[:100] if int(reply.partition(",")[0]) else ""
 
     def _holds_a_block(self, number: int) -> bool:
         mode = self._dac.ask(f"sour{number}:volt:mode?").strip().lower()[:3]
@@ -248,9 +252,7 @@ class Player:
     def __init__(self, lists: Lists, readout: Readout) -> None:
         self._lists, self._readout = lists, readout
         self._buffers = [
-            (Sr830Buffer if meter.model == "SR830" else Buffer)(meter)
-            for meter in readout.meters
-            if isinstance(meter, Lockin)
+            (Sr830Buffer if meter.model == "SR830" else Buffer)(meter) for meter in readout.lockins
         ]
 
     def problems(self) -> list[str]:
@@ -328,11 +330,11 @@ class Player:
         return buffer.fetch(rows)
 
     def _require_sound(self, conductance: Floats, raw: Mapping[str, Floats]) -> None:
-        """The checks of a settled reading, on the block's typical one."""
+        """The checks of a settled reading, on the block's median and on its last one."""
         if not all(np.isfinite(values).all() for values in raw.values()):
             raise Spoiled("a lock-in's buffer holds something that is no number")
         medians = {name: float(np.median(values)) for name, values in raw.items()}
         typical = Reading(float(np.sort(conductance)[len(conductance) // 2]), medians)
         self._readout.require_possible(typical)
-        for problem in phase_problems(typical):
-            raise Spoiled(problem)
+        last = {name: float(values[-1]) for name, values in raw.items()}
+        self._readout.require_in_phase(Reading(float(conductance[-1]), last))

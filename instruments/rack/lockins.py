@@ -83,6 +83,7 @@ class Lockin(Meter):
         self._inspect = Sparing([self.link], self._ask_for_problems)
         self._state = _State(Filter(math.nan, 0), math.nan)
         self._found: list[str] = []
+        self.follows = False  # an external reference, as the last look at its settings found
 
     @property
     def amplitude(self) -> float:
@@ -124,9 +125,9 @@ class Lockin(Meter):
         """Settings that would falsify a reading."""
         return self._inspect()
 
-    def reference(self) -> tuple[bool, float]:
-        """Whether it follows an external reference, and that reference's frequency in Hz."""
-        return self._ask_source().startswith("ext"), float(self.driver.ask("FREQ?"))
+    def frequency(self) -> float:
+        """Of its reference, in Hz."""
+        return float(self.driver.ask("FREQ?"))
 
     def conditions(self) -> dict[str, Any]:
         """The excitation, the reference, the filter and the input."""
@@ -134,7 +135,7 @@ class Lockin(Meter):
         named = ("sensitivity", "input_coupling", "harmonic", *_RECORDED[str(self.model)])
         return {
             "amplitude_V": state.amplitude,
-            "frequency_Hz": float(self.driver.ask("FREQ?")),
+            "frequency_Hz": self.frequency(),
             "phase_deg": float(self.driver.ask("PHAS?")),
             "reference": self._ask_source(),
             "time_constant_s": state.filter.time_constant_s,
@@ -159,7 +160,7 @@ class Lockin(Meter):
         driver = self.driver
         time_constant, poles = driver.time_constant(), driver.filter_slope() // 6
         # The sync filter averages over one period. Without a reference, the status objects.
-        frequency = float(driver.ask("FREQ?")) if self._is_on("sync_filter") else 0.0
+        frequency = self.frequency() if self._is_on("sync_filter") else 0.0
         # Not through the parameter, which a lab may have given its divider as a scale.
         amplitude = float(driver.ask("SLVL?"))
         return _State(Filter(time_constant, poles, 1 / frequency if frequency else 0.0), amplitude)
@@ -171,7 +172,8 @@ class Lockin(Meter):
         return bool(self.driver.parameters[parameter].get().lower() == "on")
 
     def _ask_for_problems(self) -> list[str]:
-        driver = self.driver
+        driver, source = self.driver, self._ask_source()
+        self.follows = source.startswith("ext")
         if self.model == "SR830":
             current, offset = driver.input_config().startswith("I"), driver.X_offset()[0]
             found = self._ask_for_sr830_problems()
@@ -179,6 +181,8 @@ class Lockin(Meter):
             current = driver.signal_input() == "current"
             offset = int(driver.ask("COFA? 0")) and driver.X_offset()
             found = self._ask_for_sr86_problems()
+        if source[:3] not in ("int", "ext"):
+            found.append(f"has its reference set to {source}; use the internal or an external one")
         if current and not self._in_amperes:
             found.append("is set to a current input, where the station expects a voltage")
         if self._in_amperes and not current:
@@ -194,7 +198,7 @@ class Lockin(Meter):
     def _ask_for_sr830_problems(self) -> list[str]:
         if not (notches := _NOTCHES[self.driver.notch_filter()]):
             return []
-        frequency = float(self.driver.ask("FREQ?"))
+        frequency = self.frequency()
         if (loss := notch_loss(frequency, notches)) <= _LARGEST_LOSS:
             return []
         return [f"has a line notch on, which takes up to {loss:.0%} of X at {frequency:g} Hz"]
@@ -205,8 +209,6 @@ class Lockin(Meter):
             found.append("has its advanced filter on; the waits are known for RC filters only")
         if int(self.driver.ask("CRAT? 0")):
             found.append("has its ratio function on, which divides X; turn it off")
-        if (source := self._ask_source()) not in ("int", "ext"):
-            found.append(f"has its reference set to {source}; use the internal or an external one")
         if self._unbiased and (level := float(self.driver.ask("SOFF?"))):
             found.append(
                 f"adds a DC level of {level:g} V to its sine output, which biases the sample; "

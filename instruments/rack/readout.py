@@ -39,6 +39,7 @@ class Readout:
     ) -> None:
         self._circuit = circuit = settings.readout
         self._read_excitation, self._applied = excitation, math.nan
+        self.latest = Reading(math.nan)  # the last sample since `begin`
         sources = {axis.source for axis in settings.axes.values()}
 
         def meter(wanted: MeterSettings) -> Meter:
@@ -49,9 +50,11 @@ class Readout:
             return Lockin(rack[wanted.lockin], in_amperes, unbiased)
 
         self.meters = [meter(wanted) for wanted in circuit.meters]
+        self.lockins = [meter for meter in self.meters if isinstance(meter, Lockin)]
 
     def begin(self) -> None:
         """As a wait or a trace begins: clear the meters' status, and see how they are set."""
+        self.latest = Reading(math.nan)
         self._ask_each(lambda meter: meter.begin)
         circuit, first = self._circuit, self.meters[0]
         if circuit.series_resistance_ohm is not None:
@@ -73,18 +76,21 @@ class Readout:
     def sample(self) -> Reading:
         """What the meters show now, unchecked. An impossible conductance is NaN."""
         conductance, raw = self.converted(self._ask_each(lambda meter: meter.sample))
-        return Reading(float(conductance), {name: float(value) for name, value in raw.items()})
+        self.latest = Reading(float(conductance), {name: float(x) for name, x in raw.items()})
+        return self.latest
 
     def verify(self) -> None:
         """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
         self._ask_each(lambda meter: meter.verify)
+        for problem in self._apart(same_frequency=True):
+            raise FaultError(problem)
 
     def read(self) -> Reading:
         """One checked reading, once the signals have settled."""
         reading = self.sample()
         self.verify()
         self.require_possible(reading)
-        self._require_in_phase(reading)
+        self.require_in_phase(reading)
         return reading
 
     def converted(self, signals: Sequence[ArrayLike]) -> tuple[Floats, dict[str, Floats]]:
@@ -122,31 +128,8 @@ class Readout:
             "less than series_resistance_ohm; check that, the gain and the excitation"
         )
 
-    def problems(self) -> list[str]:
-        """Settings that would falsify a reading."""
-        found = [p for each in self._ask_each(lambda meter: meter.problems) for p in each]
-        lockins = [meter for meter in self.meters if isinstance(meter, Lockin)]
-        if len(lockins) == 2:
-            follows, hertz = zip(*together((m.link, m.reference) for m in lockins), strict=True)
-            if not any(follows) or not math.isclose(*hertz, rel_tol=0.01):
-                first, second = (meter.name for meter in lockins)
-                found.append(
-                    f"{second} runs on a reference of its own, at {hertz[1]:g} Hz; "
-                    f"set it to external, and wire it to the reference output of {first}"
-                )
-        return found
-
-    def conditions(self) -> dict[str, Any]:
-        """Each meter's settings by its name, as JSON."""
-        found = self._ask_each(lambda meter: meter.conditions)
-        return {meter.name: each for meter, each in zip(self.meters, found, strict=True)}
-
-    def _current(self, x: Any) -> Any:
-        assert self._circuit.sign and self._circuit.gain_V_per_A
-        return self._circuit.sign * x / self._circuit.gain_V_per_A
-
-    def _require_in_phase(self, reading: Reading) -> None:
-        """Noise can turn one reading, so a wrong phase counts only if it persists."""
+    def require_in_phase(self, reading: Reading) -> None:
+        """Refuse a wrong phase if it persists: noise can turn a single reading."""
         if not (problems := phase_problems(reading)):
             return
         for _ in range(_LOOKS):
@@ -155,6 +138,33 @@ class Readout:
                 return
         self.verify()
         raise FaultError("; ".join(problems))
+
+    def problems(self) -> list[str]:
+        """Settings that would falsify a reading."""
+        found = [p for each in self._ask_each(lambda meter: meter.problems) for p in each]
+        if len(self.lockins) == 2:
+            first, second = together((meter.link, meter.frequency) for meter in self.lockins)
+            found += self._apart(math.isclose(first, second, rel_tol=0.01))
+        return found
+
+    def conditions(self) -> dict[str, Any]:
+        """Each meter's settings by its name, as JSON."""
+        found = self._ask_each(lambda meter: meter.conditions)
+        return {meter.name: each for meter, each in zip(self.meters, found, strict=True)}
+
+    def _apart(self, same_frequency: bool) -> list[str]:
+        """Two oscillators drift through every phase, even if they are set to one frequency."""
+        if len(self.lockins) < 2 or (same_frequency and any(m.follows for m in self.lockins)):
+            return []
+        first, second = (meter.name for meter in self.lockins)
+        return [
+            f"{second} runs on a reference of its own; "
+            f"set it to external, and wire it to the reference output of {first}"
+        ]
+
+    def _current(self, x: Any) -> Any:
+        assert self._circuit.sign and self._circuit.gain_V_per_A
+        return self._circuit.sign * x / self._circuit.gain_V_per_A
 
     def _ask_each(self, method: Callable[[Meter], Callable[[], Value]]) -> list[Value]:
         return together((meter.link, method(meter)) for meter in self.meters)

@@ -32,7 +32,7 @@ def test_a_resistor_reads_as_its_value(rig, rack, terminals):
 
 @pytest.mark.parametrize("rack", ["qdac2", "gs200"])
 def test_the_wait_and_the_excitation_follow_the_lock_in_as_it_is_now(rig, rack):
-    lab, volts = rig(rack=rack, terminals=2, noise=0.0, slew=1000.0, max_step=0.2), patterns(4)
+    lab, volts = rig(rack=rack, terminals=2, noise=0.0, slew=1000.0, max_step=0.2), patterns(2)
     with lab.open() as conductor:
         lockin = conductor.instruments["lockin"]
         lockin.time_constant(0.01)

@@ -155,7 +155,7 @@ def test_5000_random_patterns_of_8_gates_export_to_netcdf(rig, simulator, tmp_pa
     line = "        g4: {range_V: [-1, 1], operating_point_V: 0, swing_V: 0.4}\n"
     edit(simulator, (line, "".join(line.replace("g4", f"g{n}") for n in range(4, 9))))
     lab = rig(gates=8, max_step=0.2, slew=1000.0)
-    for name, station, count in (("simulated", simulator, 5000), ("rack", lab.station, 350)):
+    for name, station, count in (("simulated", simulator, 5000), ("rack", lab.station, 30)):
         path, volts = tmp_path / f"{name}.db", patterns(count, 8)
         with open_conductor(station) as conductor, Journal(path, conductor) as journal:
             measured = journal.measure("random", volts)

@@ -1,5 +1,7 @@
 """Station files as people type them, and as they mistype them."""
 
+import json
+import re
 import subprocess
 import sys
 
@@ -28,10 +30,33 @@ def test_the_station_is_the_given_else_the_local_else_the_packaged(tmp_path, mon
         find_station("gone.yaml")
 
 
-@pytest.mark.parametrize("name", ["simulator", "five-gates", "qdac2-sr860", "gs200-sr830"])
+@pytest.mark.parametrize(
+    "name", ["simulator", "five-gates", "qdac2-sr860", "gs200-sr830", "qdac2-dmm"]
+)
 def test_shipped_files_pass_the_check(name):
     _, found = check_entry(PACKAGED / f"{name}.yaml", "conductor")
     assert len(found.gates) == (5 if name == "five-gates" else 4)
+
+
+@pytest.mark.parametrize("name", ["qdac2-sr860", "gs200-sr830", "qdac2-dmm"])
+def test_a_racks_template_watches_and_its_optional_lines_are_valid(name, tmp_path):
+    _, body = (PACKAGED / f"{name}.yaml").read_text(encoding="utf-8").split("instruments:\n", 1)
+    (tmp_path / "all.yaml").write_text("instruments:\n" + re.sub(r"(?m)^( +)# ", r"\1", body))
+    _, found = check_entry(tmp_path / "all.yaml", "conductor")
+    assert (found.on_exit, "fridge" in found.interlocks) == ("watch", True)
+
+
+def test_a_labs_other_entries_are_its_own_business(simulator):
+    others = (
+        "  source: {driver: some.module, type: Old}\n"
+        "  meter-slow: {type: a.Meter, parameters: {x: {initial_value: 1}}, note: 2026-01-02}\n"
+        "  spare:\n    type: a.Spare\n    init:\n"
+        "  conductor:\n    parameters: {g1: {alias: plunger, label: Plunger}}\n"
+    )
+    edit(simulator, ("  conductor:\n", others), ("instruments:", "defaults: {a: 1}\ninstruments:"))
+    with open_conductor(simulator) as conductor:
+        assert conductor.plunger.label == "Plunger"
+        assert "meter-slow" in json.dumps(conductor.station_snapshot(), default=str)
 
 
 def test_the_shipped_sample_is_the_papers_with_its_noise(simulator):

@@ -1,0 +1,76 @@
+"""A silent or hanging instrument holds up only itself, and a late write never makes a jump."""
+
+import threading
+import time
+
+import pytest
+
+from mesoq.errors import FaultError
+from mesoq.instruments.rack import link
+from tests.instruments.rack.stand_ins import SourceMeter, add
+from tests.instruments.rig import wait_for
+
+
+@pytest.mark.parametrize("rack", ["qdac2", "gs200"])
+def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack):
+    lab = rig(rack=rack, timeout=0.1, write_delay=0.9, on_exit="hold")
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        lab.inject("delayed")
+        conductor.g1(0.3)
+    wait_for(lambda: not lab.dac.held_writes)
+    assert lab.dac.struck == ["delayed"]
+    assert lab.sample.volts[0] == pytest.approx(0.3)
+    assert lab.breaches() == []
+
+
+def test_a_driver_that_hangs_fails_in_time_and_holds_up_no_other(rig, monkeypatch):
+    monkeypatch.setattr(link, "_HUNG_S", 0.3)
+    lab = add(rig(), "meter", SourceMeter).edit(
+        ("fridge.ch06.temperature", "meter.kelvin"),
+        ("SourceMeter}", "SourceMeter, init: {timeout: 0.05}}"),
+    )
+    with lab.open() as conductor:
+        meter, thermometer = conductor.instruments["meter"], conductor.interlocks[0]
+        meter.free.clear()
+        for _ in range(2):
+            with pytest.raises(FaultError, match="meter does not answer: its driver hangs"):
+                thermometer.read()
+        assert conductor.read_gate(0) == 0
+        meter.free.set()
+        time.sleep(0.2)
+        assert thermometer.read() == 0.1
+
+
+def test_a_magnet_whose_socket_has_closed_fails_where_its_driver_would_spin(rig):
+    lab = rig(magnet=True, timeout=0.4)
+    with lab.open() as conductor:
+        lab.inject("closed", "magnet")
+        with pytest.raises(FaultError, match=r"magnet does not answer: (?!its driver hangs)"):
+            conductor.interlocks[-1].read()
+        lab.heal()
+        wait_for(lambda: not conductor.problems())
+
+
+def test_the_users_own_questions_take_turns_with_mesoqs(rig):
+    lab, wrong = rig(), []
+    lab.turn_knob(5, 0.5)
+    with lab.open() as conductor:
+        level = conductor.instruments["dac"].ch05.dc_constant_V
+        user = threading.Thread(target=lambda: wrong.extend(level() != 0.5 for _ in range(100)))
+        user.start()
+        wrong += [conductor.read_gate(0) != 0 for _ in range(100)]
+        user.join()
+    assert wrong == [False] * 200
+
+
+def test_settings_on_a_slow_bus_are_asked_sparingly_until_somebody_talks_to_the_driver():
+    wire, asked = link.Link("slow", 1.0), []
+    settings = link.Sparing([wire], lambda: asked.append(time.sleep(0.04)))
+    for _ in range(5):
+        settings()
+    assert len(asked) == 2
+    wire.in_turn(lambda: None)()
+    settings()
+    assert len(asked) == 3
+    wire.close(hang_up=True)
