@@ -215,8 +215,3 @@ class Lockin(Meter):
                 "set it to 0, or declare sine_outdc as an axis"
             )
         return found
-
-
-def Setup(time_constant: float, poles: int, period: float, _: float) -> Filter:
-    """The earlier name of ``Filter``."""
-    return Filter(time_constant, poles, period)

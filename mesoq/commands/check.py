@@ -1,7 +1,7 @@
 """``mesoq check``: connect, read, and report every problem. Nothing is written."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,12 +38,15 @@ def command(station: Path | None) -> None:
                 _show(conductor)
                 if isinstance(conductor, instruments.HardwareConductor):
                     at_a_rack = True
-                    _show_rack(conductor, problems)
+                    _show_rack(conductor)
                     if not conductor.readout_problems():
                         problems += _try_a_reading(conductor)
     if not at_a_rack and not problems:
         _show_engines()
-    problems = list(dict.fromkeys(problems))
+    # An instrument that cannot be opened would be named again by each interlock on it.
+    problems = [
+        p for p in dict.fromkeys(problems) if not any(p.endswith(f": {q}") for q in problems)
+    ]
     if len(problems) > 1:
         for problem in problems:
             click.echo(f"Problem: {problem}")
@@ -72,16 +75,26 @@ def _show(conductor: "ConductorBackend") -> None:
     for parameter, (name, gate) in zip(
         conductor.gates, conductor.settings.gates.items(), strict=True
     ):
-        where = "unknown"
-        with suppress(FaultError):  # among the problems already
-            where = f"{parameter():.6g} V"
+        work = f"works at {gate.operating_point_V:g} +- {gate.swing_V:g} V"
         line = (
-            f"Gate {name}: {where}; range {gate.range_V[0]:g} to {gate.range_V[1]:g} V, "
-            f"works at {gate.operating_point_V:g} +- {gate.swing_V:g} V"
+            f"Gate {name}: {_value(parameter, 'V')}; "
+            f"range {gate.range_V[0]:g} to {gate.range_V[1]:g} V, "
+            f"{work if gate.swing_V else f'fixed at {gate.operating_point_V:g} V'}"
         )
         if conductor.moves_hardware:
             line += f", steps of {1e3 * gate.max_step_V:g} mV at {1e3 * gate.slew_V_per_s:g} mV/s"
         click.echo(line)
+    for limit in conductor.settings.differences:
+        click.echo(f"Between {' and '.join(limit.gates)}: at most {limit.max_V:g} V")
+    for name, axis in conductor.axes.items():
+        where = _value(conductor.parameters[name], axis.unit)
+        click.echo(f"Axis {name}: {where}; range {axis.low:g} to {axis.high:g} {axis.unit}")
+
+
+def _value(read: Callable[[], float], unit: str) -> str:
+    with suppress(FaultError, InputError):  # among the problems already
+        return f"{read():.6g} {unit}"
+    return "unknown"
 
 
 def _show_engines() -> None:
@@ -93,14 +106,15 @@ def _show_engines() -> None:
         click.echo(f"  {path.name}: {f'cannot run: {reason}' if reason else 'can run here'}")
 
 
-def _show_rack(rack: "HardwareConductor", problems: list[str]) -> None:
+def _show_rack(rack: "HardwareConductor") -> None:
     click.echo(f"On exit: {rack.settings.on_exit}")
     for lock in rack.interlocks:
+        unit = f" {lock.unit}".rstrip()
         click.echo(
-            f"Interlock {lock.name}: {lock.latest:.4g} {lock.unit}; "
-            f"outside {lock.low:g} to {lock.high:g} {lock.unit}, {lock.action}"
+            f"Interlock {lock.name}: {lock.latest:.4g}{unit}; "
+            f"outside {lock.low:g} to {lock.high:g}{unit}, {lock.action}"
         )
-    if not rack.interlocks and not problems:  # one that cannot be reached is among those
+    if not rack.interlocks:
         click.echo("Note: no interlock watches leakage or temperature.")
 
 
@@ -108,8 +122,12 @@ def _try_a_reading(rack: "HardwareConductor") -> list[str]:
     from mesoq.instruments.rack.readout import SIEMENS
 
     click.echo(f"Wait before each reading: {rack.settling_time():.3g} s")
-    reading = rack.reading(heed_interlocks=False)
+    if rack.list_limits():
+        click.echo("Timing: by the source's lists, over the trigger cable; a run proves the cable")
+    elif not rack.response():
+        click.echo("Note: the readout's filter is not known, so scans step and do not fly.")
+    reading, problems = rack.trial_reading()
     ohm = 1 / (SIEMENS * reading.conductance) if reading.conductance else math.inf
     raw = "".join(f"; {name} = {value:.5g}" for name, value in reading.raw.items())
     click.echo(f"Conductance: {reading.conductance:.4f} e^2/h, or {ohm:.6g} ohm{raw}")
-    return rack.reading_problems(reading)
+    return problems
