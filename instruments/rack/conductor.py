@@ -3,7 +3,9 @@
 import math
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -20,7 +22,7 @@ from mesoq.instruments.rack.bystanders import bystanders, last_known
 from mesoq.instruments.rack.gs200 import Gs200
 from mesoq.instruments.rack.link import Sparing, together
 from mesoq.instruments.rack.lists import Lists, Player
-from mesoq.instruments.rack.meters import one_number
+from mesoq.instruments.rack.meters import Meter, one_number
 from mesoq.instruments.rack.movers import Ami430, mover_for
 from mesoq.instruments.rack.opening import Connections, is_virtual
 from mesoq.instruments.rack.qdac2 import Qdac2Channel, sensor_problems
@@ -33,6 +35,7 @@ from mesoq.typing import Floats
 
 Value = TypeVar("Value")
 _SOURCES: dict[str | None, type[Source]] = {"QDAC-II": Qdac2Channel, "GS2": Gs200}
+_CONDITIONS_S = 3.0
 _LINE_TIME_CONSTANTS = 5  # in extra_wait_s
 
 
@@ -116,6 +119,7 @@ class LabConductor(HardwareConductor):
             if not axis.max_step
         }
         self._sensor_problems = _Part(self._open_sensor_checks)
+        self._conditions: dict[str, dict[str, Any]] = {}
         if not self.tolerant and (failures := self._failures()):
             raise Problems(failures)
 
@@ -355,13 +359,25 @@ class LabConductor(HardwareConductor):
         return super().describe() | {"simulated": virtual, "instruments": identities}
 
     def hardware_conditions(self) -> dict[str, Any]:
-        """The settings of the meters and sources, and what is known of other open instruments."""
+        """The settings of the meters and sources, and what is known of other open instruments.
+
+        An instrument that does not answer in time keeps what it said last, marked ``stale``.
+        """
         sources = zip(self.settings.stepped, self._sources, strict=True)
-        return {
-            "meters": self._readout().conditions(),
-            "sources": {name: source().conditions() for name, source in sources},
-            "other_instruments": {name: last_known(i) for name, i in self._bystanders().items()},
+        parts: dict[tuple[str, str], Meter | Source] = {
+            **{("meters", meter.name): meter for meter in self._readout().meters},
+            **{("sources", name): source() for name, source in sources},
         }
+        asked = {key: p.link.start(p.conditions) for key, p in parts.items() if not p.link.is_dead}
+        wait(asked.values(), _CONDITIONS_S + 0.1 * len(asked))
+        for group, name in parts:
+            known, answer = self._conditions.setdefault(group, {}), asked.get((group, name))
+            fresh = answer and not answer.cancel() and answer.done() and not answer.exception()
+            known[name] = (
+                answer.result() if answer and fresh else known.get(name, {}) | {"stale": True}
+            )
+        others = {name: last_known(instrument) for name, instrument in self._bystanders().items()}
+        return deepcopy(self._conditions) | {"other_instruments": others}
 
     def station_snapshot(self) -> dict[str, Any]:
         """The station as QCoDeS stores it with a run, with every open instrument."""

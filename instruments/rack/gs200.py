@@ -16,7 +16,7 @@ class Gs200(Source):
 
     def conditions(self) -> dict[str, Any]:
         """The output's range."""
-        return {"range_V": self.link.call(self._ask_reach)}
+        return {"range_V": self._ask_reach()}
 
     def _ask_resolution(self) -> float:
         if not self._ask_gives_volts():

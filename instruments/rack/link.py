@@ -92,7 +92,8 @@ class Link:
         self._model: str | None = None
         self._kept: dict[str, Any] = {}
         self._in_step = True
-        self._dead = self._closed = self._unanswered = self._abandoned = False
+        self.is_dead = False  # the last call spent its retries in vain, so the next gets one try
+        self._closed = self._unanswered = self._abandoned = False
         self._unconfirmed = False  # a write has gone out, and no reply has come since
         self._read_back: Callable[[], object] = lambda: None
         self._turn = FairLock()
@@ -234,7 +235,7 @@ class Link:
                 if not self._in_step:
                     self._recover()
                 value = talk()
-                self._dead = False
+                self.is_dead = False
                 return value
             except MesoqError as error:
                 error.args = error.args[:1]
@@ -247,8 +248,8 @@ class Link:
                 goes_on = spent < _WRITE_PATIENCE
             else:
                 goes_on = attempt < tries and spent < _PATIENCE
-            if self._dead or self._abandoned or tries == 1 or not goes_on:
-                self._dead |= tries > 1 and not self._abandoned
+            if self.is_dead or self._abandoned or tries == 1 or not goes_on:
+                self.is_dead |= tries > 1 and not self._abandoned
                 raise FaultError(f"{self.name} does not answer: {cause(failure)}") from failure
             if 1 < attempt < tries:
                 time.sleep(0.0125 * 2**attempt)

@@ -45,13 +45,11 @@ class Qdac2Channel(Source):
 
     def conditions(self) -> dict[str, Any]:
         """The channel's range, filter and slew setting."""
-        return self.link.call(
-            lambda: {
-                "range_V": self._ask_reach(),
-                "filter": _word(self._owner.output_filter()),
-                "slew_V_per_s": min(self._ask_slew(), _FASTEST_V_PER_S),
-            }
-        )
+        return {
+            "range_V": self._ask_reach(),
+            "filter": _word(self._owner.output_filter()),
+            "slew_V_per_s": min(self._ask_slew(), _FASTEST_V_PER_S),
+        }
 
     def _ask_time_constant(self) -> float:
         return 1 / (2 * math.pi * _CUTOFF_HZ[_word(self._owner.output_filter())[:2]])

@@ -147,11 +147,6 @@ class Readout:
             found += self._apart(math.isclose(first, second, rel_tol=0.01))
         return found
 
-    def conditions(self) -> dict[str, Any]:
-        """Each meter's settings by its name, as JSON."""
-        found = self._ask_each(lambda meter: meter.conditions)
-        return {meter.name: each for meter, each in zip(self.meters, found, strict=True)}
-
     def _apart(self, same_frequency: bool) -> list[str]:
         """Two oscillators drift through every phase, even if they are set to one frequency."""
         if len(self.lockins) < 2 or (same_frequency and any(m.follows for m in self.lockins)):

@@ -97,7 +97,7 @@ class Source:
         return self.link.call(self.output_problems) + self._named(found)
 
     def conditions(self) -> dict[str, Any]:
-        """The output's settings, as JSON."""
+        """The output's settings, as JSON. Run it within a call."""
         return {}
 
     def _named(self, problems: list[str]) -> list[str]:

@@ -98,13 +98,18 @@ def test_a_labs_aliases_and_scales_are_kept_and_falsify_nothing(rig):
     lab.assert_parked()
 
 
-def test_the_conditions_hold_the_lock_ins_and_other_open_instruments(rig):
+def test_the_conditions_hold_the_lock_ins_and_other_open_instruments(rig, monkeypatch):
     lab = add(rig(), "notes", SourceMeter, vouch=False)
     notes = SourceMeter("notes")
     notes.volt(0.7)
     with lab.open() as conductor:
         found = json.loads(json.dumps(conductor.conditions(), allow_nan=False))
         assert "notes" in conductor.station_snapshot()["instruments"]
+        lab.inject("closed", "lockin")
+        monkeypatch.setattr("mesoq.instruments.rack.conductor._CONDITIONS_S", 0)
+        assert conductor.conditions()["meters"]["lockin"] == found["meters"]["lockin"] | {
+            "stale": True
+        }
     assert found["meters"]["lockin"]["amplitude_V"] == 0.5
     assert found["meters"]["probes"]["reference"] == "ext"
     assert found["sources"]["g2"]["range_V"] == 10
