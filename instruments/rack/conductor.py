@@ -205,7 +205,7 @@ class LabConductor(HardwareConductor):
     def _open_lists(self) -> Lists:
         assert self.settings.trigger
         gates = [source() for source in self._sources[: len(self.settings.gates)]]
-        return Lists(gates, self.settings.trigger.port, lambda act: self.unless_stopped(act))
+        return Lists(gates, self.settings.trigger.port, self.unless_stopped)
 
     def _reader(self, title: str, path: str, unit: str | None) -> Callable[[], Floats]:
         connection = self._rack[path]
@@ -231,10 +231,8 @@ class LabConductor(HardwareConductor):
         self._sources[gate]().write(volts)
 
     def resolution(self, gate: int) -> float:
-        """Of the gate's source, at the sample; 0 for one that cannot be reached."""
-        with suppress(FaultError):
-            return self._sources[gate]().resolution
-        return 0.0
+        """Of the gate's source, at the sample."""
+        return self._sources[gate]().resolution
 
     def own_slew(self, gate: int) -> float:
         """The rate to which the source itself limits the gate."""
