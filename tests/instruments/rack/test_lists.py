@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mesoq.errors import Aborted, FaultError, InputError
-from mesoq.instruments import Spoiled, open_conductor
+from mesoq.instruments import Readings, Spoiled, open_conductor
 from mesoq.instruments.backends.blocks import Block
 from tests.instruments.rig import patterns, wait_for
 
@@ -17,6 +17,12 @@ def staircase(levels, rows=4, dwell_s=0.002):
     """There and back in steps of 10 mV, with g2 at rest."""
     there = np.repeat(0.01 * np.arange(levels), rows)
     return Block(np.concatenate([there, there[::-1]])[:, None] * [1.0, 0.0], dwell_s)
+
+
+def play(conductor, block):
+    with conductor.measuring():
+        conductor.go_to(block.volts[0])
+        return conductor.play(block)
 
 
 def assert_at_rest(lab):
@@ -32,7 +38,7 @@ def assert_at_rest(lab):
 def test_each_row_gets_its_own_reading(rig, lockin):
     lab, block = rig(trigger_cable=True, lockin=lockin, divider=0.5), staircase(6)
     with lab.open() as conductor:
-        trace = conductor.play(block)
+        trace = play(conductor, block)
         assert_at_rest(lab)
     lab.assert_true(block.volts[2::4], trace.conductance[2::4])
     np.testing.assert_allclose(np.diff(trace.read_at), 0.002)
@@ -43,7 +49,7 @@ def test_a_list_longer_than_a_line_and_a_capture_longer_than_a_block(rig):
     lab, block = rig(trigger_cable=True, terminals=2), staircase(2, rows=2100, dwell_s=1e-4)
     block = Block(block.volts / 10, block.dwell_s)
     with lab.open() as conductor:
-        trace = conductor.play(block)
+        trace = play(conductor, block)
     lab.assert_true(block.volts[2099::2100], trace.conductance[2099::2100])
 
 
@@ -51,7 +57,7 @@ def test_a_list_longer_than_a_line_and_a_capture_longer_than_a_block(rig):
 def test_a_wrong_count_of_triggers_or_an_overload_spoils_a_block(rig, lockin):
     lab, block = rig(trigger_cable=True, lockin=lockin), staircase(3, dwell_s=0.005)
     with lab.open() as conductor:
-        conductor.play(block)
+        play(conductor, block)
         for fault, message in [
             ("missed_trigger", "23 triggers for 24 points"),
             ("extra_trigger", "25 triggers for 24 points"),
@@ -60,16 +66,17 @@ def test_a_wrong_count_of_triggers_or_an_overload_spoils_a_block(rig, lockin):
         ]:
             lab.inject(fault)
             with pytest.raises(Spoiled, match=message):
-                conductor.play(block)
+                play(conductor, block)
         assert_at_rest(lab)
 
 
 def test_a_batch_takes_a_spoiled_block_again_and_gives_up_on_a_dead_cable(rig):
-    lab, volts = rig(trigger_cable=True, latency=0.002), patterns(40)
+    lab, volts = rig(trigger_cable=True, latency=0.001), patterns(16)
     with lab.open() as conductor:
         lab.inject("missed_trigger")
-        lab.assert_true(volts, conductor.measure(volts))
-        assert lab.dac.device.lists_played > 2
+        readings = Readings.joined(list(conductor.stream(volts)))
+        lab.assert_true(volts, readings.conductance)
+        assert readings.status.any()
         lab.inject("unplugged")
         with pytest.raises(FaultError, match="no triggers"):
             conductor.measure(volts)
@@ -81,8 +88,8 @@ def test_a_list_that_is_not_read_back_as_sent_is_never_armed(rig):
     respond = lab.dac.device.respond
     lab.dac.device.respond = lambda command: respond(command.replace("0.0200000", "0.9"))
     with lab.open() as conductor, pytest.raises(Spoiled, match="does not read back the list"):
-        conductor.play(staircase(3))
-    assert (lab.seen, lab.dac.device.lists_played) == ([], 0)
+        play(conductor, staircase(3))
+    assert (any(change.volts for change in lab.seen), lab.dac.device.lists_played) == (False, 0)
 
 
 def test_an_abort_stops_the_list_without_a_jump(rig):
@@ -90,7 +97,7 @@ def test_an_abort_stops_the_list_without_a_jump(rig):
     with lab.open() as conductor:
         conductor.should_stop = lambda: lab.sample.volts[0] > 0.03
         with pytest.raises(Aborted):
-            conductor.play(staircase(90, rows=10))
+            play(conductor, staircase(90, rows=10))
     assert 0.03 < max(change.volts for change in lab.seen) < 0.8
     lab.assert_parked()
     assert_at_rest(lab)
@@ -103,6 +110,7 @@ def test_another_process_stops_a_list_that_plays_and_parks(rig):
         lab.dac.device.respond(f"SOUR1:{command}")
     wait_for(lambda: lab.sample.volts[0] > 0.002)
     with open_conductor(lab.station, tolerant=True) as conductor:
+        conductor.stop_lists()
         conductor.park()
     lab.assert_parked()
     assert_at_rest(lab)

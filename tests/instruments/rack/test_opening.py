@@ -63,6 +63,7 @@ def test_an_instrument_can_be_loaded_after_the_conductor_that_uses_it(rig):
     source = station.load_instrument("dac1", update_snapshot=False)
     conductor.g1(0.04)
     assert source.voltage() == 0.04
+    conductor.close()
 
 
 def test_the_opening_cell_can_be_run_again(rig):

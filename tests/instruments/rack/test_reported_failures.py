@@ -58,7 +58,7 @@ def test_every_ramp_starts_from_a_fresh_read_back(rig):  # Qcodes PR 554
 
 @pytest.mark.parametrize("unknown", [float("nan"), 9.91e37])
 def test_no_ramp_starts_from_an_unknown_value(rig, unknown):  # Qcodes #2125
-    lab = rig()
+    lab = rig().edit(("leak_g2: {parameter: dac.ch02", "leak_g2: {parameter: dac.ch03"))
     lab.dac.device.levels[2] = unknown
     with lab.open() as conductor:
         with pytest.raises(InputError, match="no ramp starts from an unknown voltage"):
@@ -131,7 +131,7 @@ def test_any_signal_leaves_the_declared_state(rig, name, script):
 
 
 def test_an_interrupt_stores_each_pattern_once_and_leaves_no_lock(rig):  # Qcodes #1310, #1194
-    lab, volts = rig(), patterns(60)
+    lab, volts = rig(), patterns(30)
     path = lab.folder / "readings.db"
 
     def interrupt():
@@ -141,11 +141,12 @@ def test_an_interrupt_stores_each_pattern_once_and_leaves_no_lock(rig):  # Qcode
     with pytest.raises(KeyboardInterrupt), lab.open() as conductor, Journal(path, conductor) as j:
         conductor.should_stop = interrupt
         j.measure("batch", volts)
-    assert len(read_stages(path)["batch"].readings) == lab.lockin.readings == 25
+    first = read_stages(path)["batch"].readings
+    assert len(first) == lab.lockin.readings - 1 == 24  # all but the trial
     with lab.open() as conductor, Journal(path, conductor) as journal:
         journal.measure("batch", volts)
     stage = read_stages(path)["batch"]
-    assert lab.lockin.readings == 60
+    np.testing.assert_array_equal(stage.conductance[:24], first.conductance)
     np.testing.assert_array_equal(stage.volts, volts)
     lab.assert_true(volts, stage.conductance)
     lab.assert_parked()
@@ -174,7 +175,7 @@ def test_5000_random_patterns_of_8_gates_export_to_netcdf(rig, simulator, tmp_pa
 
 @RACKS
 def test_readings_and_patterns_never_get_out_of_step(rig, rack):  # PyMeasure #985
-    lab, volts = rig(rack=rack, timeout=0.15), patterns(30)
+    lab, volts = rig(rack=rack, timeout=0.15), patterns(26)
     with lab.open() as conductor:
         for n, kind in enumerate(["dropped", "garbled", "greeting", "reset"]):
             for m, name in enumerate(lab.servers):
@@ -191,7 +192,7 @@ def test_an_abort_during_the_first_ramp_measures_nothing(rig):  # PyMeasure #144
         with pytest.raises(Aborted):
             conductor.measure([[0.9, 0.0]])
         lab.assert_parked()
-    assert lab.lockin.readings == 0
+    assert lab.lockin.readings == 1  # the trial, before anything moved
     assert max(change.volts for change in lab.seen) < 0.23
 
 

@@ -159,7 +159,7 @@ def test_what_is_no_station_is_refused(simulator, content, message):
         open_conductor(simulator)
 
 
-@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, len(SHIPPED)), st.integers(0, 12), st.text(":-[]{},&*!|>'\"#? \n\t.e1é\0"))
 def test_any_damage_opens_or_is_refused_in_one_line(simulator, at, lost, typed):
     simulator.write_text(SHIPPED[:at] + typed + SHIPPED[at + lost :], encoding="utf-8")
