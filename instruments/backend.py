@@ -18,6 +18,7 @@ from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.guard.limits import Limits
 from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import StationEntry
+from mesoq.instruments.station.schema import Problems
 from mesoq.typing import Floats
 
 
@@ -82,6 +83,8 @@ class ConductorBackend(StationEntry):
     def rehearse(self, volts: ArrayLike, how: How = SCATTERED) -> float:
         """``estimate`` for guessed patterns, which a recording need not hold."""
         patterns = self._checked(volts, to_write=False)
+        if problems := self.problems():
+            raise Problems(problems)
         return self._seconds(patterns) + axis_seconds(self, len(patterns), how)
 
     def measure(self, volts: ArrayLike, how: How = SCATTERED) -> Floats:

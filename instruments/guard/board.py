@@ -133,6 +133,7 @@ class Board(_Shared):
     watcher_born = _Number(7)
     answered = _Number(8)  # the last request to park that was carried out
     tried = _Number(9)  # the watcher has tried to park
+    yielded = _Number(10)  # the watcher has found the rack taken, or wanted
     work = _Text(0, "{}")  # the run, its progress, and who records its events
     owner_events = _Text(1, "[]")
     watcher_events = _Text(2, "[]")
@@ -303,12 +304,14 @@ def find_boards(resources: Iterable[str] | None = None) -> list[Board]:
     for path in FOLDER.glob(f"{_PREFIX}*.board"):
         try:
             board = Board.open(path)
-        except (OSError, ValueError, LookupError, TypeError):  # going, or not whole yet
+            forgotten = time.time() - board.about["since"] > _KEPT_S
+            matters = board.owner() or board.watcher() or (board.news() and not forgotten)
+            chosen = wanted is None or wanted.intersection(board.about["resources"])
+        except (OSError, ValueError, LookupError, TypeError, struct.error):  # going, or not whole
             continue
-        forgotten = time.time() - board.about["since"] > _KEPT_S
-        if not (board.owner() or board.watcher() or (board.news() and not forgotten)):
+        if not matters:
             board.close(remove=True)
-        elif wanted is None or wanted.intersection(board.about["resources"]):
+        elif chosen:
             found.append(board)
         else:
             board.close()

@@ -39,7 +39,7 @@ class EventLog:
 
     def record(self, kind: str, message: str, when: float | None = None) -> None:
         """Keep an event and queue it for the listeners."""
-        event = Event(time.time() if when is None else when, kind, message)
+        event = Event(time.time() if when is None else when, str(kind), str(message))
         self.events.append(event)
         for listener in list(self.listeners):
             self._worker("listeners").submit(partial(listener, event))

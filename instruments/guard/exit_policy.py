@@ -30,6 +30,7 @@ from mesoq.instruments.guard.signals import holding_signals, terminated
 from mesoq.instruments.guard.threads import Worker, start_thread
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.notifications import notify
+from mesoq.instruments.readings import Spoiled
 
 RETRY_S = 2.0  # between attempts to park a gate that could not be parked
 _NOTICEABLE_S = 2
@@ -204,9 +205,13 @@ class Guard:
         """Let a source take these gates over, unless the work was stopped first."""
 
         def start() -> None:
-            self._listed, self.board.playing = gates, 1
-            if not self.may_write():
-                raise Aborted("the rack was taken over as a list was about to start")
+            self.board.playing = 1  # shown first and permitted second, as a step is
+            try:
+                if not self.may_write():
+                    raise Spoiled("the rack was taken over as a list was about to start")
+                self._listed = gates
+            finally:
+                self.board.playing = bool(self._listed)
             action()
 
         self.before_write()
@@ -236,9 +241,14 @@ class Guard:
 
     def stay(self) -> None:
         """Leave the gates where they stand on closing, unless they are moved again."""
+        self._find_gates()
         with self._state:
             self._staying = self._left = self._asked_to_stay = True
+            if self._on_exit != "hold" and self.motion.away_from(self._limits.park):
+                self._arm()  # even if they stood there before
             self._publish()
+        if self.armed:
+            self.on_arming()
 
     def leave(self) -> None:
         """Reach the declared state, if anything was written. No signal cuts this short."""
@@ -444,12 +454,16 @@ class Guard:
         self._left = True
         with suppress(MesoqError):
             self.stop_lists(range(len(self._limits.names)))
-            for gate, known in enumerate(self.motion.known):
-                if math.isnan(known):
-                    self.motion.read(gate)
+        self._find_gates()
         self.sentries.look_for_parking()
         if self.live and not self.must_park:
             self._events.record("held", f"The gates are held: {self.motion.spelt()}.")
+
+    def _find_gates(self) -> None:
+        with suppress(MesoqError):  # a gate that cannot be read counts as live
+            for gate, known in enumerate(self.motion.known):
+                if math.isnan(known):
+                    self.motion.read(gate)
 
     def _apply_brake(self) -> None:
         """Stop whatever moves by itself, on a thread that parking does not wait for."""

@@ -193,7 +193,7 @@ class Post:
 
     def _confirm_handover(self) -> None:
         board = self._board
-        self._wait_for(lambda: board.duty == Duty.WATCHING)
+        self._wait_for(lambda: board.duty == Duty.WATCHING or bool(board.yielded))
         if not (watcher := board.watcher()):
             if board.leave != Leave.NOTHING:
                 self._events.tell("unwatched", board.news())

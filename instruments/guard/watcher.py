@@ -48,7 +48,7 @@ class Watcher:
         self._recorder = Worker("record")
         self._terminated = threading.Event()
         self._failing_since: float | None = None
-        self._took_over = False
+        self._took_over = self._over = False
 
     def run(self) -> None:
         """Stand by, and take the rack whenever it is needed."""
@@ -61,6 +61,7 @@ class Watcher:
                 time.sleep(_GLANCE_S)
         except Exception as error:
             self._give_up(f"the watcher failed: {error}")
+        self._over = True
         self._recorder.submit(self._record)
         self._recorder.wait(60)
 
@@ -106,12 +107,14 @@ class Watcher:
         from mesoq.instruments.guard.lock import InUse, borrowing, claim
 
         if self._is_wanted() and (board.leave != Leave.PARK or board.tried):
+            board.yielded = 1
             return False
         with ExitStack() as stack:
             try:
                 for resource in board.about["resources"]:
                     stack.enter_context(claim(resource))
             except InUse:
+                board.yielded = 1
                 time.sleep(0.1)
                 return False
             stack.enter_context(borrowing())
@@ -151,7 +154,7 @@ class Watcher:
         board.duty = Duty.WATCHING
         board.let_owner_finish_writing(owner)
         leave, awake_at = board.leave, time.monotonic()
-        message = "The process was suspended, and a watcher read the interlocks meanwhile."
+        message = "The process stood still, and a watcher stood in for it."
         self._note(Event(time.time(), "watcher", message))
         reached = threading.Event()
 
@@ -187,7 +190,8 @@ class Watcher:
             reached.set()
             board.handback = [asdict(e) for e in self._unrecorded if e.kind != "parked"]
             board.duty = Duty.RETURNED
-        while board.duty == Duty.RETURNED and board.owner() and not board.is_suspended(owner):
+        patience = time.monotonic() + _REACH_S
+        while board.duty == Duty.RETURNED and board.owner() and time.monotonic() < patience:
             time.sleep(0.01)
 
     @contextmanager
@@ -259,6 +263,8 @@ class Watcher:
     def _note(self, event: Event, alarm: bool = False) -> None:
         """Post an event for ``mesoq status``, and queue it for the run's record."""
         board = self._board
+        if event.kind == "watcher" and any(e.message == event.message for e in self._unrecorded):
+            return
         self._events = [*self._events[-19:], event]
         self._unrecorded.append(event)
         board.watcher_events = [asdict(event) for event in self._events]
@@ -273,7 +279,9 @@ class Watcher:
         if self._unrecorded and work.get("run") and work.get("recorder"):
             if self._board.owner():
                 return
-            while self._board.parking and not self._board.tried:  # its imports would slow that
+            # The recorder's imports must not slow the opening of the rack, or parking.
+            time.sleep(0.0 if self._over else 0.5)
+            while self._board.leave == Leave.PARK and not self._board.tried and not self._over:
                 time.sleep(_GLANCE_S)
             events, self._unrecorded = self._unrecorded, []
             module, _, name = work["recorder"].partition(":")

@@ -1,6 +1,7 @@
 """The watcher, and the rack from a second terminal. Judged on what the virtual sample saw."""
 
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -83,7 +84,8 @@ def test_gates_left_live_are_watched_through_the_next_command_until_they_leak(ri
     (first,) = watchers_under(lab.folder)
     (line,) = caplog.messages
     assert f"g1 at 0.3 V, g2 at 0 V). A watcher (process {first.pid}) reads" in line
-    assert all(c.status != psutil.CONN_LISTEN for c in first.net_connections())
+    if sys.platform != "win32":  # Wine cannot list them
+        assert all(c.status != psutil.CONN_LISTEN for c in first.net_connections())
     shown = command(lab, "status")
     assert f"a watcher (process {first.pid})" in shown
     assert "Gate g1: 0.3 V" in shown

@@ -41,3 +41,6 @@ def no_watcher_left(request, monkeypatch):
             with suppress(psutil.Error):
                 watcher.kill()
         board.close(remove=True)
+    for board in find_boards():  # reports on racks that had no station file
+        ours = board.about["pid"] == os.getpid() and not board.about["station"]
+        board.close(remove=ours and not board.owner())
