@@ -272,16 +272,14 @@ class HardwareConductor(Implementation, ConductorBackend):
             self.check_block(block, roundings=2)
             volts = self._guard.checker.all_inside(block.volts)
             self.__moving = np.flatnonzero(np.ptp(volts, axis=0)).tolist()
-            for gate in self.__moving:
-                guard.motion.require_writable(gate)
-            guard.motion.require_at(volts[0])
-            guard.motion.rest(self.__moving)
+            guard.motion.ready_for_list(self.__moving, volts[0])
             try:
                 with as_fault():
                     trace = self.play_list(Block(volts, block.dwell_s), guard.wait_until)
             finally:
-                guard.stop_lists(self.__moving)
-            guard.motion.require_at(volts[-1])
+                ended = clock.now()
+                guard.stop_lists(self.__moving, volts[-1])
+            guard.motion.require_at(volts[-1], since=ended)
             return trace
 
     def unless_stopped(self, action: Callable[[], object]) -> None:

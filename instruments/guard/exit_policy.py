@@ -31,6 +31,7 @@ from mesoq.instruments.guard.threads import Worker, start_thread
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.notifications import notify
 from mesoq.instruments.readings import Spoiled
+from mesoq.typing import Floats
 
 RETRY_S = 2.0  # between attempts to park a gate that could not be parked
 _NOTICEABLE_S = 2
@@ -217,15 +218,15 @@ class Guard:
         self.before_write()
         self.motion.exclusively(gates, start)
 
-    def stop_lists(self, gates: Sequence[int]) -> None:
-        """Stop any list that moves one of these gates, and find where its gates stand."""
+    def stop_lists(self, gates: Sequence[int], end: Floats | None = None) -> None:
+        """Stop any list that moves these gates, and find them: at ``end``, if it was played out."""
         self.motion.exclusively(gates, lambda: None)  # a list that is just starting has started
         if set(gates) & set(self._listed):
             with self._stopping_lists:
                 if listed := self._listed:
                     self._sources.stop_lists()
                     for gate in listed:
-                        self.motion.read_after_list(gate)
+                        self.motion.read_after_list(gate, math.nan if end is None else end[gate])
                     self._listed, self.board.playing = [], 0
 
     def park(self) -> None:

@@ -110,10 +110,25 @@ class Motion:
             "no ramp starts from an unknown voltage"
         )
 
-    def read_after_list(self, gate: int) -> None:
-        """Find a gate that its source has moved by itself, and let its next step wait its turn."""
+    def ready_for_list(self, gates: Iterable[int], start: Floats) -> None:
+        """Check that a list may take these gates from ``start``, and wait out their last step."""
+        recent, rested = clock.now() - _STALE_S, 0.0
+        for gate in gates:
+            if clock.now() >= self._ask_refusal_at[gate]:
+                self.require_writable(gate)
+            if self.heard[gate] < recent or not self._agree(gate, self.known[gate], start[gate]):
+                self._require(gate, start[gate])
+            step_s = self._ramps.max_step[gate] / self._ramps.slew[gate]
+            rested = max(rested, self._since[gate] + step_s)
+        clock.sleep_until(rested)
+
+    def read_after_list(self, gate: int, expected: float) -> None:
+        """Find a gate that its source has moved by itself, and restart its clock."""
         with self._locks[gate]:
-            self._confirm(gate, self.read(gate), math.nan)
+            if self._agree(gate, found := self._ask(gate), expected):
+                self._confirm(gate, found, expected)
+            else:
+                self._confirm(gate, self.read(gate), math.nan)
 
     def inherit(self, gate: int, output: Output) -> None:
         """Start from what another process last knew of a gate."""
@@ -150,11 +165,13 @@ class Motion:
         pairs = zip(self._names, self.known, strict=True)
         return ", ".join(f"{name} at {volts:.4g} V" for name, volts in pairs if np.isfinite(volts))
 
-    def require_at(self, volts: Floats) -> None:
-        """Read the gates back, and refuse any that stands elsewhere."""
+    def require_at(self, volts: Floats, since: float = math.inf) -> None:
+        """Refuse gates that stand elsewhere. One that was read back ``since`` then is believed."""
         began = clock.now()
         for gate, wanted in enumerate(volts.tolist()):
-            self._require(gate, self._checker.inside(gate, wanted))
+            aim = self._checker.inside(gate, wanted)
+            if self.heard[gate] < since or not self._agree(gate, self.known[gate], aim):
+                self._require(gate, aim)
         self._checking_s = min(clock.now() - began, 0.05)  # counts towards the next ramp
 
     def require_writable(self, gate: int) -> None:
@@ -204,11 +221,6 @@ class Motion:
             for gate in sorted(gates):
                 stack.enter_context(self._locks[gate])
             action()
-
-    def rest(self, gates: Iterable[int]) -> None:
-        """Wait until these gates may jump by a whole step, as at the start of a list."""
-        waits = (self._since[g] + self._ramps.max_step[g] / self._ramps.slew[g] for g in gates)
-        clock.sleep_until(max(waits, default=0.0))
 
     def _plan(self, targets: Mapping[int, float]) -> dict[int, deque[Step]]:
         start, end = np.zeros((2, len(self.known)))
