@@ -8,9 +8,9 @@ validation items.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from math import comb
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,9 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from mesoq.reservoir.readout.ridge import Matrix, Split, fit_ridges
+from mesoq.reservoir.readout.ridge import Linear, Matrix, Split, fit_ridges
 from mesoq.reservoir.speech.encodings import banded
-from mesoq.reservoir.task import Answers, Task, no_rows, spread_out, spreads
+from mesoq.reservoir.task import Answers, Task, input_scales, spreads
 from mesoq.reservoir.threads import one_blas_thread, side_by_side
 from mesoq.typing import Floats, Integers
 
@@ -33,7 +33,9 @@ _COSTS = (1.0, 10.0, 100.0)
 _PENALTIES = np.logspace(-7, 3, 6, dtype=np.float64)
 _TUNING_ITEMS, _TUNING_ROWS, _TUNING_CENTRES = 500, 2500, 250
 _MOST_FOR_MACHINE = 8000  # its time grows with the square of the items
-_CENTRES, _MOST_TERMS = 1000, 1000
+_CENTRES, _MOST_ROWS = 1000, 200_000
+# A degree, and how many of the inputs that matter most may be multiplied.
+_POLYNOMIALS = ((2, "quadratic", (8, 42)), (3, "cubic", (5, 12)))
 _ROWS_AT_ONCE = 4096
 
 
@@ -45,6 +47,12 @@ class SoftwareFit:
     test: Answers
     training: Sequence[Answers]
     name: str
+
+
+class _Candidate(NamedTuple):
+    name: str
+    scaling: Map
+    terms: Callable[[Floats, int], Map]  # from scaled training rows, and a kernel's size
 
 
 def fit_software(task: Task, poll: Callable[[], None] = lambda: None) -> SoftwareFit:
@@ -91,17 +99,7 @@ def _scalings(seen: Floats, speech: bool) -> list[Map]:
         scales = scales / (np.sqrt(seen.var(axis=0) @ scales**2) or 1.0)
         return lambda rows: (rows - centre) * scales
 
-    by_spread = 1 / spreads(seen)
-    by_range = (by_spread > 0) / (np.ptp(seen, axis=0) + (by_spread == 0))
-    alike = np.allclose(by_range * by_spread.max(), by_spread * by_range.max(), 0.2)
-    return [by(by_spread)] + [by(by_range)] * (not alike)
-
-
-def _small(task: Task, split: Split, most: int) -> tuple[Integers, list[Integers]]:
-    """Some training items, and the places among them of each validation group."""
-    rows = spread_out(task.training(split), most)
-    groups = [np.flatnonzero(np.isin(rows, group)) for group in split.validations]
-    return rows, [group for group in groups if len(group)] or [np.array([len(rows) - 1])]
+    return list(map(by, input_scales(seen)))
 
 
 def _distances(rows: Floats, others: Floats) -> Floats:
@@ -114,9 +112,10 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
     seen, labels = task.inputs[training], task.targets
     if len(np.unique(labels[training])) < 2:
         return _regression(task, split, speech)
-    rows, groups = _small(task, split, _TUNING_ITEMS)
+    small = task.thinned(split, _TUNING_ITEMS)
+    groups, wanted = small.splits[0].validations, small.targets
     scalings = _scalings(seen, speech)
-    distances = [_distances(*[scaling(task.inputs[rows])] * 2) for scaling in scalings]
+    distances = [_distances(*[scaling(small.inputs)] * 2) for scaling in scalings]
     # Many splits leave less time for each.
     groups, costs = (groups[:1], _COSTS[1:2]) if speech else (groups, _COSTS)
 
@@ -124,12 +123,12 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
         scaling, width, cost = setting
         kernel, wrong = np.exp(-width * distances[scaling]), 0
         for group in groups:
-            others = np.setdiff1d(range(len(rows)), group)
-            if len(np.unique(labels[rows[others]])) > 1:
+            others = np.setdiff1d(range(len(wanted)), group)
+            if len(np.unique(wanted[others])) > 1:
                 machine = SVC(C=cost, kernel="precomputed")
-                machine.fit(kernel[np.ix_(others, others)], labels[rows[others]])
+                machine.fit(kernel[np.ix_(others, others)], wanted[others])
                 guesses = machine.predict(kernel[np.ix_(group, others)])
-                wrong += int(np.sum(guesses != labels[rows[group]]))
+                wrong += int(np.sum(guesses != wanted[group]))
         return wrong, abs(np.log(width / 0.5)) + abs(np.log(cost / 10))  # a tie: the usual values
 
     number, width, cost = min(product(range(len(scalings)), _WIDTHS, costs), key=mistakes)
@@ -144,36 +143,40 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
 
 
 def _regression(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
-    training = task.training(split)
-    rows, groups = _small(task, split, _TUNING_ROWS)
-    scalings, wanted = _scalings(task.inputs[training], speech), task.wanted
-    scales = 1.0 if task.classes else np.nan_to_num(spreads(wanted[training]), posinf=1.0)
-    columns = scalings[0](task.inputs[:1]).shape[1]
-    candidates: list[tuple[str, Map, Any]] = [
-        (f"a {name} ridge regression", scalings[0], PolynomialFeatures(degree, include_bias=False))
-        for degree, name in enumerate(("linear", "quadratic", "cubic"), 1)
-        if degree == 1 or comb(columns + degree, degree) <= _MOST_TERMS
-    ]
+    training, small = task.training(split), task.thinned(split, _TUNING_ROWS)
+    scalings = _scalings(task.inputs[training], speech)
+    scales = 1.0 if task.classes else np.nan_to_num(spreads(task.targets[training]), posinf=1.0)
+
+    def fitted(candidate: _Candidate, on: Task, centres: int) -> tuple[Linear, Map]:
+        seen = candidate.scaling(on.inputs)
+        terms = candidate.terms(seen, min(centres, len(seen)))
+        wanted = np.eye(task.classes)[on.targets] if task.classes else on.targets / scales
+        return fit_ridges([_in_blocks(terms, seen)], wanted, on.splits, _PENALTIES)[0][0], terms
+
+    linear = _Candidate("a linear ridge regression", scalings[0], lambda seen, centres: np.asarray)
+    ranked = np.argsort(-np.linalg.norm(fitted(linear, small, 0)[0].weights, axis=1), kind="stable")
+    candidates = [linear]
+    for degree, name, most in _POLYNOMIALS:
+        for count in sorted({min(own, len(ranked)) for own in most}):
+            terms = partial(_products, ranked[:count], degree)
+            candidates.append(_Candidate(f"a {name} ridge regression", scalings[0], terms))
     candidates += [
-        (
-            "a ridge regression with a Gaussian kernel",
-            scaling,
-            Nystroem(gamma=width, random_state=0),
-        )
+        _Candidate("a ridge regression with a Gaussian kernel", scaling, partial(_bells, width))
         for scaling, width in product(scalings, _WIDTHS)
     ]
+    losses = side_by_side(lambda own: fitted(own, small, _TUNING_CENTRES)[0].loss, candidates)
+    best = candidates[int(np.argmin(losses))]
+    readout, kept = fitted(best, task.thinned(split, _MOST_ROWS), _CENTRES)
+    return best.name, lambda inputs: task.answers(readout(kept(best.scaling(inputs))) * scales)
 
-    def fitted(scaling: Map, terms: Any, on: Integers, own: Split, centres: int) -> Any:
-        if isinstance(terms, Nystroem):
-            terms.set_params(n_components=min(centres, len(on)))
-        features = _in_blocks(terms.fit(seen := scaling(task.inputs[on])).transform, seen)
-        return fit_ridges([features], wanted[on] / scales, [own], _PENALTIES)[0][0]
 
-    tuning = Split(no_rows(), groups)
-    losses = side_by_side(
-        lambda own: fitted(*own[1:], rows, tuning, _TUNING_CENTRES).loss, candidates
-    )
-    name, scaling, terms = candidates[int(np.argmin(losses))]
-    rows, groups = _small(task, split, 200_000)  # which bounds the memory
-    readout = fitted(scaling, terms, rows, Split(no_rows(), groups), _CENTRES)
-    return name, lambda inputs: task.answers(readout(terms.transform(scaling(inputs))) * scales)
+def _products(columns: Integers, degree: int, seen: Floats, centres: int) -> Map:
+    """All inputs, and the products of those in ``columns``."""
+    products = PolynomialFeatures((2, degree), include_bias=False).fit(seen[:1, columns])
+    return lambda rows: np.hstack([rows, products.transform(rows[:, columns])])
+
+
+def _bells(width: float, seen: Floats, centres: int) -> Map:
+    """The Gaussian kernel, through so many of the rows as centres."""
+    transform: Map = Nystroem(gamma=width, n_components=centres, random_state=0).fit(seen).transform
+    return transform

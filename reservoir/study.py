@@ -153,7 +153,7 @@ def _pilot_fits(
         return [], 0.0
     choice, gates, speech = device.choice, device.probe.gates, task.inputs.ndim == 3
     pilot = task.pilot(task.splits[0], _PILOT_CLIPS if speech else PILOT_ROWS)
-    rounded = not isinstance(method, RowMethod) or method.rounds_pairs(task)
+    rounded = not (isinstance(method, RowMethod) and method.tuned)
     rows = RowMethod(choice, gates, PILOT_NODES, interpolated=not rounded)
     small = ClipMethod(clip_encoding(choice, gates, PILOT_NODES)) if speech else rows
 

@@ -34,6 +34,14 @@ def spreads(values: Floats) -> Floats:
     return np.asarray(np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf))
 
 
+def input_scales(seen: Floats) -> list[Floats]:
+    """Factors that make columns alike: by their spread, and if that differs, by their range."""
+    by_spread = 1 / spreads(seen)
+    by_range = (by_spread > 0) / (np.ptp(seen, axis=0) + (by_spread == 0))
+    alike = np.allclose(by_range * by_spread.max(), by_spread * by_range.max(), 0.2, 0)
+    return [by_spread] if alike else [by_spread, by_range]
+
+
 @dataclass(frozen=True)
 class Task:
     """What is to be learnt, and which items test it.
@@ -116,6 +124,13 @@ class Task:
         if self.classes or not self.ordered:  # such items may come sorted
             held = spread_out(places[: len(others)], len(held))
         return Task(self.inputs[rows], self.targets[rows], [Split(places[len(others) :], [held])])
+
+    def thinned(self, split: Split, most: int) -> "Task":
+        """At most ``most`` of a split's training items, with its validation groups and no test."""
+        rows = spread_out(self.training(split), most)
+        groups = [np.flatnonzero(np.isin(rows, group)) for group in split.validations]
+        groups = [group for group in groups if len(group)] or [np.array([len(rows) - 1])]
+        return Task(self.inputs[rows], self.targets[rows], [Split(no_rows(), groups)])
 
     def loss(self, outputs: Floats, items: Integers) -> float:
         """The mean squared error of outputs for these items, in units of each target's variance."""

@@ -10,8 +10,7 @@ from mesoq.procedures.papers.claims import Findings
 from mesoq.procedures.transport.digits import speech_task
 from mesoq.procedures.transport.figures import digits as digits_figures
 from mesoq.procedures.transport.figures.scan import scan_figure
-from mesoq.procedures.transport.speech import Speech, heard
-from mesoq.reservoir.recordings import DEMO, find_recordings
+from mesoq.procedures.transport.speech import Speech, find_corpus, heard
 from mesoq.reservoir.speech.encodings import Pixels
 from mesoq.reservoir.speech.recognition import ClipMethod, learning_curves
 from mesoq.reservoir.temporal.scans import Ladder, Responders, pixel_features
@@ -33,7 +32,7 @@ _PUBLISHED = [
 
 def paper_clips(run: "Run", source: Path | None, seed: int) -> Speech:
     """At most 500 clips, as many of each class, in ten folds."""
-    found, rng = find_recordings(source or DEMO), np.random.default_rng(seed)
+    found, rng = find_corpus(run, source), np.random.default_rng(seed)
     labels, each = np.array([clip.label for clip in found.clips]), CLIPS // len(found.classes)
     kept = [rng.permutation(np.flatnonzero(labels == label))[:each] for label in found.classes]
     clips = [found.clips[n] for n in np.sort(np.concatenate(kept))]

@@ -42,6 +42,7 @@ class Linear:
     intercept: Floats
     penalty: float = 0.0
     loss: float = np.nan  # the squared error of a validation row, when the penalty was chosen
+    rung: int = 0  # the penalty's place on its ladder
 
     def __call__(self, features: Matrix) -> Floats:
         outputs = np.empty((len(features), len(self.intercept)))
@@ -70,7 +71,7 @@ def fit_ridges(
     """
     rows = np.arange(len(targets)) if rows is None else rows
     if len(splits) == 1:
-        rows = np.setdiff1d(rows, splits[0].test)
+        rows = rows[~np.isin(rows, splits[0].test)]
         splits = [Split(rows[:0], splits[0].validations)]
     # Single precision is twice as fast, and its rounding stays far below a penalty of this size.
     coarse = ladder.min() >= 0.01 and len(rows) <= _MOST_ROWS_IN_SINGLE
@@ -94,7 +95,13 @@ def fit_ridges(
     trials: list[list[_Trial]] = [[] for _ in solvers]
     for (n, _), found in zip(jobs, side_by_side(finished, [job for _, job in jobs]), strict=True):
         trials[n] += found
-    return [[replace(best.model, loss=best.loss) for best in _best(own)] for own in trials]
+    return [
+        [
+            replace(model, loss=loss, rung=int(np.argmax(ladders[split] == model.penalty)))
+            for split, loss, model in _best(own)
+        ]
+        for own, (_, ladders) in zip(trials, solvers, strict=True)
+    ]
 
 
 def fit_in_time(features: Matrix, targets: Floats, ladder: Floats, least: float = 0.0) -> Linear:
@@ -235,7 +242,7 @@ class _Primal:
         self.centre = features[rows[:: 1 + len(rows) // 256]].mean(axis=0, dtype=float).astype(kind)
         held = splits[0].validations[0]
         known["held"] = self._moments(held, known.get("held"))
-        known["others"] = self._moments(np.setdiff1d(rows, held), known.get("others"))
+        known["others"] = self._moments(rows[~np.isin(rows, held)], known.get("others"))
         self.held, self.moments = known["held"], known["held"] + known["others"]
 
     def spreads(self) -> Floats:
@@ -281,6 +288,9 @@ class _Primal:
     def _moments(self, rows: Integers, before: Matrix | None = None) -> Matrix:
         """Those of ``rows``. The leading block is copied from ``before``, if given."""
         size, old = self.ones + 1 + len(self.centre), 0 if before is None else len(before)
+
+        if before is not None and old == size:
+            return before
 
         def summed(share: Integers) -> Matrix:
             moments = np.zeros((size, size - old), self.kind)

@@ -7,8 +7,9 @@ but readings. No true output is ever fed back, and nothing is chosen on the test
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count, product, takewhile
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mesoq.reservoir.arrays import Arrays, prefixed, section
 from mesoq.reservoir.device.calibrated import Responder, row_keys, value_keys
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.readout.ridge import Linear, Matrix, Split, fit_ridges
-from mesoq.reservoir.task import Fit, Task, no_rows, spread_out, spreads
+from mesoq.reservoir.task import Fit, Task, input_scales, no_rows, spreads
 from mesoq.reservoir.temporal.encodings import (
     Bits,
     Mixes,
@@ -36,9 +37,13 @@ MAX_COLUMNS = 10_000
 PILOT_ROWS, PILOT_NODES = 2000, 150
 _USUAL_NODES = {"table": 1200, "every": 150}
 _PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
+_USUAL_RUNG = 5
+_NODES_WITH_MEMORY = 600  # tuned; running means average the noise down, so fewer will do
 _MOST_FED_BACK = 4  # of several outputs, so many combinations may drive gates
-_GAINS = (0.125, 0.25, 0.5, 1.0, 2.0)  # of mixes, in correlation voltages
+_GAINS = (0.0625, 0.125, 0.25, 0.5, 1.0, 2.0)  # of mixes, in correlation voltages
 _MOST_PAIRED_COLUMNS, _FEWEST_PAIRED_ROWS = 300, 500
+
+Found = TypeVar("Found")
 
 
 class Round(NamedTuple):
@@ -136,11 +141,7 @@ class RowMethod:
     gates: int
     nodes: int = 0  # 0: to suit the task and the sampling
     tuned: bool = False
-    interpolated: bool = False  # pairs read between the grid's points, whatever `tuned` says
-
-    def rounds_pairs(self, task: Task) -> bool:
-        """Whether pairs keep to the measured patterns. With memory they do, as in NARMA."""
-        return not self.interpolated and (task.memory or not self.tuned)
+    interpolated: bool = False  # read between the grid's points, even if not tuned
 
     def readings_per_item(self, task: Task) -> int:
         """The number of nodes. Refuses a task that is too large."""
@@ -152,6 +153,8 @@ class RowMethod:
             nodes = self.choice.pattern_count(self.gates) >> bits
         elif not self.nodes and not self.tuned:
             nodes = min(nodes, max(30, len(task.training(task.splits[0])) // 3))
+        elif not self.nodes and task.memory:
+            nodes = min(nodes, _NODES_WITH_MEMORY)
         if task.inputs.shape[1] > MAX_COLUMNS:
             raise InputError(f"a row's inputs, times the window, must be at most {MAX_COLUMNS:,}")
         if nodes * len(task.targets) > MAX_FEATURES:
@@ -197,18 +200,22 @@ class RowMethod:
 
     def _best_mixing(self, task: Task, split: Split, responder: Responder) -> "_Mixing | None":
         """The best scaling and gain of mixes, or None where pairs do better."""
-        training = task.training(split)
-        rows = spread_out(training, PILOT_ROWS)
-        groups = [np.flatnonzero(np.isin(rows, group)) for group in split.validations]
-        groups = [group for group in groups if len(group)] or [np.array([len(rows) - 1])]
-        small = Task(task.inputs[rows], task.targets[rows], [Split(no_rows(), groups)])
+        training, small = task.training(split), task.thinned(split, PILOT_ROWS)
 
+        @cache
         def loss(mixing: _Mixing) -> float:
             model = self._grown(small, small.splits[0], responder, 2 * PILOT_NODES, mixing)[0]
             return model.rounds[0].readout.loss
 
-        tried = [_Mixing(by_range, gain) for by_range in (False, True) for gain in _GAINS]
-        best = tried[int(np.argmin(side_by_side(loss, tried)))]
+        def best_gain(scaling: int) -> _Mixing:
+            def best_of(places: range) -> tuple[int, float, _Mixing]:
+                tried = [_Mixing(scaling, _GAINS[place]) for place in places]
+                best = int(np.argmin(side_by_side(loss, tried)))
+                return best, loss(tried[best]), tried[best]
+
+            return _descended(best_of, len(_GAINS), _GAINS.index(0.5))[1]
+
+        best = min(map(best_gain, range(len(input_scales(small.inputs)))), key=loss)
         if len(training) < _FEWEST_PAIRED_ROWS or task.inputs.shape[1] > _MOST_PAIRED_COLUMNS:
             return best
         # Pairs are fitted to the targets, so only rows that they never saw can judge them.
@@ -230,7 +237,7 @@ class RowMethod:
         mixing: "_Mixing | None",
         first_round: int = 0,
     ) -> tuple[RowModel, Floats]:
-        fitter, rng = _Fitter(task, split), self.choice.rng("nodes")
+        fitter, rng = _Fitter(task, split, self.tuned), self.choice.rng("nodes")
         rows, grid = fitter.rows, self.choice.grid(self.gates)
         paired = mixing is None and self.choice.encoding != "pixels"
         first = fitter.standardised(task.inputs) if self.tuned and paired else None
@@ -238,7 +245,7 @@ class RowMethod:
         outputs, rounds = first and first(task.inputs), []
         fed_back = _main_directions(fitter.wanted[rows], fitter.scales)
         features: Singles = np.empty((len(task.inputs), nodes), np.float32)
-        total, known = min(ROUNDS, nodes) if paired else 1, {}
+        total = min(ROUNDS, nodes) if paired else 1
         for number in range(total):
             start, stop = nodes * number // total, nodes * (number + 1) // total
             signals = _signals(task.inputs, outputs, fed_back, task.memory, task.starts)
@@ -247,7 +254,7 @@ class RowMethod:
             if first and outputs is not None:
                 errors = (fitter.wanted - outputs)[rows]
                 encoding = Pairs.chosen(
-                    grid if self.rounds_pairs(task) else grid.finer(),
+                    grid.finer() if self.tuned or self.interpolated else grid,
                     seen,
                     errors @ _main_directions(errors, fitter.scales),
                     fitter.importance(signals, first, fed_back.shape[1]),
@@ -256,8 +263,7 @@ class RowMethod:
                     rng,
                 )
             elif mixing:
-                ranges = np.where(np.ptp(seen, axis=0) > 0, np.ptp(seen, axis=0), np.inf)
-                scales = 1 / (ranges if mixing.by_range else spreads(seen))
+                scales = input_scales(seen)[-mixing.scaling]
                 encoding = Mixes.draw(
                     grid.finer(), seen, scales, mixing.gain, nodes, self.choice.seed
                 )
@@ -267,7 +273,7 @@ class RowMethod:
                 first_round + number, encoding.uses(signals), split.test
             )
             features[:, start:stop] = pooled(encoding, readings, task.starts)
-            readout = fitter.ridge(features[:, :stop], responder.noise, known)
+            readout = fitter.readout(features[:, :stop], responder.noise)
             outputs = readout(features[:, :stop])
             rounds.append(Round(encoding, readout, shift))
         assert outputs is not None
@@ -275,26 +281,43 @@ class RowMethod:
 
 
 class _Mixing(NamedTuple):
-    by_range: bool  # each input is divided by its range, and not by its standard deviation
+    scaling: int  # of `input_scales`
     gain: float
 
 
 class _Fitter:
     """Linear fits to one split's training rows, in which each target counts alike."""
 
-    def __init__(self, task: Task, split: Split) -> None:
+    def __init__(self, task: Task, split: Split, quick: bool = False) -> None:
         self.rows, self.split, self.wanted = task.training(split), split, task.wanted
         self.scales = np.ones(self.wanted.shape[1])
         if not task.classes and len(self.scales) > 1:
             self.scales = np.nan_to_num(spreads(self.wanted[self.rows]), posinf=1.0)
+        self.quick, self.rung, self.known = quick, _USUAL_RUNG, dict[str, Matrix]()
 
-    def ridge(
-        self, features: Matrix, noise: float = 0.0, known: dict[str, Matrix] | None = None
-    ) -> Linear:
+    def ridge(self, features: Matrix) -> Linear:
+        return self._tried(features, _PENALTIES, 0.0, {})
+
+    def readout(self, features: Singles, noise: float) -> Linear:
+        """For features that have only gained columns since the last call."""
         # A table's own error differs between training and test, which validation cannot show.
-        least, wanted = 0.5 * len(self.rows) * noise**2, self.wanted / self.scales
+        least = 0.5 * len(self.rows) * noise**2
+        if not self.quick:
+            return self._tried(features, _PENALTIES, least, self.known)
+
+        def best_of(rungs: range) -> tuple[int, float, Linear]:
+            fit = self._tried(features, _PENALTIES[rungs], least, self.known)
+            return fit.rung, fit.loss, fit
+
+        self.rung, fit = _descended(best_of, len(_PENALTIES), self.rung)
+        return fit
+
+    def _tried(
+        self, features: Matrix, ladder: Floats, least: float, known: dict[str, Matrix]
+    ) -> Linear:
+        wanted = self.wanted / self.scales
         ((fit,),) = fit_ridges(
-            [features], wanted, [self.split], _PENALTIES, least, rows=self.rows, known=known
+            [features], wanted, [self.split], ladder, least, rows=self.rows, known=known
         )
         return replace(
             fit, weights=fit.weights * self.scales, intercept=fit.intercept * self.scales
@@ -318,7 +341,26 @@ class _Fitter:
 
 def fit_readout(task: Task, features: Singles, noise: float) -> Linear:
     """The first split's readout for fixed features, read from a table with this ``noise``."""
-    return _Fitter(task, task.splits[0]).ridge(features, noise)
+    return _Fitter(task, task.splits[0]).readout(features, noise)
+
+
+def _descended(
+    best_of: Callable[[range], tuple[int, float, Found]], count: int, start: int
+) -> tuple[int, Found]:
+    """The place among ``count`` where a loss with one minimum is least, and what was found there.
+
+    ``best_of`` tries some places, and gives the best one's index among them, its loss and result.
+    """
+    best: tuple[int, float, Found] | None = None
+    while True:
+        places = range(max(start - 1, 0), min(start + 2, count))
+        index, loss, found = best_of(places)
+        if best and not loss < best[1]:
+            return best[0], best[2]
+        best = places[index], loss, found
+        if places[index] in (start, 0, count - 1):
+            return best[0], found
+        start = 2 * places[index] - start
 
 
 def _main_directions(values: Floats, scales: Floats) -> Floats:
