@@ -1,10 +1,14 @@
 """A model of a user's table on disk, and its use on new rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mesoq.errors import InputError
+from mesoq.procedures.folder import PathLike
 from mesoq.procedures.models.conductor import StoredModel
 from mesoq.procedures.models.files import open_model
 from mesoq.reservoir.arrays import prefixed, section
@@ -13,6 +17,9 @@ from mesoq.reservoir.task import Answers
 from mesoq.reservoir.temporal.encodings import delayed
 from mesoq.reservoir.temporal.examples import has_window, table_task
 from mesoq.typing import Floats, Integers
+
+if TYPE_CHECKING:
+    from mesoq.reservoir.series import Examples
 
 KIND = "table"
 _DESCRIBED = ("input_names", "target_names", "classes", "window", "timed")
@@ -37,6 +44,30 @@ class TableModel:
     def count_examples(self) -> int:
         """How many rows it is fitted to."""
         return len(self.inputs)
+
+    def read_rows(self, file: PathLike, settings: Mapping[str, Any]) -> "Examples":
+        """A new file's inputs, read with the table flags among the training run's ``settings``."""
+        from mesoq.reservoir.series import TableFormat, load_examples  # slow to import
+
+        form = TableFormat.of(settings)
+        if Path(file).suffix.lower() != Path(str(settings.get("data"))).suffix.lower():
+            form = TableFormat(time=form.time, missing=form.missing)
+        if self.window == 1:  # rows stand alone, so their times do not matter
+            form = replace(form, time="none")
+        table = load_examples(str(file), "", self.input_names, form)
+        if not has_window(len(table.inputs), self.window, np.array(table.starts)).any():
+            raise InputError(
+                f"{file}: no stretch is as long as the model's window of {self.window:,} rows; "
+                "bring the rows before these too"
+            )
+        return table
+
+    def share_outside(self, inputs: Floats) -> float:
+        """The share of rows with an input beyond the training rows' range by half its width."""
+        low, high = self.inputs.min(axis=0), self.inputs.max(axis=0)
+        return float(
+            np.mean((abs(inputs - (low + high) / 2) > high - low)[:, low < high].any(axis=1))
+        )
 
     def answers(self, inputs: Floats, starts: Integers, probe: Probe) -> Answers:
         """Labels (rows,) or values (rows, targets); "" or NaN where a row lacks a whole window."""

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes, load_wine
+
+from mesoq.errors import InputError
+from mesoq.instruments import open_conductor
+from mesoq.procedures.prediction import predict
+from tests.figures import watch_figures
+
+SMALL = {"nodes": 100, "max_patterns": 900}
+
+
+def written(path, **columns):
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return path
+
+
+def test_wine_is_classified_and_new_rows_get_their_labels(run, mesoq, tmp_path, monkeypatch):
+    faults, wine = watch_figures(monkeypatch), load_wine(as_frame=True)
+    frame = wine.data.assign(grape=wine.target_names[wine.target])
+    frame.to_csv(tmp_path / "wine.csv", index=False)
+    result = run("learn", data=tmp_path / "wine.csv", target="grape", nodes=300)
+    assert not faults
+    assert list(result["controls"]) == ["no_device", "digital", "software"]
+    assert result["metrics"]["test_rows"] == 178
+    assert result["metrics"]["test_accuracy"] >= 0.97
+    assert result["controls"]["software"]["test_accuracy"] >= 0.96
+    details = result["details"]
+    assert (details["resampled"], details["readings_per_item"], details["beats"]) == (True, 300, [])
+    new = frame.iloc[[170, 5, 6, 100], ::-1].drop(columns="grape")
+    new.iloc[2, 3] = np.nan
+    new.to_csv(tmp_path / "new.csv", index=False)
+    done = mesoq("predict", result["folder"], "new.csv")
+    labels = ["class_2", "class_0", "", "class_1"]
+    assert done.stdout.splitlines() == [f"new.csv\t{label}" for label in labels], done.stderr
+    new.drop(columns="hue").to_csv(tmp_path / "other.csv", index=False)
+    with pytest.raises(InputError, match="no column.*hue"):
+        predict(result["folder"], [tmp_path / "other.csv"])
+
+
+def test_whole_numbers_that_vary_much_are_values(run, tmp_path):
+    load_diabetes(as_frame=True).frame.to_csv(tmp_path / "d.csv", index=False)
+    result = run("learn", data=tmp_path / "d.csv", target="target", split="holdout", **SMALL)
+    assert result["details"]["classes"] == []
+    assert result["metrics"]["test_r2"] > result["controls"]["software"]["test_r2"] - 0.05 > 0.2
+
+
+def test_a_log_with_a_gap_and_two_targets_is_tested_on_its_end(run, station, tmp_path, monkeypatch):
+    faults, (u, v) = watch_figures(monkeypatch), np.random.default_rng(0).uniform(-1, 1, (2, 900))
+    wanted = np.column_stack([u * np.roll(v, 2), 1e4 + 500 * np.roll(u, 1) ** 2])
+    v[400] = np.nan
+    log = written(
+        tmp_path / "log.csv", time=np.arange(900.0), u=u, v=v, a=wanted[:, 0], b=wanted[:, 1]
+    )
+    result = run("learn", data=log, target="a,b", window=3, **SMALL)
+    assert not faults
+    assert result["metrics"]["test_r2"] > 0.99
+    assert "no_device" in result["details"]["beats"]
+    tested = pd.read_csv(result["folder"] / "predictions.csv")["row of the table"]
+    assert tested.tolist() == list(range(722, 901))
+    other = station(("seed: 0", "seed: 1"))
+    with open_conductor(other) as conductor:
+        with pytest.raises(InputError, match="no longer answers"):
+            predict(result["folder"], [log], conductor)
+        (found,) = predict(
+            result["folder"], [log], conductor, recalibrate=True, out=tmp_path / "new"
+        )
+    assert np.flatnonzero(np.isnan(found[:, 0])).tolist() == [0, 1, 400, 401, 402]
+    assert np.all(np.nanstd(found - wanted, axis=0) < 0.1 * wanted.std(axis=0))
+
+
+def test_rows_that_follow_each_other_are_not_shuffled_without_a_time_column(run, tmp_path):
+    """Two random walks are unrelated, but a shuffled split would interpolate one from the other."""
+    walks = np.random.default_rng(1).normal(size=(4, 300)).cumsum(axis=1)
+    table = written(tmp_path / "walks.csv", **dict(zip("abcy", walks, strict=True)))
+    result = run("learn", data=table, target="y", **SMALL)
+    assert result["details"]["in_time_order"]
+    assert result["metrics"]["test_r2"] < 0.2
+
+
+def test_trained_masks_apply_the_test_rows_and_each_new_one(run, tmp_path):
+    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 300))
+    table = written(tmp_path / "xor.csv", x=x, y=y, sign=(x * y > 0) * 1)
+    result = run("learn", data=table, target="sign", encoding="trained", readings=8)
+    assert (result["details"]["resampled"], result["details"]["applied_readings"]) == (False, 480)
+    assert result["metrics"]["test_accuracy"] > 0.85
+    assert np.mean(predict(result["folder"], [table])[0] == np.where(x * y > 0, "1", "0")) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"target": "y", "inputs": "x,y"}, "y.*input"),
+        ({"target": "y"}, "name.*--inputs"),
+        ({"target": "one", "inputs": "x", "kind": "classes"}, "only one class"),
+        ({"target": "one", "inputs": "x", "kind": "values"}, "one value in all"),
+        ({"target": "name", "inputs": "x", "kind": "values"}, "is text"),
+        ({"target": "y", "inputs": "x", "window": 61}, "no stretch is as long as the window"),
+        ({"target": "y", "inputs": "x", "readings": 8}, "--readings does nothing"),
+        ({"target": "y", "inputs": "x", "encoding": "trained", "readings": 0}, "--readings"),
+        ({"inputs": "x"}, "--target must name"),
+    ],
+)
+def test_bad_input_is_refused_before_a_run_exists(run, tmp_path, settings, cause):
+    x, y = np.random.default_rng(0).normal(size=(2, 60))
+    table = written(tmp_path / "t.csv", x=x, name=["ab"[n % 2] for n in range(60)], one=3, y=y)
+    with pytest.raises(InputError, match=cause):
+        run("learn", data=table, **settings)
+    assert not (tmp_path / "run0").exists()
