@@ -31,7 +31,9 @@ def spread_out(items: Integers, most: int) -> Integers:
 
 def spreads(values: Floats) -> Floats:
     """Each column's standard deviation; infinite where it is constant, so that dividing gives 0."""
-    return np.asarray(np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf))
+    centred = values - values[0]  # a constant column becomes exactly zero
+    variance = np.einsum("nd,nd->d", centred, centred) / len(values) - centred.mean(axis=0) ** 2
+    return np.asarray(np.sqrt(np.where(variance > 0, variance, np.inf)))
 
 
 def input_scales(seen: Floats) -> list[Floats]:

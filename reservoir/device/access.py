@@ -13,11 +13,13 @@ from typing import Any, NoReturn, Self
 
 from sklearn.base import BaseEstimator
 
+from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
 from mesoq.reservoir.device.calibration import GateResponse
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
+from mesoq.typing import Floats
 
 CONTROLS = (None, "no_device", "digital")
 
@@ -66,12 +68,14 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy keeps its model and its simulator, but never a rack.
+        """A copy keeps its model and its simulator, but never a rack or a closed conductor.
 
         The conductor's identity goes along, so that a cache of results tells conductors apart.
         """
         state = dict(super().__getstate__()) | {"_known": {}}
-        if hasattr(self.conductor, "describe") and not self.conductor.describe()["simulated"]:
+        if hasattr(self.conductor, "moves_hardware") and (
+            self.conductor.moves_hardware or not _is_open(self.conductor)
+        ):
             state["conductor"] = LeftBehind(self._identity())
         elif isinstance(self.conductor, str | os.PathLike) and Path(self.conductor).is_file():
             state["_station"] = self._identity()
@@ -102,9 +106,8 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
         gates = tuple(self._gate_names())
         if (choice, gates) not in known.devices:
             with self._opened() as conductor:
-                conductor.reseed(self.seed)  # or a score would depend on what was measured before
                 sweeps = choice.amplitude, gates
-                probe = Probe.of(conductor, gates=gates)
+                probe = _seeded(Probe.of(conductor, gates=gates), conductor, self.seed)
                 check(probe.gates)
                 device = CalibratedDevice.prepare(probe, choice, known.responses.get(sweeps))
             known.responses[sweeps] = device.responses
@@ -143,9 +146,11 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
     def _opened(self) -> AbstractContextManager[Any]:
         if isinstance(self.conductor, LeftBehind):
             raise InputError(
-                "this copy has no conductor: a rack serves one process, so keep n_jobs=1"
+                "this copy has no conductor: it was closed, or is a rack, which needs n_jobs=1"
             )
         if self.conductor is not None and not isinstance(self.conductor, str | os.PathLike):
+            if not _is_open(self.conductor):
+                raise InputError("the conductor is closed")
             return nullcontext(self.conductor)
         from mesoq import instruments  # the one place where learning opens a station
 
@@ -153,8 +158,23 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
         return instruments.open_conductor(self.conductor or shipped)
 
 
-def _axes(conductor: Any) -> dict[str, float]:
-    return {name: round(value, 3) for name, value in conductor.axis_position().items()}
+def _is_open(conductor: Any) -> bool:
+    return bool(conductor.is_valid(conductor))
+
+
+def _axes(conductor: Any) -> dict[str, str]:
+    position = conductor.axis_position() if _is_open(conductor) else {}
+    return {name: f"{value:.4g}" for name, value in position.items()}
+
+
+def _seeded(probe: Probe, conductor: Any, seed: int) -> Probe:
+    """A simulator's noise restarts with each batch, or a score would depend on earlier fits."""
+
+    def measure(stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats:
+        conductor.reseed([seed, *stage.encode()])
+        return probe.measure(stage, volts, how)
+
+    return replace(probe, measure=measure)
 
 
 def _detached(probe: Probe) -> Probe:

@@ -115,7 +115,7 @@ class Responder:
         """
         if self.table is None:
             return np.zeros(uses.shape[1], np.float32)
-        sample = uses[training[:: 1 + len(training) // _ZEROING_ROWS]]
+        sample = uses[training[:: 1 + len(training) // _ZEROING_ROWS]].astype(np.intp)
         first, second = (lookup.values.take(sample) for lookup in self.lookups)
         return np.asarray((second - first).mean(axis=0), np.float32)
 

@@ -8,7 +8,7 @@ from mesoq.errors import InputError
 from mesoq.reservoir.device.calibration import POINTS
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import usual_passes
-from mesoq.simulators.compiled import kernel
+from mesoq.simulators.compiled import inlined, kernel
 from mesoq.typing import Floats, Integers
 
 MAX_PATTERNS = 65_536
@@ -53,6 +53,11 @@ class Grid:
         return (self.levels - 1) * self.parts + 1
 
     @property
+    def density(self) -> float:
+        """Patterns for each correlation voltage, along an axis."""
+        return (self.points - 1) / (2 * self.span)
+
+    @property
     def index_type(self) -> type[np.uint16 | np.uint32]:
         """The smallest type that holds a pattern's index."""
         return np.uint16 if self.parts == 1 else np.uint32
@@ -88,7 +93,7 @@ class Grid:
         if self.axes == 1:
             flat = flat.sum(axis=0, keepdims=True) / 2
         uses = np.zeros(flat.shape[1], self.index_type)
-        _quantise(flat, (self.points - 1) / (2 * self.span), self.points, uses)
+        _quantise(flat, self.density, self.points, uses)
         return uses.reshape(drives.shape[1:])
 
     def centres(self, nodes: int, rng: np.random.Generator) -> Floats:
@@ -102,12 +107,17 @@ def binary_offsets(bits: int, amplitudes_V: Floats) -> Floats:
     return np.asarray((amplitudes_V[:, None] * switches).reshape(-1, amplitudes_V.shape[1]))
 
 
+@inlined
+def nearest_point(drive: float, density: float, points: int) -> np.int32:
+    """A drive's place along one axis of a grid, for use in kernels."""
+    return np.int32(min(max(drive * density + points / 2, 0.0), points - 1.0))
+
+
 @kernel
-def _quantise(drives: Floats, scale: float, levels: int, uses: Integers) -> None:
+def _quantise(drives: Floats, density: float, points: int, uses: Integers) -> None:
     for drive in drives:
         for n in range(len(uses)):
-            level = min(max(drive[n] * scale + levels / 2, 0.0), levels - 1.0)
-            uses[n] = uses[n] * levels + np.int32(level)
+            uses[n] = uses[n] * points + nearest_point(drive[n], density, points)
 
 
 @dataclass(frozen=True)

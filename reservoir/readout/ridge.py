@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_solve, inv
 
 from mesoq.reservoir.threads import side_by_side
-from mesoq.simulators.compiled import kernel
+from mesoq.simulators.compiled import in_threads, kernel
 from mesoq.typing import Floats, Integers
 
 Matrix = NDArray[Any]  # in single or double precision
@@ -47,8 +47,13 @@ class Linear:
     def __call__(self, features: Matrix) -> Floats:
         outputs = np.empty((len(features), len(self.intercept)))
         step = 1 + _CACHED_VALUES // len(self.weights)
-        for start in range(0, len(features), step):
-            outputs[start : start + step] = features[start : start + step] @ self.weights
+
+        def fill(part: slice) -> None:
+            for start in range(part.start * step, part.stop * step, step):
+                rows = features[start : start + step].astype(float, copy=False)
+                np.dot(rows, self.weights, out=outputs[start : start + step])
+
+        in_threads(fill, -(-len(features) // step), 16)
         return outputs + self.intercept
 
 
@@ -61,21 +66,23 @@ def fit_ridges(
     *,
     rows: Integers | None = None,
     known: dict[str, Matrix] | None = None,
+    single: bool = False,
 ) -> list[list[Linear]]:
     """For each set of features, each split's model. No test row is used to fit or to choose.
 
     ``ladder`` holds the penalties to try, in units of a training row's mean squared distance from
     their centre, rounded to a power of two. ``least`` is added to each. Only the ``rows`` take
     part, if given. ``known`` carries sums from one call to the next, for one set that has only
-    gained columns since.
+    gained columns since. ``single`` keeps to the features' own precision, which is twice as fast
+    and enough for a ladder from 0.01 up.
     """
     rows = np.arange(len(targets)) if rows is None else rows
     if len(splits) == 1:
         rows = rows[~np.isin(rows, splits[0].test)]
         splits = [Split(rows[:0], splits[0].validations)]
-    # Single precision is twice as fast, and its rounding stays far below a penalty of this size.
-    coarse = ladder.min() >= 0.01 and len(rows) <= _MOST_ROWS_IN_SINGLE
-    kind = feature_sets[0].dtype if coarse else np.dtype(float)
+    kind = (
+        feature_sets[0].dtype if single and len(rows) <= _MOST_ROWS_IN_SINGLE else np.dtype(float)
+    )
     # Only the dual form heeds several validation groups, which a small data set needs.
     few = _FEW_ROWS if len(splits[0].validations) > 1 else 0
 

@@ -110,7 +110,7 @@ class ClipMethod:
         splits = [*task.splits, *[task.final] * bool(task.final)]
         sets = [own.training for own in features.values()]
         if self.readout == "ridge":
-            readouts = fit_ridges(sets, task.wanted, splits, _PENALTIES)
+            readouts = fit_ridges(sets, task.wanted, splits, _PENALTIES, single=True)
         else:
             jobs = [(own, task.training(split)) for own in sets for split in splits]
             layers = side_by_side(lambda job: _trained(*job, task, self.epochs)[-1], jobs)

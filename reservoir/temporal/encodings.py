@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mesoq.reservoir.device.patterns import Grid, PatternChoice
+from mesoq.reservoir.device.patterns import Grid, PatternChoice, nearest_point
 from mesoq.reservoir.task import spreads
+from mesoq.reservoir.threads import side_by_side
 from mesoq.simulators.compiled import in_threads, kernel
 from mesoq.typing import Floats, Integers, Singles
 
 _LOWEST_GAIN, _HIGHEST_GAIN = 0.3, 1.3  # the spread of a drive, in correlation voltages
-_DRIVES_AT_ONCE = 2**15
+_DRIVES_AT_ONCE = 2**16
 _LEAKS = (0.0, 0.5, 0.8, 0.92)
 _MOST_PAIRS = 60
 _FOR_LINEAR = 0.4  # the share of nodes that carry the linear part, and average down its noise
@@ -84,12 +85,12 @@ class _OnGrid:
         def fill(part: slice) -> None:
             for start in range(part.start * step, part.stop * step, step):
                 rows = np.ascontiguousarray(signals[start : start + step])
-                uses[start : start + step] = grid.nearest(self._drives(rows))
+                uses[start : start + step] = self._nearest(rows, grid)
 
         in_threads(fill, -(-len(signals) // step), 8)
         return uses
 
-    def _drives(self, rows: Floats) -> Floats:
+    def _nearest(self, rows: Floats, grid: Grid) -> Integers:
         raise NotImplementedError
 
 
@@ -139,8 +140,9 @@ class Pairs(_OnGrid):
         found = cls.draw(grid, rng.permuted(np.hstack([pairs, drawn]), axis=0), seen, rng)
         return replace(found, leaks=np.append(leaks[leak], drawn_leaks))
 
-    def _drives(self, rows: Floats) -> Floats:
-        return _paired_drives(rows, self.signals, self.gains, self.shifts)
+    def _nearest(self, rows: Floats, grid: Grid) -> Integers:
+        nodes = self.signals, self.gains, self.shifts
+        return _paired_uses(rows, *nodes, grid.density, grid.points, grid.axes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,8 +162,10 @@ class Mixes(_OnGrid):
         shifts = grid.centres(nodes, rng) - seen.mean(axis=0) @ masks
         return cls(**vars(grid), shifts=shifts, masks=masks)
 
-    def _drives(self, rows: Floats) -> Floats:
-        return np.asarray(rows @ self.masks + self.shifts[:, None])
+    def _nearest(self, rows: Floats, grid: Grid) -> Integers:
+        drives = rows @ self.masks
+        drives += self.shifts[:, None]
+        return grid.nearest(drives)
 
 
 RowEncoding = Bits | Pairs | Mixes
@@ -195,7 +199,8 @@ def _worth_of_products(signals: Floats, errors: Floats, leaks: Floats) -> Floats
         backwards = np.tile((error - error.mean())[::-1, None], len(leaks))
         backwards[0] *= 1 - leaks
         _running_means(means := backwards.astype(np.float32), leaks)
-        worth = np.hypot(worth, [(scaled * mean[:, None]).T @ scaled for mean in means[::-1].T])
+        sums = side_by_side(lambda mean: (scaled * mean[:, None]).T @ scaled, list(means[::-1].T))
+        worth = np.hypot(worth, sums)
     worth = np.triu(worth) * np.sqrt((1 + leaks) / (1 - leaks))[:, None, None]
     return np.asarray(worth / np.sqrt(product_variance.clip(0) + 1e-3))
 
@@ -215,11 +220,27 @@ def _running_means(values: Singles, leaks: Floats) -> None:
 
 
 @kernel
-def _paired_drives(rows: Floats, signals: Integers, gains: Floats, shifts: Floats) -> Floats:
-    drives = np.empty((2, len(rows), signals.shape[1]))
-    for axis in range(2):
-        for row in range(len(rows)):
-            for node in range(signals.shape[1]):
-                value = rows[row, signals[axis, node]]
-                drives[axis, row, node] = value * gains[axis, node] + shifts[axis, node]
-    return drives
+def _paired_uses(
+    rows: Floats,
+    signals: Integers,
+    gains: Floats,
+    shifts: Floats,
+    density: float,
+    points: int,
+    axes: int,
+) -> Integers:
+    """`Grid.nearest` of the drives, node by node, so that each loop runs along one signal."""
+    columns, uses = rows.T.copy(), np.empty((signals.shape[1], len(rows)), np.uint32)
+    for node in range(len(uses)):
+        a, b, use = columns[signals[0, node]], columns[signals[1, node]], uses[node]
+        gain_a, gain_b = gains[0, node], gains[1, node]
+        shift_a, shift_b = shifts[0, node], shifts[1, node]
+        for row in range(len(use)):
+            x, y = a[row] * gain_a + shift_a, b[row] * gain_b + shift_b
+            if axes == 1:
+                use[row] = nearest_point((x + y) / 2, density, points)
+            else:
+                use[row] = nearest_point(x, density, points) * points + nearest_point(
+                    y, density, points
+                )
+    return uses.T

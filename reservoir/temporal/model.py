@@ -38,6 +38,7 @@ PILOT_ROWS, PILOT_NODES = 2000, 150
 _USUAL_NODES = {"table": 1200, "every": 150}
 _PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
 _USUAL_RUNG = 5
+_SCREENED_ROWS = 8000
 _NODES_WITH_MEMORY = 600  # tuned; running means average the noise down, so fewer will do
 _MOST_FED_BACK = 4  # of several outputs, so many combinations may drive gates
 _GAINS = (0.0625, 0.125, 0.25, 0.5, 1.0, 2.0)  # of mixes, in correlation voltages
@@ -200,11 +201,12 @@ class RowMethod:
 
     def _best_mixing(self, task: Task, split: Split, responder: Responder) -> "_Mixing | None":
         """The best scaling and gain of mixes, or None where pairs do better."""
+        nodes = PILOT_NODES * (1 if task.memory else 2)
         training, small = task.training(split), task.thinned(split, PILOT_ROWS)
 
         @cache
         def loss(mixing: _Mixing) -> float:
-            model = self._grown(small, small.splits[0], responder, 2 * PILOT_NODES, mixing)[0]
+            model = self._grown(small, small.splits[0], responder, nodes, mixing)[0]
             return model.rounds[0].readout.loss
 
         def best_gain(scaling: int) -> _Mixing:
@@ -222,7 +224,7 @@ class RowMethod:
         pilot = task.pilot(split, PILOT_ROWS)
 
         def unseen_loss(mixing: _Mixing | None) -> float:
-            outputs = self._grown(pilot, pilot.splits[0], responder, 2 * PILOT_NODES, mixing)[1]
+            outputs = self._grown(pilot, pilot.splits[0], responder, nodes, mixing)[1]
             return pilot.loss(outputs[pilot.tested], pilot.tested)
 
         mixed, paired = side_by_side(unseen_loss, [best, None])
@@ -239,6 +241,8 @@ class RowMethod:
     ) -> tuple[RowModel, Floats]:
         fitter, rng = _Fitter(task, split, self.tuned), self.choice.rng("nodes")
         rows, grid = fitter.rows, self.choice.grid(self.gates)
+        if self.tuned and task.memory:  # nodes are chosen on these, and fitted on all
+            rows = rows[-_SCREENED_ROWS:]
         paired = mixing is None and self.choice.encoding != "pixels"
         first = fitter.standardised(task.inputs) if self.tuned and paired else None
         first = fitter.ridge(task.inputs) if paired and not first else first

@@ -58,7 +58,7 @@ def test_several_series_with_several_targets_keep_apart():
     targets = np.stack([series[..., 0] * before[..., 1], 100 * before[..., 0]], axis=-1)
     targets[:, 0] = 1e6  # such a step has no whole window, so it must not train
     found = (
-        ConductorRegressor(window=2, nodes=90).fit(series[:10], targets[:10]).predict(series[10:])
+        ConductorRegressor(window=2, nodes=200).fit(series[:10], targets[:10]).predict(series[10:])
     )
     errors = (np.array(found) - targets[10:])[:, 1:]
     assert np.all(errors.std(axis=(0, 1)) < 0.1 * targets[:, 1:].std(axis=(0, 1)))
@@ -67,14 +67,12 @@ def test_several_series_with_several_targets_keep_apart():
 @pytest.mark.parametrize(
     "settings", [{"sampling": "every", "nodes": 40}, {"encoding": "trained", "readings": 8}]
 )
-def test_applied_predictions_measure_each_row(settings, monkeypatch):
+def test_applied_predictions_measure_each_row(settings):
     X = np.random.default_rng(0).uniform(-1, 1, (400, 2))
     with open_conductor(STATION) as conductor:
         model = ConductorRegressor(conductor, **settings).fit(X[:300], X[:300].prod(axis=1))
         counts, measure = [], conductor.measure
-        monkeypatch.setattr(
-            conductor, "measure", lambda v, *a, **k: counts.append(len(v)) or measure(v)
-        )
+        conductor.measure = lambda v, *a, **k: counts.append(len(v)) or measure(v)
         assert model.score(X[300:], X[300:].prod(axis=1)) > 0.9
     assert not model.resampled_
     assert sum(counts) == 100 * model.readings_per_item_

@@ -15,7 +15,6 @@ from mesoq.errors import InputError
 from mesoq.instruments import open_conductor
 from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.transformers import FORBIDDEN_CHECKS, Cochlea, Reservoir
-from tests.instruments.rig import Rig
 from tests.reservoir.devices import demo_set
 
 
@@ -42,11 +41,15 @@ def test_a_grid_search_measures_each_table_once(conductor, monkeypatch):
     assert copy.score(paths[1::2], labels[1::2]) > 0.9
 
 
-def test_a_copy_leaves_a_rack_behind(tmp_path):
+@pytest.mark.parametrize("rack", [True, False])
+def test_a_copy_leaves_a_rack_or_a_closed_conductor_behind(conductor, rack):
     windows = np.random.default_rng(0).normal(size=(20, 3))
-    with Rig(tmp_path) as rig, open_conductor(rig.station) as rack:
-        reservoir = Reservoir(rack, nodes=5, max_patterns=9, gates="g1").fit(windows)
-        copy = pickle.loads(pickle.dumps(reservoir))
+    reservoir = Reservoir(conductor, nodes=5).fit(windows)
+    if rack:
+        conductor.moves_hardware = True
+    else:
+        conductor.close()
+    copy = pickle.loads(pickle.dumps(reservoir))
     assert np.array_equal(copy.transform(windows), reservoir.transform(windows))
     with pytest.raises(InputError, match="n_jobs=1"):
         clone(copy).fit(windows)

@@ -35,7 +35,7 @@ def test_wine_is_classified_and_new_rows_get_their_labels(run, mesoq, tmp_path, 
     labels = ["class_2", "class_0", "", "class_1"]
     assert done.stdout.splitlines() == [f"new.csv\t{label}" for label in labels], done.stderr
     new.drop(columns="hue").to_csv(tmp_path / "other.csv", index=False)
-    with pytest.raises(InputError, match="no column.*hue"):
+    with pytest.raises(InputError, match=r"no column.*hue"):
         predict(result["folder"], [tmp_path / "other.csv"])
 
 
@@ -92,7 +92,7 @@ def test_trained_masks_apply_the_test_rows_and_each_new_one(run, tmp_path):
     ("settings", "cause"),
     [
         ({"target": "y", "inputs": "x,y"}, "y.*input"),
-        ({"target": "y"}, "name.*--inputs"),
+        ({"target": "y"}, "name holds text"),
         ({"target": "one", "inputs": "x", "kind": "classes"}, "only one class"),
         ({"target": "one", "inputs": "x", "kind": "values"}, "one value in all"),
         ({"target": "name", "inputs": "x", "kind": "values"}, "is text"),

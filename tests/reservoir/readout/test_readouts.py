@@ -61,7 +61,7 @@ def test_single_precision_holds_for_many_rows_of_low_rank():
     causes = rng.normal(size=(50_000, 3))
     features = (5 + causes @ rng.normal(size=(3, 200))).astype(np.float32)
     targets, split = causes[:, :2], Split(np.arange(5000), [np.arange(5000, 10_000)])
-    ((model,),) = fit_ridges([features], targets, [split], np.array([0.01]))
+    ((model,),) = fit_ridges([features], targets, [split], np.array([0.01]), single=True)
     exact = Ridge(model.penalty).fit(features[5000:].astype(float), targets[5000:])
     assert model(features) == pytest.approx(exact.predict(features.astype(float)), abs=1e-4)
 
