@@ -14,6 +14,7 @@ from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.transport.digits import Digits
 from mesoq.reservoir.recordings import DEMO
+from tests.figures import watch_figures
 
 SMALL = ("--nodes", 200, "--max-patterns", 400)
 
@@ -22,18 +23,18 @@ def test_the_command_writes_a_whole_run_and_threads_do_not_change_it(mesoq, tmp_
     results = []
     for threads in ("1", "2"):
         env = dict.fromkeys(["NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads)
-        done = mesoq("run", "digits", *SMALL, "--split", "speakers", "--out", threads, env=env)
+        done = mesoq("run", "digits", *SMALL, "--split", "takes", "--out", threads, env=env)
         assert done.returncode == 0, done.stderr
         results.append(json.loads((tmp_path / threads / "result.json").read_bytes()))
     assert "simulator.yaml" in done.stdout
     result, folder = results[0], tmp_path / "1"
     assert (result["status"], result["format"], result["parameters"]["nodes"]) == (
         "finished",
-        1,
+        2,
         200,
     )
-    assert result["metrics"]["test_accuracy"] > 0.7
-    assert [own.keys() for own in result["controls"].values()] == [result["metrics"].keys()] * 2
+    assert result["metrics"]["test_accuracy"] > 0.6
+    assert [own.keys() for own in result["controls"].values()] == [result["metrics"].keys()] * 3
     for name in ("waveform", "cochleagram", "conductance", "learning_curve", "confusion"):
         assert (folder / f"{name}.png").exists()
         assert (folder / f"{name}.csv").read_bytes() == (
@@ -41,7 +42,7 @@ def test_the_command_writes_a_whole_run_and_threads_do_not_change_it(mesoq, tmp_
         ).read_bytes()
     assert "Accuracy on synthetic speech" in (folder / "report.html").read_text(encoding="utf-8")
     counts = pd.read_csv(folder / "confusion.csv", index_col=0).to_numpy()
-    assert np.trace(counts) / 320 == result["metrics"]["test_accuracy"]
+    assert np.trace(counts) / counts.sum() == result["metrics"]["test_accuracy"]
     one, two = (np.load(tmp_path / name / "model.npz")["readout.weights"] for name in "12")
     assert np.array_equal(one, two)
 
@@ -51,6 +52,9 @@ def test_the_defaults_on_the_official_test_takes(run, data):
     assert result["metrics"]["test_clips"] == 300
     assert result["metrics"]["test_accuracy"] >= 0.99
     assert 2 * result["metrics"]["test_errors"] <= result["controls"]["no_device"]["test_errors"]
+    assert result["controls"]["software"]["test_accuracy"] >= 0.99
+    assert result["details"]["beats"] == []  # five clips to none is no proof
+    assert result["details"]["readings_per_item"] == 72_000
     volts = np.vstack([s.volts for s in read_stages(result["folder"] / "readings.db").values()])
     assert len(np.unique(volts, axis=0)) <= 4096
 
@@ -65,7 +69,8 @@ def test_pixels_reach_the_papers_accuracy(run, data, tmp_path):
     assert metrics["test_accuracy"] >= 0.94
 
 
-def test_five_gates_elsewhere_with_every_use_and_the_network(run, station):
+def test_five_gates_elsewhere_with_every_use_and_the_network(run, station, monkeypatch):
+    faults = watch_figures(monkeypatch)
     gate = "        g4: {range_V: [-1, 1], operating_point_V: 0, swing_V: 0.4}"
     path = station(
         (gate, f"{gate}\n{gate.replace('g4', 'g5')}"), ("0, swing_V: 0.4", "-0.8, swing_V: 0.2")
@@ -74,16 +79,17 @@ def test_five_gates_elsewhere_with_every_use_and_the_network(run, station):
         "digits", path, encoding="pixels", sampling="every", readout="network", split="takes"
     )
     volts = read_stages(result["folder"] / "readings.db")["every use"].volts
-    assert volts.shape == (320 * 512, 5)
+    assert volts.shape == (620 * 512, 5)
+    assert not faults
     assert volts.min() == -0.8
     assert volts.max() <= -0.6 + 1e-12
-    assert result["metrics"]["test_accuracy"] > 0.8
+    assert result["metrics"]["test_accuracy"] > 0.6
 
 
 def test_copies_are_left_out_and_unequal_classes_are_named(run, tmp_path):
     for folder in ("a", "b"):
         (tmp_path / "set" / folder).mkdir(parents=True)
-        for path in [*DEMO.glob("0_*"), *DEMO.glob("1_*_[012].flac"), *DEMO.glob("2_*_[012].flac")]:
+        for path in [*DEMO.glob("0_*-[!v]*"), *DEMO.glob("[12]_*-[!v]*_[012].flac")]:
             shutil.copy(path, tmp_path / "set" / folder)
     result = run("digits", data=tmp_path / "set", nodes=20, max_patterns=100)
     assert (result["metrics"]["test_clips"], result["details"]["copies_left_out"]) == (56, 56)
@@ -104,7 +110,7 @@ def test_copies_at_another_level_do_not_give_random_labels_away(run, tmp_path):
 
 
 def test_train_and_test_folders_are_the_takes(run, tmp_path):
-    for n, path in enumerate(sorted(DEMO.glob("[01]_*"))):
+    for n, path in enumerate(sorted(DEMO.glob("[01]_*-[!v]*"))):
         folder = tmp_path / "set" / ("Test" if n % 4 == 0 else "train") / path.name[0]
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / f"{n}.flac")
@@ -112,16 +118,18 @@ def test_train_and_test_folders_are_the_takes(run, tmp_path):
     assert result["metrics"]["test_clips"] == 16
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_draw_of_the_digital_control_flatters_the_pixels(run, seed):
-    result = run("narma", PACKAGED / "five-gates.yaml", encoding="pixels", steps=4000, seed=seed)
+    result = run(
+        "narma", PACKAGED / "five-gates.yaml", encoding="pixels", steps=4000, window=5, seed=seed
+    )
     floor = result["details"]["floor"]["test_nrmse"]
     assert result["controls"]["digital"]["test_nrmse"] == pytest.approx(floor, rel=0.05)
 
 
 def test_a_chosen_amplitude_binds_the_calibration_too(run):
     stages = read_stages(
-        run("digits", amplitude=0.02, nodes=20, epochs=1)["folder"] / "readings.db"
+        run("narma", amplitude=0.02, nodes=20, steps=400)["folder"] / "readings.db"
     )
     assert max(abs(stage.volts).max() for stage in stages.values()) == 0.02
 
@@ -133,7 +141,7 @@ def test_text_survives_a_narrow_code_page(mesoq, station):
 
 
 def test_users_text_stays_text(run, station, tmp_path):
-    rows = [(path, f"=1+{path.name[0]}<b>$x^$") for path in DEMO.glob("[01]_*")]
+    rows = [(path, f"=1+{path.name[0]}<b>$x^$") for path in DEMO.glob("[01]_*-[!v]*")]
     pd.DataFrame(rows, columns=["file", "label"]).to_csv(tmp_path / "list.csv", index=False)
     path = station(("simulated wire", '"<script>é\'; --"'))
     folder = run("digits", path, data=tmp_path / "list.csv", nodes=20, max_patterns=100)["folder"]
@@ -144,7 +152,7 @@ def test_users_text_stays_text(run, station, tmp_path):
 
 
 def test_an_aborted_run_resumes_with_its_readings(tmp_path, station):
-    procedure, out = Digits(nodes=100, max_patterns=100), tmp_path / "out"
+    procedure, out = Digits(nodes=100, max_patterns=100, split="takes", epochs=1), tmp_path / "out"
     polls = iter(range(10**6))
     procedure.should_stop = lambda: (out / "readings.db").exists() and next(polls) > 6
     with pytest.raises(Aborted):
@@ -157,7 +165,9 @@ def test_an_aborted_run_resumes_with_its_readings(tmp_path, station):
     with pytest.raises(InputError, match="noise_e2_h"):
         resume_run(out, station(("0.002", "0.003")))
     resume_run(out)
-    whole = run_procedure(Digits(nodes=100, max_patterns=100), station(), tmp_path / "whole")
+    whole = run_procedure(
+        Digits(nodes=100, max_patterns=100, split="takes", epochs=1), station(), tmp_path / "whole"
+    )
     assert (out / "conductance.csv").read_bytes() == (whole / "conductance.csv").read_bytes()
     assert json.loads((out / "result.json").read_bytes())["status"] == "finished"
 

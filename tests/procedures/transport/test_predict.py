@@ -13,10 +13,10 @@ from mesoq.procedures.prediction import predict
 from mesoq.reservoir.recordings import DEMO
 from tests.instruments.rig import Rig
 
-CLIPS = sorted(DEMO.glob("*_[03].flac"))
+CLIPS = sorted(DEMO.glob("*-[!v]*_[03].flac"))
 LABELS = [path.name[0] for path in CLIPS]
 DEAD = ("impurities: 10", "impurities: 1")
-SMALL = {"nodes": 300, "max_patterns": 400, "epochs": 1}
+SMALL = {"nodes": 300, "max_patterns": 400, "epochs": 1, "split": "takes"}
 
 
 class Declines(Monitor):
@@ -47,7 +47,7 @@ def test_labels_survive_another_rate_level_and_room(run, data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [SMALL, {"encoding": "pixels", "sampling": "every", "epochs": 1}]
+    "settings", [SMALL, {"encoding": "pixels", "sampling": "every", "epochs": 1, "split": "takes"}]
 )
 def test_a_changed_sample_is_refused_until_it_is_recalibrated(run, station, tmp_path, settings):
     folder, other = run("digits", **settings)["folder"], station(("seed: 0", "seed: 1"))

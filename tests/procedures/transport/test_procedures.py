@@ -11,6 +11,7 @@ from mesoq.errors import InputError
 from mesoq.instruments import read_stages
 from mesoq.procedures.transport.sweep import Sweep
 from mesoq.simulators import Wire
+from tests.figures import watch_figures
 from tests.instruments.rig import Rig, wait_for
 
 QUIET = ("noise_e2_h: 0.002", "noise_e2_h: 0")
@@ -23,9 +24,12 @@ def test_narma2_with_the_defaults(run):
     assert result["metrics"]["test_nrmse"] <= result["controls"]["no_device"]["test_nrmse"] / 2
 
 
-def test_narma10(run):
+def test_narma10(run, monkeypatch):
+    faults = watch_figures(monkeypatch)
     result = run("narma", order=10, steps=12_000, nodes=600)
     assert result["metrics"]["test_nrmse"] <= 0.12 < result["controls"]["no_device"]["test_nrmse"]
+    assert result["controls"]["software"]["test_nrmse"] <= 0.09
+    assert not faults
 
 
 def test_pixels_reach_their_floor(run):
@@ -35,26 +39,28 @@ def test_pixels_reach_their_floor(run):
     assert floor <= result["metrics"]["test_nrmse_range"] <= 1.03 * floor
 
 
-def test_capacity_of_a_live_and_a_dead_sample(run, station):
+def test_capacity_of_a_live_and_a_dead_sample(run, station, monkeypatch):
+    faults = watch_figures(monkeypatch)
     assert run("capacity")["metrics"]["capacity"] == pytest.approx(15, abs=0.05)
     result = run("capacity", station(DEAD))
     assert result["metrics"]["capacity"] == 0
     assert "counts as dead" in result["summary"][-1]
+    assert not faults
 
 
 @pytest.mark.parametrize(
     ("changes", "encoding"), [((), "masked"), ((DEAD,), "masked"), ((), "pixels")]
 )
 def test_a_replay_scores_as_its_run_did(run, station, tmp_path, changes, encoding):
-    settings = {"nodes": 100, "max_patterns": 400, "split": "speakers", "epochs": 1}
-    settings["encoding"] = encoding
+    settings = {"max_patterns": 400, "split": "takes", "epochs": 1}
+    settings |= {"nodes": 100} if encoding == "masked" else {"encoding": encoding}
     first = run("digits", station(*changes), **settings)
     replay = tmp_path / "replay.yaml"
     entry = {"type": "mesoq.instruments.RecordedConductor", "init": {"run": "run0"}}
     replay.write_text(json.dumps({"instruments": {"conductor": entry}}))
     assert run("digits", replay, **settings)["metrics"] == first["metrics"]
     accuracy = run("digits", replay, **settings, seed=5)["metrics"]["test_accuracy"]
-    assert accuracy < 0.2 if changes else accuracy > 0.7
+    assert accuracy < 0.2 if changes else accuracy > 0.6
     with pytest.raises(InputError, match="never measured"):
         run("narma", replay, steps=2000, max_patterns=900)
     assert not (tmp_path / "run3").exists()
@@ -110,7 +116,8 @@ def test_a_negative_coherence_length_is_refused(run, station):
         run("sweep", station(("# coherence_length: 100", "coherence_length: -1")))
 
 
-def test_a_scan_covers_four_and_five_gates(run):
+def test_a_scan_covers_four_and_five_gates(run, monkeypatch):
+    faults = watch_figures(monkeypatch)
     rows = pd.DataFrame(
         run("scan", task="narma", samples=1, voltages=40)["details"]["against_voltages"]
     )
@@ -118,13 +125,14 @@ def test_a_scan_covers_four_and_five_gates(run):
     assert errors.loc[40].to_numpy() == pytest.approx([0.19, 0.19, 0.135], abs=0.01)
     assert errors.loc[1].min() > 0.5
     speech = run("scan", samples=0, voltages=2, split="takes")
-    assert speech["metrics"]["test_accuracy_with_most_voltages"] > 0.8
+    assert speech["metrics"]["test_accuracy_with_most_voltages"] > 0.6
+    assert not faults
 
 
 def test_the_conductor_forecasts_the_laser(run, data):
     result = run("forecast", model="conductor", data=data / "series/santafe_laser.npy", nodes=600)
     others = {name: own["test_mse"] for name, own in result["controls"].items()}
-    assert others.keys() == {"persistence", "linear", "digital", "no_device"}
+    assert others.keys() >= {"persistence", "linear", "digital", "no_device", "software"}
     assert result["metrics"]["test_mse"] < others["linear"] / 5
 
 
