@@ -334,9 +334,12 @@ class Link:
             handle.timeout = self._kept["timeout"]
 
 
-def together(calls: Iterable[tuple[Link, Callable[[], Value]]]) -> list[Value]:
+def together(
+    calls: Iterable[tuple[Link, Callable[[], Value]]], meanwhile: Callable[[], None] = lambda: None
+) -> list[Value]:
     """Make these calls at once, each on its link, and return their values in order."""
     started = [(link, link.start(talk)) for link, talk in calls]
+    meanwhile()
     return [link.result(future) for link, future in started]
 
 

@@ -20,7 +20,7 @@ from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Reading, Spoiled
 from mesoq.typing import Floats
 
-LONGEST_S = 4.0  # for which a list plays on after its link is lost
+LONGEST_S = 6.0  # for which a list plays on after its link is lost
 MOST_ROWS = 16_000  # an SR830 holds 16,383 samples, and an extra trigger must find room
 _SHORTEST_DWELL_S = 1e-4
 _VALUES_A_LINE = 1024
@@ -50,6 +50,7 @@ class Lists:
         self._unless_stopped = unless_stopped
         # The last point of each loaded channel. None: another process may have left lists.
         self._loaded: dict[int, float] | None = None
+        self._timing: dict[int, tuple[float, int, int]] = {}
         self._others_checked = False
 
     def problems(self) -> list[str]:
@@ -157,7 +158,12 @@ class Lists:
         held = np.array(ask("volt").split(","), dtype=float)
         slack = gate.resolution / gate.divider
         same = held.shape == volts.shape and bool(np.all(np.abs(held - volts) <= slack))
-        return same and abs(float(ask("dwel")) - dwell_s) < 1e-6 and int(ask("coun")) == 1
+        # Both are sent with each block, so asking is needed only if they may have been different.
+        timing = (dwell_s, self.link.visits, self.link.faults)
+        if same and self._timing.pop(gate.number, None) != timing:
+            same = abs(float(ask("dwel")) - dwell_s) < 1e-6 and int(ask("coun")) == 1
+        self._timing |= {gate.number: timing} if same else {}
+        return same
 
     def _write(self, lines: list[str]) -> None:
         self.link.send(partial(self._dac.write, "\n".join(lines)))
@@ -269,7 +275,7 @@ class Player:
             between = time.perf_counter()
             self._lists.playing()
             meters, dac = min(meters, between - began), min(dac, time.perf_counter() - between)
-        overhead = (7 * moving + 5) * dac + 14 * max(meters, dac) + 0.005 * moving
+        overhead = (7 * moving + 8) * dac + 3 * meters + 0.04 * moving
         return ListLimits(max(*dwells, _SHORTEST_DWELL_S), MOST_ROWS, LONGEST_S, overhead)
 
     def play(self, block: Block, wait_until: Callable[[float], None]) -> Trace:
@@ -279,8 +285,7 @@ class Player:
             raise InputError(f"a list may hold at most {MOST_ROWS:,} points")
         try:
             armed = [(b, b.link.start(partial(b.arm, rows))) for b in self._buffers]
-            self._lists.load(Block(block.volts, dwell))
-            self._readout.begin()
+            self._readout.begin(meanwhile=partial(self._lists.load, Block(block.volts, dwell)))
             for buffer, empty in armed:
                 if not buffer.link.result(empty):
                     raise Spoiled(f"{buffer.name} is triggered although no list plays")
@@ -295,9 +300,10 @@ class Player:
                 buffer.link.start(buffer.stop, tries=1)
             raise
         fetching = [(b.link, b.link.start(partial(self._collect, b, rows))) for b in self._buffers]
-        self._lists.stop()
-        signals = [link.result(future) for link, future in fetching]
-        self._readout.verify()
+        try:
+            self._readout.verify(meanwhile=self._lists.stop)
+        finally:  # a wrong count of triggers is the first thing to tell
+            signals = [link.result(future) for link, future in fetching]
         conductance, raw = self._readout.converted(signals)
         self._require_sound(conductance, raw)
         moved_at = began + dwell * np.arange(rows, dtype=float)

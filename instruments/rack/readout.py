@@ -52,10 +52,10 @@ class Readout:
         self.meters = [meter(wanted) for wanted in circuit.meters]
         self.lockins = [meter for meter in self.meters if isinstance(meter, Lockin)]
 
-    def begin(self) -> None:
+    def begin(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """As a wait or a trace begins: clear the meters' status, and see how they are set."""
         self.latest = Reading(math.nan)
-        self._ask_each(lambda meter: meter.begin)
+        together(((meter.link, meter.begin) for meter in self.meters), meanwhile)
         circuit, first = self._circuit, self.meters[0]
         if circuit.series_resistance_ohm is not None:
             given = first.amplitude if isinstance(first, Lockin) else circuit.excitation_V
@@ -79,9 +79,9 @@ class Readout:
         self.latest = Reading(float(conductance), {name: float(x) for name, x in raw.items()})
         return self.latest
 
-    def verify(self) -> None:
+    def verify(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
-        self._ask_each(lambda meter: meter.verify)
+        together(((meter.link, meter.verify) for meter in self.meters), meanwhile)
         for problem in self._apart(same_frequency=True):
             raise FaultError(problem)
 
