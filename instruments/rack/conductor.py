@@ -250,7 +250,12 @@ class LabConductor(HardwareConductor):
 
     def source_problems(self) -> list[str]:
         """Instruments that are not open, and sources and current sensors that are set wrongly."""
-        checks = [partial(lambda source: source().problems(), source) for source in self._sources]
+
+        def on(name: str) -> list[str]:  # so that a silent instrument is asked once
+            gates = [gate for gate in range(len(self._paths)) if self.source_of(gate) == name]
+            return [problem for gate in gates for problem in self._sources[gate]().problems()]
+
+        checks = [partial(on, name) for name in dict.fromkeys(map(instrument_of, self._paths))]
         return _found_by([self._failures, *checks, lambda: self._sensor_problems()()])
 
     # The readout

@@ -50,7 +50,6 @@ class Lists:
         self._unless_stopped = unless_stopped
         # The last point of each loaded channel. None: another process may have left lists.
         self._loaded: dict[int, float] | None = None
-        self._timing: dict[int, tuple[float, int, int]] = {}
         self._others_checked = False
 
     def problems(self) -> list[str]:
@@ -158,12 +157,7 @@ class Lists:
         held = np.array(ask("volt").split(","), dtype=float)
         slack = gate.resolution / gate.divider
         same = held.shape == volts.shape and bool(np.all(np.abs(held - volts) <= slack))
-        # Both are sent with each block, so asking is needed only if they may have been different.
-        timing = (dwell_s, self.link.visits, self.link.faults)
-        if same and self._timing.pop(gate.number, None) != timing:
-            same = abs(float(ask("dwel")) - dwell_s) < 1e-6 and int(ask("coun")) == 1
-        self._timing |= {gate.number: timing} if same else {}
-        return same
+        return same and abs(float(ask("dwel")) - dwell_s) < 1e-6 and int(ask("coun")) == 1
 
     def _write(self, lines: list[str]) -> None:
         self.link.send(partial(self._dac.write, "\n".join(lines)))

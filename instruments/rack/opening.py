@@ -10,7 +10,7 @@ from functools import partial
 from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.parameters import ParameterBase
 
-from mesoq.errors import InputError
+from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.lock import claim
 from mesoq.instruments.rack.addresses import canonical, place
 from mesoq.instruments.rack.drivers import model_of, open_driver, timeout_of, why_not_to_open
@@ -54,6 +54,7 @@ class Connections:
         self._started: dict[str, tuple[Link, Future[Connection]]] = {}
         self._undo: dict[str, ExitStack] = {}
         self._shared: set[str] = set()
+        self._closed = False
 
     def __getitem__(self, path: str) -> Connection:
         """The connection to the instrument that a name or a parameter's path begins with."""
@@ -74,6 +75,8 @@ class Connections:
         """Begin to open an instrument, unless that has been done."""
         with self._lock:
             if name not in self._started:
+                if self._closed:
+                    raise FaultError(f"{name} is closed")
                 shared = self.users_own(name)
                 driver = type(shared) if shared else self._driver_to_open(name)
                 link, undo = Link(name, _OPENING_S), ExitStack()
@@ -112,11 +115,16 @@ class Connections:
 
     def close(self) -> None:
         """Close what was opened here, and give back what was shared."""
+        with self._lock:
+            self._closed = True
         with ExitStack() as every:
             for name, (link, future) in list(self._started.items()):
-                undo = self._undo[name]
-                every.callback(future.add_done_callback, lambda _, undo=undo: undo.close())  # type: ignore[misc]
+                every.callback(future.add_done_callback, partial(self._undo_opening, name))
                 every.callback(link.close, hang_up=name not in self._shared)
+
+    def _undo_opening(self, name: str, _: Future[Connection]) -> None:
+        """Once the opening has ended, which for a silent instrument is after ``close``."""
+        self._undo[name].close()
 
     def _driver(self, name: str) -> type[Instrument]:
         return class_named(self._station.entry(name).class_path, Instrument)
@@ -170,11 +178,11 @@ def _put_off_closing(instrument: Instrument, undo: ExitStack) -> None:
 
     ``Instrument.close_all`` would otherwise close a source before its gates are parked.
     """
-    closed: list[bool] = []
+    close, afterwards = instrument.close, undo.enter_context(ExitStack())
 
     def close_later() -> None:
         instrument.remove_instance(instrument)
-        closed.append(True)
+        afterwards.pop_all()
+        afterwards.callback(close)
 
-    undo.callback(lambda: closed and instrument.close())
     undo.enter_context(replaced(instrument, {"close": close_later}))

@@ -95,7 +95,8 @@ class Readout:
 
     def converted(self, signals: Sequence[ArrayLike]) -> tuple[Floats, dict[str, Floats]]:
         """The conductances in e^2/h for each meter's X + iY, and those signals by name."""
-        circuit, raw = self._circuit, {}
+        circuit = self._circuit
+        raw: dict[str, Floats] = {}
         for suffix, signal in zip(_SUFFIXES.values(), map(np.asarray, signals), strict=False):
             raw |= {f"x{suffix}": signal.real, f"y{suffix}": signal.imag}
         if circuit.scale_e2_h:

@@ -215,7 +215,8 @@ class LabSettings(HardwareSettings[LabGate]):
     @model_validator(mode="after")
     def _one_user_to_a_source(self) -> Self:
         users: dict[str, str] = {}
-        for name, output in [*self.gates.items(), *self.axes.items()]:
+        outputs: list[tuple[str, LabGate | LabAxis]] = [*self.gates.items(), *self.axes.items()]
+        for name, output in outputs:
             if (first := users.setdefault(output.source, name)) != name:
                 kind = "gates " if name in self.gates else ""
                 raise ValueError(f"{kind}{first} and {name} share {output.source}")

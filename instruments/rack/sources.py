@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar
 
-from qcodes.parameters import DelegateParameter, ParameterBase
+from qcodes.parameters import DelegateParameter, Parameter, ParameterBase
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.rack.link import Sparing
@@ -131,7 +131,7 @@ class Source:
         owner = self._owner
         while owner is not None:
             for switch in (owner.parameters.get(name) for name in _SWITCHES):
-                if switch is None or getattr(switch, "unit", "") or not switch.gettable:
+                if not isinstance(switch, Parameter) or switch.unit or not switch.gettable:
                     continue
                 if str(switch.get()).lower() in ("off", "0", "false"):
                     return [f"the output of {self.link.name} is off; turn it on at 0 V"]

@@ -143,6 +143,8 @@ def read_station(path: Path) -> StationFile:
         mark = getattr(error, "problem_mark", None)
         line = f" at line {mark.line + 1}" if mark else ""
         cause = " ".join(str(getattr(error, "problem", error)).split())
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            cause += "; the file holds a no-break space, as text from a web page does"
         raise InputError(f"not valid YAML{line}: {cause}") from None
 
 

@@ -89,6 +89,16 @@ def test_a_wrong_phase_stops_a_run_before_anything_moves(rig, degrees, ohm):
     assert lab.writes == []
 
 
+def test_two_resistors_give_the_gain_and_the_series_resistance_as_the_manual_says(rig):
+    shown = []
+    for ohm in (5e3, 5e4):
+        lab = rig(terminals=2, resistor=ohm, gain_error=0.15, noise=0.0)
+        with lab.edit(("ohm: 3000", "ohm: 0")).open() as conductor:
+            shown.append(1 / (SIEMENS * conductor.conductance()))
+    k = (5e4 - 5e3) / (shown[1] - shown[0])
+    assert (k, k * shown[0] - 5e3) == pytest.approx((1.15, 3000), rel=1e-3)
+
+
 def test_a_pinched_off_sample_may_have_any_phase():
     assert phase_problems(Reading(0.01, {"x": 1e-5, "y": 1e-4, "x_voltage": 1.0})) == []
 

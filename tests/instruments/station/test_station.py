@@ -120,6 +120,7 @@ SLIPS_THAT_QCODES_MEETS_FIRST = [
     ("ScatteringConductor", "ScateringConductor", "cannot be imported"),
     ("mesoq.instruments.ScatteringConductor", "os.system", "not a kind of ConductorBackend"),
     ("ScatteringConductor", "ConductorBackend", "abstract"),
+    ("modes: 30", "modes:\xa030", "holds a no-break space"),
     ("      wire:", "\twire:", "not valid YAML at line"),
     ("modes: 30", "modes: !!python/object/apply:os.getpid []", "not valid YAML"),
 ]
