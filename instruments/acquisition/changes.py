@@ -8,7 +8,7 @@ ratio of their Gaussian likelihoods.
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from mesoq.typing import Floats
 _JUMPS = (0.8, 2.0, 5.0)  # sizes that are tried, in tolerances
 _DRIFTS = (0.13, 0.27, 0.5, 1.0)  # in shares of the largest drift that may be followed
 _SMALLEST_JUMP = 0.5  # tolerances
+_SMALL_JUMP = 2.0  # tolerances; a quick drift can look like a jump of this size
 _LARGEST_VOTE = 6.0  # of one pair, so that a stray reading is no jump
 _MARGIN = 6.0  # explanations within this log-likelihood of the best cannot be ruled out
 _BENEFIT_OF_DOUBT = 1.5
@@ -61,6 +62,7 @@ class Jump:
     size: float  # the RMS change of the readings, in e^2/h
     spoiled: tuple[float, float]
     evidence: float  # the logarithm of the likelihood ratio
+    may_be_drift: bool = False
 
     def spoils(self, first: Floats, last: Floats) -> NDArray[np.bool_]:
         """Which of the stretches of time from ``first`` to ``last`` it touches."""
@@ -73,7 +75,8 @@ class Jump:
     def __str__(self) -> str:
         back = f", and back at {time_of_day(self.back_at)}" if self.back_at else ""
         at = time_of_day(self.at)
-        return f"A charge jump moved the readings by {self.size:.2g} e^2/h at about {at}{back}"
+        cause = "A charge jump or a quick drift" if self.may_be_drift else "A charge jump"
+        return f"{cause} moved the readings by {self.size:.2g} e^2/h at about {at}{back}"
 
 
 @dataclass(frozen=True)
@@ -90,12 +93,18 @@ def time_of_day(seconds: float) -> str:
 
 
 def find_changes(
-    pairs: Pairs, tolerance: float, evidence: float, most_drift: float, doubt: float = 1.8
+    pairs: Pairs,
+    tolerance: float,
+    evidence: float,
+    most_drift: float,
+    doubt: float = 1.8,
+    wary: bool = False,
 ) -> Changes:
     """The jumps for which the log-likelihood ratio is above ``evidence``, the clearest first.
 
     A gradual change of up to ``most_drift`` (e^2/h, over the longest time apart) is no jump.
-    The true variances may be ``doubt`` times those of the pairs.
+    The true variances may be ``doubt`` times those of the pairs. A ``wary`` search puts a small
+    jump down to drift if that explains half as much.
     """
     jumps: list[Jump] = []
     drift = 0.0
@@ -103,9 +112,12 @@ def find_changes(
         calm = max(_likelihood(pairs, scale * pairs.variance).sum() for scale in (1, doubt))
         drift, drifting = _best_drift(pairs, most_drift)
         jump, straddling = _best_jump(pairs, tolerance, calm, doubt)
-        # In doubt it is a jump: measuring again costs only time.
-        if jump is None or jump.evidence < max(evidence, drifting - calm - _BENEFIT_OF_DOUBT):
-            drift *= drifting - calm > evidence
+        by_drift = drifting - calm
+        if jump and jump.size < _SMALL_JUMP * tolerance and 2 * by_drift > jump.evidence:
+            jump = None if wary else replace(jump, may_be_drift=True)
+        # A doubtful case counts as a jump: measuring again costs only time.
+        if jump is None or jump.evidence < max(evidence, by_drift - _BENEFIT_OF_DOUBT):
+            drift *= by_drift > evidence
             break
         jumps.append(jump)
         pairs = pairs.where(~straddling)

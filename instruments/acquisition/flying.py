@@ -32,6 +32,7 @@ class FlyingScan(ABC):
     """A batch that is flown along ``legs``."""
 
     checks = 8  # settled readings
+    tells_of_lag = True
 
     def __init__(self, rack: Rack, patterns: Floats, legs: list[Leg], kinds: list[int]) -> None:
         assert rack.response is not None
@@ -40,7 +41,7 @@ class FlyingScan(ABC):
         self._tolerance = rack.conductor.settings.references.tolerance_e2_h
         self._ledger, self._trace = Ledger(), [Readings.none(0, patterns.shape[1])]
         self._lines: dict[int, Lines] = {}
-        self._conductance, self._time = np.empty((2, len(patterns)))
+        self._conductance, self._time = np.zeros((2, len(patterns)))
 
     def nominal_seconds(self) -> float:
         """The time on the legs, with no talk."""
@@ -65,11 +66,11 @@ class FlyingScan(ABC):
             message = f"The flying scan is not used, since {doubt}. The batch is stepped."
             report(self._rack.conductor, "stepping", message)
             return None
-        if self._filter.delay_s > 1.5 * self._nominal.delay_s + 0.02 and len(self._legs) > 8:
+        if self._filter.delay_s > 1.5 * self._nominal.delay_s + 0.02 and self.tells_of_lag:
             message = (
                 f"The readings lag {1e3 * self._filter.delay_s:.0f} ms behind the gates, where the "
                 f"settings explain {1e3 * self._nominal.delay_s:.0f} ms. The fit allows for that, "
-                "but stepping does not: if the gate lines are slow, set readout.extra_wait_s."
+                "and so hides any hysteresis. If the gate lines are slow, set readout.extra_wait_s."
             )
             report(self._rack.conductor, "delay", message)
         status = np.full(len(self._patterns), Status.FITTED, np.int8)
@@ -134,35 +135,26 @@ class FlyingScan(ABC):
         variances = [own.spectrum.reading_variance for own in lines]
         return float(np.average(variances, weights=[own.rough.size for own in lines]))
 
-    def _points_apart(self) -> int:
-        """Spacings between two checks, so that the ramp takes about half as long as the wait."""
-        leg = self._legs[-1]
-        spacing_s = leg.rows * leg.thinning * leg.dwell_s / leg.intervals
-        return int(np.clip(self._rack.settling_s / 2 / spacing_s, 1, max(leg.intervals / 9, 1)))
+    def _settled(self, points: Indices) -> Floats:
+        checks = Readings.joined(list(self._rack.step(self._patterns[points])))
+        self._ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": points * 1.0}))
+        return checks.conductance
 
     def _doubt_by_checks(self) -> str | None:
         """Take the settled readings, and set them against the fit."""
         rack, points = self._rack, self._check_points()
-        if rack.conductor.shielded.response() != rack.response:
-            changed = Filter.of(rack.conductor.shielded.response() or rack.response)  # type: ignore[arg-type]
-            if not math.isclose(changed.delay_s, self._nominal.delay_s, rel_tol=0.01):
-                return "the readout's filter was changed on the way"
+        now = rack.conductor.shielded.response()
+        if not now or not math.isclose(Filter.of(now).delay_s, self._nominal.delay_s, rel_tol=0.01):
+            return "the readout's filter was changed on the way"
         # If the readings lag more than the settings explain, so does a settled one.
         extra_s = 4 * max(self._filter.delay_s - 1.15 * self._nominal.delay_s, 0)
         waits = 1 + math.ceil(extra_s / max(rack.settling_s, 1e-3) - 0.2)
-        taken = Readings.joined(list(rack.step(np.repeat(self._patterns[points], waits, axis=0))))
-        checks = taken.rows(slice(waits - 1, None, waits), 0)
-        self._ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": points * 1.0}))
-        difference = math.sqrt(np.mean((checks.conductance - self._conductance[points]) ** 2))
-        # Features too fine for the scan look like noise in the trace, so that has a ceiling.
+        found = self._settled(np.repeat(points, waits))[waits - 1 :: waits]
+        difference = math.sqrt(np.mean((found - self._conductance[points]) ** 2))
         variance = 2 * self._reading_variance()
         if difference > self._tolerance:
-            repeats = rack.step(np.repeat(checks.volts[-1:], 8, axis=0))
-            again = Readings.joined(list(repeats))
-            self._ledger.keep(
-                CHECKS, replace(again, raw={**again.raw, "checks": np.full(8, 1.0 * points[-1])})
-            )
-            variance = min(variance, 8 * float(again.conductance.var(ddof=1)))
+            # Features too fine for the scan look like noise in its trace, so ask the rack.
+            variance = min(variance, 8 * float(self._settled(points[[-1] * 8]).var(ddof=1)))
         allowed = allowed_change(self._tolerance, variance, len(points), 100)
         if difference <= allowed:
             return None
@@ -190,7 +182,12 @@ class FlyingSweep(FlyingScan):
         return self._doubt_by_checks()
 
     def _check_points(self) -> Indices:
-        return len(self._patterns) - 1 - self._points_apart() * np.arange(1, self.checks + 1)
+        """Back along the last line: in each eighth of it, where the fit changes most sharply."""
+        line = len(self._patterns) - 1 - np.arange(self._legs[-1].intervals + 1)
+        slope = np.gradient(self._conductance[line])
+        sharpness = abs(slope) + 2 * abs(np.gradient(slope))
+        parts = np.array_split(np.arange(len(line)), self.checks)
+        return line[[part[-1 - np.argmax(sharpness[part][::-1])] for part in parts]]
 
     def _raw_passes(self) -> Floats:
         return np.empty(0)
@@ -203,7 +200,8 @@ class FlyingTable(FlyingScan):
         passes, legs = zip(*grid.legs(rack), strict=True)
         self._grid, self._passes, self._is_map = grid, np.array(passes), len(grid.gates) == 2
         self._by_cell = np.empty((2, len(grid.cells), *grid.levels))  # conductances, and times
-        self.checks = 8 if self._is_map else 3
+        if not self._is_map:  # a calibration has many such curves
+            self.checks, self.tells_of_lag = 3, False
         kinds = [WITNESS if n == WITNESS else n % len(grid.gates) for n in passes]
         super().__init__(rack, patterns, list(legs), kinds)
 
@@ -216,7 +214,9 @@ class FlyingTable(FlyingScan):
             rows = np.array([(flown[n].start + 1, flown[n].stop - 1) for n in range(len(flown))])
             first, last = self._trace[0].time[rows.T]
             most_drift = FOLLOWED_DRIFT * self._tolerance
-            changes = find_changes(self._crossings(), self._tolerance, _PROOF, most_drift, 1.2)
+            changes = find_changes(
+                self._crossings(), self._tolerance, _PROOF, most_drift, 1.2, setbacks.wary
+            )
             if changes.jumps:
                 spoiled = np.any([jump.spoils(first, last) for jump in changes.jumps], axis=0)
                 # Time after time a jump just between the passes: they disagree for another reason.
@@ -238,7 +238,11 @@ class FlyingTable(FlyingScan):
         """Inwards from the end of the last leg; on a map, between the lines."""
         grid, here = self._grid, np.rint(self._places(self._legs[-1].end))
         levels = np.array(grid.levels)
-        away = np.arange(1, self.checks + 1)[:, None] * self._points_apart() | self._is_map
+        # So far apart that the ramp takes about half as long as the wait.
+        leg = self._legs[-1]
+        spacing_s = leg.rows * leg.thinning * leg.dwell_s / leg.intervals
+        apart = int(np.clip(self._rack.settling_s / 2 / spacing_s, 1, max(leg.intervals / 9, 1)))
+        away = np.arange(1, self.checks + 1)[:, None] * apart | self._is_map
         places = (here + np.where(here > 0, -away, away)).clip(0, levels - 1).astype(int)
         cells = np.ravel_multi_index(tuple(places.T), grid.levels)
         return np.asarray(np.argsort(grid.cells[-1])[cells] + grid.cells[:-1].size)

@@ -193,8 +193,9 @@ class Rack:
         return Waveform(visits, steps, steps + waits * np.asarray(read), dwell_s)
 
     def _step_by_list(self, volts: Floats, read: NDArray[np.bool_]) -> Iterator[Readings]:
-        self.conductor.go_to(volts[0])
-        waveform = self._stepping_waveform(np.vstack([volts[:1], volts]), read)
+        found = self.conductor.position()
+        here = np.where(abs(found - volts[0]) <= self.ramps.resolution, volts[0], found)
+        waveform = self._stepping_waveform(np.vstack([here, volts]), read)
         settled = np.cumsum(waveform.rows)[read]
         for block in self._blocks(waveform, settled):
             first, stop = np.searchsorted(settled, [block.start, block.stop])
@@ -233,7 +234,6 @@ class Rack:
                 lost = ~np.isfinite(trace.conductance)
                 if lost[needed].any() or (not len(needed) and lost[1:].mean() > 0.5):
                     raise Spoiled("its signals give no conductance")
-                self.conductor.require_at(block.volts[-1])
                 return trace, Status.RETRIED if attempt else Status.FIRST_TRY
             except Spoiled as error:
                 reason = error
@@ -259,6 +259,7 @@ class Rack:
             for name, value in reading.raw.items():
                 raw.setdefault(name, np.full(len(block.volts), np.nan))[row] = value
         hardware.end_trace()
+        conductor.require_at(block.volts[-1])
         return Trace(moved_at, read_at, conductance, raw)
 
 

@@ -27,12 +27,14 @@ class Setbacks:
     def __init__(self, conductor: "HardwareConductor") -> None:
         self._conductor, self._references = conductor, conductor.settings.references
         self._spoiled, self._drift_told = 0.0, False
+        self.wary = False  # small jumps that keep coming are a drift
 
     def jumped(self, jumps: list[Jump], share: float) -> None:
         """Report jumps that have spoiled this share of the batch."""
         for jump in jumps:
             report(self._conductor, "jump", f"{jump}.", jump.at)
         self._spoiled += share
+        self.wary |= all(jump.may_be_drift for jump in jumps)
 
     def require_patience(self) -> None:
         """Stop once the batch has been lost more than twice for each retry."""

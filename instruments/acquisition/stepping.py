@@ -100,6 +100,7 @@ class CheckedBatch:
         self._missing = np.arange(len(patterns)) >= start
         self._withdrawn = np.zeros(len(patterns), bool)
         self._scatter: list[float] = []  # the variances of this batch's double readings
+        self._harmless = 0.0  # the variance of checks that drift or hysteresis has explained
         if ledger.readings:
             self._note(ledger.readings)
 
@@ -161,7 +162,8 @@ class CheckedBatch:
         again = self._take(checks, np.ones(len(checks), bool))
 
         def hints() -> list[Jump]:
-            pairs = self._pairs(checks, again.time, again.conductance, 2 * self._noise.variance)
+            variance = max(2 * self._noise.variance, self._harmless)
+            pairs = self._pairs(checks, again.time, again.conductance, variance)
             return find_changes(pairs, self._tolerance, _HINT, 0.0).jumps
 
         if not self._noise.variance and hints():
@@ -170,12 +172,14 @@ class CheckedBatch:
         if not hints():
             return Changes()
         # Noise or hysteresis will not bring the worst of the differences back.
-        worst = checks[np.argsort(-abs(again.conductance - self._conductance[checks]))[:4]]
-        exact = self._repeated_exactly(_nearest_first(self._patterns, worst, checks[-1]))
-        confirmed = find_changes(exact, self._tolerance, _HINT, 0.0).jumps
-        return (
-            self._survey(np.r_[previous, block], hints() or confirmed) if confirmed else Changes()
-        )
+        differences = abs(again.conductance - self._conductance[checks])
+        worst = _nearest_first(self._patterns, checks[np.argsort(-differences)[:4]], checks[-1])
+        confirmed = find_changes(self._repeated_exactly(worst), self._tolerance, _HINT, 0.0).jumps
+        window = np.r_[previous, block]
+        changes = self._survey(window, hints() or confirmed) if confirmed else Changes()
+        if not changes.jumps:
+            self._harmless = min(float(np.mean(differences**2)), self._tolerance**2)
+        return changes
 
     def _check_whole(self, was_long: bool) -> Changes:
         """By the batch's own repeats, and for a drift since its start."""
@@ -188,7 +192,7 @@ class CheckedBatch:
             squares = (self._conductance[second] - self._conductance[first]) ** 2
             variance = np.quantile(squares, 0.3) / 0.1485  # that quantile of chi-squared
             pairs = self._pairs(first, self._time[second], self._conductance[second], variance)
-            hints = find_changes(pairs, self._tolerance, _PROOF, self._most_drift(good)).jumps
+            hints = self._changes(pairs, _PROOF).jumps
             if hints and (changes := self._survey(good, hints)).jumps:
                 return changes
         if was_long:
@@ -199,30 +203,37 @@ class CheckedBatch:
 
     def _survey(self, window: Indices, hints: list[Jump]) -> Changes:
         """Repeat more and more of the window's readings, until a jump is proved or ruled out."""
-        times, parts, changes = self._time[window], [], Changes()
-        unasked = np.ones(len(window), bool)
+        times, unasked = self._time[window], np.ones(len(window), bool)
+        asked: list[Pairs] = []
+
+        def ask(*candidates: tuple[NDArray[np.bool_], int]) -> Changes:
+            spread = (_spread(np.flatnonzero(own & unasked)[::-1], n) for own, n in candidates)
+            if len(chosen := np.unique(np.concatenate(list(spread)))):
+                unasked[chosen] = False
+                route = _nearest_first(self._patterns, window[chosen], window[-1])
+                asked.append(self._repeated_exactly(route))
+            pairs = Pairs.joined(asked)  # the latest estimate of the noise is the best
+            variance = np.full_like(pairs.variance, pairs.variance[-1])
+            return self._changes(replace(pairs, variance=variance), _HINT)
+
         for suspects, others in ((8, 12), (10, 8), (12, 4), (16, 4)):
             suspected = np.any([hint.covers(times) for hint in hints], axis=0)
-            chosen = np.union1d(
-                _spread(np.flatnonzero(suspected & unasked), suspects),
-                _spread(np.flatnonzero(unasked)[::-1], others),
-            )
-            if not len(chosen):
-                break
-            unasked[chosen] = False
-            route = _nearest_first(self._patterns, window[chosen], window[-1])
-            pairs = Pairs.joined([*parts, self._repeated_exactly(route)])
-            parts = [replace(pairs, variance=np.full_like(pairs.variance, pairs.variance[-1]))]
-            changes = find_changes(parts[0], self._tolerance, _HINT, self._most_drift(window))
+            changes = ask((suspected, suspects), (np.ones_like(unasked), others))
             hints = changes.jumps
             if not hints or hints[0].evidence >= 1.5 * _PROOF:
                 break
-        self._setbacks.drifted(changes.drift, np.ptp(times))
+        if hints and hints[0].evidence >= _PROOF:  # a closer look at where it begins and ends
+            edges = hints[0].at, hints[0].back_at or times[0]
+            near = [abs(np.arange(len(times)) - np.searchsorted(times, at)) for at in edges]
+            changes = ask(*((own <= len(times) / 10, 6) for own in near))
+        self._setbacks.drifted(changes.drift, float(np.ptp(times)))
         return Changes([jump for jump in changes.jumps if jump.evidence >= _PROOF])
 
-    def _most_drift(self, window: Indices) -> float:
-        intervals = np.ptp(self._time[window]) / (2 * self._references.interval_s)
-        return float(FOLLOWED_DRIFT * self._tolerance * max(intervals, 1))
+    def _changes(self, pairs: Pairs, evidence: float) -> Changes:
+        """Allowing for the drift that may be followed over the time that the pairs span."""
+        intervals = (pairs.second_at - pairs.first_at).max() / (2 * self._references.interval_s)
+        most_drift = FOLLOWED_DRIFT * self._tolerance * max(float(intervals), 1)
+        return find_changes(pairs, self._tolerance, evidence, most_drift, wary=self._setbacks.wary)
 
     def _repeated_exactly(self, indices: Indices) -> Pairs:
         """Read each pattern twice, after running up to it along the batch's own path."""

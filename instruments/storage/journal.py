@@ -23,6 +23,8 @@ from mesoq.instruments.storage.writer import LinkedRuns, Writer
 from mesoq.typing import Floats
 
 _GLANCE_S = 0.02  # the longest that a rack waits for the disk between two readings
+_LEAVING_S = 1.0  # and on its way to the exit policy
+_SHORTEST_ROW = 64  # values in a row of arrays
 
 
 class Journal:
@@ -242,7 +244,7 @@ class _Record:
         for runs in (self._results, *self._parts.values()):
             self._writer.submit(runs.finish)
         with suppress(FaultError):  # an earlier error comes first; closing raises this one
-            self._writer.settle()
+            self._writer.settle(_LEAVING_S)
 
     def _pieces(self, chunk: Readings) -> Iterator[tuple[Readings, bool]]:
         """A sweep has a run for each pass, and a simulator's has rows of one length."""
@@ -252,7 +254,8 @@ class _Record:
             return
         if not self._on_rack and not self._row_length:
             lengths = np.flatnonzero(period % np.arange(1, period + 1) == 0) + 1
-            self._row_length = int(lengths[np.argmin(abs(np.log(lengths / max(len(chunk), 256))))])
+            lengths = lengths[lengths >= min(_SHORTEST_ROW, period)]
+            self._row_length = int(lengths[max(np.searchsorted(lengths, len(chunk) + 1) - 1, 0)])
         self._waiting.append(chunk)
         if chunk.stop - self._waiting[0].start < self._row_length:
             return

@@ -47,6 +47,11 @@ def agree_beyond_chance(passes: Floats) -> bool:
     Their errors are correlated from point to point, so the F-test does not hold. The values and
     their differences are tried: the first hold the least noise, and the second the least drift.
     """
+    # A small map has too few independent values for a test. But its passes are flown at right
+    # angles, so nothing that depends on time alone makes them this much alike.
+    centred = passes - passes.mean(axis=tuple(range(1, passes.ndim)), keepdims=True)
+    if passes.ndim == 3 and np.var(centred[0] - centred[1]) < 0.05 * np.var(centred) - _ROUNDING**2:
+        return True
     versions = [passes]
     for axis in range(1, passes.ndim):
         along = np.moveaxis(passes, axis, -1)

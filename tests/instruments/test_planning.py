@@ -1,70 +1,55 @@
-"""Ramps and paths, without instruments."""
-
-from itertools import permutations
+"""What a plan says before anything moves."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from mesoq.instruments.acquisition.ordering import short_path
-from mesoq.instruments.cryostat.log import Change, breaches
-from mesoq.instruments.guard.ramps import RampLimits, plan_ramp, travel_seconds
-
-GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.floats(0.01, 10))
-
-
-@settings(max_examples=100)
-@given(st.lists(GATE, min_size=1, max_size=8))
-def test_a_ramp_keeps_every_limit_and_wastes_no_time(gates):
-    start, target, step, slew = np.array(gates).T
-    limits = RampLimits(step, slew, np.full(len(gates), 1e-6))
-    plan, floors = plan_ramp(start, target, limits), abs(target - start) / slew
-    assert list(plan) == np.flatnonzero(start != target).tolist()
-    for gate, steps in plan.items():
-        due, volts = np.array(steps).T
-        strides = np.diff(volts, prepend=start[gate])
-        assert volts[-1] == target[gate]
-        assert (strides * (target - start)[gate] >= 0).all()
-        assert (abs(strides) <= step[gate]).all()
-        assert (abs(strides[1:]) <= slew[gate] * np.diff(due)).all()
-        assert due[-1] >= floors[gate]
-    duration = max((steps[-1].due for steps in plan.values()), default=0.0)
-    assert duration == pytest.approx(floors.max(), rel=1e-3, abs=1e-4)
-    assert travel_seconds(np.array([start, target]), limits, 0.0)[0] == duration
+from mesoq.errors import InputError
+from mesoq.instruments import Journal, open_conductor
+from mesoq.procedures.transport.planning import Batch, conductor_plan, task_plan
+from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
+from tests.instruments.rig import edit
+from tests.instruments.storage.test_journal import replaying
 
 
-def length(points, order):
-    return np.abs(np.diff(points[order], axis=0)).max(axis=1).sum()
+def test_a_plan_tells_each_move_from_where_the_gate_stands(rig):
+    lab, volts = rig(gates=3), np.outer(np.linspace(-0.1, 0.2, 5), [1, 0, 0])
+    with lab.open() as conductor:
+        conductor.ramp({"g2": -0.3})
+        moves, lines = len(lab.seen), conductor_plan(conductor, [Batch(volts)], []).lines
+        assert len(lab.seen) == moves
+    assert "Gates driven: g1." in lines
+    voltages = "g1 -0.1 to +0.2 V (now at 0), g2 is ramped from -0.3 to 0 V, g3 stays at 0 V"
+    assert f"Voltages: {voltages}" in lines
 
 
-def test_paths_through_a_grid_are_near_the_shortest_and_differ():
-    grid = np.indices((64, 64)).reshape(2, -1).T * 1.0
-    one, other = (short_path(grid, np.random.default_rng(seed)) for seed in (0, 1))
-    assert sorted(one) == list(range(4096))
-    assert length(grid, one) < 1.05 * 4095
-    assert np.mean(np.abs(np.diff(np.argsort(one)[other])) == 1) < 0.4
-    np.testing.assert_array_equal(one, short_path(grid, np.random.default_rng(0)))
+def test_a_probe_shows_only_the_gates_that_a_task_drives(simulator):
+    edit(simulator, ("g2: {", "g2: {range_V: [-1, 1], operating_point_V: -0.2, swing_V: 0} #"))
+    with open_conductor(simulator) as conductor:
+        assert Probe.of(conductor).names == ("g1", "g3", "g4")
+        probe = Probe.of(conductor, gates=["g4", "g1"])
+        probe.measure("batch", np.array([[0.1, 0.05]]))
+        assert conductor.position().tolist() == [0.05, -0.2, 0, 0.1]
+        plan = task_plan(conductor, PatternChoice(), 0, [], gates=["g4", "g1"])
+        assert "Gates driven: g1, g4." in plan.lines
+        for gates, message in ((["g2"], "is fixed"), (["g9"], "no gate"), (["g1"] * 2, "twice")):
+            with pytest.raises(InputError, match=message):
+                Probe.of(conductor, gates=gates)
 
 
-@given(st.integers(0, 8), st.integers(1, 4), st.integers(0, 99))
-def test_small_paths_are_near_the_best_and_keep_repeats_together(count, gates, seed):
-    rng = np.random.default_rng(seed)
-    points = rng.integers(0, 4, (count, gates)) * 1.0
-    order = short_path(points, rng)
-    assert sorted(order) == list(range(count))
-    if count > 4:
-        distinct = np.unique(points, axis=0)
-        every = np.array(list(permutations(range(len(distinct)))))
-        best = np.abs(np.diff(distinct[every], axis=1)).max(axis=2).sum(axis=1).min()
-        assert length(points, order) <= 1.5 * best
-
-
-def test_the_judge_sees_each_kind_of_breach():
-    def judged(*changes):
-        return " ".join(breaches([Change(t, "g1", v) for t, v in changes], (-0.15, 0.15), 0.1, 1.0))
-
-    assert judged((10, 0.1), (10.06, 0.15)) == ""
-    assert "out of range" in judged((10, 0.1), (11, 0.2))
-    assert "a step of 0.11" in judged((10, 0.11))
-    assert "V in" in judged((10, 0.1), (10.04, 0.15))
+def test_the_dry_run_of_a_replay_refuses_patterns_that_it_lacks(simulator, tmp_path):
+    choice = PatternChoice(max_patterns=100)
+    with open_conductor(simulator) as live, Journal(tmp_path / "readings.db", live) as journal:
+        recorded = CalibratedDevice.prepare(Probe.of(live, journal.measure), choice)
+    with replaying(tmp_path) as replay:
+        task_plan(replay, choice, 0, [])
+        for other, uses, message in (
+            (PatternChoice(max_patterns=144), 0, "never measured"),
+            (PatternChoice(max_patterns=100, passes=4), 0, "independent readings"),
+            (PatternChoice(sampling="every", max_patterns=100), 5000, "would apply 5,000"),
+        ):
+            with pytest.raises(InputError, match=message):
+                task_plan(replay, other, uses, [])
+        replayed = CalibratedDevice.prepare(Probe.of(replay), choice)
+    np.testing.assert_array_equal(replayed.table.passes, recorded.table.passes)

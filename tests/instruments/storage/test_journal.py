@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import Journal, open_conductor, read_stages, require_same_sample
 from mesoq.instruments.storage.database import open_database
-from mesoq.procedures.runner import run_procedure
-from mesoq.procedures.transport.digits import Digits
+from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import measure_table
 from tests.instruments.rig import edit, patterns
 
 VOLTS = patterns(50, 4)
@@ -163,15 +163,13 @@ def test_a_replay_takes_the_recorded_paths_whatever_its_seed(simulator, tmp_path
             np.testing.assert_array_equal(replay.short_path(VOLTS, np.random.default_rng(7)), order)
 
 
-def test_the_recording_of_a_dead_device_scores_at_chance(simulator, tmp_path):
+def test_the_recording_of_a_dead_device_does_not_respond(simulator, tmp_path):
     edit(simulator, ("impurities: 10", "impurities: 1"))  # no gap for a gate to act in
-    run_procedure(Digits(max_patterns=256, nodes=200), simulator, tmp_path / "dead")
-    replaying(tmp_path / "dead").close()
-    replay = Digits(max_patterns=256, nodes=200, seed=1)
-    folder = run_procedure(replay, tmp_path / "dead" / "replay.yaml", tmp_path / "again")
-    result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
-    assert result["backend"]["backend"] == "RecordedConductor"
-    assert result["metrics"]["test_accuracy"] < 0.2
+    record(simulator, tmp_path / "readings.db", {"table": np.tile(VOLTS, (2, 1))})
+    with replaying(tmp_path) as replay:
+        table = measure_table(Probe.of(replay), VOLTS, 2, np.random.default_rng(1))
+    assert table.noise == pytest.approx(0.002, rel=0.3)
+    assert not table.responds
 
 
 def test_a_calibration_that_was_read_once_does_not_bar_a_replay(simulator, tmp_path):

@@ -1,0 +1,150 @@
+"""Charge jumps and drift, in simulated time."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from benchmarks.rehearsal import Rehearsal
+from benchmarks.restless import TABLE, rms, serpentine, tabulated
+from mesoq.batches import InOrder, Tabulated
+from mesoq.errors import FaultError
+from mesoq.instruments.readings import Ledger, Readings, Status
+from tests.instruments.rig import patterns
+
+SCATTERED = patterns(300, 4)
+SCATTERED = SCATTERED[np.argsort(SCATTERED[:, 0])]
+SMALL_TABLE = np.tile(serpentine(14, 0.12), (2, 1))
+
+
+def stepped(**options):
+    return Rehearsal(knows_filter=False, noise=0.002, **options)
+
+
+def moment(volts, reading):
+    """When a calm rack takes this reading."""
+    return stepped().estimate(volts[:reading], InOrder())
+
+
+def taken(rack, volts, **options):
+    return Readings.joined(list(rack.stream(volts, **options)))
+
+
+@pytest.mark.parametrize(
+    ("jumps", "most_s"),
+    [
+        ([(6, 0.005)], 20),
+        ([(50, 0.003)], 60),
+        ([(86, -0.005)], 100),
+        ([(163, 0.005)], 180),
+        ([(40, 0.005), (70, -0.005)], 50),
+        ([(110, -0.005), (140, 0.005)], 50),
+    ],
+)
+def test_a_flown_table_reports_a_jump_and_flies_again_only_what_it_spoiled(jumps, most_s):
+    rack = Rehearsal(jumps=jumps)
+    table = tabulated(rack)
+    assert rack.reported("jump")[0] == pytest.approx(jumps[0][0], abs=8)
+    assert ("and back" in rack.events[0][1]) == (len(jumps) == 2)
+    assert rms(table.passes - rack.truth(TABLE)) < 0.03
+    assert rack.now < 175 + most_s
+
+
+def test_a_flown_table_follows_a_drift():
+    tabulated(rack := Rehearsal(drift_per_h=0.002 * 3600 / 175))
+    assert {"drift" in message for _, message, _ in rack.events} == {True}
+    assert rack.now < 2 * 175
+
+
+@pytest.mark.parametrize(
+    ("count", "at", "back"), [(300, 20, None), (300, 50, 250), (300, 290, None), (60, 30, None)]
+)
+def test_a_stepped_batch_measures_again_what_a_jump_spoiled(count, at, back):
+    volts = SCATTERED[:count]
+    jumps = [(moment(volts, at), 0.005), *([(moment(volts, back), -0.005)] if back else [])]
+    readings = taken(rack := stepped(jumps=jumps), volts)
+    assert rack.reported("jump")[0] == pytest.approx(jumps[0][0], abs=20)
+    assert abs(readings.conductance - rack.truth(volts)).max() < 0.015
+    again = np.flatnonzero(readings.status == Status.REMEASURED)
+    assert len(again) < (back - at if back else at) + 80
+
+
+def test_two_jumps_in_a_stepped_table_do_not_cost_all_of_it():
+    jumps = [(moment(SMALL_TABLE, 40), 0.005), (moment(SMALL_TABLE, 120), 0.005)]
+    readings = taken(rack := stepped(jumps=jumps), SMALL_TABLE, how=Tabulated(2))
+    assert abs(readings.conductance - rack.truth(SMALL_TABLE)).max() < 0.015
+    assert (readings.status[196:] == Status.FIRST_TRY).all()
+
+
+@pytest.mark.parametrize(("volts_in_all", "interval_s"), [(0.002, 600), (0.006, 15)])
+def test_a_stepped_table_follows_a_drift_and_tells_of_it(volts_in_all, interval_s):
+    rate = volts_in_all * 3600 / moment(SMALL_TABLE, 392)
+    rack = stepped(drift_per_h=rate, interval_s=interval_s, tolerance_e2_h=0.05)
+    readings = taken(rack, SMALL_TABLE, how=Tabulated(2))
+    assert {"drift" in message for _, message, _ in rack.events} == {True}
+    assert np.mean(readings.status == Status.REMEASURED) < 0.3
+
+
+def test_a_sample_that_never_rests_ends_the_run_and_a_resume_goes_on():
+    volts, chunks = SCATTERED[:40], []
+    rack = stepped(jumps=[(at, 0.005) for at in range(8, 2000, 8)], retries=1)
+    with pytest.raises(FaultError, match="does not hold still"):
+        chunks.extend(rack.stream(volts))
+    stored = Readings.joined(chunks)
+    assert Status.WITHDRAWN in stored.status
+    rack.jumps = [jump for jump in rack.jumps if jump[0] < rack.now]
+    chunks.extend(rack.stream(volts, len(stored), ledger=Ledger(stored)))
+    assert abs(Readings.joined(chunks).conductance - rack.truth(volts)).max() < 0.015
+
+
+def test_readings_that_an_interruption_left_unchecked_are_checked_on_resuming():
+    rack = stepped(jumps=[(moment(SCATTERED, 20), 0.02)])
+    stream = rack.stream(SCATTERED)
+    chunks = list(islice(stream, 200))
+    stream.close()
+    stored = Readings.joined(chunks)
+    assert 100 < len(stored) < 300
+    chunks.extend(rack.stream(SCATTERED, len(stored), ledger=Ledger(stored)))
+    assert abs(Readings.joined(chunks).conductance - rack.truth(SCATTERED)).max() < 0.015
+
+
+@pytest.mark.parametrize("options", [{"noise": 0.1}, {"noise": 0.002, "hysteresis": 0.02}])
+def test_neither_noise_nor_hysteresis_is_taken_for_a_jump(options):
+    line = np.outer(np.linspace(-0.1, 0.1, 24), [1, 0, 0, 0])
+    for seed in range(3):
+        rack = Rehearsal(seed, knows_filter=False, **options)
+        rack.measure(np.vstack([line, line[::-1]]), Tabulated(2))
+        assert rack.events == []
+
+
+@pytest.mark.parametrize("fly", [False, True])
+def test_a_jump_is_marked_on_a_map_and_nothing_is_measured_again(fly):
+    volts, how = serpentine(25, 0.08), InOrder(("g2", "g1"), fly=fly)
+    calm = taken(still := Rehearsal(noise=0.01), volts, how=how)
+    rack, ledger = Rehearsal(noise=0.01, jumps=[(still.now / 2, 0.008)]), Ledger()
+    readings = taken(rack, volts, how=how, ledger=ledger)
+    assert still.events == []
+    assert rack.now == pytest.approx(still.now, rel=0.1)
+    first = np.argmax(abs(readings.conductance - calm.conductance) > 0.03)
+    assert ledger.jumps == pytest.approx([first], abs=12)
+    assert rack.reported("jump") == pytest.approx([still.now / 2], rel=0.05)
+
+
+def test_a_jump_is_marked_on_a_curve():
+    volts, how = np.outer(np.linspace(0, -0.3, 151), [1, 0, 0, 0]), InOrder(("g1",))
+    ledgers = Ledger(), Ledger()
+    taken(stepped(), volts, how=how, ledger=ledgers[0])
+    taken(stepped(jumps=[(moment(volts, 70) + 0.01, 0.02)]), volts, how=how, ledger=ledgers[1])
+    assert [ledger.jumps for ledger in ledgers] == [[], [70]]
+
+
+def test_a_later_value_replaces_only_its_own_pattern():
+    def chunk(start, values, **raw):
+        values = np.array(values, float)
+        return Readings(start, values[:, None], values, values, np.zeros(len(values), np.int8), raw)
+
+    whole = Readings.joined([chunk(2, [1, 2, 3], x=np.ones(3)), chunk(3, [7]), chunk(5, [])])
+    assert (whole.start, whole.conductance.tolist()) == (2, [1, 7, 3])
+    assert np.isnan(whole.x).tolist() == [False, True, False]
+    assert replace(whole, start=0).between(1, 9).index.tolist() == [1, 2]
