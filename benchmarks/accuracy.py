@@ -1,35 +1,41 @@
-"""Accuracy on FSDD with the defaults, over five seeds: python -m benchmarks.accuracy"""
+"""Resampled accuracy on FSDD with the defaults: python -m benchmarks.accuracy [NOISE]"""
 
-import tempfile
-from pathlib import Path
+import sys
+from collections import Counter
 
 import numpy as np
 
-from benchmarks.commands import data_folder, mesoq
-
-
-def report(name, arguments, noise=None):
-    results = [
-        mesoq("run", "digits", *arguments, "--seed", seed, "--epochs", 1, noise=noise).result
-        for seed in range(5)
-    ]
-    scores = {"device": [result["metrics"] for result in results]}
-    scores |= {key: [own["controls"][key] for own in results] for key in results[0]["controls"]}
-    print(f"{name}, noise {noise or 0.002}:", flush=True)
-    for key, own in scores.items():
-        shares = [one["test_accuracy"] for one in own]
-        print(f"  {key:10} {np.mean(shares):.2%} ({min(shares):.2%} to {max(shares):.2%})")
-
+from benchmarks.commands import data_folder
+from benchmarks.studies import SEEDS, show, study
+from mesoq.reservoir.recordings import find_recordings
+from mesoq.reservoir.speech.cochleagram import cochleagrams
+from mesoq.reservoir.speech.splits import make_splits
+from mesoq.reservoir.task import Task
 
 if __name__ == "__main__":
-    folder = data_folder() / "fsdd"
-    with tempfile.TemporaryDirectory() as scratch:
-        # As in the paper: five speakers, ten digits, ten takes.
-        paths = [path for path in sorted(folder.glob("*_?.wav")) if "yweweler" not in path.name]
-        rows = [f"{path},{path.name[0]}" for path in paths]
-        listed = Path(scratch, "500.csv")
-        listed.write_text("\n".join(["file,label", *rows]), encoding="utf-8")
-        for noise in (None, 0.03):
-            report("pixels, 500 clips", ["--data", listed, "--encoding", "pixels"], noise)
-            for split in ("takes", "speakers", "folds")[: 2 if noise else 3]:
-                report(f"masked, {split}", ["--data", folder, "--split", split], noise)
+    noise = float(sys.argv[1]) if len(sys.argv) > 1 else 0.002
+    clips = find_recordings(data_folder() / "fsdd").clips
+    images = cochleagrams([clip.path for clip in clips])
+    labels = np.array([int(clip.label) for clip in clips])
+    speakers = np.unique([clip.speaker for clip in clips], return_inverse=True)[1]
+    # As in the paper: five speakers, ten digits, ten takes.
+    papers = np.flatnonzero(
+        [clip.path.match("*_?.wav") and clip.speaker != "yweweler" for clip in clips]
+    )
+    everything = np.arange(len(clips))
+    for split, encoding, kept in (
+        ("speakers", "masked", everything),
+        ("takes", "masked", everything),
+        ("folds", "pixels", papers),
+    ):
+        scores, beats = [], Counter()
+        for seed in SEEDS:
+            splits, _ = make_splits([clips[n] for n in kept], split, seed)
+            groups = speakers if split == "speakers" else None
+            found = study(
+                Task(images[kept], labels[kept], splits, groups=groups), seed, noise, encoding
+            )
+            scores.append({name: own["test_accuracy"] for name, own in found.scores().items()})
+            beats.update(name for name, own in found.comparisons().items() if own.better)
+        show(f"{encoding}, {split}, {len(kept):,} clips, noise {noise} e^2/h", scores, ".2%")
+        print(f"  seeds on which the device is better than: {dict(beats)}", flush=True)

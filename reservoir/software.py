@@ -35,7 +35,7 @@ _TUNING_ITEMS, _TUNING_ROWS, _TUNING_CENTRES = 500, 2500, 250
 _MOST_FOR_MACHINE = 8000  # its time grows with the square of the items
 _CENTRES, _MOST_ROWS = 1000, 200_000
 # A degree, and how many of the inputs that matter most may be multiplied.
-_POLYNOMIALS = ((2, "quadratic", (8, 42)), (3, "cubic", (5, 12)))
+_POLYNOMIALS = ((2, "quadratic", (8, 24, 42)), (3, "cubic", (5, 12)))
 _ROWS_AT_ONCE = 4096
 
 

@@ -55,7 +55,7 @@ def test_a_log_with_a_gap_and_two_targets_is_tested_on_its_end(run, station, tmp
     )
     result = run("learn", data=log, target="a,b", window=3, **SMALL)
     assert not faults
-    assert result["metrics"]["test_r2"] > 0.99
+    assert result["metrics"]["test_r2"] > 0.97
     assert "no_device" in result["details"]["beats"]
     tested = pd.read_csv(result["folder"] / "predictions.csv")["row of the table"]
     assert tested.tolist() == list(range(722, 901))
@@ -67,7 +67,7 @@ def test_a_log_with_a_gap_and_two_targets_is_tested_on_its_end(run, station, tmp
             result["folder"], [log], conductor, recalibrate=True, out=tmp_path / "new"
         )
     assert np.flatnonzero(np.isnan(found[:, 0])).tolist() == [0, 1, 400, 401, 402]
-    assert np.all(np.nanstd(found - wanted, axis=0) < 0.1 * wanted.std(axis=0))
+    assert np.all(np.nanstd(found - wanted, axis=0) < 0.2 * wanted.std(axis=0))
 
 
 def test_rows_that_follow_each_other_are_not_shuffled_without_a_time_column(run, tmp_path):

@@ -33,7 +33,7 @@ def test_only_the_named_gates_move_in_a_run_and_its_recalibration(run, station, 
     path, clips = station(with_four_more_gates(0)), sorted(DEMO.glob("[12]_*-[!v]*"))
     (tmp_path / "set.csv").write_text("file,label\n" + "\n".join(f"{p},{p.name[0]}" for p in clips))
     settings = {"data": tmp_path / "set.csv", "nodes": 50, "max_patterns": 100, "epochs": 1}
-    result = run("digits", path, gates="g4, g2", split="takes", **settings)
+    result = run("digits", path, gates="g4, g2", **settings)
     labels = predict(result["folder"], clips, recalibrate=True, out=tmp_path / "new")
     assert labels == [clip.name[0] for clip in clips]
     for own in (result, {"folder": tmp_path / "new"}):
