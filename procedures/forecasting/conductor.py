@@ -68,7 +68,8 @@ class ThroughConductor:
         past, device = earlier(self._data), learnt.study.responders["device"]
         fit = self._job.method.fit(_task(past), {"device": device}, lambda count: None)["device"]
         step = conductor_stepper(past.framing, predictor(fit.model, device))
-        return Intervals.from_backtest(past, step, self._horizon)
+        final = conductor_stepper(self._data.framing, learnt.predictor("device"))
+        return Intervals.from_backtest(past, self._horizon, step, final)
 
     def _by_stand_in(self, learnt: Learnt) -> Intervals:
         """A backtest on the sample would cost readings, so the digital control runs it.
@@ -78,7 +79,7 @@ class ThroughConductor:
         """
         data, task = self._data, self._job.task
         step = conductor_stepper(data.framing, learnt.predictor("digital"))
-        found = Intervals.from_backtest(earlier(data), step, self._horizon)
+        found = Intervals.from_backtest(earlier(data), self._horizon, step)
         wanted = task.targets[: len(data.training)]
         device, digital = (
             (learnt.fits[n].training[0] - wanted).std(0) for n in ("device", "digital")

@@ -114,6 +114,8 @@ def _claims(subject: str, gains: Mapping[str, Comparison], skill: bool, horizon:
         for better in (True, False)
     )
     when = f" at {horizon:,} steps" * (horizon > 1)
+    if np.isinf(gains["mean"].interval).any():
+        return [f"The test part is too short to show skill{when}, or a gain over any control."]
     if not skill:
         simplest = [_NAMES[name] for name in ("mean", "persistence") if not gains[name].better]
         return [

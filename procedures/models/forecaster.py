@@ -60,17 +60,6 @@ class ConductorForecaster:
         """How many rows a new fit takes."""
         return len(self.examples.rows)
 
-    @property
-    def scale(self) -> "ConductorForecaster":
-        """Until ``predict`` asks ``framing`` itself."""
-        return self
-
-    window = 0
-
-    def with_room(self, values: ArrayLike, window: int, steps: int) -> None:
-        """Until ``predict`` asks ``framing`` itself."""
-        self.framing.last_window(values, steps)
-
     def continued(self, values: ArrayLike, steps: int, probe: Probe) -> Floats:
         """The next values of a series. From the second on, forecasts feed on forecasts."""
         step = conductor_stepper(self.framing, self.stored.predictor(probe))

@@ -123,8 +123,12 @@ class Intervals:
     memory: int
 
     @classmethod
-    def from_backtest(cls, past: Scaled, step: Stepper, horizon: int) -> "Intervals":
-        """From a model that was fitted to the training part of ``past`` alone."""
+    def from_backtest(cls, past: Scaled, horizon: int, *steppers: Stepper) -> "Intervals":
+        """The widest that any of these forecasters needs in the test part of ``past``.
+
+        One should have been fitted without that part. The final model belongs among them too,
+        since two fits that agree one step ahead may differ much in a closed loop.
+        """
         steps = min(max(horizon, _BACKTEST_STEPS), int(np.median(past.steps_left(past.test))))
         starts = _spread(past.test, steps + past.window // 100)
         ranges, drifts = 2 * np.ravel(past.scale.half_range), past.inputs.changes
@@ -132,12 +136,9 @@ class Intervals:
         memory = int(np.clip(len(past.values) // 10, 10, 200))
         widest = ranges * (np.inf if drifts else 1)
         unit = cls(np.ones((1, len(ranges))), 0 * ranges, usual.clip(1e-9 * ranges), widest, memory)
-        sizes = abs(errors_ahead(past, step, starts, steps)) / unit.reach(past, starts, 1)
-        # The rank of split conformal prediction; too few errors for it widen the largest.
-        counts = np.sum(~np.isnan(sizes), axis=0)
-        ranks = np.minimum(np.ceil(COVER * (counts + 1)).astype(int), counts)
-        widths = np.take_along_axis(np.sort(sizes, axis=0), ranks[None] - 1, axis=0)[0]
-        widths = (widths * np.maximum(9 / counts, 1)).clip(1e-100, 1e100)
+        errors = (abs(errors_ahead(past, step, starts, steps)) for step in steppers)
+        roughness = unit.reach(past, starts, 1)
+        widths = np.max([_covering(own / roughness) for own in errors], axis=0).clip(1e-100, 1e100)
         middle, late = widths[steps // 4 : steps // 2 + 1], widths[steps // 2 :]
         power = np.log2(late.mean(axis=0) / middle.mean(axis=0)) if steps > 7 else 0 * ranges + 0.5
         return replace(unit, widths=widths, power=power.clip(0.5 * drifts, 1))
@@ -178,6 +179,17 @@ class Intervals:
         power, usual, widest = each
         widths = arrays["intervals.widths"].reshape(-1, columns)
         return cls(widths, power, usual, widest, int(arrays["intervals.memory"]))
+
+
+def _covering(sizes: Floats) -> Floats:
+    """Along the first axis, the size that a new one stays under nine times in ten.
+
+    It has the rank of split conformal prediction. Too few sizes for that widen the largest.
+    """
+    counts = np.sum(~np.isnan(sizes), axis=0)
+    ranks = np.minimum(np.ceil(COVER * (counts + 1)).astype(int), counts)
+    found = np.take_along_axis(np.sort(sizes, axis=0), ranks[None] - 1, axis=0)[0]
+    return np.asarray(found * np.maximum(9 / counts, 1))
 
 
 def _bends(values: Floats, stretches: tuple[int, ...]) -> tuple[Floats, NDArray[np.bool_]]:

@@ -13,7 +13,7 @@ from mesoq.reservoir.temporal.scaling import scaled
 
 def backtested(data):
     past = earlier(data)
-    return Intervals.from_backtest(past, baseline_steppers(past)["linear"], 1)
+    return Intervals.from_backtest(past, 1, baseline_steppers(past)["linear"])
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.9, 1.0])
