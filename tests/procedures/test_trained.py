@@ -20,12 +20,13 @@ def digits(tmp_path):
     paths = sorted(DEMO.glob("[16]_*-[!v]*_[0567].flac"))
     rows = [f"{path},{path.name[0]},{path.stem[-1]}\n" for path in paths]
     (tmp_path / "clips.csv").write_text("".join(["file,label,take\n", *rows]), encoding="utf-8")
-    settings = {"split": "takes", "encoding": "trained", "readings": 16, "max_patterns": 200}
-    return Digits(data=str(tmp_path / "clips.csv"), **settings)
+    settings = {"split": "takes", "encoding": "trained", "readings": 16, "max_patterns": 48}
+    return Digits(data=str(tmp_path / "clips.csv"), passes=2, **settings)
 
 
 def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp_path, monkeypatch):
-    rack, out, apply, faults = rig(), tmp_path / "run", method.apply, watch_figures(monkeypatch)
+    rack, out, apply = rig(gates=1), tmp_path / "run", method.apply
+    faults = watch_figures(monkeypatch)
 
     def jump_and_stop(*arguments):
         rack.sample.jump(0.02)
