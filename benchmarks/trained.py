@@ -59,13 +59,13 @@ def takes():
 
 
 def speakers():
-    scores("Unseen speakers", "test_accuracy", {0.002: 2, 0.03: 1}, *digits("speakers", 256))
+    scores("Unseen speakers", "test_accuracy", {0.002: 1, 0.03: 1}, *digits("speakers", 256))
 
 
 def laser():
     path = data_folder() / "series" / "santafe_laser.npy"
     command = "forecast", "--model", "conductor", "--data", path, *TRAINED, 32
-    scores("Santa Fe laser", "test_mse", {0.002: 3, 0.03: 1}, *command)
+    scores("Santa Fe laser", "test_mse", {0.002: 2, 0.03: 1}, *command)
 
 
 def jumps():

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,7 +31,7 @@ _MOST_BLOCKS = 40
 _MOST_SPLITS = 100
 _MOST_FAILURES = 3  # new tables in a row that the sample does not follow
 _FINE_TOLERANCE = 0.04  # of the height: a value suffers from a change that a class would not feel
-_ITEMS_AT_ONCE = 2048
+_ITEMS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -110,39 +110,41 @@ class _Test:
         self.failures = 0
 
     def run(self) -> Fit:
-        task, count = self.task, self.method.readings
-        outputs = np.empty((len(budgets(count)), len(task.tested), task.wanted.shape[1]))
-        readings, expected = np.empty((2, len(task.tested), count))
-        training: list[Answers] = []
-        for number, split in enumerate(task.splits):
-            first = sum(len(earlier.test) for earlier in task.splits[:number])
-            blocks, done = self._blocks(number, split), 0
-            while True:
-                network, rows = self._network(number, split), task.training(split)
-                seen = _expected(network, task, rows)
-                readouts = budget_readouts(network, seen, task.wanted[rows])
-                for block in blocks[done:]:
-                    places, at = (
-                        network.places(frames_of(task.inputs[split.test[block]])),
-                        first + block,
-                    )
-                    if (found := self._read(number, done, network, places)) is None:
-                        break
-                    readings[at], expected[at] = found, network.surface.at(places)
-                    outputs[:, at], done = [readout(found) for readout in readouts], done + 1
-                else:
-                    break
-            training.append(task.answers(network.readout(seen)))
+        """Test each split, and keep the final network, or else the first."""
+        task = self.task
+        tests = [self._tested(number, split) for number, split in enumerate(task.splits)]
+        outputs, readings, expected, training = zip(*tests, strict=True)
         if task.final and len(self.networks) > len(task.splits):
             model = TrainedModel(self._network(len(task.splits), task.final))
         else:
             model = TrainedModel(self._network(0, task.splits[0]))
-        answers = [task.answers(own) for own in outputs]
-        details = {"budgets": budgets(count), "budget_answers": answers}
+        answers = [task.answers(own) for own in np.concatenate(outputs, axis=1)]
+        details: dict[str, Any] = {"budgets": budgets(self.method.readings)}
         if self.table is not None:
-            details |= {"readings": readings, "expected": expected, "changes": self.changes}
-            details |= {"table": self.table, "surface": self.surface}
-        return Fit(model, answers[-1], training, details)
+            details |= {"readings": np.vstack(readings), "expected": np.vstack(expected)}
+            details |= {"changes": self.changes, "table": self.table, "surface": self.surface}
+        return Fit(model, answers[-1], training, details | {"budget_answers": answers})
+
+    def _tested(self, number: int, split: Split) -> tuple[Floats, Floats, Floats, Answers]:
+        """A split's outputs for each budget, readings, expected readings and training answers."""
+        task, count, rows = self.task, self.method.readings, self.task.training(split)
+        # Some training items, which are enough for the readouts of the smaller budgets.
+        some = np.random.default_rng(0).permutation(rows)[:_ITEMS_AT_ONCE]
+        frames, wanted = frames_of(task.inputs[some]), task.wanted[some]
+        outputs = np.empty((len(budgets(count)), len(split.test), wanted.shape[1]))
+        readings, expected = np.empty((2, len(split.test), count))
+        blocks, done = self._blocks(number, split), 0
+        while True:  # once for each table
+            network = self._network(number, split)
+            readouts = budget_readouts(network, network.expected(frames), wanted)
+            for block in blocks[done:]:
+                places = network.places(frames_of(task.inputs[split.test[block]]))
+                if (found := self._read(number, done, network, places)) is None:
+                    break
+                readings[block], expected[block] = found, network.surface.at(places)
+                outputs[:, block], done = [readout(found) for readout in readouts], done + 1
+            else:
+                return outputs, readings, expected, _table_answers(network, task, rows)
 
     def _blocks(self, number: int, split: Split) -> list[Integers]:
         """The split's test items in random groups: data come sorted, and a drift would show it."""
@@ -204,7 +206,8 @@ class _Test:
         self.failures += 1
 
 
-def _expected(network: Network, task: Task, rows: Integers) -> Floats:
-    """The surface's readings (rows, readings), a few items at a time to spare memory."""
+def _table_answers(network: Network, task: Task, rows: Integers) -> Answers:
+    """The answers for these items through the surface, a few at a time to spare memory."""
     parts = np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
-    return np.concatenate([network.expected(frames_of(task.inputs[part])) for part in parts])
+    seen = (network.expected(frames_of(task.inputs[part])) for part in parts)
+    return task.answers(np.vstack([network.readout(own) for own in seen]))

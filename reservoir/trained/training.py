@@ -229,9 +229,8 @@ class _Learner:
             places = torch.baddbmm(centres, seen, self.masks * self.support)
             read = self._read(places) - self.rest
             if classes:
-                read = read + noise * noises.narrow(
-                    0, self.rng.integers(15 * len(frames)), len(frames)
-                )
+                first = int(self.rng.integers(15 * len(frames)))
+                read = read + noise * noises[first : first + len(frames)]
                 scores = torch.baddbmm(self.intercept, read, self.weights).log_softmax(dim=2)
                 wanted = wanted * (1 - settings.smoothing) + settings.smoothing / wanted.shape[1]
                 loss = -(scores * wanted).sum() / len(frames)

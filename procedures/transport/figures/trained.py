@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
 _POINTS_SHOWN = 3000
+_PERCENTS = (0, 1, 3, 10, 30, 100)
 
 
 def details(fits: Mapping[str, Fit]) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
         axes.set_ylabel("Test errors (%)" if task.classes else "Test NRMSE")
         if task.classes:  # there may be no errors at all
             axes.set_yscale("symlog", linthresh=1, linscale=0.5)
-            axes.set_yticks(*[[0, 1, 3, 10, 30, 100]] * 2)
+            axes.set_yticks(_PERCENTS, map(str, _PERCENTS))
             axes.set_ylim(0, min(1.3 * max(1, *map(max, errors.values())), 100))
         elif np.min(list(errors.values())) > 0:
             axes.set_yscale("log")
