@@ -18,19 +18,19 @@ class Cable:
         self._clock, self._lockins = clock, lockins
         self.plugged_in = True
         self._high = 0
-        self._faults: list[str | None] = []  # what happens to each of the next pulses
+        self.faults: list[str | None] = []  # what happens to each of the next pulses
 
     def spoil(self, kind: str) -> None:
         """Lose one of the next pulses (``missed_trigger``), or add one (``extra_trigger``)."""
-        self._faults += [*[None] * _PULSES_BEFORE_A_FAULT, kind]
+        self.faults += [*[None] * _PULSES_BEFORE_A_FAULT, kind]
 
     def heal(self) -> None:
         """Carry every pulse again."""
-        self.plugged_in, self._faults = True, []
+        self.plugged_in, self.faults = True, []
 
     def pulse(self, delay_s: float, width_s: float, inverted: bool) -> None:
         """Send one pulse. The caller holds the clock."""
-        fault = self._faults.pop(0) if self._faults else None
+        fault = self.faults.pop(0) if self.faults else None
         if not self.plugged_in or fault == "missed_trigger":
             return
         self._clock.after(delay_s, lambda: self._change(1, inverted))

@@ -34,7 +34,7 @@ class Multimeter(Readout):
             "VOLT:NULL:VAL": "0.01",
             "CALC:SCAL:STAT": "0",
         }
-        self._overloads = False
+        self.spoil_next = 0  # whether the next reading overloads
         super().__init__(sample, DC_EXCITATION_V)
 
     def time_constant(self) -> float:
@@ -47,11 +47,11 @@ class Multimeter(Readout):
 
     def suffer(self, kind: str) -> None:
         """Overload the next reading."""
-        self._overloads = True
+        self.spoil_next = 1
 
     def heal(self) -> None:
         """Spare the next reading."""
-        self._overloads = False
+        self.spoil_next = 0
 
     def _poles(self) -> int:
         return 1
@@ -75,7 +75,7 @@ class Multimeter(Readout):
     def _volts(self) -> float:
         signal, noise = self._read()
         volts = float(signal[0] + noise[0, 0]) + self.sample.options.meter_offset
-        overloads, self._overloads = self._overloads, False
+        overloads, self.spoil_next = self.spoil_next, 0
         fixed_range = not is_on(self.settings["VOLT:RANG:AUTO"])
         if overloads or (fixed_range and abs(volts) > 1.2 * float(self.settings["VOLT:RANG"])):
             return _OVERLOAD

@@ -218,7 +218,7 @@ class QDac2(Dac):
         header = header.replace("DC:VOLT", "VOLT").replace("DC:LIST", "LIST")
         match header:
             case "VOLT?":
-                self._glide(number)
+                self._glide()
                 return f"{self.levels[number]:.9g}"
             case "VOLT" if self.modes[number] == "FIX":
                 self._move(number, *self._within_reach(number, [float(argument)]))
@@ -234,7 +234,7 @@ class QDac2(Dac):
             case "VOLT:SLEW?":
                 return f"{self.slews[number]:g}"
             case "VOLT:SLEW" if float(argument) >= _SLOWEST_V_PER_S:
-                self._glide(number)
+                self._glide()
                 self.slews[number] = min(float(argument), _FASTEST_V_PER_S)
             case "RANG?":
                 return self.ranges[number]
@@ -338,6 +338,9 @@ class QDac2(Dac):
 
     def _begin_step(self, number: int) -> None:
         channel = self._channels[number]
+        if self.stuck:
+            self._stop_list(channel)
+            return
         if not channel.played:
             self.lists_played += 1
             self._mark(channel, "STAR")
@@ -375,7 +378,7 @@ class QDac2(Dac):
     def _move(self, number: int, volts: float) -> None:
         if self.stuck:
             return
-        self._glide(number)
+        self._glide()
         channel = self._channels[number]
         channel.target = volts
         if self._slew(number) >= _AT_ONCE_V_PER_S:
@@ -385,15 +388,15 @@ class QDac2(Dac):
             self.sample.log_output(number - 1, volts)
         self._glide_on(number)
 
-    def _glide(self, number: int) -> None:
-        """Bring a slewing output up to now."""
-        channel = self._channels[number]
-        if channel.gliding:
-            reach = self._slew(number) * (self.clock.now - channel.glided_at)
-            level = self.levels[number]
-            level = min(max(channel.target, level - reach), level + reach)
-            self._output(number, level, self._is_slower_than_the_limit(number))
-            self._glide_on(number)
+    def _glide(self) -> None:
+        """Bring all slewing outputs up to now, so that the log shows their true differences."""
+        for number, channel in self._channels.items():
+            if channel.gliding and channel.glided_at < self.clock.now:
+                reach = self._slew(number) * (self.clock.now - channel.glided_at)
+                level = self.levels[number]
+                level = min(max(channel.target, level - reach), level + reach)
+                self._output(number, level, self._is_slower_than_the_limit(number))
+                self._glide_on(number)
 
     def _glide_on(self, number: int) -> None:
         channel, slew = self._channels[number], self._slew(number)
@@ -402,7 +405,7 @@ class QDac2(Dac):
         channel.gliding, channel.glided_at = None, self.clock.now
         if left := abs(channel.target - self.levels[number]) * (not self.stuck):
             seconds = min(left / slew + 1e-9, max(_GLIDE_V / slew, _GLIDE_S))
-            channel.gliding = self.clock.after(seconds, partial(self._glide, number))
+            channel.gliding = self.clock.after(seconds, self._glide)
 
     def _output(self, number: int, volts: float, logged: bool = True) -> None:
         if not self.stuck:

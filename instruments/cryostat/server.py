@@ -41,6 +41,7 @@ class Server:
         self._busy = threading.Lock()  # an instrument does one thing at a time
         self._admitted = threading.Lock() if one_client else nullcontext()
         self._connections: set[socket.socket] = set()
+        self._lost: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -67,6 +68,11 @@ class Server:
         for connection in list(self._connections):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+
+    def lose_power(self) -> None:
+        """Hang up, and forget whatever was on its way. The caller holds the device's clock."""
+        self._lost = set(self._connections)
+        self.hang_up()
 
     def suffer(self, kind: str) -> None:
         """Begin a fault of the link."""
@@ -109,7 +115,8 @@ class Server:
 
     def _converse(self, connection: socket.socket, stream: BufferedReader) -> None:
         if self.device.greeting:
-            select.select([connection], [], [], _GREETS_AFTER_S)
+            timeout = self.device.sample.options.timeout
+            select.select([connection], [], [], min(_GREETS_AFTER_S, timeout / 4))
         for greeting in (*self.device.greeting, *[_GREETING] * self.greets):
             if not self.silent:
                 self._send(connection, self._terminated(greeting))
@@ -141,7 +148,10 @@ class Server:
         for command in commands:
             if "?" not in command:
                 self.writes.append(command[:200])
-            with suppress(ValueError, LookupError):  # a real one sets an error bit, and is silent
+            # For a command that it does not know, a real one sets an error bit and is silent.
+            with self.device.clock, suppress(ValueError, LookupError):
+                if connection in self._lost:
+                    raise ConnectionResetError
                 if (reply := self.device.respond(command)) is not None:
                     replies.append(reply)
         if half_way:

@@ -175,5 +175,5 @@ class VirtualCryostat:
             self.sample.extra_leak = _LEAK_A
         else:
             if kind == "restart":
-                server.hang_up()
+                server.lose_power()
             server.device.suffer(kind)

@@ -208,7 +208,7 @@ class Wire:
     @cached_property
     def _chain_in_field(self) -> Chain:
         def turns(radians: Floats) -> Floats:
-            return np.vstack([np.zeros(self.modes), np.cumsum(radians, axis=0)]) / (2 * np.pi)
+            return np.pad(np.cumsum(radians / (2 * np.pi), axis=0), [(1, 0), (0, 0)])
 
         flux, delay = turns(self._radians_per_tesla), turns(self._radians_per_kelvin)
         return self._chain._replace(flux=flux, delay=delay)

@@ -105,8 +105,15 @@ def test_a_key_pressed_on_a_lock_in_during_a_batch_stops_it(rig, rack, setting, 
 @pytest.mark.parametrize("rack", ["qdac2", "gs200"])
 def test_a_knob_turned_during_the_wait_has_the_point_measured_again(rig, rack):
     lab, turns = rig(rack=rack, terminals=2, resistor=1e4, noise=0.0), ["SLVL 0.25"]
+    respond = lab.lockin.respond
+
+    def turn_before_the_first_reading(command):
+        if command.startswith("SNAP") and turns:
+            lab.lockin.press(turns.pop())
+        return respond(command)
+
+    lab.lockin.respond = turn_before_the_first_reading
     with lab.open() as conductor:
-        conductor.should_stop = lambda: turns and lab.lockin.press(turns.pop())
         assert conductor.conductance() == pytest.approx(2.58128, abs=0.02)
     assert lab.lockin.readings == 2
 
