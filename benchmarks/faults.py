@@ -1,23 +1,32 @@
-"""A seeded campaign of faults against the real commands, judged on what the virtual sample saw.
+"""A seeded campaign of faults, judged on what the virtual sample saw.
 
-python -m benchmarks.faults [RUNS]    four runs and over 200 faults by default
+python -m benchmarks.faults                 10,000 faults, in episodes that run side by side
+python -m benchmarks.faults --only 17,52    these episodes again, with their stories
 """
 
+import argparse
+import gc
+import logging
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from importlib import import_module
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.fault_episodes import InAnotherProcess, InThisProcess, Verdict
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS
-from mesoq.instruments.cryostat.log import breaches, read_log
+from mesoq.instruments.cryostat.log import read_log
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
 RUN = ["run", "digits", "--max-patterns", "64", "--nodes", "100", "--out", "run", "--yes"]
@@ -103,8 +112,8 @@ class Trial:
             self.failures.append(f"not parked after {name}: {self.cryostat.sample.volts}")
 
     def _judge(self):
-        options, self.seen = self.cryostat.options, read_log(self.folder / "sample.log")
-        self.failures += breaches(self.seen, (-1, 1), options.max_step, options.slew)
+        self.seen = read_log(self.folder / "sample.log")
+        self.failures += self.cryostat.breaches_in(self.seen)
         # read_stages refuses a stage in which a pattern's index is missing or stands twice.
         self.stages = read_stages(self.folder / "run" / "readings.db")
         for name, stage in self.stages.items():
@@ -113,18 +122,75 @@ class Trial:
                 self.failures.append(f"{name}: {len(error)} readings, off by {error.max():.3f}")
 
 
+def play(seed):
+    """One episode. Every 8th has a process and a watcher, and every 150th runs the commands."""
+    folder = Path(tempfile.mkdtemp(prefix=f"mesoq-faults-{seed}-"))
+    logging.getLogger("mesoq").propagate = False
+    logging.getLogger("mesoq").addHandler(logging.NullHandler())
+    if seed % 150 == 149:
+        trial = Trial(folder, seed // 150).carry_out(5, random.Random(seed).sample(SIGNALS, 4))
+        verdict = Verdict(seed, trial.struck, Counter(steps=len(trial.seen)), trial.failures)
+        verdict.seen["runs of the commands"] = 1
+    else:
+        verdict = (InAnotherProcess if seed % 8 == 7 else InThisProcess)(folder, seed).carry_out()
+    if verdict.failures:
+        (folder / "story.txt").write_text("\n".join(sorted(verdict.story)), encoding="utf-8")
+        print(f"episode {seed}, kept in {folder}: {verdict.failures[0][-300:]}", flush=True)
+    else:
+        shutil.rmtree(folder)
+    return verdict
+
+
+def campaign(seeds, faults, lanes):
+    """The verdicts of one episode after another, until so many faults have struck."""
+    verdicts, running, struck = [], set(), 0
+    with ProcessPoolExecutor(lanes) as pool:
+        while True:
+            while (
+                struck < faults and len(running) < lanes and (seed := next(seeds, None)) is not None
+            ):
+                running.add(pool.submit(play, seed))
+            if not running:
+                return verdicts
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            verdicts += [future.result() for future in done]
+            earlier, struck = struck, sum(verdict.struck.total() for verdict in verdicts)
+            if earlier // 500 < struck // 500:
+                print(f"{struck:,} faults in {len(verdicts):,} episodes so far", flush=True)
+
+
+def report(verdicts):
+    """Print what struck and what came of it. Returns whether all went well."""
+    struck = sum((verdict.struck for verdict in verdicts), Counter())
+    seen = sum((verdict.seen for verdict in verdicts), Counter())
+    print(f"{struck.total():,} faults in {len(verdicts):,} episodes: {dict(struck.most_common())}")
+    print(", ".join(f"{number:,} {name}" for name, number in seen.most_common()))
+    for has_process, after in ((False, "an alarm"), (True, "the loss of the process")):
+        delays = [v.parking_began_s for v in verdicts if v.has_process == has_process]
+        if delays := [delay for delay in delays if delay is not None]:
+            median, most, slowest = np.percentile(delays, [50, 95, 100])
+            print(
+                f"After {after}, parking began within {median:.2f} s in half of {len(delays)} "
+                f"cases, {most:.2f} s in 95% and {slowest:.2f} s in all"
+            )
+    failed = sorted(verdict.seed for verdict in verdicts if verdict.failures)
+    print(f"FAILED: {failed}" if failed else "No limit broken, no gate left live, no wrong reading")
+    return not failed
+
+
 if __name__ == "__main__":
-    struck, failures, lost_s, steps = Counter(), [], 0.0, 0
-    for seed in range(int(sys.argv[1]) if len(sys.argv) > 1 else 4):
-        with tempfile.TemporaryDirectory() as name:
-            signals = random.Random(seed).sample([*SIGNALS, "SIGKILL"], 4)
-            trial = Trial(Path(name), seed).carry_out(10, signals)
-        print(
-            f"run {seed}: {trial.struck.total()} faults, {len(trial.failures)} failures", flush=True
-        )
-        struck, failures = struck + trial.struck, failures + trial.failures
-        lost_s, steps = max(lost_s, trial.lost_s), steps + len(trial.seen)
-    print(f"{struck.total()} faults: {dict(struck.most_common())}")
-    print(f"{steps:,} steps at the sample; kill -9 lost at most {lost_s:.2f} s of readings")
-    print(*failures or ["no breach, no lost or wrong reading, always the declared state"], sep="\n")
-    sys.exit(bool(failures))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--faults", type=int, default=10_000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--lanes", type=int, default=8, help="episodes that run side by side")
+    parser.add_argument("--only", type=lambda text: [int(seed) for seed in text.split(",")])
+    asked = parser.parse_args()
+    for rack in ("qdac2", "gs200", "dc"):  # loads the kernels and drivers once for all lanes
+        with VirtualCryostat(rack=rack, magnet=True) as cryostat:
+            for server in cryostat.servers.values():
+                import_module(server.device.driver.rpartition(".")[0])
+    gc.freeze()
+    verdicts = campaign(iter(asked.only or count(asked.first_seed)), asked.faults, asked.lanes)
+    for verdict in verdicts if asked.only else []:
+        print(*sorted(verdict.story), sep="\n")
+    sys.exit(not report(verdicts))
