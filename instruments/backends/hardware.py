@@ -115,8 +115,9 @@ class HardwareConductor(Implementation, ConductorBackend):
     def rehearse(self, volts: ArrayLike, how: How = SCATTERED) -> float:
         """Check the limits and the rack, and return the seconds that the batch needs."""
         patterns = self._checked(volts, to_write=False)
-        self.require_ready()
-        return self.__acquisition.seconds(patterns, how)
+        began = clock.now()
+        self.require_ready()  # which the batch will do again
+        return clock.now() - began + self.__acquisition.seconds(patterns, how)
 
     def stream(
         self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
@@ -349,7 +350,7 @@ class HardwareConductor(Implementation, ConductorBackend):
         query, sources = self.query_seconds(), set(map(self.source_of, range(len(self.gates))))
         loads = self._guard.sentries.loads()
         shared = [load for name in loads if {name, None} & sources for load in loads[name]]
-        return Talk(query, min(_WRITE_S, 3 * query), shared)
+        return Talk(query, min(_WRITE_S, 3 * query) + self.queries_per_write(0) * query, shared)
 
     def __learn_sources(self) -> None:
         for output in range(len(self._guard.checker.limits.names)):

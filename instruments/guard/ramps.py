@@ -90,8 +90,8 @@ def travel_seconds(
     steps = counts.sum(axis=1)
     # A step is a read, a write and a read. An interlock's read may come before each of them.
     talking, turns = query * checked + (2 * query + write) * steps, checked + 3 * steps
-    share = sum(read / (read + interval) for read, interval in interlocks)
-    each = max((read for read, _ in interlocks), default=0.0)
+    each = float(np.median([read for read, _ in interlocks] or [0.0]))
+    share = sum(each / (each + interval) for _, interval in interlocks)
     talking = np.minimum(talking + each * turns, talking / max(1 - share, 1e-9))
     # The slew rate counts from a step's read-back, and the next read hides in that wait.
     confirming = write + query + min(share, 1) * each
