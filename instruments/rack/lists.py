@@ -78,6 +78,13 @@ class Lists:
             self._unless_stopped(partial(self._upload, gate.number, volts, block.dwell_s))
             if not self.link.read_back(partial(self._holds, gate, volts, block.dwell_s)):
                 raise Spoiled(f"{self.link.name} does not read back the list that it was sent")
+            # The start goes straight to the first point. A restart from now on erases the list.
+            if not any(
+                abs(gate.read() - block.volts[0, column]) <= 2 * gate.resolution for _ in range(2)
+            ):
+                raise FaultError(
+                    f"channel {gate.number} of {self.link.name} has left the start of its list"
+                )
         route = [
             f"outp:trig{self._port}:{line}" for line in (f"sour int{_MARK}", f"widt {_PULSE_S:g}")
         ]

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from qcodes.parameters import ParameterBase
-from scipy.special import gammainccinv
 
 from mesoq.errors import InputError
 from mesoq.instruments.rack.link import Link
@@ -28,6 +27,8 @@ class Filter(NamedTuple):
 
     def settling_time(self, remainder: float) -> float:
         """After t, a step through n equal RC poles lacks Q(n, t / tau) of its height."""
+        from scipy.special import gammainccinv  # which parking should not wait for
+
         return self.time_constant_s * float(gammainccinv(self.poles, remainder)) + self.average_s
 
 

@@ -92,6 +92,21 @@ def test_a_list_that_is_not_read_back_as_sent_is_never_armed(rig):
     assert (any(change.volts for change in lab.seen), lab.dac.device.lists_played) == (False, 0)
 
 
+def test_a_source_that_restarts_before_the_upload_is_not_started(rig):
+    lab, block = rig(trigger_cable=True), staircase(3)
+    dac, respond = lab.dac.device, lab.dac.device.respond
+
+    def restarting(command):
+        if command == "SYST:ERR:ALL?" and lab.sample.volts[0]:
+            dac.restart()
+        return respond(command)
+
+    dac.respond = restarting
+    with lab.open() as conductor, pytest.raises(FaultError, match="has left the start"):
+        play(conductor, Block(block.volts + [0.1, 0], block.dwell_s))  # noqa: RUF005
+    assert dac.lists_played == 0
+
+
 def test_an_abort_stops_the_list_without_a_jump(rig):
     lab = rig(trigger_cable=True)
     with lab.open() as conductor:
