@@ -18,6 +18,11 @@ class Gs200(Source):
         """The output's range."""
         return {"range_V": self._ask_reach()}
 
+    def _set(self, value: float) -> None:
+        """Without the driver's two questions: a change of mode or range shows in the read-back."""
+        self._parameter.validate(value)
+        self._owner.write(f":SOUR:LEV {value:.5e}")
+
     def _ask_resolution(self) -> float:
         if not self._ask_gives_volts():
             raise InputError(f"{self._title}: {self.link.name} is set up as a current source")

@@ -23,7 +23,6 @@ from mesoq.typing import Floats
 LONGEST_S = 6.0  # for which a list plays on after its link is lost
 MOST_ROWS = 16_000  # an SR830 holds 16,383 samples, and an extra trigger must find room
 _SHORTEST_DWELL_S = 1e-4
-_VALUES_A_LINE = 1024
 _START, _MARK = 13, 14  # internal triggers: the last two that the driver hands out
 _PULSE_S = 2e-6
 _LATE_S = 1.0  # by which a list may end later than planned
@@ -149,13 +148,23 @@ class Lists:
 
     def _upload(self, number: int, volts: Floats, dwell_s: float) -> None:
         self._loaded = {**(self._loaded or {}), number: float(volts[-1])}
-        texts = [f"{value:.7f}" for value in volts.tolist()]
-        lines = ["dc:trig:sour hold", "dc:init:cont off", "volt:mode list"]
-        for first in range(0, len(texts), _VALUES_A_LINE):
-            values = ",".join(texts[first : first + _VALUES_A_LINE])
-            lines.append(f"list:volt{':app' if first else ''} {values}")
-        lines += ["list:tmod auto", f"list:dwel {dwell_s:.6f}", "dc:del 0", "list:dir up"]
-        self._write([f"sour{number}:{line}" for line in [*lines, "list:coun 1"]])
+        # The points travel as float32, and none may round past the checked extremes.
+        points = volts.astype(np.float32)
+        past = (points > volts.max()) | (points < volts.min())
+        points[past] = np.nextafter(points, np.copysign(np.inf, volts - points).astype(np.float32))[
+            past
+        ]
+        before = ["dc:trig:sour hold", "dc:init:cont off", "volt:mode list"]
+        after = [
+            "list:tmod auto",
+            f"list:dwel {dwell_s:.6f}",
+            "dc:del 0",
+            "list:dir up",
+            "list:coun 1",
+        ]
+        self._write([f"sour{number}:{line}" for line in before])
+        self.link.send(partial(self._dac.write_floats, f"sour{number}:list:volt ", points))
+        self._write([f"sour{number}:{line}" for line in after])
 
     def _holds(self, gate: Qdac2Channel, volts: Floats, dwell_s: float) -> bool:
         def ask(what: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.constants import e, h
 
 from mesoq.errors import FaultError
 from mesoq.instruments.rack.link import together
@@ -19,7 +18,7 @@ from mesoq.instruments.readings import Reading, Spoiled
 from mesoq.typing import Floats
 
 Value = TypeVar("Value")
-SIEMENS = e**2 / h
+SIEMENS = 1.602176634e-19**2 / 6.62607015e-34  # e^2/h, exact in the SI
 _TOO_NEGATIVE = -1.0  # e^2/h; noise takes a pinched-off sample only a little below zero
 _PINCHED_OFF = {"current": 1.0, "voltage": 0.05}  # e^2/h, below which a phase says nothing
 _LARGEST_PHASE = 15  # degrees

@@ -1,6 +1,7 @@
 """The source of a gate or a bias: any QCoDeS parameter that can be set and read back."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar
 
 from qcodes.parameters import DelegateParameter, Parameter, ParameterBase
@@ -72,7 +73,7 @@ class Source:
         """One step. It is never repeated blindly, since a source that has restarted would jump."""
         for problem in self._named(behind_the_guard(self._parameter)):
             raise FaultError(problem)
-        self.link.send(lambda: self._parameter.set(value / self.divider))
+        self.link.send(partial(self._set, value / self.divider))
 
     def time_constant(self) -> float:
         """Of the output's own RC filter, in seconds."""
@@ -99,6 +100,9 @@ class Source:
     def conditions(self) -> dict[str, Any]:
         """The output's settings, as JSON. Run it within a call."""
         return {}
+
+    def _set(self, value: float) -> None:
+        self._parameter.set(value)
 
     def _named(self, problems: list[str]) -> list[str]:
         return [f"{self._title}: {problem}" for problem in problems]

@@ -45,7 +45,7 @@ def test_each_row_gets_its_own_reading(rig, lockin):
     assert not [write for write in lab.writes if write.startswith("SOUR2:LIST")]
 
 
-def test_a_list_longer_than_a_line_and_a_capture_longer_than_a_block(rig):
+def test_a_capture_that_is_fetched_in_two_parts(rig):
     lab, block = rig(trigger_cable=True, terminals=2), staircase(2, rows=2100, dwell_s=1e-4)
     block = Block(block.volts / 10, block.dwell_s)
     with lab.open() as conductor:
@@ -86,7 +86,9 @@ def test_a_batch_takes_a_spoiled_block_again_and_gives_up_on_a_dead_cable(rig):
 def test_a_list_that_is_not_read_back_as_sent_is_never_armed(rig):
     lab = rig(trigger_cable=True)
     respond = lab.dac.device.respond
-    lab.dac.device.respond = lambda command: respond(command.replace("0.0200000", "0.9"))
+    lab.dac.device.respond = lambda command: respond(
+        command.replace("0AD7A33C", "0AD7233F")
+    )  # 0.02, 0.64
     with lab.open() as conductor, pytest.raises(Spoiled, match="does not read back the list"):
         play(conductor, staircase(3))
     assert (any(change.volts for change in lab.seen), lab.dac.device.lists_played) == (False, 0)
