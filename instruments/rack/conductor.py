@@ -19,12 +19,12 @@ from mesoq.instruments.guard.axes import Axis, Stepped
 from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.rack.addresses import place
 from mesoq.instruments.rack.bystanders import bystanders, last_known
+from mesoq.instruments.rack.connections import Connections, is_virtual
 from mesoq.instruments.rack.gs200 import Gs200
 from mesoq.instruments.rack.link import Sparing, together
 from mesoq.instruments.rack.lists import Lists, Player
 from mesoq.instruments.rack.meters import Meter, one_number
 from mesoq.instruments.rack.movers import Ami430, mover_for
-from mesoq.instruments.rack.opening import Connections, is_virtual
 from mesoq.instruments.rack.qdac2 import Qdac2Channel, sensor_problems
 from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.settings import LabSettings, instrument_of

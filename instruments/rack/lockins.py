@@ -4,9 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 from mesoq.errors import FaultError, InputError
+from mesoq.instruments.rack.connections import Connection
 from mesoq.instruments.rack.link import Sparing
 from mesoq.instruments.rack.meters import Filter, Meter
-from mesoq.instruments.rack.opening import Connection
 from mesoq.instruments.readings import Spoiled
 
 # Bits of LIAS?, which stay set until they are read. The drivers do not expose them.

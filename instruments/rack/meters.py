@@ -9,8 +9,8 @@ import numpy as np
 from qcodes.parameters import ParameterBase
 
 from mesoq.errors import InputError
+from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.link import Link
-from mesoq.instruments.rack.opening import Connections
 from mesoq.instruments.rack.settings import MeterSettings
 from mesoq.instruments.rack.sources import SCPI_INFINITY, delegates
 from mesoq.instruments.readings import Spoiled

@@ -11,9 +11,9 @@ from qcodes.parameters import ParameterBase
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.axes import Mover
+from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.meters import one_number
-from mesoq.instruments.rack.opening import Connections
 from mesoq.instruments.rack.settings import LabAxis, instrument_of
 from mesoq.instruments.rack.sources import behind_the_guard, delegates
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from mesoq.instruments.rack.opening import Connection
+from mesoq.instruments.rack.connections import Connection
 from mesoq.instruments.rack.settings import LabInterlock
 from mesoq.instruments.rack.sources import Source, delegates
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
+from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.link import together
 from mesoq.instruments.rack.lockins import Lockin
 from mesoq.instruments.rack.meters import Filter, Meter, Signal
-from mesoq.instruments.rack.opening import Connections
 from mesoq.instruments.rack.settings import LabSettings, MeterSettings
 from mesoq.instruments.readings import Reading, Spoiled
 from mesoq.typing import Floats

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from qcodes.parameters import DelegateParameter, Parameter, ParameterBase
 
 from mesoq.errors import FaultError, InputError
+from mesoq.instruments.rack.connections import Connection
 from mesoq.instruments.rack.link import Sparing
-from mesoq.instruments.rack.opening import Connection
 from mesoq.instruments.rack.settings import LabAxis, LabGate
 from mesoq.instruments.station.qcodes_internals import only_remembers
 
