@@ -30,7 +30,7 @@ Map = Callable[[Matrix], Matrix]
 _COMPONENTS = 48
 _WIDTHS = (0.03, 0.1, 0.3, 1.0, 3.0)  # gamma, for inputs whose variances add up to one
 _COSTS = (1.0, 10.0, 100.0)
-_PENALTIES = np.logspace(-7, 3, 6, dtype=np.float64)
+_PENALTIES = np.logspace(-6, 3, 10, dtype=np.float64)
 _TUNING_ITEMS, _TUNING_ROWS, _TUNING_CENTRES = 500, 2500, 250
 _MOST_FOR_MACHINE = 8000  # its time grows with the square of the items
 _CENTRES, _MOST_ROWS = 1000, 200_000
@@ -165,8 +165,14 @@ def _regression(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
         for scaling, width in product(scalings, _WIDTHS)
     ]
     losses = side_by_side(lambda own: fitted(own, small, _TUNING_CENTRES)[0].loss, candidates)
-    best = candidates[int(np.argmin(losses))]
-    readout, kept = fitted(best, task.thinned(split, _MOST_ROWS), _CENTRES)
+    best, whole = candidates[int(np.argmin(losses))], task.thinned(split, _MOST_ROWS)
+    finalists = [best]
+    if len(training) > 2 * _TUNING_ROWS:
+        # More rows can carry more terms than the few that were tried.
+        widest = [own for own in candidates if own.name == best.name][-1]
+        finalists += [widest] * (widest is not best and "kernel" not in best.name)
+    fits = [fitted(own, whole, _CENTRES) for own in finalists]
+    readout, kept = min(fits, key=lambda fit: fit[0].loss)
     return best.name, lambda inputs: task.answers(readout(kept(best.scaling(inputs))) * scales)
 
 
