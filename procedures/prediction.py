@@ -14,11 +14,9 @@ from mesoq.errors import InputError
 from mesoq.procedures.folder import PathLike, read_result, station_of
 from mesoq.procedures.models.conductor import StoredModel
 from mesoq.procedures.models.files import model_kind
-from mesoq.procedures.models.loading import conductor_model
+from mesoq.procedures.models.loading import conductor_model, origin_of
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.procedures.transport.recalibrate import Recalibrate, origin_of
-from mesoq.procedures.transport.task import applied_batch
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import MAX_READINGS
 
@@ -92,6 +90,7 @@ def predict(
         raise InputError(f"this would take {uses:,} readings, and the limit is {MAX_READINGS:,}")
     if recalibrate:
         from mesoq.procedures.runner import run_procedure
+        from mesoq.procedures.transport.recalibrate import Recalibrate
 
         fresh = run_procedure(Recalibrate(model=folder), station, out, yes=yes, monitor=monitor)
         assert fresh is not None
@@ -201,6 +200,8 @@ def _checked_sample(
         probe = sample.probe(conductor)
         references, volts = probe.widened(sample.reference_volts), probe.widened(sample.volts)
         if conductor.moves_hardware:
+            from mesoq.procedures.transport.task import applied_batch  # PyMeasure is slow to import
+
             work = [applied_batch(conductor, volts, uses, stored.model.applied)] if uses else []
             for line in conductor_plan(conductor, [Batch(references), *work], []).lines:
                 monitor.say(line)

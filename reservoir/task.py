@@ -136,8 +136,8 @@ class Task:
 
     def loss(self, outputs: Floats, items: Integers) -> float:
         """The mean squared error of outputs for these items, in units of each target's variance."""
-        wanted = self.wanted
-        return float(np.mean((outputs - wanted[items]) ** 2 / spreads(wanted) ** 2))
+        wanted = np.eye(self.classes)[self.targets[items]] if self.classes else self.targets[items]
+        return float(np.mean((outputs - wanted) ** 2 / spreads(wanted) ** 2))
 
     def answers(self, outputs: Floats) -> Answers:
         """A readout's outputs (items, outputs) as class numbers, or as the values they are."""

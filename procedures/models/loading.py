@@ -1,8 +1,9 @@
-"""Whichever model a run folder holds."""
+"""Whichever model a run folder holds, and the run that trained it."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from mesoq.errors import InputError
 from mesoq.procedures.models.conductor import StoredModel
@@ -42,3 +43,15 @@ def conductor_model(folder: Path) -> ConductorModel:
     module, name = _KINDS[kind]
     found: ConductorModel = getattr(import_module(f"{__package__}.{module}"), name).load(folder)
     return found
+
+
+def origin_of(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters and details of the run that trained a model, which a recalibration hands on.
+
+    They tell how to read new files as that run read its own.
+    """
+    details = result.get("details", {})
+    if result["procedure"] != "recalibrate":
+        return {"parameters": result["parameters"], "details": details}
+    origin: dict[str, Any] = details.get("origin") or {"parameters": details, "details": {}}
+    return origin

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mesoq.reservoir.series import Examples
 
 KIND = "table"
-_DESCRIBED = ("input_names", "target_names", "classes", "window", "timed")
+_DESCRIBED = ("input_names", "target_names", "classes", "window", "ordered")
 _EXAMPLES = ("inputs", "targets", "starts")
 
 
@@ -35,7 +35,7 @@ class TableModel:
     target_names: list[str]
     classes: list[str]  # empty where the targets are values
     window: int
-    timed: bool
+    ordered: bool
     inputs: Floats
     targets: Answers
     starts: Integers
@@ -82,7 +82,7 @@ class TableModel:
         """The model for the sample as it answers now."""
         seed = self.stored.sample.choice.seed
         task = table_task(
-            self.inputs, self.targets, self.window, self.starts, timed=self.timed, seed=seed
+            self.inputs, self.targets, self.window, self.starts, ordered=self.ordered, seed=seed
         )
         return replace(self, stored=self.stored.refitted(task, probe))
 

@@ -56,10 +56,11 @@ class Learn(ReadsSeries, ReadsTables):
     )
     split = ListParameter(
         "Split",
-        choices=["auto", "holdout", "folds"],
+        choices=["auto", "holdout", "folds", "shuffled"],
         default="auto",
         description="Test on a fifth of the rows, the latest if they are in time order, or on "
-        "each fifth in turn. auto takes folds for a small table in no order.",
+        "each fifth in turn. auto takes folds for a small table in no order. "
+        "shuffled is folds for rows that are merely sorted.",
     )
 
     def prepare(self, run: "Run") -> Plan:
@@ -75,13 +76,26 @@ class Learn(ReadsSeries, ReadsTables):
         )
         self._classes, targets = _classes_or_values(table, self.kind)
 
-        def task_with(split: str) -> Task:
-            starts, timed = np.array(table.starts), table.times is not None
-            return table_task(
-                table.inputs, targets, self.window, starts, timed=timed, split=split, seed=self.seed
+        timed, shuffled = table.times is not None, self.split == "shuffled"
+        if shuffled and (timed or self.window > 1):
+            raise InputError(
+                "rows with a time column or a --window are never shuffled; try --split folds, "
+                "or --time none if that column is no time"
             )
 
-        task = task_with("folds" if self.split == "folds" else "holdout")
+        def task_with(split: str) -> Task:
+            starts, ordered = np.array(table.starts), False if shuffled else timed or None
+            return table_task(
+                table.inputs,
+                targets,
+                self.window,
+                starts,
+                ordered=ordered,
+                split=split,
+                seed=self.seed,
+            )
+
+        task = task_with("folds" if self.split in ("folds", "shuffled") else "holdout")
         cheap = self.sampling == "table" and self.encoding != "trained"
         if (
             self.split == "auto"
@@ -99,6 +113,11 @@ class Learn(ReadsSeries, ReadsTables):
             f"Test: {_split_words(task)}.",
             *table.notes,
         ]
+        if task.ordered and not timed and self.window == 1:
+            lines.append(
+                "Neighbouring rows are alike, so they count as in time order. "
+                "If they are merely sorted, give --split shuffled."
+            )
         digest = hashlib.sha256(table.inputs.tobytes() + targets.tobytes()).hexdigest()
         return self._job.plan(lines, digest)
 
@@ -114,9 +133,7 @@ class Learn(ReadsSeries, ReadsTables):
         )
         names = table.input_names, table.target_names, classes
         rows = table.inputs, task.targets, task.starts
-        TableModel(learnt.stored, *names, self.window, table.times is not None, *rows).save(
-            run.folder
-        )
+        TableModel(learnt.stored, *names, self.window, task.ordered, *rows).save(run.folder)
         scores, truth = learnt.study.scores(), task.targets[task.tested]
         own, given = scores.pop("device"), learnt.fits["device"].test
         tested = f"{len(truth):,} test rows ({_split_words(task)})"
@@ -142,10 +159,9 @@ class Learn(ReadsSeries, ReadsTables):
             "classes": classes,
             "in_time_order": task.ordered,
         }
-        chosen = {
-            "kind": "classes" if classes else "values",
-            "split": "folds" if len(task.splits) > 1 else "holdout",
-        }
+        chosen = {"kind": "classes" if classes else "values"}
+        if self.split == "auto":
+            chosen["split"] = "folds" if len(task.splits) > 1 else "holdout"
         tables = [_test_rows(table, task, classes, given)]
         outcome = Outcome(
             [*summary, *table.notes], own, scores, details, [figure], tables, chosen=chosen
@@ -185,7 +201,7 @@ def _require_something_to_learn(task: Task, classes: list[str], names: list[str]
             way = "--split folds" if task.ordered and len(task.splits) == 1 else "more rows of it"
             raise InputError(
                 f"the class {classes[unseen[0]]!r} lies only among the test rows, so it cannot be "
-                f"learnt; leave it out, or try {way}"
+                f"learnt; leave it out, or try {way}; --kind values learns numbers as values"
             )
     for part, rows in (("training", task.training(task.splits[0])), ("test", task.tested)):
         if not classes and not (varies := np.ptp(task.targets[rows], axis=0) > 0).all():

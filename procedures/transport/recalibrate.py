@@ -1,8 +1,7 @@
 """``mesoq run recalibrate``, which ``mesoq predict --recalibrate`` calls."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pymeasure.experiment import Parameter
@@ -10,7 +9,7 @@ from pymeasure.experiment import Parameter
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.folder import read_result
-from mesoq.procedures.models.loading import conductor_model
+from mesoq.procedures.models.loading import conductor_model, origin_of
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
 from mesoq.reservoir.trained import require_torch
@@ -57,15 +56,3 @@ class Recalibrate(Experiment):
             f"From now on, predict with {run.folder}",
         ]
         return Outcome(summary, {"change_e2_h": change}, details={"origin": self._origin})
-
-
-def origin_of(result: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters and details of the run that trained a model, which a recalibration hands on.
-
-    They tell how to read new files as that run read its own.
-    """
-    details = result.get("details", {})
-    if result["procedure"] != Recalibrate.name:
-        return {"parameters": result["parameters"], "details": details}
-    origin: dict[str, Any] = details.get("origin") or {"parameters": details, "details": {}}
-    return origin

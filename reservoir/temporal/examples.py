@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mesoq.errors import InputError
 from mesoq.reservoir.readout.ridge import Split
@@ -21,15 +22,16 @@ def table_task(
     window: int = 1,
     starts: Integers | None = None,
     *,
-    timed: bool = False,
+    ordered: bool | None = False,
     split: str | None = None,
     seed: int = 0,
 ) -> Task:
     """The task of giving each row's targets from that row's inputs and the ``window - 1`` before.
 
     No window spans one of the ``starts``. ``split`` is "holdout" for a test on a fifth of the
-    rows, "folds" for a test on each fifth in turn, and None for no test. Rows that are ``timed``,
-    have a window, or resemble their neighbours are cut into blocks, and never shuffled.
+    rows, "folds" for a test on each fifth in turn, and None for no test. Rows that have a window
+    or are ``ordered`` in time are cut into blocks, and never shuffled. With ``ordered=None``, so
+    are rows that resemble their neighbours.
     """
     starts = np.union1d(no_rows() if starts is None else starts, [0])
     if inputs.shape[1] * window > MAX_COLUMNS:
@@ -46,7 +48,7 @@ def table_task(
         raise InputError(f"{len(rows)} rows are too few to learn from; it takes {least} or more")
     if targets.ndim == 1 and len(np.unique(targets[rows])) < 2:
         raise InputError("the target has only one class, so there is nothing to tell apart")
-    ordered = timed or window > 1 or _resemble_neighbours(inputs, targets)
+    ordered = window > 1 or (_resemble_neighbours(inputs, targets) if ordered is None else ordered)
     folds = [rows[own] for own in _folds(targets[rows], ordered, seed)]
     final = Split(no_rows(), folds[:1] if ordered else folds)
     task = Task(
@@ -66,9 +68,7 @@ def table_task(
     return replace(task, splits=splits, final=final)
 
 
-def has_window(
-    rows: int, window: int, starts: Integers
-) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+def has_window(rows: int, window: int, starts: Integers) -> NDArray[np.bool_]:
     """For each row, whether its stretch holds the ``window - 1`` rows before it."""
     numbers = np.arange(rows)
     return np.asarray(numbers - starts[np.searchsorted(starts, numbers, "right") - 1] >= window - 1)

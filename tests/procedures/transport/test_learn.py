@@ -79,6 +79,18 @@ def test_rows_that_follow_each_other_are_not_shuffled_without_a_time_column(run,
     assert result["metrics"]["test_r2"] < 0.2
 
 
+def test_a_sorted_table_may_be_shuffled_and_a_timed_one_never(run, tmp_path):
+    x = np.linspace(0, 6, 60)
+    table = written(tmp_path / "sweep.csv", v=x**1.5, y=np.sin(x))
+    result = run(
+        "learn", data=table, target="y", inputs="v", time="none", split="shuffled", **SMALL
+    )
+    assert result["metrics"]["test_r2"] > 0.9
+    table = written(tmp_path / "log.csv", time=x, v=np.cos(x), y=np.sin(x))
+    with pytest.raises(InputError, match="never shuffled"):
+        run("learn", data=table, target="y", split="shuffled")
+
+
 def test_trained_masks_apply_the_test_rows_and_each_new_one(run, tmp_path):
     x, y = np.random.default_rng(0).uniform(-1, 1, (2, 300))
     table = written(tmp_path / "xor.csv", x=x, y=y, sign=(x * y > 0) * 1)
