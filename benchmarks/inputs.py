@@ -1,7 +1,7 @@
 """Made-up inputs for the benchmark matrix, in the working folder. Sizes are odd on purpose."""
 
 import json
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -65,8 +65,9 @@ def patterns(count, reach=0.4):
 class StopsAfterOneChunk(Monitor):
     measured = False
 
-    def plot(self, quantity, values):
-        self.measured = True
+    @contextmanager
+    def progress(self, label, total):
+        yield lambda steps: setattr(self, "measured", steps > 0)
 
     def should_stop(self):
         return self.measured

@@ -1,4 +1,4 @@
-"""Whether the window keeps answering through a run of a million readings.
+"""Whether the window keeps answering through a map of 500 by 500 points.
 
 python -m benchmarks.window
 
@@ -21,12 +21,17 @@ from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.runner import run_procedure
 from mesoq.window.application import application
 
-STATION, MAP = PACKAGED / "simulator.yaml", {"gates": "g1,g2", "points": 1000}
+STATION, MAP = PACKAGED / "simulator.yaml", {"gates": "g1,g2", "points": 500}
 
 
 class Silent(Monitor):
     def say(self, line):
         pass
+
+
+def is_drawn(window):
+    image = window.view.image.image
+    return not window.manager.is_running() and image is not None and np.isfinite(image).all()
 
 
 def main(folder):
@@ -46,7 +51,7 @@ def main(folder):
     timer = QTimer(interval=10, timerType=Qt.TimerType.PreciseTimer)
     timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
     timer.start()
-    window.manager.finished.connect(lambda _: qt.exit())
+    timer.timeout.connect(lambda: is_drawn(window) and qt.exit())
     window.manager.failed.connect(lambda _: qt.exit())
     window.controls.out.setText(str(folder / "window"))
     ticks.append(time.perf_counter())
@@ -55,7 +60,7 @@ def main(folder):
 
     waits = 1e3 * np.diff([*ticks, time.perf_counter()])
     status = json.loads((folder / "window/result.json").read_bytes())["status"]
-    (plotted,) = window.jobs()[0].monitor.counts().values()
+    plotted = np.isfinite(window.view.image.image).sum()
     print(
         f"{plotted:,} readings, {status}: {waits.sum() / 1e3:.1f} s, without a window {bare:.1f} s"
     )

@@ -11,10 +11,9 @@ import psutil
 
 # Beside Numba's kernels: functions that are little more than calls of a numerical library.
 LIBRARY_CALLS = {
-    "mesoq.reservoir.readout.cholesky": ["_lapack"],
     "mesoq.reservoir.readout.softmax": ["minimize"],
-    "mesoq.reservoir.speech.recognition": ["_guesses"],
-    "mesoq.reservoir.readout.ridge": ["_Dual.__init__", "_Primal._moments", "Linear.__call__"],
+    "mesoq.reservoir.trained.training": ["train"],
+    "mesoq.reservoir.readout.ridge": ["_solve", "inv", "_Dual.__init__", "_Primal._moments", "Linear.__call__"],
     "mesoq.simulators.engines.torch_engine": ["readings", "torch.autograd.grad"],
     "soundfile": ["SoundFile.__init__", "SoundFile.read"],
     "cudaq": ["observe"],

@@ -41,12 +41,15 @@ class LazyGroup(click.Group):
         self._summaries, self._load = summaries, load
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """The commands' names, in the order of the help."""
         return list(self._summaries)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Load one command."""
         return self._load(cmd_name) if cmd_name in self._summaries else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write a line of help for each command."""
         with formatter.section("Commands"):
             formatter.write_dl(list(self._summaries.items()))
 

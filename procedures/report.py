@@ -17,7 +17,6 @@ from mesoq.procedures.catalog import PROCEDURES
 from mesoq.procedures.folder import ALARMS, REPORT
 from mesoq.procedures.measured import what_was_measured
 from mesoq.procedures.outcome import PAGE, Columns, Figure, Outcome, Table
-from mesoq.procedures.outcome import literal as literal
 
 if TYPE_CHECKING:
     import matplotlib.figure
