@@ -19,6 +19,7 @@ from benchmarks.inputs import (
     series,
     station,
     stored_run,
+    table,
     wire_station,
 )
 from mesoq import instruments
@@ -36,6 +37,17 @@ PROCEDURES = {
     "digits, pixels, every": (
         "digits",
         lambda s: {"data": recordings(scaled(1200, s)), "encoding": "pixels", "sampling": "every"},
+    ),
+    "digits, trained": (
+        "digits",
+        lambda s: {"data": recordings(scaled(400, s)), "encoding": "trained", "readings": 33},
+    ),
+    "learn": ("learn", lambda s: {"data": table(scaled(3000, s)), "target": "y"}),
+    "pinchoff": ("pinchoff", lambda s: {"step": 1 / scaled(300, s)}),
+    "sweep, over the field": ("sweep", lambda s: {"over": f"field=0:1:{scaled(5, s) + 1}"}),
+    "forecast, three columns": (
+        "forecast",
+        lambda s: {"model": "conductor", "data": f"lorenz:points={scaled(3000, s)}", "horizon": 11},
     ),
     "recalibrate": ("recalibrate", lambda s: {"model": trained("digits", s)}),
     "narma": ("narma", lambda s: {"steps": scaled(30_000, s), "order": 10}),
@@ -117,11 +129,11 @@ def resuming(size):
     return partial(resume_run, resumption(size)[1])
 
 
-def wire(size, usual=200_000, **shape):
+def wire(size, usual=200_000, conditions=(), **shape):
     from mesoq.simulators import Wire
 
     simulated = Wire(gates=5, mean_free_path=41, **shape)
-    return partial(simulated.conductance, patterns(scaled(usual, size)))
+    return partial(simulated.conductance, patterns(scaled(usual, size)), **dict(conditions))
 
 
 def one_by_one(conductor, volts):
@@ -161,6 +173,34 @@ def pipeline(size):
     return partial(steps.fit_transform, sorted(recordings(scaled(1200, size)).iterdir()))
 
 
+def estimator(size):
+    from mesoq.reservoir import ConductorRegressor
+
+    rows = np.random.default_rng(0).normal(size=(scaled(3000, size), 7))
+    model = ConductorRegressor(instruments.open_conductor(wire_station()))
+    return lambda: model.fit(rows, np.sin(rows[:, 0] * rows[:, 1])).predict(rows)
+
+
+def layer(size):
+    import torch
+
+    from mesoq.reservoir import ConductorLayer
+
+    conductance = ConductorLayer(instruments.open_conductor(wire_station()))
+    volts = torch.zeros(scaled(5000, size), 2, requires_grad=True)
+    return lambda: [conductance(volts).sum().backward() for _ in range(100)]
+
+
+def listing(size):
+    from mesoq.procedures.listing import list_runs
+
+    one, many = Path(trained("sweep", "small")), Path(f"many-{size}")
+    for number in range(scaled(300, size)):
+        (many / str(number)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(one / "result.json", many / str(number))
+    return partial(list_runs, many)
+
+
 def circuit(size, usual, **settings):
     engine = instruments.open_engine(station("circuit.yaml", "circuit", "Circuit", **settings))
     rng, rows = np.random.default_rng(0), scaled(usual, size)
@@ -187,6 +227,11 @@ CALLS = {(row, "Python"): partial(in_python, row) for row in PROCEDURES} | {
     ("wire", "Python"): partial(wire, modes=27, impurities=13),
     ("wire, very long", "Python"): partial(wire, usual=300, modes=11, impurities=4001),
     ("wire, dephased", "Python"): partial(wire, usual=100, coherence_length=77),
+    ("wire, in a field", "Python"): partial(wire, usual=50_000, conditions={"field_T": 0.3}),
+    ("wire, warm", "Python"): partial(wire, usual=2000, conditions={"temperature_K": 1.3}),
+    ("regressor", "scikit-learn"): estimator,
+    ("conductor layer", "torch"): layer,
+    ("runs", "Python"): listing,
     ("simulator", "Python"): partial(simulator, use=lambda c, v: c.measure(v), usual=200_000),
     ("simulator, one at a time", "Python"): partial(simulator, use=one_by_one),
     ("simulator, one at a time", "QCoDeS"): partial(simulator, use=by_parameters),

@@ -42,6 +42,16 @@ def series(points):
     return path
 
 
+def table(rows):
+    """Seven inputs and a target, with a few values missing."""
+    path, rng = Path(f"table-{rows}.csv"), np.random.default_rng(0)
+    inputs = rng.normal(size=(rows, 7))
+    values = np.column_stack([inputs, np.sin(inputs[:, 0] * inputs[:, 1]) + inputs[:, 2]])
+    values[50::997, 3] = np.nan
+    np.savetxt(path, values, delimiter=",", header="a,b,c,d,e,f,g,y", comments="")
+    return path
+
+
 def station(name, entry, kind, **init):
     entries = {entry: {"type": f"mesoq.instruments.{kind}", "init": init}}
     Path(name).write_text(json.dumps({"instruments": entries}), encoding="utf-8")

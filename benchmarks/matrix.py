@@ -114,20 +114,6 @@ def table(words):
         )
 
 
-def start_ups():
-    def seconds(*arguments):
-        with tempfile.TemporaryDirectory() as folder:
-            return timed_process(*arguments, cwd=folder)[0]
-
-    numpy = min(seconds("-c", "import numpy") for _ in range(9))
-    for command in ("--help", "init", "check", "set g1 0.1", "park", "run digits --dry-run"):
-        best = min(seconds("-m", "mesoq", *command.split()) for _ in range(3))
-        print(f"mesoq {command}: {best:.2f} s, {best / numpy:.1f} NumPy imports")
-    start = time.perf_counter()
-    with rack.cryostat():
-        print(f"mesoq cryostat: serves after {time.perf_counter() - start:.1f} s")
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--cell"]:
         Path("cell.json").write_text(json.dumps(here(*sys.argv[2:])), encoding="utf-8")
@@ -136,4 +122,3 @@ if __name__ == "__main__":
         os.environ |= {"NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": root}
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             table(sys.argv[1:])
-            start_ups()

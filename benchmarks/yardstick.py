@@ -13,8 +13,15 @@ import psutil
 LIBRARY_CALLS = {
     "mesoq.reservoir.readout.softmax": ["minimize"],
     "mesoq.reservoir.trained.training": ["train"],
-    "mesoq.reservoir.readout.ridge": ["_solve", "inv", "_Dual.__init__", "_Primal._moments", "Linear.__call__"],
+    "mesoq.reservoir.readout.ridge": [
+        "_solve",
+        "inv",
+        "_Dual.__init__",
+        "_Primal._moments",
+        "Linear.__call__",
+    ],
     "mesoq.simulators.engines.torch_engine": ["readings", "torch.autograd.grad"],
+    "mesoq.reservoir.software": ["fit_software"],
     "soundfile": ["SoundFile.__init__", "SoundFile.read"],
     "cudaq": ["observe"],
 }

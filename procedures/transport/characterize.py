@@ -4,17 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
+from pymeasure.experiment import FloatParameter, IntegerParameter
 
 from mesoq import instruments
 from mesoq.batches import How, InOrder
 from mesoq.errors import InputError
-from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport import character_verdict as judge
 from mesoq.procedures.transport.figures.character import field_figure, figures
+from mesoq.procedures.transport.options import DrivesGates
 from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.device.characterize import DRIFT_STAGES, Diagnosis, diagnose
 from mesoq.reservoir.device.interference import FieldResponse
@@ -25,16 +25,11 @@ _FIELD_POINTS = 121
 _RAW = InOrder()  # a restless sample is a finding here, so nothing is measured again
 
 
-class Characterize(Experiment):
+class Characterize(DrivesGates):
     """Measure noise, fluctuations, hysteresis, drift and settling, and give a verdict."""
 
     name = "characterize"
 
-    gates = Parameter(
-        "Gates",
-        default="",
-        description="The gates to try, with commas. Without it: all that are not fixed.",
-    )
     patterns = IntegerParameter(
         "Patterns",
         default=128,
@@ -61,7 +56,7 @@ class Characterize(Experiment):
             free = conductor.swing > 0
             return np.asarray(np.cos(10 * volts[:, free] / conductor.swing[free]).sum(axis=1))
 
-        probe = Probe.of(conductor, stand_in, self._named_gates())
+        probe = Probe.of(conductor, stand_in, self.gate_names)
         diagnose(probe, self.patterns, np.random.default_rng(self.seed))
         lines = ["A sample with fine features, or one that settles slowly, takes more readings."]
         if self.field:
@@ -81,7 +76,7 @@ class Characterize(Experiment):
         def measure(stage: str, volts: Floats, how: How = _RAW) -> Floats:
             return run.measure(stage, volts, _RAW)
 
-        probe = Probe.of(run.conductor, measure, self._named_gates())
+        probe = Probe.of(run.conductor, measure, self.gate_names)
         found = diagnose(probe, self.patterns, np.random.default_rng(self.seed))
         field = self._measure_field(run) if self.field else None
         run.last_reading_taken()
@@ -92,9 +87,6 @@ class Characterize(Experiment):
         return replace(
             outcome, summary=[*outcome.summary, *[hint] * ("field" in run.conductor.axes)]
         )
-
-    def _named_gates(self) -> list[str] | None:
-        return self.gates.replace(",", " ").split() or None
 
     def _field_sweeps(self, run: Run) -> dict[str, tuple[Floats, InOrder]]:
         volts = np.tile(run.conductor.operating_point, (_FIELD_POINTS, 1))
