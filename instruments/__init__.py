@@ -14,11 +14,8 @@ if TYPE_CHECKING:
     from mesoq.instruments.guard.axes import Stepped as Stepped
     from mesoq.instruments.guard.events import Event as Event
     from mesoq.instruments.guard.interlocks import Interlock as Interlock
-    from mesoq.instruments.guard.remote import RackStatus as RackStatus
-    from mesoq.instruments.guard.remote import rack_status as rack_status
-    from mesoq.instruments.guard.remote import release_watcher as release_watcher
-    from mesoq.instruments.guard.remote import request_park as request_park
     from mesoq.instruments.guard.signals import catching_signals as catching_signals
+    from mesoq.instruments.opening import open_conductor as open_conductor
     from mesoq.instruments.rack.conductor import LabConductor as LabConductor
     from mesoq.instruments.readings import Reading as Reading
     from mesoq.instruments.readings import Readings as Readings
@@ -31,10 +28,13 @@ if TYPE_CHECKING:
     from mesoq.instruments.station.loading import StationEntry as StationEntry
     from mesoq.instruments.station.loading import check_entry as check_entry
     from mesoq.instruments.station.loading import load_entry as load_entry
-    from mesoq.instruments.station.loading import open_conductor as open_conductor
     from mesoq.instruments.station.schema import Strict as Strict
     from mesoq.instruments.storage.database import read_stages as read_stages
     from mesoq.instruments.storage.journal import Journal as Journal
+    from mesoq.instruments.watcher.remote import RackStatus as RackStatus
+    from mesoq.instruments.watcher.remote import rack_status as rack_status
+    from mesoq.instruments.watcher.remote import release_watcher as release_watcher
+    from mesoq.instruments.watcher.remote import request_park as request_park
 
 # QCoDeS takes a second to import, so each name is loaded when it is first used.
 _HOMES = {
@@ -48,7 +48,7 @@ _HOMES = {
     "Journal": "storage.journal",
     "LabConductor": "rack.conductor",
     "Mover": "guard.axes",
-    "RackStatus": "guard.remote",
+    "RackStatus": "watcher.remote",
     "Reading": "readings",
     "Readings": "readings",
     "RecordedConductor": "backends.recorded",
@@ -61,12 +61,12 @@ _HOMES = {
     "check_entry": "station.loading",
     "find_station": "station.file",
     "load_entry": "station.loading",
-    "open_conductor": "station.loading",
+    "open_conductor": "opening",
     "open_engine": "station.circuit",
-    "rack_status": "guard.remote",
+    "rack_status": "watcher.remote",
     "read_stages": "storage.database",
-    "release_watcher": "guard.remote",
-    "request_park": "guard.remote",
+    "release_watcher": "watcher.remote",
+    "request_park": "watcher.remote",
     "require_same_sample": "sameness",
     "require_same_station": "sameness",
 }

@@ -350,7 +350,7 @@ class HardwareConductor(Implementation, ConductorBackend):
         query, sources = self.query_seconds(), set(map(self.source_of, range(len(self.gates))))
         loads = self._guard.sentries.loads()
         shared = [load for name in loads if {name, None} & sources for load in loads[name]]
-        return Talk(query, min(_WRITE_S, 3 * query) + self.queries_per_write(0) * query, shared)
+        return Talk(query, min(_WRITE_S, 3 * query), shared)
 
     def __learn_sources(self) -> None:
         for output in range(len(self._guard.checker.limits.names)):

@@ -82,10 +82,6 @@ class Implementation:
         """The rate, in V/s, to which the source itself limits the gate."""
         return math.inf
 
-    def queries_per_write(self, gate: int) -> int:
-        """How many replies ``write_gate`` waits for. Estimates count them."""
-        return 0
-
     def write_refusal(self, gate: int) -> str | None:
         """Why not even parking may write to the gate, such as an output that is off."""
         return None

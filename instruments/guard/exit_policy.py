@@ -14,10 +14,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import cast
 
 from mesoq.errors import Aborted, FaultError, InputError, MesoqError
-from mesoq.instruments.backends.implementation import Implementation
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.board import Board, Leave, Output
 from mesoq.instruments.guard.events import EventLog
@@ -46,7 +44,7 @@ class Guard:
 
     def __init__(
         self,
-        shield: Shield,
+        sources: Shield,
         checker: PathChecker,
         interlocks: Sequence[Interlock],
         movers: Movers,
@@ -54,7 +52,6 @@ class Guard:
         board: Board,
         stop_if_asked: Callable[[], None],
     ) -> None:
-        sources = cast(Implementation, shield)
         self._sources, self._limits, self._on_exit = (
             sources,
             checker.limits,
@@ -83,7 +80,7 @@ class Guard:
         self.motion = Motion(sources, checker, board)
         self.sentries = Sentries(
             interlocks,
-            shield.call,
+            sources.call,
             self._on_duty,
             self._tripped,
             board.show_interlock,

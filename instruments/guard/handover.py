@@ -226,7 +226,7 @@ class Post:
                 "preload_after_s": PRELOAD_AFTER_S,
                 "gone_s": GONE_S,
             }
-            watcher = [sys.executable, "-P", "-m", "mesoq.instruments.guard.watcher", board.path]
+            watcher = [sys.executable, "-P", "-m", "mesoq.instruments.watcher.process", board.path]
             search = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
             with tempfile.TemporaryFile() as private:  # nobody else can put code in the orders
                 pickle.dump(orders, private)

@@ -12,11 +12,11 @@ from typing import Protocol
 import numpy as np
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.backends.implementation import Implementation
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.board import Board, Output
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import Step, plan_ramp
+from mesoq.instruments.guard.turns import Shield
 from mesoq.typing import Floats
 
 _TRIES = 4
@@ -67,7 +67,7 @@ class _Write:
 class Motion:
     """Steps the gates. Each has a lock of its own, held only while its source is spoken to."""
 
-    def __init__(self, sources: Implementation, checker: PathChecker, board: Board) -> None:
+    def __init__(self, sources: Shield, checker: PathChecker, board: Board) -> None:
         self._sources, self._checker, self._board = sources, checker, board
         self._names, self._ramps = checker.limits.names, checker.ramps
         count = len(self._names)

@@ -15,7 +15,7 @@ def command(station: Path | None) -> None:
 
     It shows what the holder last read, and asks no instrument.
     """
-    from mesoq.instruments.guard.remote import stations_in_use
+    from mesoq.instruments.watcher.remote import stations_in_use
 
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")

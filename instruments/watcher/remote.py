@@ -160,7 +160,7 @@ def _await_answer(board: Board) -> bool:
 
 
 def _open_and_park(path: Path) -> dict[str, float]:
-    from mesoq.instruments.station.loading import open_conductor
+    from mesoq.instruments.opening import open_conductor
 
     with open_conductor(path, tolerant=True) as conductor:
         conductor.park()

@@ -1,0 +1,1 @@
+"""A rack from outside the process that opened it: the watcher, and the second terminal."""
