@@ -16,7 +16,7 @@ from mesoq.batches import SCATTERED
 from mesoq.instruments.acquisition import rack
 from mesoq.instruments.acquisition.batch import Acquisition
 from mesoq.instruments.acquisition.ordering import short_path
-from mesoq.instruments.backends.blocks import ListLimits, Response, Trace
+from mesoq.instruments.blocks import ListLimits, Response, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.ramps import RampLimits
 from mesoq.instruments.readings import Reading, Readings

@@ -14,6 +14,8 @@ from mesoq.instruments.station.settings import References
 from mesoq.typing import Floats
 
 PATTERNS = 16
+# A run that jumps or a dead cable has stopped may go on with more slack, or without the cable.
+_MAY_DIFFER = ("references", "trigger", "safe_to_open")
 
 
 def require_same_station(stored: Mapping[str, Any], conductor: ConductorBackend) -> None:
@@ -25,9 +27,8 @@ def require_same_station(stored: Mapping[str, Any], conductor: ConductorBackend)
 
 def _changes(old: object, new: object, place: str) -> Iterator[str]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
-        # A later release may describe more, and a run that drift stopped may be given more slack.
-        for key in old:
-            if f"{place}.{key}" != ".settings.references":
+        for key in old:  # a later release may describe more
+            if place != ".settings" or key not in _MAY_DIFFER:
                 yield from _changes(old[key], new.get(key), f"{place}.{key}")
     elif old != new:
         yield f"{place.removeprefix('.settings').lstrip('.')} was {old!r} and is {new!r}"

@@ -3,22 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mesoq.batches import How, InOrder
 from mesoq.errors import InputError
+from mesoq.instruments.acquisition.protocols import Movable
 from mesoq.instruments.readings import Readings
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    from mesoq.instruments.backend import ConductorBackend
 
 Take = Callable[[Floats, int], Iterator[Readings]]  # the patterns from this index on
 
 
-def checked_axes(conductor: "ConductorBackend", count: int, how: How) -> dict[str, Floats]:
+def checked_axes(conductor: Movable, count: int, how: How) -> dict[str, Floats]:
     """The value of each further axis at each of ``count`` patterns, checked against its limits."""
     if not isinstance(how, InOrder):
         return {}
@@ -38,7 +35,7 @@ def checked_axes(conductor: "ConductorBackend", count: int, how: How) -> dict[st
     return axes
 
 
-def axis_seconds(conductor: "ConductorBackend", count: int, how: How) -> float:
+def axis_seconds(conductor: Movable, count: int, how: How) -> float:
     """The time that the further axes spend on their way, at the rate of their longest move."""
     seconds = 0.0
     for name, values in checked_axes(conductor, count, how).items() if count else ():
@@ -54,7 +51,7 @@ def axis_seconds(conductor: "ConductorBackend", count: int, how: How) -> float:
 
 
 def along_axes(
-    conductor: "ConductorBackend", patterns: Floats, start: int, how: How, take: Take
+    conductor: Movable, patterns: Floats, start: int, how: How, take: Take
 ) -> Iterator[Readings]:
     """Check the further axes now; then move them, and ``take`` the patterns at each setting."""
     axes = checked_axes(conductor, len(patterns), how)

@@ -9,6 +9,7 @@ from mesoq.batches import How, InOrder, Tabulated
 from mesoq.errors import InputError
 from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
 from mesoq.instruments.acquisition.changes import time_of_day
+from mesoq.instruments.acquisition.protocols import Guarded
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.setbacks import report
 from mesoq.instruments.acquisition.stepping import (
@@ -24,7 +25,6 @@ from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from mesoq.instruments.acquisition.flying import FlyingScan
-    from mesoq.instruments.backends.hardware import HardwareConductor
 
 _CHUNK_S = 1.0
 _WORTH_FLYING = 0.7  # of the time that stepping takes
@@ -33,18 +33,18 @@ _WORTH_FLYING = 0.7  # of the time that stepping takes
 class Acquisition:
     """The batches of one conductor."""
 
-    def __init__(self, conductor: "HardwareConductor") -> None:
+    def __init__(self, conductor: Guarded) -> None:
         self._conductor, self._noise = conductor, Noise()
 
-    def seconds(self, patterns: Floats, how: How, start: Floats | None = None) -> float:
-        """The time for checked patterns on a calm sample, from ``start`` or the gates' place."""
+    def seconds(self, patterns: Floats, how: How) -> float:
+        """The time for checked patterns on a calm sample, from where the gates stand."""
         further = axis_seconds(self._conductor, len(patterns), how)
         if not len(patterns):
             return 0.0
         rack = Rack(self._conductor)
-        start = self._conductor.position() if start is None else start
+        start = self._conductor.position()
         if scan := _scan(rack, patterns, how):
-            return scan.seconds(start)[0]
+            return scan.seconds(start)
         checks = 0.0 if isinstance(how, InOrder) else checking_seconds(rack, patterns)
         return further + checks + rack.stepping_seconds(np.vstack([start, patterns]))
 

@@ -17,7 +17,7 @@ from scipy.linalg import solveh_banded
 from scipy.optimize import minimize
 from scipy.special import gammaincc, gammainccinv
 
-from mesoq.instruments.backends.blocks import Response
+from mesoq.instruments.blocks import Response
 from mesoq.instruments.readings import Readings
 from mesoq.typing import Floats
 

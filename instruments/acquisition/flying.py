@@ -47,13 +47,13 @@ class FlyingScan(ABC):
         """The time on the legs, with no talk."""
         return sum(leg.rows * leg.thinning * leg.dwell_s for leg in self._legs)
 
-    def seconds(self, start: Floats) -> tuple[float, Floats]:
-        """The time from ``start`` on a calm sample, and where the gates then stand."""
+    def seconds(self, start: Floats) -> float:
+        """The time from ``start`` on a calm sample."""
         rack, checks = self._rack, self._patterns[self._check_points()]
         flying = sum(rack.flying_seconds(own) for own, _, _ in waveforms(rack, self._legs))
         to_start = rack.stepping_seconds(np.array([start, self._legs[0].start]))
         checking = rack.stepping_seconds(np.vstack([self._legs[-1].end, checks]))
-        return to_start + flying + checking, checks[-1]
+        return to_start + flying + checking
 
     def take(self, ledger: Ledger) -> tuple[Readings, Flight] | None:
         """Fly what the ledger lacks, and fit. If the fit is in doubt, say so and give None."""

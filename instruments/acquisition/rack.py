@@ -8,20 +8,16 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.errors import FaultError
-from mesoq.instruments.backends.blocks import Block, ListLimits, Response, Trace
+from mesoq.instruments.acquisition.protocols import Guarded, Readable
+from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.readings import Reading, Readings, Spoiled, Status
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    from mesoq.instruments.backends.hardware import HardwareConductor
-    from mesoq.instruments.backends.implementation import Implementation
 
 Counts = NDArray[np.int64]
 
@@ -34,7 +30,7 @@ _FEWEST_LISTED = 4  # patterns; fewer do not repay the upload
 
 
 def settled_reading(
-    hardware: "Implementation", wait_until: Callable[[float], None]
+    hardware: Readable, wait_until: Callable[[float], None]
 ) -> tuple[Reading, Status]:
     """Wait for the filter, and read. Each try waits anew, since a filter remembers an overload."""
     for attempt in range(_TRIES):
@@ -77,7 +73,7 @@ class Waveform:
 class Rack:
     """A guarded conductor for the length of one batch. Times are seconds since 1970."""
 
-    def __init__(self, conductor: "HardwareConductor") -> None:
+    def __init__(self, conductor: Guarded) -> None:
         self.conductor, self._hardware = conductor, conductor.shielded
         self.ramps = conductor.ramp_limits
         self._epoch = time.time() - clock.now()

@@ -1,21 +1,16 @@
 """What a batch does about charge jumps and drift: it tells of them, and bounds what they cost."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from mesoq.errors import FaultError
 from mesoq.instruments.acquisition.changes import Jump
-
-if TYPE_CHECKING:
-    from mesoq.instruments.backends.hardware import HardwareConductor
+from mesoq.instruments.acquisition.protocols import Guarded
 
 log = logging.getLogger(__name__)
 FOLLOWED_DRIFT = 1.5  # tolerances from one check to the next
 
 
-def report(
-    conductor: "HardwareConductor", kind: str, message: str, at: float | None = None
-) -> None:
+def report(conductor: Guarded, kind: str, message: str, at: float | None = None) -> None:
     """Add an event to the run's record, and tell the user."""
     conductor.record(kind, message, at)
     log.warning("%s", message)
@@ -24,7 +19,7 @@ def report(
 class Setbacks:
     """The share of a batch that jumps have spoiled so far, against ``references.retries``."""
 
-    def __init__(self, conductor: "HardwareConductor") -> None:
+    def __init__(self, conductor: Guarded) -> None:
         self._conductor, self._references = conductor, conductor.settings.references
         self._spoiled, self._drift_told = 0.0, False
         self.wary = False  # small jumps that keep coming are a drift

@@ -14,7 +14,7 @@ from mesoq.instruments.acquisition import deconvolution
 from mesoq.instruments.acquisition.deconvolution import Filter, unfiltered
 from mesoq.instruments.acquisition.rack import Rack, Waveform
 from mesoq.instruments.acquisition.routes import EvenGrid, waveforms
-from mesoq.instruments.backends.blocks import Response
+from mesoq.instruments.blocks import Response
 from mesoq.instruments.readings import Readings, Status
 from mesoq.reservoir.device.calibration import calibrate
 from mesoq.reservoir.device.patterns import Grid
