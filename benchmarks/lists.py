@@ -1,6 +1,6 @@
 """Hardware-timed lists against stepping from the computer: python -m benchmarks.lists
 
-A virtual rack in real time, at a time constant of 1 ms, 10 V/s and 10 ms a reply. Two minutes.
+A virtual rack in real time, at a time constant of 1 ms, 10 V/s and 10 ms a reply. Four minutes.
 """
 
 import subprocess
@@ -17,7 +17,7 @@ from mesoq.instruments.cryostat.log import breaches, read_log
 
 SLEW, STEP, TAU, LATENCY = 10.0, 0.01, 0.001, 0.01
 SETTLING = 10.045  # time constants, for 1% through four poles
-LISTED, STEPPED = 1000, 30  # patterns; stepping is slow, and takes the same time for each
+LISTED, STEPPED = 2000, 20  # patterns; stepping is slow, and takes the same time for each
 
 
 @contextmanager
