@@ -3,15 +3,13 @@
 import inspect
 import logging
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import count
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, ClassVar, Self, TypeVar
 
 from qcodes.instrument import Instrument
 from qcodes.parameters import DelegateParameter, ParameterBase
@@ -22,11 +20,7 @@ from mesoq.instruments.station.file import CheckedEntry, StationFile, find_stati
 from mesoq.instruments.station.qcodes_internals import loading_station
 from mesoq.instruments.station.schema import Problems, Strict, checked
 
-if TYPE_CHECKING:
-    from mesoq.instruments.backend import ConductorBackend
-
 StationPath = str | os.PathLike[str] | None
-_racks: "WeakValueDictionary[tuple[Path, int], ConductorBackend]" = WeakValueDictionary()
 _COSMETIC = {"alias", "label", "monitor"}
 
 
@@ -74,45 +68,6 @@ class StationEntry(Instrument):
 
 
 Kind = TypeVar("Kind", bound=Instrument)
-
-
-def open_conductor(
-    path: StationPath = None, *, tolerant: bool = False, reuse: bool = True
-) -> "ConductorBackend":
-    """Open the station's ``conductor`` and the instruments that it names. Nothing is written.
-
-    If this thread has that file's rack open already, it gets the same conductor again, so that a
-    notebook's cell can be run twice. If the file has changed since, a new conductor takes the
-    gates over where they stand. With ``reuse=False`` an open rack is refused.
-
-    A ``tolerant`` rack opens despite instruments that fail; it can then only report and park.
-    """
-    from mesoq.instruments.backend import ConductorBackend
-
-    found = find_station(path)
-    key = (found, threading.get_ident())
-    reuse = reuse and not tolerant
-    if reuse and (earlier := _racks.get(key)) and Instrument.is_valid(earlier):
-        check_entry(found, "conductor")  # a slip in the file leaves the open one as it is
-        if earlier.station == read_station(found):
-            return earlier
-        _let_go(earlier)
-    kind: type[ConductorBackend] = ConductorBackend  # type: ignore[type-abstract]
-    conductor = load_entry(found, "conductor", kind, tolerant=tolerant)
-    if reuse and conductor.moves_hardware:
-        _racks[key] = conductor
-    return conductor
-
-
-def _let_go(rack: "ConductorBackend") -> None:
-    """Close a rack without moving a gate, if a watcher can look after them meanwhile."""
-    if rack.settings.on_exit == "park" and not getattr(rack, "has_watcher", False):
-        raise InputError(
-            f"{rack.station.path} has changed since this process opened its rack; "
-            "close() that conductor first, which parks the gates"
-        )
-    rack.stay()
-    rack.close()
 
 
 def load_entry(path: StationPath, name: str, kind: type[Kind], **options: Any) -> Kind:
