@@ -201,7 +201,7 @@ class RowMethod:
 
     def _best_mixing(self, task: Task, split: Split, responder: Responder) -> "_Mixing | None":
         """The best scaling and gain of mixes, or None where pairs do better."""
-        nodes = PILOT_NODES * (1 if task.memory else 2)
+        nodes = min(PILOT_NODES * (1 if task.memory else 2), self.readings_per_item(task))
         training, small = task.training(split), task.thinned(split, PILOT_ROWS)
 
         @cache
