@@ -13,8 +13,8 @@ import numpy as np
 from qcodes.instrument import Instrument
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.backends.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.backends.hardware import HardwareConductor
+from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard.axes import Axis, Stepped
 from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.rack.addresses import place

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.backends.blocks import Block, ListLimits, Trace
+from mesoq.instruments.blocks import Block, ListLimits, Trace
 from mesoq.instruments.rack.link import together
 from mesoq.instruments.rack.lockins import Lockin
-from mesoq.instruments.rack.qdac2 import Qdac2Channel
+from mesoq.instruments.rack.qdac2 import Qdac2Channel, awaited_trigger
 from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Reading, Spoiled
@@ -60,7 +60,7 @@ class Lists:
             f"channel {number} of {self.link.name} waits for an internal trigger that lists use "
             f"({_START} or {_MARK}); give it another"
             for number in others
-            if self.link.call(partial(self._dac.ask, f"sour{number}:dc:trig:sour?")).strip().lower()
+            if self.link.call(partial(awaited_trigger, self._dac, number, "dc"))
             in (f"int{_START}", f"int{_MARK}")
         ]
         self._others_checked = not found
@@ -151,9 +151,8 @@ class Lists:
         # The points travel as float32, and none may round past the checked extremes.
         points = volts.astype(np.float32)
         past = (points > volts.max()) | (points < volts.min())
-        points[past] = np.nextafter(points, np.copysign(np.inf, volts - points).astype(np.float32))[
-            past
-        ]
+        inward = np.copysign(np.inf, volts - points).astype(np.float32)
+        points = np.where(past, np.nextafter(points, inward), points)
         before = ["dc:trig:sour hold", "dc:init:cont off", "volt:mode list"]
         after = [
             "list:tmod auto",

@@ -24,6 +24,12 @@ def _word(reply: str) -> str:
     return reply.strip().lower()
 
 
+def awaited_trigger(dac: Any, channel: int, generator: str) -> str | None:
+    """The trigger, such as ``ext1``, that would start a channel's generator. Run it in a call."""
+    source = _word(dac.ask(f"sour{channel}:{generator}:trig:sour?"))
+    return source if _WAITS[source[:3]] else None
+
+
 class Qdac2Channel(Source):
     """One channel of a QDAC-II."""
 
@@ -75,8 +81,7 @@ class Qdac2Channel(Source):
             if int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?")):
                 found.append(f"its channel's {name} is running; abort it")
         for generator, name in (_GENERATORS | {"dc": "DC generator"}).items():
-            trigger = _word(self._owner.ask_channel(f"sour{{0}}:{generator}:trig:sour?"))
-            if _WAITS[trigger[:3]]:
+            if trigger := awaited_trigger(self._owner.parent, self.number, generator):
                 found.append(
                     f"its channel's {name} waits for the trigger {trigger}; "
                     "abort it, and set its trigger source to imm"

@@ -7,7 +7,7 @@ import pytest
 
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import Readings, Spoiled, open_conductor
-from mesoq.instruments.backends.blocks import Block
+from mesoq.instruments.blocks import Block
 from tests.instruments.rig import patterns, wait_for
 
 LOCKINS = pytest.mark.parametrize("lockin", ["sr860", "sr830"])
