@@ -41,26 +41,21 @@ class Score(Experiment):
         from mesoq.instruments.station.circuit import open_engine
         from mesoq.procedures.forecasting.grid.jobs import circuits_and_shots, engine_lines
         from mesoq.procedures.forecasting.stored import Forecaster
-        from mesoq.reservoir.temporal.scaling import scaled
 
         if not self.model:
             raise InputError("--model needs the folder of a finished forecast")
         self._trained = read_result(Path(self.model))
         self._model, self._engine = Forecaster.load(self.model), open_engine(run.station)
         by_whole_series = self._trained["parameters"].get("recipe") == "paper"
-        scale = self._model.scale
-        window = self._model.window + scale.changes
-        data = scaled(self._series(), window, by_whole_series, scale.learnt)
+        data = self._model.prepared(self._series(), by_whole_series)
         if data.digest != self._trained.get("inputs_digest"):
             raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
-        end = data.split + self.targets if self.targets else None
-        source = replace(data.source, values=data.source.values[:end])
-        self._data = replace(data, source=source, values=data.values[:end])
-        self._whole = len(self._data.values) == len(data.values)
+        self._whole = not 0 < self.targets < len(data.test)
+        self._data = data if self._whole else data.up_to(data.test[self.targets - 1] + 1)
 
         about = self._engine.describe()
         each = self._engine.circuits(self._model.architecture.shape)[0]
-        count = circuits_and_shots(each * (len(self._data.values) - data.split), about)
+        count = circuits_and_shots(each * len(self._data.test), about)
         lines = [data.describe(), engine_lines(self._engine, [])[0], count]
         return Plan(lines, about.processor, data.digest)
 
@@ -78,10 +73,11 @@ class Score(Experiment):
         targets = data.task.test
         runner = runner_for(model.architecture, model.window, 1, self._engine)
         size = 1 if self._engine.describe().processor else _AT_ONCE
+        row_bytes = 8 * model.architecture.outputs
         # A processor's circuits are paid for, so each answer is kept as it comes.
         with path.open("ab", buffering=0) as file, run.progress("Scoring", len(targets)) as advance:
-            done = min(file.tell() // 8, len(targets))
-            file.truncate(8 * done)
+            done = min(file.tell() // row_bytes, len(targets))
+            file.truncate(row_bytes * done)
             advance(done)
             for first in range(done, len(targets), size):
                 if reseed := getattr(self._engine, "reseed", None):
@@ -109,10 +105,13 @@ class Score(Experiment):
         )
 
     def _series(self) -> Any:
-        from mesoq.reservoir.series import is_generated, load_series
+        from mesoq.reservoir.series import TableFormat, is_generated, load_series
 
         stored = self._trained["parameters"]
         data = self.data or str(stored.get("data", ""))
         if not self.data and not is_generated(data):
             data = Path(self._trained.get("working_directory", "."), Path(data).expanduser())
-        return load_series(data, stored.get("column"), stored.get("cell"))
+        table = TableFormat.of(stored)
+        if self._trained.get("format") == 1:  # which took -999 for a value
+            table = replace(table, missing="none")
+        return load_series(data, stored.get("column"), stored.get("cell"), table)

@@ -8,7 +8,7 @@ import pandas as pd
 from mesoq.procedures.forecasting.grid.heat_maps import Panel, heat_figure
 from mesoq.procedures.outcome import Figure
 
-CONTROLS = ("persistence", "linear", "linear_changes", "digital")
+CONTROLS = ("mean", "persistence", "linear", "linear_changes", "digital")
 DIVERGENCE = {"test_mse": "diverged_at_epoch", "digital": "digital_diverged_at_epoch"}
 _PLACE = ["qubits", "window"]
 _MARKS = (

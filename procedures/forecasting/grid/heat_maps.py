@@ -56,7 +56,13 @@ def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int =
             for pair in alike:
                 _draw(*pair, colours)
             beside = [a for a, _ in alike]
-            bar = canvas.colorbar(colours, ax=beside, location="bottom", aspect=30, pad=0.01)
+            bar = canvas.colorbar(
+                colours,
+                ax=beside,
+                location="bottom",
+                aspect=25 * len(beside) // rows + 10,
+                pad=0.04 / rows,
+            )
             bar.set_label(_LABELS[kind])
             ticks = colours.norm.inverse(np.linspace(0, 1, 3))
             bar.set_ticks(ticks, labels=[_written(kind, tick) for tick in ticks])

@@ -1,6 +1,7 @@
 """``mesoq run grid``"""
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
@@ -55,13 +56,20 @@ class Grid(TrainsProgrammers):
     )
     scheduler = Parameter("Scheduler", default="", description="A Dask scheduler's address.")
 
+    def idle_options(self) -> Mapping[str, str]:
+        """The options that the others leave without effect."""
+        idle = {"workers": "with --scheduler"} if self.scheduler else {}
+        if "bounded" not in str(self.variant).lower():
+            idle["bounded_window"] = "without a bounded variant"
+        return idle | ({"seed": "beside --seeds"} if self.seeds != "" else {})
+
     def prepare(self, run: "Run") -> Plan:
         """Read the series, list the runs, and reach the cluster if there is one."""
         from mesoq.instruments.station.circuit import open_engine
         from mesoq.procedures.forecasting.grid.cluster import cluster
         from mesoq.procedures.forecasting.grid.study import Study
 
-        engine = open_engine(run.station)
+        self.format, engine = run.format, open_engine(run.station)
         self._study = Study(self.entries(), self.chosen_recipe(), engine, self.digital)
         plan = self._study.plan(here=not self.scheduler)
         self._client = run.enter_context(cluster(self.scheduler)) if self.scheduler else None
@@ -98,10 +106,10 @@ class Grid(TrainsProgrammers):
         sources = [whole] if Path(whole[:250]).exists() else _items("--data", self.data)
         entries: list[Entry] = []
         for source in sources:
-            for series in load_many(source, self.column, cells):
+            for series in load_many(source, self.column, cells, self.table_format()):
                 by_window = {}
                 for variant, qubits, layers in product(*sizes):
-                    architecture = self.architecture(variant, qubits, layers)
+                    architecture = self.architecture(variant, qubits, layers, series.values[0].size)
                     for window in bounded if variant.startswith("bounded") else windows:
                         if window not in by_window:
                             by_window[window] = self.prepared(series, window)

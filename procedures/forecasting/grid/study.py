@@ -99,7 +99,7 @@ class Study:
                 "layers": entry.architecture.layers,
                 "window": entry.data.window,
                 "seed": entry.seed,
-                "learnt": entry.data.inputs.learnt,
+                "learnt": entry.data.learnt,
                 "test_mse": model.test_mse,
                 "diverged_at_epoch": model.diverged_at or np.nan,
             }

@@ -16,6 +16,7 @@ from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.forecasting.grid import jobs
 from mesoq.procedures.forecasting.grid.procedure import Grid
 from mesoq.procedures.forecasting.grid.summaries import study_outcome
+from mesoq.procedures.forecasting.score import Score
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.papers import published
 from mesoq.procedures.papers import qfwp as paper
@@ -62,6 +63,20 @@ def test_milans_cells_are_paired(finish, data, tmp_path, monkeypatch):
     assert not faults
 
 
+def test_several_columns_with_a_gap_are_gridded_and_scored(finish, tmp_path):
+    table = np.stack([np.sin(0.3 * np.arange(90)), np.cos(0.2 * np.arange(90))], axis=1)
+    table[[40, 80], 0] = np.nan
+    pd.DataFrame(table, columns=["x", "y"]).to_csv(tmp_path / "two.csv", index=False)
+    settings = SMALL | {"data": "two.csv", "column": "x,y", "qubits": 4, "window": 3}
+    single = finish(Forecast(**settings), "single")["metrics"]["test_mse"]
+    grid = finish(Grid(variant="bounded-old", digital=False, **settings), "grid")
+    assert grid["metrics"]["test_mse"] == pytest.approx(single, rel=1e-9)
+    assert finish(Score(model="single"), "all")["metrics"]["test_mse"] == pytest.approx(single)
+    finish(Score(model="single", targets=12), "some")
+    whole, some = (np.fromfile(tmp_path / name / "predicted.f64") for name in ("all", "some"))
+    assert np.array_equal(some, whole[: 2 * 12])
+
+
 def test_the_papers_measures_and_a_diverged_run():
     errors = {"standard": 1.0, "new": 0.8, "old": 0.5, "full": 0.25, "bounded-old": 0.1}
     runs = pd.DataFrame(
@@ -95,6 +110,7 @@ def test_the_papers_measures_and_a_diverged_run():
         ({"layers": "5,11"}, "at most 10 layers"),
         ({"seeds": "0-999999999"}, "at most 100,000 runs"),
         ({"seeds": "0-9999", "qubits": "4-99"}, "at most 100,000 runs"),
+        ({"seed": 3, "seeds": "1-2"}, "--seed does nothing beside --seeds"),
         ({"scheduler": "nonsense://127.0.0.1:1"}, "cannot reach a Dask scheduler"),
     ],
 )
