@@ -38,7 +38,7 @@ class Runner:
 
     def __init__(self, architecture: Architecture, window: int, batch: int) -> None:
         self.architecture, self.window = architecture, window
-        self.programmer = programmer_for(architecture)
+        self.programmer = programmer_for(architecture, window)
         self.batch = batch_for(architecture, self.programmer, batch)
         self.wide_batch = batch_for(architecture, self.programmer, WIDE)
         self.poll: Callable[[], object] = lambda: None  # called now and then in a long pass

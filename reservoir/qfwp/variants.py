@@ -55,15 +55,16 @@ def rule_of(variant: str) -> Rule:
     return VARIANTS[variant]
 
 
-def next_angle(
-    write_rule: int, keep_rule: int, one: Any, angle: Any, update: Any, new: Any, old: Any
-) -> tuple[Any, Any, Any, Any, Any]:
-    """One entry of Theta_t, and its derivatives by that of Theta_(t-1), D, M_new and M_old.
+def step_of(
+    write_rule: int, keep_rule: int, one: Any, update: Any, new: Any, old: Any
+) -> tuple[Any, Any, Any, Any, Any, Any]:
+    """What one entry of D, M_new and M_old does to its angle: theta -> written + keep theta.
 
-    The CPU's kernels compile this for eight angles at once, and the GPU's for one. ``one`` is the
-    number 1 in the caller's type.
+    Returns written, keep, the new angle's derivatives by D and by M_new, and the a and b of its
+    derivative a theta + b by M_old. The CPU's kernels compile this for eight angles at once, and
+    the GPU's for one; ``one`` is the number 1 in the caller's type.
     """
-    write, keep, keep_slope, by_keep = one, one, one, angle
+    write, keep, keep_slope, through_write = one, one, one, one - one
     if keep_rule == Factor.OLD.value:
         keep = old
     elif keep_rule == Factor.TANH_OLD.value:
@@ -76,5 +77,5 @@ def next_angle(
     if write_rule == Factor.NEW.value:
         write = new
     elif write_rule == Factor.ONE_MINUS_KEEP.value:
-        write, by_keep = one - keep, angle - update
-    return angle * keep + update * write, keep, write, update, by_keep * keep_slope
+        write, through_write = one - keep, through_write - update * keep_slope
+    return update * write, keep, write, update, keep_slope, through_write

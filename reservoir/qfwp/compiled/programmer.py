@@ -2,9 +2,9 @@
 
 Each entry of an outer product is the product of two lines, and so a quadratic in x. Its
 coefficients are the *terms*: three for a scalar x. An angle depends on the terms of three products
-at most, so its derivatives can ride along with the recurrence: one pass, and no memory that grows
-with the window. Lanes hold eight of the light cone's angles. Plain loops over the angles, which
-LLVM does not vectorise across the tanh, take five times as long.
+at most, so its derivatives are carried forwards, like the angle itself. What an input does to an
+angle, with its costly tanh, is worked out first, and once for all windows that overlap. Lanes hold
+eight of the light cone's angles, since LLVM does not vectorise a tanh.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 from numba.extending import overload
 
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.variants import Factor, next_angle
+from mesoq.reservoir.qfwp.variants import Factor, step_of
 from mesoq.simulators.compiled import inlined, kernel
 from mesoq.simulators.simd.elementary import row, set_row, tanh
 from mesoq.simulators.simd.lanes import (
@@ -28,9 +28,11 @@ from mesoq.simulators.simd.lanes import (
 from mesoq.typing import Floats, Integers
 
 _HEADS = ("update", "new", "old")
-Quadratic = tuple[Lanes, Lanes, Lanes]
+# The rows of lanes that a step takes. From _DIRECT on lie its derivatives by the three heads.
+_WRITTEN, _KEEP, _GAIN, _SHIFT, _DIRECT, _STEP = 0, 1, 2, 3, 4, 7
+_MOST_SHARING = 64  # how much longer than a window a stretch of shared steps may be
 
-_next_angle = inlined(next_angle)
+_step_of = inlined(step_of)
 
 
 @overload(math.tanh, {"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
@@ -48,9 +50,11 @@ class Programmer(NamedTuple):
     powers: Integers  # (1 + features, 1 + features): which term multiplies x_i x_j, with x_0 = 1
     lines: Floats  # (1 + features, head rows): the offsets, and the slopes by each feature
     terms: Floats  # (groups of eight angles, the terms of the three heads in rows of lanes)
+    monomials: Floats  # (inputs, terms of a head): the x_i x_j of each input in hand
+    steps: Floats  # _STEP rows of lanes for each of those inputs
 
 
-def programmer_for(architecture: Architecture) -> Programmer:
+def programmer_for(architecture: Architecture, window: int) -> Programmer:
     """A programmer whose lines and terms ``fold`` has yet to fill."""
     layer, qubit = np.nonzero(architecture.shape.cone())
     group, lane = np.divmod(np.arange(len(layer)), WIDTH)
@@ -76,6 +80,8 @@ def programmer_for(architecture: Architecture) -> Programmer:
         powers,
         np.zeros((affine, architecture.head_rows)),
         aligned_zeros(groups * len(_HEADS) * len(i) * WIDTH).reshape(groups, -1),
+        np.zeros((window + _MOST_SHARING, len(i))),
+        aligned_zeros((window + _MOST_SHARING) * _STEP * WIDTH),
     )
 
 
@@ -94,7 +100,7 @@ def _parts(flat: Floats, width: int, lines: Floats) -> tuple[Floats, Floats, Flo
 
 @inlined
 def _fold(programmer: Programmer, weights: Floats, features: int) -> None:
-    _, _, width, pairs, powers, lines, grouped = programmer
+    _, _, width, pairs, powers, lines, grouped, _, _ = programmer
     (gain, shift, heads, biases), terms = _parts(weights, width, lines), grouped.ravel()
     for k in range(lines.shape[1]):
         head = heads[k * width :]
@@ -178,69 +184,63 @@ def to_weights(programmer: Programmer, weights: Floats, by_lines: Floats, gradie
 
 
 @inlined
-def _value(terms: Floats, first: int, x: float) -> Lanes:
-    upper = multiply_add(row(terms, first + 2), x, row(terms, first + 1))
-    return multiply_add(upper, x, row(terms, first))
-
-
-@inlined
-def _carried(old: Quadratic, keep: Lanes, direct: Lanes, x: float) -> Quadratic:
-    return (
-        multiply_add(old[0], keep, direct),
-        multiply_add(old[1], keep, direct * x),
-        multiply_add(old[2], keep, direct * (x * x)),
-    )
-
-
-@inlined
-def _scalar_window(
-    write_rule: int, keep_rule: int, terms: Floats, inputs: Floats, tangents: Floats, slopes: bool
-) -> Lanes:
-    """Eight angles after a window of one feature, whose nine tangents can stay in registers."""
-    angle = zero = spread(0.0)
-    by_update = by_new = by_old = (zero, zero, zero)
+def _fill_monomials(powers: Integers, inputs: Floats, monomials: Floats, features: int) -> None:
     for t in range(len(inputs)):
-        x = inputs[t, 0]
-        update, new, old = _value(terms, 0, x), _value(terms, 3, x), _value(terms, 6, x)
-        angle, keep, on_update, on_new, on_old = _next_angle(
-            write_rule, keep_rule, spread(1.0), angle, update, new, old
-        )
-        if write_rule == Factor.NEW.value:
-            by_new = _carried(by_new, keep, on_new, x)
-        by_update = _carried(by_update, keep, on_update, x)
-        by_old = _carried(by_old, keep, on_old, x)
-    if slopes:
-        for term, slope in enumerate(by_update + by_new + by_old):
-            set_row(tangents, term, slope)
-    return angle
+        for i in range(1 + features):
+            for j in range(i, 1 + features):
+                left, right = inputs[t, i - 1] if i else 1.0, inputs[t, j - 1] if j else 1.0
+                monomials[t, powers[i, j]] = left * right
 
 
 @inlined
-def _window(
-    write_rule: int,
-    keep_rule: int,
-    terms: Floats,
-    monomials: Floats,
-    tangents: Floats,
-    slopes: bool,
-) -> Lanes:
-    """Eight angles after a window, given as what each term is multiplied by at each step."""
-    angle, count = spread(0.0), monomials.shape[1]
-    tangents[:] = 0.0
-    for t in range(len(monomials)):
-        update = new = old = spread(0.0)
-        for k in range(count):
+def _fill_steps(programmer: Programmer, group: int, length: int, count: int) -> None:
+    """What each of the first inputs does to eight angles, whose heads have ``count`` terms."""
+    write, keep, _, _, _, _, all_terms, monomials, steps = programmer
+    terms = all_terms[group]
+    for t in range(length):
+        update, new, old = row(terms, 0), row(terms, count), row(terms, 2 * count)
+        for k in range(1, count):
             update = multiply_add(row(terms, k), monomials[t, k], update)
             new = multiply_add(row(terms, count + k), monomials[t, k], new)
             old = multiply_add(row(terms, 2 * count + k), monomials[t, k], old)
-        angle, keep, on_update, on_new, on_old = _next_angle(
-            write_rule, keep_rule, spread(1.0), angle, update, new, old
-        )
-        for k in range(count * slopes):
-            for at, direct in ((k, on_update), (count + k, on_new), (2 * count + k, on_old)):
-                carried = multiply_add(row(tangents, at), keep, direct * monomials[t, k])
-                set_row(tangents, at, carried)
+        step = _step_of(write, keep, spread(1.0), update, new, old)
+        at = _STEP * t
+        set_row(steps, at + _WRITTEN, step[0])
+        set_row(steps, at + _KEEP, step[1])
+        set_row(steps, at + _DIRECT, step[2])
+        set_row(steps, at + _DIRECT + 1, step[3])
+        set_row(steps, at + _GAIN, step[4])
+        set_row(steps, at + _SHIFT, step[5])
+
+
+@inlined
+def _last_angles(steps: Floats, first: int, stop: int, slopes: bool) -> Lanes:
+    """The recurrence over one window. On its way it can note each step's derivative by M_old."""
+    angle = spread(0.0)
+    for at in range(_STEP * first, _STEP * stop, _STEP):
+        if slopes:
+            by_old = multiply_add(angle, row(steps, at + _GAIN), row(steps, at + _SHIFT))
+            set_row(steps, at + _DIRECT + 2, by_old)
+        angle = multiply_add(angle, row(steps, at + _KEEP), row(steps, at + _WRITTEN))
     return angle
+
+
+@inlined
+def _carry(programmer: Programmer, head: int, first: int, stop: int, tangents: Floats) -> None:
+    """The last angles' derivatives by one head's terms, three at a time in registers."""
+    steps, monomials = programmer.steps, programmer.monomials
+    count = monomials.shape[1]
+    for lowest in range(0, count, 3):
+        k = min(lowest, count - 3)
+        a = b = c = spread(0.0)
+        for t in range(max(first, 0), stop):
+            keep, direct = row(steps, _STEP * t + _KEEP), row(steps, _STEP * t + _DIRECT + head)
+            a = multiply_add(a, keep, direct * monomials[t, k])
+            b = multiply_add(b, keep, direct * monomials[t, k + 1])
+            c = multiply_add(c, keep, direct * monomials[t, k + 2])
+        set_row(tangents, head * count + k, a)
+        set_row(tangents, head * count + k + 1, b)
+        set_row(tangents, head * count + k + 2, c)
 
 
 @kernel
@@ -254,22 +254,28 @@ def program(
     slopes: bool,
 ) -> None:
     """For the window before each row, write its angles and, if asked, d(angle)/d(term)."""
-    write, keep, _, _, powers, _, terms = programmer
-    scalar = series.shape[1] == 1
-    monomials = np.empty((0 if scalar else window, powers[-1, -1] + 1))
-    for n in range(len(rows)):
-        inputs = series[rows[n] - window : rows[n]]
-        for t in range(len(monomials)):
-            for i in range(len(powers)):
-                for j in range(i, len(powers)):
-                    left, right = inputs[t, i - 1] if i else 1.0, inputs[t, j - 1] if j else 1.0
-                    monomials[t, powers[i, j]] = left * right
+    write, keep, _, _, powers, _, terms, monomials, steps = programmer
+    used, scalar = (True, write == Factor.NEW.value, keep != Factor.ONE.value), len(powers) == 2
+    stop = 0
+    while stop < len(rows):
+        first, stop, start = stop, stop + 1, rows[stop] - window
+        while stop < len(rows) and 0 < rows[stop] - rows[stop - 1] < window:
+            if rows[stop] - start > len(monomials):
+                break
+            stop += 1  # these windows overlap, and share their steps
+        inputs = series[start : rows[stop - 1]]
+        if scalar:
+            _fill_monomials(powers, inputs, monomials, 1)
+        else:
+            _fill_monomials(powers, inputs, monomials, len(powers) - 1)
         for group in range(len(terms)):
-            own, carried = terms[group], tangents[n, group]
-            if not scalar:
-                angles = _window(write, keep, own, monomials, carried, slopes)
-            elif slopes:
-                angles = _scalar_window(write, keep, own, inputs, carried, True)
-            else:  # compiled apart, without the tangents
-                angles = _scalar_window(write, keep, own, inputs, carried, False)
-            set_row(theta[n], group, angles)
+            if scalar:
+                _fill_steps(programmer, group, len(inputs), 3)
+            else:
+                _fill_steps(programmer, group, len(inputs), monomials.shape[1])
+            for n in range(first, stop):
+                end = rows[n] - start
+                set_row(theta[n], group, _last_angles(steps, end - window, end, slopes))
+                for head in range(len(_HEADS) * slopes):
+                    if used[head]:
+                        _carry(programmer, head, end - window, end, tangents[n, group])

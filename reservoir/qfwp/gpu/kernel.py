@@ -15,7 +15,7 @@ from numba import cuda
 
 from mesoq.reservoir.qfwp.adam import DIVERGED, Adam, step_factors, stepped
 from mesoq.reservoir.qfwp.gpu.tape import CONSTANTS, COSINE, PLAIN, X
-from mesoq.reservoir.qfwp.variants import next_angle
+from mesoq.reservoir.qfwp.variants import step_of
 from mesoq.simulators.compiled import fingerprinted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,7 +62,7 @@ def _device(function: Function) -> Function:
     return cast(Function, cuda.jit(function, device=True))
 
 
-_next_angle, _step_factors, _stepped = map(_device, (next_angle, step_factors, stepped))
+_step_of, _step_factors, _stepped = map(_device, (step_of, step_factors, stepped))
 
 
 @_device
@@ -139,9 +139,10 @@ def _program(job: Any, tables: Any, data: Any, rows: Any, scratch: Any, slots: A
         for t in range(1, len(inputs)):
             x, coming = coming, inputs[t]  # asked for a step early, which hides the wait
             update, new, old = _value(updates, x), _value(news, x), _value(olds, x)
-            angle, keep, on_update, on_new, on_old = _next_angle(
-                write_rule, keep_rule, one, angle, update, new, old
+            written, keep, on_update, on_new, gain, shift = _step_of(
+                write_rule, keep_rule, one, update, new, old
             )
+            on_old, angle = gain * angle + shift, keep * angle + written
             by_update = _carried(by_update, keep, on_update, x)
             by_old = _carried(by_old, keep, on_old, x)
             if new_row:
