@@ -193,24 +193,34 @@ def _fill_monomials(powers: Integers, inputs: Floats, monomials: Floats, feature
 
 
 @inlined
-def _fill_steps(programmer: Programmer, group: int, length: int, count: int) -> None:
-    """What each of the first inputs does to eight angles, whose heads have ``count`` terms."""
+def _fill_steps(programmer: Programmer, group: int, length: int, count: int, alone: bool) -> Lanes:
+    """What each of the first inputs does to eight angles, whose heads have ``count`` terms.
+
+    If they are one window ``alone``, this also does the work of ``_last_angles``.
+    """
     write, keep, _, _, _, _, all_terms, monomials, steps = programmer
-    terms = all_terms[group]
+    terms, angle = all_terms[group], spread(0.0)
     for t in range(length):
         update, new, old = row(terms, 0), row(terms, count), row(terms, 2 * count)
         for k in range(1, count):
             update = multiply_add(row(terms, k), monomials[t, k], update)
             new = multiply_add(row(terms, count + k), monomials[t, k], new)
             old = multiply_add(row(terms, 2 * count + k), monomials[t, k], old)
-        step = _step_of(write, keep, spread(1.0), update, new, old)
+        written, kept, by_update, by_new, gain, shift = _step_of(
+            write, keep, spread(1.0), update, new, old
+        )
         at = _STEP * t
-        set_row(steps, at + _WRITTEN, step[0])
-        set_row(steps, at + _KEEP, step[1])
-        set_row(steps, at + _DIRECT, step[2])
-        set_row(steps, at + _DIRECT + 1, step[3])
-        set_row(steps, at + _GAIN, step[4])
-        set_row(steps, at + _SHIFT, step[5])
+        set_row(steps, at + _KEEP, kept)
+        set_row(steps, at + _DIRECT, by_update)
+        set_row(steps, at + _DIRECT + 1, by_new)
+        if alone:
+            set_row(steps, at + _DIRECT + 2, multiply_add(angle, gain, shift))
+            angle = multiply_add(angle, kept, written)
+        else:
+            set_row(steps, at + _WRITTEN, written)
+            set_row(steps, at + _GAIN, gain)
+            set_row(steps, at + _SHIFT, shift)
+    return angle
 
 
 @inlined
@@ -226,16 +236,17 @@ def _last_angles(steps: Floats, first: int, stop: int, slopes: bool) -> Lanes:
 
 
 @inlined
-def _carry(programmer: Programmer, head: int, first: int, stop: int, tangents: Floats) -> None:
+def _carry(
+    steps: Floats, monomials: Floats, head: int, first: int, stop: int, tangents: Floats
+) -> None:
     """The last angles' derivatives by one head's terms, three at a time in registers."""
-    steps, monomials = programmer.steps, programmer.monomials
     count = monomials.shape[1]
     for lowest in range(0, count, 3):
-        k = min(lowest, count - 3)
+        k = max(min(lowest, count - 3), 0)
         a = b = c = spread(0.0)
         for t in range(max(first, 0), stop):
             keep, direct = row(steps, _STEP * t + _KEEP), row(steps, _STEP * t + _DIRECT + head)
-            a = multiply_add(a, keep, direct * monomials[t, k])
+            a = multiply_add(a, keep, direct * monomials[t, k] if k else direct)
             b = multiply_add(b, keep, direct * monomials[t, k + 1])
             c = multiply_add(c, keep, direct * monomials[t, k + 2])
         set_row(tangents, head * count + k, a)
@@ -269,13 +280,16 @@ def program(
         else:
             _fill_monomials(powers, inputs, monomials, len(powers) - 1)
         for group in range(len(terms)):
-            if scalar:
-                _fill_steps(programmer, group, len(inputs), 3)
+            alone = scalar and stop == first + 1  # as in a step of Adam
+            if alone:
+                angles = _fill_steps(programmer, group, window, 3, True)
             else:
-                _fill_steps(programmer, group, len(inputs), monomials.shape[1])
+                angles = _fill_steps(programmer, group, len(inputs), monomials.shape[1], False)
             for n in range(first, stop):
                 end = rows[n] - start
-                set_row(theta[n], group, _last_angles(steps, end - window, end, slopes))
+                if not alone:
+                    angles = _last_angles(steps, end - window, end, slopes)
+                set_row(theta[n], group, angles)
                 for head in range(len(_HEADS) * slopes):
                     if used[head]:
-                        _carry(programmer, head, end - window, end, tangents[n, group])
+                        _carry(steps, monomials, head, end - window, end, tangents[n, group])
