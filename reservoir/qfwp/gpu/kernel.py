@@ -20,6 +20,9 @@ from mesoq.simulators.compiled import fingerprinted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# numba-cuda 0.30 looks for this name when it first compiles, and NumPy 2.5 has dropped it.
+vars(np).setdefault("row_stack", np.vstack)
+
 TILE = 4
 THREADS = 256
 SHARED_BYTES = 48 * 1024  # what a block gets on any card
@@ -300,26 +303,11 @@ def _learn(job: Any, adam: Adam, state: Any, scratch: Any, step: int, windows: i
     return loss
 
 
-def _answer(
-    jobs: Any,
-    adam: Adam,
-    tables: Any,
-    data: Any,
-    all_rows: Any,
-    all_given: Any,
-    all_found: Any,
-    scratch: Any,
-    spill: Any,
-) -> None:
-    """Given weights, find the errors or products. Given a state and rates, the state and loss.
-
-    ``spill`` is None where the tapes' slots fit shared memory.
-    """
+@_device
+def _answer(jobs: Any, adam: Adam, arrays: Any, slots: Any) -> None:
+    """Given weights, find the errors or products. Given a state and rates, the state and loss."""
     job, thread = jobs[cuda.blockIdx.x], cuda.threadIdx.x
-    if spill is None:  # noqa: SIM108 (Numba drops the other branch of a statement)
-        slots = cuda.shared.array(0, data.dtype)
-    else:
-        slots = spill[job["slots_at"] :]
+    tables, data, all_rows, all_given, all_found, scratch = arrays
     kind, count, columns = job["kind"], job["count"], _columns(job)
     given, found = all_given[job["given_at"] :], all_found[job["found_at"] :]
     for item in range(thread, len(CONSTANTS) * TILE, THREADS):
@@ -358,5 +346,15 @@ def _answer(
                 found[j * columns + i] = found[i * columns + j]
 
 
+def _in_shared_memory(jobs: Any, adam: Adam, arrays: Any) -> None:
+    _answer(jobs, adam, arrays, cuda.shared.array(0, arrays[1].dtype))
+
+
+def _spilled(jobs: Any, adam: Adam, arrays: Any, spill: Any) -> None:
+    _answer(jobs, adam, arrays, spill[jobs[cuda.blockIdx.x]["slots_at"] :])
+
+
 _LIMITS = {} if cuda.config.ENABLE_CUDASIM else {"max_registers": _REGISTERS}
-answer = cuda.jit(fingerprinted(_answer), cache=True, **_LIMITS)
+# The two entries differ in where a tape's slots lie. ``arrays`` are as ``_answer`` unpacks them.
+in_shared_memory = cuda.jit(fingerprinted(_in_shared_memory), cache=True, **_LIMITS)
+spilled = cuda.jit(fingerprinted(_spilled), cache=True, **_LIMITS)

@@ -200,12 +200,14 @@ class _Group:
         parts = [np.array(jobs, JOB)], rows, given
         sent = [mirror.sent(own) for mirror, own in zip(self._mirrors, parts, strict=False)]
         self._found, found = self._mirrors[-1].views(self._ends[-1])
-        shared = self._shared if self._spill is None else 0
-        fixed, working = (self._adam, self._tables, self._data), (found, self._scratch, self._spill)
+        arguments = sent[0], self._adam, (self._tables, self._data, *sent[1:], found, self._scratch)
+        blocks = len(jobs), kernel.THREADS, self._stream
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*under-utilization")  # other groups fill the card
-            launch = kernel.answer[len(jobs), kernel.THREADS, self._stream, shared]
-            launch(sent[0], *fixed, *sent[1:], *working)
+            if self._spill is None:
+                kernel.in_shared_memory[*blocks, self._shared](*arguments)
+            else:
+                kernel.spilled[blocks](*arguments, self._spill)
         found.copy_to_host(self._found, self._stream)
 
     def _answers(self) -> dict[int, Any]:
@@ -233,7 +235,7 @@ def _model_fields(model: Architecture, tape: Tape, tables: _Heap) -> dict[str, i
         "keep": rule.keep,
         "new_row": rows if rule.write == Factor.NEW else 0,
         "old_row": 0 if rule.keep == Factor.ONE else model.head_rows - rows,
-        "angles": starts[-1],
+        "angles": int(starts[-1]),
         "rounds": len(tape.rounds),
         "value_rounds": tape.value_rounds,
         "tape_at": tables.place(tape.rounds),
