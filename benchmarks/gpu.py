@@ -5,6 +5,8 @@ python -m benchmarks.gpu [training] [command] [cudaq]     skips whatever finds n
 
 import sys
 import time
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -52,12 +54,33 @@ def training(seeds, epochs, recipe="paper", windows=(32,), points=3000, precisio
     start = time.perf_counter()
     together = on_gpu(runs)
     gpu = time.perf_counter() - start
-    errors = [abs(together[n].test_mse / own.test_mse - 1) for n, own in enumerate(alone)]
+    errors = np.array([abs(together[n].test_mse / own.test_mse - 1) for n, own in enumerate(alone)])
     print(
         f"{len(runs)} models, {recipe}, {epochs} epochs, windows {windows}, {points} points: the "
         f"GPU in {precision} {gpu:.2f} s, two cores {cpu:.1f} s; speed-up {cpu / gpu:.3g}; test "
-        f"MSEs differ by {np.median(errors):.0e} (median, relative) and {max(errors):.0e} at most"
+        f"MSEs differ by {np.median(errors):.0e} (median, relative)"
     )
+    if precision == "fp64":
+        report_outliers(runs, alone, errors)
+
+
+def report_outliers(runs, alone, errors):
+    """Tell chaos from a fault: how far does the CPU itself move if the series' last bit changes?"""
+    apart = np.flatnonzero(errors > 1e-9)
+    nudged = Parallel(-1)(
+        delayed(train)(model, recipe, replace(task, series=np.nextafter(task.series, 2)), seed)
+        for model, recipe, task, seed in (runs[n] for n in apart)
+    )
+    moved = np.array(
+        [abs(own.test_mse / alone[n].test_mse - 1) for n, own in zip(apart, nudged, strict=True)]
+    )
+    variants = Counter(runs[n][0].variant for n in apart)
+    print(f"  {len(runs) - len(apart)} agree to 1e-9. The others: {dict(variants)}")
+    if len(apart):
+        print(
+            f"  Those differ by {np.median(errors[apart]):.0e} (median); with the series' last bit "
+            f"changed, the CPU moves by {np.median(moved):.0e}, and {moved.min():.0e} at least"
+        )
 
 
 def command(seeds, epochs, recipe="paper"):

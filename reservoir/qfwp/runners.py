@@ -72,7 +72,9 @@ class Runner:
         """Compute what a training asks for."""
         if isinstance(request, Descent):
             state = request.state.copy()
-            return state, self._descend(task, request, state)
+            loss = self._descend(task, request, state)
+            tested = request.tested[: 0 if np.isnan(loss) else None]
+            return state, loss, self.answer(task, Errors(state[0], tested))
         weights, rows = request
         if isinstance(request, Errors):
             return as_columns(self.predict(weights, task.inputs, rows)) - task.wanted[rows]
@@ -93,7 +95,7 @@ class Runner:
         raise NotImplementedError
 
     def _descend(self, task: Task, request: Descent, state: Floats) -> float:
-        _, rows, (rate,), done, adam = request
+        _, rows, (rate,), done, adam, _ = request
         self.run(state[0], task.inputs, rows, self.batch, slopes=True)
         return learn(self.programmer, adam, state, done + 1, rate, task.wanted, rows, self.batch)
 
@@ -131,7 +133,7 @@ class _CompiledRunner(Runner):
         read(self.circuit, batch, count, slopes)
 
     def _descend(self, task: Task, request: Descent, state: Floats) -> float:
-        _, rows, rates, done, adam = request
+        _, rows, rates, done, adam, _ = request
         data = (task.inputs, task.wanted, rows, self.window, self.batch)
         return run_steps(self.programmer, self.circuit, adam, state, done, rates, *data)
 

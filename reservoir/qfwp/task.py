@@ -78,7 +78,8 @@ def as_columns(values: Floats | float) -> Floats:
 class Descent(NamedTuple):
     """Asks for a step of Adam at each rate, on successive batches of the rows.
 
-    The answer is the new state and the summed squared error, which is NaN on divergence.
+    The answer is the new state, the summed squared error, and the new weights' errors at the
+    ``tested`` rows. On divergence the sum is NaN, and the rest means nothing.
     """
 
     state: Floats  # (3, weights): the weights and Adam's two moments
@@ -86,6 +87,7 @@ class Descent(NamedTuple):
     rates: Floats
     done: int  # Adam's steps so far
     adam: Adam
+    tested: Integers
 
 
 class Errors(NamedTuple):

@@ -126,21 +126,27 @@ class Training:
 
     def _piece(self, most_steps: int) -> Asking[None]:
         now, index = self.progress, self.recipe.stage_at(self.progress.epoch)
+        errors, untested = [], _pieces(self.test, most_steps)
         if self.recipe.stages[index].rate is None:
             step = yield from self._newton_step(index, most_steps)
             state, loss, damping = np.vstack([step.weights, now.state[1:]]), step.loss, step.damping
         else:
             (order, done, rates), size = self.schedule.at(now.epoch), self.recipe.batch
-            stop = min(now.step + most_steps, len(rates))
-            batches = order[now.step * size : stop * size], rates[now.step : stop]
-            state, loss = yield Descent(now.state, *batches, done + now.step, self.recipe.adam)
+            stop = now.step + most_steps
+            ends = stop >= len(rates)
+            rows, rates = _part(order, now.step * size, stop * size), rates[now.step : stop]
+            tested = untested.pop(0) if ends else self.test[:0]
+            asked = Descent(now.state, rows, rates, done + now.step, self.recipe.adam, tested)
+            state, loss, *errors = yield asked
             loss, damping = now.loss + loss, FIRST_DAMPING
-            if stop < len(rates) and not math.isnan(loss):
+            if not ends and not math.isnan(loss):
                 self.progress = replace(now, state=state, step=stop, loss=loss)
                 return
-        test_mse = (
-            math.nan if math.isnan(loss) else (yield from self._test_mse(state[0], most_steps))
-        )
+        test_mse = math.nan
+        if not math.isnan(loss):
+            for rows in untested:
+                errors.append((yield Errors(state[0], rows)))
+            test_mse = self._test_mse(np.concatenate(errors))
         if math.isfinite(loss + test_mse):
             mse = loss * self.schedule.area / (len(self.fitted) * self.architecture.outputs)
             now = now.recorded(index, state, (mse, test_mse), damping)
@@ -170,11 +176,9 @@ class Training:
         if not whole:
             last = int(np.argmax(np.isnan(history[:, 0])))
             index = self.recipe.stage_at(last)
-            mse = (
-                history[last - 1, 1]
-                if last
-                else (yield from self._test_mse(ends[index], most_steps))
-            )
+            mse = history[last - 1, 1]
+            if not last:
+                mse = self._test_mse((yield from _errors(ends[index], self.test, most_steps)))
             return Trained(ends[index], mse, last + 1, index, history)
         index, *rivals = whole
         held = {}
@@ -185,9 +189,9 @@ class Training:
             index = later if held[later] < _CLEAR_WIN * held[index] else index
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
 
-    def _test_mse(self, weights: Floats, most_steps: int) -> Asking[float]:
-        errors = yield from _errors(weights, self.test, most_steps)
-        return _mean_square(errors, self._test_units)
+    @np.errstate(over="ignore", invalid="ignore")
+    def _test_mse(self, errors: Floats) -> float:
+        return float(np.square(errors * self._test_units).sum()) / errors.size
 
     @cached_property
     def _test_units(self) -> Floats | float:
@@ -215,9 +219,14 @@ class Training:
         return now
 
 
+def _part(rows: Integers, first: int, stop: int) -> Integers:
+    """The whole stays the very same array, so that a GPU is sent it once for all that share it."""
+    return rows if first == 0 and stop >= len(rows) else rows[first:stop]
+
+
 def _pieces(rows: Integers, most_steps: int) -> list[Integers]:
     size = WIDE * most_steps
-    return [rows[first : first + size] for first in range(0, len(rows), size)]
+    return [_part(rows, first, first + size) for first in range(0, len(rows), size)]
 
 
 def _errors(weights: Floats, rows: Integers, most_steps: int) -> Asking[Floats]:
@@ -225,11 +234,6 @@ def _errors(weights: Floats, rows: Integers, most_steps: int) -> Asking[Floats]:
     for piece in _pieces(rows, most_steps):
         parts.append((yield Errors(weights, piece)))
     return np.concatenate(parts)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _mean_square(errors: Floats, units: Floats | float) -> float:
-    return float(np.square(errors * units).sum()) / errors.size
 
 
 def train(

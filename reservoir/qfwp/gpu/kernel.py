@@ -30,6 +30,8 @@ DESCENT, ERRORS, PRODUCTS = range(3)
 _REGISTERS = 64  # so that four blocks share a multiprocessor, and hide each other's waits
 _PARTIAL_SUMS = 16
 
+# A request has ``count`` rows to differentiate, and then ``tested`` rows whose errors it wants.
+REQUEST = ("kind", "done", "count", "rows_at", "tested", "tested_at", "given_at", "found_at")
 # One block's orders. A name that ends in _at is where something starts in one of the flat arrays.
 JOB = np.dtype(
     [
@@ -42,7 +44,7 @@ JOB = np.dtype(
             *("series_at", "targets_at"),  # in data
             *("lines_at", "tangents_at", "jacobian_at", "sums_at", "gradient_at", "norm_at"),
             "slots_at",  # in spill, as those of the line above are in scratch
-            *("kind", "count", "done", "rows_at", "given_at", "found_at"),  # the request
+            *REQUEST,
         )
     ],
     align=True,
@@ -120,7 +122,9 @@ def _store_tangents(out: Any, stride: int, by_terms: Any, lines: Any, a: int, b:
 
 
 @_device
-def _program(job: Any, tables: Any, data: Any, rows: Any, scratch: Any, slots: Any) -> None:
+def _program(
+    job: Any, tables: Any, data: Any, rows: Any, scratch: Any, slots: Any, slopes: bool
+) -> None:
     """Run the recurrence over a tile's windows. A short tile repeats its last window."""
     lines, items = scratch[job["lines_at"] :], job["angles"] * TILE
     write_rule, keep_rule, new_row, old_row = (
@@ -153,7 +157,7 @@ def _program(job: Any, tables: Any, data: Any, rows: Any, scratch: Any, slots: A
         slots[(X + 1) * TILE + item] = angle
         if item < TILE:
             slots[X * TILE + item] = x
-        if job["kind"] != ERRORS:
+        if slopes:
             out = scratch[job["tangents_at"] + item :]
             _store_tangents(out, items, by_update, lines, a, b)
             if new_row:
@@ -305,7 +309,10 @@ def _learn(job: Any, adam: Adam, state: Any, scratch: Any, step: int, windows: i
 
 @_device
 def _answer(jobs: Any, adam: Adam, arrays: Any, slots: Any) -> None:
-    """Given weights, find the errors or products. Given a state and rates, the state and loss."""
+    """Given weights, find the errors or products. Given a state and rates, descend.
+
+    A descent finds the tested rows' errors, the state and the loss, in this order.
+    """
     job, thread = jobs[cuda.blockIdx.x], cuda.threadIdx.x
     tables, data, all_rows, all_given, all_found, scratch = arrays
     kind, count, columns = job["kind"], job["count"], _columns(job)
@@ -315,31 +322,32 @@ def _answer(jobs: Any, adam: Adam, arrays: Any, slots: Any) -> None:
     for item in range(thread, columns * columns if kind == PRODUCTS else 0, THREADS):
         found[item] = 0.0
 
-    first, step, loss = 0, 0, 0.0
-    while first < count and not math.isnan(loss):
-        stop = min(first + job["batch"], count) if kind == DESCENT else count
+    first, step, loss, last = 0, 0, 0.0, count + job["tested"]
+    while first < last and not math.isnan(loss):
+        slopes = first < count
+        stop = min(first + job["batch"], count) if slopes and kind == DESCENT else last
+        rows_at = job["rows_at"] if slopes else job["tested_at"] - count
         _fold(job, given, scratch, slots)
         cuda.syncthreads()
         for tile in range(first, stop, TILE):
-            rows = all_rows[job["rows_at"] + tile : job["rows_at"] + min(tile + TILE, stop)]
-            _program(job, tables, data, rows, scratch, slots)
+            rows = all_rows[rows_at + tile : rows_at + min(tile + TILE, stop)]
+            _program(job, tables, data, rows, scratch, slots, slopes)
             cuda.syncthreads()
-            rounds = job["value_rounds"] if kind == ERRORS else job["rounds"]
-            _play(tables[job["tape_at"] :], rounds, slots)
-            if kind != ERRORS:
+            _play(tables[job["tape_at"] :], job["rounds"] if slopes else job["value_rounds"], slots)
+            if slopes:
                 _differentiate(job, tables, data, rows, given, scratch, slots)
                 cuda.syncthreads()
                 _accumulate(job, scratch, found)
             elif thread < len(rows):
-                found[tile + thread] = _error(job, tables, data, rows, given, slots, thread)
+                found[tile - count + thread] = _error(job, tables, data, rows, given, slots, thread)
         cuda.syncthreads()
-        if kind == DESCENT:
+        if slopes and kind == DESCENT:
             loss += _learn(job, adam, given, scratch, step, stop - first)
         first, step = stop, step + 1
 
     if kind == DESCENT:
         for item in range(thread, 3 * job["size"] + 1, THREADS):
-            found[item] = given[item] if item < 3 * job["size"] else loss
+            found[job["tested"] + item] = given[item] if item < 3 * job["size"] else loss
     elif kind == PRODUCTS:
         for i in range(thread // TILE, columns, THREADS // TILE):
             for j in range(thread % TILE, i, TILE):

@@ -28,7 +28,6 @@ GROUPS_AT_ONCE = 8
 MOST_IN_A_GROUP = 256
 GROUP_BYTES = 2**27  # unless one training alone needs more
 ROUNDS_AT_ONCE = 400_000  # for one block in one launch: some tenths of a second
-_REQUEST_FIELDS = ["kind", "count", "done", "rows_at", "given_at", "found_at"]
 
 
 def train_together(
@@ -73,16 +72,16 @@ def _most_steps(training: Training) -> int:
 
 
 def _grouped(trainings: Sequence[Training], real: np.dtype[Any]) -> Iterator[list[int]]:
-    """The indices of trainings that can share a launch, and take about equally long."""
+    """The indices of trainings that can share a launch, and mostly their batches too."""
     keys = []
     for own in trainings:
         slot_bytes = _slot_bytes(own, real)
         launch = own.circuit == DIGITAL, slot_bytes > SHARED_BYTES, own.recipe.adam
-        keys.append((launch, len(own.fitted), own.task.window, slot_bytes))
+        keys.append((launch, len(own.fitted), own.task.window, own.seed, slot_bytes))
     most = min(MOST_IN_A_GROUP, math.ceil(len(trainings) / 4))
     group, used = list[int](), 0
     for n in sorted(range(len(keys)), key=keys.__getitem__):
-        model, (launch, windows, _, slot_bytes) = trainings[n].architecture, keys[n]
+        model, (launch, windows, _, _, slot_bytes) = trainings[n].architecture, keys[n]
         needed = slot_bytes + 8 * (7 * model.size + model.line_size**2 + 2 * windows)
         if group and (
             launch != keys[group[0]][0] or len(group) == most or used + needed > GROUP_BYTES
@@ -96,19 +95,23 @@ def _grouped(trainings: Sequence[Training], real: np.dtype[Any]) -> Iterator[lis
 
 
 class _Heap:
-    """Arrays laid end to end, each once."""
+    """Arrays laid end to end."""
 
     def __init__(self) -> None:
         self.parts: list[Any] = []
         self.size = 0
         self._places: dict[int, int] = {}
 
+    def append(self, array: Any) -> int:
+        """Add an array, and say where it starts."""
+        self.parts.append(array)
+        self.size += array.size
+        return int(self.size - array.size)
+
     def place(self, array: Any) -> int:
-        """Where an array starts."""
+        """Where an array starts, which is added unless this very one is there."""
         if id(array) not in self._places:
-            self._places[id(array)] = self.size
-            self.parts.append(array)
-            self.size += array.size
+            self._places[id(array)] = self.append(array)
         return self._places[id(array)]
 
     def on_device(self, dtype: Any) -> Any:
@@ -121,19 +124,24 @@ class _Mirror:
     """A page-locked array and its twin on the card, kept since freeing one stalls all streams."""
 
     def __init__(self, dtype: Any, stream: Any) -> None:
-        self._dtype, self._stream, self._size = dtype, stream, 0
+        self._dtype, self._stream = dtype, stream
+        self._views: dict[int, tuple[Any, Any]] = {}  # Numba takes long to slice
 
     def views(self, size: int) -> tuple[Any, Any]:
         """The first ``size`` entries of each."""
-        if size > self._size:
-            self._size = size
-            self._pair = cuda.pinned_array(size, self._dtype), cuda.device_array(size, self._dtype)
-        return self._pair[0][:size], self._pair[1][:size]
+        if size not in self._views:
+            if size > (largest := max(self._views, default=0)):
+                here = cuda.pinned_array(size, self._dtype)
+                self._views = {size: (here, cuda.device_array(size, self._dtype))}
+            else:
+                here, there = self._views[largest]
+                self._views[size] = here[:size], there[:size]
+        return self._views[size]
 
-    def sent(self, parts: Sequence[Any]) -> Any:
-        """These arrays end to end, on their way to the card."""
-        here, there = self.views(sum(part.size for part in parts))
-        np.concatenate(parts, axis=None, out=here)
+    def sent(self, heap: _Heap) -> Any:
+        """A heap's arrays, on their way to the card."""
+        here, there = self.views(heap.size)
+        np.concatenate([part.ravel() for part in heap.parts], out=here)
         there.copy_to_device(here, self._stream)
         return there
 
@@ -160,7 +168,7 @@ class _Group:
             for name, size in kernel.scratch_sizes(*sizes).items():
                 job[name], scratch = scratch, scratch + size
             job["slots_at"], slots = slots, slots + tape.slots * TILE
-            self._jobs[n] = tuple(job[name] for name in JOB.names[: -len(_REQUEST_FIELDS)])
+            self._jobs[n] = tuple(job[name] for name in JOB.names[: -len(kernel.REQUEST)])
         self._tables, self._data = tables.on_device(np.int32), data.on_device(real)
         self._scratch = cuda.device_array(scratch)
         self._shared = max(_slot_bytes(own, real) for own in trainings.values())
@@ -180,25 +188,26 @@ class _Group:
         return finished
 
     def _launch(self) -> None:
-        jobs, given, rows_at, given_at, self._ends = [], list[Any](), 0, 0, [0]
+        jobs, rows, given, self._ends = list[tuple[int, ...]](), _Heap(), _Heap(), [0]
         for n, request in self.requests.items():
-            values, count, done = request[0], len(request.rows), 0
-            given.append(values)
-            size = values.size
+            # The kernel writes into a state, so each request has a copy of its own.
+            given_at, rows_at = given.append(request[0]), rows.place(request.rows)
+            count = len(request.rows)
             if isinstance(request, Descent):
-                kind, found, done = kernel.DESCENT, size + 1, request.done
                 given.append(request.rates)
-                size += request.rates.size
+                tested = len(request.tested), rows.place(request.tested)
+                asked = kernel.DESCENT, request.done, count, rows_at, *tested
+                size = tested[0] + request.state.size + 1
             elif isinstance(request, Errors):
-                kind, found = kernel.ERRORS, count
+                asked, size = (kernel.ERRORS, 0, 0, 0, count, rows_at), count
             else:
-                kind, found = kernel.PRODUCTS, (self._trainings[n].architecture.line_size + 1) ** 2
-            jobs.append((*self._jobs[n], kind, count, done, rows_at, given_at, self._ends[-1]))
-            rows_at, given_at = rows_at + count, given_at + size
-            self._ends.append(self._ends[-1] + found)
-        rows = [request.rows for request in self.requests.values()]
-        parts = [np.array(jobs, JOB)], rows, given
-        sent = [mirror.sent(own) for mirror, own in zip(self._mirrors, parts, strict=False)]
+                asked = kernel.PRODUCTS, 0, count, rows_at, 0, 0
+                size = (self._trainings[n].architecture.line_size + 1) ** 2
+            jobs.append((*self._jobs[n], *asked, given_at, self._ends[-1]))
+            self._ends.append(self._ends[-1] + size)
+        orders = _Heap()
+        orders.append(np.array(jobs, np.int64).view(JOB))
+        sent = list(map(_Mirror.sent, self._mirrors, (orders, rows, given)))
         self._found, found = self._mirrors[-1].views(self._ends[-1])
         arguments = sent[0], self._adam, (self._tables, self._data, *sent[1:], found, self._scratch)
         blocks = len(jobs), kernel.THREADS, self._stream
@@ -218,7 +227,8 @@ class _Group:
         ):
             found = np.array(self._found[start:end])
             if isinstance(request, Descent):
-                answers[n] = found[:-1].reshape(3, -1), float(found[-1])
+                tested = len(request.tested)
+                answers[n] = found[tested:-1].reshape(3, -1), float(found[-1]), found[:tested, None]
             else:
                 rows = len(found) if isinstance(request, Errors) else math.isqrt(len(found))
                 answers[n] = found.reshape(rows, -1)

@@ -138,13 +138,13 @@ def test_a_grid_stops_and_resumes(finish, tmp_path, monkeypatch):
     grid |= {"recipe": "paper", "variant": "old", "workers": 1}
     stopped, launches, launch = Grid(**grid), count(), trainer._Group._launch
     monkeypatch.setattr(trainer._Group, "_launch", lambda own: (next(launches), launch(own)))
-    stopped.should_stop = lambda: repr(launches) == "count(6)"
+    stopped.should_stop = lambda: repr(launches) == "count(4)"
     with pytest.raises(Aborted):
         finish(stopped, "gpu", station="gpu.yaml")
     kept = [np.load(path)["epoch"] for path in (tmp_path / "gpu/models").glob("*checkpoint.npz")]
     assert kept == [1, 1]
     resume_run("gpu")
-    assert next(launches) == 10  # an epoch is two launches for each, and one epoch was kept
+    assert next(launches) == 6  # a launch for each model's epoch, and one epoch was kept
     finish(Grid(**grid), "cpu")
     found, wanted = (pd.read_csv(tmp_path / name / "runs.csv") for name in ("gpu", "cpu"))
     pd.testing.assert_frame_equal(found, wanted, rtol=1e-9)
@@ -161,6 +161,13 @@ def test_models_of_all_sizes_on_a_card(recipe):
         for variant in ("bounded-old", "bounded-full", "complementary")
         for circuit in (None, DIGITAL)
     ]
-    first = assert_as_on_the_cpu(cells, 1e-9 if recipe.name == "paper" else 1e-4)
-    for one, other in zip(first, together(cells), strict=True):
-        assert_array_equal(one.weights, other.weights)
+    first, steady = together(cells), 0
+    for (model, _, task, *rest), ours, again in zip(cells, first, together(cells), strict=True):
+        assert_array_equal(ours.weights, again.weights)
+        # Some trainings are chaotic: the CPU itself ends elsewhere if the series' last bit changes.
+        nudged = replace(task, series=np.nextafter(task.series, 2))
+        wanted, moved = (train(model, recipe, own, *rest).history for own in (task, nudged))
+        unsteady = np.maximum.accumulate(abs(moved / wanted - 1).max(axis=1)) > 1e-12
+        assert_allclose(ours.history[~unsteady], wanted[~unsteady], rtol=1e-9)
+        steady += np.sum(~unsteady)
+    assert steady > len(cells) * recipe.epochs / 3
