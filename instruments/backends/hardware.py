@@ -17,8 +17,8 @@ from mesoq.errors import FaultError, InputError, MesoqError
 from mesoq.instruments.acquisition.batch import Acquisition
 from mesoq.instruments.acquisition.rack import settled_reading
 from mesoq.instruments.backend import ConductorBackend
-from mesoq.instruments.backends.blocks import Block, Trace
 from mesoq.instruments.backends.implementation import Implementation
+from mesoq.instruments.blocks import Block, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.axes import Mover, Stepped
 from mesoq.instruments.guard.board import Board

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
-from mesoq.instruments.backends.blocks import Block, ListLimits, Response, Trace
+from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard.axes import Axis
 from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.readings import Reading

@@ -14,6 +14,7 @@ from mesoq.instruments import Journal, catching_signals, open_conductor, read_st
 from mesoq.instruments.rack.addresses import canonical
 from tests.instruments.rig import patterns, wait_for
 
+pytestmark = pytest.mark.usefixtures("no_watcher")
 OFTEN = ("action: park}", "action: park, interval_s: 1e-6}")
 
 
@@ -246,7 +247,7 @@ def test_one_source_behind_two_addresses_is_locked_by_its_serial_number(rig):
 
 @pytest.mark.parametrize(
     ("fault", "told"),
-    [("leak", "gates are parked"), ("warm", "stay live (g1 at 0.1 V, g2 at 0 V). A watcher")],
+    [("leak", "gates are parked"), ("warm", "HELD, and no longer watched: g1 at 0.1 V")],
 )
 def test_after_a_fault_the_user_is_told_where_the_gates_are(rig, caplog, fault, told):
     lab = rig()

@@ -24,9 +24,7 @@ GATE = {
 }
 
 
-@pytest.fixture(autouse=True)
-def no_watcher(monkeypatch):
-    monkeypatch.setattr(HardwareConductor, "has_watcher", False)
+pytestmark = pytest.mark.usefixtures("no_watcher")
 
 
 def leak_parks(lab):

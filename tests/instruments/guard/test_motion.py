@@ -10,15 +10,12 @@ from hypothesis import strategies as st
 
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import HardwareConductor, Reading, rack_status
-from mesoq.instruments.backends.blocks import Block
+from mesoq.instruments.blocks import Block
 from mesoq.instruments.guard import clock, motion, movers
 from mesoq.instruments.guard.interlocks import History
 from tests.instruments.rig import wait_for
 
-
-@pytest.fixture(autouse=True)
-def no_watcher(monkeypatch):
-    monkeypatch.setattr(HardwareConductor, "has_watcher", False)
+pytestmark = pytest.mark.usefixtures("no_watcher")
 
 
 class Box(HardwareConductor):

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,7 @@ from tests.instruments.guard.watchers import boards_under, watchers_under
 from tests.instruments.rig import wait_for
 
 OWNER = """
-import sys
+import os, sys, time
 from mesoq.instruments import open_conductor
 conductor = open_conductor("virtual.yaml")
 conductor.announce(run=".", progress="half way", recorder="recorder:add")
@@ -56,7 +57,7 @@ class Owner:
     def __init__(self, lab):
         (lab.folder / "recorder.py").write_text(RECORDER, encoding="utf-8")
         self._pipes = lab.start("-c", f"import sys; sys.path.append('.')\n{OWNER}", stdin=-1)
-        self.process = psutil.Process(int(self.ask("__import__('os').getpid()")))
+        self.process = psutil.Process(int(self.ask("os.getpid()")))
 
     def tell(self, code):
         print(code, file=self._pipes.stdin, flush=True)
@@ -142,6 +143,25 @@ def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
     events = [json.loads(line) for line in Path(lab.folder, "events").read_text().splitlines()]
     assert [event["kind"] for event in events] == ["watcher", "parked"]
     assert "died with live gates (g1 at 0.2 V" in events[0]["message"]
+
+
+def test_a_watcher_waits_for_a_dead_owners_last_write_and_minds_no_forked_child(rig):
+    lab = rig(write_delay=60.0, timeout=5.0)
+    with Owner(lab) as owner, ExitStack() as cleanup:
+        owner.ask("conductor.ramp({'g1': 0.3, 'g2': 0.3})")
+        if sys.platform != "win32":
+            child = psutil.Process(int(owner.ask("os.fork() or time.sleep(60) or os._exit(0)")))
+            cleanup.callback(child.kill)
+        lab.inject("delayed", "dac")
+        owner.tell("conductor.g1(0.4)")
+        wait_for(lambda: lab.dac.held_writes)
+        time.sleep(0.1)
+        owner.process.kill()
+        wait_for(lambda: not lab.sample.volts[1], 60)
+        assert lab.sample.volts[0] == 0.3
+        lab.dac.release_writes()
+        wait_for(lambda: not watchers_under(lab.folder), 60)
+    lab.assert_parked()
 
 
 def test_a_watcher_is_dismissed_or_its_loss_is_told(rig, caplog):

@@ -29,6 +29,12 @@ def watchers_under(folder):
     return found
 
 
+@pytest.fixture
+def no_watcher(monkeypatch):
+    """For tests of the guard within one process."""
+    monkeypatch.setattr("mesoq.instruments.HardwareConductor.has_watcher", False)
+
+
 @pytest.fixture(autouse=True)
 def no_watcher_left(request, monkeypatch):
     """Ends the watchers that a test leaves on purpose, with gates live on a rack that is gone."""

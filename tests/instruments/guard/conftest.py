@@ -1,0 +1,1 @@
+from tests.instruments.guard.watchers import no_watcher  # noqa: F401
