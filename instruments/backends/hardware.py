@@ -29,7 +29,7 @@ from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import Talk, travel_seconds
 from mesoq.instruments.guard.signals import catching_signals, require_caught
 from mesoq.instruments.guard.threads import start_thread
-from mesoq.instruments.guard.turns import Shield, as_fault
+from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.readings import Ledger, Reading, Readings
 from mesoq.instruments.station.file import StationFile
 from mesoq.instruments.station.schema import Problems, Strict
@@ -275,8 +275,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             self.__moving = np.flatnonzero(np.ptp(volts, axis=0)).tolist()
             guard.motion.ready_for_list(self.__moving, volts[0])
             try:
-                with as_fault():
-                    trace = self.play_list(Block(volts, block.dwell_s), guard.wait_until)
+                trace = self.shielded.play_list(Block(volts, block.dwell_s), guard.wait_until)
             finally:
                 ended = clock.now()
                 guard.stop_lists(self.__moving, volts[-1])

@@ -124,7 +124,10 @@ class Implementation:
         return None
 
     def play_list(self, block: Block, wait_until: Callable[[float], None]) -> Trace:
-        """Play a checked block. Whatever starts the source goes through ``unless_stopped``."""
+        """Play a checked block. Whatever starts the source goes through ``unless_stopped``.
+
+        The guard stops a list from another thread, so a backend with lists names its sources.
+        """
         raise NotImplementedError("a backend that has list_limits must play lists")
 
     def stop_lists(self) -> None:

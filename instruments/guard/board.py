@@ -26,6 +26,7 @@ FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
 STALLED_S = 2.0  # an owner whose threads have not run for this long counts as suspended
 _PREFIX = "mesoq-rack-1-"  # the number is that of the layout
 _NUMBERS, _TEXTS, _TEXT_BYTES = 16, 6, 8192
+_DOUBLE = struct.Struct("d")
 _KEPT_S = 30 * 86400  # how long a report waits for somebody to read it
 
 
@@ -62,7 +63,10 @@ class _Number:
         self._offset = 8 * place
 
     def __get__(self, shared: "_Shared", kind: type) -> float:
-        return shared.get(self._offset, 1)[0]
+        try:
+            return float(_DOUBLE.unpack_from(shared.memory, self._offset)[0])
+        except (ValueError, TypeError):
+            return 0.0
 
     def __set__(self, shared: "_Shared", value: float) -> None:
         shared.put(self._offset, value)
@@ -105,8 +109,10 @@ class _Shared:
 
     def put(self, offset: int, *values: float) -> None:
         """Write numbers, in one copy."""
-        with suppress(ValueError):
-            self.memory[offset : offset + 8 * len(values)] = struct.pack(f"{len(values)}d", *values)
+        try:
+            self.memory[offset : offset + 8 * len(values)] = struct.pack("d" * len(values), *values)
+        except ValueError:
+            return
 
 
 class Requests(_Shared):

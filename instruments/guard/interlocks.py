@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ Action = Literal["hold", "park"]
 GLANCE_S = 0.05
 _SLOW_S = 1.0
 _MOST_BUCKETS = 1000
+_READING_SINCE = attrgetter("reading_since")
 
 
 class Tripped(FaultError):
@@ -169,7 +171,7 @@ class Sentries:
 
     def clear_a_step(self, heed: Callable[[], None]) -> None:
         """Wait until a step would not be taken blind, for a slow read or an urgent interlock."""
-        while any(clock.now() - watch.reading_since > _SLOW_S for watch in self._watches):
+        while clock.now() - min(map(_READING_SINCE, self._watches), default=math.inf) > _SLOW_S:
             heed()
             time.sleep(0.005)
         moment = clock.now()

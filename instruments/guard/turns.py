@@ -1,8 +1,7 @@
 """Taking turns at an instrument, and calling a backend that may raise anything or hang."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -43,16 +42,9 @@ def _keep(*exception: object) -> None:
     """An inner block leaves the lock to the outer one."""
 
 
-@contextmanager
-def as_fault() -> Iterator[None]:
-    """Whatever a driver raises is a fault of its instrument."""
-    try:
-        yield
-    except MesoqError:
-        raise
-    except Exception as error:
-        text = " ".join(str(error).split())[:200]
-        raise FaultError(f"{type(error).__name__}: {text}".removesuffix(": ")) from error
+def _fault(error: Exception) -> FaultError:
+    text = " ".join(str(error).split())[:200]
+    return FaultError(f"{type(error).__name__}: {text}".removesuffix(": "))
 
 
 class Shield:
@@ -73,21 +65,28 @@ class Shield:
         return partial(self.call, found) if callable(found) else found
 
     def call(self, talk: Callable[..., Any], *arguments: object) -> Any:
-        """Call any function that talks to the backend's instruments."""
-        with as_fault():
+        """Call any function that talks to the backend's instruments. What it raises is a fault."""
+        try:
             if not self._one_at_a_time or getattr(self._inside, "call", False):
                 return talk(*arguments)
-            turn, began = self._take_turn(), clock.now()
-            try:
-                self._inside.call = True
-                answer = talk(*arguments)
-            finally:
-                self._inside.call = False
-                turn.release()
-            self._longest = max(self._longest, clock.now() - began)
-            if turn is not self._turn and isinstance(answer, Reading):
-                raise Spoiled("the reading took so long that the guard had to talk across it")
-            return answer
+            return self._in_turn(talk, arguments)
+        except MesoqError:
+            raise
+        except Exception as error:
+            raise _fault(error) from error
+
+    def _in_turn(self, talk: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+        turn, began = self._take_turn(), clock.now()
+        try:
+            self._inside.call = True
+            answer = talk(*arguments)
+        finally:
+            self._inside.call = False
+            turn.release()
+        self._longest = max(self._longest, clock.now() - began)
+        if turn is not self._turn and isinstance(answer, Reading):
+            raise Spoiled("the reading took so long that the guard had to talk across it")
+        return answer
 
     def _take_turn(self) -> threading.Lock:
         with self._turnstile:
