@@ -147,7 +147,7 @@ def dead(count=20):
         print(f"dead, with {kind}: {responds} of {count} tables respond; {flown} were flown")
 
 
-def stepped(count=40):
+def stepped(count=20):
     """600 scattered patterns on four gates, which repeat nothing and predict nothing."""
     cases = {
         "calm": lambda rng, end: [],

@@ -106,7 +106,8 @@ def _scan(rack: Rack, patterns: Floats, how: How) -> "FlyingScan | None":
     wanted = isinstance(how, InOrder) and how.fly and len(patterns) > 0
     if not wanted and not isinstance(how, Tabulated):
         return None
-    from mesoq.instruments.acquisition.flying import FlyingSweep, FlyingTable
+    from mesoq.instruments.acquisition.flying import FlyingSweep
+    from mesoq.instruments.acquisition.flying_table import FlyingTable
     from mesoq.instruments.acquisition.routes import EvenGrid
 
     if not isinstance(how, Tabulated):

@@ -48,6 +48,13 @@ def resampled(lines: Floats, count: int) -> Floats:
     return np.asarray(spline(np.linspace(0, 1, count)))
 
 
+def nearest_times(times: Floats, count: int) -> Floats:
+    """Times (lines, rows) -> (lines, count). A first corner is dated by the step that leaves it."""
+    times = times.copy()
+    times[:, [0, -1]] = np.maximum(times[:, [0, -1]], times[:, [1, -2]])
+    return times[:, np.rint(np.linspace(0, times.shape[1] - 1, count)).astype(int)]
+
+
 def fit_lines(
     trace: Readings, legs: Sequence[Leg], kinds: Sequence[int], nominal: Filter
 ) -> tuple[dict[int, Lines], Filter]:

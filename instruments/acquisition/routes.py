@@ -19,7 +19,7 @@ _FEWEST_LEVELS = 12
 _FINE_LEVELS = 48  # from here on, every second line is enough
 _MOST_ROWS_TO_A_POINT = 4
 # How many of the patterns' spacings the filter may blur. A curve is coarser than a map.
-_MAP_BLUR, _CURVE_BLUR, _SWEEP_BLUR = 1.5, 1.0, 2.0
+_MAP_BLUR, _CURVE_BLUR, _SWEEP_BLUR = 1.7, 1.0, 2.0
 
 
 class Leg(NamedTuple):
@@ -149,7 +149,7 @@ class EvenGrid:
             return levels
         slewing_s = (self.high - self.low)[gate] / rack.ramps.slew[gate]
         filtering_s = (self.levels[along] - 1) * Filter.of(rack.response).blur_s / _MAP_BLUR
-        return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, 0.8, 1)))
+        return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, 0.75, 1)))
 
     def volts(self, shares: Sequence[float] | Floats) -> Floats:
         """The pattern at these shares, from 0 to 1, of each side."""

@@ -5,11 +5,13 @@ that is far sharper than anything around it.
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from mesoq.typing import Floats
 
-_FEWEST_LINES = 8
+_FEWEST_LINES = 10
 _SEAM = np.array([0.5, -1.5, 1.5, -0.5])  # a step's height, from two values on either side
 
 
@@ -31,25 +33,18 @@ def jumps_in_sweep(conductance: Floats, inner: Floats, tolerance: float) -> dict
     }
 
 
-def _seams(lines: Floats, order: np.ndarray, tolerance: float) -> dict[int, float]:
+def _seams(lines: Floats, order: NDArray[np.intp], tolerance: float) -> dict[int, float]:
     count, points = lines.shape
     values = np.take_along_axis(lines, order, axis=1)
     taken = order + points * np.arange(count)[:, None]
     heights = sum(weight * values[n : count - 3 + n] for n, weight in enumerate(_SEAM))
     squares = np.asarray(heights) ** 2  # row n lies between the lines n + 1 and n + 2
     levels = squares.mean(axis=1)
-    usual = np.array(
-        [
-            max(
-                np.median(side)
-                for side in (levels[max(n - 7, 0) : max(n - 2, 0)], levels[n + 3 : n + 8])
-                if len(side)
-            )
-            if len(levels) > 5
-            else levels.min()
-            for n in range(len(levels))
-        ]
-    )
+    # What is usual for each seam: the larger of the levels below and above it.
+    padded = np.r_[np.full(7, np.nan), levels, np.full(7, np.nan)]
+    around = np.ma.masked_invalid(sliding_window_view(padded, 15))
+    sides = [np.ma.median(side, axis=1).filled(0) for side in (around[:, :5], around[:, -5:])]
+    usual = np.maximum(*sides)
 
     def straddling(weights: Floats) -> Floats:
         """For each reading, the sum over the pairs that were taken on either side of it."""
@@ -81,7 +76,7 @@ def _steps(line: Floats, tolerance: float) -> dict[int, float]:
         places = np.arange(-half, half) + 0.5
         basis = np.column_stack([places > 0, np.vander(places / half, 3)])
         heights = np.correlate(line, np.linalg.pinv(basis)[0])
-        around, gap = 8 * half, half + 4 * half
+        around, gap = 8 * half, 5 * half
         power = uniform_filter1d(heights**2, around, mode="reflect")
         index = np.arange(len(heights))
         sides = [

@@ -12,6 +12,8 @@ from mesoq.typing import Floats
 POINTS = 65
 _ZOOM = 4
 _MAX_ZOOMS = 4
+_ENOUGH_STEPS = 1.5  # within a correlation voltage
+_ENOUGH_FLOWN_STEPS = 1.2  # a flying scan has also read what lies between its points
 _BLIND_ZOOMS = 2  # before a gate counts as dead
 
 
@@ -42,7 +44,8 @@ def _calibrated(probe: Probe, gate: int) -> GateResponse:
             sweeps[0] = _swept(probe, f"{stage}, stepped", offsets, gate, SCATTERED)
         found, step = sweeps[-1].correlation_V, offsets[1, gate] - offsets[0, gate]
         # Hysteresis grows with the span, and can make fine features look like noise.
-        if found > 1.5 * step if found else zoom >= _BLIND_ZOOMS:
+        enough = _ENOUGH_FLOWN_STEPS if probe.flight() else _ENOUGH_STEPS
+        if found > enough * step if found else zoom >= _BLIND_ZOOMS:
             break
     return next((sweep for sweep in reversed(sweeps) if sweep.correlation_V), sweeps[0])
 
