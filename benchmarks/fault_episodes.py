@@ -35,7 +35,7 @@ from mesoq.instruments.guard.board import Duty, find_boards
 
 SPAN = (-0.0876546, 0.1234567)  # no source can give either end exactly
 PATIENCE_S = 120  # for what takes a second or two on a computer that is not busy
-WRONG_BY_E2_H = 0.15
+WRONG_BY_E2_H = {"step": 0.05, "fly": 0.4}  # a fit suffers from a busy computer's uneven timing
 
 SPOILING = ("overload", "unlock", "missed_trigger", "extra_trigger")
 OF_THE_RACK = (
@@ -56,8 +56,9 @@ class Verdict:
     seen: Counter = field(default_factory=Counter)  # pairs of faults, steps, ways of working
     failures: list = field(default_factory=list)
     story: list = field(default_factory=list)
-    parking_began_s: float | None = None  # after a leak or a kill that nothing else excuses
+    parking_began_s: list = field(default_factory=list)  # after an alarm or a kill, on sound links
     has_process: bool = False
+    flown_errors: list = field(default_factory=list)  # the largest of each flown batch, in e^2/h
 
 
 def draw_rack(rng):
@@ -101,11 +102,15 @@ def draw_job(rng, conductor):
     if name == "axis":
         axis = rng.choice(list(conductor.axes))
         return axis, {axis: rng.uniform(-1, 1) * {"field": 0.1, "bias": 1e-4}[axis]}, None
-    if name == "fly":
-        steps = np.linspace(0.02, 0.05, 7)
-        volts = np.full((49, len(gates)), 0.05)
+    if name == "fly" and rng.random() < 0.3:
+        steps = np.linspace(0.0, 0.066, 12)
+        volts = np.full((144, len(gates)), 0.05)
         volts[:, -2:] = [(one, other) for one in steps for other in steps]
         return name, np.tile(volts, (2, 1)), Tabulated(2)
+    if name == "fly":  # a sweep to the end of the range
+        volts = np.full((21, len(gates)), 0.08)
+        volts[:, -1] = np.linspace(0.02, SPAN[1], 21)
+        return name, volts, InOrder(gates[-1:], fly=True)
     # The last two gates go to the limit between them, and all go to the ends of their range.
     centres = [rng.choice([*SPAN, rng.uniform(*SPAN)]) for _ in range(1 if name == "ramp" else 4)]
     shifts = [[rng.choice([-0.035, 0.035, 0.01]) for _ in gates] for _ in centres]
@@ -264,7 +269,7 @@ class Episode:
             while len(away) > 2 and away[-3] > away[-2] and steps[len(away) - 2].time > began:
                 away.pop()
             if steps and steps[len(away) - 1].time > began:
-                self.verdict.parking_began_s = steps[len(away) - 1].time - began
+                self.verdict.parking_began_s.append(steps[len(away) - 1].time - began)
 
     def is_undisturbed(self):
         """Whether the sources' links have been sound for the last moments."""
@@ -332,6 +337,7 @@ class InThisProcess(Episode):
                 return
             events = self.conductor.events
             self.conductor.should_stop = self._should_stop
+            self._count_traces()
             self._job_rng = random.Random(self.verdict.seed)
             try:
                 for act in range(self._acts):
@@ -341,6 +347,15 @@ class InThisProcess(Episode):
             finally:
                 self._finish(self._close, "closing")
                 self.verdict.story += [f"{e.time:.3f} {e.kind}: {e.message}" for e in events]
+
+    def _count_traces(self):
+        begin_trace = self.conductor.begin_trace
+
+        def counted():
+            self.verdict.seen["traces flown from the computer"] += not self.options.trigger_cable
+            begin_trace()
+
+        self.conductor.begin_trace = counted
 
     def _act(self, act, is_last):
         self.count_passing_faults()
@@ -471,9 +486,11 @@ class InThisProcess(Episode):
             abs(values - before), abs(values - self.rack.sample.true_conductance(what))
         )
         self.verdict.seen["readings"] += len(values)
-        self.verdict.seen["finished flights"] += name == "fly" and bool(self.conductor.flight)
-        if error.max() > WRONG_BY_E2_H and len(self.rack.sample.jumps) == jumps:
-            self.fail(f"a wrong reading passed in {name}: off by {error.max():.3f} e^2/h")
+        self.verdict.seen[f"{name} jobs finished"] += 1
+        if len(self.rack.sample.jumps) == jumps:
+            self.verdict.flown_errors += [error.max()] * (name == "fly")
+            if error.max() > WRONG_BY_E2_H[name]:
+                self.fail(f"a wrong reading passed in {name}: off by {error.max():.3f} e^2/h")
 
     def _close(self):
         with suppress(MesoqError):

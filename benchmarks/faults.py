@@ -166,13 +166,18 @@ def report(verdicts):
     print(f"{struck.total():,} faults in {len(verdicts):,} episodes: {dict(struck.most_common())}")
     print(", ".join(f"{number:,} {name}" for name, number in seen.most_common()))
     for has_process, after in ((False, "an alarm"), (True, "the loss of the process")):
-        delays = [v.parking_began_s for v in verdicts if v.has_process == has_process]
-        if delays := [delay for delay in delays if delay is not None]:
+        delays = [s for v in verdicts if v.has_process == has_process for s in v.parking_began_s]
+        if delays:
             median, most, slowest = np.percentile(delays, [50, 95, 100])
             print(
                 f"After {after}, parking began within {median:.2f} s in half of {len(delays)} "
                 f"cases, {most:.2f} s in 95% and {slowest:.2f} s in all"
             )
+    if errors := [error for verdict in verdicts for error in verdict.flown_errors]:
+        print(
+            f"The worst value of a flown batch was off by {np.median(errors):.3f} e^2/h in the "
+            f"median of {len(errors)}, and by {max(errors):.3f} at most"
+        )
     failed = sorted(verdict.seed for verdict in verdicts if verdict.failures)
     print(f"FAILED: {failed}" if failed else "No limit broken, no gate left live, no wrong reading")
     return not failed
