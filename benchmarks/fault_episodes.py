@@ -489,7 +489,10 @@ class InThisProcess(Episode):
         self.verdict.seen[f"{name} jobs finished"] += 1
         if len(self.rack.sample.jumps) == jumps:
             self.verdict.flown_errors += [error.max()] * (name == "fly")
-            if error.max() > WRONG_BY_E2_H[name]:
+            # Far from the mains, notches are allowed. They cost 0.05% of X, which two terminals
+            # on this sample turn into 0.17 e^2/h.
+            allowance = 0.17 * any(kind == "notch" for kind, _ in self.lasting)
+            if error.max() > WRONG_BY_E2_H[name] + allowance:
                 self.fail(f"a wrong reading passed in {name}: off by {error.max():.3f} e^2/h")
 
     def _close(self):

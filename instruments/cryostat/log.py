@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 from mesoq.errors import InputError
 
 _ROUNDING, _ROUNDING_S = 1e-9, 2e-6
+_LIST_ROUNDING_V = 1e-7  # a list's points are float32, each rounded by itself
 _STATES = ("quench", "persistent")
 
 
@@ -87,7 +88,7 @@ def breaches(
         for n, (one, other, most) in enumerate(differences):
             # After a power cut the gates may be too far apart, but then they may only come closer.
             excess = max(abs(value(one) - value(other)) - most, 0.0)
-            if excess > excesses[n] + _ROUNDING and not by_accident:
+            if excess > max(excesses[n] + _ROUNDING, _LIST_ROUNDING_V) and not by_accident:
                 found.append(f"{change} leaves {one} and {other} {most + excess:g} V apart")
             excesses[n] = excess
     return found
