@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -75,6 +75,14 @@ def _is_silence(error: BaseException) -> bool:
     return isinstance(error, VisaIOError) and error.error_code == StatusCode.error_timeout
 
 
+def _ends_soon(future: Future[Any]) -> bool:
+    try:
+        future.exception(_GLANCE_S)
+    except TimeoutError:
+        return False
+    return True
+
+
 class Link:
     """All that mesoq says to one instrument, in the order asked, from a thread of its own.
 
@@ -91,7 +99,7 @@ class Link:
         self._handle: MessageBasedResource | None = None
         self._model: str | None = None
         self._kept: dict[str, Any] = {}
-        self._in_step = True
+        self._in_step = self._idle = True
         self.is_dead = False  # the last call spent its retries in vain, so the next gets one try
         self._closed = self._unanswered = self._abandoned = False
         self._unconfirmed = False  # a write has gone out, and no reply has come since
@@ -130,8 +138,11 @@ class Link:
         """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
         return self.submit(partial(self._retrying, talk, tries))
 
-    def send(self, write: Callable[[], object]) -> None:
-        """Send a write that moves an output, once. Its fate is unknown until a ``read_back``."""
+    def send(self, write: Callable[[], object], waits: bool = True) -> None:
+        """Send a write that moves an output, once. Its fate is unknown until a ``read_back``.
+
+        Unless the caller ``waits``, a sound and idle link only queues it, and hides a failure.
+        """
 
         def marked() -> None:
             self._unconfirmed = True
@@ -139,8 +150,10 @@ class Link:
 
         if threading.current_thread() is self._thread:  # a part of a call, whose retries hold
             marked()
-        else:
+        elif waits or not (self._in_step and self._idle and self._jobs.empty()):
             self.call(marked, tries=1)
+        else:
+            self.start(marked, tries=1)
 
     def read_back(self, ask: Callable[[], Value]) -> Value:
         """A ``call`` that puts a question, whose answer proves that earlier writes have passed."""
@@ -174,7 +187,7 @@ class Link:
         # Glances are counted, and not seconds, since the process may be suspended meanwhile.
         beat, glances = self._beat, 0
         try:
-            while self._hung_at != self._beat and not wait([future], _GLANCE_S).done:
+            while self._hung_at != self._beat and not _ends_soon(future):
                 beat, glances = self._beat, glances + 1 if beat == self._beat else 0
                 if glances * _GLANCE_S > max(_PATIENCE * self._timeout_s, _HUNG_S):
                     self._hung_at = beat
@@ -194,8 +207,10 @@ class Link:
         """Wrap a driver's method, so that the user's own messages do not cross mesoq's."""
 
         def wait_and_talk(*arguments: Any, **options: Any) -> Any:
+            if threading.get_ident() == self._thread.ident:  # which has the turn already
+                return talk(*arguments, **options)
             with self._turn:
-                self.visits += threading.current_thread() is not self._thread
+                self.visits += 1
                 return talk(*arguments, **options)
 
         return wait_and_talk
@@ -212,9 +227,11 @@ class Link:
     def _serve(self) -> None:
         while job := self._jobs.get():
             self._beat += 1
+            self._idle = False
             with self._turn:
                 self._abandoned = False
                 self._run(*job)
+            self._idle = True
             self._beat += 1
 
     @staticmethod

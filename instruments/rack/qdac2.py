@@ -57,6 +57,12 @@ class Qdac2Channel(Source):
             "slew_V_per_s": min(self._ask_slew(), _FASTEST_V_PER_S),
         }
 
+    def _set(self, value: float) -> None:
+        """The driver's two commands, in one packet."""
+        self._parameter.validate(value)
+        number = self.number
+        self._owner.write(f"sour{number}:volt:mode fix\nsour{number}:volt {float(value)!r}")
+
     def _ask_time_constant(self) -> float:
         return 1 / (2 * math.pi * _CUTOFF_HZ[_word(self._owner.output_filter())[:2]])
 

@@ -73,7 +73,7 @@ class Source:
         """One step. It is never repeated blindly, since a source that has restarted would jump."""
         for problem in self._named(behind_the_guard(self._parameter)):
             raise FaultError(problem)
-        self.link.send(partial(self._set, value / self.divider))
+        self.link.send(partial(self._set, value / self.divider), waits=False)
 
     def time_constant(self) -> float:
         """Of the output's own RC filter, in seconds."""
