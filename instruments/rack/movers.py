@@ -136,6 +136,8 @@ _MOVING = "is ramping by itself; wait, or pause it"
 class Ami430(Magnet):
     """An American Magnetics 430, whose own units may be kilogauss and minutes."""
 
+    _halted = False
+
     def position(self) -> float:
         """The magnet's field in tesla."""
         return self._link.call(lambda: self._ask_field("FIELD:MAG?"))
@@ -146,11 +148,13 @@ class Ami430(Magnet):
 
     def halt(self) -> None:
         """Pause the ramp where it is."""
+        self._halted = True
         self._link.send(self._owner.pause)
         self._link.read_back(self._owner.ramping_state.get)
 
     def _start(self, target: float) -> None:
         supply, unit = self._owner, self._link.call(self._ask_unit)
+        self._halted = False
         self._link.send(supply.pause)  # or it would set off before the target is confirmed
         self._set_and_confirm(
             lambda: supply.write(f"CONF:FIELD:TARG {target / unit:.8f}"),
@@ -164,6 +168,8 @@ class Ami430(Magnet):
         state = self._link.call(self._owner.ramping_state.get)
         if state == "quench detected" or self.quenched():
             raise FaultError(f"the magnet on {self._link.name} has quenched")
+        if self._halted:  # by the guard, which tells why
+            return False
         if state not in ("ramping", "holding", "at zero current"):
             raise FaultError(f"{self._link.name} has left its ramp, and is {state}")
         return state != "ramping" and self._is_near(target)
