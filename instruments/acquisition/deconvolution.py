@@ -237,8 +237,9 @@ class Spectrum:
         kept = _kept(_WAVENUMBERS, passed, self.filter.least_stiffness(self.dwell_s))
         return float(np.mean(kept**2 * (self.noise_before + self.noise_behind / passed)))
 
-    def best_stiffness(self) -> tuple[float, float]:
-        """The stiffness at which a line comes nearest the truth, and its squared error then."""
+    @property
+    def best_stiffness(self) -> float:
+        """The stiffness at which a line comes nearest the truth."""
         passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
         signal = np.pi * self.variance * self.length * np.exp(-_WAVENUMBERS * self.length)
         ladder = self.filter.least_stiffness(self.dwell_s) * np.geomspace(1, 1e7, 29)
@@ -246,8 +247,7 @@ class Spectrum:
         noise = kept**2 * (self.noise_before + self.noise_behind / passed)
         # The signal counts thrice: smoothing away a feature misleads more than noise does.
         lost = ((1 - kept) ** 2 * signal).mean(axis=1)
-        best = int(np.argmin(noise.mean(axis=1) + 3 * lost))
-        return float(ladder[best]), float(noise[best].mean() + lost[best])
+        return float(ladder[np.argmin(noise.mean(axis=1) + 3 * lost)])
 
 
 def _kept(wavenumbers: Floats, passed: Floats, stiffness: Floats | float) -> Floats:

@@ -48,8 +48,10 @@ class FlyingTable(FlyingScan):
             rows = np.array([(flown[n].start + 1, flown[n].stop - 1) for n in range(len(flown))])
             first, last = self._trace[0].time[rows.T]
             most_drift = FOLLOWED_DRIFT * self._tolerance
+            # A curve shows its noise less exactly.
+            proof, doubt = (_PROOF, 1.2) if self._is_map else (1.3 * _PROOF, 2.0)
             changes = find_changes(
-                self._crossings(), self._tolerance, _PROOF, most_drift, 1.2, setbacks.wary
+                self._crossings(), self._tolerance, proof, most_drift, doubt, setbacks.wary
             )
             if changes.jumps:
                 spoiled = np.any([jump.spoils(first, last) for jump in changes.jumps], axis=0)
@@ -62,9 +64,9 @@ class FlyingTable(FlyingScan):
                 missing, doubted = np.flatnonzero(spoiled).tolist(), False
                 continue
             setbacks.drifted(changes.drift, last.max() - first.min())
-            doubt = self._doubt_by_checks()
-            if not doubt or doubted:
-                return doubt
+            reason = self._doubt_by_checks()
+            if not reason or doubted:
+                return reason
             # The sample may have jumped just before the checks, which fresh lines will show.
             missing, doubted = sorted(np.argsort(last)[-4:].tolist()), True
 
@@ -104,17 +106,23 @@ class FlyingTable(FlyingScan):
     def _crossings(self) -> Pairs:
         """The differences from each pass to the next, and from the witnesses to a pass."""
         numbers, kinds = range(len(self._grid.cells)), range(len(self._grid.gates))
-        values = np.array([self._at_crossings(number, "smooth") for number in numbers])
+        what = "smooth" if self._is_map else "rough"
+        values = np.array([self._at_crossings(number, what) for number in numbers])
         times = np.array([self._at_crossings(number, "time") for number in numbers])
         differences = np.diff(values, axis=0)
-        noise = np.full(values[0].shape, 2 * np.mean([self._lines[n].variance for n in kinds]))
+        noise = np.ones(values[0].shape)
         for axis in kinds:  # a line is less sure at its ends
             np.moveaxis(noise, axis, 0)[[0, -1]] *= 2
-        if self._is_map:
-            # Diagonal neighbours share no line and no noise, but they share most of a jump.
-            scaled = differences / np.sqrt(noise)
-            squares = (scaled[:, 1:, 1:] - scaled[:, :-1, :-1]) ** 2 / 2
-            noise *= np.minimum(squares, 20 * np.median(squares)).mean()
+        # Neighbours share most of a jump but no noise: on a map diagonally, where they share no
+        # line, and on a curve two points apart.
+        scaled = differences / np.sqrt(noise)
+        apart = (
+            scaled[:, 1:, 1:] - scaled[:, :-1, :-1]
+            if self._is_map
+            else scaled[:, 2:] - scaled[:, :-2]
+        )
+        squares = apart**2 / 2
+        noise *= np.minimum(squares, 20 * np.median(squares)).mean()
         variance = noise + (self._tolerance / 5) ** 2
         # An unexplained lag may be hysteresis, which also displaces the gate that stands still.
         unexplained_s = abs(self._filter.delay_s - self._nominal.delay_s)

@@ -39,7 +39,6 @@ class Lines:
     smooth: Floats  # as near the truth as one line can come
     time: Floats
     spectrum: Spectrum
-    variance: float  # of the error in ``smooth``
 
 
 def resampled(lines: Floats, count: int) -> Floats:
@@ -98,12 +97,9 @@ def fit_lines(
             break
         filter = filter.delayed_by(filter.delay_s + float(late_s))
     spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
-    best = {kind: spectrum.best_stiffness() for kind, spectrum in spectra.items()}
-    smooth = fitted(filter, {kind: stiffness for kind, (stiffness, _) in best.items()})
+    smooth = fitted(filter, {kind: spectrum.best_stiffness for kind, spectrum in spectra.items()})
     return {
-        kind: Lines(
-            members[kind], rough[kind], smooth[kind], moved[own], spectra[kind], best[kind][1]
-        )
+        kind: Lines(members[kind], rough[kind], smooth[kind], moved[own], spectra[kind])
         for kind, own in rows.items()
     }, filter
 

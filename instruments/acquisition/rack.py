@@ -238,7 +238,7 @@ class Rack:
     def _timed_here(self, block: Block) -> Trace:
         conductor, hardware = self.conductor, self._hardware
         conductor.check_block(block)
-        moved_at, read_at, conductance = np.full((3, len(block.volts)), np.nan)
+        moved_at, read_at, lasted, conductance = np.full((4, len(block.volts)), np.nan)
         raw: dict[str, Floats] = {}
         hardware.begin_trace()
         due = 0.0
@@ -251,11 +251,16 @@ class Rack:
             conductor.wait_until(moved_at[row] + _SHORTEST_DWELL_S / 3)  # well after the step
             asked = clock.now()
             reading = hardware.read_unsettled()
-            read_at[row], conductance[row] = (asked + clock.now()) / 2, reading.conductance
+            lasted[row], conductance[row] = clock.now() - asked, reading.conductance
+            read_at[row] = asked + lasted[row] / 2
             for name, value in reading.raw.items():
                 raw.setdefault(name, np.full(len(block.volts), np.nan))[row] = value
         hardware.end_trace()
         conductor.require_at(block.volts[-1])
+        # A reading that was held up has no known time, and the filter has moved on meanwhile.
+        assert self.response is not None
+        patience_s = max(self.response.time_constant_s, _SHORTEST_DWELL_S / 5)
+        conductance[lasted > np.nanmedian(lasted) + patience_s] = np.nan
         return Trace(moved_at, read_at, conductance, raw)
 
 

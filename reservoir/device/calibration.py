@@ -14,6 +14,7 @@ _ZOOM = 4
 _MAX_ZOOMS = 4
 _ENOUGH_STEPS = 1.5  # within a correlation voltage
 _ENOUGH_FLOWN_STEPS = 1.2  # a flying scan has also read what lies between its points
+_ALIKE = 0.7  # a correlation of raw passes that white noise never reaches
 _BLIND_ZOOMS = 2  # before a gate counts as dead
 
 
@@ -79,7 +80,10 @@ def analyse_sweep(
     Fitted conductances are smooth even on a dead gate, so they come with their ``raw_passes``.
     """
     ripples = _ripples(conductance)
-    is_real = raw_passes is None or agree_beyond_chance(_ripples(raw_passes))
+    is_real = True
+    if raw_passes is not None:  # a sweep may hold too few features for the strict test
+        raw = _ripples(raw_passes)
+        is_real = agree_beyond_chance(raw) or raw[0] @ raw[1] > _ALIKE * (raw**2).sum() / 2
     if not (is_real and differ_beyond_noise(ripples)):
         return GateResponse(offsets_V, conductance, 0.0, None)
     mean = ripples.mean(axis=0)
