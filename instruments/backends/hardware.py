@@ -21,7 +21,7 @@ from mesoq.instruments.backends.implementation import Implementation
 from mesoq.instruments.blocks import Block, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.axes import Mover, Stepped
-from mesoq.instruments.guard.board import Board
+from mesoq.instruments.guard.board import Board, wires_of
 from mesoq.instruments.guard.exit_policy import Guard
 from mesoq.instruments.guard.handover import Post, claiming, describe_process, reopening_orders
 from mesoq.instruments.guard.movers import Movers
@@ -133,6 +133,7 @@ class HardwareConductor(Implementation, ConductorBackend):
 
     def stay(self) -> None:
         """Leave the gates where they stand on closing, unless they are moved again."""
+        self._require_open()
         self._guard.stay()
 
     def finish(self) -> None:
@@ -304,13 +305,12 @@ class HardwareConductor(Implementation, ConductorBackend):
     def __about(self, resources: list[str], checker: PathChecker) -> dict[str, Any]:
         units = dict.fromkeys(self.limits.names, "V") | {n: a.unit for n, a in self.axes.items()}
         outputs = {name: units[name] for name in checker.limits.names}
-        gates = self.settings.gates.items()
         return describe_process() | {
             "resources": resources,
             "station": str(self.station.path or ""),
             "sample": self.settings.sample,
             "gates": list(self.limits.names),
-            "wires": [f"{name} {getattr(gate, 'source', '')}" for name, gate in gates],
+            "wires": wires_of(self.settings.gates),
             "outputs": outputs,
             "axes": {name: units[name] for name in self.axes if name not in outputs},
             "interlocks": {interlock.name: interlock.unit for interlock in self.interlocks},

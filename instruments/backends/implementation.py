@@ -42,7 +42,7 @@ class Implementation:
     # Opening
 
     def resources(self) -> list[str]:
-        """Names for what no second process may use meanwhile. Asked before ``connect``."""
+        """Names for what no second process may use, a source's first. Asked before ``connect``."""
         return [f"{type(self).__name__} of {self.settings.sample}"]
 
     def connect(self, on_close: ExitStack) -> None:

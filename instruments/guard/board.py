@@ -13,7 +13,7 @@ import secrets
 import struct
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -223,6 +223,10 @@ class Board(_Shared):
         known = {name: o.known for name, o in self.outputs().items() if math.isfinite(o.known)}
         return ", ".join(f"{name} at {value:.4g} {units[name]}" for name, value in known.items())
 
+    def has_source_among(self, resources: Collection[str]) -> bool:
+        """Whether these resources drive this board's gates, not just share its thermometer."""
+        return self.about["resources"][0] in resources
+
     def owner(self) -> psutil.Process | None:
         """The owner, while it lives and has the rack."""
         if self.left:
@@ -288,6 +292,11 @@ class Board(_Shared):
             f"`{self.about['command']}` left the gates live ({self.spelt()}). {lost}, so they are "
             "NOT WATCHED; `mesoq park` parks them."
         )
+
+
+def wires_of(gates: Mapping[str, object]) -> list[str]:
+    """Each gate's name and source, by which two station files are seen to mean the same gate."""
+    return [f"{name} {getattr(gate, 'source', '')}" for name, gate in gates.items()]
 
 
 def living(pid: int, born: float | None) -> psutil.Process | None:

@@ -479,7 +479,7 @@ class Guard:
             self.sentries.expire(slept)
             self.parking.expire(self._awake_since)
             with self._state:
-                idle = not (self._busy or self.closing or self.parking.running or slept)
+                idle = not (self.closing or self.parking.running or slept)
                 if self.must_park and idle and clock.now() > self._retry_at:
                     self._order_parking()
 

@@ -61,13 +61,14 @@ def claiming(resources: list[str], events: EventLog) -> Iterator[list[Board]]:
     with ExitStack() as stack:
         for board in boards:
             stack.callback(board.close)
-        watched = [board for board in boards if not board.owner() and board.watcher()]
+        ours = [board for board in boards if board.has_source_among(resources)]
+        watched = [board for board in ours if not board.owner() and board.watcher()]
         try:
             _lock(resources, watched, any(board.owner() for board in boards), events, stack)
         finally:
             for board in watched:
                 board.requests.wanted = 0
-        for board in boards:
+        for board in ours:
             if news := board.news():
                 events.tell("watcher", f"Before this: {news}")
                 board.requests.seen = 1
@@ -180,7 +181,11 @@ class Post:
                 board.left = board.requests.hurry = 1
                 self._confirm_handover()
                 return
-            if guard.live and not guard.must_park and not guard.stays_by_request:
+            if board.duty == Duty.UNABLE and board.report:
+                self._no_watcher(board.report)
+                board.report = ""
+            unexpected = guard.needs_watcher or not guard.stays_by_request
+            if guard.live and not guard.must_park and unexpected:
                 held = f"The gates are HELD, and no longer watched: {board.spelt()}."
                 self._events.tell("unwatched", held)
             if guard.must_park:

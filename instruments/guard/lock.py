@@ -38,7 +38,8 @@ def who_holds(resources: list[str]) -> str:
         resource = next(name for name in resources if name in holders[-1].about["resources"])
         refusal = (
             f"{resource} is in use by another mesoq process or conductor: {holder}; "
-            "`mesoq status` shows it, and `mesoq park` stops it"
+            f"`mesoq status --station {holders[-1].about['station'] or 'FILE'}` shows it, "
+            "and `mesoq park` stops it"
         )
     for board in boards:
         board.close()

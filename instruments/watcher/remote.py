@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.guard.board import Board, Duty, find_boards
+from mesoq.instruments.guard.board import Board, Duty, find_boards, wires_of
 from mesoq.instruments.guard.events import Event
 from mesoq.instruments.station.file import find_station
 
@@ -105,7 +105,10 @@ def request_park(station: StationPath = None) -> dict[str, float]:
     path = find_station(station)
     with _boards(path, same_file=False) as boards:
         for board in boards:
-            if owner := board.owner():
+            resources, wires = _wiring(path, path.stat().st_mtime_ns)
+            # Another sample may share an instrument, and must not be parked for this one.
+            ours = board.has_source_among(resources) and wires & set(board.about["wires"])
+            if ours and (owner := board.owner()):
                 board.requests.park = time.time()
                 if board.is_suspended(owner) and not board.watcher():
                     board.requests.borrower = os.getpid()
@@ -115,7 +118,7 @@ def request_park(station: StationPath = None) -> dict[str, float]:
                             return _open_and_park(path)
                     finally:
                         board.requests.borrower = 0
-                if _await_answer(board):
+                if _await_answer(board) and wires <= set(board.about["wires"]):
                     return RackStatus.of(board).gates
     return _open_and_park(path)
 
@@ -177,7 +180,7 @@ def _boards(path: Path, same_file: bool) -> Iterator[list[Board]]:
         chosen = [board for board in boards if same_file and board.about["station"] == str(path)]
         if len(chosen) < len(boards):
             try:
-                resources = _resources(path, path.stat().st_mtime_ns)
+                resources, _ = _wiring(path, path.stat().st_mtime_ns)
             except InputError:
                 if not chosen:
                     raise
@@ -190,19 +193,19 @@ def _boards(path: Path, same_file: bool) -> Iterator[list[Board]]:
 
 
 @lru_cache(maxsize=16)
-def _resources(path: Path, version: int) -> frozenset[str]:
-    """What the station would lock, found without opening any instrument."""
+def _wiring(path: Path, version: int) -> tuple[frozenset[str], frozenset[str]]:
+    """What the station would lock, and its gates' wires, found without opening any instrument."""
     from mesoq.instruments.backends.hardware import HardwareConductor
     from mesoq.instruments.station.file import read_station
     from mesoq.instruments.station.loading import check_entry
 
     station = read_station(path)
     if "conductor" not in station.entries:
-        return frozenset()
+        return frozenset(), frozenset()
     kind, settings = check_entry(path, "conductor")
     if not issubclass(kind, HardwareConductor):
-        return frozenset()
-    return frozenset(kind.resources_of(station, settings))
+        return frozenset(), frozenset()
+    return frozenset(kind.resources_of(station, settings)), frozenset(wires_of(settings.gates))
 
 
 def _spelt(value: float, unit: str) -> str:

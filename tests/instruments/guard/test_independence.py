@@ -114,6 +114,16 @@ def test_park_from_elsewhere_stops_a_batch_and_status_disturbs_none(rig):
     assert kinds(conductor) == ["stopped", "parked"]
 
 
+def test_park_spares_another_sample_that_shares_the_thermometer(rig):
+    lab, other = rig(), rig()
+    other.edit((other.servers["fridge"].address, lab.servers["fridge"].address))
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        with pytest.raises(InputError, match="in use by another"):
+            request_park(other.station)
+        assert lab.sample.volts[0] == 0.1
+
+
 def test_close_all_parks_first(rig):
     lab = rig()
     lab.open().g1(0.1)
