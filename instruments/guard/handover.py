@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from mesoq.errors import Aborted, FaultError
+from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments.guard.board import Board, Duty, Leave, find_boards, living
 from mesoq.instruments.guard.events import Event, EventLog
 from mesoq.instruments.guard.exit_policy import Guard
@@ -204,7 +204,9 @@ class Post:
                 self._events.tell("unwatched", board.news())
             return
         task = "goes on trying to park" if self._guard.must_park else "reads the interlocks"
-        self._events.tell(
+        # After a refusal nothing has changed, and its one line is all that is said.
+        refused = isinstance(sys.exception(), InputError) and not self._guard.written
+        (self._events.record if refused else self._events.tell)(
             "watched",
             f"The gates stay live ({board.spelt()}). A watcher (process {watcher.pid}) {task}, "
             "until `mesoq park` or `mesoq release`.",

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from benchmarks.faults import Trial
@@ -45,7 +44,8 @@ def test_cryostat_check_set_and_park(mesoq, tmp_path):
             assert (checked.returncode, checked.stderr) == (0, "")
             assert "Conductance: 2.5" in checked.stdout
             assert read_log(log) == []
-            assert mesoq("set", "g2", "-0.25").returncode == 0
+            stays = mesoq("set", "g2", "-0.25")
+            assert (stays.returncode, stays.stderr.count("A watcher")) == (0, 1)
             refused = mesoq("set", "g2", "-2.5")
             assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
             assert read_log(log)[-1][1:] == ("g2", -0.25)
@@ -120,7 +120,7 @@ if sys.platform != "win32":
         assert trial.struck.total() >= 12
         assert trial.lost_s < 2
 
-    def test_resume_refuses_a_changed_station_or_sample(mesoq, rig):
+    def test_resume_refuses_a_changed_station_and_measures_a_changed_sample_again(mesoq, rig):
         lab = rig()
         run = lab.folder / "run"
         process = lab.start("-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes")
@@ -128,7 +128,7 @@ if sys.platform != "win32":
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
         assert process.returncode == 130
-        seen, (stage,) = lab.seen, read_stages(run / "readings.db").values()
+        seen = lab.seen
 
         lab.edit(("range_V: [-1, 1]", "range_V: [-0.9, 1]"))
         refused = mesoq("resume", run, "--yes")
@@ -136,8 +136,9 @@ if sys.platform != "win32":
         assert lab.seen == seen
 
         lab.edit(("range_V: [-0.9, 1]", "range_V: [-1, 1]")).sample.jump(0.03)
-        refused = mesoq("resume", run, "--yes")
-        assert (refused.returncode, "no longer answers" in refused.stderr) == (2, True)
+        assert mesoq("resume", run, "--yes").returncode == 0
         lab.assert_parked()
-        (after,) = read_stages(run / "readings.db").values()
-        np.testing.assert_array_equal(after.conductance, stage.conductance)
+        events = json.loads((run / "result.json").read_text(encoding="utf-8"))["events"]
+        assert "jump" in [event["kind"] for event in events]
+        for stage in read_stages(run / "readings.db").values():
+            lab.assert_true(stage.volts, stage.conductance)
