@@ -108,7 +108,7 @@ class Training:
     def requests(self, most_steps: int) -> Asking[Trained]:
         """All that is left to do, for the caller to answer. ``progress`` follows the answers.
 
-        No request holds more than ``most_steps`` steps of Adam, or batches of 64 windows.
+        A request holds about ``most_steps`` batches of windows at most.
         """
         while not self.finished:
             yield from self._piece(most_steps)
@@ -126,7 +126,7 @@ class Training:
 
     def _piece(self, most_steps: int) -> Asking[None]:
         now, index = self.progress, self.recipe.stage_at(self.progress.epoch)
-        errors, untested = [], _pieces(self.test, most_steps)
+        errors, untested = [], self._pieces(self.test, most_steps)
         if self.recipe.stages[index].rate is None:
             step = yield from self._newton_step(index, most_steps)
             state, loss, damping = np.vstack([step.weights, now.state[1:]]), step.loss, step.damping
@@ -158,7 +158,7 @@ class Training:
         model, stage, weights = self.architecture, self.recipe.stages[index], self.progress.state[0]
         if index not in self._origins:
             self._origins[index] = model.as_lines(self._fresh(index)) * (not stage.follows)
-        first, *further = _pieces(self.fitted, most_steps)
+        first, *further = self._pieces(self.fitted, most_steps)
         total = yield Products(weights, first)
         for rows in further:
             more = yield Products(weights, rows)
@@ -167,7 +167,7 @@ class Training:
         start = model, weights, self._origins[index], self.progress.damping
         step = NewtonStep(*start, stage.ridge, len(self.fitted) * model.outputs, total)
         while step.trial is not None:
-            step.judge((yield from _errors(step.trial, self.fitted, most_steps)))
+            step.judge((yield from self._errors(step.trial, self.fitted, most_steps)))
         return step
 
     def _conclusion(self, most_steps: int) -> Asking[Trained]:
@@ -178,16 +178,28 @@ class Training:
             index = self.recipe.stage_at(last)
             mse = history[last - 1, 1]
             if not last:
-                mse = self._test_mse((yield from _errors(ends[index], self.test, most_steps)))
+                mse = self._test_mse((yield from self._errors(ends[index], self.test, most_steps)))
             return Trained(ends[index], mse, last + 1, index, history)
         index, *rivals = whole
         held = {}
         for stage in whole if rivals and len(self.held_out) else ():
             # Absolute errors, since one rare event can decide a comparison of squares.
-            held[stage] = abs((yield from _errors(ends[stage], self.held_out, most_steps))).mean()
+            held[stage] = abs(
+                (yield from self._errors(ends[stage], self.held_out, most_steps))
+            ).mean()
         for later in rivals if held else ():
             index = later if held[later] < _CLEAR_WIN * held[index] else index
         return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
+
+    def _pieces(self, rows: Integers, most_steps: int) -> list[Integers]:
+        size = max(WIDE, most_steps * self.recipe.batch)
+        return [_part(rows, first, first + size) for first in range(0, len(rows), size)]
+
+    def _errors(self, weights: Floats, rows: Integers, most_steps: int) -> Asking[Floats]:
+        parts = []
+        for piece in self._pieces(rows, most_steps):
+            parts.append((yield Errors(weights, piece)))
+        return np.concatenate(parts)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _test_mse(self, errors: Floats) -> float:
@@ -222,18 +234,6 @@ class Training:
 def _part(rows: Integers, first: int, stop: int) -> Integers:
     """The whole stays the very same array, so that a GPU is sent it once for all that share it."""
     return rows if first == 0 and stop >= len(rows) else rows[first:stop]
-
-
-def _pieces(rows: Integers, most_steps: int) -> list[Integers]:
-    size = WIDE * most_steps
-    return [_part(rows, first, first + size) for first in range(0, len(rows), size)]
-
-
-def _errors(weights: Floats, rows: Integers, most_steps: int) -> Asking[Floats]:
-    parts = []
-    for piece in _pieces(rows, most_steps):
-        parts.append((yield Errors(weights, piece)))
-    return np.concatenate(parts)
 
 
 def train(

@@ -44,6 +44,7 @@ def run_on_gpu(ledger: Ledger, engine: Engine) -> None:
 
 def _finish(ledger: Ledger, indices: list[int], engine: Engine) -> None:
     from numba.cuda.cudadrv.driver import CudaAPIError
+    from numba.cuda.cudadrv.error import CudaSupportError, NvvmSupportError
 
     from mesoq.reservoir.qfwp.gpu.trainer import train_together
 
@@ -69,7 +70,8 @@ def _finish(ledger: Ledger, indices: list[int], engine: Engine) -> None:
     try:
         for n, trained in train_together(trainings, device, about.precision, tick):
             ledger.record(indices[n], trained)
-    except CudaAPIError as error:
-        raise FaultError(f"the GPU {about.target} failed; is it in use? {error}") from error
+    except (CudaAPIError, CudaSupportError, NvvmSupportError) as error:
+        cause = " ".join(str(error).split())
+        raise FaultError(f"training on the GPU {about.target} failed: {cause}") from error
     finally:
         save()

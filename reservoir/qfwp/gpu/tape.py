@@ -36,7 +36,7 @@ class Tape(NamedTuple):
     slots: int
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=2048)
 def tape_for(shape: Shape, digital: bool, width: int) -> Tape:
     """The tape of a scalar input's circuit or digital control, in rounds of ``width``."""
     count = sum(shape.cone_widths())

@@ -58,6 +58,8 @@ def train_together(
 
 def _tape(training: Training) -> Tape:
     shape, digital = training.architecture.shape, training.circuit == DIGITAL
+    if shape.qubits > (most := shape.readout + 2 * shape.layers + 2):  # the rest change nothing
+        shape = shape._replace(qubits=most)
     return tape_for(shape, digital, kernel.THREADS // TILE)
 
 
