@@ -44,7 +44,6 @@ def run_on_gpu(ledger: Ledger, engine: Engine) -> None:
 
 def _finish(ledger: Ledger, indices: list[int], engine: Engine) -> None:
     from numba.cuda.cudadrv.driver import CudaAPIError
-    from numba.cuda.cudadrv.error import CudaSupportError, NvvmSupportError
 
     from mesoq.reservoir.qfwp.gpu.trainer import train_together
 
@@ -70,7 +69,7 @@ def _finish(ledger: Ledger, indices: list[int], engine: Engine) -> None:
     try:
         for n, trained in train_together(trainings, device, about.precision, tick):
             ledger.record(indices[n], trained)
-    except (CudaAPIError, CudaSupportError, NvvmSupportError) as error:
+    except (CudaAPIError, ImportError) as error:  # the latter for a missing driver or compiler
         cause = " ".join(str(error).split())
         raise FaultError(f"training on the GPU {about.target} failed: {cause}") from error
     finally:

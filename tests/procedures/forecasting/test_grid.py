@@ -42,8 +42,8 @@ def test_the_command_gives_each_run_the_score_of_a_single_forecast(mesoq, finish
 def test_a_stopped_grid_resumes_inside_a_run(finish, tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "SLICE_SECONDS", -1.0)  # one epoch for each slice
     settings = {"variant": "old", "qubits": "4-5", "workers": 1, **SMALL}
-    stopped, polls = Grid(**settings), iter(range(99))
-    stopped.should_stop = lambda: next(polls) > 3
+    stopped = Grid(**settings)
+    stopped.should_stop = (tmp_path / "run/models/1-checkpoint.npz").exists
     with pytest.raises(Aborted):
         finish(stopped)
     kept = {path.name: path.stat().st_mtime_ns for path in (tmp_path / "run/models").iterdir()}
