@@ -143,6 +143,10 @@ def intervals():
     for model in ("qfwp", "conductor"):
         runs = [forecast(model=model, horizon=12, **settings) for settings in public]
         covers = [own["details"]["interval_cover"] for own in runs]
+        for own in runs:
+            every = {model: own["metrics"], **own["controls"]}
+            shown = "; ".join(f"{name} {found['test_mse']:.3g}" for name, found in every.items())
+            print(f"{own['details']['series']}, test MSE: {shown}")
         each = ", ".join(f"{cover:.0%}" for cover in covers)
         print(f"Intervals of 1 to 12 steps, {model}: {np.mean(covers):.1%} ({each})", flush=True)
 

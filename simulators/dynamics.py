@@ -61,6 +61,7 @@ class JaynesCummings:
             raise InputError(f"photons must lie between 0 and levels - 1, got {self.photons}")
 
     def system(self) -> System:
+        """The operators and the first state, as matrices on the joint space."""
         lower, a = _ladders(self.levels)
         excited = lower.T @ lower
         exchange = lower @ a.T + lower.T @ a
@@ -98,6 +99,7 @@ class Transmon:
         return np.cumprod(np.append(math.exp(-(self.alpha**2) / 2), ratios), dtype=np.float64)
 
     def system(self) -> System:
+        """The operators and the first state, as matrices on the joint space."""
         lower, a = _ladders(self.levels)
         sz = lower.T @ lower - lower @ lower.T
         state = np.kron(np.ones(2, dtype=complex), self._coherent())
@@ -116,6 +118,7 @@ MODELS: dict[str, type[Model]] = {"jaynes-cummings": JaynesCummings, "transmon":
 
 
 def times(model: Model) -> NDArray[np.float64]:
+    """The even times, from zero to ``duration``, at which a trace is sampled."""
     return np.linspace(0.0, model.duration, model.points)
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mesoq.procedures.context import Run
 
 MAX_WINDOW = 1000
+MAX_INPUTS = 200_000_000  # windows times the values in each
 
 
 class ThroughConductor:
@@ -31,6 +32,8 @@ class ThroughConductor:
     ) -> None:
         if data.window > MAX_WINDOW:
             raise InputError(f"--window must be at most {MAX_WINDOW:,} for the conductor")
+        if len(data.rows) * data.window * data.columns > MAX_INPUTS:
+            raise InputError(f"points times --window times columns must be at most {MAX_INPUTS:,}")
         self._data, self._horizon = data, horizon
         # A closed loop adds up the errors of rounding to the grid, which a tuned task avoids.
         tuned = horizon > 1 or data.columns > 1

@@ -34,7 +34,9 @@ def holds_cells(path: Path, format: TableFormat) -> bool:
     """Whether this is a folder, or a text file with a column of cells and one of times."""
     if path.is_dir() or format_of(path) != "text":
         return path.is_dir()
-    return {"cell", "time"} <= set(_layout(path, format)[1])
+    with open_text(path) as file:  # finding the layout takes longer than this look
+        likely = re.search(r"(?i)(cell|grid|square)\W?_?id|\b1\d{12}\b", file.read(20_000))
+    return bool(likely) and {"cell", "time"} <= set(_layout(path, format)[1])
 
 
 def read_cells(

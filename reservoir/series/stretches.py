@@ -10,7 +10,7 @@ from mesoq.errors import InputError
 from mesoq.reservoir.series.fields import kind_of
 from mesoq.reservoir.series.record import Examples, Names, Series
 from mesoq.reservoir.series.table import Table
-from mesoq.reservoir.series.times import timeline
+from mesoq.reservoir.series.times import is_shuffled, timeline
 from mesoq.typing import Floats, Integers
 
 MOST_NAMED = 100
@@ -131,7 +131,7 @@ def _in_stretches(
     lost[: rows.max()] |= clock is None
     lost[rows] = False
     # Nor are rows left out of a shuffled file, or those that follow every value alike.
-    between = abs(np.diff(lost.cumsum()[rows])) * (len(np.unique(np.sign(np.diff(rows)))) == 1)
+    between = abs(np.diff(lost.cumsum()[rows])) * (not is_shuffled(rows))
     between -= between.min() if len(rows) > 2 else 0
     breaks = np.flatnonzero((between > 0) | (clock.uneven if clock else False))
     left_out = np.flatnonzero(lost)

@@ -103,7 +103,9 @@ def find_layout(file: IO[str], format: TableFormat) -> Layout:
     filled = [line for line in head if re.search(r"\d", line) and not _COMMENT.match(line)]
     delimiter = find_delimiter(filled[len(filled) // 2 :][-50:])
     if delimiter in (",", ONE_COLUMN) and (pairs := _layout(head, ",", header)).width == 2:
-        delimiter = ONE_COLUMN if _commas_are_decimal(head, pairs, format.decimal) else ","
+        if not _commas_are_decimal(head, pairs, format.decimal):
+            return pairs
+        delimiter = ONE_COLUMN
     return _layout(head, delimiter, header)
 
 
@@ -206,11 +208,13 @@ def read_text(file: IO[str], name: str, format: TableFormat) -> Table:
     if "#" in text or "%" in text:
         text = _COMMENT.sub("#", text)
     if delimiter == " ":
-        text = re.sub(r"[ \t]{2,}|\t", " ", text).replace("\n ", "\n").replace(" \n", "\n").strip()
-    if ' "' in text and delimiter != " ":
+        text = re.sub("  +", " ", text.replace("\t", " ")).replace("\n ", "\n").replace(" \n", "\n")
+        text = text.strip()
+    if '"' in text and delimiter != " ":
         text = re.sub(f'(^|[\n{re.escape(delimiter)}]) +"', r'\1"', text)
     if width > 1:  # in a single column, an empty line is a missing value
-        text = text.replace("\n\n", "\n#\n").replace("\n\n", "\n#\n")
+        while "\n\n" in text:
+            text = text.replace("\n\n", "\n#\n")
     frame, odd = _parsed(text, delimiter, width)
     for line, fields in odd.items():
         if any(fields[len(names) :]) and kind_of(fields[0]) != "text":
@@ -228,7 +232,7 @@ def read_text(file: IO[str], name: str, format: TableFormat) -> Table:
         frame.index += spanned.cumsum() - spanned
         if spanned.max() > (0 if text.count('"') % 2 else 100):
             raise InputError(f"line {frame.index[spanned.argmax()]}: a quote is never closed")
-    frame = frame[frame[0] != "#"]
+    frame = frame[frame[0] != "#"] if odd or width == 1 else frame
     return Table(name, [frame[i].str.strip() for i in frame], names[:width], format, delimiter)
 
 
@@ -241,7 +245,7 @@ def _parsed(text: str, delimiter: str, width: int) -> tuple[Any, dict[int, list[
         odd[row.number - 1] = next(split_rows([row.text], delimiter), Row(0, [])).fields
         return "skip"
 
-    how = {"newlines_in_values": True, "ignore_empty_lines": False}
+    how = {"newlines_in_values": '"' in text, "ignore_empty_lines": False}
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(text.encode()),

@@ -72,6 +72,11 @@ def timeline(table: Table, axes: list[int], rows: Integers, even: bool) -> Timel
     return found._replace(rows=rows, uneven=found.uneven & regular)
 
 
+def is_shuffled(rows: Integers) -> bool:
+    """Whether the rows run neither forwards nor backwards through their file."""
+    return 0 < np.count_nonzero(rows[1:] > rows[:-1]) < len(rows) - 1
+
+
 def _worth(table: Table, axis: int) -> tuple[bool, int]:
     return len(set(table.samples[axis])) > 0.9 * len(table.samples[axis]), axis
 
@@ -83,7 +88,7 @@ def best_timeline(readings: Iterator[NDArray[Any]], shown: Any, place: str) -> T
         read = np.flatnonzero(pd.notna(times))
         order = read[_order(times[read])]
         uneven = _uneven(_steps(times[order]))
-        shuffled = len(np.unique(np.sign(np.diff(order)))) > 1
+        shuffled = is_shuffled(order)
         flaws = len(times) - len(read), int(uneven.sum()) + shuffled
         tried.append((flaws, Timeline(order, times[order], uneven, shown.iloc[order])))
         if not any(flaws):
