@@ -35,6 +35,10 @@ _SPARING = 30
 _THREAD = "mesoq link to "
 
 
+class Interrupted(FaultError):
+    """A write was not sent, since the link had failed after the read-back before it."""
+
+
 def _is_news(record: logging.LogRecord) -> bool:
     """QCoDeS logs a traceback for each failure that a link goes on to mend or to report."""
     return record.levelno < logging.WARNING or not str(record.threadName).startswith(_THREAD)
@@ -138,13 +142,19 @@ class Link:
         """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
         return self.submit(partial(self._retrying, talk, tries))
 
-    def send(self, write: Callable[[], object], waits: bool = True) -> None:
+    def send(
+        self, write: Callable[[], object], since: int | None = None, waits: bool = True
+    ) -> None:
         """Send a write that moves an output, once. Its fate is unknown until a ``read_back``.
 
+        ``since`` is the count of ``faults`` at the read-back that the write relies on. After any
+        further one the instrument may have restarted, so the write is refused.
         Unless the caller ``waits``, a sound and idle link only queues it, and hides a failure.
         """
 
         def marked() -> None:
+            if since not in (None, self.faults):
+                raise Interrupted(f"the link to {self.name} has failed since its last read-back")
             self._unconfirmed = True
             write()
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.blocks import Block, ListLimits, Trace
-from mesoq.instruments.rack.link import together
+from mesoq.instruments.rack.link import Interrupted, together
 from mesoq.instruments.rack.lockins import Lockin
 from mesoq.instruments.rack.qdac2 import Qdac2Channel, awaited_trigger
 from mesoq.instruments.rack.readout import Readout
@@ -49,6 +49,7 @@ class Lists:
         self._unless_stopped = unless_stopped
         # The last point of each loaded channel. None: another process may have left lists.
         self._loaded: dict[int, float] | None = None
+        self._loaded_at = -1  # the link's count of faults as the block was loaded
         self._others_checked = False
 
     def problems(self) -> list[str]:
@@ -71,6 +72,7 @@ class Lists:
         moves = np.ptp(block.volts, axis=0) > 0
         moves[0] |= not moves.any()  # one list must run, since it gives the triggers
         self.link.call(self._errors)  # old ones are not this block's
+        self._loaded_at = self.link.faults
         for column in np.flatnonzero(moves).tolist():  # the interlocks are read in between
             gate = self._gates[column]
             volts = block.volts[:, column] / gate.divider
@@ -97,7 +99,10 @@ class Lists:
         """Arm the lists for one start, and give it. A second would jump back to the first point."""
         arm = [f"dc:trig:sour int{_START}", "dc:init"]
         lines = [f"sour{number}:{line}" for number in list(self._loaded or ()) for line in arm]
-        self._unless_stopped(partial(self._write, [*lines, f"tint {_START}"]))
+        try:
+            self._unless_stopped(partial(self._write, [*lines, f"tint {_START}"], self._loaded_at))
+        except Interrupted as error:
+            raise Spoiled(str(error)) from error
 
     def playing(self) -> bool:
         """Whether the list that gives the triggers still runs."""
@@ -174,8 +179,8 @@ class Lists:
         same = held.shape == volts.shape and bool(np.all(np.abs(held - volts) <= slack))
         return same and abs(float(ask("dwel")) - dwell_s) < 1e-6 and int(ask("coun")) == 1
 
-    def _write(self, lines: list[str]) -> None:
-        self.link.send(partial(self._dac.write, "\n".join(lines)))
+    def _write(self, lines: list[str], since: int | None = None) -> None:
+        self.link.send(partial(self._dac.write, "\n".join(lines)), since)
 
 
 class Buffer:

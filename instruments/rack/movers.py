@@ -68,14 +68,16 @@ class RackMover(Mover):
 
     def _set_and_confirm(
         self, write: Callable[[], object], read: Callable[[], float], value: float
-    ) -> None:
+    ) -> int:
+        """Returns the link's count of faults at the read-back."""
         self._link.send(write)
-        found = self._link.read_back(read)
+        found, faults = self._link.read_back(lambda: (read(), self._link.faults))
         if not abs(found - value) <= (self._axis.tolerance or _FIELD_TOLERANCE_T):
             raise FaultError(
                 f"{self._link.name} did not take the target {value:g} {self._axis.unit} for "
                 f"{self._name}, and reads back {found:g}"
             )
+        return faults
 
     @abstractmethod
     def _start(self, target: float) -> None: ...
@@ -156,12 +158,12 @@ class Ami430(Magnet):
         supply, unit = self._owner, self._link.call(self._ask_unit)
         self._halted = False
         self._link.send(supply.pause)  # or it would set off before the target is confirmed
-        self._set_and_confirm(
+        confirmed = self._set_and_confirm(
             lambda: supply.write(f"CONF:FIELD:TARG {target / unit:.8f}"),
             lambda: self._ask_field("FIELD:TARG?"),
             target,
         )
-        self._link.send(supply.ramp)
+        self._link.send(supply.ramp, confirmed)
         self._link.read_back(supply.ramping_state.get)
 
     def _is_at(self, target: float) -> bool:
@@ -218,8 +220,10 @@ class MercuryIps(Magnet):
 
     def _start(self, target: float) -> None:
         supply = self._owner
-        self._set_and_confirm(lambda: supply.field_target(target), supply.field_target.get, target)
-        self._link.send(lambda: supply.ramp_status("TO SET"))
+        confirmed = self._set_and_confirm(
+            lambda: supply.field_target(target), supply.field_target.get, target
+        )
+        self._link.send(lambda: supply.ramp_status("TO SET"), confirmed)
         # The driver only logs a refusal.
         if self._link.read_back(supply.ramp_status.get) != "TO SET" and not self._is_near(target):
             raise FaultError(f"{self._link.name} refused to ramp")

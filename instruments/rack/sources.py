@@ -50,6 +50,7 @@ class Source:
             finest = output.resolution
         self._title, self._path, self.divider = f"{kind} {name}", output.source, output.divider
         self.link = connection.link
+        self.read_at = -1  # the link's count of faults at the last read-back
         self._parameter = connection.parameter(output.source)
         self.channel = delegates(self._parameter)[-1]
         if (unit := getattr(self._parameter, "unit", "")) != self._unit:
@@ -66,14 +67,16 @@ class Source:
 
     def read(self) -> float:
         """The value at the sample, asked afresh."""
-        value = self.link.read_back(lambda: float(self._parameter.get()))
+        value, self.read_at = self.link.read_back(
+            lambda: (float(self._parameter.get()), self.link.faults)
+        )
         return self.divider * value if abs(value) < SCPI_INFINITY else math.nan
 
     def write(self, value: float) -> None:
         """One step. It is never repeated blindly, since a source that has restarted would jump."""
         for problem in self._named(behind_the_guard(self._parameter)):
             raise FaultError(problem)
-        self.link.send(partial(self._set, value / self.divider), waits=False)
+        self.link.send(partial(self._set, value / self.divider), self.read_at, waits=False)
 
     def time_constant(self) -> float:
         """Of the output's own RC filter, in seconds."""

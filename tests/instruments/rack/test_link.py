@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -22,6 +23,17 @@ def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack):
     assert lab.dac.struck == ["delayed"]
     assert lab.sample.volts[0] == pytest.approx(0.3)
     assert lab.breaches() == []
+
+
+def test_no_write_relies_on_a_read_back_from_before_a_restart(rig):
+    lab = rig(on_exit="hold")
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        lab.inject("restart")
+        conductor.interlocks[-1].read()  # which reconnects
+        with suppress(FaultError):
+            conductor.write_gate(0, 0.11)
+        assert conductor.read_gate(0) == 0
 
 
 def test_a_driver_that_hangs_fails_in_time_and_holds_up_no_other(rig, monkeypatch):
