@@ -57,7 +57,7 @@ def run_procedure(
     wanted = None if out is None else Path(out)
     layout.check_unused(wanted)
     lent = _lent(station)
-    path = _file_behind(lent) if lent else instruments.find_station(station).resolve()  # type: ignore[arg-type]
+    path = _file_behind(lent) if lent else instruments.find_station(station).resolve()
     with instruments.catching_signals(), Run(procedure, path, monitor, lent) as run:
         work = _work(procedure, settings)
         plan = _plan(work, run)
@@ -103,7 +103,7 @@ def resume_run(
     with ExitStack() as stack:
         stack.enter_context(instruments.catching_signals())
         stack.enter_context(layout.sole_writer(folder))
-        path = _file_behind(lent) if lent else layout.station_of(folder, result, station)  # type: ignore[arg-type]
+        path = _file_behind(lent) if lent else layout.station_of(folder, result, station)
         # Paths among the parameters are relative to where the run began.
         if Path(result["working_directory"]).is_dir():
             stack.enter_context(chdir(result["working_directory"] or "."))

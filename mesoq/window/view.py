@@ -65,7 +65,8 @@ class RunView(QWidget):
         if (monitor, folder) != (self._monitor, self._feed and self._feed.folder):
             if self._feed:
                 self._feed.close()
-            self._monitor, self._feed, self._drawn = monitor, folder and Feed(folder), ("", 0)
+            self._monitor, self._drawn = monitor, ("", 0)
+            self._feed = Feed(folder) if folder else None
             for part in (self.quantity, self.curve, self.image):
                 part.clear()
         self._show_lines(monitor.lines if monitor else self._feed.lines if self._feed else [])
