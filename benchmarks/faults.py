@@ -125,8 +125,8 @@ class Trial:
 def play(seed):
     """One episode. Every 8th has a process and a watcher, and every 150th runs the commands."""
     folder = Path(tempfile.mkdtemp(prefix=f"mesoq-faults-{seed}-"))
-    logging.getLogger("mesoq").propagate = False
-    logging.getLogger("mesoq").addHandler(logging.NullHandler())
+    for logger in map(logging.getLogger, ("mesoq", "qcodes")):
+        logger.propagate, logger.handlers = False, [logging.NullHandler()]
     if seed % 150 == 149:
         trial = Trial(folder, seed // 150).carry_out(5, random.Random(seed).sample(SIGNALS, 4))
         verdict = Verdict(seed, trial.struck, Counter(steps=len(trial.seen)), trial.failures)
