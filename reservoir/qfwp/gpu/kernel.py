@@ -32,23 +32,17 @@ _PARTIAL_SUMS = 16
 
 # A request has ``count`` rows to differentiate, and then ``tested`` rows whose errors it wants.
 REQUEST = ("kind", "done", "count", "rows_at", "tested", "tested_at", "given_at", "found_at")
-# One block's orders. A name that ends in _at is where something starts in one of the flat arrays.
-JOB = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            *("write", "keep", "new_row", "old_row"),  # the rule, and its heads' first rows, or 0
-            *("qubits", "layers", "readout", "head_rows", "size", "angles", "window", "batch"),
-            *("rounds", "value_rounds"),
-            *("tape_at", "results_at", "cone_at", "layers_at"),  # in tables
-            *("series_at", "targets_at"),  # in data
-            *("lines_at", "tangents_at", "jacobian_at", "sums_at", "gradient_at", "norm_at"),
-            "slots_at",  # in spill, as those of the line above are in scratch
-            *REQUEST,
-        )
-    ],
-    align=True,
+# What stays the same for a training. A name that ends in _at is a start in one of the flat arrays.
+TRAINING = (
+    *("write", "keep", "new_row", "old_row"),  # the rule, and its heads' first rows, or 0
+    *("qubits", "layers", "readout", "head_rows", "size", "angles", "window", "batch"),
+    *("rounds", "value_rounds"),
+    *("tape_at", "results_at", "cone_at", "layers_at"),  # in tables
+    *("series_at", "targets_at"),  # in data
+    *("lines_at", "tangents_at", "jacobian_at", "sums_at", "gradient_at", "norm_at"),  # in scratch
+    "slots_at",  # in spill
 )
+JOB = np.dtype([(name, np.int64) for name in TRAINING + REQUEST], align=True)  # one block's orders
 
 
 def scratch_sizes(head_rows: int, angles: int, columns: int, size: int) -> dict[str, int]:
@@ -67,7 +61,7 @@ def _device(function: Function) -> Function:
     return cast(Function, cuda.jit(function, device=True))
 
 
-_step_of, _step_factors, _stepped = map(_device, (step_of, step_factors, stepped))
+_step_of, _step_factors, _stepped = _device(step_of), _device(step_factors), _device(stepped)
 
 
 @_device

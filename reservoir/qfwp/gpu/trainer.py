@@ -170,7 +170,7 @@ class _Group:
             for name, size in kernel.scratch_sizes(*sizes).items():
                 job[name], scratch = scratch, scratch + size
             job["slots_at"], slots = slots, slots + tape.slots * TILE
-            self._jobs[n] = tuple(job[name] for name in JOB.names[: -len(kernel.REQUEST)])
+            self._jobs[n] = tuple(job[name] for name in kernel.TRAINING)
         self._tables, self._data = tables.on_device(np.int32), data.on_device(real)
         self._scratch = cuda.device_array(scratch)
         self._shared = max(_slot_bytes(own, real) for own in trainings.values())

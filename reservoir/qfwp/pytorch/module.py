@@ -52,7 +52,7 @@ class QFWP(torch.nn.Module):
         # It travels in the state dict, since different models can have equally many weights.
         signature = [*self.architecture.rule, *(getattr(self.architecture, n) for n in _SIZES)]
         self.signature = torch.nn.Buffer(torch.tensor(signature).repeat(*self.leading, 1))
-        self.register_load_state_dict_pre_hook(_check_signature)
+        self.register_load_state_dict_pre_hook(_check_signature)  # type: ignore[no-untyped-call]
         self.reset_parameters()
 
     def parts(self) -> dict[str, Tensor]:
