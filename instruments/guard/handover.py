@@ -28,6 +28,7 @@ from mesoq.instruments.guard.threads import start_thread
 PRELOAD_AFTER_S = 0.2  # a watcher that is not needed for longer than this imports no drivers
 GONE_S = 20.0  # a watcher reports and leaves a rack whose live gates are silent for this long
 PATIENCE_S = 60.0  # for a watcher to start, take the rack or give it up, on a busy computer
+_WATCHER = "mesoq.instruments.watcher.process"
 _MOST_WATCHERS = 5
 _DRIVER_MODULES = ("qcodes.instrument_drivers.", "qcodes_contrib_drivers.", "pyvisa_py")
 
@@ -233,7 +234,7 @@ class Post:
                 "preload_after_s": PRELOAD_AFTER_S,
                 "gone_s": GONE_S,
             }
-            watcher = [sys.executable, "-P", "-m", "mesoq.instruments.watcher.process", board.path]
+            watcher = [sys.executable, "-P", "-m", _WATCHER, str(board.path)]
             search = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
             with tempfile.TemporaryFile() as private:  # nobody else can put code in the orders
                 pickle.dump(orders, private)

@@ -15,6 +15,7 @@ def command(station: Path | None) -> None:
 
     It shows what the holder last read, and asks no instrument.
     """
+    from mesoq.instruments.station.file import PACKAGED
     from mesoq.instruments.watcher.remote import stations_in_use
 
     path = instruments.find_station(station)
@@ -24,5 +25,5 @@ def command(station: Path | None) -> None:
         click.echo(line)
     if not any(status.holder for status in found):
         click.echo("No process and no watcher has this rack." + " Nothing to show." * (not found))
-        if station is None and (others := stations_in_use()):
+        if station is None and path.parent == PACKAGED and (others := stations_in_use()):
             click.echo(f"Other stations are open on this computer: {', '.join(others)}")
