@@ -193,8 +193,8 @@ class ConductorClassifier(ClassifierMixin, _ConductorEstimator):  # type: ignore
 
 def _sequences(X: Any) -> list[Floats]:
     """The sequences (steps, channels) in ``X``, or none if it is one table."""
-    many = isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) and len(X)
-    if not (many and np.ndim(X[0]) == 2):
+    many = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim > 0)
+    if not (many and len(X) and np.ndim(X[0]) == 2):
         return []
     sequences = [check_array(own, dtype=float) for own in X]
     if len(channels := {own.shape[1] for own in sequences}) > 1:

@@ -27,7 +27,7 @@ from mesoq.typing import Floats, Integers
 
 Map = Callable[[Matrix], Matrix]
 
-_COMPONENTS = 48
+_COMPONENTS = 64
 _WIDTHS = (0.03, 0.1, 0.3, 1.0, 3.0)  # gamma, for inputs whose variances add up to one
 _COSTS = (1.0, 10.0, 100.0)
 _PENALTIES = np.logspace(-6, 3, 10, dtype=np.float64)
@@ -116,8 +116,8 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
     groups, wanted = small.splits[0].validations, small.targets
     scalings = _scalings(seen, speech)
     distances = [_distances(*[scaling(small.inputs)] * 2) for scaling in scalings]
-    # Many splits leave less time for each.
-    groups, costs = (groups[:1], _COSTS[1:2]) if speech else (groups, _COSTS)
+    # Speech has many splits, which leave less time for each.
+    widths, costs = (_WIDTHS[1:3], _COSTS[1:2]) if speech else (_WIDTHS, _COSTS)
 
     def mistakes(setting: tuple[int, float, float]) -> tuple[int, float]:
         scaling, width, cost = setting
@@ -131,7 +131,7 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
                 wrong += int(np.sum(guesses != wanted[group]))
         return wrong, abs(np.log(width / 0.5)) + abs(np.log(cost / 10))  # a tie: the usual values
 
-    number, width, cost = min(product(range(len(scalings)), _WIDTHS, costs), key=mistakes)
+    number, width, cost = min(product(range(len(scalings)), widths, costs), key=mistakes)
     centres = scalings[number](seen)
 
     def kernel(inputs: Matrix) -> Matrix:

@@ -97,6 +97,11 @@ class Task:
         """The test items, split after split."""
         return np.concatenate([split.test for split in self.splits])
 
+    @property
+    def all_splits(self) -> list[Split]:
+        """The splits that are tested, and then the final one if there is one."""
+        return [*self.splits, *([self.final] if self.final else [])]
+
     def training(self, split: Split) -> Integers:
         """The items that a split trains on, in order."""
         kept = np.ones(len(self.targets), bool)
@@ -122,7 +127,7 @@ class Task:
         test, others = split.validations[0], np.setdiff1d(training, split.validations[0])
         test, others = spread_out(test, most // 4), spread_out(others, most - most // 4)
         rows, places = np.concatenate([others, test]), np.arange(len(others) + len(test))
-        held = places[len(others) * 4 // 5 : len(others)]
+        held: Integers = places[len(others) * 4 // 5 : len(others)]
         if self.classes or not self.ordered:  # such items may come sorted
             held = spread_out(places[: len(others)], len(held))
         return Task(self.inputs[rows], self.targets[rows], [Split(places[len(others) :], [held])])

@@ -69,7 +69,7 @@ class ConductorTask:
         """
         items = len(self.task.tested) if self.method.applied else len(self.task.targets)
         if isinstance(self.method, RowMethod):  # its nodes differ from split to split
-            items *= len(self.task.splits) + bool(self.task.final)
+            items *= len(self.task.all_splits)
         uses = 0 if self.resampled else (items + further_items) * self.readings_per_item
         applied = None
         if self.method.applied:  # the grid's width is yet to be measured, so a usual one is timed

@@ -72,7 +72,7 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
 
         The conductor's identity goes along, so that a cache of results tells conductors apart.
         """
-        state = dict(super().__getstate__()) | {"_known": {}}
+        state: dict[str, Any] = dict(super().__getstate__()) | {"_known": {}}
         if hasattr(self.conductor, "moves_hardware") and (
             self.conductor.moves_hardware or not _is_open(self.conductor)
         ):

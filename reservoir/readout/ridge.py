@@ -171,7 +171,10 @@ class _Dual:
         self.centre = self.rows.mean(axis=0, dtype=float).astype(kind)
         self.rows -= self.centre
         self.kernel = self.rows @ self.rows.T
-        place = partial(np.searchsorted, rows)
+
+        def place(some: Integers) -> Integers:
+            return np.searchsorted(rows, some)
+
         self.splits = [Split(place(own.test), list(map(place, own.validations))) for own in splits]
         self.kept = np.ones((len(splits), len(rows)), kind)
         for kept, split in zip(self.kept, self.splits, strict=True):

@@ -107,7 +107,7 @@ class ClipMethod:
 
     def fit_features(self, task: Task, features: Mapping[str, Features]) -> dict[str, Fit]:
         """The fit for each set of features."""
-        splits = [*task.splits, *[task.final] * bool(task.final)]
+        splits = task.all_splits
         sets = [own.training for own in features.values()]
         if self.readout == "ridge":
             readouts = fit_ridges(sets, task.wanted, splits, _PENALTIES, single=True)

@@ -76,7 +76,7 @@ class RowModel:
     def predict(self, inputs: Floats, responder: Responder, call: int = 0) -> Floats:
         """Outputs for new rows, which with ``memory`` are one unbroken stretch of time."""
         features = np.empty((len(inputs), self.readings_per_item), np.float32)
-        outputs, start = self.first and self.first(inputs), 0
+        outputs, start = self.first(inputs) if self.first else None, 0
         keys = row_keys(len(inputs), 0)
         if not self.memory and self.rounds[0].shift is not None:
             keys = value_keys(inputs)
@@ -124,7 +124,7 @@ class RowModel:
             readout = Linear(**section(f"readout{number}", arrays))
             rounds.append(Round(kind(**stored), readout, arrays.get(f"round{number}.shift")))
         first = section("first", arrays)
-        others = {"fed_back": np.ones((1, 1))} | section("rows", arrays)
+        others: dict[str, Any] = {"fed_back": np.ones((1, 1))} | section("rows", arrays)
         return cls(rounds, Linear(**first) if first else None, **others)
 
 
@@ -166,7 +166,7 @@ class RowMethod:
         self, task: Task, responders: Mapping[str, Responder], advance: Callable[[int], None]
     ) -> dict[str, Fit]:
         """Each responder chooses its own nodes and penalty for each split, by the same rules."""
-        splits = [*task.splits, *[task.final] * bool(task.final)]
+        splits = task.all_splits
 
         def one(job: tuple[str, int]) -> tuple[RowModel, Floats]:
             name, number = job
@@ -244,9 +244,10 @@ class RowMethod:
         if self.tuned and task.memory:  # nodes are chosen on these, and fitted on all
             rows = rows[-_SCREENED_ROWS:]
         paired = mixing is None and self.choice.encoding != "pixels"
-        first = fitter.standardised(task.inputs) if self.tuned and paired else None
-        first = fitter.ridge(task.inputs) if paired and not first else first
-        outputs, rounds = first and first(task.inputs), []
+        first = (
+            (fitter.standardised if self.tuned else fitter.ridge)(task.inputs) if paired else None
+        )
+        outputs, rounds = first(task.inputs) if first else None, []
         fed_back = _main_directions(fitter.wanted[rows], fitter.scales)
         features: Singles = np.empty((len(task.inputs), nodes), np.float32)
         total = min(ROUNDS, nodes) if paired else 1
