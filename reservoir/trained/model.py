@@ -1,5 +1,6 @@
 """A trained network as a stored model, which sends each new item through the sample."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -55,6 +56,16 @@ class TrainedModel:
                 "e^2/h beyond the noise; mesoq predict --recalibrate takes a new table and retunes"
             )
         return network.readout(readings)
+
+    def rehearsal(self) -> Callable[[NDArray[Any]], Floats]:
+        """A function from inputs to outputs that reads the table, with noise, not the sample."""
+        network, rng = self.network, np.random.default_rng(0)
+
+        def outputs(inputs: NDArray[Any]) -> Floats:
+            expected = network.expected(frames_of(inputs))
+            return network.readout(rng.normal(expected, network.surface.noise))
+
+        return outputs
 
     def refitted(self, task: Task, responder: Responder) -> Self:
         """Masks and readout, trained again through the responder's table."""

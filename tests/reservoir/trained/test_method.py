@@ -59,6 +59,8 @@ def test_the_score_comes_from_applied_readings_and_needs_the_device():
     assert (own["readings"] - own["expected"]).std() == pytest.approx(0.002, rel=0.3)
     errors = [np.std(answers - fits["device"].test) for answers in own["budget_answers"]]
     assert (own["budgets"], errors) == ([4, 8, 16], sorted(errors, reverse=True))
+    rehearsed = fits["device"].model.rehearsal()(PRODUCT.inputs[PRODUCT.tested])
+    assert 0 < np.std(rehearsed - fits["device"].test) < 0.06 * PRODUCT.targets.std()
 
     sample.shift = 0.02
     with pytest.raises(FaultError, match="--recalibrate"):
