@@ -45,7 +45,7 @@ class Forecaster:
         ahead = closed_loop(self.stepper(engine), self.framing.last_window(values, steps), steps)[0]
         if len(lost := np.flatnonzero(~np.isfinite(ahead).all(axis=1))):
             raise FaultError(f"the model's angles overflow at step {lost[0] + 1}")
-        return ahead.reshape(steps, *np.shape(self.scale.low))
+        return np.reshape(ahead, (steps, *np.shape(self.scale.low)))
 
     def forecast(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Forecast:
         """The same, with the ends of each value's 90% interval."""

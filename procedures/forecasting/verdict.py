@@ -38,7 +38,7 @@ def forecast_outcome(
     forecasts = {subject: predicted} | baselines(data) | dict(controls)
     scores = {name: data.scores(values) for name, values in forecasts.items()}
     summary = [f"Test MSE on the scaled series: {_listed(scores, 'test_mse')}."]
-    reach = intervals and intervals.reach(data, data.test, 1)[:, 0]
+    reach = intervals.reach(data, data.test, 1)[:, 0] if intervals else None
     figures = [trajectory_figure(data, forecasts, reach)]
     if loop is None:
         shape, wanted = (-1, 1, data.columns), data.source.values[data.test]
@@ -49,7 +49,7 @@ def forecast_outcome(
     with np.errstate(over="ignore"):
         losses = {name: np.mean((loop.errors[name] / spread) ** 2, axis=2) for name in forecasts}
         curves = {name: np.sqrt(own.mean(axis=0)) for name, own in losses.items()}
-    reach = intervals and intervals.reach(data, loop.starts, horizon)
+    reach = intervals.reach(data, loop.starts, horizon) if intervals else None
     if horizon > 1:
         for name, own in scores.items():
             own |= {"horizon_nrmse": float(curves[name][-1])} | _valid_time(data, losses[name])

@@ -15,10 +15,8 @@ from mesoq.errors import InputError
 from mesoq.reservoir.series.generated import MODELS, generate, is_generated
 from mesoq.reservoir.series.record import Examples, Names, Series, TableFormat
 
-__all__ = [
-    *("Examples", "Series", "TableFormat"),
-    *("is_generated", "load_examples", "load_many", "load_series"),
-]
+__all__ = ["Examples", "Series", "TableFormat", "is_generated"]
+__all__ += ["load_examples", "load_many", "load_series"]
 
 _GUESS = TableFormat()
 

@@ -120,7 +120,8 @@ def _in_stretches(
     table: Table, positions: list[int], values: Floats, axes: list[int], even: bool
 ) -> tuple[Series, Integers]:
     """The rows of ``values`` without NaN. Only if ``even`` must their times have a usual step."""
-    rows, clock = np.flatnonzero(~np.isnan(values).any(axis=1)), None
+    rows: Integers = np.flatnonzero(~np.isnan(values).any(axis=1))
+    clock = None
     if not len(rows):
         raise InputError(f"no row has a value in each of {table.listed(positions)}")
     axes = [i for i in axes if i not in positions and len(table.columns[i]) == len(values)]

@@ -228,7 +228,7 @@ def read_text(file: IO[str], name: str, format: TableFormat) -> Table:
         frame = pd.concat([frame, rest]).sort_index()
     frame.index += first.line
     if '"' in text:
-        spanned = sum(frame[i].str.count("\n") for i in frame).to_numpy(int)
+        spanned = np.sum([frame[i].str.count("\n").to_numpy(int) for i in frame], axis=0)
         frame.index += spanned.cumsum() - spanned
         if spanned.max() > (0 if text.count('"') % 2 else 100):
             raise InputError(f"line {frame.index[spanned.argmax()]}: a quote is never closed")

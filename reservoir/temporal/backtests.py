@@ -44,7 +44,7 @@ def horizon_starts(data: Scaled, horizon: int, most: int = 0) -> Integers:
 
 def _spread(rows: Integers, steps: int, most: int = 0) -> Integers:
     count = min(len(rows), most or int(np.clip(_MOST_FORECASTS // steps, 50, 1000)))
-    return rows[np.linspace(0, len(rows) - 1, count).round().astype(int)]
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, count).round().astype(int)])
 
 
 def errors_ahead(

@@ -66,7 +66,8 @@ class Scale:
     def undo(self, scaled: Floats) -> Floats:
         """Scaled numbers as the values or changes that they stand for."""
         middle = np.divide(self.low, 2) + np.divide(self.high, 2)
-        return np.asarray(scaled * self.half_range + middle)[()]
+        unscaled: Floats = scaled * self.half_range + middle
+        return unscaled
 
 
 def windows_before(values: Floats, rows: Integers, window: int) -> Floats:
@@ -100,7 +101,7 @@ class Autoregression:
     @property
     def order(self) -> int:
         """How many past steps it draws on."""
-        return (len(self.weights) - 1) // self.weights.shape[1]
+        return int((len(self.weights) - 1) // self.weights.shape[1])
 
     def __call__(self, windows: Floats) -> Floats:
         lags = windows[:, windows.shape[1] - self.order :].reshape(len(windows), -1)

@@ -159,7 +159,7 @@ class Scaled:
 def target_rows(series: Series, window: int) -> Integers:
     """The places that have ``window`` values before them in their own stretch."""
     places, starts = np.arange(len(series.values)), np.array(series.starts)
-    return places[places - starts[np.searchsorted(starts, places, "right") - 1] >= window]
+    return np.flatnonzero(places - starts[np.searchsorted(starts, places, "right") - 1] >= window)
 
 
 def scaled(
