@@ -139,7 +139,7 @@ class Rehearsal:
 
     def play(self, block):
         steps = np.abs(np.diff(block.volts, axis=0))
-        assert np.array_equal(block.volts[0], self.volts)
+        assert (abs(block.volts[0] - self.volts) <= self.ramp_limits.resolution).all()
         assert (steps <= STEP).all()
         assert (steps <= SLEW * block.dwell_s).all()
         dwell_s = block.dwell_s + TALK_S

@@ -238,6 +238,14 @@ class Spectrum:
         return float(np.mean(kept**2 * (self.noise_before + self.noise_behind / passed)))
 
     @property
+    def noise_left(self) -> float:
+        """The noise variance that the best stiffness leaves, over that which it takes away."""
+        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
+        stiffness = np.array([[self.filter.least_stiffness(self.dwell_s)], [self.best_stiffness]])
+        rough, smooth = _kept(_WAVENUMBERS, passed, stiffness)
+        return float(np.sum(smooth**2) / max(np.sum((rough - smooth) ** 2), 1e-12))
+
+    @property
     def best_stiffness(self) -> float:
         """The stiffness at which a line comes nearest the truth."""
         passed = self.filter.power(_WAVENUMBERS, self.dwell_s)

@@ -139,7 +139,9 @@ class FlyingScan(ABC):
 
     def _settled(self, points: Indices) -> Floats:
         checks = Readings.joined(list(self._rack.step(self._patterns[points])))
-        self._ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": points * 1.0}))
+        self._ledger.keep(
+            CHECKS, replace(checks, raw={**checks.raw, "checks": points.astype(float)})
+        )
         return checks.conductance
 
     def _doubt_by_checks(self) -> str | None:

@@ -23,7 +23,7 @@ from mesoq.instruments.acquisition.routes import WITNESS, EvenGrid
 from mesoq.instruments.acquisition.setbacks import FOLLOWED_DRIFT, Setbacks
 from mesoq.typing import Floats
 
-_PROOF = 13.0  # the log-likelihood ratio of a jump; neighbouring crossings are not independent
+_PROOF = 11.0  # the log-likelihood ratio of a jump; neighbouring crossings are not independent
 _MOST_CROSSINGS = 64  # along a side
 
 
@@ -49,7 +49,7 @@ class FlyingTable(FlyingScan):
             first, last = self._trace[0].time[rows.T]
             most_drift = FOLLOWED_DRIFT * self._tolerance
             # A curve shows its noise less exactly.
-            proof, doubt = (_PROOF, 1.2) if self._is_map else (1.3 * _PROOF, 2.0)
+            proof, doubt = (_PROOF, 1.2) if self._is_map else (1.5 * _PROOF, 2.0)
             changes = find_changes(
                 self._crossings(), self._tolerance, proof, most_drift, doubt, setbacks.wary
             )
@@ -122,7 +122,10 @@ class FlyingTable(FlyingScan):
             else scaled[:, 2:] - scaled[:, :-2]
         )
         squares = apart**2 / 2
-        noise *= np.minimum(squares, 20 * np.median(squares)).mean()
+        scatter = np.minimum(squares, 20 * np.median(squares)).mean()
+        # That still holds some of a jump; what the smoothing took away holds some signal.
+        by_lines = 1.1 * sum(self._lines[n].variance for n in kinds) if self._is_map else np.inf
+        noise *= min(scatter, by_lines)
         variance = noise + (self._tolerance / 5) ** 2
         # An unexplained lag may be hysteresis, which also displaces the gate that stands still.
         unexplained_s = abs(self._filter.delay_s - self._nominal.delay_s)

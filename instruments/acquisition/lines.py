@@ -40,6 +40,11 @@ class Lines:
     time: Floats
     spectrum: Spectrum
 
+    @property
+    def variance(self) -> float:
+        """A bound on the noise in ``smooth``, from what the smoothing has taken away."""
+        return float(np.var((self.rough - self.smooth)[:, 2:-2])) * self.spectrum.noise_left
+
 
 def resampled(lines: Floats, count: int) -> Floats:
     """Evenly spaced values (..., rows) -> (..., count) between the same ends."""

@@ -175,7 +175,7 @@ class Rack:
         talking = 3 * query_s * moving + self._unsettled_s
         row_s = np.maximum(waveform.dwell_s + 2 * query_s * (moving > 0), talking)
         checking_s = 1.5 * self._asking_s + query_s * waveform.corners.shape[1]
-        return float(row_s @ waveform.rows) + blocks * checking_s
+        return float(row_s @ waveform.rows + blocks * checking_s)
 
     def _stepping_waveform(self, visits: Floats, read: NDArray[np.bool_] | bool) -> Waveform:
         # Short dwells waste less on rounding, but a step must stay well above the resolution.

@@ -53,7 +53,7 @@ class Leg(NamedTuple):
     def mirrors(self, other: "Leg") -> bool:
         """Whether the other is as long, and runs the opposite way."""
         own, others = self.end - self.start, other.end - other.start
-        return self.rows == other.rows and own.any() and np.allclose(own, -others, atol=1e-9)
+        return self.rows == other.rows and bool(own.any()) and np.allclose(own, -others, atol=1e-9)
 
 
 def waveforms(rack: Rack, legs: Sequence[Leg]) -> list[tuple[Waveform, int, NDArray[np.intp]]]:

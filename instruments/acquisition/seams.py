@@ -41,10 +41,8 @@ def _seams(lines: Floats, order: NDArray[np.intp], tolerance: float) -> dict[int
     squares = np.asarray(heights) ** 2  # row n lies between the lines n + 1 and n + 2
     levels = squares.mean(axis=1)
     # What is usual for each seam: the larger of the levels below and above it.
-    padded = np.r_[np.full(7, np.nan), levels, np.full(7, np.nan)]
-    around = np.ma.masked_invalid(sliding_window_view(padded, 15))
-    sides = [np.ma.median(side, axis=1).filled(0) for side in (around[:, :5], around[:, -5:])]
-    usual = np.maximum(*sides)
+    around = sliding_window_view(np.pad(levels, 7, constant_values=np.median(levels)), 15)
+    usual = np.maximum(np.median(around[:, :5], axis=1), np.median(around[:, -5:], axis=1))
 
     def straddling(weights: Floats) -> Floats:
         """For each reading, the sum over the pairs that were taken on either side of it."""

@@ -255,7 +255,9 @@ class _Record:
         if not self._on_rack and not self._row_length:
             lengths = np.flatnonzero(period % np.arange(1, period + 1) == 0) + 1
             lengths = lengths[lengths >= min(_SHORTEST_ROW, period)]
-            self._row_length = int(lengths[max(np.searchsorted(lengths, len(chunk) + 1) - 1, 0)])
+            self._row_length = int(
+                lengths[max(int(np.searchsorted(lengths, len(chunk) + 1)) - 1, 0)]
+            )
         self._waiting.append(chunk)
         if chunk.stop - self._waiting[0].start < self._row_length:
             return

@@ -163,8 +163,8 @@ def _axis_moves(conductor: "ConductorBackend", batches: Sequence[Batch]) -> list
     moves = []
     for name, now in conductor.axis_position().items() if any(moved) else ():
         values = np.concatenate([[], *(axes[name] for axes in moved if name in axes)])
-        ends = (values.min(), values.max()) if len(values) else (now, now)
-        moves.append(_move(name, now, *ends, conductor.axes[name].unit, 0.0))
+        low, high = (values.min(), values.max()) if len(values) else (now, now)
+        moves.append(_move(name, now, low, high, conductor.axes[name].unit, 0.0))
     return ["Axes: " + ", ".join(moves)] if moves else []
 
 
