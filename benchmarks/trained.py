@@ -65,7 +65,7 @@ def speakers():
 def laser():
     path = data_folder() / "series" / "santafe_laser.npy"
     command = "forecast", "--model", "conductor", "--data", path, *TRAINED, 32
-    scores("Santa Fe laser", "test_mse", {0.002: 2, 0.03: 1}, *command)
+    scores("Santa Fe laser", "test_mse", {0.002: 3, 0.03: 1}, *command)
 
 
 def jumps():
