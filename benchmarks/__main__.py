@@ -1,4 +1,4 @@
-"""Every benchmark but the slow racks and the GPU, one after the other: python -m benchmarks"""
+"""Every benchmark, one after the other: python -m benchmarks"""
 
 import subprocess
 import sys
@@ -7,8 +7,9 @@ import time
 from benchmarks.commands import data_folder
 
 ALL = [
-    "wire", "speech", "qfwp", "engines", "gpu", "series", "window", "rack", "faults",
-    "echo_state", "accuracy", "matrix",
+    "short_commands", "wire", "speech", "qfwp", "engines", "gpu", "series", "window", "guard",
+    "lists", "restless", "rack", "faults", "echo_state", "accuracy", "estimators", "forecasts",
+    "trained", "matrix",
 ]  # fmt: skip
 
 data_folder()

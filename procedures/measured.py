@@ -26,7 +26,13 @@ def what_was_measured(folder: Path, result: Mapping[str, Any]) -> Outcome:
         tables = [_batches(stages)] if stages else []
         figures = [_last_batch(*list(stages.items())[-1])] if stopped and stages else []
     interlocks = result.get("conditions", {}).get("interlocks", {})
-    if histories := {name: own for name, own in interlocks.items() if own["time"]}:
+    # A flag, which has no unit, is worth a panel only if it changed.
+    histories = {
+        name: own
+        for name, own in interlocks.items()
+        if len(set(own["value"])) > (0 if own["unit"] else 1)
+    }
+    if histories:
         figures.append(_interlocks(histories, datetime.fromisoformat(result["started"])))
     return Outcome([], {}, figures=figures, tables=tables)
 

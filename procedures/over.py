@@ -66,7 +66,7 @@ class Over:
         folders = [run.folder / f"{self.axis}-{n + 1:0{width}}" for n in range(len(self.values))]
         for value, folder in zip(self.values.tolist(), folders, strict=True):
             if not (folder / RESULT).exists() or read_result(folder)["status"] != "finished":
-                run.say(f"Setting {self.axis} to {value:g} {self._unit}.")
+                run.say(f"Setting {self.axis} to {value:.4g} {self._unit}.")
                 if self.axis in run.conductor.axes:
                     run.conductor.ramp({self.axis: value})
                 else:
@@ -98,7 +98,7 @@ class Over:
             },
         }
         summary = [
-            f"At {value:g} {self._unit}: {line}"
+            f"At {value:.4g} {self._unit}: {line}"
             for value, result in zip(self.values, results, strict=True)
             for line in result["summary"][:1]
         ]

@@ -103,7 +103,7 @@ def field_verdict(field: FieldResponse) -> str:
         )
     width = f" over {1e3 * field.correlation_T:.2g} mT" if field.correlation_T else ""
     seen = (
-        f"In the field the conductance fluctuates reproducibly, by {field.curve.ripple:.2g} e²/h"
+        f"In the field the conductance fluctuates reproducibly, by {field.fluctuation:.2g} e²/h"
         f"{width}, with a correlation of {field.symmetry:.2f} between B and -B"
     )
     if field.shows_interference:

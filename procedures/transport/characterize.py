@@ -157,7 +157,7 @@ class Characterize(DrivesGates):
 def _with_field(outcome: Outcome, field: FieldResponse) -> Outcome:
     metrics = {
         "interference": field.shows_interference,
-        "field_fluctuation_e2_h": field.curve.ripple * field.curve.fluctuates,
+        "field_fluctuation_e2_h": field.fluctuation,
         "field_symmetry": field.symmetry,
         "correlation_field_T": field.correlation_T,
     }

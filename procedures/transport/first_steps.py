@@ -59,9 +59,11 @@ class Walk:
 
     @property
     def safe_end(self) -> float:
-        """The last voltage, or a little short of it where a current began to flow."""
+        """The last voltage, or a little short of it where a current began to flow; in whole mV."""
         back = BACK_OFF * (self.ended_by == "leakage")
-        return round(self.volts[-1] + back * (self.volts[0] - self.volts[-1]), 6)
+        end = self.volts[-1] + back * (self.volts[0] - self.volts[-1])
+        inwards = np.ceil if end < self.volts[0] else np.floor
+        return float(inwards(round(1e3 * end, 6)) / 1e3)
 
 
 def current_sensors(conductor: "ConductorBackend") -> list[Any]:
@@ -172,7 +174,7 @@ def fitted_into(gate: Mapping[str, Any], low: float, high: float) -> dict[str, A
 def suggest_station(run: Run, gates: Mapping[str, Mapping[str, Any]]) -> str:
     """Write the run's station file again with these gates' keys changed, and say where it is."""
     yaml, path = YAML(), run.folder / SUGGESTED
-    yaml.width = 200
+    yaml.width, yaml.default_flow_style = 200, None
     station = yaml.load(run.folder / STATION_COPY)
     entries = station["instruments"]["conductor"]["init"]["gates"]
     # Written out in full, since one gate's entry may be the anchor that the others repeat.

@@ -123,7 +123,7 @@ def _voltage_at(walk: Walk, curve: Floats, share: float) -> float | None:
     """Where the conductance first falls below a share of its first value, if it does."""
     below = curve < share * curve[0]
     found = curve[0] > _CONDUCTING and below.any()
-    return round(walk.volts[int(below.argmax())], 6) if found else None
+    return round(walk.volts[int(below.argmax())], 3) if found else None
 
 
 def _suggestion(

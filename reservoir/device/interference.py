@@ -117,6 +117,11 @@ class FieldResponse:
         return float(np.clip(np.mean(mean * mean[::-1]) / self.curve.ripple**2, -1, 1))
 
     @property
+    def fluctuation(self) -> float:
+        """The RMS about a parabola, in e^2/h; zero for a smooth curve."""
+        return analyse_sweep(self.field_T, self.curve.passes).fluctuation * self.curve.fluctuates
+
+    @property
     def correlation_T(self) -> float | None:
         """The change of field over which the autocorrelation of the conductance halves."""
         if not self.curve.fluctuates:

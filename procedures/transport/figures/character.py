@@ -100,18 +100,17 @@ def _repeatability(diagnosis: Diagnosis) -> Figure:
 
 
 def field_figure(field: FieldResponse) -> Figure:
-    """The conductance against the magnetic field, with its mirror image and its background."""
-    (up, down), background = field.curve.passes, field.curve.backgrounds.mean(axis=0)
+    """The conductance against the magnetic field, with its mirror image."""
+    up, down = field.curve.passes
 
     def draw(canvas: "Canvas") -> None:
         axes, millitesla = canvas.subplots(), 1e3 * field.field_T
         axes.plot(millitesla, up, label="up")
         axes.plot(millitesla, down, "--", label="down")
         axes.plot(-millitesla, (up + down) / 2, ":", label="mirrored")
-        axes.plot(millitesla, background, color="0.6", label="smooth", zorder=1)
         axes.set(xlabel="Magnetic field (mT)", ylabel=CONDUCTANCE)
-        canvas.legend(loc="outside upper center", ncols=4)
+        canvas.legend(loc="outside upper center", ncols=3)
 
     caption = "The field swept up and down. Interference gives ripples that repeat at B and -B."
     numbers = {"field_T": field.field_T, "up_e2_h": up, "down_e2_h": down}
-    return Figure("field", caption, draw, numbers | {"smooth_e2_h": background})
+    return Figure("field", caption, draw, numbers)
