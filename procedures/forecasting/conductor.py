@@ -1,7 +1,7 @@
 """``mesoq run forecast --model conductor``"""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from mesoq.reservoir.temporal.scaling import Scaled
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
     from mesoq.procedures.context import Run
+    from mesoq.reservoir.trained.model import TrainedModel
 
 MAX_WINDOW = 1000
 MAX_INPUTS = 200_000_000  # windows times the values in each
@@ -59,7 +60,7 @@ class ThroughConductor:
         with run.progress("closed loops", self._horizon * len(names)) as advance:
             loops = ClosedLoops.of(data, steppers, self._starts, self._horizon, advance)
         run.last_reading_taken()
-        intervals = self._backtest(learnt) if self._job.resampled else self._by_stand_in(learnt)
+        intervals = self._backtest(learnt) if learnt.device.table else self._by_stand_in(learnt)
         examples = _windows(data).before(data.task.split)
         ConductorForecaster(learnt.stored, data.framing, intervals, examples).save(run.folder)
         tests = {shown: data.forecasts(learnt.fits[name].test) for shown, name in names.items()}
@@ -69,13 +70,21 @@ class ThroughConductor:
     def _backtest(self, learnt: Learnt) -> Intervals:
         """Fit the same method to the earlier training rows, through the same table."""
         past, device = earlier(self._data), learnt.study.responders["device"]
-        fit = self._job.method.fit(_task(past), {"device": device}, lambda count: None)["device"]
-        step = conductor_stepper(past.framing, predictor(fit.model, device))
-        final = conductor_stepper(self._data.framing, learnt.predictor("device"))
-        return Intervals.from_backtest(past, self._horizon, step, final)
+        if self._job.method.applied:  # trained masks rehearse on the table, which takes no reading
+            model = cast("TrainedModel", learnt.study.fits["device"].model)
+            refitted = model.refitted(_task(past), replace(device, table=learnt.device.table))
+            before, final = refitted.rehearsal(), model.rehearsal()
+        else:
+            fits = self._job.method.fit(_task(past), {"device": device}, lambda count: None)
+            before, final = predictor(fits["device"].model, device), learnt.predictor("device")
+        steps = (
+            conductor_stepper(past.framing, before),
+            conductor_stepper(self._data.framing, final),
+        )
+        return Intervals.from_backtest(past, self._horizon, *steps)
 
     def _by_stand_in(self, learnt: Learnt) -> Intervals:
-        """A backtest on the sample would cost readings, so the digital control runs it.
+        """Without a table, a backtest would cost readings, so the digital control runs it.
 
         Its widths are scaled by the ratio of the two training errors, and by the factor by which a
         linear fit of so many weights errs more on new rows.

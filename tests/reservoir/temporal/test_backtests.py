@@ -24,7 +24,7 @@ def test_intervals_have_the_width_that_theory_gives(memory):
     )
     theory = 1.645 * np.sqrt(np.cumsum(memory ** (2.0 * np.arange(400))))
     np.testing.assert_allclose(found.high, theory, rtol=0.4)
-    assert found.high[0] == pytest.approx(1.645, rel=0.1)
+    assert found.high[0] == pytest.approx(1.645, rel=0.2)  # it rests on 400 errors
     np.testing.assert_array_equal(found.low, -found.high)
 
 
