@@ -51,7 +51,7 @@ def module_step(qubits, readout):
 
 
 def command(scratch, qubits, readout, epochs):
-    """Seconds for a whole run: start-up, training, evaluation, three controls and the report."""
+    """Seconds for a whole run: start-up, training, the controls, the backtest and the report."""
     settings = {"qubits": qubits, "readout": readout, "epochs": epochs, "window": WINDOW}
     flags = [f"--{name}={value}" for name, value in (settings | {"variant": VARIANT}).items()]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
