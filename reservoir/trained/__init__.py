@@ -17,4 +17,4 @@ def require_torch(purpose: str) -> None:
     try:
         import_module("torch")
     except ImportError:
-        raise InputError(f'{purpose} needs torch: pip install "mesoq[qfwp]"') from None
+        raise InputError(f'{purpose} needs torch; in the clone: pip install ".[qfwp]"') from None

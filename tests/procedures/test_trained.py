@@ -61,6 +61,6 @@ def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp
 def test_without_torch_one_line_names_the_extra(rig, digits, tmp_path, monkeypatch):
     rack = rig()
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r'^--encoding trained needs torch: .*"mesoq\[qfwp\]"$'):
+    with pytest.raises(InputError, match=r'^--encoding trained needs torch; .*"\.\[qfwp\]"$'):
         run_procedure(digits, rack.station, tmp_path / "run", yes=True)
     assert not rack.writes
