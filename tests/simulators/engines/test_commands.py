@@ -120,7 +120,7 @@ def test_a_stored_model_is_scored_with_shots_and_noise(tmp_path, trained):
     noisy = result(run("score", PACKAGED / "cudaq-noise.yaml", tmp_path / "b", model=trained))
     assert noisy["controls"]["exact"]["test_mse"] == pytest.approx(exact, rel=1e-9)
     assert 1e-4 < abs(noisy["metrics"]["test_mse"] / exact - 1) < 0.5
-    assert noisy["controls"].keys() == {"exact", "persistence", "linear", "digital"}
+    assert noisy["controls"].keys() == {"exact", "mean", "persistence", "linear", "digital"}
     assert (noisy["engine"]["shots"], noisy["details"]["trained_on"]["engine"]) == (1000, "mesoq")
     with pytest.raises(InputError, match="is not the series that"):
         run("score", PACKAGED / "cudaq-cpu.yaml", tmp_path / "c", model=trained, data="transmon")
