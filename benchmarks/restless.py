@@ -73,24 +73,34 @@ def accuracy(samples=8):
 
 
 def jumps(count=200):
-    """Jumps of 1.5 to 6 mV at any moment of a table's lines. A third go back after 30 s."""
+    """Jumps of 1.5 to 6 mV at any moment of a table's lines. A third go back after 30 s.
+
+    Each changes the table as a whole by more than the tolerance. It leaves its trace only on the
+    shorter side of it, where the change may be less.
+    """
     rng, reported, near, errors = np.random.default_rng(1), [], [], []
-    path = Rehearsal().short_path(TABLE, rng)
-    times = Readings.joined(list(Rehearsal().stream(TABLE[[*path, *path]], how=Tabulated(2)))).time
-    first, last = times.min() - EPOCH, times.max() - EPOCH
+    volts = np.tile(TABLE[Rehearsal().short_path(TABLE, rng)], (2, 1))
+    flown_at = Readings.joined(list(Rehearsal().stream(volts, how=Tabulated(2)))).time - EPOCH
     while len(reported) < count:
-        at, size = rng.uniform(first, last), rng.choice([-1, 1]) * rng.uniform(0.0015, 0.006)
+        at = rng.uniform(flown_at.min(), flown_at.max())
+        size = rng.choice([-1, 1]) * rng.uniform(0.0015, 0.006)
         returns = len(reported) % 3 == 2
         rack = Rehearsal(len(reported), jumps=[(at, size), *[(at + 30, -size)] * returns])
-        if rms(rack.truth(TABLE + size) - rack.truth(TABLE)) <= TOLERANCE:
+        change = rack.truth(volts + size) - rack.truth(volts)
+        if rms(change) <= TOLERANCE:
             continue
+        shifted = rack.offset(flown_at) != 0
+        shorter = shifted if shifted.mean() < 0.5 else ~shifted
         table = tabulated(rack)
         times = rack.reported("jump")
         reported.append(bool(times))
         near += [min(abs(np.subtract(times, at)))] if times else []
         errors.append(rms(table.passes - rack.truth(TABLE)))
         if not times:
-            print(f"  missed: {1e3 * size:+.1f} mV at {at:.1f} s of {last:.0f} s")
+            print(
+                f"  missed: {1e3 * size:+.1f} mV at {at:.0f} s; {shorter.mean():.1%} of the "
+                f"values lie on its shorter side, and changed by {rms(change[shorter]):.3f}"
+            )
     print(
         f"jumps: {sum(reported)} of {count} reported, half of them within {np.median(near):.1f} s; "
         f"the tables are off by {np.mean(errors):.4f} (at most {max(errors):.4f})"
@@ -101,7 +111,9 @@ def calm(count=100):
     events = []
     for seed in range(count):
         prepared(rack := Rehearsal(1000 + seed))
-        events.append([kind for kind, _, _ in rack.events])
+        events.append(rack.events)
+        for _, message, _ in rack.events:
+            print(f"  sample {1000 + seed}: {message}")
     print(f"calm: {sum(map(bool, events))} of {count} runs raise an alarm")
 
 

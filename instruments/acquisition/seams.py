@@ -85,7 +85,10 @@ def _steps(line: Floats, tolerance: float) -> dict[int, float]:
         sizes = np.abs(heights) * (np.abs(heights) > np.maximum(7 * usual, tolerance)) * (usual > 0)
         while sizes.any():
             place = int(np.argmax(sizes))
-            if all(abs(place + half - other) > 8 for other in found):
+            # A steep flank, as at pinch-off, is spread over several readings; a jump is not.
+            changes = np.abs(np.diff(line[place + half - 2 : place + half + 2]))
+            is_sharp = changes[1] > 1.5 * max(changes[0], changes[2])
+            if is_sharp and all(abs(place + half - other) > 8 for other in found):
                 found[place + half] = float(sizes[place])
             sizes[max(place - 2 * half, 0) : place + 2 * half] = 0
     return dict(sorted(found.items()))

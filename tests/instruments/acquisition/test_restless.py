@@ -10,6 +10,7 @@ from benchmarks.rehearsal import Rehearsal
 from benchmarks.restless import TABLE, rms, serpentine, tabulated
 from mesoq.batches import InOrder, Tabulated
 from mesoq.errors import FaultError
+from mesoq.instruments.acquisition.seams import jumps_in_sweep
 from mesoq.instruments.readings import Ledger, Readings, Status
 from tests.instruments.rig import patterns
 
@@ -137,6 +138,15 @@ def test_a_jump_is_marked_on_a_curve():
     taken(stepped(), volts, how=how, ledger=ledgers[0])
     taken(stepped(jumps=[(moment(volts, 70) + 0.01, 0.02)]), volts, how=how, ledger=ledgers[1])
     assert [ledger.jumps for ledger in ledgers] == [[], [70]]
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 8])
+def test_a_pinch_off_is_no_jump(width):
+    places = np.arange(200.0)
+    for middle in (17, 60.5, 150.2):
+        curve = 23 * np.tanh((places - middle) / width)
+        noise = np.random.default_rng(width).normal(0, 0.002, 200)
+        assert jumps_in_sweep(curve + noise, places, 0.05) == {}
 
 
 def test_a_later_value_replaces_only_its_own_pattern():
