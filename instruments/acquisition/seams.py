@@ -12,6 +12,7 @@ from scipy.ndimage import uniform_filter1d
 from mesoq.typing import Floats
 
 _FEWEST_LINES = 10
+_LARGEST_JUMP = 2.0  # e^2/h; a step far beyond the fluctuations is the channel closing
 _SEAM = np.array([0.5, -1.5, 1.5, -0.5])  # a step's height, from two values on either side
 
 
@@ -24,13 +25,17 @@ def jumps_in_sweep(conductance: Floats, inner: Floats, tolerance: float) -> dict
     if len(inner) % points:
         points = len(inner)
     lines = conductance.reshape(-1, points)
-    if len(lines) >= _FEWEST_LINES and points >= _FEWEST_LINES:
-        return _seams(lines, np.argsort(inner.reshape(lines.shape), kind="stable"), tolerance)
-    return {
-        number * points + place: size
-        for number, line in enumerate(lines if points >= _FEWEST_LINES else ())
-        for place, size in _steps(line, tolerance).items()
-    }
+    if points < _FEWEST_LINES:
+        return {}
+    if len(lines) >= _FEWEST_LINES:
+        found = _seams(lines, np.argsort(inner.reshape(lines.shape), kind="stable"), tolerance)
+    else:
+        found = {
+            number * points + place: size
+            for number, line in enumerate(lines)
+            for place, size in _steps(line, tolerance).items()
+        }
+    return {index: size for index, size in found.items() if size <= _LARGEST_JUMP}
 
 
 def _seams(lines: Floats, order: NDArray[np.intp], tolerance: float) -> dict[int, float]:
