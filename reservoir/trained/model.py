@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mesoq.errors import FaultError
+from mesoq.errors import InputError
 from mesoq.reservoir.arrays import Arrays
 from mesoq.reservoir.device.calibrated import Responder
 from mesoq.reservoir.task import Task
@@ -51,7 +51,7 @@ class TrainedModel:
             responder.probe, stage, network.surface, network.places(frames), rng
         )
         if change > TOLERANCE * network.surface.height:
-            raise FaultError(
+            raise InputError(
                 f"the sample no longer follows the model's table: readings are off by {change:.3g} "
                 "e^2/h beyond the noise; mesoq predict --recalibrate takes a new table and retunes"
             )

@@ -63,7 +63,7 @@ def test_the_score_comes_from_applied_readings_and_needs_the_device():
     assert 0 < np.std(rehearsed - fits["device"].test) < 0.06 * PRODUCT.targets.std()
 
     sample.shift = 0.02
-    with pytest.raises(FaultError, match="--recalibrate"):
+    with pytest.raises(InputError, match="--recalibrate"):
         fits["device"].model.predict(PRODUCT.inputs[:2], sample.responders["device"])
 
 
