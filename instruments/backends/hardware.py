@@ -349,6 +349,9 @@ class HardwareConductor(Implementation, ConductorBackend):
         query, sources = self.query_seconds(), set(map(self.source_of, range(len(self.gates))))
         loads = self._guard.sentries.loads()
         shared = [load for name in loads if {name, None} & sources for load in loads[name]]
+        if self._guard.armed and shared:  # each of those queries may have waited for an interlock
+            read = min(seconds for seconds, _ in shared)
+            query = min(query, max(query - read, read))
         return Talk(query, min(_WRITE_S, 3 * query), shared)
 
     def __learn_sources(self) -> None:

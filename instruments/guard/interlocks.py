@@ -111,7 +111,7 @@ class _Watch:
     read_at: float = -math.inf  # when the last finished read began
     due: float = -math.inf
     reading_since: float = math.inf
-    took_s: float = 0.0
+    took_s: float = 0.0  # by its quickest read, which waited for no other message
     hung: bool = False
     trip: Tripped | None = None
     history: History = field(default_factory=History)
@@ -257,7 +257,7 @@ class Sentries:
         began = watch.reading_since = clock.now()
         try:
             trip = interlock.judge(self._call(interlock.read))
-            watch.took_s = clock.now() - began
+            watch.took_s = min(clock.now() - began, watch.took_s or math.inf)
         except Exception as error:
             trip, interlock.latest = interlock.unreadable(error), math.nan
         watch.reading_since = math.inf
