@@ -53,9 +53,7 @@ def resampled(lines: Floats, count: int) -> Floats:
 
 
 def nearest_times(times: Floats, count: int) -> Floats:
-    """Times (lines, rows) -> (lines, count). A first corner is dated by the step that leaves it."""
-    times = times.copy()
-    times[:, [0, -1]] = np.maximum(times[:, [0, -1]], times[:, [1, -2]])
+    """Times (lines, rows) -> those of the nearest rows to (lines, count) evenly spaced places."""
     return times[:, np.rint(np.linspace(0, times.shape[1] - 1, count)).astype(int)]
 
 
@@ -103,9 +101,11 @@ def fit_lines(
         filter = filter.delayed_by(filter.delay_s + float(late_s))
     spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
     smooth = fitted(filter, {kind: spectrum.best_stiffness for kind, spectrum in spectra.items()})
+    # The gates may have waited long at a first corner, so that is dated by the step that leaves it.
+    times = {kind: moved[np.maximum(own, own[:, 1:2])] for kind, own in rows.items()}
     return {
-        kind: Lines(members[kind], rough[kind], smooth[kind], moved[own], spectra[kind])
-        for kind, own in rows.items()
+        kind: Lines(members[kind], rough[kind], smooth[kind], times[kind], spectra[kind])
+        for kind in rows
     }, filter
 
 

@@ -90,6 +90,13 @@ def test_a_dead_gate_has_no_correlation_voltage():
     assert dead.correlation_V is None
 
 
+def test_fitted_values_are_dated_within_their_scan():
+    line, rack = np.outer(np.linspace(-0.1, 0.1, 21), [1, 0, 0, 0]), Rehearsal()
+    (readings,) = rack.stream(np.vstack([line, line]), how=Tabulated(2))
+    assert rack.flight
+    assert 3 < np.ptp(readings.time) < rack.now
+
+
 def test_a_map_flies_eight_times_faster_than_it_steps_and_is_marked_as_fitted():
     volts, rack = serpentine(101, 0.27), Rehearsal()
     predicted, stepping = rack.estimate(volts, FLOWN), rack.estimate(volts, InOrder())
