@@ -15,7 +15,7 @@ import numpy as np
 from mesoq.errors import Aborted
 from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import procedure_class
-from mesoq.procedures.folder import FORMAT
+from mesoq.procedures.folder import FORMAT, read_result
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import run_procedure
@@ -39,6 +39,13 @@ KINDS = {
     "score": ("score", {"model": "finished/qfwp"}),
     "grid": ("grid", QFWP | {"variant": "old", "seeds": "0-1", "workers": 1}),
 }
+TABLE = {"data": "table.csv", "target": "y", "max_patterns": 100, "split": "holdout"}
+SINCE_FORMAT_2 = {
+    "learn": ("learn", TABLE | {"nodes": 30}),
+    "trained": ("learn", TABLE | {"encoding": "trained", "readings": 4}),
+    "pinchoff": ("pinchoff", {"step": 0.05}),
+    "over": ("sweep", {"points": 9, "over": "field=0:0.1:2"}),
+}
 
 
 class StopsAtPoll(Monitor):
@@ -53,16 +60,17 @@ class StopsAtPoll(Monitor):
 
 
 def store(kind, state, monitor):
-    name, settings = KINDS[kind]
+    name, settings = (KINDS | SINCE_FORMAT_2)[kind]
     folder = Path(state, kind)
     with suppress(Aborted):
         run_procedure(procedure_class(name)(**settings), "station.yaml", folder, monitor=monitor)
-    result = json.loads((folder / "result.json").read_text("utf-8").replace(str(Path.cwd()), "."))
-    assert result["status"] == state, kind
-    result |= {"station": "moved/station.yaml", "working_directory": "."}
-    (folder / "result.json").write_text(json.dumps(result, indent=2), encoding="utf-8")
-    for pattern in ("*.png", "*.html", "*.csv", ".lock"):  # nothing reads these back
-        for path in folder.glob(pattern):
+    assert read_result(folder)["status"] == state, kind
+    for path in folder.rglob("result.json"):
+        result = json.loads(path.read_text("utf-8").replace(str(Path.cwd()), "."))
+        result |= {"station": "moved/station.yaml", "working_directory": "."}
+        path.write_text(json.dumps(result, indent=2), encoding="utf-8")
+    for pattern in ("*.png", "*.pdf", "*.html", "*.csv", ".lock"):  # nothing reads these back
+        for path in folder.rglob(pattern):
             path.unlink()
 
 
@@ -71,13 +79,17 @@ def main(archive):
     for path in DEMO.glob("[16]_*_[01].flac"):
         shutil.copy(path, "clips")
     np.save("wave.npy", 20 + np.sin(0.3 * np.arange(200)))
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 120))
+    np.savetxt("table.csv", np.c_[a, b, a * b], "%.6f", ",", header="a,b,y", comments="")
     shutil.copy(PACKAGED / "simulator.yaml", "station.yaml")
-    for kind in KINDS:
+    for kind in KINDS | SINCE_FORMAT_2:
         counting = StopsAtPoll(10**9)
         store(kind, "finished", counting)
         store(kind, "aborted", StopsAtPoll(min(next(counting.polls) // 2, 7)))
     for kind in ("qfwp", "conductor"):
         np.save(f"{kind}-ahead.npy", predict(Path("finished", kind), ["wave.npy"], steps=3))
+    for kind in ("learn", "trained"):
+        np.save(f"{kind}-answers.npy", predict(Path("finished", kind), ["table.csv"]))
     Path("station.yaml").unlink()
     shutil.make_archive(str(archive), "xztar", owner="root", group="root")
 

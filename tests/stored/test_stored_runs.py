@@ -12,7 +12,7 @@ from mesoq.procedures.folder import FORMAT, read_result
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run
 from tests.figures import watch_figures
-from tests.stored.archive import KINDS
+from tests.stored.archive import KINDS, SINCE_FORMAT_2
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), autouse=True)
@@ -22,12 +22,22 @@ def unpacked(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def of_format(number):
+    return pytest.mark.parametrize("unpacked", [number], indirect=True)
+
+
+@of_format(FORMAT)
 def test_every_procedure_has_a_stored_run():
     stored = {read_result(folder)["procedure"] for folder in Path("finished").iterdir()}
-    assert stored == PROCEDURES.keys() - {"reproduce"}  # which stores only what a grid does
+    # The first stores only what a grid does; the second needs a rack, and stores as pinchoff does.
+    assert stored == PROCEDURES.keys() - {"reproduce", "leakage"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("unpacked", "kind"),
+    [(1, kind) for kind in KINDS] + [(2, kind) for kind in KINDS | SINCE_FORMAT_2],
+    indirect=["unpacked"],
+)
 def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
     faults = watch_figures(monkeypatch)
     folder, twin = Path("aborted", kind), Path("finished", kind)
@@ -35,8 +45,10 @@ def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
     found, expected = read_result(resume_run(folder)), read_result(twin)
     assert found["status"] == "finished" and not faults
     numbers = {key: own for key, own in expected["metrics"].items() if isinstance(own, int | float)}
+    numbers = numbers or expected["metrics"]  # lists, in a run along an axis
     assert numbers
-    assert {key: found["metrics"][key] for key in numbers} == pytest.approx(numbers, 0.05, 1e-5)
+    for key, value in numbers.items():
+        assert found["metrics"][key] == pytest.approx(value, 0.05, 1e-5), key
     for name, stage in before.items():
         assert np.array_equal(
             stage.conductance, read_stages(twin / "readings.db")[name].conductance
@@ -54,3 +66,10 @@ def test_a_stored_forecaster_predicts(kind):
     ahead = np.array(predict(Path("finished", kind), ["wave.npy"], steps=3))
     assert ahead == pytest.approx(np.load(f"{kind}-ahead.npy"), abs=1e-6)
     assert ahead[0, 0] == pytest.approx(20 + np.sin(0.3 * 200), abs=0.1)
+
+
+@of_format(2)
+@pytest.mark.parametrize("kind", ["learn", "trained"])
+def test_a_stored_model_of_a_table_predicts(kind):
+    answers = np.array(predict(Path("finished", kind), ["table.csv"]))
+    assert answers == pytest.approx(np.load(f"{kind}-answers.npy"), abs=1e-4)
