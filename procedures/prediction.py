@@ -199,16 +199,20 @@ def _checked_sample(
                 )
         probe = sample.probe(conductor)
         references, volts = probe.widened(sample.reference_volts), probe.widened(sample.volts)
+        # Trained masks check their own readings, which for a few items is as quick as references.
+        checks_itself = stored.model.applied and stored.readings_per_item >= 32 and uses <= 256
+        checks = [] if checks_itself else [Batch(references)]
         if conductor.moves_hardware:
             from mesoq.procedures.transport.task import applied_batch  # PyMeasure is slow to import
 
             work = [applied_batch(conductor, volts, uses, stored.model.applied)] if uses else []
-            for line in conductor_plan(conductor, [Batch(references), *work], []).lines:
+            for line in conductor_plan(conductor, [*checks, *work], []).lines:
                 monitor.say(line)
             if not yes:
-                monitor.confirm("This moves the gates, first to check the sample. Start?")
+                monitor.confirm("This moves the gates, and checks the sample. Start?")
         try:
-            instruments.require_same_sample(conductor, references, sample.reference_e2_h)
+            if checks:
+                instruments.require_same_sample(conductor, references, sample.reference_e2_h)
         except InputError as error:
             raise InputError(f"{error}; --recalibrate measures the patterns again") from None
         how = "applied to the sample" if stored.applied else "resampled from the model's table"

@@ -24,11 +24,9 @@ def conductor():
         yield opened
 
 
-def test_a_grid_search_measures_each_table_once(conductor, monkeypatch):
+def test_a_grid_search_measures_each_table_once(conductor):
     batches, measure = [], conductor.measure
-    monkeypatch.setattr(
-        conductor, "measure", lambda v, *a, **k: batches.append(len(v)) or measure(v)
-    )
+    conductor.measure = lambda v, *a, **k: batches.append(len(v)) or measure(v)
     clips, _, labels = demo_set()
     pipeline = make_pipeline(Cochlea(), Reservoir(conductor, max_patterns=400), RidgeClassifier())
     search = GridSearchCV(pipeline, {"reservoir__nodes": [3, 150]}, cv=2, error_score="raise")

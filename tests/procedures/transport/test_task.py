@@ -65,7 +65,7 @@ def test_gates_and_options_that_cannot_act_are_refused(
 
 
 def test_digital_is_steady_between_samples_and_a_resampled_score_states_its_cost(run, station):
-    settings = {"order": 10, "steps": 3000, "window": 12, "nodes": 90}
+    settings = {"order": 10, "steps": 3000, "window": 12, "nodes": 90, "max_patterns": 400}
     first, second = (run("narma", station(("seed: 0", f"seed: {n}")), **settings) for n in (0, 5))
     assert first["metrics"] != second["metrics"]
     assert first["controls"]["digital"] == second["controls"]["digital"]
@@ -75,8 +75,4 @@ def test_digital_is_steady_between_samples_and_a_resampled_score_states_its_cost
     assert "no_device" in details["beats"]
     assert "1,500 test steps would take 11 hours, at 0.3 s a reading" in summary
     assert "controls are free of noise" in summary
-
-
-def test_a_coarse_grid_is_named_as_the_limit(run):
-    result = run("narma", order=10, steps=3000, window=12, nodes=30, max_patterns=400)
-    assert any("Rounding to the grid limits" in line for line in result["summary"])
+    assert "Rounding to the grid limits this score" in summary
