@@ -35,7 +35,7 @@ class Picture:
     def add(self, readings: Readings) -> None:
         """Put further readings in their places."""
         setpoints = setpoint_values(self._header, readings) if self._names else {}
-        along = [setpoints[name] for name in self._names] or [readings.index + 1.0]
+        along = [setpoints[name] for name in self._names] or [readings.index.astype(float) + 1]
         places = tuple(
             np.rint(np.interp(values, ends, (0, size - 1))).astype(int)
             for values, ends, size in zip(along, self.ends, self.values.shape, strict=True)
