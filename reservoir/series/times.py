@@ -74,7 +74,7 @@ def timeline(table: Table, axes: list[int], rows: Integers, even: bool) -> Timel
 
 def is_shuffled(rows: Integers) -> bool:
     """Whether the rows run neither forwards nor backwards through their file."""
-    return 0 < np.count_nonzero(rows[1:] > rows[:-1]) < len(rows) - 1
+    return 0 < int(np.count_nonzero(rows[1:] > rows[:-1])) < len(rows) - 1
 
 
 def _worth(table: Table, axis: int) -> tuple[bool, int]:

@@ -72,7 +72,7 @@ class Scale:
 
 def windows_before(values: Floats, rows: Integers, window: int) -> Floats:
     """The ``window`` values before each row, from a series (points,) or (points, columns)."""
-    return values.reshape(len(values), -1)[rows[:, None] + np.arange(-window, 0)]
+    return np.take(values.reshape(len(values), -1), rows[:, None] + np.arange(-window, 0), axis=0)
 
 
 def in_blocks(rows: Integers, width: int) -> Iterator[Integers]:
