@@ -28,47 +28,56 @@ _SINE = tuple(
 
 @inlined
 def complex_zeros(count: int) -> Floats:
+    """Room for ``count`` complex values in each lane."""
     return aligned_zeros(2 * WIDTH * count)
 
 
 @inlined
 def get(array: Floats, index: int) -> Complex:
+    """The complex value at ``index``."""
     return load(array, 2 * WIDTH * index), load(array, 2 * WIDTH * index + WIDTH)
 
 
 @inlined
 def put(array: Floats, index: int, z: Complex) -> None:
+    """Store ``z`` at ``index``."""
     store(array, 2 * WIDTH * index, z[0])
     store(array, 2 * WIDTH * index + WIDTH, z[1])
 
 
 @inlined
 def constant(z: complex) -> Complex:
+    """The same number in every lane."""
     return spread(z.real), spread(z.imag)
 
 
 @inlined
 def conjugate(z: Complex) -> Complex:
+    """The complex conjugate z*."""
     return z[0], negative(z[1])
 
 
 @inlined
 def minus(z: Complex) -> Complex:
+    """The negative -z."""
     return negative(z[0]), negative(z[1])
 
 
 @inlined
 def plus(a: Complex, b: Complex) -> Complex:
+    """The sum a + b."""
     return a[0] + b[0], a[1] + b[1]
 
 
 @inlined
 def times(a: Complex, b: Complex) -> Complex:
+    """The product a b."""
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
 @inlined
 def add_product(total: Complex, a: Complex, b: Complex) -> Complex:
+    """The sum total + a b, in four fused operations."""
     return (
         multiply_add(negative(a[1]), b[1], multiply_add(a[0], b[0], total[0])),
         multiply_add(a[1], b[0], multiply_add(a[0], b[1], total[1])),
@@ -77,11 +86,13 @@ def add_product(total: Complex, a: Complex, b: Complex) -> Complex:
 
 @inlined
 def squared_size(z: Complex) -> Lanes:
+    """The squared modulus |z|^2."""
     return z[0] * z[0] + z[1] * z[1]
 
 
 @inlined
 def inverse(z: Complex) -> Complex:
+    """The reciprocal 1 / z."""
     scale = 1.0 / squared_size(z)
     return z[0] * scale, negative(z[1] * scale)
 

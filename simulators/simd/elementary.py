@@ -35,21 +35,26 @@ _LARGEST_REDUCED = 1e7
 
 @inlined
 def row(array: Floats, index: int) -> Lanes:
+    """Row ``index`` of an array whose rows are one lane value each."""
     return load(array, WIDTH * index)
 
 
 @inlined
 def set_row(array: Floats, index: int, value: Lanes) -> None:
+    """Store ``value`` as row ``index``."""
     store(array, WIDTH * index, value)
 
 
 @inlined
 def add_to_row(array: Floats, index: int, value: Lanes) -> None:
+    """Add ``value`` to row ``index``."""
     set_row(array, index, row(array, index) + value)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def total(_: Any, lanes: Any) -> Any:
+    """The sum over the lanes, as one float."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value, index = values[0], ir.IntType(32)
         for shift in (4, 2, 1):
