@@ -119,13 +119,11 @@ def dynamics():
 
 PARTS = {
     "training": [
+        partial(training, 80, 15),
         partial(training, 80, 5),
-        partial(training, 80, 5, precision="fp32"),
-        partial(training, 5, 10, windows=(4, 8, 16, 32, 64)),
-        partial(training, 1, 100),
         partial(training, 20, 40, "tuned"),
     ],
-    "command": [partial(command, 80, 100), partial(command, 32, 50)],
+    "command": [partial(command, 32, 50)],
     "cudaq": [circuits, dynamics],
 }
 
