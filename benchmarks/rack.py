@@ -8,6 +8,7 @@ python -m benchmarks.rack stepping         1,000 stepped patterns against their 
 python -m benchmarks.rack latency          the dry run with 16 gates at 20 ms a reply: two minutes
 
 Further flags go to `mesoq cryostat`, such as --filter-error 0.1 or --line-time-constant 0.03.
+`digits --fsdd` takes FSDD's recordings in place of the demo's.
 """
 
 import json
@@ -100,7 +101,10 @@ def on_racks(flags):
 
 
 def digits(*flags):
-    task = ["run", "digits", "--data", data_folder() / "fsdd", "--split", "takes"]
+    task = ["run", "digits"]
+    if "--fsdd" in flags:
+        task += ["--data", data_folder() / "fsdd", "--split", "takes"]
+        flags = [flag for flag in flags if flag != "--fsdd"]
     for options in on_racks(flags):
         with cryostat(*REAL, *options) as folder:
             stages, _, line = timed_command(folder, *task)

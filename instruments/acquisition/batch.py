@@ -45,7 +45,7 @@ class Acquisition:
         start = self._conductor.position()
         if scan := _scan(rack, patterns, how):
             return scan.seconds(start)
-        checks = 0.0 if isinstance(how, InOrder) else checking_seconds(rack, patterns)
+        checks = 0.0 if isinstance(how, InOrder) else checking_seconds(rack, patterns, self._noise)
         return further + checks + rack.stepping_seconds(np.vstack([start, patterns]))
 
     def chunks(

@@ -164,6 +164,8 @@ def _best_jump(
     # Where only a few readings follow, they may agree by chance; then it has not come back.
     score[1:, int(count * (1 - _AFTER_A_RETURN)) :] = -np.inf
     score[np.tri(count, k=-1, dtype=bool)] = score[:, -1] = -np.inf
+    if len(times) > _BINS:  # chance has that many more stretches than moments to choose from
+        score[1:] -= math.log(count)
     # A return must explain clearly more than a lasting jump at either of its ends.
     lasting = np.maximum(score[0, :-1, None], score[0])
     score[1:][score[1:] < lasting + _MARGIN] = -np.inf

@@ -23,7 +23,7 @@ from mesoq.instruments.acquisition.routes import WITNESS, EvenGrid
 from mesoq.instruments.acquisition.setbacks import FOLLOWED_DRIFT, Setbacks
 from mesoq.typing import Floats
 
-_PROOF = 11.0  # the log-likelihood ratio of a jump; neighbouring crossings are not independent
+_PROOF = 7.5  # the log-likelihood ratio of a jump; neighbouring crossings are not independent
 _MOST_CROSSINGS = 64  # along a side
 
 
@@ -49,7 +49,7 @@ class FlyingTable(FlyingScan):
             first, last = self._trace[0].time[rows.T]
             most_drift = FOLLOWED_DRIFT * self._tolerance
             # A curve shows its noise less exactly.
-            proof, doubt = (_PROOF, 1.2) if self._is_map else (1.5 * _PROOF, 2.0)
+            proof, doubt = (_PROOF, 1.2) if self._is_map else (2.2 * _PROOF, 2.0)
             changes = find_changes(
                 self._crossings(), self._tolerance, proof, most_drift, doubt, setbacks.wary
             )

@@ -23,6 +23,7 @@ Indices = NDArray[np.intp]
 SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
 _READINGS_TO_A_CHECK, _MOST_CHECKS = 40, 256
 _HINT, _PROOF = 1.0, 10.0  # log-likelihood ratios
+_REPEATS = 4  # to learn the noise, once for each conductor
 _RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16
 
 
@@ -41,7 +42,7 @@ def block_length(rack: Rack, patterns: Floats) -> int:
     return max(-(-len(patterns) // blocks), SHORTEST_CHECKED)
 
 
-def checking_seconds(rack: Rack, patterns: Floats) -> float:
+def checking_seconds(rack: Rack, patterns: Floats, noise: Noise) -> float:
     """What the checks add to a batch on a calm sample."""
     if len(patterns) < SHORTEST_CHECKED:
         return 0.0
@@ -53,7 +54,8 @@ def checking_seconds(rack: Rack, patterns: Floats) -> float:
         checks = _quick_checks(patterns, np.arange(max(start - length, 0), start), block)
         onward = block[-1:] if block[-1] + 1 < len(patterns) else block[:0]
         seconds.append(rack.stepping_seconds(patterns[np.r_[block[-1], checks, onward]]))
-    return float(np.mean(seconds)) * len(starts)
+    learning = 0.0 if noise.variance else rack.stepping_seconds(patterns[[0] * (_REPEATS + 1)])
+    return float(np.mean(seconds)) * len(starts) + learning
 
 
 def _spread(indices: Indices, count: int, power: float = 1.0) -> Indices:
@@ -166,9 +168,10 @@ class CheckedBatch:
             pairs = self._pairs(checks, again.time, again.conductance, variance)
             return find_changes(pairs, self._tolerance, _HINT, 0.0).jumps
 
-        if not self._noise.variance and hints():
-            repeats = self._take(np.full(6, checks[-1]), np.ones(6, bool))
-            self._noise.variance = float(repeats.conductance.var(ddof=1))
+        if not self._noise.variance:
+            repeats = self._take(np.full(_REPEATS, checks[-1]), np.ones(_REPEATS, bool))
+            seen = np.r_[again.conductance[-1], repeats.conductance]
+            self._noise.variance = 1.3 * float(seen.var(ddof=1)) + 1e-30  # few readings say little
         if not hints():
             return Changes()
         # Noise or hysteresis will not bring the worst of the differences back.
