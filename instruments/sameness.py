@@ -60,8 +60,11 @@ def require_same_sample(
     both = variance / 2 + (variance if noise is None else noise**2)
     allowed = allowed_change(tolerance, both, len(chosen), len(chosen))
     if not change <= allowed:
+        axes = conductor.axis_position() if conductor.moves_hardware else {}
+        now = ", ".join(f"{n} is {own:.4g} {conductor.axes[n].unit}" for n, own in axes.items())
         raise InputError(
             f"the sample no longer answers as it did: {len(chosen)} patterns differ by "
             f"{change:.3g} e^2/h RMS, where noise and the tolerance allow {allowed:.3g}"
+            + (f" (now {now}: was that the same?)" if now else "")
         )
     return change

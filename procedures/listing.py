@@ -36,10 +36,10 @@ def list_runs(root: Path) -> tuple[Rows, list[str]]:
         score = control = ""
         if key:
             how = scores.how_obtained(result["details"])
-            score = f"{scores.label(key)}: {scores.shown(result['metrics'][key], key)}"
+            score = f"{scores.label(key)}: {_in_short(result['metrics'][key], key)}"
             score += f" ({how})" if how else ""
         if key and "no_device" in result["controls"]:
-            control = scores.shown(result["controls"]["no_device"].get(key), key)
+            control = _in_short(result["controls"]["no_device"].get(key), key)
         rows.append([name, *_identity(folder, result).values(), score, control])
     return sorted(rows, key=lambda row: row[1]), unread
 
@@ -60,6 +60,12 @@ def side_by_side(folders: Sequence[Path]) -> tuple[Rows, list[str]]:
         *_aligned([_scores(result) for result in results.values()]),
     ]
     return rows if results else [], unread
+
+
+def _in_short(value: Any, key: str) -> str:
+    """A score, or for a run along an axis its first and its last."""
+    ends = [*value[:1], *value[1:][-1:]] if isinstance(value, list) else [value]
+    return " to ".join(scores.shown(end, key) for end in ends)
 
 
 def _aligned(columns: Sequence[Mapping[str, str]]) -> Rows:

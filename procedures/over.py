@@ -14,11 +14,14 @@ from mesoq.procedures import scores
 from mesoq.procedures.context import Run, Work
 from mesoq.procedures.folder import RESULT, read_result
 from mesoq.procedures.outcome import Figure, Outcome, Plan, Table, duration
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 MOST_VALUES = 1000
+_SHARED = ("resampled", "readings_per_item", "synthetic")  # details that hold for every value
+_STYLES = ("o-", "s--", "^:", "v-.", "d--", "x:", "+-.", "*--")
 # (the whole run, the folder of one value, what to do after its last reading) -> its outcome
 RunPoint = Callable[[Run, Path, Callable[[], None]], Outcome]
 
@@ -82,72 +85,70 @@ class Over:
         run.conductor.operating_point = shifted
 
     def _outcome(self, results: Sequence[dict[str, Any]], folders: list[str]) -> Outcome:
-        first, header = results[0], f"{self.axis}_{self._unit}"
-        key = scores.headline(first["metrics"])
-        metrics = _gathered([result["metrics"] for result in results])
-        controls = {
-            name: _gathered([result["controls"].get(name, {}) for result in results])
-            for name in first["controls"]
-        }
-        details = {
-            "over": {"axis": self.axis, "unit": self._unit, "values": self.values, "runs": folders},
-            **{
-                n: first["details"][n]
-                for n in ("resampled", "readings_per_item")
-                if n in first["details"]
-            },
+        first, along = results[0], {f"{self.axis}_{self._unit}": self.values}
+        over = {"axis": self.axis, "unit": self._unit, "values": self.values, "runs": folders}
+        details = {"over": over} | {
+            n: first["details"][n] for n in _SHARED if n in first["details"]
         }
         summary = [
-            f"At {value:.4g} {self._unit}: {line}"
+            f"At {value:.4g} {self._unit}: {' '.join(result['summary'][:1])}{_claim(result)}"
             for value, result in zip(self.values, results, strict=True)
-            for line in result["summary"][:1]
         ]
-        if key is None:
-            return Outcome(summary, {header: self.values} | metrics, details=details)
-        curves = {"device": metrics[key]} | {
-            n: own[key] for n, own in controls.items() if key in own
+        metrics = _gathered([result["metrics"] for result in results])
+        caption = "Each value is a run with a report of its own."
+        tables = [Table("values", caption, along | {"folder": folders} | metrics)]
+        if (key := scores.headline(first["metrics"])) is None:
+            return Outcome(summary, along | metrics, details=details, tables=tables)
+        controls = {
+            name: {key: [result["controls"].get(name, {}).get(key) for result in results]}
+            for name in first["controls"]
         }
-        how = scores.how_obtained(first["details"])
-        for name in list(curves)[1:]:
-            summary.append(f"Control {name}: {scores.shown(curves[name], key)}.")
+        summary += [f"Control {n}: {scores.shown(own[key], key)}." for n, own in controls.items()]
+        how = scores.how_obtained(details)
         summary += [f"These scores are {how}."] * bool(how)
-        columns = {header: self.values} | {f"{name}_{key}": own for name, own in curves.items()}
-        caption = f"{scores.label(key)} against {self.axis}{f', {how}' if how else ''}."
-        return Outcome(
-            summary,
-            {header: self.values, key: metrics[key]},
-            {name: {key: curves[name]} for name in list(curves)[1:]},
-            details,
-            [Figure("over", caption, self._drawing(key, curves), columns)],
-            [
-                Table(
-                    "values",
-                    "Each value is a run with a report of its own.",
-                    {header: self.values, "folder": folders} | metrics,
-                )
-            ],
+        summary += ["The speech is synthetic, so this is no benchmark."] * details.get(
+            "synthetic", 0
         )
+        curves = {"device": metrics[key]} | {name: own[key] for name, own in controls.items()}
+        intervals = [result["metrics"].get(f"{key}_interval") for result in results]
+        figure = self._figure(key, curves, np.array(intervals) if all(intervals) else None, how)
+        return Outcome(summary, along | {key: metrics[key]}, controls, details, [figure], tables)
 
-    def _drawing(
-        self, key: str, curves: dict[str, list[Any]]
-    ) -> Callable[["matplotlib.figure.Figure"], None]:
+    def _figure(
+        self, key: str, curves: dict[str, list[Any]], intervals: Floats | None, how: str
+    ) -> Figure:
+        """The score against the axis. ``intervals`` is (values, 2): the device's, at 95%."""
+        factor = 100 if scores.is_share(key) else 1
+
         def draw(canvas: "matplotlib.figure.Figure") -> None:
-            axes, percent = canvas.subplots(), scores.is_share(key)
+            axes = canvas.subplots()
             for (name, curve), style in zip(curves.items(), _STYLES, strict=False):
-                values = np.array(curve, float) * (100 if percent else 1)
-                axes.plot(self.values, values, style, label=name.replace("_", " "))
-            label = scores.label(key).replace(" of the conductance", "") + " (%)" * percent
+                shown = f"{name} ({how})" if how and name == "device" else name.replace("_", " ")
+                axes.plot(self.values, factor * np.array(curve, float), style, label=shown)
+            if intervals is not None:
+                axes.vlines(self.values, *(factor * intervals.T), color="C0")
+            label = scores.label(key).replace(" of the conductance", "") + " (%)" * (factor > 1)
             axes.set(xlabel=f"{self.axis} ({self._unit})", ylabel=label)
             if len(curves) > 1:
-                canvas.legend(loc="outside upper center", ncols=min(len(curves), 4))
+                canvas.legend(loc="outside upper center", ncols=2)
 
-        return draw
+        numbers = {f"{self.axis}_{self._unit}": self.values}
+        numbers |= {f"{name}_{key}": own for name, own in curves.items()}
+        caption = f"{scores.label(key)} against {self.axis}."
+        if intervals is not None:
+            numbers |= {"device_low": intervals[:, 0], "device_high": intervals[:, 1]}
+            caption += " The bars are the device's 95% intervals."
+        return Figure("over", caption, draw, numbers)
 
 
-_STYLES = ("o-", "s--", "^:", "v-.", "d--", "x:", "+-.", "*--")
+def _claim(result: dict[str, Any]) -> str:
+    """Which controls one value's run beat by its paired test."""
+    if "beats" not in result["details"]:
+        return ""
+    return f" It clearly beats {', '.join(result['details']['beats']) or 'no control'}."
 
 
-def parse_over(text: str) -> tuple[str, Any]:
+def parse_over(text: str) -> tuple[str, Floats]:
     """The axis and its values, from ``AXIS=START:STOP:COUNT``."""
     parts = re.fullmatch(r"\s*(\w+)\s*=([^:]+):([^:]+):([^:]+)", text)
     try:

@@ -9,8 +9,8 @@ from typing import Any
 _HEADLINES = (
     "test_accuracy",
     "horizon_nrmse",
-    "test_nrmse",
     "test_r2",
+    "test_nrmse",
     "test_rmse",
     "test_mse",
     "capacity",
@@ -93,8 +93,8 @@ def shown(value: Any, key: str = "") -> str:
 
 
 def headline(metrics: Mapping[str, Any]) -> str | None:
-    """The key of the one number that stands for a run, if it has one."""
-    return next((key for key in _HEADLINES if isinstance(metrics.get(key), int | float)), None)
+    """The key of the score that stands for a run, if it has one."""
+    return next((key for key in _HEADLINES if metrics.get(key) is not None), None)
 
 
 def how_obtained(details: Mapping[str, Any]) -> str:

@@ -14,7 +14,8 @@ from mesoq.commands.set import NO_HARDWARE
 def command(station: Path | None) -> None:
     """Ramp every gate to its park_V, even if an interlock has tripped or a lock-in is down.
 
-    A run that has the rack is stopped first. A magnet is halted, and otherwise left alone.
+    A run that has the rack is stopped first. A magnet is halted where it stands, and a heater
+    keeps its setpoint.
     """
     path = instruments.find_station(station)
     gates = instruments.request_park(path)  # before any output, which a paused terminal would hold

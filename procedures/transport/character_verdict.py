@@ -101,10 +101,11 @@ def field_verdict(field: FieldResponse) -> str:
             "In the field the conductance is smooth, which is no evidence for interference. "
             "Ripples wider than the sweep, or finer than its steps, would be missed."
         )
-    width = f" over {1e3 * field.correlation_T:.2g} mT" if field.correlation_T else ""
+    width = field.correlation_T
+    scale = f", with a correlation field of {1e3 * width:.2g} mT" if width else ""
     seen = (
         f"In the field the conductance fluctuates reproducibly, by {field.fluctuation:.2g} e²/h"
-        f"{width}, with a correlation of {field.symmetry:.2f} between B and -B"
+        f"{scale}. The ripples at B and -B correlate by {field.symmetry:.2f}"
     )
     if field.shows_interference:
         return f"{seen}. This is evidence for quantum interference."

@@ -83,7 +83,7 @@ def conductance_figure(device: CalibratedDevice) -> Figure:
             found = f"{1e3 * own.correlation_V:.3g} mV" if own.correlation_V else "no response"
             panels[0].plot(own.offsets_V, own.conductance.mean(0), label=f"{gates[gate]}: {found}")
         panels[0].set(xlabel="Offset from the operating point (V)", ylabel=CONDUCTANCE)
-        canvas.legend(loc="outside upper center", ncols=2)
+        canvas.legend(loc="outside upper center", ncols=2, title="Correlation voltage")
         if table is None:
             return
         mean = table.passes.mean(axis=0)

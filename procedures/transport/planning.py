@@ -161,11 +161,13 @@ def conductor_plan(
 def _axis_moves(conductor: "ConductorBackend", batches: Sequence[Batch]) -> list[str]:
     moved = [batch.how.axes for batch in batches if isinstance(batch.how, InOrder)]
     moves = []
-    for name, now in conductor.axis_position().items() if any(moved) else ():
+    for name, now in conductor.axis_position().items():
         values = np.concatenate([[], *(axes[name] for axes in moved if name in axes)])
         low, high = (values.min(), values.max()) if len(values) else (now, now)
         moves.append(_move(name, now, low, high, conductor.axes[name].unit, 0.0))
-    return ["Axes: " + ", ".join(moves)] if moves else []
+    return (
+        ["Axes: " + ", ".join(moves)] if moves and (any(moved) or conductor.moves_hardware) else []
+    )
 
 
 def _move(name: str, now: float, low: float, high: float, unit: str, slack: float) -> str:

@@ -38,7 +38,7 @@ def _calibrated(probe: Probe, gate: int) -> GateResponse:
     sweeps = []
     for zoom in range(_MAX_ZOOMS + 1):
         offsets = sweep_offsets(probe.swing / _ZOOM**zoom, gate)
-        stage = f"calibration, gate {gate + 1}" + (f", zoom {zoom}" if zoom else "")
+        stage = f"calibration, gate {probe.columns[gate] + 1}" + (f", zoom {zoom}" if zoom else "")
         sweeps.append(_swept(probe, stage, offsets, gate, Tabulated(2)))
         if not zoom and probe.flight() and not sweeps[0].correlation_V:
             # Settled readings gather less noise, and may yet show a faint response.

@@ -86,7 +86,7 @@ def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) ->
     line = np.linspace(-1, 1, count) * min(correlation_V * count / 8, probe.swing[gate])
     offsets = np.zeros((3 * count, probe.gates))
     offsets[:, gate] = np.concatenate([line, line[::-1], line])
-    stage = f"hysteresis, gate {gate + 1}"
+    stage = f"hysteresis, gate {probe.columns[gate] + 1}"
     settled = dwell_on(probe, stage, offsets, repeats)[:, -1]
     drift = np.mean((settled[2 * count :] - settled[:count])[_RUN_UP:]) / (2 * count)
     first, back, second = (settled - drift * np.arange(3 * count)).reshape(3, count)

@@ -36,8 +36,11 @@ class Probe:
     names: tuple[str, ...] = ()  # of the driven gates
     widened: Callable[[Floats], Floats] = np.asarray  # adds a column for each gate not driven
     flight: Callable[[], Flight | None] = lambda: None  # of the latest batch, if that was flown
+    columns: tuple[int, ...] = ()  # of the driven gates among the station's
 
     def __post_init__(self) -> None:
+        if not self.columns:
+            object.__setattr__(self, "columns", tuple(range(self.gates)))
         if not self.names:
             object.__setattr__(self, "names", tuple(f"g{n + 1}" for n in range(self.gates)))
 
@@ -73,6 +76,7 @@ class Probe:
             tuple(conductor.limits.names[column] for column in columns),
             widened,
             lambda: conductor.flight,
+            tuple(columns),
         )
 
     @classmethod

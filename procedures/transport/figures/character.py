@@ -90,8 +90,8 @@ def _repeatability(diagnosis: Diagnosis) -> Figure:
         agreement, difference = canvas.subplots(1, 2)
         agreement.plot(first, second, ".")
         agreement.set(xlabel="First pass (e²/h)", ylabel="Second pass (e²/h)")
-        difference.hist(second - first, bins=20)
-        difference.set(xlabel="Difference (e²/h)", ylabel="Patterns")
+        difference.hist(1e3 * (second - first), bins=20)
+        difference.set(xlabel="Difference (0.001 e²/h)", ylabel="Patterns")
         difference.locator_params(axis="x", nbins=2)
 
     caption = "Random patterns, measured twice along different paths."

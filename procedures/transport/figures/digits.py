@@ -72,7 +72,8 @@ def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool)
             axes.plot(epochs, 100 * test, f"C{n}-", label=name)
             axes.plot(epochs, 100 * training, f"C{n}:")
         axes.set(xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' * synthetic} (%)")
-        canvas.legend(loc="outside upper center", ncols=len(curves), columnspacing=0.8)
+        axes.plot([], [], "k:", label="on training clips")
+        canvas.legend(loc="outside upper center", ncols=2)
 
     numbers = {
         f"{name}_{part}": values
