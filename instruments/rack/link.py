@@ -103,7 +103,7 @@ class Link:
         self._handle: MessageBasedResource | None = None
         self._model: str | None = None
         self._kept: dict[str, Any] = {}
-        self._in_step = self._idle = True
+        self._in_step = True
         self.is_dead = False  # the last call spent its retries in vain, so the next gets one try
         self._closed = self._unanswered = self._abandoned = False
         self._unconfirmed = False  # a write has gone out, and no reply has come since
@@ -142,14 +142,13 @@ class Link:
         """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
         return self.submit(partial(self._retrying, talk, tries))
 
-    def send(
-        self, write: Callable[[], object], since: int | None = None, waits: bool = True
-    ) -> None:
+    def send(self, write: Callable[[], object], since: int | None = None) -> None:
         """Send a write that moves an output, once. Its fate is unknown until a ``read_back``.
 
         ``since`` is the count of ``faults`` at the read-back that the write relies on. After any
         further one the instrument may have restarted, so the write is refused.
-        Unless the caller ``waits``, a sound and idle link only queues it, and hides a failure.
+        It returns only once the write has left: after a crash, the watcher would wait minutes for
+        one that counted as sent but was still in the queue.
         """
 
         def marked() -> None:
@@ -160,10 +159,8 @@ class Link:
 
         if threading.current_thread() is self._thread:  # a part of a call, whose retries hold
             marked()
-        elif waits or not (self._in_step and self._idle and self._jobs.empty()):
-            self.call(marked, tries=1)
         else:
-            self.start(marked, tries=1)
+            self.call(marked, tries=1)
 
     def read_back(self, ask: Callable[[], Value]) -> Value:
         """A ``call`` that puts a question, whose answer proves that earlier writes have passed."""
@@ -237,11 +234,9 @@ class Link:
     def _serve(self) -> None:
         while job := self._jobs.get():
             self._beat += 1
-            self._idle = False
             with self._turn:
                 self._abandoned = False
                 self._run(*job)
-            self._idle = True
             self._beat += 1
 
     @staticmethod

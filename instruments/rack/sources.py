@@ -76,7 +76,7 @@ class Source:
         """One step. It is never repeated blindly, since a source that has restarted would jump."""
         for problem in self._named(behind_the_guard(self._parameter)):
             raise FaultError(problem)
-        self.link.send(partial(self._set, value / self.divider), self.read_at, waits=False)
+        self.link.send(partial(self._set, value / self.divider), self.read_at)
 
     def time_constant(self) -> float:
         """Of the output's own RC filter, in seconds."""

@@ -8,6 +8,7 @@ import pytest
 
 from mesoq.errors import FaultError
 from mesoq.instruments.rack import link
+from mesoq.instruments.rack.qdac2 import Qdac2Channel
 from tests.instruments.rack.stand_ins import SourceMeter, add
 from tests.instruments.rig import wait_for
 
@@ -86,3 +87,18 @@ def test_settings_on_a_slow_bus_are_asked_sparingly_until_somebody_talks_to_the_
     settings()
     assert len(asked) == 3
     wire.close(hang_up=True)
+
+
+def test_a_step_has_left_the_computer_when_it_counts_as_sent(rig, monkeypatch):
+    lab, left, set_level = rig(), [], Qdac2Channel._set
+
+    def slowly(source, volts):
+        time.sleep(0.05)
+        set_level(source, volts)
+        left.append(volts)
+
+    monkeypatch.setattr(Qdac2Channel, "_set", slowly)
+    with lab.open() as conductor:
+        conductor.position()
+        conductor.write_gate(0, 0.001)
+        assert left == [0.001]
