@@ -7,12 +7,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: .venv/core
 	$(BIN)/mesoq run digits
 
+# Three workers even on two cores, since many tests only wait for a virtual rack.
 test: .venv/everything
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 gpu: .venv/everything
 	$(BIN)/python -m pytest -m gpu

@@ -269,6 +269,10 @@ class _Record:
         self._waiting = [rest] if rest else []
 
     def _keep(self, part: str, readings: Readings) -> None:
+        is_first = not (self._reached or any(self._kept.values()))
+        if is_first and part == CHECKS and not self._header["extent"]:
+            # A stepped batch begins with checks, but users look for its results in the first run.
+            self._writer.submit(partial(self._results.append, readings.rows(slice(0), 0)))
         numbered = replace(readings, start=self._kept[part])
         self._kept[part] = numbered.stop
         self._writer.submit(partial(self._parts[part].append, numbered))

@@ -38,4 +38,4 @@ def test_the_judge_sees_each_kind_of_breach():
     assert judged((10, 0.1), (10.06, 0.15)) == ""
     assert "out of range" in judged((10, 0.1), (11, 0.2))
     assert "a step of 0.11" in judged((10, 0.11))
-    assert "V in" in judged((10, 0.1), (10.04, 0.15))
+    assert "0.05 in 0.04 s" in judged((10, 0.1), (10.04, 0.15))

@@ -153,4 +153,4 @@ def test_a_magnetoresistance_or_a_lopsided_curve_is_no_evidence():
 def test_the_magnet_moves_only_when_asked(rig):
     lab = rig(gates=1, magnet=True, sample="transistor")
     assert characterize(lab.station, lab.folder / "run")["verdict"] == "classical"
-    assert lab.servers["magnet"].writes == []
+    assert not lab.servers["magnet"].writes
