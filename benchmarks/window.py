@@ -60,9 +60,8 @@ def main(folder):
 
     waits = 1e3 * np.diff([*ticks, time.perf_counter()])
     status = json.loads((folder / "window/result.json").read_bytes())["status"]
-    plotted = np.isfinite(window.view.image.image).sum()
     print(
-        f"{plotted:,} readings, {status}: {waits.sum() / 1e3:.1f} s, without a window {bare:.1f} s"
+        f"{MAP['points'] ** 2:,} readings, {status}: {waits.sum() / 1e3:.1f} s, without a window {bare:.1f} s"
     )
     median, high = np.percentile(waits, [50, 99])
     print(f"Waits: median {median:.0f} ms, 99% under {high:.0f} ms, longest {waits.max():.0f} ms")
