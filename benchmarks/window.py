@@ -60,9 +60,7 @@ def main(folder):
 
     waits = 1e3 * np.diff([*ticks, time.perf_counter()])
     status = json.loads((folder / "window/result.json").read_bytes())["status"]
-    print(
-        f"{MAP['points'] ** 2:,} readings, {status}: {waits.sum() / 1e3:.1f} s, without a window {bare:.1f} s"
-    )
+    print(f"The map has {status}: {waits.sum() / 1e3:.1f} s, without a window {bare:.1f} s")
     median, high = np.percentile(waits, [50, 99])
     print(f"Waits: median {median:.0f} ms, 99% under {high:.0f} ms, longest {waits.max():.0f} ms")
     print(f"Memory: {psutil.Process().memory_info().rss / 1e6:.0f} MB")

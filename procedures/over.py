@@ -106,9 +106,8 @@ class Over:
         summary += [f"Control {n}: {scores.shown(own[key], key)}." for n, own in controls.items()]
         how = scores.how_obtained(details)
         summary += [f"These scores are {how}."] * bool(how)
-        summary += ["The speech is synthetic, so this is no benchmark."] * details.get(
-            "synthetic", 0
-        )
+        if details.get("synthetic"):
+            summary.append("The speech is synthetic, so this is no benchmark.")
         curves = {"device": metrics[key]} | {name: own[key] for name, own in controls.items()}
         intervals = [result["metrics"].get(f"{key}_interval") for result in results]
         figure = self._figure(key, curves, np.array(intervals) if all(intervals) else None, how)
@@ -132,7 +131,7 @@ class Over:
             if len(curves) > 1:
                 canvas.legend(loc="outside upper center", ncols=2)
 
-        numbers = {f"{self.axis}_{self._unit}": self.values}
+        numbers: dict[str, Any] = {f"{self.axis}_{self._unit}": self.values}
         numbers |= {f"{name}_{key}": own for name, own in curves.items()}
         caption = f"{scores.label(key)} against {self.axis}."
         if intervals is not None:
