@@ -1,6 +1,6 @@
 """What a procedure can reach while it runs, and what the runner asks of a procedure."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +35,9 @@ class Runnable(Work, Protocol):
 
     def checked_settings(self) -> dict[str, Any]:
         """Every parameter, converted to its type."""
+
+    def idle_options(self) -> Mapping[str, str]:
+        """The parameters that do nothing under the other settings, each with the reason."""
 
     def refuse_idle_options(self) -> None:
         """Refuse a parameter that was changed although it does nothing."""

@@ -194,6 +194,7 @@ def _first_result(
         "status": "running",
         "started": now(),
         "parameters": settings,
+        "idle_parameters": list(procedure.idle_options()),
         "seed": procedure.seed,
         "station": str(run.station),
         "working_directory": str(Path.cwd()),

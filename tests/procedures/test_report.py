@@ -24,6 +24,7 @@ def result(**changes):
     return {
         "format": 2, "procedure": "digits", "status": "finished", "station": "s.yaml",
         "started": "2027-01-01T09:30:00+00:00", "parameters": {"nodes": 0, "data": EVIL},
+        "idle_parameters": ["bits"],
         "backend": {"sample": EVIL, "cooldown": 1, "backend": "B", "simulated": 1, "settings": {}},
         "versions": {}, "events": [], "details": {"resampled": False},
         "metrics": {"test_accuracy": 0.9967, "test_accuracy_interval": [0.98, 1.0]},
@@ -39,6 +40,7 @@ def stored(folder, **changes):
 
 def test_scores_come_first_in_words_and_text_stays_text(tmp_path):
     folder, own = stored(tmp_path / "run"), result()
+    own["parameters"]["bits"] = 4
     figure = Figure("line", EVIL, lambda canvas: canvas.subplots().plot([1, 2]), {"y": [1, 2]})
     table = Table("files", EVIL, {EVIL: [EVIL]})
     parts = own["metrics"], own["controls"], own["details"], [figure], [table]
@@ -51,6 +53,7 @@ def test_scores_come_first_in_words_and_text_stays_text(tmp_path):
     assert "Its 95% interval 98.00% to 100.00%" in text and "test_accuracy" not in text
     assert text.index("99.67%") < text.index("The summary.") < text.index("late &lt;script&gt;")
     assert "--nodes 3000 (chosen by the run)" in text and "<script" not in page
+    assert "--bits" not in text
     pdf = (folder / "line.pdf").read_bytes()
     assert b"/MediaBox [ 0 0 244.8 " in pdf and b"/Type3" not in pdf
     assert json.loads((folder / "result.json").read_bytes())["events"] == [late]
