@@ -82,7 +82,8 @@ class RackStatus:
 def rack_status(station: StationPath = None) -> list[RackStatus]:
     """How the station's rack stands; empty if nobody has it and nothing is left to report."""
     with _boards(find_station(station), same_file=True) as boards:
-        return [RackStatus.of(board) for board in boards]
+        # Whoever holds the rack now comes before the notes that earlier processes have left.
+        return sorted(map(RackStatus.of, boards), key=lambda status: not status.holder)
 
 
 def stations_in_use() -> list[str]:
