@@ -34,12 +34,17 @@ def findings(
     diagnosis: Diagnosis, gates: Sequence[str], reading_s: float, elapsed_s: float
 ) -> Iterator[Finding]:
     """The sample's problems. ``reading_s`` is what one more reading of a pattern costs."""
+    # Drift or noise can drown the table, and the quick sweeps then tell what there is to see.
+    quick = max(own.fluctuation for own in diagnosis.responses)
+    fluctuation = diagnosis.fluctuation or diagnosis.spread or quick
+    drifts = diagnosis.drift > _HARMLESS_DRIFT * fluctuation
     for gate, response, curve in zip(gates, diagnosis.responses, diagnosis.curves, strict=True):
         if response.correlation_V is None and not curve.changes:
+            seen = "seems dead, unless the drift hides its effect"
             yield Finding(
                 "dead gate",
-                f"Gate {gate} is dead: it changes nothing. Check its line, or take "
-                "it out of the station file, or widen its swing.",
+                f"Gate {gate} {seen if drifts else 'is dead: it changes nothing'}. Check its "
+                "line, or take it out of the station file, or widen its swing.",
             )
     responding = diagnosis.spread > GOOD_CONTRAST * diagnosis.repeatability
     if responding and not diagnosis.fluctuates and not diagnosis.is_classical:
@@ -66,10 +71,7 @@ def findings(
                 f"{1e3 * abs(loop.shift.value):.2g} mV apart. "
                 "Try a smaller swing_V or slew_V_per_s.",
             )
-    # Drift or noise can drown the table, and the quick sweeps then tell what there is to see.
-    quick = max(own.fluctuation for own in diagnosis.responses)
-    fluctuation = diagnosis.fluctuation or diagnosis.spread or quick
-    if diagnosis.drift > _HARMLESS_DRIFT * fluctuation > 0:
+    if drifts:
         yield Finding(
             "drift",
             f"The sample drifts or jumps: patterns changed by {diagnosis.drift:.2g} e²/h in "

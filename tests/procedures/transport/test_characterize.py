@@ -1,5 +1,6 @@
 """`characterize` finds what was put in, and nothing else."""
 
+import itertools
 import json
 
 import numpy as np
@@ -54,6 +55,18 @@ def test_a_dead_sample_cannot_compute(drift):
         verdict, kinds, diagnosis = examine(seed, signal=0.0, drift=drift)
         assert (verdict, diagnosis.distinguishable) == ("cannot compute", 1)
         assert "dead gate" in kinds
+
+
+@pytest.mark.parametrize("volts_per_reading", [1e-4, 1e-3, 1e-2])
+def test_a_drift_is_named_even_if_it_hides_every_gate(volts_per_reading):
+    for seed in range(5):
+        wire, readings = Wire(gates=2, seed=seed), itertools.count()
+
+        def drifting(volts, wire=wire, readings=readings):
+            clock = np.fromiter(readings, float, len(volts))
+            return wire.conductance(volts + volts_per_reading * clock[:, None])
+
+        assert "drift" in examine_function(drifting)[1]
 
 
 def test_drift_and_noise_are_named_and_not_taken_for_hysteresis():
