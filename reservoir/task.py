@@ -111,12 +111,15 @@ class Task:
     def pilot(self, split: Split, most: int) -> "Task":
         """A small task from a split's training items alone, on which settings can be tried.
 
-        It has at most ``most`` items, and tests on some of those that the split validates on.
+        It uses at most ``most`` items. It tests on some of those that the split validates on, or
+        with ``memory`` on the latest.
         """
         training = self.training(split)
         if self.memory:
+            # One stretch of time, in which the split's test rows may lie. They stay unused.
             rows = np.arange(training[-most:][0], training[-1] + 1)
-            unused, starts = (np.flatnonzero(np.isin(rows, n)) for n in (self.unused, self.starts))
+            unused = np.flatnonzero(~np.isin(rows, training))
+            starts = np.flatnonzero(np.isin(rows, self.starts))
             first_test = int(
                 np.searchsorted(rows, training[-max(min(len(training), most) // 5, 1)])
             )
