@@ -2,17 +2,21 @@
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from mesoq.errors import InputError
 from mesoq.procedures.folder import ALARMS, RESULT, is_going, read_result, write_json
 from mesoq.procedures.outcome import Outcome
 
 Event = Mapping[str, Any]  # its time, kind and message
+
+_PATIENCE_S = 60  # for another process's write
 
 
 def now() -> str:
@@ -21,7 +25,10 @@ def now() -> str:
 
 
 class RunRecord:
-    """Keeps ``result.json`` up to date, from the run's thread and from the guard's listener."""
+    """Keeps ``result.json`` up to date, from the run's thread and from the guard's listener.
+
+    The watcher's process writes to it too, as soon as the run has let go of the rack.
+    """
 
     WATCHERS_RECORDER = f"{__name__}:add_watchers_events"
 
@@ -30,10 +37,19 @@ class RunRecord:
         self._earlier = len(result["events"])
         self._began = datetime.now().timestamp()
         self._lock = threading.RLock()
+        self._file_lock = FileLock(
+            folder / ".record.lock", _PATIENCE_S, mode=0o666, thread_local=False
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other threads and processes from changing the result or the report."""
+        with self._lock, self._file_lock:
+            yield
 
     def write(self, **changes: Any) -> None:
         """Store the result with these keys changed."""
-        with self._lock:
+        with self.locked():
             with suppress(InputError):  # the watcher may have added events meanwhile
                 self.add_events(read_result(self.folder)["events"])
             self.result |= changes
@@ -81,7 +97,7 @@ class RunRecord:
 
     def finish(self, outcome: Outcome) -> None:
         """Write the report, and only then call the run finished."""
-        from mesoq.procedures.report import write_report
+        from mesoq.procedures.report import replace_events, write_report
 
         found = {
             "status": "finished",
@@ -94,15 +110,20 @@ class RunRecord:
         found |= {"chosen": outcome.chosen} if outcome.chosen else {}
         found |= {} if outcome.engine is None else {"engine": outcome.engine}
         self.write()
-        write_report(self.folder, self.result | found, outcome)
-        self.write(**found)
+        reported = self.result | found
+        write_report(self.folder, reported, outcome)
+        with self.locked():
+            self.write(**found)
+            if self.result["events"] != reported["events"]:
+                replace_events(self.folder, self.result["events"])
 
     def stop(self, status: str, cause: str) -> None:
         """Mark the run as aborted or failed, and report what it had measured."""
         from mesoq.procedures.report import write_report
 
-        self.write(status=status, error=cause)
-        write_report(self.folder, self.result, Outcome([], {}))
+        with self.locked():
+            self.write(status=status, error=cause)
+            write_report(self.folder, self.result, Outcome([], {}))
 
 
 def add_watchers_events(folder: Path, events: Sequence[Event]) -> None:
@@ -110,9 +131,13 @@ def add_watchers_events(folder: Path, events: Sequence[Event]) -> None:
     from mesoq.procedures.report import replace_events
 
     record = RunRecord(folder, read_result(folder))
-    record.add_events(events)
-    if record.result["status"] == "running" and not is_going(folder):
-        record.stop("failed", "its process was killed")
-    else:
-        record.write()
-        replace_events(folder, record.result["events"])
+    with record.locked():
+        record.result = read_result(folder)  # the run may have finished meanwhile
+        record.add_events(events)
+        if record.result["status"] != "running":
+            record.write()
+            replace_events(folder, record.result["events"])
+        elif is_going(folder):
+            record.write()  # the run puts them into its report
+        else:
+            record.stop("failed", "its process was killed")

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import threading
 
 import matplotlib.figure
 import numpy as np
@@ -11,13 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mesoq.instruments.readings import Readings
+from mesoq.procedures import record, report
+from mesoq.procedures.folder import read_result, sole_writer
 from mesoq.procedures.outcome import Figure, Outcome, Table
 from mesoq.procedures.picture import Picture
-from mesoq.procedures.record import add_watchers_events
+from mesoq.procedures.record import RunRecord, add_watchers_events
 from mesoq.procedures.report import write_csv, write_report
 from tests.figures import collisions
 
 EVIL = "<script>&\x1b[2J"
+WATCHED = {"time": "2027-01-01T23:00:00+00:00", "kind": "watcher", "message": "Now watched."}
 
 
 def result(**changes):
@@ -57,6 +61,36 @@ def test_scores_come_first_in_words_and_text_stays_text(tmp_path):
     pdf = (folder / "line.pdf").read_bytes()
     assert b"/MediaBox [ 0 0 244.8 " in pdf and b"/Type3" not in pdf
     assert json.loads((folder / "result.json").read_bytes())["events"] == [late]
+
+
+def test_a_run_that_finishes_while_the_watcher_writes_stays_finished(tmp_path, monkeypatch):
+    folder = stored(tmp_path / "run", status="running")
+    own = RunRecord(folder, read_result(folder))
+    finishing = threading.Thread(target=lambda: own.write(status="finished"))
+
+    def is_going(folder):
+        finishing.start()
+        finishing.join(0.2)  # time enough to get in, were it not kept out
+        return finishing.is_alive()
+
+    monkeypatch.setattr(record, "is_going", is_going)
+    add_watchers_events(folder, [WATCHED])
+    finishing.join()
+    assert (read_result(folder)["status"], read_result(folder)["events"]) == ("finished", [WATCHED])
+
+
+def test_what_the_watcher_tells_while_the_report_is_drawn_gets_into_it(tmp_path, monkeypatch):
+    folder = stored(tmp_path / "run", status="running")
+
+    def slow_report(*arguments):
+        add_watchers_events(folder, [WATCHED])
+        write_report(*arguments)
+
+    monkeypatch.setattr(report, "write_report", slow_report)
+    with sole_writer(folder):
+        RunRecord(folder, read_result(folder)).finish(Outcome([], {}))
+    assert (read_result(folder)["status"], read_result(folder)["events"]) == ("finished", [WATCHED])
+    assert WATCHED["message"] in (folder / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("rows", [3, 20_000])
