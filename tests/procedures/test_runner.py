@@ -1,5 +1,6 @@
 """How a run begins and ends, and what its record says."""
 
+import html
 import json
 import queue
 import threading
@@ -41,7 +42,7 @@ def kinds(folder):
 
 
 def page(folder):
-    return (folder / "report.html").read_text(encoding="utf-8")
+    return html.unescape((folder / "report.html").read_text(encoding="utf-8"))
 
 
 def test_the_gates_are_parked_before_the_analysis_and_the_record_says_so(rig):

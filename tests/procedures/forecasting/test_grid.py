@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 
 import distributed
@@ -22,6 +21,7 @@ from mesoq.procedures.papers import published
 from mesoq.procedures.papers import qfwp as paper
 from mesoq.procedures.runner import resume_run
 from tests.figures import watch_figures
+from tests.instruments.rig import wait_for
 
 SMALL = {"data": "transmon:points=300", "layers": 2, "recipe": "paper", "epochs": 3}
 
@@ -120,16 +120,13 @@ def test_bad_lists_are_refused_before_a_folder_exists(finish, tmp_path, settings
     assert not (tmp_path / "run").exists()
 
 
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
+def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path, monkeypatch):
+    class DiesAtWork(distributed.WorkerPlugin):
+        def transition(self, key, start, finish, **details):
+            if finish == "executing" and os.getpid() == victim:
+                os._exit(9)
 
-
-def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path):
-
+    monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
     settings = SMALL | {"variant": "old", "qubits": "4-15", "epochs": 200, "digital": False}
     local = finish(Grid(workers=1, **settings), "local")
     with ExitStack() as stack:
@@ -147,14 +144,14 @@ def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path):
         workers = {p.pid: p for p in (start(*worker, "--nthreads=1") for _ in range(2))}
         client = stack.enter_context(distributed.Client(scheduler_file="where.json", timeout=120))
         client.wait_for_workers(2, 120)
-        address, victim = next(iter(client.run(os.getpid).items()))
+        victim = next(iter(client.run(os.getpid).values()))
+        client.register_plugin(DiesAtWork())
         flags = [f"--{name}={value}" for name, value in settings.items() if name != "digital"]
         remote = f"--scheduler={client.scheduler.address}"
         grid = start("mesoq", "run", "grid", *flags, "--no-digital", remote, "--out=remote")
-        until(lambda: client.processing()[address])
-        workers[victim].kill()
-        assert grid.wait(120) == 0
-        assert len(client.nthreads()) == 1
+        assert grid.wait(600) == 0
+        assert workers[victim].wait(120) == 9
+        wait_for(lambda: len(client.nthreads()) == 1)
     assert json.loads((tmp_path / "remote/result.json").read_bytes())["metrics"] == local["metrics"]
 
 

@@ -11,7 +11,6 @@ from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.prediction import predict
 from mesoq.reservoir.recordings import DEMO
-from tests.instruments.rig import Rig
 
 CLIPS = sorted(DEMO.glob("*-[!v]*_[03].flac"))
 LABELS = [path.name[0] for path in CLIPS]
@@ -65,26 +64,26 @@ def test_a_changed_sample_is_refused_until_it_is_recalibrated(run, station, tmp_
         predict(folder, CLIPS, station(("swing_V: 0.4", "swing_V: 0.001")))
 
 
-def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, tmp_path, monkeypatch):
-    with Rig(tmp_path / "rig") as rig:
-        folder = run("digits", rig.station, **SMALL | {"max_patterns": 49})["folder"]
-        written = rig.log.read_bytes()
-        with pytest.raises(Aborted):
-            predict(folder, CLIPS, monitor=Declines())
-        assert rig.log.read_bytes() == written
-        assert predict(folder, CLIPS, yes=True) == LABELS
-        assert rig.log.read_bytes() != written
-        rig.assert_parked()
-        # Limits that may be stale never drive a rack.
-        written = rig.log.read_bytes()
-        monkeypatch.chdir(tmp_path)
-        shutil.copy(rig.station, "station.yaml")
-        with pytest.raises(InputError, match="a rack too"):
-            predict(folder, CLIPS, yes=True)
-        rig.station.unlink()
-        with pytest.raises(InputError, match="is gone"):
-            predict(folder, CLIPS, yes=True)
-        assert rig.log.read_bytes() == written
+def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, rig, tmp_path, monkeypatch):
+    lab = rig()
+    folder = run("digits", lab.station, **SMALL | {"max_patterns": 49})["folder"]
+    written = lab.log.read_bytes()
+    with pytest.raises(Aborted):
+        predict(folder, CLIPS, monitor=Declines())
+    assert lab.log.read_bytes() == written
+    assert predict(folder, CLIPS, yes=True) == LABELS
+    assert lab.log.read_bytes() != written
+    lab.assert_parked()
+    # Limits that may be stale never drive a rack.
+    written = lab.log.read_bytes()
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(lab.station, "station.yaml")
+    with pytest.raises(InputError, match="a rack too"):
+        predict(folder, CLIPS, yes=True)
+    lab.station.unlink()
+    with pytest.raises(InputError, match="is gone"):
+        predict(folder, CLIPS, yes=True)
+    assert lab.log.read_bytes() == written
 
 
 @pytest.mark.parametrize(

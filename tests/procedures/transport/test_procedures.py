@@ -12,7 +12,7 @@ from mesoq.instruments import read_stages
 from mesoq.procedures.transport.sweep import Sweep
 from mesoq.simulators import Wire
 from tests.figures import watch_figures
-from tests.instruments.rig import Rig, wait_for
+from tests.instruments.rig import wait_for
 
 QUIET = ("noise_e2_h: 0.002", "noise_e2_h: 0")
 DEAD = ("impurities: 10", "impurities: 1")
@@ -144,10 +144,10 @@ def test_the_conductor_forecasts_the_laser(run, data):
         ("scan", {"task": "narma", "voltages": 3, "samples": 0}),
     ],
 )
-def test_tasks_run_on_a_rack_within_its_limits(run, tmp_path, name, settings):
-    with Rig(tmp_path / "rig") as rig:
-        result = run(name, rig.station, **settings)
-        rig.assert_parked()
+def test_tasks_run_on_a_rack_within_its_limits(run, rig, name, settings):
+    lab = rig()
+    result = run(name, lab.station, **settings)
+    lab.assert_parked()
     assert result["backend"]["backend"] == "LabConductor"
     score = result["metrics"].get("capacity") or 1 / next(iter(result["metrics"].values()))
     assert score > 1
@@ -175,15 +175,16 @@ worker.join(timeout=600)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot deliver SIGTERM")
-def test_sigterm_parks_the_rack_of_a_bare_worker(tmp_path):
-    with Rig(tmp_path / "rig") as rig, rig.start("-c", WORKER, rig.station) as process:
+def test_sigterm_parks_the_rack_of_a_bare_worker(rig):
+    lab = rig()
+    with lab.start("-c", WORKER, lab.station) as process:
         try:
-            wait_for(lambda: rig.sample.volts[0] > 0.1)
+            wait_for(lambda: lab.sample.volts[0] > 0.1)
             process.send_signal(signal.SIGTERM)
             process.communicate(timeout=60)
         finally:
             process.kill()
-        rig.assert_parked()
+    lab.assert_parked()
 
 
 def test_reproduce_sets_each_claim_beside_its_control(mesoq, tmp_path):
