@@ -28,11 +28,10 @@ class Plan:
 
 
 def duration(seconds: float) -> str:
-    """A length of time as a plan states it."""
-    if seconds < 120:
-        return f"{seconds:.3g} s" if seconds > 10 else f"{max(seconds, 0.1):.1f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{seconds:.0f} s ({f'{hours} h ' if hours else ''}{minutes} min)"
+    """A length of time in the unit that suits it, from "0.1 s" to "2.5 years"."""
+    units = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60}
+    name, size = next(((n, s) for n, s in units.items() if seconds >= 2 * s), ("s", 1))
+    return f"{max(seconds / size, 0.1):,.{int(seconds < 10 * size)}f} {name}"
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,16 @@ class Figure:
 
 @dataclass(frozen=True)
 class Table:
-    """Shown in the report, and stored as ``name.csv``."""
+    """Shown in the report, and stored as ``name.csv``.
+
+    The report puts a header such as ``noise_e2_h`` into words, and shows a share in percent. It
+    leaves a ``verbatim`` table alone, since its headers are the user's own.
+    """
 
     name: str
     caption: str
     columns: Columns
+    verbatim: bool = False
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,8 @@ def predict(
     if station is None or isinstance(station, str | os.PathLike):
         station = station_of(folder, result, station)
         monitor.say(f"Station: {station}")
+    if isinstance(files, str | os.PathLike):
+        raise InputError(f"the files must come in a list, as in [{str(files)!r}]")
     if not files:
         raise InputError("no file was given")
     if out is not None and not recalibrate:
@@ -76,7 +78,7 @@ def predict(
         work = _tables(files, model, origin, monitor)
     else:
         work = _series(files, model, origin, steps, column, cell, intervals, monitor)
-        _warn_of_no_skill(result, monitor)
+        _warn_of_no_skill(result, origin, monitor)
     if kind == "qfwp":
         from mesoq.instruments.station.circuit import open_engine
 
@@ -145,33 +147,28 @@ def _tables(
 ) -> _Work:
     tables = [model.read_rows(file, origin["parameters"]) for file in files]
     for file, table in zip(files, tables, strict=True):
-        for note in table.notes:
+        for note in [*table.notes, *model.extrapolation_notes(table)]:
             monitor.say(f"{file}: {note}")
-        if (outside := model.share_outside(table.inputs)) > 0.05:
-            monitor.say(
-                f"{file}: {outside:.0%} of the rows lie well outside what the model learnt."
-            )
 
     def answer(model: Any, probe: Probe) -> list[Any]:
         found = []
         for table in tables:
             own = model.answers(table.inputs, np.array(table.starts), probe)
-            found.append(
-                np.full(
-                    (table.row_count, *own.shape[1:]), "" if model.classes else np.nan, own.dtype
-                )
-            )
+            nothing = "" if model.classes else np.nan
+            found.append(np.full((table.row_count, *own.shape[1:]), nothing, own.dtype))
             found[-1][table.rows] = own
         return found
 
     return _Work(sum(len(table.inputs) for table in tables), answer)
 
 
-def _warn_of_no_skill(result: Mapping[str, Any], monitor: Monitor) -> None:
+def _warn_of_no_skill(
+    result: Mapping[str, Any], origin: Mapping[str, Any], monitor: Monitor
+) -> None:
     baseline, own = result["controls"].get("persistence"), result["metrics"].get("test_mse")
     if baseline and (own is None or own > baseline["test_mse"]):
         monitor.say("On its test data, this model did worse than repeating the last value.")
-    elif result.get("details", {}).get("skill") is False:
+    elif origin["details"].get("skill") is False:  # a recalibration does not mend that
         monitor.say("On its test data, this model showed no skill.")
 
 

@@ -69,7 +69,7 @@ def run_procedure(
         run.folder = layout.claim(wanted, procedure.name)
         try:
             with layout.sole_writer(run.folder):
-                _carry_out_and_tell(work, run, result)
+                _carry_out_and_tell(work, plan, run, result)
         except InputError:
             # Bad input that shows only after a calibration leaves nothing of value behind,
             # unless that was measured on hardware.
@@ -118,7 +118,7 @@ def resume_run(
                 f"{run.journal.stored:,} readings are stored already; only the rest takes time."
             )
         _ask(plan, yes, monitor)
-        _carry_out_and_tell(work, run, result)
+        _carry_out_and_tell(work, plan, run, result)
     return folder
 
 
@@ -216,7 +216,7 @@ def _resumed_result(stored: dict[str, Any], plan: Plan, folder: Path) -> dict[st
     return kept | {"status": "running", "resumed": [*stored["resumed"], now()]}
 
 
-def _carry_out_and_tell(work: Work, run: Run, result: dict[str, Any]) -> None:
+def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]) -> None:
     """Carry a whole run out, and tell the user and the lab how it ended."""
     run.monitor.began(run.folder)
     conductor = run.opened_conductor
@@ -239,7 +239,8 @@ def _carry_out_and_tell(work: Work, run: Run, result: dict[str, Any]) -> None:
         raise
     notify(f"{result['procedure']} finished", "\n".join([*outcome.summary, report]))
     for line in [*outcome.summary, report]:
-        run.say(line)
+        if line not in plan.lines:  # a note on the data belongs to the plan and to the report
+            run.say(line)
 
 
 def _way_back(conductor: "instruments.ConductorBackend") -> Callable[[], None]:

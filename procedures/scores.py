@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 # The first of these that a run has is its headline: the one number that stands for it.
@@ -58,8 +58,10 @@ def flag_of(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
 
 
-def label(key: str) -> str:
-    """A key in words, with its unit: ``noise_e2_h`` is "Noise (e²/h)"."""
+def label(key: str, gates: Collection[str] = ()) -> str:
+    """A key in words, with its unit: ``noise_e2_h`` is "Noise (e²/h)". Gates keep their names."""
+    if key.endswith("_V") and key[:-2] in gates:
+        return f"{key[:-2]} (V)"
     if key in _LABELS:
         return _LABELS[key]
     suffix = next((suffix for suffix in _UNITS if key.endswith(suffix)), "")
@@ -69,7 +71,8 @@ def label(key: str) -> str:
 
 def is_share(key: str) -> bool:
     """Whether a key's values are fractions that people read as percentages."""
-    return bool({"accuracy", "share", "cover", "coverage"} & set(key.split("_")))
+    words = {"accuracy", "share", "cover", "coverage"} & set(key.split("_"))
+    return bool(words) and not key.endswith(tuple(_UNITS))
 
 
 def shown(value: Any, key: str = "") -> str:

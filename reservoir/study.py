@@ -122,7 +122,7 @@ def class_scores(task: Task, fit: "Fit | SoftwareFit") -> dict[str, Any]:
 
 
 def value_scores(task: Task, fit: "Fit | SoftwareFit") -> dict[str, Any]:
-    """R^2 = 1 - MSE / variance and its root's complement, the NRMSE, as means over the targets."""
+    """R^2 = 1 - MSE / variance, and NRMSE = sqrt(MSE / variance), as means over the targets."""
     found: dict[str, Any] = {}
     trained = np.concatenate([task.training(split) for split in task.splits])
     for part, items, answers in (

@@ -1,7 +1,6 @@
 """A new file, read as the run that trained a forecaster read its own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +22,10 @@ def values_to_continue(
 ) -> Floats:
     """The file's last stretch. ``origin`` holds the training run's parameters and details."""
     settings, details = origin["parameters"], origin["details"]
-    format = TableFormat.of(settings)
-    if Path(file).suffix.lower() != Path(str(settings.get("data", ""))).suffix.lower():
-        format = replace(TableFormat(), time=format.time, missing=format.missing)
     if column is None:  # names, since a new file may hold its columns in another order
         column = details.get("columns") or settings.get("column")
     try:
-        series = load_series(str(file), column, cell, format)
+        series = load_series(str(file), column, cell, TableFormat.for_new_file(file, settings))
     except InputError as error:
         hint = "; --column names the columns that stand for the model's" * (
             "no column" in str(error)

@@ -27,9 +27,8 @@ class Recogniser:
     @classmethod
     def of(cls, stored: StoredModel, classes: list[str], task: Task) -> "Recogniser":
         """The model that was fitted to a task's clips."""
-        peaks = task.inputs.max(axis=(1, 2), keepdims=True).clip(
-            1e-30
-        )  # no encoding sees the scale
+        # No encoding sees a clip's scale, so each is stored with a peak of 1.
+        peaks = task.inputs.max(axis=(1, 2), keepdims=True).clip(1e-30)
         return cls(stored, classes, (task.inputs / peaks).astype(np.float16), task.targets)
 
     @property

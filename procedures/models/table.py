@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 KIND = "table"
 _DESCRIBED = ("input_names", "target_names", "classes", "window", "ordered")
+_MOST_NAMED = 10
 _EXAMPLES = ("inputs", "targets", "starts")
 
 
@@ -49,12 +50,10 @@ class TableModel:
         """A new file's inputs, read with the table flags among the training run's ``settings``."""
         from mesoq.reservoir.series import TableFormat, load_examples  # slow to import
 
-        form = TableFormat.of(settings)
-        if Path(file).suffix.lower() != Path(str(settings.get("data"))).suffix.lower():
-            form = TableFormat(time=form.time, missing=form.missing)
+        form = TableFormat.for_new_file(Path(file), settings)
         if self.window == 1:  # rows stand alone, so their times do not matter
             form = replace(form, time="none")
-        table = load_examples(str(file), "", self.input_names, form)
+        table = load_examples(str(file), "", self.input_names, form, stretches=self.window > 1)
         if not has_window(len(table.inputs), self.window, np.array(table.starts)).any():
             raise InputError(
                 f"{file}: no stretch is as long as the model's window of {self.window:,} rows; "
@@ -62,12 +61,28 @@ class TableModel:
             )
         return table
 
-    def share_outside(self, inputs: Floats) -> float:
-        """The share of rows with an input beyond the training rows' range by half its width."""
+    def extrapolation_notes(self, table: "Examples") -> list[str]:
+        """A sentence on the rows with an input beyond the training range by half its width, if any.
+
+        Rows count from 1, as the answers follow each other.
+        """
         low, high = self.inputs.min(axis=0), self.inputs.max(axis=0)
-        return float(
-            np.mean((abs(inputs - (low + high) / 2) > high - low)[:, low < high].any(axis=1))
-        )
+        beyond = (abs(table.inputs - (low + high) / 2) > high - low) & (low < high)
+        outside = np.flatnonzero(beyond.any(axis=1))
+        if not len(outside):
+            return []
+        named = []
+        for n in outside[np.argsort(table.rows[outside])[:_MOST_NAMED]]:
+            at = beyond[n].argmax()
+            named.append(
+                f"row {table.rows[n] + 1:,}, where {self.input_names[at]} is "
+                f"{table.inputs[n, at]:.6g} (learnt: {low[at]:.3g} to {high[at]:.3g})"
+            )
+        more = "; ..." if len(outside) > _MOST_NAMED else "."
+        return [
+            f"Extrapolated, far outside what the model learnt: {len(outside):,} of "
+            f"{len(table.rows):,} rows: {'; '.join(named)}{more}"
+        ]
 
     def answers(self, inputs: Floats, starts: Integers, probe: Probe) -> Answers:
         """Labels (rows,) or values (rows, targets); "" or NaN where a row lacks a whole window."""

@@ -59,11 +59,11 @@ class Capacity(ReadsSeries):
         self._nodes = RowMethod(choice, gates, self.nodes or _USUAL_NODES).readings_per_item(rows)
         line = f"Data: {self.steps:,} random inputs, {len(task.terms):,} targets."
         uses = self._nodes * self.steps if self.sampling == "every" else 0
-        return task_plan(run.conductor, choice, uses, [line], gates=self.gate_names)
+        return task_plan(run.conductor, choice, uses, [line], gates=self.gates)
 
     def compute(self, run: "Run") -> Outcome:
         """Read the inputs through the device and each control, and fit every target."""
-        task, probe = self._task, Probe.of(run.conductor, run.measure, self.gate_names)
+        task, probe = self._task, Probe.of(run.conductor, run.measure, self.gates)
         device = CalibratedDevice.prepare(probe, self.pattern_choice())
         seen = self._inputs[: task.first_test]
         uses = untrained_encoding(device.choice, probe.gates, self._nodes, seen).uses(self._inputs)

@@ -12,6 +12,7 @@ from mesoq.errors import InputError
 from mesoq.procedures.context import Run
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import Outcome, Plan, Table
+from mesoq.procedures.over import parse_over
 from mesoq.procedures.transport import character_verdict as judge
 from mesoq.procedures.transport.figures.character import field_figure, figures
 from mesoq.procedures.transport.options import DrivesGates
@@ -56,13 +57,13 @@ class Characterize(DrivesGates):
             free = conductor.swing > 0
             return np.asarray(np.cos(10 * volts[:, free] / conductor.swing[free]).sum(axis=1))
 
-        probe = Probe.of(conductor, stand_in, self.gate_names)
+        probe = Probe.of(conductor, stand_in, self.gates)
         diagnose(probe, self.patterns, np.random.default_rng(self.seed))
         lines = ["A sample with fine features, or one that settles slowly, takes more readings."]
         if self.field:
             if "field" not in conductor.axes:
                 raise InputError("--field needs a magnet: an axis named field in the station file")
-            if self.over.partition("=")[0].strip() == "field":
+            if self.over and parse_over(self.over)[0] == "field":
                 raise InputError("the field cannot be both swept and set by --over")
             batches += [Batch(volts, how=how) for volts, how in self._field_sweeps(run).values()]
             lines.append(
@@ -76,7 +77,7 @@ class Characterize(DrivesGates):
         def measure(stage: str, volts: Floats, how: How = _RAW) -> Floats:
             return run.measure(stage, volts, _RAW)
 
-        probe = Probe.of(run.conductor, measure, self.gate_names)
+        probe = Probe.of(run.conductor, measure, self.gates)
         found = diagnose(probe, self.patterns, np.random.default_rng(self.seed))
         field = self._measure_field(run) if self.field else None
         run.last_reading_taken()

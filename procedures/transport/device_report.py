@@ -61,13 +61,6 @@ def device_notes(device: CalibratedDevice) -> list[str]:
     return notes
 
 
-def rack_time(seconds: float) -> str:
-    """A duration in the unit that suits it, from seconds to years."""
-    units = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60}
-    name, size = next(((n, s) for n, s in units.items() if seconds >= 2 * s), ("seconds", 1))
-    return f"{seconds / size:,.{int(seconds < 10 * size)}f} {name}"
-
-
 def conductance_figure(device: CalibratedDevice) -> Figure:
     """Each gate's calibration sweep, above the table if there is one."""
     gates, table = device.probe.names, device.table

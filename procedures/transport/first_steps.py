@@ -14,6 +14,7 @@ from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
 from mesoq.procedures.folder import STATION_COPY, write_json
+from mesoq.reservoir.device.probe import listed_gates, require_known
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -84,10 +85,8 @@ def untried_gates(conductor: "ConductorBackend") -> list[str]:
 
 def named_gates(conductor: "ConductorBackend", text: str) -> list[str]:
     """The gates in a list with commas, each of which must exist."""
-    names, known = list(dict.fromkeys(text.replace(",", " ").split())), conductor.limits.names
-    for name in names:
-        if name not in known:
-            raise InputError(f"there is no gate {name!r}; the station has {', '.join(known)}")
+    names = list(dict.fromkeys(listed_gates(text)))
+    require_known(names, conductor.limits.names)
     return names
 
 

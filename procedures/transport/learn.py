@@ -72,7 +72,7 @@ class Learn(ReadsSeries, ReadsTables):
                 raise InputError(f"--{name} must name {what}")
         self.checked_probe(run.conductor)
         self._table = table = load_examples(
-            self.data, self.target, self.inputs, self.table_format()
+            self.data, self.target, self.inputs, self.table_format(), stretches=self.window > 1
         )
         self._classes, targets = _classes_or_values(table, self.kind)
 
@@ -237,7 +237,8 @@ def _test_rows(table: "Examples", task: Task, classes: list[str], given: Answers
     )
     for name, (truth, answers) in pairs.items():
         columns |= {name: truth, f"{name}, predicted": answers}
-    return Table("predictions", "Each test row, with what the device made of it.", columns)
+    caption = "Each test row, with what the device made of it."
+    return Table("predictions", caption, columns, verbatim=True)
 
 
 def _parity_figure(names: list[str], truth: Floats, given: Floats) -> Figure:

@@ -1,6 +1,5 @@
 """The parameters that every task on the conductor shares."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -33,11 +32,6 @@ class DrivesGates(Experiment):
         default="",
         description="The gates that may be driven, such as g1,g3. Without it: all but fixed ones.",
     )
-
-    @property
-    def gate_names(self) -> list[str]:
-        """The names in ``gates``; empty for all that are not fixed."""
-        return re.findall(r"[^,\s]+", str(self.gates))
 
 
 class UsesConductor(DrivesGates):
@@ -111,7 +105,7 @@ class UsesConductor(DrivesGates):
 
     def checked_probe(self, conductor: "ConductorBackend") -> Probe:
         """The gates to drive, unless the options contradict them or each other."""
-        probe = Probe.of(conductor, gates=self.gate_names)
+        probe = Probe.of(conductor, gates=self.gates)
         self.pattern_choice().check(probe)
         if self.encoding == "trained":
             require_torch("--encoding trained")

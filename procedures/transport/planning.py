@@ -33,7 +33,7 @@ class Batch:
 
 
 def calibration_batches(
-    conductor: "ConductorBackend", amplitude_V: float = 0.0, gates: Sequence[str] | None = None
+    conductor: "ConductorBackend", amplitude_V: float = 0.0, gates: Sequence[str] | str = ""
 ) -> list[Batch]:
     """The first sweep of each driven gate."""
     probe = Probe.of(conductor, gates=gates).within(amplitude_V)
@@ -48,7 +48,7 @@ def task_batches(
     conductor: "ConductorBackend",
     choice: PatternChoice,
     uses: int,
-    gates: Sequence[str] | None = None,
+    gates: Sequence[str] | str = "",
 ) -> list[Batch]:
     """What follows the calibration: the task's table, and ``uses`` applied readings."""
     probe = Probe.of(conductor, gates=gates)
@@ -97,7 +97,7 @@ def task_plan(
     uses: int,
     lines: Sequence[str],
     digest: str = "",
-    gates: Sequence[str] | None = None,
+    gates: Sequence[str] | str = "",
     applied: Sequence[Batch] | None = None,
 ) -> Plan:
     """The plan of a calibration, a table and ``uses`` applied readings.
@@ -147,13 +147,14 @@ def conductor_plan(
     gates = list(zip(names, conductor.position(), low, high, strict=True))
     driven = [name for name, _, lowest, highest in gates if lowest < highest]
     described = conductor.describe()
+    time = f"{max(total, 0.1):.3g} s" if total < 120 else f"{total:.0f} s ({duration(total)})"
     lines = [
         f"Sample: {described['sample']} ({described['backend']})",
         *lines,
         f"Gates driven: {', '.join(driven) or 'none'}.",
         "Voltages: " + ", ".join(_move(*gate, "V", _SAME_V) for gate in gates),
         *_axis_moves(conductor, batches),
-        f"Time: about {duration(total)} for {readings:,} readings.",
+        f"Time: about {time} for {readings:,} readings.",
     ]
     return Plan(lines, conductor.moves_hardware, digest, float(total))
 

@@ -73,7 +73,7 @@ class Scan(ReadsSpeech, DrivesGates):
                 self._speech.digest,
             )
         self._synthetic = self.task == "digits" and self._speech.recordings.synthetic
-        return task_plan(run.conductor, self._choice, 0, [line], digest, self.gate_names)
+        return task_plan(run.conductor, self._choice, 0, [line], digest, self.gates)
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the table, and score each amplitude and each number of them."""
@@ -136,7 +136,7 @@ class Scan(ReadsSpeech, DrivesGates):
         settings = run.conductor.describe()["settings"]
         like, noise = settings.get("wire", {"seed": 0}), settings.get("noise_e2_h", 0.002)
         probes: dict[str, tuple[Probe, int | None]] = {
-            "station": (Probe.of(run.conductor, run.measure, self.gate_names), None)
+            "station": (Probe.of(run.conductor, run.measure, self.gates), None)
         }
         for n in range(2 * self.samples):
             wire = Wire(**like | {"seed": like["seed"] + n + 1, "gates": 4 + n // self.samples})

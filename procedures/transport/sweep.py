@@ -9,6 +9,7 @@ from mesoq.batches import InOrder
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.outcome import Figure, Outcome, Plan
+from mesoq.procedures.over import parse_over
 from mesoq.procedures.transport.figures.sweep import (
     Setpoints,
     binary_figure,
@@ -17,6 +18,7 @@ from mesoq.procedures.transport.figures.sweep import (
 )
 from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.device.patterns import binary_offsets
+from mesoq.reservoir.device.probe import listed_gates, require_known
 from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.typing import Floats, Integers
 
@@ -139,20 +141,18 @@ class Sweep(Experiment):
     def _chosen(self, conductor: "ConductorBackend") -> list[str]:
         gates = conductor.limits.names
         free = [name for name, swing in zip(gates, conductor.swing, strict=True) if swing]
-        names: list[str] = self.gates.replace(",", " ").split() or free[: 1 + self.binary]
+        names = listed_gates(self.gates) or free[: 1 + self.binary]
         if not names:
             raise InputError("every gate is fixed; name what to sweep with --gates")
-        known = [*gates, *conductor.axes]
+        require_known(names, [*gates, *conductor.axes])
         for name in names:
-            if name not in known:
-                raise InputError(f"there is no gate {name!r}; the station has {', '.join(known)}")
             if self.binary and name not in free:
                 raise InputError(f"--binary switches gates that have a swing, and {name} has none")
             if self.fly and name not in gates:
                 raise InputError(f"--fly moves gates only, and {name} is none")
             if name not in free and not (str(self.start).strip() and str(self.stop).strip()):
                 raise InputError(f"{name} has no swing, so it needs --start and --stop")
-            if name == self.over.partition("=")[0].strip():
+            if self.over and name == parse_over(self.over)[0]:
                 raise InputError(f"{name} cannot be both swept and set by --over")
         most = _MOST_BINARY_GATES if self.binary else 2
         if len(names) > most or len(set(names)) < len(names):

@@ -8,12 +8,11 @@ import numpy as np
 
 from mesoq.batches import InOrder
 from mesoq.procedures.models.conductor import Predictor, StoredModel, StoredSample, predictor
-from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.outcome import Outcome, Plan, duration
 from mesoq.procedures.transport.device_report import (
     conductance_figure,
     device_details,
     device_notes,
-    rack_time,
 )
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.planning import Batch, sampling_batch, task_plan
@@ -46,7 +45,7 @@ class ConductorTask:
     def __init__(
         self, options: UsesConductor, conductor: "ConductorBackend", task: Task, tuned: bool = False
     ) -> None:
-        self.task, self.conductor, self.gates = task, conductor, options.gate_names
+        self.task, self.conductor, self.gates = task, conductor, options.gates
         self.choice = choice = options.pattern_choice()
         probe = options.checked_probe(conductor)
         method = choose_method(
@@ -204,7 +203,7 @@ class Learnt:
         study, task = self.study, self.job.task
         item = "clip" if task.inputs.ndim == 3 else "step" if task.ordered else "row"
         each = f"{self.job.readings_per_item:,} readings a {item}"
-        time = rack_time(self._test_readings * self.seconds_per_reading)
+        time = duration(self._test_readings * self.seconds_per_reading)
         pace = f"{self.seconds_per_reading:.2g} s a reading"
         notes = [f"Each test {item} was really applied to the sample, with {each}."]
         if self.job.resampled:

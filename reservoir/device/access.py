@@ -18,7 +18,7 @@ from mesoq.errors import InputError
 from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
 from mesoq.reservoir.device.calibration import GateResponse
 from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.probe import Probe, listed_gates
 from mesoq.typing import Floats
 
 CONTROLS = (None, "no_device", "digital")
@@ -103,7 +103,7 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
         ``check`` gets the number of gates to drive, and may refuse before anything moves.
         """
         known = self._known.setdefault(self._identity(), _Known())
-        gates = tuple(self._gate_names())
+        gates = tuple(listed_gates(self.gates))
         if (choice, gates) not in known.devices:
             with self._opened() as conductor:
                 sweeps = choice.amplitude, gates
@@ -122,10 +122,6 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
             return
         with self._opened() as conductor:
             yield replace(responder, probe=Probe.of(conductor, gates=responder.probe.names))
-
-    def _gate_names(self) -> list[str]:
-        gates = self.gates or ()
-        return gates.replace(",", " ").split() if isinstance(gates, str) else list(gates)
 
     def _identity(self) -> str:
         conductor = self.conductor

@@ -46,13 +46,16 @@ class Probe:
 
     @classmethod
     def of(
-        cls, conductor: Any, measure: Measure | None = None, gates: Sequence[str] | None = None
+        cls,
+        conductor: Any,
+        measure: Measure | None = None,
+        gates: Sequence[str] | str | None = None,
     ) -> "Probe":
         """The named gates of a ``ConductorBackend``, or else all that are not fixed.
 
         The conductor is measured directly, unless ``measure`` is given.
         """
-        columns = _driven_columns(conductor.limits.names, conductor.swing, gates)
+        columns = _driven_columns(conductor.limits.names, conductor.swing, listed_gates(gates))
         rest = conductor.operating_point
 
         def widened(volts: Floats) -> Floats:
@@ -106,16 +109,27 @@ class Probe:
         return self.operating_point + offsets
 
 
-def _driven_columns(names: Sequence[str], swing: Floats, gates: Sequence[str] | None) -> list[int]:
+def listed_gates(gates: Sequence[str] | str | None) -> list[str]:
+    """The names in a list, or in a text such as "g1, g3"."""
+    return gates.replace(",", " ").split() if isinstance(gates, str) else list(gates or ())
+
+
+def require_known(gates: Sequence[str], known: Sequence[str]) -> None:
+    """Refuse a name that the station does not have."""
+    for gate in gates:
+        if gate not in known:
+            raise InputError(f"there is no gate {gate!r}; the station has {', '.join(known)}")
+
+
+def _driven_columns(names: Sequence[str], swing: Floats, gates: Sequence[str]) -> list[int]:
     if not gates:
         if not swing.any():
             raise InputError("every gate is fixed (swing_V: 0), so a task has no gate to drive")
         return [int(column) for column in np.flatnonzero(swing)]
+    require_known(gates, names)
     for gate in gates:
-        if gate not in names:
-            raise InputError(f"there is no gate {gate!r}; the station has {', '.join(names)}")
         if not swing[names.index(gate)]:
             raise InputError(f"gate {gate} is fixed (swing_V: 0), so no task may drive it")
-        if list(gates).count(gate) > 1:
+        if gates.count(gate) > 1:
             raise InputError(f"gate {gate} is named twice among the gates to drive")
     return [names.index(gate) for gate in gates]

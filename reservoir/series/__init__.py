@@ -58,13 +58,22 @@ def load_many(
 
 
 def load_examples(
-    data: Any, targets: Names, inputs: Names = None, format: TableFormat = _GUESS
+    data: Any,
+    targets: Names,
+    inputs: Names = None,
+    format: TableFormat = _GUESS,
+    *,
+    stretches: bool = True,
 ) -> Examples:
-    """A file's or a DataFrame's rows. The inputs default to all but the targets and the time."""
-    from mesoq.reservoir.series import formats, stretches
+    """A file's or a DataFrame's rows. The inputs default to all but the targets and the time.
+
+    Without ``stretches`` each row stands alone, so the notes tell of rows left out, not of gaps.
+    """
+    from mesoq.reservoir.series.formats import read_table
+    from mesoq.reservoir.series.stretches import examples_from
 
     with _reading(data) as source:
-        return stretches.examples_from(formats.read_table(source, format), targets, inputs)
+        return examples_from(read_table(source, format), targets, inputs, stretches)
 
 
 def _text(column: Names) -> str:

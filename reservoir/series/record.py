@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ class TableFormat:
     def of(cls, settings: Mapping[str, Any]) -> "TableFormat":
         """The format within a run's parameters."""
         return cls(*(str(settings.get(field.name, field.default)) for field in fields(cls)))
+
+    @classmethod
+    def for_new_file(cls, file: str | Path, settings: Mapping[str, Any]) -> "TableFormat":
+        """A run's format. A file of another type than the run's keeps only its time and marks."""
+        own = cls.of(settings)
+        if Path(file).suffix.lower() == Path(str(settings.get("data", ""))).suffix.lower():
+            return own
+        return cls(time=own.time, missing=own.missing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from mesoq.reservoir.series.table import Table
 from mesoq.reservoir.series.times import is_shuffled, timeline
 from mesoq.typing import Floats, Integers
 
-MOST_NAMED = 100
+MOST_NAMED = 100  # gaps, in a result
+_MOST_TOLD = 5  # in a sentence
 _NINES = [99.0, 99.9, 99.99, 999.0, 999.25, 999.9, 999.99, 9999.0, 9999.9, 99999.0, 999999.0]
 _NEARLY_A_NUMBER = re.compile(r"[-+]?\d*[.,]?\d[\d.,\uff0e]* ?[^\s\d]{0,3}")
 
@@ -31,7 +32,7 @@ def series_from(table: Table, wanted: Names) -> Series:
         if not positions:
             raise InputError(f"no column holds a measured quantity: {table.listed()}")
     values = np.column_stack([_measured(table, position) for position in positions])
-    found, _ = _in_stretches(table, positions, values, axes, even=True)
+    found, _ = _in_stretches(table, positions, values, axes, even=True, split=True)
     labels = tuple(map(table.label, positions))
     return replace(
         found,
@@ -42,7 +43,7 @@ def series_from(table: Table, wanted: Names) -> Series:
     )
 
 
-def examples_from(table: Table, targets: Names, inputs: Names) -> Examples:
+def examples_from(table: Table, targets: Names, inputs: Names, stretches: bool) -> Examples:
     """The rows that hold every input and target. One target may be text, which gives labels."""
     axes, wanted, given = table.time_columns(sweeps=False), table.find(targets), table.find(inputs)
     if both := set(wanted) & set(given):
@@ -66,7 +67,7 @@ def examples_from(table: Table, targets: Names, inputs: Names) -> Examples:
         known, codes = np.unique(labels, return_inverse=True)
         absent = np.isin(known, ["", "nan", "NaN", "NA", "#N/A", "?", *_marks(table)])
         values = np.column_stack([values, np.where(absent[codes], np.nan, codes)])
-    found, rows = _in_stretches(table, given + wanted, values, axes, even=False)
+    found, rows = _in_stretches(table, given + wanted, values, axes, even=False, split=stretches)
     x, y = np.hsplit(found.values, [len(given)])
     y = y if labels is None else known[y[:, 0].astype(int)]
     about = [*map(table.label, given)], [*map(table.label, wanted)], table.name
@@ -76,8 +77,12 @@ def examples_from(table: Table, targets: Names, inputs: Names) -> Examples:
 def gap_notes(gaps: list[str], stretches: int) -> tuple[str, ...]:
     """A sentence that names the first few gaps, if there are any."""
     parts = f"split it into {stretches:,} stretches" if stretches > 1 else "were left out"
-    more = "; ..." if len(gaps) > 5 else "."
-    return (f"Gaps {parts}, and nothing was filled in: {'; '.join(gaps[:5])}{more}",) * bool(gaps)
+    return (_note(f"Gaps {parts}", gaps),) * bool(gaps)
+
+
+def _note(what: str, places: list[str]) -> str:
+    more = "; ..." if len(places) > _MOST_TOLD else "."
+    return f"{what}, and nothing was filled in: {'; '.join(places[:_MOST_TOLD])}{more}"
 
 
 def _marks(table: Table) -> list[str]:
@@ -117,9 +122,12 @@ def _not_a_number(table: Table, position: int, row: int) -> InputError:
 
 
 def _in_stretches(
-    table: Table, positions: list[int], values: Floats, axes: list[int], even: bool
+    table: Table, positions: list[int], values: Floats, axes: list[int], even: bool, split: bool
 ) -> tuple[Series, Integers]:
-    """The rows of ``values`` without NaN. Only if ``even`` must their times have a usual step."""
+    """The rows of ``values`` without NaN. Only if ``even`` must their times have a usual step.
+
+    The notes name the gaps that ``split`` them, or else just the rows that were left out.
+    """
     rows: Integers = np.flatnonzero(~np.isnan(values).any(axis=1))
     clock = None
     if not len(rows):
@@ -143,12 +151,17 @@ def _in_stretches(
             gaps.append(f"{table.where(rows[step + 1])}, a step from {before} to {after}")
         else:
             row = left_out[np.searchsorted(left_out, rows[step : step + 2].min())]
-            count = f" ({between[step]:,} rows)" if between[step] > 1 else ""
-            gaps.append(_flaw(table, positions, values, row) + count)
+            several = f" ({between[step]:,} rows)" if between[step] > 1 else ""
+            gaps.append(_flaw(table, positions, values, row) + several)
     ends = (_flaw(table, positions, values, row) for row in left_out[left_out > rows.max()][:1])
     gaps += [end for end in ends if "the remark" not in end or len(table.columns) == 1]
-    notes = ("The rows were put in time order.",) if (np.diff(rows) < 0).any() else ()
-    about = (*notes, *gap_notes(gaps, len(breaks) + 1)), (0, *(breaks + 1).tolist()), tuple(gaps)
+    notes = ("The rows were put in time order.",) * bool((np.diff(rows) < 0).any())
+    if split:
+        notes += gap_notes(gaps, len(breaks) + 1)
+    elif count := len(left_out):
+        flaws = [_flaw(table, positions, values, row) for row in left_out[: _MOST_TOLD + 1]]
+        notes += (_note(f"{count:,} {'rows were' if count > 1 else 'row was'} left out", flaws),)
+    about = notes, (0, *(breaks + 1).tolist()), tuple(gaps)
     return Series(values[rows], table.name, "", clock.times if clock else None, None, *about), rows
 
 

@@ -47,6 +47,8 @@ def test_a_gate_is_an_axis_too(simulator, tmp_path):
     folder = run_procedure(Sweep(points=21, over="g3=-0.5:0.5:2"), simulator, tmp_path / "run")
     wanted = [Wire().conductance(LINE + np.array([0, 0, v, 0])).std() for v in (-0.5, 0.5)]
     assert read_result(folder)["metrics"]["deviation_e2_h"] == pytest.approx(wanted, abs=0.003)
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert page.count(">g3 (V)</th>") == 2 and "G3" not in page.partition("<img")[0]
 
 
 @pytest.mark.parametrize(

@@ -120,3 +120,21 @@ def test_bad_input_is_refused_before_a_run_exists(run, tmp_path, settings, cause
     with pytest.raises(InputError, match=cause):
         run("learn", data=table, **settings)
     assert not (tmp_path / "run0").exists()
+
+
+def test_rows_left_out_or_extrapolated_are_named_and_headers_stay_as_written(run, tmp_path, capsys):
+    x = np.random.default_rng(0).uniform(0, 1, 60)
+    share, x[[3, 30]] = 40 + x, np.nan
+    table = written(tmp_path / "t.csv", x=x, market_share=share)
+    folder = run("learn", data=table, target="market_share", split="holdout", **SMALL)["folder"]
+    said, page = capsys.readouterr().out, (folder / "report.html").read_text(encoding="utf-8")
+    note = "2 rows were left out, and nothing was filled in: line 5, where x is empty; line 32,"
+    assert said.count(note) == page.count(note) == 1 and "stretches" not in said
+    assert "<th>market_share</th>" in page and "%</td>" not in page
+    new = written(tmp_path / "new.csv", other=1, x=[np.nan, *[0.5] * 30, 7, 1.2])
+    predict(folder, [new])
+    assert (
+        "1 of 32 rows: row 32, where x is 7 (learnt: 0.00274 to 0.997)." in capsys.readouterr().out
+    )
+    with pytest.raises(InputError, match="in a list"):
+        predict(folder, new)
