@@ -71,7 +71,8 @@ def test_a_trip_during_the_analysis_is_in_the_result_and_the_report(rig, capsys)
 
 
 def test_a_run_that_cannot_park_has_failed_and_resuming_parks(rig):
-    lab = rig()
+    # Only the source, which comes first, is given up soon, and only until it is healed.
+    lab = rig(timeout=30).edit(("timeout: 30", "timeout: 0.3"))
     source = next(iter(lab.servers))
     procedure = sweep_that(before=lambda: lab.inject("silent", source))
     with pytest.raises(FaultError, match="COULD NOT PARK"):
@@ -80,6 +81,7 @@ def test_a_run_that_cannot_park_has_failed_and_resuming_parks(rig):
     assert read_result(folder)["status"] == "failed" and "could_not_park" in kinds(folder)
     assert "COULD NOT PARK" in page(folder) and lab.sample.volts[0] == pytest.approx(0.3, abs=1e-4)
     lab.heal()
+    lab.edit(("timeout: 0.3", "timeout: 30"))
     assert read_result(resume_run(folder, yes=True))["status"] == "finished"
     lab.assert_parked()
 
