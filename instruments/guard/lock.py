@@ -1,8 +1,10 @@
 """One process to a rack or a run. The system holds each lock, so a crash leaves none behind."""
 
 import hashlib
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,8 +27,16 @@ def claim(resource: str) -> Iterator[None]:
         return
     digest = hashlib.sha256(resource.encode()).hexdigest()[:24]
     busy = f"{resource} is in use by another mesoq process or conductor; stop that one first"
-    with exclusive(FOLDER / f"mesoq-{digest}.lock", busy):
-        yield
+    path, process = FOLDER / f"mesoq-{digest}.lock", os.getpid()
+    with exclusive(path, busy):
+        try:
+            yield
+        finally:
+            # Removed while it is held: filelock gives nobody a lock on a file that has gone.
+            # On Windows filelock removes it, and a forked child never held it.
+            if sys.platform != "win32" and os.getpid() == process:
+                with suppress(OSError):  # another user's, left by a crash
+                    path.unlink()
 
 
 def who_holds(resources: list[str]) -> str:
