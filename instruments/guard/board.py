@@ -217,6 +217,12 @@ class Board(_Shared):
         names = enumerate(self.about["axes"])
         return {name: self.get(self._axes + 16 * n, 1)[0] for n, name in names}
 
+    def last_active(self) -> float:
+        """When the rack was opened, an interlock read or an event posted, whichever came last."""
+        read = [when for _, when in self.interlocks().values() if math.isfinite(when)]
+        posted = [event["time"] for event in self.owner_events + self.watcher_events]
+        return float(max([self.about["since"], *read, *posted]))
+
     def spelt(self) -> str:
         """Where the gates were last seen, in words."""
         units = self.about["outputs"]
@@ -319,7 +325,7 @@ def find_boards(resources: Iterable[str] | None = None) -> list[Board]:
     for path in FOLDER.glob(f"{_PREFIX}*.board"):
         try:
             board = Board.open(path)
-            forgotten = time.time() - board.about["since"] > _KEPT_S
+            forgotten = time.time() - board.last_active() > _KEPT_S
             matters = board.owner() or board.watcher() or (board.news() and not forgotten)
             chosen = wanted is None or wanted.intersection(board.about["resources"])
         except (OSError, ValueError, LookupError, TypeError, struct.error):  # going, or not whole
@@ -331,6 +337,15 @@ def find_boards(resources: Iterable[str] | None = None) -> list[Board]:
         else:
             board.close()
     return sorted(found, key=lambda board: board.about["since"])
+
+
+def resources_on_boards() -> set[str]:
+    """Each address that an open rack, a watcher or an unread report still refers to."""
+    found: set[str] = set()
+    for board in find_boards():
+        found.update(board.about["resources"])
+        board.close()
+    return found
 
 
 def _write_new(path: Path, content: bytes, mode: int) -> None:

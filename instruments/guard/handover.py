@@ -27,6 +27,7 @@ from mesoq.instruments.guard.threads import start_thread
 
 PRELOAD_AFTER_S = 0.2  # a watcher that is not needed for longer than this imports no drivers
 GONE_S = 20.0  # a watcher reports and leaves a rack whose live gates are silent for this long
+REACH_S = 3.0  # a watcher wakes a suspended owner whose rack it has not reached in this time
 PATIENCE_S = 60.0  # for a watcher to start, take the rack or give it up, on a busy computer
 _WATCHER = "mesoq.instruments.watcher.process"
 _MOST_WATCHERS = 5
@@ -233,6 +234,7 @@ class Post:
                 "modules": [name for name in list(sys.modules) if name.startswith(_DRIVER_MODULES)],
                 "preload_after_s": PRELOAD_AFTER_S,
                 "gone_s": GONE_S,
+                "reach_s": REACH_S,
             }
             watcher = [sys.executable, "-P", "-m", _WATCHER, str(board.path)]
             search = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

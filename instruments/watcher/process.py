@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _GLANCE_S = 0.05
 _SURVEY_S = 2.0
-_REACH_S = 3.0  # to reach a rack whose suspended owner still has it open
+_TAKE_BACK_S = 3.0  # for an owner that runs again to learn what happened
 
 
 class Watcher:
@@ -158,10 +158,16 @@ class Watcher:
         self._note(Event(time.time(), "watcher", message))
         reached = threading.Event()
 
+        def wake() -> None:
+            """If a port takes only one client, the owner's own guard has to do the watching."""
+            message = "A watcher could not reach the rack, so it woke the suspended process."
+            self._note(Event(time.time(), "watcher", message))
+            with suppress(psutil.Error):
+                owner.resume()
+
         def wake_unless_reached() -> None:
-            if not reached.wait(_REACH_S) and board.owner():
-                with suppress(psutil.Error):  # a port that takes one client: its own guard must do
-                    owner.resume()
+            if not reached.wait(self._orders["reach_s"]) and board.owner():
+                wake()
 
         def is_back() -> bool:
             return not board.owner() or (board.beat > awake_at and not board.is_suspended(owner))
@@ -182,15 +188,12 @@ class Watcher:
         except Exception:
             reached.clear()
         finally:
-            if not reached.is_set():
-                message = "A watcher could not reach the rack, so it woke the suspended process."
-                self._note(Event(time.time(), "watcher", message))
-                with suppress(psutil.Error):
-                    owner.resume()
+            if not (reached.is_set() or is_back()):
+                wake()
             reached.set()
             board.handback = [asdict(e) for e in self._unrecorded if e.kind != "parked"]
             board.duty = Duty.RETURNED
-        patience = time.monotonic() + _REACH_S
+        patience = time.monotonic() + _TAKE_BACK_S
         while board.duty == Duty.RETURNED and board.owner() and time.monotonic() < patience:
             time.sleep(0.01)
 
