@@ -32,6 +32,7 @@ from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.cryostat.station import axis_limits, differences
 from mesoq.instruments.guard.board import Duty, find_boards
+from mesoq.instruments.guard.lock import InUse, claim
 
 SPAN = (-0.0876546, 0.1234567)  # no source can give either end exactly
 PATIENCE_S = 120  # for what takes a second or two on a computer that is not busy
@@ -135,6 +136,21 @@ def wait_until(condition, seconds=PATIENCE_S):
     return True
 
 
+def clear_away(rack):
+    """End the watchers of a virtual rack that is about to close, and remove its notes and locks."""
+    addresses = [server.address for server in rack.servers.values()]
+    for board in find_boards(addresses):
+        is_ours = board.has_source_among(addresses)
+        if is_ours and (watcher := board.watcher()):
+            with suppress(psutil.Error):
+                watcher.kill()
+            wait_until(lambda board=board: not board.watcher())
+        board.close(remove=is_ours)
+    for address in addresses:  # a killed process leaves its lock's file
+        with suppress(InUse), claim(address):
+            pass
+
+
 class Episode:
     """The rack, the faults that it can suffer, and the judge. A subclass is the rack's user."""
 
@@ -168,6 +184,7 @@ class Episode:
             except Exception:
                 self.fail(f"the episode broke: {traceback.format_exc()}")
             self._judge_the_log()
+            clear_away(self.rack)
         return self.verdict
 
     def play(self):

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.fault_episodes import InAnotherProcess, InThisProcess, Verdict
+from benchmarks.fault_episodes import InAnotherProcess, InThisProcess, Verdict, clear_away
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS
@@ -69,6 +69,7 @@ class Trial:
                     self._end(process, name)
             for server in self.cryostat.servers.values():
                 self.struck.update(server.struck)
+            clear_away(self.cryostat)
         self._judge()
         return self
 
@@ -105,9 +106,10 @@ class Trial:
         if process.returncode != {None: 0, "SIGKILL": -9}.get(name, 130):
             self.failures.append(f"status {process.returncode} after {name}: {complaint}")
         elif name == "SIGKILL":
-            *_, stage = read_stages(self.folder / "run" / "readings.db").values()
+            stages = read_stages(self.folder / "run" / "readings.db").values()
+            stored = [when for stage in stages for when in stage.readings.time]
             # From the last reading that was stored to the last one that the lock-in gave.
-            self.lost_s = max(self.lost_s, self.read_at[-1] - stage.readings.time[-1])
+            self.lost_s = max(self.lost_s, self.read_at[-1] - max(stored, default=self.read_at[0]))
         elif self.cryostat.sample.volts.any():
             self.failures.append(f"not parked after {name}: {self.cryostat.sample.volts}")
 

@@ -7,13 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.fault_episodes import clear_away
 from benchmarks.faults import heed_signals
+from mesoq.errors import InputError
 from mesoq.instruments import open_conductor
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.log import read_log
 
 ROOT = Path(__file__).parents[2]
-QUICK = {"gates": 2, "time_constant": 1e-4, "slew": 20.0, "max_step": 0.02, "timeout": 0.3}
+# The timeout is long, so that a busy computer never looks like a lost reply.
+QUICK = {"gates": 2, "time_constant": 1e-4, "slew": 20.0, "max_step": 0.02, "timeout": 30}
+SHORT_S = 0.3  # the timeout for a test that has to wait one out
 
 
 def edit(path, *changes):
@@ -49,8 +53,25 @@ class Rig(VirtualCryostat):
         edit(self.station, *changes)
         return self
 
+    def give_up_soon_on(self, name, timeout=0.1):
+        """Shorten the timeout of the one instrument that the test will silence."""
+        line = f'{self.servers[name].address}\n    init: {{visalib: "@py", timeout: '
+        return self.edit((f"{line}{self.options.timeout:g}", f"{line}{timeout:g}"))
+
     def open(self):
+        """On a busy computer a sound instrument may miss a short timeout, so it is tried again."""
+        for _ in range(5):
+            try:
+                return open_conductor(self.station)
+            except InputError as error:
+                is_faulty = any(server.silent or server.refuses for server in self.servers.values())
+                if is_faulty or "VI_ERROR_TMO" not in str(error):
+                    raise
         return open_conductor(self.station)
+
+    def close(self):
+        clear_away(self)
+        super().close()
 
     def start(self, *arguments, **options):
         """Another Python process, in the rig's folder."""

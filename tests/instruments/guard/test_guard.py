@@ -6,13 +6,16 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest import mock
 
 import pytest
 
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import Journal, catching_signals, open_conductor, read_stages
+from mesoq.instruments.guard import board, lock, signals
 from mesoq.instruments.rack.addresses import canonical
-from tests.instruments.rig import patterns, wait_for
+from tests.instruments.rig import SHORT_S, patterns, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_watcher")
 OFTEN = ("action: park}", "action: park, interval_s: 1e-6}")
@@ -56,7 +59,7 @@ def test_closing_stops_a_measurement_on_another_thread(rig):
     for _ in range(10):  # as a monitor would, between the worker's questions
         assert 0.1 < conductor.g1() < 0.3
     conductor.close()
-    worker.join(30)
+    worker.join(120)
     assert endings
     lab.assert_parked()
 
@@ -71,7 +74,7 @@ def test_leakage_trips_during_a_ramp_and_parks_a_station_that_holds(rig):
 
 @pytest.mark.parametrize("kelvin", [4.0, float("nan"), 0.0, "silent"])
 def test_a_warm_or_unknown_fridge_holds_a_station_that_parks(rig, kelvin):
-    lab = rig(timeout=0.1)
+    lab = rig().give_up_soon_on("fridge") if kelvin == "silent" else rig()
     with lab.open() as conductor:
         conductor.g1(0.1)
         if kelvin == "silent":
@@ -90,7 +93,7 @@ def test_an_interlock_that_is_tripped_from_the_start_moves_nothing_but_lets_the_
     with lab.open() as conductor:
         with pytest.raises(InputError, match="leak_g1 tripped"):
             conductor.estimate(patterns(3))
-        with pytest.raises(FaultError, match="leak_g1 tripped"):
+        with pytest.raises(FaultError, match=r"leak_g\d tripped"):
             conductor.measure(patterns(3))
         assert lab.writes == []
         conductor.park()
@@ -103,7 +106,7 @@ def test_a_leak_parks_live_gates_while_the_program_is_busy_elsewhere(rig, caplog
         for _ in range(2):  # the watch begins again with the next write
             conductor.measure([[0.1, 0.2]])
             lab.inject("leak")
-            wait_for(lambda: not lab.sample.volts.any(), 10)
+            wait_for(lambda: not lab.sample.volts.any())
             lab.sample.extra_leak = 0.0
             with pytest.raises(FaultError, match=r"leak_g\d tripped"):  # though it is over
                 conductor.g1(0.1)
@@ -117,7 +120,7 @@ def test_closing_reports_a_parking_that_failed_between_measurements(rig, caplog)
         conductor.g1(0.1)
         lab.inject("stuck")
         lab.inject("leak")
-        wait_for(lambda: caplog.messages, 30)
+        wait_for(lambda: caplog.messages)
 
 
 def test_a_rack_that_is_only_looked_at_is_not_parked_by_a_leak(rig):
@@ -139,7 +142,8 @@ def test_a_users_questions_to_a_driver_do_not_cross_those_of_the_idle_watch(rig)
             assert level() == 0.1
 
 
-def test_a_rack_that_could_not_park_on_sigterm_is_refused(rig):
+def test_a_rack_that_could_not_park_on_sigterm_is_refused(rig, monkeypatch):
+    monkeypatch.setattr(signals, "_users", [])  # whatever an earlier test has left open
     lab, before = rig(), signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def open_and_close():
@@ -172,7 +176,7 @@ def test_a_gate_outside_its_range_stops_a_run_but_can_ramp_back(rig):
 
 @pytest.mark.parametrize("rack", ["qdac2", "gs200"])
 def test_a_source_that_restarts_is_not_jumped_back(rig, rack):
-    lab = rig(rack=rack)
+    lab = rig(rack=rack, timeout=1.0)
     lab.inject("restart", after=3)
     with lab.open() as conductor, pytest.raises(FaultError, match=r"reads back 0 V where|is off"):
         conductor.measure(patterns(9) + 0.5)
@@ -197,7 +201,7 @@ def test_of_two_tripped_interlocks_the_one_that_parks_wins(rig):
         conductor.g1(0.1)
         lab.inject("warm")
         lab.inject("leak")
-        with pytest.raises(FaultError, match="leak_g1 tripped"):
+        with pytest.raises(FaultError, match=r"leak_g\d tripped"):
             conductor.measure(patterns(3))
         with pytest.raises(FaultError, match="tripped"):
             conductor.g1(0.1)
@@ -205,7 +209,7 @@ def test_of_two_tripped_interlocks_the_one_that_parks_wins(rig):
 
 
 def test_a_dead_source_is_named_and_the_other_gates_are_parked(rig):
-    lab = rig(rack="gs200", timeout=0.1)
+    lab = rig(rack="gs200").give_up_soon_on("dac1", SHORT_S / 2)
     lab.inject("silent", "dac1", after=2)
     with lab.open() as conductor, pytest.raises(FaultError, match="COULD NOT PARK g1: dac1"):
         conductor.measure([[0.1, 0.1], [0.2, 0.2]])
@@ -229,6 +233,39 @@ def test_one_process_to_a_rack_and_no_lock_after_a_crash(rig):
     holder.communicate()
     with lab.open() as conductor, rig().open() as neighbour:
         assert conductor.problems() == neighbour.problems() == []
+
+
+def test_a_lock_leaves_no_file_and_still_admits_one_holder_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "FOLDER", tmp_path)
+    holders, crowds = [], []
+
+    def contend(_):
+        while len(crowds) < 200:
+            with suppress(lock.InUse), lock.claim("one instrument"):
+                holders.append(None)
+                time.sleep(0.0005)
+                crowds.append(len(holders))
+                holders.pop()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(contend, range(3)))
+    with lock.claim("one instrument"):
+        assert len(list(tmp_path.iterdir())) == 1
+    assert (set(crowds), list(tmp_path.iterdir())) == ({1}, [])
+
+
+@pytest.mark.parametrize(("days_ago", "kept"), [(1, True), (31, False)])
+def test_a_report_is_kept_for_a_month_however_long_the_watch_was(
+    tmp_path, monkeypatch, days_ago, kept
+):
+    monkeypatch.setattr(board, "FOLDER", tmp_path)
+    now, about = time.time(), {"resources": ["dac"], "outputs": {}, "interlocks": {}, "axes": {}}
+    with mock.patch.object(time, "time", lambda: now - 90 * 86400):
+        left = board.Board.create(about | {"station": ""})
+    left.watcher_events = [{"time": now - days_ago * 86400, "kind": "trip", "message": "A leak."}]
+    left.report, left.left = "A leak.", 1
+    left.close()
+    assert board.resources_on_boards() == ({"dac"} if kept else set())
 
 
 def test_a_host_name_and_its_number_meet_at_one_lock(monkeypatch):

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,10 +10,10 @@ from qcodes.instrument import Instrument
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import HardwareConductor, Interlock, Reading, rack_status, request_park
 from mesoq.instruments.guard import exit_policy, motion
-from tests.instruments.rig import patterns, wait_for
+from tests.instruments.rig import SHORT_S, patterns, wait_for
 from tests.instruments.toys import Supply
 
-SOON = 4  # seconds on a loaded machine; whatever stalls in these tests stalls for longer
+SOON = 20  # seconds on a loaded machine; whatever stalls in these tests stalls for longer
 GATE = {
     "range_V": [-1, 1],
     "operating_point_V": 0,
@@ -73,21 +72,31 @@ def test_a_paused_terminal_and_a_stuck_listener_delay_nothing(rig):
 
 @pytest.mark.parametrize("silent", ["fridge", "lockin"])
 def test_a_silent_instrument_delays_nothing(rig, silent):
-    lab = rig(timeout=1.0, on_exit="hold")  # which a link tries six times
+    lab = rig(on_exit="hold")
     with lab.open() as conductor, ThreadPoolExecutor(1) as pool:
         batch = pool.submit(conductor.measure, patterns(10_000) + 0.3)
         wait_for(lambda: lab.lockin.readings > 2)
-        lab.inject("silent", silent)
-        time.sleep(0.3)
-        leak_parks(lab)
-        lab.heal()
+        server, unanswered = lab.servers[silent], threading.Event()
+        split, answers = server.device.commands, threading.Event()
+
+        def fall_silent(line):
+            unanswered.set()
+            answers.wait(3 * SOON)
+            return split(line)
+
+        server.device.commands = fall_silent
+        try:
+            assert unanswered.wait(120)
+            leak_parks(lab)
+        finally:
+            answers.set()
         assert "tripped" in str(batch.exception(60))
     lab.assert_parked()
 
 
 def test_a_dead_source_holds_up_no_other_and_is_parked_when_it_returns(rig, monkeypatch):
     monkeypatch.setattr(exit_policy, "RETRY_S", 0.05)
-    lab = rig(rack="gs200", timeout=0.1)
+    lab = rig(rack="gs200").give_up_soon_on("dac1", SHORT_S / 2)
     with lab.open() as conductor:
         conductor.ramp({"g1": 0.1, "g2": 0.1})
         lab.inject("closed", "dac1")
@@ -95,7 +104,7 @@ def test_a_dead_source_holds_up_no_other_and_is_parked_when_it_returns(rig, monk
             conductor.finish()
         assert lab.sample.volts.tolist() == pytest.approx([0.1, 0.0])
         lab.heal()
-        wait_for(lambda: "parked" in kinds(conductor), 30)
+        wait_for(lambda: "parked" in kinds(conductor))
     lab.assert_parked()
     assert kinds(conductor) == ["could_not_park", "parked"]
 

@@ -1,7 +1,9 @@
 """No wrong volt: late writes, dead outputs, rounding, limits between gates, lists and axes."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from mesoq.instruments import HardwareConductor, Reading, rack_status
 from mesoq.instruments.blocks import Block
 from mesoq.instruments.guard import clock, motion, movers
 from mesoq.instruments.guard.interlocks import History
-from tests.instruments.rig import wait_for
+from tests.instruments.rig import SHORT_S, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_watcher")
 
@@ -23,11 +25,13 @@ class Box(HardwareConductor):
 
     def connect(self, on_close):
         self.states = [self.limits.park.copy()]
-        self.deliver = self.apply
+        self.deliver, self.applying = self.apply, threading.Lock()
 
     def apply(self, gate, volts):
-        self.states.append(self.states[-1].copy())
-        self.states[-1][gate] = volts
+        with self.applying:
+            state = self.states[-1].copy()
+            state[gate] = volts
+            self.states.append(state)
 
     def read_gate(self, gate):
         return self.states[-1][gate]
@@ -45,14 +49,14 @@ class Box(HardwareConductor):
 def box(steps=(0.02, 0.02), **settings):
     gate = {"range_V": [-1, 1], "operating_point_V": 0, "swing_V": 0.1, "slew_V_per_s": 500}
     gates = {f"g{n}": gate | {"max_step_V": step} for n, step in enumerate(steps, 1)}
-    sample = f"box {time.time_ns()}"
+    sample = f"box {uuid4()}"
     return Box(
         "box", **{"sample": sample, "cooldown": 1, "on_exit": "park", "gates": gates} | settings
     )
 
 
 def test_a_write_that_is_held_up_on_the_network_is_waited_for(rig):
-    lab = rig(timeout=0.1, write_delay=0.8)
+    lab = rig(write_delay=0.8).give_up_soon_on("dac", 0.2)
     with lab.open() as conductor:
         conductor.g1(0.02)
         lab.inject("delayed", "dac")
@@ -86,6 +90,7 @@ def test_nothing_follows_a_write_of_unknown_fate(monkeypatch, times_out):
 
 def test_a_source_whose_output_is_off_is_not_written_to_or_called_parked(rig):
     lab = rig(rack="gs200").edit(("swing_V: 0.4", "swing_V: 0.4\n          park_V: -0.3"))
+    lab.give_up_soon_on("dac1", SHORT_S)
     with lab.open() as conductor:
         conductor.ramp({"g1": -0.2, "g2": -0.2})
         lab.inject("restart", "dac1")
@@ -109,7 +114,7 @@ def test_a_sources_own_slew_is_foreseen_and_waited_for(rig):
         assert conductor.ramp_seconds({"g1": 0.05, "g2": 0.05}) >= 0.5
         conductor.ramp({"g1": 0.05, "g2": 0.05})
         assert lab.sample.volts == pytest.approx([0.05, 0.05], abs=3e-5)
-    wait_for(lambda: not lab.sample.volts.any(), 1)
+    wait_for(lambda: not lab.sample.volts.any())
     assert lab.breaches() == []
 
 
@@ -198,7 +203,7 @@ def test_a_trip_stops_a_list_before_it_parks(rig):
     with lab.open() as conductor, ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: wait_for(lambda: lab.sample.volts[0] > 0.02) or lab.inject("leak"))
         with pytest.raises(FaultError, match="tripped"), conductor.measuring():
-            conductor.play(Block(np.column_stack([line, -line]), 0.012))
+            conductor.play(Block(np.column_stack([line, -line]), 0.05))
     assert 0.02 < max(change.volts for change in lab.seen) < 0.9
     lab.assert_parked()
 

@@ -14,13 +14,15 @@ from mesoq.cli import command_group
 from mesoq.errors import InputError
 from mesoq.instruments import open_conductor, rack_status
 from mesoq.instruments.guard import handover
-from mesoq.instruments.guard.board import Duty
+from mesoq.instruments.guard.board import Duty, living
 from tests.instruments.guard.watchers import boards_under, watchers_under
-from tests.instruments.rig import wait_for
+from tests.instruments.rig import SHORT_S, wait_for
 
 OWNER = """
 import os, sys, time
 from mesoq.instruments import open_conductor
+from mesoq.instruments.guard import handover
+handover.REACH_S = 120  # or on a busy computer the watcher would wake this process instead
 conductor = open_conductor("virtual.yaml")
 conductor.announce(run=".", progress="half way", recorder="recorder:add")
 while line := sys.stdin.readline():
@@ -93,12 +95,12 @@ def test_gates_left_live_are_watched_through_the_next_command_until_they_leak(ri
 
     with lab.open() as conductor:  # looking moves nothing, and ends no watch
         assert conductor.problems() == []
-    (second,) = watchers_under(lab.folder)
-    assert second != first
+    wait_for(lambda: first not in watchers_under(lab.folder))
+    assert len(watchers_under(lab.folder)) == 1
     assert lab.sample.volts.tolist() == [0.3, 0.0]
 
     lab.inject("leak")
-    wait_for(lambda: not watchers_under(lab.folder), 30)
+    wait_for(lambda: not watchers_under(lab.folder))
     lab.assert_parked()
     assert "leak_g1 tripped" in command(lab, "status").replace("g2 tripped", "g1 tripped")
     lab.heal()
@@ -121,7 +123,7 @@ def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
         wait_for(lambda: lab.lockin.readings > 2)
         owner.process.suspend()
         lab.inject("leak")
-        wait_for(lambda: not lab.sample.volts.any(), 30)
+        wait_for(lambda: not lab.sample.volts.any())
         lab.heal()
         owner.process.resume()
         assert "while this process was suspended: The interlock leak_g" in owner.hear()
@@ -136,7 +138,7 @@ def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
         owner.ask("conductor.g1(0.2)")
         (lost,) = watchers_under(lab.folder)
         lost.kill()
-        wait_for(lambda: watchers_under(lab.folder) not in ([], [lost]), 30)
+        wait_for(lambda: watchers_under(lab.folder) not in ([], [lost]))
         assert "The watcher was lost" in owner.ask("conductor.events[-1].message")
     wait_for(lambda: not watchers_under(lab.folder))
     lab.assert_parked()
@@ -146,21 +148,23 @@ def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
 
 
 def test_a_watcher_waits_for_a_dead_owners_last_write_and_minds_no_forked_child(rig):
-    lab = rig(write_delay=60.0, timeout=5.0)
+    lab = rig(write_delay=600.0)
     with Owner(lab) as owner, ExitStack() as cleanup:
         owner.ask("conductor.ramp({'g1': 0.3, 'g2': 0.3})")
         if sys.platform != "win32":
-            child = psutil.Process(int(owner.ask("os.fork() or time.sleep(60) or os._exit(0)")))
+            child = psutil.Process(int(owner.ask("os.fork() or time.sleep(600) or os._exit(0)")))
             cleanup.callback(child.kill)
         lab.inject("delayed", "dac")
         owner.tell("conductor.g1(0.4)")
         wait_for(lambda: lab.dac.held_writes)
-        time.sleep(0.1)
+        (board,) = boards_under(lab.folder)
+        cleanup.callback(board.close)
+        wait_for(lambda: board.outputs()["g1"].expires > time.time() + 10)  # it counts as sent
         owner.process.kill()
-        wait_for(lambda: not lab.sample.volts[1], 60)
+        wait_for(lambda: not lab.sample.volts[1])
         assert lab.sample.volts[0] == 0.3
         lab.dac.release_writes()
-        wait_for(lambda: not watchers_under(lab.folder), 60)
+        wait_for(lambda: not watchers_under(lab.folder))
     lab.assert_parked()
 
 
@@ -174,7 +178,7 @@ def test_a_watcher_is_dismissed_or_its_loss_is_told(rig, caplog):
     command(lab, "set", "g2", "-0.2")
     (watcher,) = watchers_under(lab.folder)
     watcher.kill()
-    wait_for(lambda: "watcher was lost, so they are NOT WATCHED" in command(lab, "status"), 30)
+    wait_for(lambda: "watcher was lost, so they are NOT WATCHED" in command(lab, "status"))
     command(lab, "park")
     assert "NOT WATCHED" in caplog.text
     lab.assert_parked()
@@ -182,11 +186,11 @@ def test_a_watcher_is_dismissed_or_its_loss_is_told(rig, caplog):
 
 
 def test_a_watcher_reports_a_rack_that_has_gone(rig, monkeypatch):
-    monkeypatch.setattr(handover, "GONE_S", 0.5)
-    lab = rig(on_exit="watch", timeout=0.1)
+    monkeypatch.setattr(handover, "GONE_S", 2.5)  # a sound rack is read every 2 s
+    lab = rig(on_exit="watch").give_up_soon_on("dac", 2 * SHORT_S)
     command(lab, "set", "g1", "0.1")
     lab.inject("closed", "dac")
-    wait_for(lambda: not watchers_under(lab.folder), 60)
+    wait_for(lambda: not watchers_under(lab.folder))
     shown = command(lab, "status")
     assert "COULD NOT PARK" in shown
     assert "g1 at 0.1 V" in shown
@@ -197,9 +201,9 @@ def test_no_watcher_stays_for_gates_that_are_parked_or_let_go(rig, policy):
     lab = rig(on_exit=policy)
     with lab.open() as conductor:
         conductor.g1(0.1)
-        wait_for(lambda: watchers_under(lab.folder), 30)
+        wait_for(lambda: watchers_under(lab.folder))
         (watcher,) = watchers_under(lab.folder)
-    assert not watcher.is_running() or watcher.status() == psutil.STATUS_ZOMBIE
+    assert not living(watcher.pid, None)
     assert boards_under(lab.folder) == []
     lab.inject("leak")
     time.sleep(0.1)

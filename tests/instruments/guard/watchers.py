@@ -29,6 +29,14 @@ def watchers_under(folder):
     return found
 
 
+def _clear(folder):
+    for board in boards_under(folder) if folder else []:
+        if watcher := board.watcher():
+            with suppress(psutil.Error):
+                watcher.kill()
+        board.close(remove=True)
+
+
 @pytest.fixture
 def no_watcher(monkeypatch):
     """For tests of the guard within one process."""
@@ -41,12 +49,9 @@ def no_watcher_left(request, monkeypatch):
     # A watcher that only stands by would spend seconds on imports in every test.
     monkeypatch.setattr(handover, "PRELOAD_AFTER_S", 600.0)
     folder = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
+    _clear(folder)  # an earlier session that was killed may have had the same folder
     yield
-    for board in boards_under(folder) if folder else []:
-        if watcher := board.watcher():
-            with suppress(psutil.Error):
-                watcher.kill()
-        board.close(remove=True)
+    _clear(folder)
     for board in find_boards():  # reports on racks that had no station file
         ours = board.about["pid"] == os.getpid() and not board.about["station"]
         board.close(remove=ours and not board.owner())

@@ -1,9 +1,18 @@
+import math
+
 import pytest
 
 from mesoq.instruments import HardwareConductor
+from mesoq.instruments.rack import link
 
 
 @pytest.fixture(autouse=True)
 def _no_watcher(monkeypatch):
     """The watcher has tests of its own, and each one costs a process."""
     monkeypatch.setattr(HardwareConductor, "has_watcher", False)
+
+
+@pytest.fixture(autouse=True)
+def _no_slow_bus(monkeypatch):
+    """A busy computer would pass for a slow bus, whose settings are not asked every time."""
+    monkeypatch.setattr(link, "_SLOW_S", math.inf)

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +11,13 @@ from mesoq.errors import FaultError
 from mesoq.instruments.rack import link
 from mesoq.instruments.rack.qdac2 import Qdac2Channel
 from tests.instruments.rack.stand_ins import SourceMeter, add
-from tests.instruments.rig import wait_for
+from tests.instruments.rig import SHORT_S, wait_for
 
 
 @pytest.mark.parametrize("rack", ["qdac2", "gs200"])
 def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack):
-    lab = rig(rack=rack, timeout=0.1, write_delay=0.9, on_exit="hold")
+    lab = rig(rack=rack, write_delay=0.9, on_exit="hold")
+    lab.give_up_soon_on(next(iter(lab.servers)), 0.2)
     with lab.open() as conductor:
         conductor.g1(0.1)
         lab.inject("delayed")
@@ -27,7 +29,7 @@ def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack):
 
 
 def test_no_write_relies_on_a_read_back_from_before_a_restart(rig):
-    lab = rig(on_exit="hold")
+    lab = rig(on_exit="hold").give_up_soon_on("dac", SHORT_S)
     with lab.open() as conductor:
         conductor.g1(0.1)
         lab.inject("restart")
@@ -38,25 +40,25 @@ def test_no_write_relies_on_a_read_back_from_before_a_restart(rig):
 
 
 def test_a_driver_that_hangs_fails_in_time_and_holds_up_no_other(rig, monkeypatch):
-    monkeypatch.setattr(link, "_HUNG_S", 0.3)
     lab = add(rig(), "meter", SourceMeter).edit(
         ("fridge.ch06.temperature", "meter.kelvin"),
         ("SourceMeter}", "SourceMeter, init: {timeout: 0.05}}"),
     )
     with lab.open() as conductor:
         meter, thermometer = conductor.instruments["meter"], conductor.interlocks[0]
+        monkeypatch.setattr(link, "_HUNG_S", 0.3)
         meter.free.clear()
         for _ in range(2):
             with pytest.raises(FaultError, match="meter does not answer: its driver hangs"):
                 thermometer.read()
         assert conductor.read_gate(0) == 0
         meter.free.set()
-        time.sleep(0.2)
+        wait_for(lambda: not conductor.problems())
         assert thermometer.read() == 0.1
 
 
 def test_a_magnet_whose_socket_has_closed_fails_where_its_driver_would_spin(rig):
-    lab = rig(magnet=True, timeout=0.4)
+    lab = rig(magnet=True).give_up_soon_on("magnet", 0.4)
     with lab.open() as conductor:
         lab.inject("closed", "magnet")
         with pytest.raises(FaultError, match=r"magnet does not answer: (?!its driver hangs)"):
@@ -77,9 +79,13 @@ def test_the_users_own_questions_take_turns_with_mesoqs(rig):
     assert wrong == [False] * 200
 
 
-def test_settings_on_a_slow_bus_are_asked_sparingly_until_somebody_talks_to_the_driver():
+def test_settings_on_a_slow_bus_are_asked_sparingly_until_somebody_talks_to_the_driver(
+    monkeypatch,
+):
     wire, asked = link.Link("slow", 1.0), []
-    settings = link.Sparing([wire], lambda: asked.append(time.sleep(0.04)))
+    monkeypatch.setattr(link, "_SLOW_S", 0.03)
+    monkeypatch.setattr(link, "time", SimpleNamespace(perf_counter=lambda: 0.04 * len(asked)))
+    settings = link.Sparing([wire], lambda: asked.append(None))
     for _ in range(5):
         settings()
     assert len(asked) == 2

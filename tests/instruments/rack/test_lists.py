@@ -114,7 +114,7 @@ def test_an_abort_stops_the_list_without_a_jump(rig):
     with lab.open() as conductor:
         conductor.should_stop = lambda: lab.sample.volts[0] > 0.03
         with pytest.raises(Aborted):
-            play(conductor, staircase(90, rows=10))
+            play(conductor, staircase(90, rows=10, dwell_s=0.01))
     assert 0.03 < max(change.volts for change in lab.seen) < 0.8
     lab.assert_parked()
     assert_at_rest(lab)

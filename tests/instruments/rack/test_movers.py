@@ -8,7 +8,7 @@ from tests.instruments.rack.stand_ins import Mercury, say
 
 
 def test_an_ami_in_kilogauss_and_minutes_moves_in_tesla_at_its_own_rates(rig):
-    lab = rig(magnet=True, kilogauss=True, magnet_rate=2.0, timeout=1.0)
+    lab = rig(magnet=True, kilogauss=True, magnet_rate=2.0)
     with lab.edit(("unit: T, range: [-1, 1]", "unit: T, range: [-4, 4]")).open() as conductor:
         assert conductor.axes["field"].mover.seconds(-1, 4) == pytest.approx(4 / 2 + 1 / 1)
         conductor.ramp({"field": -0.2})
@@ -21,7 +21,7 @@ def test_an_ami_in_kilogauss_and_minutes_moves_in_tesla_at_its_own_rates(rig):
 
 
 def test_a_magnet_that_may_not_move_is_refused_and_a_quench_stops_a_ramp(rig):
-    lab = rig(magnet=True, timeout=1.0)
+    lab = rig(magnet=True)
     with lab.open() as conductor:
         for fault, message in [("quench", "quench"), ("persistent", "persistent mode")]:
             lab.inject(fault)
@@ -35,7 +35,7 @@ def test_a_magnet_that_may_not_move_is_refused_and_a_quench_stops_a_ramp(rig):
 
 
 def test_an_axis_must_suit_its_instrument(rig):
-    lab = rig(magnet=True, heater=True, timeout=1.0)
+    lab = rig(magnet=True, heater=True)
     lab.edit(("unit: T,", "unit: mT,"), ("unit: K, rate", "unit: mK, rate"))
     with pytest.raises(InputError, match=r"in 'T', not 'mT'.*is in 'K', not 'mK'"):
         lab.open()

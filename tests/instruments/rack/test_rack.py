@@ -128,9 +128,9 @@ SLIPS = [
     ("unit: K", "unit: mK", "is in 'K', not 'mK'"),
     ("sign: -1", "sign: -1\n        series_resistance_ohm: 1", "two terminals, or else voltage"),
     ("lockin: lockin", "lockin: dac", "must be an SR830, SR860 or SR865"),
-    ("timeout: 0.3}", "timout: 0.3}", "wrong or missing key.*timout"),
-    ("timeout: 0.3}", "timeout: .inf}", "finite timeout"),
-    ("timeout: 0.3}", "timeout: 0.3, reset: true}", "reset would change"),
+    ("timeout: 30}", "timout: 30}", "wrong or missing key.*timout"),
+    ("timeout: 30}", "timeout: .inf}", "finite timeout"),
+    ("timeout: 30}", "timeout: 30, reset: true}", "reset would change"),
     ("stanford_research.SR860", "stanford_research.SR830", "SR860.*which is no SR830"),
 ]
 
@@ -168,7 +168,7 @@ def test_every_wrong_setting_is_reported_at_once(rig):
 
 
 def test_unreachable_instruments_are_all_named_and_gates_can_still_park(rig, capfd):
-    lab = rig(rack="gs200", timeout=0.1)
+    lab = rig(rack="gs200").give_up_soon_on("fridge").give_up_soon_on("lockin")
     lab.dac.device.respond("SOUR:LEV 0.02")
     lab.inject("silent", "fridge")
     with socket.socket() as deaf:  # ours, and it does not listen

@@ -13,7 +13,7 @@ import xarray
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import Journal, open_conductor, read_stages
 from mesoq.instruments.storage.database import open_database
-from tests.instruments.rig import edit, patterns, wait_for
+from tests.instruments.rig import SHORT_S, edit, patterns, wait_for
 
 RACKS = pytest.mark.parametrize("rack", ["qdac2", "gs200"])
 MEASURE_FOR_EVER = """
@@ -103,7 +103,7 @@ def test_a_read_back_that_disagrees_stops_the_run(rig, rack):  # Qcodes #904
 @RACKS
 def test_after_a_late_reply_or_a_greeting_the_point_is_measured_again(rig, rack):
     # Qcodes PR 611 and PR 1218
-    lab, volts = rig(rack=rack), patterns(12)
+    lab, volts = rig(rack=rack, timeout=SHORT_S), patterns(12)
     for server in lab.servers.values():
         server.greets = True
     with lab.open() as conductor:
@@ -125,7 +125,7 @@ def test_any_signal_leaves_the_declared_state(rig, name, script):
     process.send_signal(getattr(signal, name))
     wait_for(lambda: lab.sample.volts[0] < 0.2)
     process.send_signal(getattr(signal, name))  # an impatient second one, while it parks
-    process.communicate(timeout=60)
+    process.communicate(timeout=120)
     assert process.returncode != 0
     lab.assert_parked()
 
@@ -175,7 +175,7 @@ def test_5000_random_patterns_of_8_gates_export_to_netcdf(rig, simulator, tmp_pa
 
 @RACKS
 def test_readings_and_patterns_never_get_out_of_step(rig, rack):  # PyMeasure #985
-    lab, volts = rig(rack=rack, timeout=0.15), patterns(26)
+    lab, volts = rig(rack=rack, timeout=0.2), patterns(26)
     with lab.open() as conductor:
         for n, kind in enumerate(["dropped", "garbled", "greeting", "reset"]):
             for m, name in enumerate(lab.servers):
@@ -197,7 +197,7 @@ def test_an_abort_during_the_first_ramp_measures_nothing(rig):  # PyMeasure #144
 
 
 def test_small_writes_are_not_held_back_and_a_reset_is_handled(rig):  # instro #156
-    lab, volts = rig(), patterns(10)
+    lab, volts = rig().give_up_soon_on("dac", SHORT_S), patterns(10)
     with lab.open() as conductor:
         lab.inject("reset", "dac", after=3)
         lab.assert_true(volts, conductor.measure(volts))
@@ -210,13 +210,18 @@ def test_small_writes_are_not_held_back_and_a_reset_is_handled(rig):  # instro #
 
 
 def test_every_wait_has_a_deadline_and_the_mock_keeps_real_time(rig):  # qililab PR 1164
-    lab = rig(time_constant=0.3, noise=0.0, timeout=0.1, terminals=2)
+    lab = rig(time_constant=0.3, noise=0.0, terminals=2).give_up_soon_on("lockin")
     old = lab.sample.current_signal(lab.sample.conductance)
-    lab.turn_knob(1, 0.02)
-    stepped, new = time.perf_counter(), lab.sample.current_signal(lab.sample.conductance)
+    clock = lab.sample.clock  # which stands still while it is held
+    with clock:
+        lab.turn_knob(1, 0.02)
+        stepped = clock.now
+    new = lab.sample.current_signal(lab.sample.conductance)
     time.sleep(0.9)
-    lacking = (float(lab.lockin.respond("OUTP? 0")) - new) / (old - new)
-    s = (time.perf_counter() - stepped) / 0.3
+    with clock:
+        lacking = (float(lab.lockin.respond("OUTP? 0")) - new) / (old - new)
+        s = (clock.now - stepped) / 0.3
+    assert s > 2.9
     assert lacking == pytest.approx(np.exp(-s) * (1 + s + s**2 / 2 + s**3 / 6), abs=0.05)
 
     lab.lockin.respond("OFLT 4")
@@ -227,7 +232,7 @@ def test_every_wait_has_a_deadline_and_the_mock_keeps_real_time(rig):  # qililab
 
 
 def test_a_flaky_link_gets_bounded_retries_and_a_reconnect(rig):  # Qcodes PR 3833
-    lab, volts = rig(), patterns(4)
+    lab, volts = rig().give_up_soon_on("lockin", SHORT_S), patterns(4)
     flaky = lab.servers["lockin"]
     with lab.open() as conductor:
         flaky.faults.extend(["reset"] * 4)

@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import ExitStack, contextmanager
 
-from tests.instruments.rig import patterns
+from tests.instruments.rig import SHORT_S, patterns
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def serial_port(server):
 if sys.platform == "linux":
 
     def test_a_serial_link_gets_back_in_step(rig):
-        lab, volts = rig(terminals=2), patterns(12)
+        lab, volts = rig(terminals=2, timeout=SHORT_S), patterns(12)
         with ExitStack() as stack:
             for server in (lab.dac, lab.servers["lockin"]):
                 lab.edit((server.address, stack.enter_context(serial_port(server))))
