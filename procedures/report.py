@@ -32,13 +32,16 @@ _STYLE: Any = {
     "axes.titlesize": "medium",
     "figure.constrained_layout.use": True,
     "figure.labelsize": "medium",
-    "font.size": 7.5,
+    # The physics journals' own typeface, which is also much quicker to embed in a PDF.
+    "font.family": ["STIXGeneral", "DejaVu Sans"],
+    "font.size": 8.5,
     "image.cmap": "viridis",
     "legend.columnspacing": 1.2,
     "legend.frameon": False,
     "legend.handlelength": 1.6,
     "lines.linewidth": 1.0,
     "lines.markersize": 3.5,
+    "mathtext.fontset": "stix",
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,

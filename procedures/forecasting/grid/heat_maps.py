@@ -115,7 +115,7 @@ def _draw(axes: Any, panel: Panel, colours: Any) -> None:
             grid.index.get_loc(qubits),
             text if max(grid.shape) <= _MOST_WRITTEN else "x" * bool(mark),
             color="white" if dark else "black",
-            fontsize=6,
+            fontsize=7,
             ha="center",
             va="center",
             in_layout=False,
