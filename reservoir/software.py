@@ -102,9 +102,11 @@ def _scalings(seen: Floats, speech: bool) -> list[Map]:
     return list(map(by, input_scales(seen)))
 
 
-def _distances(rows: Floats, others: Floats) -> Floats:
-    squares = (rows**2).sum(axis=1)[:, None] + (others**2).sum(axis=1)
-    return np.asarray(squares - 2 * rows @ others.T)
+def _gaussian(rows: Floats, centres: Floats, width: float) -> Matrix:
+    """exp(-width |row - centre|^2) as (rows, centres), with the exponent from a single product."""
+    left = np.column_stack([rows, (rows**2).sum(axis=1), np.ones(len(rows))])
+    right = np.column_stack([2 * centres, -np.ones(len(centres)), -(centres**2).sum(axis=1)])
+    return np.asarray(np.exp(width * left @ right.T, dtype=np.float32))
 
 
 def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
@@ -115,13 +117,13 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
     small = task.thinned(split, _TUNING_ITEMS)
     groups, wanted = small.splits[0].validations, small.targets
     scalings = _scalings(seen, speech)
-    distances = [_distances(*[scaling(small.inputs)] * 2) for scaling in scalings]
+    scaled = [scaling(small.inputs) for scaling in scalings]
     # Speech has many splits, which leave less time for each.
     widths, costs = (_WIDTHS[1:3], _COSTS[1:2]) if speech else (_WIDTHS, _COSTS)
 
     def mistakes(setting: tuple[int, float, float]) -> tuple[int, float]:
         scaling, width, cost = setting
-        kernel, wrong = np.exp(-width * distances[scaling]), 0
+        kernel, wrong = _gaussian(scaled[scaling], scaled[scaling], width), 0
         for group in groups:
             others = np.setdiff1d(range(len(wanted)), group)
             if len(np.unique(wanted[others])) > 1:
@@ -135,7 +137,7 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
     centres = scalings[number](seen)
 
     def kernel(inputs: Matrix) -> Matrix:
-        return np.exp(-width * _distances(scalings[number](inputs), centres), dtype=np.float32)
+        return _gaussian(scalings[number](inputs), centres, width)
 
     machine = SVC(C=cost, kernel="precomputed").fit(kernel(seen), labels[training])
     name = "a support-vector machine" + " on principal components" * speech

@@ -144,14 +144,14 @@ def _solve(matrix: Matrix, right: Matrix) -> Matrix:
 
 
 @kernel
-def _block(matrix: Matrix, rows: Integers) -> Floats:
-    """matrix[rows][:, rows], several times faster than NumPy gives it."""
-    block = np.empty((len(rows), len(rows)))
+def _block_factor(matrix: Matrix, rows: Integers) -> Matrix:
+    """The Cholesky factor of matrix[rows][:, rows], in the matrix's own precision."""
+    block = np.empty((len(rows), len(rows)), matrix.dtype)
     for n in range(len(rows)):
         source = matrix[rows[n]]
         for m in range(len(rows)):
             block[n, m] = source[rows[m]]
-    return block
+    return np.linalg.cholesky(block.T)
 
 
 class _Dual:
@@ -210,7 +210,8 @@ class _Dual:
             """On ``rows``, without those and without ``also``. Two folds often swap roles."""
             both = np.union1d(rows, also)
             if len(both) and both.tobytes() not in solved:
-                solved[both.tobytes()] = _solve(_block(h, both), duals[both])
+                factor = _block_factor(h, both), True
+                solved[both.tobytes()] = cho_solve(factor, duals[both], check_finite=False)
             return solved.get(both.tobytes(), duals)[np.searchsorted(both, rows)]
 
         own = np.stack(
