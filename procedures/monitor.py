@@ -118,7 +118,8 @@ class Monitor:
             nonlocal due
             state.advance(steps)
             now = time.monotonic()
-            if now >= due or (state.done >= total and now >= began + _FIRST_LOG_S):
+            ends = steps > 0 and state.done >= total
+            if now >= due or (ends and now >= began + _FIRST_LOG_S):
                 due = now + min(now - began, _LONGEST_SILENCE_S)
                 self.say(f"{time.strftime('%H:%M:%S')} {state}")
 
