@@ -13,6 +13,8 @@ import psutil
 
 from mesoq.instruments import find_station
 
+ONE_CORE = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
 
 @dataclass(frozen=True)
 class Cost:

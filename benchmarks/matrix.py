@@ -2,8 +2,8 @@
 
 python -m benchmarks.matrix [WORD...]     only the rows or interfaces that hold one of the words
 
-Each cell runs in a process of its own, on one core. A command's yardstick is that of the same
-work from Python, and a rack's is its physical floor.
+Each cell runs in a process of its own on one core, and each core takes a row at a time. A command's
+yardstick is that of the same work from Python, and a rack's is its physical floor.
 """
 
 import json
@@ -12,14 +12,17 @@ import shutil
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
-from functools import cache
+from functools import cache, partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import rack
 from benchmarks.cells import CALLS, COMMANDS, FIXED_SIZE, by_parameters
-from benchmarks.commands import timed_process
+from benchmarks.commands import ONE_CORE, timed_process
 from benchmarks.inputs import SIZES, patterns, scaled
 from benchmarks.yardstick import against_yardstick
 from mesoq import instruments
@@ -35,13 +38,22 @@ class Cell(NamedTuple):
     peak_MB: float
 
 
-def in_child(*arguments):
-    _, peak = timed_process("-m", "benchmarks.matrix", "--cell", *arguments)
-    return Cell(*json.loads(Path("cell.json").read_bytes()), peak)
+def in_child(job, *arguments):
+    """What one of the next two functions returns in a process of its own, and its peak memory."""
+    _, peak = timed_process("-m", "benchmarks.matrix", "--child", job.__name__, *arguments)
+    return json.loads(Path("child.json").read_bytes()), peak
 
 
-def here(row, interface, size, station=None):
-    """What a child process does."""
+def prepare(row, interface, size):
+    """Make a cell's input files, which must not count in its memory. Gives a command's words."""
+    shutil.rmtree("runs", ignore_errors=True)
+    if (row, interface) in COMMANDS:
+        return [str(argument) for argument in COMMANDS[row, interface](size)]
+    CALLS[row, interface](size)
+    return []
+
+
+def time_call(row, interface, size, station=None):
     if row == "rack":
         with instruments.open_conductor(station) as conductor:
             volts, start = patterns(scaled(60, size), 0.02), time.perf_counter()
@@ -51,11 +63,13 @@ def here(row, interface, size, station=None):
             else:
                 conductor.measure(volts)
             return time.perf_counter() - start, rack_floor(volts), 0
-    if (row, interface) in COMMANDS:
-        return [str(argument) for argument in COMMANDS[row, interface](size)]
+    shutil.rmtree("runs", ignore_errors=True)
     CALLS[row, interface]("small")()
     shutil.rmtree("runs", ignore_errors=True)
-    return against_yardstick(CALLS[row, interface](size))
+    rounds = []
+    while len(rounds) < 5 and sum(own[0] for own in rounds) < 1.5:  # a short timing is noisy
+        rounds.append(against_yardstick(CALLS[row, interface](size)))
+    return min(rounds)
 
 
 def rack_floor(volts):
@@ -65,7 +79,8 @@ def rack_floor(volts):
 def on_rack(interface, size):
     with rack.cryostat(*(f"--{flag}={value}" for flag, value in RACK.items())) as folder:
         if interface != "command line":
-            return in_child("rack", interface, size, folder / "station.yaml")
+            times, peak = in_child(time_call, "rack", interface, size, folder / "station.yaml")
+            return Cell(*times, peak)
         sweep = "run", "sweep", "--points", scaled(60, size), "--out", "run", "--yes"
         seconds, peak = timed_process("-m", "mesoq", *sweep, cwd=folder)
         volts = instruments.read_stages(folder / "run/readings.db")["sweep"].volts
@@ -76,49 +91,55 @@ def on_rack(interface, size):
 def measured(row, interface, size):
     if row == "rack":
         return on_rack(interface, size)
-    # A process of its own makes the inputs, so that their making counts in no cell's memory.
-    if (row, "command line") in COMMANDS:
-        timed_process("-m", "benchmarks.matrix", "--cell", row, "command line", size)
-    if (row, interface) in CALLS:
-        shutil.rmtree("runs", ignore_errors=True)
-        first = in_child(row, interface, size)
-        again = 2 if first.seconds < 0.5 and size != "small" else 0  # one timing would be noisy
-        return min([first, *(in_child(row, interface, size) for _ in range(again))])
-    seconds, peak = timed_process("-m", "mesoq", *json.loads(Path("cell.json").read_bytes()))
-    shutil.rmtree("runs", ignore_errors=True)
+    words, _ = in_child(prepare, row, interface, size)
+    if not words:
+        times, peak = in_child(time_call, row, interface, size)
+        return Cell(*times, peak)
+    seconds, peak = timed_process("-m", "mesoq", *words)
     return measured(row, "Python", size)._replace(seconds=seconds, peak_MB=peak)
 
 
 def line(*fields):
-    print("| " + " | ".join(fields) + " |", flush=True)
+    return "| " + " | ".join(fields) + " |"
+
+
+def cell_line(row, interface):
+    cells = [measured(row, interface, size) for size in [*SIZES][: 3 - (row in FIXED_SIZE)]]
+    _, usual, *tenfold = cells
+    ratios = [cell.seconds / cell.yardstick for cell in cells]
+    return line(
+        row,
+        interface,
+        f"{usual.seconds:.3g}",
+        f"{usual.report:.1f}" * (usual.report > 0),
+        *(f"{ratio:,.{int(ratio < 10)}f}" for ratio in ratios),
+        *([f"{tenfold[0].seconds / usual.seconds:.1f}"] if tenfold else ["", ""]),
+        " → ".join(f"{cell.peak_MB:,.0f}" for cell in cells[1:]),
+    )
+
+
+def row_lines(scratch, cells):
+    """A worker keeps its folder from row to row, since rows share their inputs."""
+    (folder := Path(scratch, str(os.getpid()))).mkdir(exist_ok=True)
+    with chdir(folder):
+        return "\n".join(cell_line(*cell) for cell in cells)
 
 
 def table(words):
-    line("row", "interface", "usual, s", "its report, s", *SIZES, "growth", "MB")
-    line(*["---"] * 9)
-    for row, interface in sorted([*CALLS, *COMMANDS, *RACK_CELLS], key=lambda own: own[0].lower()):
-        if words and not any(word in f"{row} {interface}" for word in words):
-            continue
-        cells = [measured(row, interface, size) for size in [*SIZES][: 3 - (row in FIXED_SIZE)]]
-        _, usual, *tenfold = cells
-        ratios = [cell.seconds / cell.yardstick for cell in cells]
-        shown = [f"{ratio:,.{int(ratio < 10)}f}" for ratio in ratios]
-        line(
-            row,
-            interface,
-            f"{usual.seconds:.3g}",
-            f"{usual.report:.1f}" * (usual.report > 0),
-            *shown,
-            *([f"{tenfold[0].seconds / usual.seconds:.1f}"] if tenfold else ["", ""]),
-            " → ".join(f"{cell.peak_MB:,.0f}" for cell in cells[1:]),
-        )
+    print(line("row", "interface", "usual, s", "its report, s", *SIZES, "growth", "MB"))
+    print(line(*["---"] * 9), flush=True)
+    cells = sorted([*CALLS, *COMMANDS, *RACK_CELLS], key=lambda cell: cell[0].lower())
+    chosen = [cell for cell in cells if any(word in " ".join(cell) for word in words or [""])]
+    rows = [list(own) for _, own in groupby(chosen, key=itemgetter(0))]
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
+        for lines in pool.map(partial(row_lines, scratch), rows):
+            print(lines, flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--cell"]:
-        Path("cell.json").write_text(json.dumps(here(*sys.argv[2:])), encoding="utf-8")
+    if sys.argv[1:2] == ["--child"]:
+        answer = globals()[sys.argv[2]](*sys.argv[3:])
+        Path("child.json").write_text(json.dumps(answer), encoding="utf-8")
     else:
-        root = str(Path(__file__).parents[1].resolve())
-        os.environ |= {"NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": root}
-        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-            table(sys.argv[1:])
+        os.environ |= ONE_CORE | {"PYTHONPATH": str(Path(__file__).parents[1].resolve())}
+        table(sys.argv[1:])

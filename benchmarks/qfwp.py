@@ -13,6 +13,7 @@ import time
 
 import torch
 
+from benchmarks.commands import ONE_CORE
 from benchmarks.timing import best_of
 from mesoq.reservoir.qfwp import QFWP
 from tests.reservoir.qfwp.peer import pennylane_circuit
@@ -54,12 +55,11 @@ def command(scratch, qubits, readout, epochs):
     """Seconds for a whole run: start-up, training, the controls, the backtest and the report."""
     settings = {"qubits": qubits, "readout": readout, "epochs": epochs, "window": WINDOW}
     flags = [f"--{name}={value}" for name, value in (settings | {"variant": VARIANT}).items()]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
     before = os.times()
     subprocess.run(
         [*FORECAST, "--recipe=paper", *flags],
         cwd=scratch,
-        env=environment,
+        env=os.environ | ONE_CORE,
         stdout=subprocess.DEVNULL,
         check=True,
     )

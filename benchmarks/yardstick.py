@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import time
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 
 import psutil
@@ -52,12 +52,14 @@ class Stopwatch:
 def against_yardstick(call):
     """Seconds for the call, for its yardstick, and for its report. Warm the kernels up first."""
     kernels, report = _stopwatches()
+    kernels.seconds = report.seconds = 0.0
     read, start = _bytes_read(), time.perf_counter()
     call()
     seconds = time.perf_counter() - start
     return seconds, kernels.seconds + _raw_io(_bytes_read() - read), report.seconds
 
 
+@cache
 def _stopwatches():
     from numba.core.dispatcher import Dispatcher
 
