@@ -61,7 +61,9 @@ class Over:
             f"{self._unit}: about {duration(seconds)} in all."
         )
         stays = f" Afterwards {axis} is left there." * (axis in ("field", "temperature"))
-        return replace(plan, lines=[*plan.lines, line + stays], seconds=seconds)
+        # To one value's plan, the axis stands still.
+        lines = [re.sub(rf"\b{axis} stays at", f"{axis} starts from", own) for own in plan.lines]
+        return replace(plan, lines=[*lines, line + stays], seconds=seconds)
 
     def compute(self, run: Run) -> Outcome:
         """Run each value that has not finished yet, and set the scores against the axis."""

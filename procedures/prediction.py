@@ -132,8 +132,11 @@ def _series(
         values_to_continue(str(file), origin, model.framing, column, cell, monitor.say)
         for file in files
     ]
-    for values in series:
-        model.framing.last_window(values, steps)  # refuses a series that is too short
+    for file, values in zip(files, series, strict=True):
+        try:
+            model.framing.last_window(values, steps)
+        except InputError as error:
+            raise InputError(f"cannot continue {file}: {error}") from None
 
     def answer(model: Any, through: Any) -> list[Any]:
         forecasts = [model.forecast(values, steps, through) for values in series]

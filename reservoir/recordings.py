@@ -124,8 +124,8 @@ def _spelt_alike(clips: list[Clip]) -> list[Clip]:
 
 
 def _is_synthetic(clip: Clip) -> bool:
-    """By name, so that a copy of the demo set is still called what it is."""
-    return (clip.speaker or "").startswith("espeak-")
+    """By name, so that the demo set is called what it is, even in a copy or a manifest."""
+    return (clip.speaker or "").startswith("espeak-") or "_espeak-" in clip.path.name
 
 
 def _naturally(label: str) -> list[str | int]:

@@ -8,12 +8,13 @@ import numpy as np
 
 from mesoq.procedures.forecasting.figures import horizon_figure, trajectory_figure
 from mesoq.procedures.outcome import Outcome
-from mesoq.reservoir.comparison import Comparison, compare_losses
+from mesoq.reservoir.comparison import Comparison, compare_losses, time_blocks
 from mesoq.reservoir.temporal.backtests import VALID_ERROR, ClosedLoops, Intervals, valid_steps
 from mesoq.reservoir.temporal.baselines import baselines
 from mesoq.reservoir.temporal.scaling import Scaled
 from mesoq.typing import Floats
 
+_FEW_BLOCKS = 5  # with fewer, the paired test misses even a large gain
 _NAMES = {
     "mean": "the training mean",
     "persistence": "persistence",
@@ -61,7 +62,7 @@ def forecast_outcome(
     ours = losses.pop(subject)[:, -1]
     gains = {name: compare_losses(ours, own[:, -1], True, span) for name, own in losses.items()}
     skill = gains["mean"].better and gains["persistence"].better
-    summary += _claims(subject, gains, skill, horizon)
+    summary += _claims(subject, gains, skill, horizon, time_blocks(len(ours), span).max() + 1)
     cover = None if reach is None else float(np.mean(abs(loop.errors[subject]) <= reach))
     if cover is not None:
         summary.append(f"The 90% intervals, from a backtest, hold {cover:.0%} of the test values.")
@@ -108,14 +109,18 @@ def _horizon_lines(
     ]
 
 
-def _claims(subject: str, gains: Mapping[str, Comparison], skill: bool, horizon: int) -> list[str]:
+def _claims(
+    subject: str, gains: Mapping[str, Comparison], skill: bool, horizon: int, blocks: int
+) -> list[str]:
+    """What the paired tests, over so many independent ``blocks`` of time, allow one to say."""
     beaten, others = (
         [_NAMES.get(name, name) for name, gain in gains.items() if gain.better == better]
         for better in (True, False)
     )
     when = f" at {horizon:,} steps" * (horizon > 1)
-    if np.isinf(gains["mean"].interval).any():
-        return [f"The test part is too short to show skill{when}, or a gain over any control."]
+    promising = min(gains["mean"].gain, gains["persistence"].gain) > 0
+    if blocks < 2 or (blocks < _FEW_BLOCKS and promising and not skill):
+        return [f"The test part is too short to show skill{when}; give a longer series."]
     if not skill:
         simplest = [_NAMES[name] for name in ("mean", "persistence") if not gains[name].better]
         return [

@@ -147,7 +147,7 @@ def conductor_plan(
     gates = list(zip(names, conductor.position(), low, high, strict=True))
     driven = [name for name, _, lowest, highest in gates if lowest < highest]
     described = conductor.describe()
-    time = f"{max(total, 0.1):.3g} s" if total < 120 else f"{total:.0f} s ({duration(total)})"
+    time = f"{max(total, 0.1):.1f} s" if total < 120 else f"{total:.0f} s ({duration(total)})"
     lines = [
         f"Sample: {described['sample']} ({described['backend']})",
         *lines,

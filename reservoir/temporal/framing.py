@@ -170,9 +170,8 @@ class Framing:
             raise InputError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
         if known.shape[1:] != np.shape(self.scale.low) or not known.ndim or len(known) < needed:
             wide = f" in each of {self.columns} columns" * (self.columns > 1)
-            raise InputError(
-                f"the model needs a series of {needed} values{wide}, not {known.shape}"
-            )
+            given = " by ".join(map(str, known.shape)) or "one number"
+            raise InputError(f"the model needs a series of {needed} values{wide}, not {given}")
         window = known[-needed:].reshape(1, needed, -1)
         inputs = self.inputs(window)[0]
         if not np.isfinite(inputs).all():

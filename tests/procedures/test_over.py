@@ -43,10 +43,12 @@ def test_it_follows_the_field_and_resumes_where_it_stopped(simulator, tmp_path, 
     assert (folder / "over.pdf").is_file() and not faults
 
 
-def test_a_gate_is_an_axis_too(simulator, tmp_path):
+def test_a_gate_is_an_axis_too(simulator, tmp_path, capsys):
     folder = run_procedure(Sweep(points=21, over="g3=-0.5:0.5:2"), simulator, tmp_path / "run")
     wanted = [Wire().conductance(LINE + np.array([0, 0, v, 0])).std() for v in (-0.5, 0.5)]
     assert read_result(folder)["metrics"]["deviation_e2_h"] == pytest.approx(wanted, abs=0.003)
+    run_procedure(Sweep(over="g3=0:0.5:2"), simulator, dry_run=True)
+    assert "g2 stays at 0 V, g3 starts from 0 V" in capsys.readouterr().out
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert page.count(">g3 (V)</th>") == 2 and "G3" not in page.partition("<img")[0]
 

@@ -40,6 +40,7 @@ def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp
     result = json.loads((out / "result.json").read_bytes())
     details, stages = result["details"], read_stages(out / "readings.db")
     assert (result["metrics"]["test_accuracy"], details["resampled"]) == (1, False)
+    assert details["synthetic"]  # although the manifest names no speaker
     assert (details["readings_per_item"], details["applied_readings"]) == (16, 8 * 16)
     assert [change["readings_discarded"] for change in details["sample_changes"]] == [8 * 16]
     scored = stages["test items, split 1, block 1, table 2"]

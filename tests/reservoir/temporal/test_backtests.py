@@ -60,3 +60,10 @@ def test_white_noise_is_seldom_said_to_be_forecast():
         return found.details["skill"]
 
     assert sum(map(claims, range(40))) <= 1
+
+
+def test_a_large_gain_on_a_short_test_is_neither_claimed_nor_denied():
+    data = scaled(Series(np.sin(0.4 * np.arange(60)), "s", "x"), 4)
+    found = forecast_outcome(data, "model", baselines(data)["linear"], {})
+    assert found.metrics["test_mse"] < 1e-6 * found.controls["persistence"]["test_mse"]
+    assert not found.details["skill"] and "too short to show skill" in found.summary[1]
