@@ -13,6 +13,7 @@ import psutil
 LIBRARY_CALLS = {
     "mesoq.reservoir.readout.softmax": ["minimize"],
     "mesoq.reservoir.trained.training": ["train"],
+    "mesoq.reservoir.trained.layer": ["look_up", "torch.Tensor.backward"],
     "mesoq.reservoir.readout.ridge": [
         "_solve",
         "inv",
