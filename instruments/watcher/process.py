@@ -234,7 +234,8 @@ class Watcher:
                 if must_go() or self._terminated.is_set():
                     return False
                 if not (patient or guard.needs_watcher):
-                    self._note(Event(time.time(), "held", f"The gates are left: {board.spelt()}."))
+                    left = f"The gates are left where they stand: {board.spelt()}."
+                    self._note(Event(time.time(), "held", left))
                     board.leave = Leave.NOTHING
                     return True
             if not patient and guard.silent_for() > self._orders["gone_s"]:

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from mesoq.instruments.guard.events import Event
 from mesoq.instruments.station.file import find_station
 
 StationPath = str | os.PathLike[str] | None
+Standing = tuple[dict[str, float], dict[str, tuple[float, str]]]  # gates and axes, as in a status
 _ANSWER_S = 30.0  # for a holder to begin parking
 
 
@@ -65,7 +66,7 @@ class RackStatus:
         """The status as ``mesoq status`` prints it."""
         if not self.holder:
             return self.notes
-        lines = [f"Held by {self.holder}."]
+        lines = [f"In use by {self.holder}."]
         lines += [f"Run: {self.run}"] * bool(self.run)
         lines += [f"Progress: {self.progress}"] * bool(self.progress)
         lines += [f"Gate {name}: {_spelt(volts, 'V')}" for name, volts in self.gates.items()]
@@ -87,7 +88,7 @@ def rack_status(station: StationPath = None) -> list[RackStatus]:
 
 
 def stations_in_use() -> list[str]:
-    """The station files of all racks that are held on this computer."""
+    """The station files of all racks that are in use on this computer."""
     boards = find_boards()
     stations = [board.about["station"] for board in boards if board.holder()]
     for board in boards:
@@ -101,6 +102,11 @@ def request_park(station: StationPath = None) -> dict[str, float]:
     It works from any process or thread, and also when nobody has the rack. A station that is no
     rack gives an empty result.
     """
+    return park_rack(station, read_axes=False)[0]
+
+
+def park_rack(station: StationPath, read_axes: bool) -> Standing:
+    """``request_park``, which also gives the further axes. One that was not read is NaN."""
     from mesoq.instruments.guard.lock import borrowing
 
     path = find_station(station)
@@ -116,12 +122,13 @@ def request_park(station: StationPath = None) -> dict[str, float]:
                     try:
                         board.let_owner_finish_writing(owner)
                         with borrowing():
-                            return _open_and_park(path)
+                            return _open_and_park(path, read_axes)
                     finally:
                         board.requests.borrower = 0
                 if _await_answer(board) and wires <= set(board.about["wires"]):
-                    return RackStatus.of(board).gates
-    return _open_and_park(path)
+                    status = RackStatus.of(board)
+                    return status.gates, status.axes
+    return _open_and_park(path, read_axes)
 
 
 def release_watcher(station: StationPath = None) -> list[str]:
@@ -130,7 +137,7 @@ def release_watcher(station: StationPath = None) -> list[str]:
     with _boards(find_station(station), same_file=True) as boards:
         for board in boards:
             if board.owner():
-                lines.append(f"The rack is held by {board.holder()}, which keeps its own watch.")
+                lines.append(f"The rack is in use by {board.holder()}, which keeps its own watch.")
                 continue
             lines += [board.news()] * bool(board.news())
             board.requests.release = board.requests.seen = 1
@@ -163,14 +170,19 @@ def _await_answer(board: Board) -> bool:
     return True
 
 
-def _open_and_park(path: Path) -> dict[str, float]:
+def _open_and_park(path: Path, read_axes: bool) -> Standing:
     from mesoq.instruments.opening import open_conductor
 
     with open_conductor(path, tolerant=True) as conductor:
         conductor.park()
         if not conductor.moves_hardware:
-            return {}
-        return dict(zip(conductor.limits.names, conductor.position().tolist(), strict=True))
+            return {}, {}
+        gates = dict(zip(conductor.limits.names, conductor.position().tolist(), strict=True))
+        axes = {name: (math.nan, axis.unit) for name, axis in conductor.axes.items()}
+        for name, (_, unit) in axes.items() if read_axes else ():
+            with suppress(FaultError, InputError):  # the gates are parked all the same
+                axes[name] = conductor.parameters[name](), unit
+        return gates, axes
 
 
 @contextmanager

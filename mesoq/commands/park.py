@@ -1,5 +1,6 @@
 """``mesoq park``: stop whatever has the rack, and ramp every gate to its parking voltage."""
 
+import math
 from pathlib import Path
 
 import click
@@ -14,11 +15,16 @@ from mesoq.commands.set import NO_HARDWARE
 def command(station: Path | None) -> None:
     """Ramp every gate to its park_V, even if an interlock has tripped or a lock-in is down.
 
-    A run that has the rack is stopped first. A magnet is halted where it stands, and a heater
-    keeps its setpoint.
+    A run that has the rack is stopped first. A bias is parked like a gate. A magnet or a heater
+    that the run was moving is halted where it stands; neither is brought to zero.
     """
+    from mesoq.instruments.watcher.remote import park_rack
+
     path = instruments.find_station(station)
-    gates = instruments.request_park(path)  # before any output, which a paused terminal would hold
+    gates, axes = park_rack(path, read_axes=True)  # before any output, which Ctrl-S would hold up
     click.echo(f"Station: {path}")
-    stand = (f"{name} is at {volts:.6g} V." for name, volts in gates.items())
-    click.echo("\n".join(stand) or NO_HARDWARE)
+    if not gates:
+        click.echo(NO_HARDWARE)
+    for name, (value, unit) in ({gate: (v, "V") for gate, v in gates.items()} | axes).items():
+        where = "was not read" if math.isnan(value) else f"is at {value:.6g} {unit}"
+        click.echo(f"{name} {where}.")

@@ -196,6 +196,22 @@ def test_a_watcher_reports_a_rack_that_has_gone(rig, monkeypatch):
     assert "g1 at 0.1 V" in shown
 
 
+@pytest.mark.usefixtures("no_watcher")
+def test_park_lists_the_axes_and_status_does_not_call_watched_gates_held(rig):
+    lab = rig(magnet=True, bias=True, on_exit="watch")
+    listed = ["g1 is at 0 V.", "g2 is at 0 V.", "field is at 0.02 T.", "bias is at 0 V."]
+    with lab.open() as conductor:
+        conductor.ramp({"g1": 0.1, "bias": 2e-5, "field": 0.02})
+        conductor.finish()
+        wait_for(lambda: "are left where they stand: g1 at 0.1 V" in command(lab, "status"))
+        assert "held" not in command(lab, "status").partition("\n")[2].lower()
+        assert sorted(command(lab, "park").splitlines()[1:]) == sorted(listed)
+    assert command(lab, "park").splitlines()[1:] == listed
+    lab.inject("closed", "magnet")
+    lab.give_up_soon_on("magnet")
+    assert command(lab, "park").splitlines()[3:] == ["field was not read.", "bias is at 0 V."]
+
+
 @pytest.mark.parametrize("policy", ["hold", "park"])
 def test_no_watcher_stays_for_gates_that_are_parked_or_let_go(rig, policy):
     lab = rig(on_exit=policy)
