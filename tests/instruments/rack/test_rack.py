@@ -131,7 +131,6 @@ SLIPS = [
     ("timeout: 30}", "timout: 30}", "wrong or missing key.*timout"),
     ("timeout: 30}", "timeout: .inf}", "finite timeout"),
     ("timeout: 30}", "timeout: 30, reset: true}", "reset would change"),
-    ("stanford_research.SR860", "stanford_research.SR830", "SR860.*which is no SR830"),
 ]
 
 
@@ -142,6 +141,13 @@ def test_a_slip_in_a_racks_file_is_named_before_anything_moves(rig):
         lab.station.write_text(clean)
         with pytest.raises(InputError, match=message):
             lab.edit((old, new)).open()
+    assert lab.writes == []
+
+
+def test_a_driver_for_another_model_is_refused(rig):
+    lab = rig().give_up_soon_on("lockin", 0.2)  # mesoq waits for the right identity
+    with pytest.raises(InputError, match=r"SR860.*which is no SR830"):
+        lab.edit(("stanford_research.SR860", "stanford_research.SR830")).open()
     assert lab.writes == []
 
 
