@@ -1,4 +1,4 @@
-"""The guard's conduct: what a trip does, how a measurement learns of it, and what is left behind.
+"""The guard: what a trip does, how a measurement learns of it, and what is left behind.
 
 The measuring thread may stall on a screen, a disk or a lock-in, so nothing here depends on it.
 Sentries read the interlocks, a trip hands the gates to the parking threads, and the measuring
@@ -52,28 +52,32 @@ class Guard:
         board: Board,
         stop_if_asked: Callable[[], None],
     ) -> None:
-        self._sources, self._limits, self._on_exit = (
-            sources,
-            checker.limits,
-            sources.settings.on_exit,
-        )
+        self._sources, self._limits = sources, checker.limits
+        self._on_exit = sources.settings.on_exit
         self.checker, self.movers = checker, movers
         self._events, self.board, self._stop_if_asked = events, board, stop_if_asked
         self._has_interlocks = bool(interlocks)
         self.on_arming: Callable[[], None] = lambda: None
         self.at_exit: Callable[[], None] = self.close  # if the process ends while it is armed
         self.lent: Callable[[], bool] = lambda: False
-        self.armed = self.written = self.closing = self.closed = False
+        self.armed = False  # the gates are in its care, from a write until they are parked
+        self.written = False  # the program itself has moved a gate
         self.must_park = False  # parking was ordered, and has not succeeded yet
+        self.failure: FaultError | None = None  # why the last attempt to park failed
+        self.stays_by_request = False  # so the user needs no warning that the gates stay
+        self.closing = False  # no further work is taken
+        self.closed = False  # not even parking writes any more
         self.lock = threading.RLock()  # one thread measures at a time; parking never takes it
         self._state = threading.RLock()
         self._process = os.getpid()
-        self._staying = self._asked_to_stay = self._left = self._loud = False
+        self._staying = False  # until the next write, `on_exit: park` does not apply
+        self._at_rest = False  # the gates have been held since the last write
+        self._tell_when_parked = False  # after a trip or an error, and not after a normal end
         self._busy = 0  # how many calls of the program are under way
-        self._unheard: Exception | None = None  # why the work was stopped, for the next caller
+        self._pending_stop: Exception | None = None  # why the work stopped, for the next caller
         self._batch_stop: Exception | None = None  # the same, for a batch that is under way
-        self._failure: FaultError | None = None  # of the last parking
-        self._failure_raised = self._hooked = False
+        self._failure_raised = False  # so that closing need not raise it again
+        self._has_exit_hook = False
         self._retry_at = self._awake_since = 0.0
         self._listed: list[int] = []  # gates that a source may be moving from a list
         self._stopping_lists = threading.Lock()
@@ -86,7 +90,7 @@ class Guard:
             board.show_interlock,
         )
         names = [sources.source_of(gate) for gate in range(len(self._limits.names))]
-        conduct = _Heedless(self)
+        conduct = _ParkingConduct(self)
         self.parking = Parking(
             self.motion, self._limits, names, conduct, self.stop_lists, self._parking_ended
         )
@@ -125,7 +129,7 @@ class Guard:
             except FaultError as raised:
                 failure = raised
             finally:
-                stop, self._unheard = self._unheard, None
+                stop, self._pending_stop = self._pending_stop, None
             # A gate that is being parked reads back wrongly, and a leak matters more than warmth.
             lesser = isinstance(error, Disagreement) or (_holds(error) and _parks(stop))
             cause = stop if stop and lesser else error
@@ -143,8 +147,8 @@ class Guard:
         while self.lent():
             self._heed_the_user()
             time.sleep(0.01)
-        if self._unheard:
-            raise self._unheard
+        if self._pending_stop:
+            raise self._pending_stop
         self._heed_the_user()
 
     def check_interlocks(self, now: bool = False) -> None:
@@ -152,12 +156,12 @@ class Guard:
         self.watch()
         if trip := self.sentries.first_trip(self._heed_the_user, now):
             self.stop(trip, trip.action)
-            self._unheard = trip if _parks(trip) else self._unheard
+            self._pending_stop = trip if _parks(trip) else self._pending_stop
         self.watch()
 
     def begin_batch(self) -> None:
         """From here on, a stop ends the batch, even if another caller hears of it first."""
-        self._batch_stop = self._unheard
+        self._batch_stop = self._pending_stop
 
     def continue_batch(self) -> None:
         """Raise what has stopped the batch."""
@@ -179,15 +183,15 @@ class Guard:
         if self.lent():
             self.watch()
         self.sentries.clear_a_step(self.watch)
-        if self._unheard:
-            raise self._unheard
-        if self._left or self._staying or self.must_park or not (self.armed and self.written):
+        if self._pending_stop:
+            raise self._pending_stop
+        if self._at_rest or self._staying or self.must_park or not (self.armed and self.written):
             self._await_parking()
             with self._state:
-                if self._unheard:
-                    raise self._unheard
-                self._left = self._staying = self._asked_to_stay = self.must_park = False
-                self.written, self._failure = True, None
+                if self._pending_stop:
+                    raise self._pending_stop
+                self._at_rest = self._staying = self.stays_by_request = self.must_park = False
+                self.written, self.failure = True, None
                 self._arm()
             self.on_arming()
 
@@ -195,8 +199,8 @@ class Guard:
         """Whether the measuring thread may send the write that it has announced."""
         if self.lent():
             return False
-        if self._unheard:
-            raise self._unheard
+        if self._pending_stop:
+            raise self._pending_stop
         return self.armed and not self.parking.running
 
     def list_starts(self, gates: list[int], action: Callable[[], object]) -> None:
@@ -234,14 +238,14 @@ class Guard:
         self.on_arming()
         self._order_parking()
         self._await_parking()
-        self._unheard = None
+        self._pending_stop = None
         self._raise_failure()
 
     def stay(self) -> None:
         """Leave the gates where they stand on closing, unless they are moved again."""
         self._find_gates()
         with self._state:
-            self._staying = self._left = self._asked_to_stay = True
+            self._staying = self._at_rest = self.stays_by_request = True
             if self._on_exit != "hold" and self.motion.away_from(self._limits.park):
                 self._arm()  # even if they stood there before
             self._publish()
@@ -250,19 +254,20 @@ class Guard:
 
     def leave(self) -> None:
         """Reach the declared state, if anything was written. No signal cuts this short."""
-        self._loud = self._loud or (self.armed and sys.exception() is not None)
+        if self.armed and sys.exception() is not None:
+            self._tell_when_parked = True
         with holding_signals():
             while self.lent():  # what the watcher has done meanwhile comes first
                 time.sleep(0.01)
             self._apply_brake()
-            if self._exit == Leave.PARK and not self._failure:
+            if self._exit == Leave.PARK and not self.failure:
                 self._order_parking()
-            elif self._exit == Leave.WATCH and not self._left:
+            elif self._exit == Leave.WATCH and not self._at_rest:
                 self._hold()
-            if not self._failure:
+            if not self.failure:
                 self._await_parking()
             self._brake.wait(5.0)
-        self._loud = False
+        self._tell_when_parked = False
         self._events.flush()
         self._raise_failure()
 
@@ -270,7 +275,7 @@ class Guard:
         """Run the exit policy. The threads go on until ``stand_down``."""
         self.closing = True  # a measurement on another thread ends at its next glance
         if os.getpid() == self._process and not self.closed:  # not in a forked child
-            if self._exit == Leave.PARK and not self._failure:
+            if self._exit == Leave.PARK and not self.failure:
                 self._order_parking()  # even if that measurement hangs
             with holding_signals():
                 locked = self.lock.acquire(timeout=10)
@@ -284,7 +289,7 @@ class Guard:
         """End the threads, and write no more. With ``wait``, parking under way ends first."""
         if os.getpid() == self._process and not self.closed:
             self.sentries.close()
-            if wait and not self._failure:
+            if wait and not self.failure:
                 with holding_signals():
                     self._await_parking()
             self.closing = self.closed = True
@@ -307,29 +312,19 @@ class Guard:
         held = self._on_exit == "hold" and self.written
         return self.armed and (self.must_park or (self.live and self._has_interlocks and not held))
 
-    @property
-    def stays_by_request(self) -> bool:
-        """Whether the user has asked that the gates stay, and so needs no warning that they do."""
-        return self._asked_to_stay
-
     def silent_for(self) -> float:
         """Seconds since the source of any live gate last answered."""
         heard = (self.motion.heard[gate] for gate in self.motion.away_from(self._limits.park))
         return clock.now() - max(heard, default=clock.now())
 
-    @property
-    def failure(self) -> FaultError | None:
-        """Why the last attempt to park failed, if it did."""
-        return self._failure
-
     def stop(self, reason: Exception, action: Action) -> None:
         """Stop the work, and hold or park the gates. Returns at once."""
         with self._state:
-            if not _parks(self._unheard):
-                self._unheard = reason
-            self._batch_stop = self._unheard
+            if not _parks(self._pending_stop):
+                self._pending_stop = reason
+            self._batch_stop = self._pending_stop
             if self.armed and action == "park":
-                self._loud = True
+                self._tell_when_parked = True
                 self._order_parking()
             elif self.armed:
                 self._staying = True
@@ -351,7 +346,7 @@ class Guard:
         with self._state:
             if playing:
                 self._listed = list(range(len(self._limits.names)))
-            self._staying = self._left = self._failure_raised = True
+            self._staying = self._at_rest = self._failure_raised = True
             self._arm()
             if leave == Leave.PARK:
                 self._order_parking()
@@ -379,8 +374,8 @@ class Guard:
         self.board.leave, self.board.parking = self._exit, self.must_park
 
     def _arm(self) -> None:
-        if not self._hooked:
-            self._hooked = True
+        if not self._has_exit_hook:
+            self._has_exit_hook = True
             # Registered now, so that it runs before PyVISA's own hook closes every session.
             atexit.register(self._exit_hook)
         self.armed = True
@@ -418,16 +413,16 @@ class Guard:
             self._publish()
             self.parking.start()
         seconds = self.motion.seconds_to(self._limits.park)
-        if starts and not self._failure and seconds > _NOTICEABLE_S:
+        if starts and not self.failure and seconds > _NOTICEABLE_S:
             self._events.say(f"Parking the gates, which takes {seconds:.0f} s. Let it finish.")
 
     def _await_parking(self) -> None:
-        while not self.parking.attempt.ended.wait(GLANCE_S):  # in slices, for Ctrl-C on Windows
-            pass
+        while self.parking.running:
+            time.sleep(0.002)
 
     def _parking_ended(self, attempt: Attempt) -> None:
         with self._state:
-            earlier, self._failure = self._failure, attempt.error
+            earlier, self.failure = self.failure, attempt.error
             self._retry_at = clock.now() + RETRY_S
             if self.closed:
                 return
@@ -435,27 +430,29 @@ class Guard:
                 self.armed = self.must_park = False
                 self._publish()
                 self._events.record("parked", "The gates are parked.")
-                if self._loud or earlier:
+                if self._tell_when_parked or earlier:
                     self._events.say("The gates are parked.")
-                self._loud = False
+                self._tell_when_parked = False
             elif not earlier:
                 self._failure_raised = self._failure_raised and not self.written
                 message = f"{attempt.error}. The gates: {self.motion.spelt() or 'unknown'}."
                 self.alarm("could_not_park", message, show=not (self._busy or self.closing))
 
     def _raise_failure(self) -> None:
-        if self._failure and (self._busy or not self._failure_raised):
+        if self.failure and (self._busy or not self._failure_raised):
             self._failure_raised = True
-            raise self._failure
+            raise self.failure
 
     def _hold(self) -> None:
-        self._left = True
+        self._at_rest = True
         with suppress(MesoqError):
             self.stop_lists(range(len(self._limits.names)))
         self._find_gates()
         self.sentries.look_for_parking()
         if self.live and not self.must_park:
-            self._events.record("held", f"The gates are held: {self.motion.spelt()}.")
+            self._events.record(
+                "held", f"The gates are left where they stand: {self.motion.spelt()}."
+            )
 
     def _find_gates(self) -> None:
         with suppress(MesoqError):  # a gate that cannot be read counts as live
@@ -484,7 +481,7 @@ class Guard:
                     self._order_parking()
 
 
-class _Heedless:
+class _ParkingConduct:
     """How parking waits and writes: it yields only to another process that has the rack."""
 
     def __init__(self, guard: Guard) -> None:

@@ -1,7 +1,6 @@
 """Readings that must stay within bounds, and the threads that take them."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
 from mesoq.instruments.guard import clock
-from mesoq.instruments.guard.threads import start_thread
+from mesoq.instruments.guard.threads import Bell, start_thread
 
 Action = Literal["hold", "park"]
 GLANCE_S = 0.05
@@ -106,8 +105,8 @@ class _Watch:
 
     interlock: Interlock
     number: int
-    wake: threading.Event
-    asked: float = -math.inf
+    wake: Bell  # of its thread
+    asked: float = -math.inf  # when a fresh read was last asked for
     read_at: float = -math.inf  # when the last finished read began
     due: float = -math.inf
     reading_since: float = math.inf
@@ -133,12 +132,12 @@ class Sentries:
     ) -> None:
         self._call, self._on_duty, self._tripped, self._show = call, on_duty, tripped, show
         self._closed = False
-        self._news = threading.Event()
+        self._news = Bell()
         self._groups: dict[str | int, list[_Watch]] = {}
         self._watches: list[_Watch] = []
         for number, interlock in enumerate(interlocks):
             group = self._groups.setdefault(interlock.instrument or number, [])
-            group.append(_Watch(interlock, number, group[0].wake if group else threading.Event()))
+            group.append(_Watch(interlock, number, group[0].wake if group else Bell()))
             self._watches.append(group[-1])
         self._urgent = [w for w in self._watches if w.interlock.interval_s < GLANCE_S]
 
@@ -225,9 +224,8 @@ class Sentries:
         for watch in watches:
             watch.asked = asked
         for watch in watches:
-            watch.wake.set()
+            watch.wake.ring()
         while True:
-            self._news.clear()
             done = [watch for watch in watches if watch.read_at >= asked or watch.hung]
             trips = [watch.trip for watch in done if watch.trip]
             waited = clock.now() - asked
@@ -250,7 +248,6 @@ class Sentries:
                         other.hung = False
             pause = min(watch.due for watch in group) - clock.now() if self._on_duty() else GLANCE_S
             group[0].wake.wait(min(max(pause, 0.0), GLANCE_S))
-            group[0].wake.clear()
 
     def _read(self, watch: _Watch) -> None:
         interlock = watch.interlock
@@ -261,13 +258,13 @@ class Sentries:
         except Exception as error:
             trip, interlock.latest = interlock.unreadable(error), math.nan
         watch.reading_since = math.inf
-        if not self._closed:
-            self._note(watch, trip)
+        if not self._closed:  # the value is on record before anybody hears of its trip
+            if math.isfinite(interlock.latest):
+                watch.history.add(time.time(), interlock.latest)
             self._show(watch.number, interlock.latest)
+            self._note(watch, trip)
         watch.read_at, watch.due = began, clock.now() + max(interlock.interval_s, GLANCE_S)
-        self._news.set()
-        if math.isfinite(interlock.latest):
-            watch.history.add(time.time(), interlock.latest)
+        self._news.ring()
 
     def _note(self, watch: _Watch, trip: Tripped | None) -> None:
         new, watch.trip = not watch.trip, trip

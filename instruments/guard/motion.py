@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -82,6 +81,7 @@ class Motion:
         self._locks = [threading.RLock() for _ in range(count)]
         self._choosing = threading.Lock()  # two threads must not both use the room between gates
         self._last_write = self._checking_s = 0.0
+        self._waits = 0  # how often a gate has had to wait since the last write
 
     def learn(self, gate: int) -> None:
         """Ask a source for its resolution and its own slew rate."""
@@ -217,10 +217,10 @@ class Motion:
 
     def exclusively(self, gates: Iterable[int], action: Callable[[], None]) -> None:
         """Do something to these gates' sources that no step may cross."""
-        with ExitStack() as stack:
-            for gate in sorted(gates):
-                stack.enter_context(self._locks[gate])
-            action()
+        if not (left := sorted(gates)):
+            return action()
+        with self._locks[left[0]]:  # Ctrl-C could leave a lock of an ExitStack held
+            return self.exclusively(left[1:], action)
 
     def _plan(self, targets: Mapping[int, float]) -> dict[int, deque[Step]]:
         start, end = np.zeros((2, len(self.known)))
@@ -354,9 +354,14 @@ class Motion:
         return lowest, highest
 
     def _require_progress(self, gate: int, began: float) -> None:
-        """A gate that waits for room gives up once no other gate moves."""
+        """A gate that waits for room gives up once no other gate moves.
+
+        Time alone does not show that, since the whole process may have been suspended.
+        """
+        self._waits += 1
         patience = _STUCK_S + float((self._ramps.max_step / self._ramps.slew).max())
-        if clock.now() - max(self._last_write, began) > patience:
+        is_late = clock.now() - max(self._last_write, began) > patience
+        if is_late and self._waits > _TRIES * len(self.known):
             with self._choosing:
                 lowest, highest = self._checker.corridor(gate, *self._hull())
             margin = 4 * self._ramps.resolution.max()
@@ -374,7 +379,7 @@ class Motion:
             return False
         ordered = self._sources.reads_follow_writes
         write.sends += 1
-        self._last_write = clock.now()
+        self._last_write, self._waits = clock.now(), 0
         try:
             self._sources.write_gate(gate, write.volts)
         except FaultError as error:  # only the read-back can tell whether it arrived

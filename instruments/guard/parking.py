@@ -23,12 +23,7 @@ class Attempt:
     waiting: set[int]  # the sources that are not through yet
     failures: dict[int, Exception] = field(default_factory=dict)
     error: FaultError | None = None
-    ended: threading.Event = field(default_factory=threading.Event)
-
-    @property
-    def done(self) -> bool:
-        """Whether every source is through."""
-        return self.ended.is_set()
+    done: bool = False
 
 
 class Parking:
@@ -54,8 +49,7 @@ class Parking:
         self._gates = list(lanes.values())
         self._workers = [Worker(f"parking {name}") for name in lanes]
         self._lock = threading.Lock()
-        self.attempt = Attempt(0.0, set())
-        self.attempt.ended.set()
+        self.attempt = Attempt(0.0, set(), done=True)
 
     @property
     def running(self) -> bool:
@@ -129,4 +123,4 @@ class Parking:
         try:
             self._finished(attempt)
         finally:
-            attempt.ended.set()
+            attempt.done = True

@@ -1,10 +1,21 @@
-"""Threads that keep one stalled instrument, screen or disk from stalling the rest."""
+"""Threads that keep one stalled instrument, screen or disk from stalling the rest.
+
+Python's ``Event`` and ``Future`` take their locks in Python code. Ctrl-C can strike in there and
+leave a lock held for good, which would stop a link or the interlocks. ``Bell`` and ``Job`` do the
+same work, and no interrupt can make them block another thread.
+"""
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
 
+from mesoq.errors import FaultError
+
+Value = TypeVar("Value")
 log = logging.getLogger(__name__)
 
 
@@ -13,6 +24,87 @@ def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=work, name=f"mesoq {name}", daemon=True)
     thread.start()
     return thread
+
+
+class Bell:
+    """Wakes a thread that waits for it, or else ends the next wait at once."""
+
+    def __init__(self) -> None:
+        self._rings: SimpleQueue[None] = SimpleQueue()
+
+    def ring(self) -> None:
+        """Wake the thread."""
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait(self, seconds: float) -> None:
+        """Sleep until the bell rings, or for this long."""
+        with suppress(Empty):
+            self._rings.get(timeout=seconds)
+
+
+class Job(Generic[Value]):
+    """Work that one thread does, once, and that others may wait for."""
+
+    def __init__(self, work: Callable[[], Value]) -> None:
+        self._work = work
+        self.done = False
+        self.error: BaseException | None = None
+        self._value: Value
+        self._taken, self._unfinished = threading.Lock(), threading.Lock()
+        self._unfinished.acquire()
+        self._afterwards: deque[Callable[[], object]] = deque()
+
+    def run(self) -> None:
+        """Do the work, unless it was cancelled."""
+        if self._taken.acquire(blocking=False):
+            try:
+                self._value = self._work()
+            except BaseException as error:
+                self.error = error
+            self._finish()
+
+    def cancel(self, why: str = "the question was withdrawn") -> bool:
+        """Fail a job that has not begun. Returns whether it had not."""
+        if not self._taken.acquire(blocking=False):
+            return False
+        self.error = FaultError(why)
+        self._finish()
+        return True
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the job is done within this time."""
+        if not self.done and self._unfinished.acquire(timeout=max(seconds, 0)):
+            self._unfinished.release()
+        return self.done
+
+    def result(self) -> Value:
+        """The value of a job that is done, or its exception."""
+        if self.error is not None:
+            raise self.error
+        return self._value
+
+    def then(self, action: Callable[[], object]) -> None:
+        """Do something once the job is done, which may be now."""
+        self._afterwards.append(action)
+        if self.done:
+            self._follow_up()
+
+    def _finish(self) -> None:
+        self.done = True
+        self._unfinished.release()
+        self._follow_up()
+
+    def _follow_up(self) -> None:
+        while self._afterwards:
+            try:
+                action = self._afterwards.popleft()
+            except IndexError:  # another thread was quicker
+                return
+            try:
+                action()
+            except Exception as error:
+                log.warning("Tidying up failed: %s", error)
 
 
 class Worker:

@@ -2,8 +2,8 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import partial
@@ -372,13 +372,15 @@ class LabConductor(HardwareConductor):
             **{("sources", name): source() for name, source in sources},
         }
         asked = {key: p.link.start(p.conditions) for key, p in parts.items() if not p.link.is_dead}
-        wait(asked.values(), _CONDITIONS_S + 0.1 * len(asked))
+        deadline = time.monotonic() + _CONDITIONS_S + 0.1 * len(asked)
         for group, name in parts:
-            known, answer = self._conditions.setdefault(group, {}), asked.get((group, name))
-            fresh = answer and not answer.cancel() and answer.done() and not answer.exception()
-            known[name] = (
-                answer.result() if answer and fresh else known.get(name, {}) | {"stale": True}
-            )
+            known, job = self._conditions.setdefault(group, {}), asked.get((group, name))
+            if job and job.wait(deadline - time.monotonic()) and not job.error:
+                known[name] = job.result()
+            else:
+                known[name] = known.get(name, {}) | {"stale": True}
+        for job in asked.values():
+            job.cancel()
         others = {name: last_known(instrument) for name, instrument in self._bystanders().items()}
         return deepcopy(self._conditions) | {"other_instruments": others}
 

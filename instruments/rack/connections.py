@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from qcodes.parameters import ParameterBase
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.lock import claim
+from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.rack.addresses import canonical, place
 from mesoq.instruments.rack.drivers import model_of, open_driver, timeout_of, why_not_to_open
 from mesoq.instruments.rack.link import Link
@@ -51,27 +51,23 @@ class Connections:
     def __init__(self, station: StationFile, vouched: Collection[str]) -> None:
         self._station, self._vouched = station, vouched
         self._lock = threading.Lock()
-        self._started: dict[str, tuple[Link, Future[Connection]]] = {}
+        self._started: dict[str, tuple[Link, Job[Connection]]] = {}
         self._undo: dict[str, ExitStack] = {}
         self._shared: set[str] = set()
         self._closed = False
 
     def __getitem__(self, path: str) -> Connection:
         """The connection to the instrument that a name or a parameter's path begins with."""
-        link, future = self.start(instrument_of(path))
-        return future.result() if future.done() else link.result(future)
+        link, opening = self.start(instrument_of(path))
+        return link.result(opening)
 
     @property
     def open(self) -> dict[str, Connection]:
         """Those that are open by now."""
-        futures = [(name, future) for name, (_, future) in list(self._started.items())]
-        return {
-            n: f.result()
-            for n, f in futures
-            if f.done() and not f.cancelled() and not f.exception()
-        }
+        started = list(self._started.items())
+        return {name: job.result() for name, (_, job) in started if job.done and not job.error}
 
-    def start(self, name: str) -> tuple[Link, Future[Connection]]:
+    def start(self, name: str) -> tuple[Link, Job[Connection]]:
         """Begin to open an instrument, unless that has been done."""
         with self._lock:
             if name not in self._started:
@@ -118,13 +114,10 @@ class Connections:
         with self._lock:
             self._closed = True
         with ExitStack() as every:
-            for name, (link, future) in list(self._started.items()):
-                every.callback(future.add_done_callback, partial(self._undo_opening, name))
+            for name, (link, opening) in list(self._started.items()):
+                # The opening of a silent instrument ends only later.
+                every.callback(opening.then, self._undo[name].close)
                 every.callback(link.close, hang_up=name not in self._shared)
-
-    def _undo_opening(self, name: str, _: Future[Connection]) -> None:
-        """Once the opening has ended, which for a silent instrument is after ``close``."""
-        self._undo[name].close()
 
     def _driver(self, name: str) -> type[Instrument]:
         return class_named(self._station.entry(name).class_path, Instrument)

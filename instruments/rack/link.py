@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -20,6 +19,7 @@ from pyvisa.errors import InvalidSession, VisaIOError
 from pyvisa.resources import MessageBasedResource, SerialInstrument, TCPIPSocket
 
 from mesoq.errors import FaultError, MesoqError
+from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.guard.turns import FairLock
 from mesoq.instruments.station.qcodes_internals import Method, socket_of
 
@@ -27,6 +27,7 @@ Value = TypeVar("Value")
 _TRIES = 6
 _PATIENCE = 6  # timeouts that one question may cost in all
 _WRITE_PATIENCE = 20  # the same while a write may still be on its way
+_LONGEST_TRY = 3  # timeouts; a try that took longer was held up by this computer standing still
 _HUNG_S = 5.0  # a driver counts as hung after this, or after _PATIENCE timeouts if that is longer
 _GLANCE_S = 0.1
 _STALE_LINES = 100
@@ -79,14 +80,6 @@ def _is_silence(error: BaseException) -> bool:
     return isinstance(error, VisaIOError) and error.error_code == StatusCode.error_timeout
 
 
-def _ends_soon(future: Future[Any]) -> bool:
-    try:
-        future.exception(_GLANCE_S)
-    except TimeoutError:
-        return False
-    return True
-
-
 class Link:
     """All that mesoq says to one instrument, in the order asked, from a thread of its own.
 
@@ -105,13 +98,14 @@ class Link:
         self._kept: dict[str, Any] = {}
         self._in_step = True
         self.is_dead = False  # the last call spent its retries in vain, so the next gets one try
-        self._closed = self._unanswered = self._abandoned = False
+        self._closed = False
+        self._unanswered = False  # replies to earlier questions may still come on this session
+        self._abandoned = False  # nobody waits for the running job any more, so it is not retried
         self._unconfirmed = False  # a write has gone out, and no reply has come since
         self._read_back: Callable[[], object] = lambda: None
         self._turn = FairLock()
-        self._beat, self._hung_at = 0, -1
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
-        self._jobs = queue.SimpleQueue()
+        self._beat, self._hung_at = 0, -1  # the thread's signs of life, and their count as it hung
+        self._jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
         # Not an executor, which refuses work at exit, when the gates must still be parked.
         self._thread = threading.Thread(target=self._serve, name=_THREAD + name, daemon=True)
         self._thread.start()
@@ -138,7 +132,7 @@ class Link:
         """Run ``talk``, which must raise on a reply that it cannot parse, with retries."""
         return self.result(self.start(talk, tries))
 
-    def start(self, talk: Callable[[], Value], tries: int = _TRIES) -> Future[Value]:
+    def start(self, talk: Callable[[], Value], tries: int = _TRIES) -> Job[Value]:
         """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
         return self.submit(partial(self._retrying, talk, tries))
 
@@ -178,23 +172,23 @@ class Link:
         if self._model:
             self.submit(lambda: setattr(self, "_in_step", False))
 
-    def submit(self, job: Callable[[], Value]) -> Future[Value]:
-        """Queue a job for the link's thread, with no retries."""
-        future: Future[Value] = Future()
+    def submit(self, work: Callable[[], Value]) -> Job[Value]:
+        """Queue work for the link's thread, with no retries."""
+        job = Job(work)
         if threading.current_thread() is self._thread:
-            self._run(future, job)
+            job.run()
         elif self._closed:
-            future.set_exception(FaultError(f"{self.name} is closed"))
+            job.cancel(f"{self.name} is closed")
         else:
-            self._jobs.put((future, job))
-        return future
+            self._jobs.put(job)
+        return job
 
-    def result(self, future: Future[Value]) -> Value:
+    def result(self, job: Job[Value]) -> Value:
         """Wait for a job of this link. Raises ``FaultError`` once the driver counts as hung."""
         # Glances are counted, and not seconds, since the process may be suspended meanwhile.
         beat, glances = self._beat, 0
         try:
-            while self._hung_at != self._beat and not _ends_soon(future):
+            while self._hung_at != self._beat and not job.wait(_GLANCE_S):
                 beat, glances = self._beat, glances + 1 if beat == self._beat else 0
                 if glances * _GLANCE_S > max(_PATIENCE * self._timeout_s, _HUNG_S):
                     self._hung_at = beat
@@ -202,12 +196,12 @@ class Link:
                     break
                 if self._closed:
                     break
-            if future.done() and not future.cancelled():
-                return future.result()
+            if job.done:
+                return job.result()
             why = "is closed" if self._closed else "does not answer: its driver hangs"
             raise FaultError(f"{self.name} {why}")
         finally:
-            if not future.done() and not future.cancel():
+            if not job.done and not job.cancel():
                 self._abandoned = True
 
     def in_turn(self, talk: Method) -> Method:
@@ -236,20 +230,13 @@ class Link:
             self._beat += 1
             with self._turn:
                 self._abandoned = False
-                self._run(*job)
+                job.run()
             self._beat += 1
 
-    @staticmethod
-    def _run(future: Future[Value], job: Callable[[], Value]) -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(job())
-            except BaseException as error:
-                future.set_exception(error)
-
     def _retrying(self, talk: Callable[[], Value], tries: int) -> Value:
-        began, attempt = time.monotonic(), 0
+        spent, attempt = 0.0, 0
         while not self._closed:
+            began = time.monotonic()
             self._beat += 1
             attempt += 1
             try:
@@ -265,7 +252,7 @@ class Link:
             except Exception as error:  # drivers raise whatever their parsers do
                 self.faults += 1
                 self._in_step, failure = False, error
-            spent = (time.monotonic() - began) / self._timeout_s
+            spent += min((time.monotonic() - began) / self._timeout_s, _LONGEST_TRY)
             if self._unconfirmed and _is_silence(failure):
                 goes_on = spent < _WRITE_PATIENCE
             else:
@@ -362,7 +349,7 @@ def together(
     """Make these calls at once, each on its link, and return their values in order."""
     started = [(link, link.start(talk)) for link, talk in calls]
     meanwhile()
-    return [link.result(future) for link, future in started]
+    return [link.result(job) for link, job in started]
 
 
 class Sparing(Generic[Value]):

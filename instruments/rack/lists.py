@@ -317,7 +317,7 @@ class Player:
         try:
             self._readout.verify(meanwhile=self._lists.stop)
         finally:  # a wrong count of triggers is the first thing to tell
-            signals = [link.result(future) for link, future in fetching]
+            signals = [link.result(job) for link, job in fetching]
         conductance, raw = self._readout.converted(signals)
         self._require_sound(conductance, raw)
         moved_at = began + dwell * np.arange(rows, dtype=float)

@@ -133,6 +133,24 @@ def test_gates_never_part_by_more_than_their_limit(steps, visits):
     assert np.abs(states[-1]).max() < 1e-9
 
 
+def test_tied_gates_go_on_after_the_process_has_stood_still(monkeypatch):
+    lost_s, now, wait = [0.0], clock.now, motion.Motion._require_progress
+
+    def stand_still_first(*arguments):
+        lost_s[0] = 5.0
+        wait(*arguments)
+
+    with box() as conductor:
+        gate = conductor.settings.gates["g1"].model_dump()
+    # The quick gate has to wait for each step of the slow one.
+    gates = {"g1": gate | {"max_step_V": 0.2}, "g2": gate | {"slew_V_per_s": 1}}
+    with box(gates=gates, differences=[{"gates": ["g1", "g2"], "max_V": 0.05}]) as conductor:
+        monkeypatch.setattr(clock, "now", lambda: now() + lost_s[0])
+        monkeypatch.setattr(motion.Motion, "_require_progress", stand_still_first)
+        conductor.ramp({"g1": 0.3, "g2": 0.3})
+        assert (lost_s, conductor.states[-1].tolist()) == ([5.0], [0.3, 0.3])
+
+
 def test_targets_too_far_apart_are_refused_before_anything_moves():
     with box(differences=[{"gates": ["g1", "g2"], "max_V": 0.1}]) as conductor:
         with pytest.raises(InputError, match=r"pattern 1: gates g2 at 0.1 V and g1 at -0.1 V are"):

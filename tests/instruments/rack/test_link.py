@@ -1,13 +1,17 @@
 """A silent or hanging instrument holds up only itself, and a late write never makes a jump."""
 
+import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
 from mesoq.errors import FaultError
+from mesoq.instruments.guard.interlocks import Interlock, Sentries
+from mesoq.instruments.guard.threads import start_thread
 from mesoq.instruments.rack import link
 from mesoq.instruments.rack.qdac2 import Qdac2Channel
 from tests.instruments.rack.stand_ins import SourceMeter, add
@@ -92,6 +96,55 @@ def test_settings_on_a_slow_bus_are_asked_sparingly_until_somebody_talks_to_the_
     wire.in_turn(lambda: None)()
     settings()
     assert len(asked) == 3
+    wire.close(hang_up=True)
+
+
+def test_a_try_during_which_the_computer_stood_still_is_not_the_last(monkeypatch):
+    wire, seconds = link.Link("dac", 1.0), [0.0]
+    monkeypatch.setattr(link, "time", SimpleNamespace(monotonic=lambda: seconds[0]))
+
+    def ask():
+        if not seconds[0]:
+            seconds[0] = 3600.0
+            raise TimeoutError
+        return "answer"
+
+    assert wire.call(ask) == "answer"
+    wire.close(hang_up=True)
+
+
+def interrupted(work, moment):
+    """Strike with Ctrl-C as the n-th C function of ``work`` returns. Says whether it struck."""
+    returns = count()
+
+    def strike(frame, event, argument):
+        if event == "c_return" and argument is not sys.setprofile and next(returns) == moment:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(strike)
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("part", ["link", "interlocks"])
+def test_ctrl_c_at_any_moment_leaves_the_links_and_the_interlocks_working(part):
+    wire = link.Link("dac", 1.0)
+    leak = Interlock("leak", lambda: wire.call(lambda: time.sleep(0.002) or 0.0), "park")
+    sentries = Sentries([leak], lambda read: read(), lambda: False, print, lambda *shown: None)
+    sentries.start()
+    for moment in count():
+        if not interrupted(leak.read if part == "link" else sentries.read_all, moment):
+            break
+        trips = []
+        start_thread("test", lambda trips=trips: trips.append(sentries.read_all())).join(60)
+        assert trips == [[]]
+    assert moment > 3
+    sentries.close()
     wire.close(hang_up=True)
 
 
