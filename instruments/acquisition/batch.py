@@ -1,6 +1,7 @@
 """Taking one batch on a rack in the way that it asks for, and foreseeing how long that takes."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,14 +20,12 @@ from mesoq.instruments.acquisition.stepping import (
     checking_seconds,
     settled,
 )
-from mesoq.instruments.guard import clock
 from mesoq.instruments.readings import Ledger, Readings, Status
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from mesoq.instruments.acquisition.flying import FlyingScan
 
-_CHUNK_S = 1.0
 _WORTH_FLYING = 0.7  # of the time that stepping takes
 
 
@@ -56,9 +55,7 @@ class Acquisition:
         if ledger.readings and (ledger.readings.status == Status.FITTED).all():
             start, ledger.readings = 0, None  # cut off as it was stored; the trace has it all
         scan = None if start else _scan(rack, patterns, how)
-        raw = along_axes(
-            self._conductor, patterns, start, how, lambda own, first: settled(rack, own, first)
-        )
+        raw = along_axes(self._conductor, patterns, start, how, partial(settled, rack))
         self._conductor.flight = None
 
         def readings() -> Iterator[Readings]:
@@ -74,13 +71,13 @@ class Acquisition:
             if start >= len(patterns) and not ledger.readings:
                 return
             taken = [ledger.readings] if ledger.readings else []
-            is_sweep = isinstance(how, InOrder) and how.setpoints
+            setpoints = how.setpoints if isinstance(how, InOrder) else ()
             with self._conductor.measuring():
-                for chunk in _in_chunks(readings()):
-                    taken += [chunk] if is_sweep else []
+                for chunk in readings():
+                    taken += [chunk] if setpoints else []
                     yield chunk
-            if isinstance(how, InOrder) and how.setpoints and taken:
-                ledger.jumps += self._marked_jumps(Readings.joined(taken), how.setpoints[-1])
+            if setpoints and taken:
+                ledger.jumps += self._marked_jumps(Readings.joined(taken), setpoints[-1])
 
         return guarded()
 
@@ -122,33 +119,3 @@ def _scan(rack: Rack, patterns: Floats, how: How) -> "FlyingScan | None":
     ramps = (np.abs(np.diff(patterns, axis=0)) / rack.ramps.slew).max(axis=1).sum()
     stepping = ramps + len(patterns) * rack.settling_s
     return scan if scan.nominal_seconds() < _WORTH_FLYING * stepping else None
-
-
-def _in_chunks(readings: Iterator[Readings]) -> Iterator[Readings]:
-    """Join consecutive readings for about a second. If the batch fails, pass them on first."""
-    waiting: list[Readings] = []
-    began = previous = clock.now()
-    while True:
-        try:
-            new = next(readings, None)
-        except BaseException:
-            if waiting:
-                yield Readings.joined(waiting)
-            raise
-        if waiting and (new is None or not _continues(waiting[-1], new)):
-            chunk, waiting = Readings.joined(waiting), []
-            yield chunk
-        if new is None:
-            return
-        waiting.append(new)
-        now = clock.now()
-        # Look one reading ahead: with a long time constant, each is stored at once.
-        if 2 * now - previous - began >= _CHUNK_S or new.status[0] == Status.WITHDRAWN:
-            chunk, waiting = Readings.joined(waiting), []
-            yield chunk
-            began = now = clock.now()
-        previous = now
-
-
-def _continues(earlier: Readings, later: Readings) -> bool:
-    return later.start == earlier.stop and later.status[0] != Status.WITHDRAWN

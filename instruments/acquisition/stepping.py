@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 from mesoq.instruments.acquisition.changes import Changes, Jump, Pairs, find_changes
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.setbacks import FOLLOWED_DRIFT, Setbacks
+from mesoq.instruments.guard import clock
 from mesoq.instruments.readings import CHECKS, Ledger, Readings, Status
 from mesoq.typing import Floats
 
 Indices = NDArray[np.intp]
 
 SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
+_CHUNK_S = 1.0  # of readings that are stored together
 _READINGS_TO_A_CHECK, _MOST_CHECKS = 40, 256
 _HINT, _PROOF = 1.0, 10.0  # log-likelihood ratios
 _REPEATS = 4  # to learn the noise, once for each conductor
@@ -84,8 +86,31 @@ def _nearest_first(patterns: Floats, indices: Indices, here: int) -> Indices:
 
 def settled(rack: Rack, patterns: Floats, start: int) -> Iterator[Readings]:
     """The patterns from ``start`` on, in their order, with no checks."""
-    for readings in rack.step(patterns[start:]):
-        yield replace(readings, start=start + readings.start)
+    for chunk in _in_chunks(rack.step(patterns[start:])):
+        yield replace(chunk, start=start + chunk.start)
+
+
+def _in_chunks(readings: Iterator[Readings]) -> Iterator[Readings]:
+    """Join consecutive readings for about a second. If the batch fails, pass them on first."""
+    waiting: list[Readings] = []
+    began = previous = clock.now()
+    while True:
+        try:
+            new = next(readings, None)
+        except BaseException:
+            if waiting:
+                yield Readings.joined(waiting)
+            raise
+        waiting += [new] if new else []
+        now = clock.now()
+        # Look one reading ahead: with a long time constant, each is stored at once.
+        if waiting and (new is None or 2 * now - previous - began >= _CHUNK_S):
+            yield Readings.joined(waiting)
+            waiting = []
+            began = now = clock.now()
+        if new is None:
+            return
+        previous = now
 
 
 class CheckedBatch:

@@ -269,12 +269,6 @@ class _Record:
         self._waiting = [rest] if rest else []
 
     def _keep(self, part: str, readings: Readings) -> None:
-        is_first = not (self._reached or any(self._kept.values()))
-        if is_first and part == CHECKS and not self._header["extent"]:
-            # A stepped batch begins with checks, but users look for its results in the first run.
-            raw = {name: own[:0] for name, own in readings.raw.items() if name != CHECKS}
-            none_yet = replace(readings.rows(slice(0), 0), raw=raw)
-            self._writer.submit(partial(self._results.append, none_yet))
         numbered = replace(readings, start=self._kept[part])
         self._kept[part] = numbered.stop
         self._writer.submit(partial(self._parts[part].append, numbered))

@@ -20,6 +20,7 @@ from qcodes.dataset.sqlite.connection import atomic
 from qcodes.parameters import ParamSpecBase
 
 from mesoq.errors import FaultError
+from mesoq.files import replacing
 from mesoq.instruments.readings import Readings
 from mesoq.instruments.storage.database import Header, gate_column, open_database
 
@@ -121,11 +122,8 @@ class Writer:
 
     def _open(self) -> None:
         if not self.path.exists():
-            # Renamed into place, so that a crash cannot leave half a set of tables.
-            draft = self.path.with_suffix(".new")
-            draft.unlink(missing_ok=True)
-            open_database(draft).close()
-            draft.replace(self.path)
+            with replacing(self.path) as draft:  # a crash must not leave half a set of tables
+                open_database(draft).close()
         self._database = open_database(self.path)
 
     def _start_log(self) -> None:

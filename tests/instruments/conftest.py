@@ -1,9 +1,13 @@
 import shutil
+import time
 from contextlib import ExitStack
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
+from mesoq.instruments.acquisition import rack
+from mesoq.instruments.guard import clock
 from tests.instruments.rig import ROOT, Rig
 
 
@@ -15,6 +19,24 @@ def rig(tmp_path):
         yield lambda **options: stack.enter_context(
             Rig(tmp_path / f"rig{next(numbers)}", **options)
         )
+
+
+@pytest.fixture
+def simulated_time(monkeypatch):
+    """Time passes only by ``clock.sleep``, for the guard and for each cryostat started after it.
+
+    Talk takes no time, so a rack gives the same readings on any computer and under any load.
+    """
+    state, epoch = SimpleNamespace(now=float(round(time.perf_counter()))), time.time()
+    began = state.now
+
+    def sleep(seconds):
+        state.now += seconds + 1e-6  # no rounding may leave it short of a deadline
+
+    monkeypatch.setattr(time, "perf_counter", lambda: state.now)
+    monkeypatch.setattr(clock, "now", time.perf_counter)
+    monkeypatch.setattr(clock, "sleep", sleep)
+    monkeypatch.setattr(rack, "time", SimpleNamespace(time=lambda: epoch + state.now - began))
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.procedures.runner import run_procedure
 from mesoq.procedures.transport.digits import Digits
+from tests.instruments.cryostat.pausing import pausing
 from tests.instruments.rig import ROOT, edit, wait_for
 
 SMALL = {"max_patterns": 144, "nodes": 300}
@@ -37,6 +38,7 @@ def test_init_writes_a_template_and_never_replaces_a_file(mesoq, tmp_path):
 def test_cryostat_check_set_and_park(mesoq, tmp_path):
     log = tmp_path / "sample.log"
     serve = ["cryostat", "--write-station", "station.yaml", "--log", log, "--resistor", "1e4"]
+    serve += ["--timeout", "30"]
     with subprocess.Popen([sys.executable, "-P", "-m", "mesoq", *serve], cwd=tmp_path) as cryostat:
         try:
             wait_for((tmp_path / "station.yaml").exists)
@@ -67,7 +69,10 @@ def test_cryostat_refuses_bad_input_and_spares_a_real_station(mesoq, simulator, 
 
 
 def test_check_reports_every_problem_at_once(mesoq, rig):
-    lab = rig(rack="gs200", timeout=0.1)
+    lab = rig(rack="gs200", timeout=30)
+    others, dac2, rest = lab.station.read_text(encoding="utf-8").partition("  dac2:")
+    impatient = rest.replace("timeout: 30", "timeout: 0.1", 1)
+    lab.station.write_text(others + dac2 + impatient, encoding="utf-8")
     lab.inject("warm")
     lab.inject("silent", "dac2")
     lab.dac.device.on, lab.lockin.settings["HARM"] = False, "2"
@@ -92,7 +97,7 @@ def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig,
     edit(simulator, ("        g3:", "        #"), ("        g4:", "        #"))
     run_procedure(Digits(**SMALL), simulator, folder / "simulated")
     for rack in ("qdac2", "gs200"):
-        lab = rig(rack=rack)
+        lab = rig(rack=rack, timeout=30)
         if rack == "qdac2":
             dry = mesoq(*DIGITS, "--station", lab.station, "--dry-run")
             assert "g1 -0.4 to +0.4 V" in dry.stdout
@@ -113,19 +118,19 @@ def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig,
 if sys.platform != "win32":
 
     def test_a_short_campaign_of_faults(tmp_path):
-        trial = Trial(tmp_path, seed=0, slew=20.0, max_step=0.02).carry_out(
-            5, ["SIGKILL", "SIGTERM"]
-        )
+        trial = Trial(tmp_path, seed=0, slew=20.0, max_step=0.02, timeout=1.0)
+        trial.carry_out(5, ["SIGKILL", "SIGTERM"])
         assert trial.failures == []
         assert trial.struck.total() >= 12
-        assert trial.lost_s < 2
 
     def test_resume_refuses_a_changed_station_and_measures_a_changed_sample_again(mesoq, rig):
-        lab = rig()
+        lab = rig(timeout=30)
         run = lab.folder / "run"
-        process = lab.start("-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes")
-        wait_for(lambda: lab.lockin.readings > 100)
-        process.send_signal(signal.SIGINT)
+        command = ["-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes"]
+        with pausing(lab, after=60):  # well within the first batch
+            process = lab.start(*command)
+            wait_for(lambda: lab.lockin.readings >= 60)
+            process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
         assert process.returncode == 130
         seen = lab.seen

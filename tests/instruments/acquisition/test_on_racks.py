@@ -17,7 +17,7 @@ from mesoq.reservoir.device.tables import measure_table
 from tests.instruments.rig import patterns
 
 GRID = Grid(12, 2).offsets(np.full(2, 0.02), np.ones(2))
-FILTERED = {"time_constant": 0.003, "timeout": 5}
+FILTERED = {"time_constant": 0.003, "timeout": 30}
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,9 @@ FILTERED = {"time_constant": 0.003, "timeout": 5}
     [{"rack": "gs200"}, {"rack": "qdac2", "trigger_cable": True}],
     ids=["timed", "listed"],
 )
-def test_a_table_is_flown_stored_resumed_and_replayed(rig, options):
+def test_a_table_is_flown_stored_resumed_and_replayed(rig, options, request):
+    if "trigger_cable" not in options:  # a list keeps its own time
+        request.getfixturevalue("simulated_time")
     lab = rig(**FILTERED, **options)
     path, shown = lab.folder / "readings.db", []
 
@@ -60,7 +62,7 @@ def test_a_table_is_flown_stored_resumed_and_replayed(rig, options):
 
 
 def test_an_interrupted_scan_goes_on_from_its_trace_and_an_overload_is_flown_again(
-    rig, monkeypatch
+    simulated_time, rig, monkeypatch
 ):
     monkeypatch.setattr("mesoq.instruments.acquisition.rack._BLOCK_S", 0.2)
     lab, volts = rig(**FILTERED), np.tile(GRID, (2, 1))
@@ -83,7 +85,7 @@ def test_an_interrupted_scan_goes_on_from_its_trace_and_an_overload_is_flown_aga
 
 @pytest.mark.parametrize("fault", ["missed_trigger", "extra_trigger", "overload"])
 def test_a_spoiled_list_never_passes_as_data(rig, fault):
-    lab, volts = rig(trigger_cable=True, time_constant=1e-3, timeout=5), patterns(12)
+    lab, volts = rig(trigger_cable=True, time_constant=1e-3, timeout=30), patterns(12)
     with lab.open() as conductor:
         conductor.measure(volts[:1])
         lab.inject(fault)
@@ -94,7 +96,7 @@ def test_a_spoiled_list_never_passes_as_data(rig, fault):
 
 
 def test_a_cable_without_triggers_stops_the_run_in_the_declared_state(rig):
-    lab = rig(trigger_cable=True, time_constant=1e-3, timeout=5)
+    lab = rig(trigger_cable=True, time_constant=1e-3, timeout=30)
     lab.inject("unplugged")
     with lab.open() as conductor:
         with pytest.raises(FaultError, match="no good block of readings in 4 tries"):
@@ -112,7 +114,7 @@ def test_a_sweep_visits_its_own_points_in_its_own_order_and_nothing_else(rig):
     assert seen == pytest.approx([*line[1:], *line[-2::-1]], abs=2e-5)
 
 
-def test_a_rack_run_of_the_first_format_resumes(rig):
+def test_a_rack_run_of_the_first_format_resumes(simulated_time, rig):
     lab, volts = rig(**FILTERED), np.tile(GRID[:12], (2, 1))
     path = lab.folder / "readings.db"
     with lab.open() as conductor:

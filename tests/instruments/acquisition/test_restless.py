@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from benchmarks.rehearsal import Rehearsal
+from benchmarks.rehearsal import EPOCH, Rehearsal
 from benchmarks.restless import TABLE, rms, serpentine, tabulated
 from mesoq.batches import InOrder, Tabulated
 from mesoq.errors import FaultError
@@ -69,6 +69,12 @@ def test_a_stepped_batch_measures_again_what_a_jump_spoiled(count, at, back):
     assert abs(readings.conductance - rack.truth(volts)).max() < 0.015
     again = np.flatnonzero(readings.status == Status.REMEASURED)
     assert len(again) < (back - at if back else at) + 80
+
+
+def test_no_reading_waits_over_a_second_to_be_stored_not_even_behind_the_checks():
+    rack, volts = stepped(interval_s=6), SCATTERED[:90] / 20
+    waits = [EPOCH + rack.now - chunk.time[0] for chunk in rack.stream(volts)]
+    assert 0.3 < max(waits) < 1
 
 
 def test_two_jumps_in_a_stepped_table_do_not_cost_all_of_it():

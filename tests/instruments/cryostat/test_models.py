@@ -6,8 +6,11 @@ import pytest
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments import Reading
+from mesoq.instruments.guard import clock
 from mesoq.instruments.rack.readout import phase_problems
 from tests.instruments.rig import patterns
+
+pytestmark = pytest.mark.usefixtures("simulated_time")
 
 
 def test_the_wait_covers_a_qdacs_dc_filter(rig):
@@ -110,6 +113,7 @@ def test_a_knob_turned_during_the_wait_has_the_point_measured_again(rig, rack):
     def turn_before_the_first_reading(command):
         if command.startswith("SNAP") and turns:
             lab.lockin.press(turns.pop())
+            clock.sleep(0.001)  # or 1% of the change would be left in the next reading
         return respond(command)
 
     lab.lockin.respond = turn_before_the_first_reading

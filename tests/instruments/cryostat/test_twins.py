@@ -81,7 +81,7 @@ def capture(lab, rate_code, seconds):
     return lockin.buffer, float(tell(lockin, "CAPTURESTOP", "CAPTURERATE?"))
 
 
-def test_noise_passes_through_the_filter_so_that_quick_readings_share_it(rig):
+def test_noise_passes_through_the_filter_so_that_quick_readings_share_it(simulated_time, rig):
     lab = rig(time_constant=1.0, noise=0.03, resistor=1e4, terminals=2)
     buffer, rate = capture(lab, 7, 3000)
     x = buffer.rows()[50:, 0] / lab.sample.volts_per_e2_h(5e-6)
@@ -92,7 +92,7 @@ def test_noise_passes_through_the_filter_so_that_quick_readings_share_it(rig):
     assert np.corrcoef(x[5:], x[:-5])[0, 1] == pytest.approx(expected, abs=0.06)
 
 
-def test_a_filter_may_be_slower_than_it_says(rig):
+def test_a_filter_may_be_slower_than_it_says(simulated_time, rig):
     lab = rig(time_constant=100.0, filter_error=0.1, noise=0.0, resistor=1e4)
     before = float(tell(lab.lockin, "OUTP? 0"))
     with lab.sample.clock:
@@ -104,7 +104,7 @@ def test_a_filter_may_be_slower_than_it_says(rig):
     assert tell(lab.lockin, "OFLT?") == "16"
 
 
-def test_a_slow_line_delays_the_gate_and_the_station_does_not_say_so(rig):
+def test_a_slow_line_delays_the_gate_and_the_station_does_not_say_so(simulated_time, rig):
     lab = rig(line_time_constant=1000.0)
     lab.turn_knob(1, 0.1)
     pass_time(lab, 1000)
@@ -113,7 +113,7 @@ def test_a_slow_line_delays_the_gate_and_the_station_does_not_say_so(rig):
     assert "extra_wait" not in lab.station.read_text()
 
 
-def test_jumps_come_at_their_rate_and_some_reverse(rig):
+def test_jumps_come_at_their_rate_and_some_reverse(simulated_time, rig):
     lab = rig(jump_rate=12.0, jump_returns=0.5, drift=0.002)
     pass_time(lab, 100 * 3600)
     offset, times = lab.sample.offset, np.array(lab.sample.jumps)[:, 0]
@@ -122,7 +122,7 @@ def test_jumps_come_at_their_rate_and_some_reverse(rig):
     assert offset == pytest.approx(0.2 + sum(volts for _, volts in lab.sample.jumps), abs=1e-4)
 
 
-def test_hum_shows_on_a_dead_sample_and_the_gates_do_not(rig):
+def test_hum_shows_on_a_dead_sample_and_the_gates_do_not(simulated_time, rig):
     lab = rig(sample="dead", hum=0.05, noise=0.0, terminals=2)
     before = lab.sample.conductance
     lab.turn_knob(1, 0.3)
@@ -153,7 +153,7 @@ def test_a_delayed_write_lands_after_its_client_has_left(rig):
     assert "is a step of 0.3" in lab.breaches()[0]
 
 
-def test_a_source_that_slews_by_itself_reads_back_on_its_way(rig):
+def test_a_source_that_slews_by_itself_reads_back_on_its_way(simulated_time, rig):
     lab = rig(source_slew=0.01, slew=0.01)
     dac = lab.dac.device
     with lab.sample.clock:
@@ -278,7 +278,7 @@ def test_the_stock_driver_ramps_the_magnet_and_the_sample_feels_it(rig, stock, k
     assert "during a quench" in lab.breaches()[0]
 
 
-def test_a_persistent_magnet_keeps_its_field_and_a_hurried_one_quenches(rig):
+def test_a_persistent_magnet_keeps_its_field_and_a_hurried_one_quenches(simulated_time, rig):
     lab = rig(magnet=True)
     magnet = lab.servers["magnet"].device
     lab.inject("persistent")

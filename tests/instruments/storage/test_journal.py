@@ -111,7 +111,7 @@ def test_a_damaged_or_newer_file_is_named_and_left_alone(simulator, tmp_path):
         assert path.read_bytes() == content
 
 
-def test_a_changed_sample_is_refused_and_a_noisy_one_is_not(rig):
+def test_a_changed_sample_is_refused_and_a_noisy_one_is_not(simulated_time, rig):
     lab, volts = rig(noise=0.03), patterns(40)
     path = lab.folder / "readings.db"
     measured = record(lab.station, path, {"one": volts})["one"]
