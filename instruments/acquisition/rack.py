@@ -159,8 +159,8 @@ class Rack:
         """How long ``step`` takes from the first of these patterns through the others."""
         if len(visits) > _FEWEST_LISTED and self.lists:
             return self.flying_seconds(self._stepping_waveform(visits, True))
-        # The settings are asked during the wait; the reading is about a third of that talk.
-        reading_s = max(self.settling_s, self._asking_s) + self._asking_s / 3
+        # The settings are asked during the wait, in six questions to an SR860. Reading takes four.
+        reading_s = max(self.settling_s, self._asking_s) + self._asking_s * 4 / 6
         return float(self.conductor.travel_seconds(visits).sum()) + (len(visits) - 1) * reading_s
 
     def flying_seconds(self, waveform: Waveform) -> float:

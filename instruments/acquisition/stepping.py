@@ -1,9 +1,10 @@
 """Settled readings that all come from one state of the sample.
 
 After each block of readings, a few of them are taken again. If these or the batch's own repeats
-hint at a change, a survey decides: it repeats readings exactly as they were first approached, so
-that hysteresis is not mistaken for a jump. Only the stretch that disagrees is measured again.
-Blocks are compared with their neighbours alone, so a slow drift is followed.
+hint at a change, or the readings around one stray check disagree too, a survey decides: it repeats
+readings exactly as they were first approached, so that hysteresis is not mistaken for a jump. Only
+the stretch that disagrees is measured again. Blocks are compared with their neighbours alone, so a
+slow drift is followed.
 """
 
 from collections.abc import Iterator
@@ -23,9 +24,10 @@ Indices = NDArray[np.intp]
 
 SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
 _CHUNK_S = 1.0  # of readings that are stored together
-_READINGS_TO_A_CHECK, _MOST_CHECKS = 40, 256
+_READINGS_TO_A_CHECK, _MOST_CHECKS = 25, 256
 _HINT, _PROOF = 1.0, 10.0  # log-likelihood ratios
 _REPEATS = 4  # to learn the noise, once for each conductor
+_AROUND = 15  # readings on either side of a suspect one, where a survey looks first
 _RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16
 
 
@@ -60,19 +62,19 @@ def checking_seconds(rack: Rack, patterns: Floats, noise: Noise) -> float:
     return float(np.mean(seconds)) * len(starts) + learning
 
 
-def _spread(indices: Indices, count: int, power: float = 1.0) -> Indices:
-    """Up to ``count`` of them from the first on: evenly, or with a power, denser at the start."""
-    places = np.unique((np.linspace(0, 1, count, endpoint=False) ** power * len(indices)) // 1)
-    return indices[places.astype(np.intp)] if len(indices) else indices
+def _spread(indices: Indices, count: int) -> Indices:
+    """Up to ``count`` of them, evenly spaced from the first on."""
+    return indices[np.unique(np.arange(count) * len(indices) // count)] if len(indices) else indices
 
 
 def _quick_checks(patterns: Floats, previous: Indices, block: Indices) -> Indices:
-    """A few readings of a block and of the one before it. Early ones show the most jumps."""
+    """A few readings of a block and of the one before it."""
     count = min(len(block) // _READINGS_TO_A_CHECK, _MOST_CHECKS)
     if len(previous):
         checks = np.r_[_spread(previous[::-1], 3), _spread(block, max(count, 2))]
-    else:
-        checks = _spread(block, max(count, 4), 1.6)
+    else:  # only the earliest readings can show an early jump
+        checks = _spread(block, max(count, 3))
+        checks = np.union1d(checks, _spread(block[: len(block) // max(count, 3)], 2))
     return _nearest_first(patterns, checks, block[-1]) if len(block) else checks
 
 
@@ -142,16 +144,16 @@ class CheckedBatch:
             block = np.r_[unchecked, block]
             changes = self._check(previous, block)
             if not changes.jumps and not self._missing.any():
-                changes = self._check_whole(len(previous) > 0)
+                changes = self._check_whole(len(self._patterns) > length)
             if changes.jumps:
                 yield from self._withdraw(changes.jumps)
                 self._setbacks.require_patience()
-            elif not self._missing.any():
+            if not self._missing.any():  # all is well, or the jump touched only the checks
                 return
-            kept = np.r_[previous, block] if changes.jumps or len(block) < length else block
-            previous, unchecked = kept[~self._missing[kept]][-length:], unchecked[:0]
-            if not self._missing.any():  # the jump touched only the checks
-                return
+            window = np.r_[previous, block]
+            window = window[~self._missing[window]][-length:]
+            # What a jump has spared is checked again, since the jump may have reached further.
+            previous, unchecked = (window[:0], window) if changes.jumps else (window, window[:0])
 
     def _note(self, readings: Readings) -> None:
         own = slice(readings.start, readings.stop)
@@ -186,28 +188,48 @@ class CheckedBatch:
         checks = _quick_checks(self._patterns, previous, block)
         if not len(checks):
             return Changes()
-        again = self._take(checks, np.ones(len(checks), bool))
-
-        def hints() -> list[Jump]:
-            variance = max(2 * self._noise.variance, self._harmless)
-            pairs = self._pairs(checks, again.time, again.conductance, variance)
-            return find_changes(pairs, self._tolerance, _HINT, 0.0).jumps
-
+        again, window = self._take(checks), np.r_[previous, block]
         if not self._noise.variance:
-            repeats = self._take(np.full(_REPEATS, checks[-1]), np.ones(_REPEATS, bool))
+            repeats = self._take(np.full(_REPEATS, checks[-1]))
             seen = np.r_[again.conductance[-1], repeats.conductance]
             self._noise.variance = 1.3 * float(seen.var(ddof=1)) + 1e-30  # few readings say little
-        if not hints():
-            return Changes()
-        # Noise or hysteresis will not bring the worst of the differences back.
-        differences = abs(again.conductance - self._conductance[checks])
-        worst = _nearest_first(self._patterns, checks[np.argsort(-differences)[:4]], checks[-1])
-        confirmed = find_changes(self._repeated_exactly(worst), self._tolerance, _HINT, 0.0).jumps
-        window = np.r_[previous, block]
-        changes = self._survey(window, hints() or confirmed) if confirmed else Changes()
+        variance = max(2 * self._noise.variance, self._harmless)
+        pairs = self._pairs(checks, again.time, again.conductance, variance)
+        squares = pairs.difference**2
+        worst = np.argsort(-squares)
+        # A jump that soon went back shows in one or two checks only. The others show the noise.
+        usual = np.r_[np.minimum(squares, 8 * np.median(squares)), [variance] * _REPEATS].mean()
+        suspicious = max(3 * float(usual), self._tolerance**2 / 2)
+        hints: list[Jump] = []
+        for check in worst[: 2 + len(checks) // 10]:
+            if not hints and squares[check] > suspicious:
+                hints = self._brief_jump(window, checks[check], suspicious)
+        if not hints and (lasting := find_changes(pairs, self._tolerance, _HINT, 0.0).jumps):
+            # Noise or hysteresis will not bring the worst of the differences back.
+            route = _nearest_first(self._patterns, checks[worst[:4]], checks[-1])
+            if find_changes(self._repeated_exactly(route), self._tolerance, _HINT, 0.0).jumps:
+                hints = lasting
+        changes = self._survey(window, hints) if hints else Changes()
         if not changes.jumps:
-            self._harmless = min(float(np.mean(differences**2)), self._tolerance**2)
+            self._harmless = min(float(squares.mean()), self._tolerance**2)
         return changes
+
+    def _brief_jump(self, window: Indices, suspect: int, suspicious: float) -> list[Jump]:
+        """Retrace the path around a suspect reading, for as long as it keeps disagreeing.
+
+        ``suspicious`` is a squared difference that noise seldom reaches.
+        """
+        place, squares = int(np.flatnonzero(window == suspect)[0]), np.empty(0)
+        for first, stop in ((-4, -2), (-2, 0), (1, 5)):
+            stretch = window[max(place + first, 0) : max(place + stop, 0)]
+            if len(stretch):
+                differences = self._take(stretch).conductance - self._conductance[stretch]
+                squares = np.r_[squares, differences**2]
+                if squares.mean() < suspicious * min(len(squares) / 5, 0.8):
+                    return []
+        around = window[np.clip([place - _AROUND, place + _AROUND], 0, len(window) - 1)]
+        began, ended = (self._time[around] + [-1e-3, 1e-3]).tolist()
+        return [Jump(began, ended, 0.0, (began, ended), 0.0)]
 
     def _check_whole(self, was_long: bool) -> Changes:
         """By the batch's own repeats, and for a drift since its start."""
@@ -281,7 +303,9 @@ class CheckedBatch:
         variance = 1.5 * self._noise.variance * (1 + 2 / len(scatter))
         return self._pairs(indices, again.time[::2], doubles.mean(axis=1), variance)
 
-    def _take(self, route: Indices, read: NDArray[np.bool_]) -> Readings:
+    def _take(self, route: Indices, read: NDArray[np.bool_] | None = None) -> Readings:
+        """Store the readings along a route as checks, even if it is interrupted."""
+        read = np.ones(len(route), bool) if read is None else read
         taken: list[Readings] = []
         try:
             taken.extend(self._rack.step(self._patterns[route], read))

@@ -77,6 +77,16 @@ def test_no_reading_waits_over_a_second_to_be_stored_not_even_behind_the_checks(
     assert 0.3 < max(waits) < 1
 
 
+def test_a_jump_that_soon_goes_back_is_found_in_the_noise_of_a_stepped_batch():
+    volts = SCATTERED[Rehearsal().short_path(SCATTERED, np.random.default_rng(0))]
+    found = []
+    for seed in range(8):
+        rack = Rehearsal(seed, jumps=[(10 + 12 * seed, 0.005), (40 + 12 * seed, -0.005)])
+        error = rms(rack.measure(volts) - rack.truth(volts))
+        found.append(bool(rack.reported("jump")) and error < 0.036)
+    assert sum(found) >= 6
+
+
 def test_two_jumps_in_a_stepped_table_do_not_cost_all_of_it():
     jumps = [(moment(SMALL_TABLE, 40), 0.005), (moment(SMALL_TABLE, 120), 0.005)]
     readings = taken(rack := stepped(jumps=jumps), SMALL_TABLE, how=Tabulated(2))
