@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from io import BufferedReader
 
@@ -23,10 +23,18 @@ _GREETS_AFTER_S = 0.25  # QCoDeS discards what comes sooner, and the AMI 430's d
 
 
 class Server:
-    """Serves a device on 127.0.0.1. With ``one_client``, a second client waits its turn."""
+    """Serves a device on 127.0.0.1. With ``one_client``, a second client waits its turn.
+
+    It avoids the addresses ``taken``, to which an earlier rack's status or watcher still refers.
+    """
 
     def __init__(
-        self, device: Device, seed: str, after_reply: Callable[[], None], one_client: bool = False
+        self,
+        device: Device,
+        seed: str,
+        after_reply: Callable[[], None],
+        one_client: bool = False,
+        taken: Collection[str] = (),
     ) -> None:
         self.device, self._after_reply = device, after_reply
         self.faults: deque[str] = deque()  # each strikes one of the next replies
@@ -42,8 +50,12 @@ class Server:
         self._admitted = threading.Lock() if one_client else nullcontext()
         self._connections: set[socket.socket] = set()
         self._lost: set[socket.socket] = set()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port: int = self._listener.getsockname()[1]
+        while True:
+            self._listener = socket.create_server(("127.0.0.1", 0))
+            self.port: int = self._listener.getsockname()[1]
+            if self.address not in taken:
+                break
+            self._listener.close()
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property

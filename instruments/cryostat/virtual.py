@@ -29,6 +29,7 @@ from mesoq.instruments.cryostat.station import (
     station_text,
 )
 from mesoq.instruments.cryostat.thermometer import Lakeshore372
+from mesoq.instruments.guard.board import resources_on_boards
 from mesoq.instruments.station.schema import checked
 
 _LEAK_A = 1e-8
@@ -57,9 +58,11 @@ class VirtualCryostat:
         with self.sample.clock:
             self.sample.catch_up()  # loads the kernels, which would delay the first reply
         self.servers: dict[str, Server] = {}
+        taken = resources_on_boards()
         for name, device in devices.items():
             one_client = self.options.one_client and name == "dac"
-            server = Server(device, f"{self.options.seed} {name}", self._strike_due, one_client)
+            seed = f"{self.options.seed} {name}"
+            server = Server(device, seed, self._strike_due, one_client, taken)
             self.servers[name] = server
             self._on_close.callback(server.close)
 

@@ -83,12 +83,11 @@ class RackPanel(QWidget):
             item = self.table.topLevelItem(number) or QTreeWidgetItem(self.table)
             for column, text in enumerate(row):
                 item.setText(column, text)
-        latest = [event.message for event in status.events[-2:]] if status else []
-        about = (
-            [status.holder and f"Held by {status.holder}.", status.progress, *status.notes, *latest]
-            if status
-            else [_NOBODY]
-        )
+        about = [_NOBODY]
+        if status:
+            holder = f"In use by {status.holder}." if status.holder else ""
+            latest = [event.message for event in status.events[-2:]]
+            about = [holder, status.progress, *status.notes, *latest]
         self.holder.setText("\n\n".join(filter(None, about)))
         self.outcome.setText(self._said)
         self.outcome.setVisible(bool(self._said))

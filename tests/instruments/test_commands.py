@@ -69,10 +69,8 @@ def test_cryostat_refuses_bad_input_and_spares_a_real_station(mesoq, simulator, 
 
 
 def test_check_reports_every_problem_at_once(mesoq, rig):
-    lab = rig(rack="gs200", timeout=30)
-    others, dac2, rest = lab.station.read_text(encoding="utf-8").partition("  dac2:")
-    impatient = rest.replace("timeout: 30", "timeout: 0.1", 1)
-    lab.station.write_text(others + dac2 + impatient, encoding="utf-8")
+    lab = rig(rack="gs200")
+    lab.give_up_soon_on("dac2")
     lab.inject("warm")
     lab.inject("silent", "dac2")
     lab.dac.device.on, lab.lockin.settings["HARM"] = False, "2"
@@ -97,7 +95,7 @@ def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig,
     edit(simulator, ("        g3:", "        #"), ("        g4:", "        #"))
     run_procedure(Digits(**SMALL), simulator, folder / "simulated")
     for rack in ("qdac2", "gs200"):
-        lab = rig(rack=rack, timeout=30)
+        lab = rig(rack=rack)
         if rack == "qdac2":
             dry = mesoq(*DIGITS, "--station", lab.station, "--dry-run")
             assert "g1 -0.4 to +0.4 V" in dry.stdout
@@ -124,7 +122,7 @@ if sys.platform != "win32":
         assert trial.struck.total() >= 12
 
     def test_resume_refuses_a_changed_station_and_measures_a_changed_sample_again(mesoq, rig):
-        lab = rig(timeout=30)
+        lab = rig()
         run = lab.folder / "run"
         command = ["-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes"]
         with pausing(lab, after=60):  # well within the first batch

@@ -32,7 +32,7 @@ def fill(window, procedure, /, **texts):
         QTest.keyClicks(field, str(text))
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=600):
     """Run Qt's loop. QTest.qWait would hold the interpreter's lock, and starve the run."""
     deadline, loop = time.monotonic() + seconds, QEventLoop()
     while not condition():

@@ -16,6 +16,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
+from benchmarks.fault_episodes import clear_away
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.log import breaches, read_log
@@ -55,6 +56,7 @@ def cryostat(tmp_path):
     with VirtualCryostat(log=tmp_path / "gates.log", timeout=30) as rack:
         rack.write_station(tmp_path / "rack.yaml")
         yield rack
+    clear_away(rack)
 
 
 @pytest.fixture
