@@ -30,7 +30,7 @@ _WORTH_FLYING = 0.7  # of the time that stepping takes
 
 
 class Acquisition:
-    """The batches of one conductor."""
+    """Takes the batches of one conductor, each by stepping or flying, and estimates their time."""
 
     def __init__(self, conductor: Guarded) -> None:
         self._conductor, self._noise = conductor, Noise()

@@ -57,7 +57,10 @@ class FlyingScan(ABC):
         return to_start + flying + checking
 
     def take(self, ledger: Ledger) -> tuple[Readings, Flight] | None:
-        """Fly what the ledger lacks, and fit. If the fit is in doubt, say so and give None."""
+        """Fly the legs that the ledger lacks, and return the fitted values and the scan's findings.
+
+        If the checks do not bear the fit out, that is reported, and the result is None.
+        """
         self._ledger = ledger
         # What was flown under other settings of the filter is of no use.
         if ledger.trace and np.allclose(ledger.trace.raw["delay"], self._nominal.delay_s, 0.01):
@@ -93,7 +96,7 @@ class FlyingScan(ABC):
 
     @abstractmethod
     def _raw_passes(self) -> Floats:
-        """See ``Flight``."""
+        """What two passes read where their lines meet, as ``Flight.raw_passes`` holds it."""
 
     def _fly_and_fit(self, missing: list[int]) -> None:
         for run in np.split(missing, np.flatnonzero(np.diff(missing) != 1) + 1) if missing else ():

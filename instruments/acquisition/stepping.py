@@ -50,7 +50,9 @@ def checking_seconds(rack: Rack, patterns: Floats, noise: Noise) -> float:
     """What the checks add to a batch on a calm sample."""
     if len(patterns) < SHORTEST_CHECKED:
         return 0.0
+    began = clock.now()
     length = block_length(rack, patterns)
+    asking = clock.now() - began  # the batch will ask the rack for its speed too
     starts = np.arange(0, len(patterns), length)
     seconds = []
     for start in _spread(starts, 16):
@@ -59,7 +61,7 @@ def checking_seconds(rack: Rack, patterns: Floats, noise: Noise) -> float:
         onward = block[-1:] if block[-1] + 1 < len(patterns) else block[:0]
         seconds.append(rack.stepping_seconds(patterns[np.r_[block[-1], checks, onward]]))
     learning = 0.0 if noise.variance else rack.stepping_seconds(patterns[[0] * (_REPEATS + 1)])
-    return float(np.mean(seconds)) * len(starts) + learning
+    return float(np.mean(seconds)) * len(starts) + learning + asking
 
 
 def _spread(indices: Indices, count: int) -> Indices:
@@ -148,7 +150,7 @@ class CheckedBatch:
             if changes.jumps:
                 yield from self._withdraw(changes.jumps)
                 self._setbacks.require_patience()
-            if not self._missing.any():  # all is well, or the jump touched only the checks
+            elif not self._missing.any():
                 return
             window = np.r_[previous, block]
             window = window[~self._missing[window]][-length:]
@@ -175,7 +177,8 @@ class CheckedBatch:
     def _withdraw(self, jumps: list[Jump]) -> Iterator[Readings]:
         good = np.sort(self._good())
         spoiled = good[np.any([j.spoils(self._time[good], self._time[good]) for j in jumps], 0)]
-        self._setbacks.jumped(jumps, len(spoiled) / len(self._patterns))
+        # One that seems to touch only the checks costs another round of them.
+        self._setbacks.jumped(jumps, len(spoiled) / len(self._patterns) or 0.2)
         for run in _runs(spoiled, self._withdrawn):
             status = np.full(len(run), Status.WITHDRAWN, np.int8)
             readings = Readings(

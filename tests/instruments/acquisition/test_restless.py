@@ -10,7 +10,9 @@ from benchmarks.rehearsal import EPOCH, Rehearsal
 from benchmarks.restless import TABLE, rms, serpentine, tabulated
 from mesoq.batches import InOrder, Tabulated
 from mesoq.errors import FaultError
+from mesoq.instruments.acquisition.changes import Changes, Jump
 from mesoq.instruments.acquisition.seams import jumps_in_sweep
+from mesoq.instruments.acquisition.stepping import CheckedBatch
 from mesoq.instruments.readings import Ledger, Readings, Status
 from tests.instruments.rig import patterns
 
@@ -85,6 +87,19 @@ def test_a_jump_that_soon_goes_back_is_found_in_the_noise_of_a_stepped_batch():
         error = rms(rack.measure(volts) - rack.truth(volts))
         found.append(bool(rack.reported("jump")) and error < 0.036)
     assert sum(found) >= 6
+
+
+def test_a_jump_that_seems_to_touch_only_the_checks_has_the_batch_checked_again(monkeypatch):
+    volts, survey = SCATTERED[:60], CheckedBatch._survey
+    rack = stepped(jumps=[(moment(volts, 30), 0.005)])
+
+    def mistaken_once(batch, window, hints):
+        monkeypatch.setattr(CheckedBatch, "_survey", survey)
+        began, ended = EPOCH + rack.now - 1, EPOCH + rack.now
+        return Changes([Jump(began, ended, 0.1, (began, ended), 20.0)])
+
+    monkeypatch.setattr(CheckedBatch, "_survey", mistaken_once)
+    assert abs(rack.measure(volts) - rack.truth(volts)).max() < 0.015
 
 
 def test_two_jumps_in_a_stepped_table_do_not_cost_all_of_it():
