@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.instruments.backends.simulated import ComputedConductor
-from mesoq.instruments.readings import Readings
+from mesoq.instruments.readings import Readings, Status
 from mesoq.instruments.station.schema import Strict, checked
 from mesoq.instruments.station.settings import ConductorSettings, Gate
 from mesoq.instruments.storage.database import Stage, read_stages
@@ -42,7 +42,7 @@ class RecordedConductor(ComputedConductor):
         folder = self.station.path.parent if self.station.path else Path()
         self.run = (folder / Path(given.run).expanduser()).resolve()
         stages = list(read_stages(self.run / "readings.db").values())
-        self._index([stage for stage in stages if len(stage.readings)])
+        self._index([stage for stage in map(_replayable, stages) if len(stage.readings)])
         self._recorded = stages[0].backend
         self._runs = [run for stage in stages for run in stage.runs]
         settings = self._recorded["settings"]
@@ -56,7 +56,7 @@ class RecordedConductor(ComputedConductor):
     def _index(self, stages: list[Stage]) -> None:
         """Readings keep their order. ``_places`` lists them by pattern, from ``_first`` on."""
         if not stages:
-            raise InputError(f"{self.run} holds no readings")
+            raise InputError(f"{self.run} holds no readings that a replay can use")
         which, keys = pd.factorize(np.concatenate([_keys(stage.volts) for stage in stages]))
         self._readings, self._times, self._statuses = (
             np.concatenate([getattr(stage.readings, name) for stage in stages])
@@ -155,6 +155,15 @@ class RecordedConductor(ComputedConductor):
                 "are asked for"
             )
         return which, self._places[self._first[which] + number]
+
+
+def _replayable(stage: Stage) -> Stage:
+    """Without readings that a charge jump has spoiled, or that were taken along a further axis."""
+    gates_alone = set(stage.header.get("extent", ())) <= set(stage.backend["gates"])
+    kept = (stage.readings.status != Status.WITHDRAWN) & gates_alone
+    if kept.all():
+        return stage
+    return replace(stage, readings=stage.readings.rows(np.flatnonzero(kept), 0))
 
 
 def _earlier(which: Indices) -> Indices:

@@ -28,7 +28,10 @@ _SHORTEST_ROW = 64  # values in a row of arrays
 
 
 class Journal:
-    """Stores each chunk as it arrives, and replays what the file holds."""
+    """Measures named batches and stores them in a readings.db, chunk by chunk.
+
+    Whatever the file holds already is taken from there, and only the rest is measured.
+    """
 
     def __init__(
         self, path: str | os.PathLike[str], conductor: ConductorBackend, seed: int = 0
@@ -125,12 +128,13 @@ class Journal:
         """Those counts and what the flying scans found, as lines for a summary."""
         stages = self._stages()
         counts, lines = _counts(stages), []
-        if flights := [stage.flight for stage in stages if stage.flight]:
-            traced = sum(len(stage.parts[TRACE]) for stage in stages if stage.flight)
+        flown = [stage for stage in stages if stage.flight and TRACE in stage.parts]  # no replay
+        if flown and (flight := flown[-1].flight):
+            traced = sum(len(stage.parts[TRACE]) for stage in flown)
             lines.append(
                 f"Flying scans: {counts['fitted']:,} values are fitted to {traced:,} unsettled "
-                f"readings, with a delay of {1e3 * flights[-1].delay_s:.3g} ms "
-                f"({1e3 * flights[-1].nominal_delay_s:.3g} ms by the settings)."
+                f"readings, with a delay of {1e3 * flight.delay_s:.3g} ms "
+                f"({1e3 * flight.nominal_delay_s:.3g} ms by the settings)."
             )
         if counts["retried"] or counts["remeasured"]:
             lines.append(
@@ -215,7 +219,7 @@ class _Record:
         self.ledger = Ledger(earlier, trace, self._keep, self._advance)
         self._reached = self._shown = len(earlier or ())
         self._waiting: list[Readings] = []
-        self._row_length = 0
+        self._row_length = 0  # of a simulator's sweep, once its first chunk has come
         if earlier and header["setpoints"]:  # so that one run holds the whole curve or map
             self._waiting = [earlier.between(earlier.stop - earlier.stop % header["period"], 2**62)]
 
@@ -247,7 +251,11 @@ class _Record:
             self._writer.settle(_LEAVING_S)
 
     def _pieces(self, chunk: Readings) -> Iterator[tuple[Readings, bool]]:
-        """A sweep has a run for each pass, and a simulator's has rows of one length."""
+        """Cut a sweep at the end of each pass, and say of each piece whether it begins one.
+
+        QCoDeS exports rows of arrays only if they have one length, so a simulator's sweep is
+        also cut into equal rows. What is left over waits for the next chunk.
+        """
         period = self._header["period"]
         if not self._header["setpoints"]:
             yield chunk, False
@@ -278,8 +286,10 @@ class _Record:
         self._shown += len(shown)
         if len(shown):
             self._writer.once_stored(partial(self._on_chunk, shown))
-        flying = self._kept[TRACE] > 0
-        self._writer.settle(np.inf if not self._on_rack else 0 if flying else _GLANCE_S)
+        if not self._on_rack:
+            self._writer.settle()
+        else:  # any pause would bend the lines of a flying scan
+            self._writer.settle(0 if self._kept[TRACE] else _GLANCE_S)
 
 
 def _period(places: list[Any]) -> int:

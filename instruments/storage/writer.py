@@ -44,14 +44,16 @@ class Writer:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self._locked, self._logging = path, False, False
+        self.path = path
+        self._locked = False  # by another program
+        self._has_log = False
         self._jobs: deque[tuple[Future[None], Callable[[], object] | None]] = deque()
         self._thread = ThreadPoolExecutor(1, _THREAD)
         self._giving_up = threading.Event()
         self._failure: FaultError | None = None
         try:
             is_new = not path.exists()
-            self._thread.submit(self._told, self._open).result()
+            self._thread.submit(self._reporting, self._open).result()
             if is_new:
                 self.begin()
         except BaseException:
@@ -60,13 +62,14 @@ class Writer:
 
     def begin(self) -> None:
         """Make ready to write, before anything is measured. Until then the file is unchanged."""
-        if not self._logging:
-            self._thread.submit(self._told, self._start_log).result()
-            self._logging = True
+        if not self._has_log:
+            self._thread.submit(self._reporting, self._start_log).result()
+            self._has_log = True
 
     def submit(self, job: Callable[[], object]) -> None:
         """Queue a job."""
-        self._jobs.append((self._thread.submit(self._told, lambda: self._transact(job)), None))
+        future = self._thread.submit(self._reporting, lambda: self._transact(job))
+        self._jobs.append((future, None))
 
     def once_stored(self, callback: Callable[[], object]) -> None:
         """Have ``settle`` call this once the jobs so far are done."""
@@ -137,7 +140,7 @@ class Writer:
 
     def _close(self) -> None:
         with suppress(sqlite3.Error):  # somebody is reading; the log is folded in when they close
-            if self._logging:
+            if self._has_log:
                 self._database.execute("PRAGMA journal_mode = DELETE")
         self._database.close()
 
@@ -160,8 +163,9 @@ class Writer:
         self._database.rollback()
         return True
 
-    def _told(self, work: Callable[[], None]) -> None:
-        if self._failure:  # or the file would have a gap
+    def _reporting(self, work: Callable[[], None]) -> None:
+        """Turn a failure into a ``FaultError``, and stop there, so that the file has no gap."""
+        if self._failure:
             raise self._failure
         try:
             work()

@@ -12,7 +12,7 @@ from mesoq.commands.options import stored_station_option, yes_option
 @stored_station_option
 @yes_option
 def command(folder: Path, station: Path | None, yes: bool) -> None:
-    """Finish an interrupted run, after checking that the sample still answers as it did."""
+    """Finish an interrupted run. What it left unchecked is checked against the sample."""
     from mesoq.procedures.runner import resume_run
 
     resume_run(folder, station, yes=yes)

@@ -17,7 +17,7 @@ from mesoq.reservoir.device.tables import measure_table
 from tests.instruments.rig import patterns
 
 GRID = Grid(12, 2).offsets(np.full(2, 0.02), np.ones(2))
-FILTERED = {"time_constant": 0.003, "timeout": 30}
+FILTERED = {"time_constant": 0.003}
 
 
 @pytest.mark.parametrize(
@@ -55,10 +55,11 @@ def test_a_table_is_flown_stored_resumed_and_replayed(rig, options, request):
     station = lab.folder / "replay.yaml"
     entry = "{type: mesoq.instruments.RecordedConductor, init: {run: .}}"
     station.write_text(f"instruments: {{conductor: {entry}}}")
-    with open_conductor(station) as replay:
-        for other in (again, table(replay)):
+    with open_conductor(station) as replay, Journal(lab.folder / "again.db", replay) as journal:
+        for other in (again, table(replay, journal.measure)):
             np.testing.assert_array_equal(other.passes, flown.passes)
             assert (other.responds, other.reading_noise) == (True, flown.reading_noise)
+        assert journal.notes() == []
 
 
 def test_an_interrupted_scan_goes_on_from_its_trace_and_an_overload_is_flown_again(
@@ -85,7 +86,7 @@ def test_an_interrupted_scan_goes_on_from_its_trace_and_an_overload_is_flown_aga
 
 @pytest.mark.parametrize("fault", ["missed_trigger", "extra_trigger", "overload"])
 def test_a_spoiled_list_never_passes_as_data(rig, fault):
-    lab, volts = rig(trigger_cable=True, time_constant=1e-3, timeout=30), patterns(12)
+    lab, volts = rig(trigger_cable=True, time_constant=1e-3), patterns(12)
     with lab.open() as conductor:
         conductor.measure(volts[:1])
         lab.inject(fault)
@@ -96,7 +97,7 @@ def test_a_spoiled_list_never_passes_as_data(rig, fault):
 
 
 def test_a_cable_without_triggers_stops_the_run_in_the_declared_state(rig):
-    lab = rig(trigger_cable=True, time_constant=1e-3, timeout=30)
+    lab = rig(trigger_cable=True, time_constant=1e-3)
     lab.inject("unplugged")
     with lab.open() as conductor:
         with pytest.raises(FaultError, match="no good block of readings in 4 tries"):

@@ -11,8 +11,10 @@ import qcodes
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from mesoq.batches import InOrder
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import Journal, open_conductor, read_stages, require_same_sample
+from mesoq.instruments.readings import Status
 from mesoq.instruments.storage.database import open_database
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import measure_table
@@ -153,6 +155,24 @@ def test_a_recording_refuses_what_it_does_not_hold(simulator, tmp_path):
                 entrance(np.tile(VOLTS, (3, 1)))
         np.testing.assert_array_equal(replay.measure(VOLTS), passes["a"])
         assert replay.describe()["sample"] == "simulated wire"
+
+
+def test_a_replay_gives_no_reading_that_a_jump_has_spoiled(rig):
+    lab, volts = rig(), patterns(5)
+    path = lab.folder / "readings.db"
+    record(lab.station, path, {"table": np.tile(volts, (2, 1))})
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute('UPDATE "results-1-1" SET status = ? WHERE id = 1', [Status.WITHDRAWN])
+    with replaying(lab.folder) as replay, pytest.raises(InputError, match="holds 1 independent"):
+        replay.measure(np.tile(volts, (2, 1)))
+
+
+def test_readings_at_other_fields_are_not_replayed_as_repeats(simulator, tmp_path):
+    how = InOrder(("field",), {"field": np.linspace(0, 1, 8)})
+    with open_conductor(simulator) as live, Journal(tmp_path / "readings.db", live) as journal:
+        journal.measure("sweep", np.zeros((8, 4)), how=how)
+    with pytest.raises(InputError, match="no readings that a replay can use"):
+        replaying(tmp_path)
 
 
 def test_a_replay_takes_the_recorded_paths_whatever_its_seed(simulator, tmp_path):
