@@ -450,9 +450,8 @@ class HardwareConductor(Implementation, ConductorBackend):
             for gate, volts in gates.items():
                 visits[:, gate] = self._gate_volts(gate), volts
                 self._guard.motion.learn(gate)
-            seconds += travel_seconds(visits, self._guard.checker.ramps, self.__talk(), len(gates))[
-                0
-            ]
+            ramps = self._guard.checker.ramps
+            seconds += travel_seconds(visits, ramps, self.__talk(), len(gates))[0]
         return float(seconds)
 
     def _move_axes(self, targets: Mapping[str, float]) -> None:

@@ -78,6 +78,7 @@ class Guard:
         self._batch_stop: Exception | None = None  # the same, for a batch that is under way
         self._failure_raised = False  # so that closing need not raise it again
         self._has_exit_hook = False
+        self._request: tuple[float, Attempt] | None = None  # of `mesoq park`, until it is answered
         self._retry_at = self._awake_since = 0.0
         self._listed: list[int] = []  # gates that a source may be moving from a list
         self._stopping_lists = threading.Lock()
@@ -338,6 +339,18 @@ class Guard:
             self.stop(reason, "park")
             return self.parking.attempt
 
+    def serve_park_request(self, take_new: bool = True) -> bool:
+        """Begin or answer what ``mesoq park`` has asked. Returns whether it is still under way."""
+        board, asked = self.board, self.board.requests.park
+        if take_new and not self._request and asked != board.answered:
+            self._events.record("stopped", "`mesoq park` stopped the work.")
+            reason = Aborted("the work was stopped by `mesoq park`")
+            self._request = asked, self.stop_and_park(reason)
+        if (request := self._request) and request[1].done:
+            board.answer = str(request[1].error or "")
+            board.answered, self._request = request[0], None
+        return self._request is not None
+
     def take_over(self, outputs: dict[str, Output], leave: Leave, playing: bool = False) -> None:
         """Take on gates that another process has left live, in the state that it knew."""
         for gate, name in enumerate(self._limits.names):
@@ -435,7 +448,7 @@ class Guard:
                 self._tell_when_parked = False
             elif not earlier:
                 self._failure_raised = self._failure_raised and not self.written
-                message = f"{attempt.error}. The gates: {self.motion.spelt() or 'unknown'}."
+                message = f"{attempt.error}. The gates: {self.board.spelt() or 'unknown'}."
                 self.alarm("could_not_park", message, show=not (self._busy or self.closing))
 
     def _raise_failure(self) -> None:
@@ -451,7 +464,7 @@ class Guard:
         self.sentries.look_for_parking()
         if self.live and not self.must_park:
             self._events.record(
-                "held", f"The gates are left where they stand: {self.motion.spelt()}."
+                "held", f"The gates are left where they stand: {self.board.spelt()}."
             )
 
     def _find_gates(self) -> None:

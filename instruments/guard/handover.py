@@ -22,7 +22,6 @@ from mesoq.instruments.guard.events import Event, EventLog
 from mesoq.instruments.guard.exit_policy import Guard
 from mesoq.instruments.guard.interlocks import GLANCE_S, Tripped
 from mesoq.instruments.guard.lock import InUse, claim, who_holds
-from mesoq.instruments.guard.parking import Attempt
 from mesoq.instruments.guard.threads import start_thread
 
 PRELOAD_AFTER_S = 0.2  # a watcher that is not needed for longer than this imports no drivers
@@ -126,8 +125,7 @@ class Post:
         self._launcher: subprocess.Popen[bytes] | None = None
         self._launched = 0
         self._predecessors: list[Board] = []
-        self._request: tuple[float, Attempt] | None = None
-        self._shown = 0
+        self._shown = 0  # how many events there were when they were last posted
         self._serving, self._handing_over, self._closed = True, False, False
         guard.on_arming, guard.lent = self.start_watcher, self._is_lent
         start_thread("board", self._keep)
@@ -168,7 +166,7 @@ class Post:
         """Take no more requests, and dismiss earlier watchers that have nothing left to do."""
         if os.getpid() == self._process:
             self._serving = False
-            self._answer()
+            self._guard.serve_park_request(take_new=False)
             if self._board.duty == Duty.READY or not self._guard.needs_watcher:
                 self._dismiss_predecessors()
 
@@ -296,24 +294,13 @@ class Post:
             if self._is_lent():
                 self._take_back()
             elif self._serving:
-                self._answer()
+                self._guard.serve_park_request()
                 if rounds % 5 == 0:
                     self._look_after_watcher()
             if self._shown < len(self._events.events):
                 self._shown = len(self._events.events)
                 board.owner_events = [asdict(event) for event in self._events.events[-10:]]
             time.sleep(GLANCE_S)
-
-    def _answer(self) -> None:
-        """Serve ``mesoq park``."""
-        board, asked = self._board, self._board.requests.park
-        if not self._request and asked != board.answered and self._serving:
-            self._events.record("stopped", "`mesoq park` stopped the work.")
-            reason = Aborted("the work was stopped by `mesoq park`")
-            self._request = asked, self._guard.stop_and_park(reason)
-        if (request := self._request) and request[1].done:
-            board.answer = str(request[1].error or "")
-            board.answered, self._request = request[0], None
 
     def _look_after_watcher(self) -> None:
         board = self._board

@@ -160,11 +160,6 @@ class Motion:
         """The time for a ramp from where the gates were last seen."""
         return float(self._ramps.seconds(np.nan_to_num(np.abs(volts - self.known))).max())
 
-    def spelt(self) -> str:
-        """Where the gates were last seen, in words."""
-        pairs = zip(self._names, self.known, strict=True)
-        return ", ".join(f"{name} at {volts:.4g} V" for name, volts in pairs if np.isfinite(volts))
-
     def require_at(self, volts: Floats, since: float = math.inf) -> None:
         """Refuse gates that stand elsewhere. One that was read back ``since`` then is believed."""
         began = clock.now()

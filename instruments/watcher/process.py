@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from mesoq.errors import Aborted, MesoqError
+from mesoq.errors import MesoqError
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.board import Board, Duty, Leave
 from mesoq.instruments.guard.events import Event
@@ -30,7 +30,6 @@ from mesoq.instruments.notifications import notify
 
 if TYPE_CHECKING:
     from mesoq.instruments.guard.exit_policy import Guard
-    from mesoq.instruments.guard.parking import Attempt
 
 _GLANCE_S = 0.05
 _SURVEY_S = 2.0
@@ -216,19 +215,13 @@ class Watcher:
     def _watch(self, guard: "Guard", must_go: Callable[[], bool], patient: bool = False) -> bool:
         """Guard the rack. Returns whether the watcher's work is over, rather than interrupted."""
         board = self._board
-        request: tuple[float, Attempt] | None = None
         survey, surveyed = None, clock.now() - _SURVEY_S
         while True:
-            if not request and (asked := board.requests.park) != board.answered:
-                self._note(Event(time.time(), "stopped", "`mesoq park` stopped the work."))
-                request = asked, guard.stop_and_park(Aborted("mesoq park"))
-            if request and request[1].done:
-                board.answer = str(request[1].error or "")
-                board.answered, request = request[0], None
+            asked_to_park = guard.serve_park_request()
             if guard.failure or not guard.armed:
                 board.tried = 1
             first_attempt = guard.parking.running and not guard.failure
-            if not first_attempt and not request:
+            if not first_attempt and not asked_to_park:
                 if not guard.armed:
                     return True
                 if must_go() or self._terminated.is_set():

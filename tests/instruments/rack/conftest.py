@@ -2,14 +2,12 @@ import math
 
 import pytest
 
-from mesoq.instruments import HardwareConductor
 from mesoq.instruments.rack import link
 
 
 @pytest.fixture(autouse=True)
-def _no_watcher(monkeypatch):
+def _no_watcher(no_watcher):
     """The watcher has tests of its own, and each one costs a process."""
-    monkeypatch.setattr(HardwareConductor, "has_watcher", False)
 
 
 @pytest.fixture(autouse=True)

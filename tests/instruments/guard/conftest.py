@@ -1,1 +1,0 @@
-from tests.instruments.guard.watchers import no_watcher  # noqa: F401
