@@ -25,10 +25,9 @@ def rig(tmp_path):
 def simulated_time(monkeypatch):
     """Time passes only by ``clock.sleep``, for the guard and for each cryostat started after it.
 
-    Talk takes no time, so a rack gives the same readings on any computer and under any load.
+    Talk takes no time, so what a rack reads depends neither on the computer nor on its load.
     """
-    state, epoch = SimpleNamespace(now=float(round(time.perf_counter()))), time.time()
-    began = state.now
+    state, epoch = SimpleNamespace(now=1000.0), time.time() - 1000  # one start, one rounding
 
     def sleep(seconds):
         state.now += seconds + 1e-6  # no rounding may leave it short of a deadline
@@ -36,7 +35,7 @@ def simulated_time(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: state.now)
     monkeypatch.setattr(clock, "now", time.perf_counter)
     monkeypatch.setattr(clock, "sleep", sleep)
-    monkeypatch.setattr(rack, "time", SimpleNamespace(time=lambda: epoch + state.now - began))
+    monkeypatch.setattr(rack, "time", SimpleNamespace(time=lambda: epoch + state.now))
 
 
 @pytest.fixture
