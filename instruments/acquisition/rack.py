@@ -26,6 +26,9 @@ _BLOCK_TRIES = 4
 _BLOCK_S = 3.0  # of a block that the computer times; the readout's status is asked after each
 _SHORTEST_DWELL_S = 0.005  # the computer's clock cannot place a reading much better
 _DWELLS_TO_SETTLE = 16
+# On a slow link, the meters' and the sources' other settings are asked only now and then. Each
+# takes a thirtieth of the time, which no wait hides.
+_SLOW_ASKING_S, _RARE_QUESTIONS = 0.03, 2 / 30
 _FEWEST_LISTED = 4  # patterns; fewer do not repay the upload
 
 
@@ -161,7 +164,9 @@ class Rack:
             return self.flying_seconds(self._stepping_waveform(visits, True))
         # The settings are asked during the wait, in six questions to an SR860. Reading takes four.
         reading_s = max(self.settling_s, self._asking_s) + self._asking_s * 4 / 6
-        return float(self.conductor.travel_seconds(visits).sum()) + (len(visits) - 1) * reading_s
+        seconds = float(self.conductor.travel_seconds(visits).sum()) + (len(visits) - 1) * reading_s
+        is_slow = self._asking_s > max(self.settling_s, _SLOW_ASKING_S)
+        return seconds * (1 + _RARE_QUESTIONS * is_slow)
 
     def flying_seconds(self, waveform: Waveform) -> float:
         """How long ``fly`` takes, at the speed that the links have now."""
