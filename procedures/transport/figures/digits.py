@@ -96,7 +96,8 @@ def confusion(
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
-        canvas.colorbar(axes.imshow(counts, cmap="Blues", vmin=0), label=items, shrink=0.8)
+        image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto")  # squares cut labels off
+        canvas.colorbar(image, label=items).ax.locator_params(axis="y", integer=True)
         axes.set(xlabel="Recognised as", ylabel=truly)
         if len(classes) > _MOST_LABELS:
             return
