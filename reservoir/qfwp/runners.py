@@ -121,13 +121,20 @@ class Runner:
 class _CompiledRunner(Runner):
     def __init__(self, architecture: Architecture, window: int, batch: int, digital: bool) -> None:
         super().__init__(architecture, window, batch)
-        widths = np.array(architecture.shape.cone_widths())
-        plan, work, _ = prepare(Shape(1, 1, 1) if digital else architecture.shape)
-        self.circuit = Compiled(digital, widths, plan, work, np.arange(widths.sum()))
+        self._digital, self._shape = digital, Shape(1, 1, 1) if digital else architecture.shape
+        self._widths = np.array(architecture.shape.cone_widths())
+        self._places = np.arange(self._widths.sum())
         # Some hundredths of a second between two looks at the stop button.
         features, outputs = self._columns
-        work_per_row = outputs * len(plan.sources) + features * window * int(widths.sum())
+        work_per_row = outputs * len(self.circuit.plan.sources)
+        work_per_row += features * window * len(self._places)
         self.steps_at_once = max(1, 50_000_000 // (max(batch, 8) * work_per_row))
+
+    @property
+    def circuit(self) -> Compiled:
+        """In the calling thread's memory, which its runners share."""
+        plan, work, _ = prepare(self._shape)
+        return Compiled(self._digital, self._widths, plan, work, self._places)
 
     def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         read(self.circuit, batch, count, slopes)

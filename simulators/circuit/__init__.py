@@ -1,7 +1,6 @@
 """The built-in circuit engine: exact values and gradients, at a cost linear in the qubits."""
 
 import threading
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,8 @@ from mesoq.typing import Floats, Integers
 
 MAX_LAYERS = 10  # each further layer costs four times the time and memory
 MAX_QUBITS = 1000
+
+_latest = threading.local()
 
 
 def check_limits(shape: Shape) -> None:
@@ -66,15 +67,17 @@ class ExactEngine:
 
 
 def prepare(shape: Shape) -> tuple[Plan, Workspace, Integers]:
-    """What the kernels need: the plan, fresh memory, and the cone's places in a flat theta."""
-    check_limits(shape)
-    plan, cone = plan_circuit(shape), np.flatnonzero(shape.cone())
-    return plan, workspace(len(cone) + shape.features, shape.readout, len(plan.sources)), cone
+    """What the kernels need: the plan, this thread's memory, and the cone's places in theta.
 
-
-@lru_cache(maxsize=8)
-def _prepared(shape: Shape, thread: int) -> tuple[Plan, Workspace, Integers]:
-    return prepare(shape)
+    A deep circuit's memory is hundreds of megabytes, so a thread keeps only its latest shape's.
+    """
+    if getattr(_latest, "shape", None) != shape:
+        check_limits(shape)
+        plan, cone = plan_circuit(shape), np.flatnonzero(shape.cone())
+        memory = workspace(len(cone) + shape.features, shape.readout, len(plan.sources))
+        _latest.prepared, _latest.shape = (plan, memory, cone), shape
+    prepared: tuple[Plan, Workspace, Integers] = _latest.prepared
+    return prepared
 
 
 def _derivatives(x: Floats, theta: Floats, weights: Floats, shape: Shape) -> list[Floats]:
@@ -84,11 +87,11 @@ def _derivatives(x: Floats, theta: Floats, weights: Floats, shape: Shape) -> lis
 
     def work(rows: slice) -> None:
         run_batch(
-            *_prepared(shape, threading.get_ident()),
+            *prepare(shape),
             (given[0][rows], given[1][rows], given[2][rows]),
             (wanted[0][rows], wanted[1][rows], wanted[2][rows]),
         )
 
-    # Each thread keeps memory of its own, which for a deep circuit is hundreds of megabytes.
+    # A deep circuit stays on one thread, to spare memory.
     in_threads(work, len(x), smallest=512 if shape.layers <= 7 else len(x) + 1)
     return wanted

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -201,3 +202,10 @@ def test_bounded_variants_train_at_a_window_of_4096(variant, name):
     result = train(Architecture(variant=variant), recipe_for(name, 4), task)
     assert not result.diverged_at
     assert result.history[-1, 0] < result.history[0, 0]
+
+
+def test_runners_share_a_circuits_memory_only_within_a_thread():
+    first, second = (runner_for(Architecture(qubits=6), 4, 1, None) for _ in range(2))
+    assert first.circuit.work is second.circuit.work
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: first.circuit.work).result() is not first.circuit.work
