@@ -40,7 +40,10 @@ PROCEDURES = {
     ),
     "digits, trained": (
         "digits",
-        lambda s: {"data": recordings(scaled(400, s)), "encoding": "trained", "readings": 33},
+        lambda s: {
+            "data": recordings(scaled(1200, s)), "encoding": "trained", "readings": 33,
+            "split": "takes",
+        },
     ),
     "learn": ("learn", lambda s: {"data": table(scaled(3000, s)), "target": "y"}),
     "pinchoff": ("pinchoff", lambda s: {"step": 1 / scaled(300, s)}),

@@ -32,7 +32,8 @@ def recordings(count, seconds=0.0):
             word = np.convolve(word, rng.normal(0, 0.4, 12))  # or some would count as copies
             signal = np.pad(20 * word, (int(8000 * seconds), 0))
             signal += rng.normal(0, 1e-3, len(signal))
-            soundfile.write(folder / f"{sources[source].name[0]}_s{n % 7}_{n}.wav", signal, 8000)
+            name = f"{sources[source].name[0]}_s{n // 50}_{n % 50}.wav"  # a tenth are test takes
+            soundfile.write(folder / name, signal, 8000)
     return folder
 
 
