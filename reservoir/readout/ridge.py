@@ -137,21 +137,22 @@ def _unit(spread: float) -> float:
     return float(2 ** np.round(np.log2(spread))) if spread > 0 else 1.0
 
 
-def _solve(matrix: Matrix, right: Matrix) -> Matrix:
-    """matrix^-1 right, for a positive definite matrix."""
-    lower = np.linalg.cholesky(matrix.T)  # either transpose spares LAPACK a slow copy
-    return np.asarray(cho_solve((lower.T, False), right, check_finite=False))
+def _solve(matrix: Matrix, rows: Integers, right: Matrix, penalty: float = 0.0) -> Floats:
+    """B^-1 right in the matrix's own precision, for the positive definite B of `_block_factor`."""
+    factor = _block_factor(matrix, rows, penalty).T, False  # the transpose spares LAPACK a copy
+    return np.asarray(cho_solve(factor, right, check_finite=False), float)
 
 
 @kernel
-def _block_factor(matrix: Matrix, rows: Integers) -> Matrix:
-    """The Cholesky factor of matrix[rows][:, rows], in the matrix's own precision."""
+def _block_factor(matrix: Matrix, rows: Integers, penalty: float) -> Matrix:
+    """The Cholesky factor of B = matrix[rows][:, rows] + diag(0, penalty, penalty, ...)."""
     block = np.empty((len(rows), len(rows)), matrix.dtype)
     for n in range(len(rows)):
         source = matrix[rows[n]]
         for m in range(len(rows)):
             block[n, m] = source[rows[m]]
-    return np.linalg.cholesky(block.T)
+        block[n, n] += penalty if n else 0.0
+    return np.linalg.cholesky(block)
 
 
 class _Dual:
@@ -210,8 +211,7 @@ class _Dual:
             """On ``rows``, without those and without ``also``. Two folds often swap roles."""
             both = np.union1d(rows, also)
             if len(both) and both.tobytes() not in solved:
-                factor = _block_factor(h, both), True
-                solved[both.tobytes()] = cho_solve(factor, duals[both], check_finite=False)
+                solved[both.tobytes()] = _solve(h, both, duals[both])
             return solved.get(both.tobytes(), duals)[np.searchsorted(both, rows)]
 
         own = np.stack(
@@ -322,9 +322,8 @@ class _Primal:
 
     def _solved(self, moments: Matrix, penalty: float) -> Floats:
         """The intercept for centred features, and the weights below it."""
-        gram = moments[self.ones :, self.ones :].astype(float)
-        gram.flat[len(gram) + 1 :: len(gram) + 1] += penalty
-        return _solve(gram, moments[self.ones :, : self.ones])
+        rows = np.arange(self.ones, len(moments))
+        return _solve(moments, rows, moments[self.ones :, : self.ones], penalty)
 
     def _model(self, test: Matrix, penalty: float) -> Linear:
         solution = self._solved(self.moments - test, penalty)
