@@ -38,6 +38,7 @@ class ConductorBackend(StationEntry):
         self.should_stop: Callable[[], bool] = lambda: False
         self.limits = Limits.of(self.settings.gates, self.settings.differences)
         self.axes: dict[str, Axis] = {}
+        self.channels: dict[str, str] = {}  # the unit of each further channel, by its name
         self.interlocks: list[Interlock] = []
         self._events = EventLog()
         self.events = self._events.events  # what the guard saw and did; it outlasts closing
@@ -89,11 +90,30 @@ class ConductorBackend(StationEntry):
 
     def measure(self, volts: ArrayLike, how: How = SCATTERED) -> Floats:
         """(n, gates) volts -> (n,) conductances. ``how`` says how a rack takes the batch."""
+        return self.measure_channels(volts, (), how)[:, 0]
+
+    def measure_channels(
+        self, volts: ArrayLike, channels: Sequence[str], how: How = SCATTERED
+    ) -> Floats:
+        """(n, gates) volts -> (n, 1 + channels): the conductance, then each named channel."""
+        self.require_channels(channels)
         chunks = self.stream(volts, 0, how)
-        conductance = np.empty(len(cast(Sized, volts)))
+        values = np.empty((len(cast(Sized, volts)), 1 + len(channels)))
         for chunk in chunks:
-            conductance[chunk.start : chunk.stop] = chunk.conductance
-        return conductance
+            values[chunk.start : chunk.stop, 0] = chunk.conductance
+            for column, name in enumerate(channels, 1):
+                values[chunk.start : chunk.stop, column] = chunk.raw.get(name, np.nan)
+        return values
+
+    def require_channels(self, names: Sequence[str]) -> None:
+        """Refuse a name that is no further channel's, or that comes twice."""
+        self._require_open()
+        for name in names:
+            if name not in self.channels:
+                known = ", ".join(self.channels) or "none besides the conductance"
+                raise InputError(f"no channel is named {name} (there are {known})")
+            if names.count(name) > 1:
+                raise InputError(f"the channel {name} is named twice")
 
     def stream(
         self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
@@ -196,7 +216,7 @@ class ConductorBackend(StationEntry):
 
     def raw_units(self) -> dict[str, str]:
         """The name and unit of each raw signal that is stored beside a conductance."""
-        return {}
+        return dict(self.channels)
 
     def station_snapshot(self) -> dict[str, Any]:
         """The station as QCoDeS stores it with a run, without asking any instrument."""
@@ -242,6 +262,17 @@ class ConductorBackend(StationEntry):
                 set_cmd=partial(self._set, axis.name),
                 vals=axis.validator(),
             )
+
+    def _add_channels(self, units: Mapping[str, str]) -> None:
+        """Declare further channels. ``Readings.raw`` must then hold them with every reading."""
+        for name, unit in units.items():
+            self._require_free_name(name, "a channel")
+            self.channels[name] = unit
+            read = partial(self._channel_here, name)
+            self.add_parameter(name, unit=unit, get_cmd=read, snapshot_get=False)
+
+    def _channel_here(self, name: str) -> float:
+        return float(self.measure_channels([self.position()], [name])[0, 1])
 
     def _checked_move(
         self, targets: Mapping[str, float]

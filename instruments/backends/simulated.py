@@ -47,19 +47,25 @@ class ComputedConductor(ConductorBackend):
 
     @abstractmethod
     def answer(self, patterns: Floats) -> Floats:
-        """The conductances (n,) in e^2/h, at voltages (n, gates) that have been checked."""
+        """The conductances (n,) in e^2/h, at voltages (n, gates) that have been checked.
+
+        With further channels it is (n, 1 + channels), and the conductance comes first.
+        """
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
         size = min(int(_CHUNK_S / self.seconds_per_pattern) or 1, _LARGEST_CHUNK)
         for first in range(start, len(patterns), size):
             self._stop_if_asked()
             chunk = patterns[first : first + size]
-            conductance = np.asarray(self.answer(chunk), dtype=float)
-            if conductance.shape != (len(chunk),) or not np.isfinite(conductance).all():
+            values = np.asarray(self.answer(chunk), dtype=float)
+            shape = (len(chunk), 1 + len(self.channels)) if self.channels else (len(chunk),)
+            if values.shape != shape or not np.isfinite(values).all():
                 raise FaultError(f"{type(self).__name__} gave no finite number for some pattern")
             self._ramp(dict(enumerate(chunk[-1].tolist())))
             now = np.full(len(chunk), time.time())
-            yield Readings(first, chunk, conductance, now, np.zeros(len(chunk), np.int8))
+            conductance, *further = values.reshape(len(chunk), -1).T
+            raw = dict(zip(self.channels, further, strict=True))
+            yield Readings(first, chunk, conductance, now, np.zeros(len(chunk), np.int8), raw)
 
     def _seconds(self, patterns: Floats) -> float:
         return len(patterns) * self.seconds_per_pattern
@@ -98,6 +104,7 @@ class WireSettings(Strict):
     coherence_length: Number | None = None
     members: Count = 2000
     pinch_off: Number | None = None
+    terminals: Count = 1
 
 
 class FieldAxis(Strict):
@@ -149,6 +156,8 @@ class ScatteringConductor(ComputedConductor):
         super().__init__(name, **init)
         wire = self.settings.wire
         self.wire = Wire(gates=len(self.gates), **wire.model_dump())
+        if wire.terminals > 1:
+            self._add_channels({f"terminal{n + 1}": "e^2/h" for n in range(wire.terminals)})
         self._axis_values = {"field": 0.0, "temperature": 0.0}
         axes = [Axis(key, axis.unit, *axis.range) for key, axis in self.settings.axes]
         self._add_axes([axis for axis in axes if axis.name not in self.limits.names])
@@ -160,13 +169,16 @@ class ScatteringConductor(ComputedConductor):
         self._noise, self._ensembles = np.random.default_rng(seed).spawn(2)
 
     def answer(self, patterns: Floats) -> Floats:
-        """The wire's conductances (n,) at the present field and temperature, with noise."""
-        noise = self._noise.normal(0.0, self.settings.noise_e2_h, len(patterns))
-        field, kelvin = self._axis_values["field"], self._axis_values["temperature"]
-        exact = self.wire.conductance(
-            patterns, self._ensembles, field_T=field, temperature_K=kelvin
-        )
-        return exact + noise
+        """The wire's conductances at the present field and temperature, each with its noise."""
+        conditions = {
+            "field_T": self._axis_values["field"],
+            "temperature_K": self._axis_values["temperature"],
+        }
+        exact = self.wire.terminal_conductances(patterns, self._ensembles, **conditions)
+        if self.channels:
+            exact = np.column_stack([exact.sum(axis=1), exact])
+        read = exact + self._noise.normal(0.0, self.settings.noise_e2_h, exact.shape)
+        return read if self.channels else read[:, 0]
 
     def describe(self) -> dict[str, Any]:
         """What a result says of its backend, which is that it is simulated."""

@@ -23,6 +23,7 @@ from mesoq.typing import Floats
 MAX_MODES = 1_000
 MAX_IMPURITIES = 100_000
 MAX_GATES = 1_000
+MAX_TERMINALS = 16
 MAX_PHASES = 10_000_000  # modes times impurities
 MAX_MEMBERS = 10_000_000
 MAX_FIELD_T = 100.0
@@ -53,6 +54,10 @@ class Wire:
     mode and gap. An energy E adds E d / (hbar v_i), and a temperature averages G over E with the
     weight -df/dE. With a ``pinch_off`` voltage, each gate has a threshold V_g within a tenth of
     it, and G is divided by 1 + sum_g exp((V_g - V) / 30 mV).
+
+    With ``terminals``, the modes of the lead before the first impurity are split, lowest first,
+    into so many groups, each with an ammeter. Group a has G_a = (2 e^2 / h)(M_a - sum |r_ij|^2),
+    over its outgoing modes i and all j.
     """
 
     def __init__(
@@ -65,10 +70,12 @@ class Wire:
         coherence_length: float | None = None,
         members: int = 2000,
         pinch_off: float | None = None,
+        terminals: int = 1,
     ) -> None:
         self.modes = _whole("modes", modes, 1, MAX_MODES)
         self.impurities = _whole("impurities", impurities, 1, MAX_IMPURITIES)
         self.gates = _whole("gates", gates, 1, MAX_GATES)
+        self.terminals = _whole("terminals", terminals, 1, min(modes, MAX_TERMINALS))
         self.seed = _whole("seed", seed, 0, 2**64)
         self.members = _whole("members", members, 4, MAX_MEMBERS)
         self.mean_free_path = _positive("mean_free_path", mean_free_path)
@@ -126,9 +133,18 @@ class Wire:
 
         ``field_T`` is one number, or one for each pattern.
         """
-        return self.conductance_with_error(
-            volts, rng, field_T=field_T, temperature_K=temperature_K
-        )[0]
+        return self._averaged(volts, rng, field_T, temperature_K, 1)[0].ravel()
+
+    def terminal_conductances(
+        self,
+        volts: ArrayLike,
+        rng: np.random.Generator | None = None,
+        *,
+        field_T: ArrayLike = 0.0,
+        temperature_K: float = 0.0,
+    ) -> Floats:
+        """Each terminal's share (n, terminals) of the conductance, in e^2/h."""
+        return self._averaged(volts, rng, field_T, temperature_K, self.terminals)[0]
 
     def conductance_with_error(
         self,
@@ -143,21 +159,36 @@ class Wire:
         Each pattern gets an ensemble of its own, drawn from ``rng`` or else from the wire's seed.
         A shared one would leave a residue that is smooth in V, and a readout would learn from it.
         """
+        mean, error = self._averaged(volts, rng, field_T, temperature_K, 1)
+        return mean[:, 0], error[:, 0]
+
+    def _averaged(
+        self,
+        volts: ArrayLike,
+        rng: np.random.Generator | None,
+        field_T: ArrayLike,
+        temperature_K: float,
+        terminals: int,
+    ) -> tuple[Floats, Floats]:
+        """The mean (n, terminals) over energies and ensembles, and its standard error."""
         patterns = rows = self._checked(volts)
         kelvin = _checked_temperature(temperature_K)
         if kelvin or not (isinstance(field_T, float) and field_T == 0):
             fields = _checked_fields(field_T, len(patterns))
             if kelvin or fields.any():
                 rows = np.column_stack([patterns, fields, np.zeros(len(patterns))])
+        mean = np.empty((len(rows), terminals))
+        error = np.zeros(mean.shape)
         if self.coherence_length is not None:
-            mean, error = self._dephased(rows, kelvin, self.coherence_length, rng or self._rng)
+            self._dephased(rows, kelvin, self.coherence_length, rng or self._rng, mean, error)
+        elif kelvin:
+            self._thermal(rows, kelvin, mean)
         else:
-            mean = self._thermal(rows, kelvin) if kelvin else self._coherent(rows)
-            error = np.zeros(len(rows))
+            self._coherent(rows, mean)
         if self.thresholds is None:
             return mean, error
         closing = np.minimum((self.thresholds - patterns) / PINCH_OFF_WIDTH_V, 200)
-        openness = 1 / (1 + np.exp(closing).sum(axis=1))
+        openness = 1 / (1 + np.exp(closing).sum(axis=1, keepdims=True))
         return mean * openness, error * openness
 
     def phases(self, volts: ArrayLike, field_T: float = 0.0, energy_K: float = 0.0) -> Floats:
@@ -213,59 +244,65 @@ class Wire:
         flux, delay = turns(self._radians_per_tesla), turns(self._radians_per_kelvin)
         return self._chain._replace(flux=flux, delay=delay)
 
-    def _coherent(self, rows: Floats) -> Floats:
-        mean = np.empty(len(rows))
+    def _coherent(self, rows: Floats, out: Floats) -> None:
         in_threads(
-            lambda part: self._transmit(rows[part], NO_KICKS, mean[part]),
+            lambda part: self._transmit(rows[part], NO_KICKS, out[part]),
             len(rows),
             max(WIDTH, 10_000_000 // (self.modes**2 * self.impurities + 100)),
         )
-        return mean
 
-    def _thermal(self, rows: Floats, kelvin: float) -> Floats:
+    def _thermal(self, rows: Floats, kelvin: float, out: Floats) -> None:
         energies, weights = self.thermal_energies(kelvin)
-        mean, step = np.empty(len(rows)), _ROWS_AT_ONCE // len(energies)
+        step = _ROWS_AT_ONCE // len(energies)
         for first in range(0, len(rows), step):
             copies = np.repeat(rows[first : first + step, None], len(energies), axis=1)
             copies[:, :, -1] = energies
-            values = self._coherent(copies.reshape(-1, rows.shape[1]))
-            mean[first : first + step] = values.reshape(-1, len(energies)) @ weights
-        return mean
+            values = np.empty((len(copies), len(energies), out.shape[1]))
+            self._coherent(copies.reshape(-1, rows.shape[1]), values.reshape(-1, out.shape[1]))
+            out[first : first + step] = weights @ values
 
     def _dephased(
-        self, rows: Floats, kelvin: float, coherence_length: float, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        mean, error = np.empty((2, len(rows)))
+        self,
+        rows: Floats,
+        kelvin: float,
+        coherence_length: float,
+        rng: np.random.Generator,
+        mean: Floats,
+        error: Floats,
+    ) -> None:
         widths = np.sqrt(self._lengths / coherence_length).clip(max=100) / (2 * np.pi)
         seeds = rng.integers(2**63, size=len(rows)).tolist()
+        ensemble = (widths, self.modes, self.members)
 
         def average(part: slice) -> None:
             for n in range(part.start, part.stop):
                 mean[n], error[n] = ensemble_mean(
-                    self._transmit, rows[n], widths, self.modes, self.members, seeds[n], kelvin
+                    self._transmit, rows[n], *ensemble, seeds[n], kelvin, mean.shape[1]
                 )
 
         in_threads(average, len(rows), 1)
-        return mean, error
 
     def _transmit(self, rows: Floats, kicks: Kicks, out: Floats) -> None:
+        """Write the conductances (n, terminals), by the quickest form that keeps their digits."""
         chain, mode_form = self._chain, by_modes
         if rows.shape[1] > self.gates:
             chain, mode_form = self._chain_in_field, by_modes_in_field
-        localisation_length = (self.modes + 1) * self.mean_free_path
-        if self.impurities > 4 * localisation_length:
-            mode_form(chain, kicks, rows, out, True)
+        has_terminals = out.shape[1] > 1
+        carrying = chain._replace(flux=-chain.flux) if has_terminals else chain
+        is_short = self.impurities <= 1.1 * self.modes
+        is_localised = self.impurities > 4 * (self.modes + 1) * self.mean_free_path
+        if is_localised or (has_terminals and not is_short):
+            mode_form(carrying, kicks, rows, out, True)
         else:
-            if self.impurities <= 1.1 * self.modes:
+            if is_short:
                 by_impurities(chain, kicks, rows, out)
             else:
                 mode_form(chain, kicks, rows, out, False)
-            faint = ~(out > _LOCALISED)
-            if faint.any():
+            if not out.min(initial=1) > _LOCALISED:
                 # Kicks are laid out by position, so with them the whole batch is redone.
-                redo = np.ones_like(faint) if len(kicks.widths) else faint
-                precise = np.empty(np.count_nonzero(redo))
-                mode_form(chain, kicks, rows[redo], precise, True)
+                redo = ~(out > _LOCALISED).all(axis=1) | bool(len(kicks.widths))
+                precise = out[redo]
+                mode_form(carrying, kicks, rows[redo], precise, True)
                 out[redo] = precise
         out *= 2
 

@@ -22,14 +22,16 @@ def ensemble_mean(
     members: int,
     seed: int,
     temperature_K: float,
-) -> tuple[float, float]:
-    """One pattern's mean conductance and its standard error. ``widths`` are in turns, by gap.
+    terminals: int,
+) -> tuple[Floats, Floats]:
+    """One pattern's mean conductances (terminals,), and their standard errors.
 
+    ``widths`` are in turns, by gap.
     Members come in pairs with opposite phases, which cancels the error's odd orders. At a
     temperature, each pair also draws its energy, which is the pattern's last column.
     """
     rng = np.random.Generator(np.random.SFC64(seed))
-    values = np.empty((2, -(-members // 2)))
+    values = np.empty((2, -(-members // 2), terminals))
     step = WIDTH * max(1, _KICKS_AT_ONCE // (WIDTH * modes * (len(widths) + 1)))
     copies = np.tile(pattern, (step, 1))
     for start in range(0, values.shape[1], step):
@@ -41,7 +43,7 @@ def ensemble_mean(
         transmit(copies[: len(one)], Kicks(widths, _normals(), picks), one)
         transmit(copies[: len(one)], Kicks(-widths, _normals(), picks), other)
     pairs = values.mean(axis=0)
-    return pairs.mean(), pairs.std(ddof=1) / np.sqrt(len(pairs))
+    return pairs.mean(axis=0), pairs.std(axis=0, ddof=1) / np.sqrt(len(pairs))
 
 
 @cache

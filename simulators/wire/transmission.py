@@ -3,6 +3,9 @@
 A[n, i] = exp(i phi_ni), with phi_ni the phase of mode i from the first impurity to impurity n.
 An impurity has rank one, so no form below ever inverts an M x M matrix. In a magnetic field the
 two directions have phases of their own: A+ going right, and A- going left.
+
+Each form writes ``out`` (patterns, terminals). Of c terminals, number a holds the modes from
+a M // c up to (a + 1) M // c in the lead before the first impurity.
 """
 
 from typing import NamedTuple
@@ -107,10 +110,10 @@ def _split_row(
 
 
 @inlined
-def _write_block(out: Floats, block: int, values: Lanes, scratch: Floats) -> None:
+def _write_block(out: Floats, block: int, terminal: int, values: Lanes, scratch: Floats) -> None:
     store(scratch, 0, values)
     for lane in range(min(WIDTH, len(out) - block * WIDTH)):
-        out[block * WIDTH + lane] = scratch[lane]
+        out[block * WIDTH + lane, terminal] = scratch[lane]
 
 
 @inlined
@@ -120,21 +123,31 @@ def _lower(n: int, m: int) -> int:
 
 
 @inlined
-def _overlaps(chain: Chain, a: Floats, n: int, x: Floats, w: Floats) -> None:
-    """Write row n of B = A A^H to ``w``, and row n of I / beta - B to ``x``."""
-    modes = chain.resting.shape[1]
-    # Two columns at a time hide the latency of the sums; a surplus one is the diagonal.
-    for m in range(0, n, 2):
-        first, second = constant(0j), constant(0j)
-        for i in range(modes):
-            own = get(a, n * modes + i)
-            first = add_product(first, own, conjugate(get(a, m * modes + i)))
-            second = add_product(second, own, conjugate(get(a, (m + 1) * modes + i)))
-        put(w, _lower(n, m), first)
-        put(w, _lower(n, m + 1), second)
-    for m in range(n):
-        put(x, _lower(n, m), minus(get(w, _lower(n, m))))
-    put(w, _lower(n, n), constant(modes + 0j))
+def _modes_of(terminal: int, terminals: int, modes: int) -> tuple[int, int]:
+    """A terminal's first mode, and the one after its last."""
+    return terminal * modes // terminals, (terminal + 1) * modes // terminals
+
+
+@inlined
+def _overlaps(chain: Chain, a: Floats, n: int, x: Floats, w: Floats, terminals: int) -> None:
+    """Write row n of I / beta - B to ``x``, and each terminal's share of B = A A^H to ``w``."""
+    count, modes = chain.resting.shape
+    for terminal in range(terminals):
+        low, high = _modes_of(terminal, terminals, modes)
+        row = terminal * _lower(count, 0) + _lower(n, 0)
+        # Two columns at a time hide the latency of the sums; a surplus one is the diagonal.
+        for m in range(0, n, 2):
+            first, second = constant(0j), constant(0j)
+            for i in range(low, high):
+                a_ni = get(a, n * modes + i)
+                first = add_product(first, a_ni, conjugate(get(a, m * modes + i)))
+                second = add_product(second, a_ni, conjugate(get(a, (m + 1) * modes + i)))
+            put(w, row + m, first)
+            put(w, row + m + 1, second)
+        put(w, row + n, constant(high - low + 0j))
+        for m in range(n):
+            so_far = get(x, _lower(n, m)) if terminal else constant(0j)
+            put(x, _lower(n, m), plus(so_far, minus(get(w, row + m))))
     put(x, _lower(n, n), constant(1 / chain.beta))
 
 
@@ -145,12 +158,21 @@ def _eliminate(
     """Clear column k of one direction's triangle ``x``, and do the same to both sides of ``w``."""
     for n in range(k + 1, count):
         put(factors, n, minus(times(get(x, _lower(n, k)), pivot)))
+    _transform(k, count, factors, w, x, opposite, True)
+
+
+@inlined
+def _transform(
+    k: int, count: int, factors: Floats, w: Floats, x: Floats, opposite: Floats, with_x: bool
+) -> None:
+    """Add multiples of row k to the later rows, of ``w`` and ``x`` in one loop for speed."""
     # From the last row up, so that column k is still the old one where it is read.
     for n in range(count - 1, k, -1):
         factor, row = get(factors, n), _lower(n, 0)
         updated = add_product(get(w, row + k), factor, get(w, _lower(k, k)))
         for m in range(k + 1, n + 1):
-            put(x, row + m, add_product(get(x, row + m), factor, get(opposite, _lower(m, k))))
+            if with_x:
+                put(x, row + m, add_product(get(x, row + m), factor, get(opposite, _lower(m, k))))
             element = add_product(get(w, row + m), factor, conjugate(get(w, _lower(m, k))))
             put(w, row + m, add_product(element, updated, conjugate(get(factors, m))))
         for m in range(k + 1):
@@ -164,37 +186,47 @@ def by_impurities(chain: Chain, kicks: Kicks, volts: Floats, out: Floats) -> Non
     With B = A A^H for each direction, K is the strict lower triangle of B+ plus the transposed
     one of B-. Factor I / beta - K = U+ D U-^T and let W = U^-1 B U^-H. Then
     Tr(t^H t) = M - sum W+_nm W-_nm / (d_n d_m*). Each leading minor is a shorter wire, so the
-    elimination needs no pivoting.
+    elimination needs no pivoting. W- is linear in B-, so it splits into the terminals' shares.
     """
     count, modes = chain.resting.shape
-    split, triangle = len(chain.flux) > 0, _lower(count, 0)
+    terminals = out.shape[1]
+    triangle = _lower(count, 0)
+    in_field = len(chain.flux) > 0
+    sides_differ = in_field or terminals > 1
     state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
     a, x, w = complex_zeros(count * modes), complex_zeros(triangle), complex_zeros(triangle)
-    a_left, x_left, w_left = a, x, w
-    if split:
-        a_left = complex_zeros(count * modes)
-        x_left, w_left = complex_zeros(triangle), complex_zeros(triangle)
+    a_left = complex_zeros(count * modes) if in_field else a
+    x_left = complex_zeros(triangle) if sides_differ else x
+    w_left = complex_zeros(terminals * triangle) if sides_differ else w
     factors, inverse_pivots = complex_zeros(count), complex_zeros(count)
     for block in range(-(-len(volts) // WIDTH)):
         for n in range(count):
             at = 2 * WIDTH * modes * n
             _next_row(chain, kicks, volts, block, n, state, a[at:])
-            if split:
+            if in_field:
                 _split_row(chain, volts, block, n, a[at:], a_left[at:])
-                _overlaps(chain, a_left, n, x_left, w_left)
-            _overlaps(chain, a, n, x, w)
-        reflected = spread(0.0)
+            if sides_differ:
+                _overlaps(chain, a_left, n, x_left, w_left, terminals)
+            _overlaps(chain, a, n, x, w, 1)
         for k in range(count):
             pivot = inverse(get(x, _lower(k, k)))
             put(inverse_pivots, k, pivot)
-            for m in range(k + 1):
-                both = times(get(w, _lower(k, m)), get(w_left, _lower(k, m)))
-                weight = times(pivot, conjugate(get(inverse_pivots, m)))
-                reflected = reflected + times(both, weight)[0] * (1.0 if m == k else 2.0)
             _eliminate(k, count, pivot, x, x_left, w, factors)
-            if split:
+            if sides_differ:
                 _eliminate(k, count, pivot, x_left, x, w_left, factors)
-        _write_block(out, block, modes - reflected, scratch)
+                for terminal in range(1, terminals):
+                    share = w_left[2 * WIDTH * triangle * terminal :]
+                    _transform(k, count, factors, share, x_left, x, False)
+        for terminal in range(terminals):
+            reflected = spread(0.0)
+            for k in range(count):
+                for m in range(k + 1):
+                    at = _lower(k, m)
+                    both = times(get(w, at), get(w_left, terminal * triangle + at))
+                    weight = times(get(inverse_pivots, k), conjugate(get(inverse_pivots, m)))
+                    reflected = reflected + times(both, weight)[0] * (1.0 if m == k else 2.0)
+            low, high = _modes_of(terminal, terminals, modes)
+            _write_block(out, block, terminal, high - low - reflected, scratch)
 
 
 @inlined
@@ -224,6 +256,15 @@ def _squared_norm(matrix: Floats) -> Lanes:
     return size
 
 
+@inlined
+def _write_columns(out: Floats, block: int, t: Floats, modes: int, scratch: Floats) -> None:
+    """Give each terminal the squared norm of its columns of ``t``."""
+    terminals, column = out.shape[1], 2 * WIDTH * modes
+    for terminal in range(terminals):
+        low, high = _modes_of(terminal, terminals, modes)
+        _write_block(out, block, terminal, _squared_norm(t[low * column : high * column]), scratch)
+
+
 @kernel
 def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bool) -> None:
     """The form for many impurities, at a cost of N M^2.
@@ -231,6 +272,7 @@ def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bo
     R is the symmetric reflection matrix from the far side. With a = A[n], one more impurity gives
     w = a* + R a, c = 1 / (1 / beta - a^T R a), R += c w w^T and t += c w a^T t.
     Tr(t^H t) is M - |R|^2, or |t|^2 with ``carry_t``, which keeps its relative precision.
+    Terminals need ``carry_t``. They get the columns of t, which are the rows of t' at -B.
     """
     count, modes = chain.resting.shape
     state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
@@ -244,30 +286,34 @@ def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bo
             _next_row(chain, kicks, volts, block, n, state, a)
             # One sweep over R applies the previous impurity's update and forms R a.
             for i in range(modes):
-                cw, own, row = times(c, get(w, i)), get(a, i), _lower(i, 0)
+                cw = times(c, get(w, i))
+                a_i = get(a, i)
+                row = _lower(i, 0)
                 total = constant(0j)
                 for j in range(i):
                     element = add_product(get(r, row + j), get(w, j), cw)
                     put(r, row + j, element)
                     total = add_product(total, get(a, j), element)
-                    put(ra, j, add_product(get(ra, j), element, own))
+                    put(ra, j, add_product(get(ra, j), element, a_i))
                 element = add_product(get(r, row + i), cw, get(w, i))
                 put(r, row + i, element)
-                put(ra, i, add_product(total, element, own))
+                put(ra, i, add_product(total, element, a_i))
             echo = constant(0j)
             for i in range(modes):
                 echo = plus(echo, times(get(a, i), get(ra, i)))
                 put(w, i, plus(conjugate(get(a, i)), get(ra, i)))
             c = inverse(plus(constant(1 / chain.beta), minus(echo)))
             _pass_impurity(t, a, w, c, modes)
-        size = _squared_norm(t)
-        if not carry_t:
-            for i in range(modes):
-                cw = times(c, get(w, i))
-                for j in range(i + 1):
-                    element = add_product(get(r, _lower(i, j)), cw, get(w, j))
-                    size = size + squared_size(element) * (1.0 if i == j else 2.0)
-        _write_block(out, block, size if carry_t else modes - size, scratch)
+        if carry_t:
+            _write_columns(out, block, t, modes, scratch)
+            continue
+        reflected = spread(0.0)
+        for i in range(modes):
+            cw = times(c, get(w, i))
+            for j in range(i + 1):
+                element = add_product(get(r, _lower(i, j)), cw, get(w, j))
+                reflected = reflected + squared_size(element) * (1.0 if i == j else 2.0)
+        _write_block(out, block, 0, modes - reflected, scratch)
 
 
 @kernel
@@ -296,16 +342,21 @@ def by_modes_in_field(
                 put(next_z, j, conjugate(get(left, j)))
             echo = constant(0j)
             for i in range(modes):
-                cw, own, total = times(c, get(w, i)), get(right, i), constant(0j)
+                cw = times(c, get(w, i))
+                right_i = get(right, i)
+                total = constant(0j)
                 for j in range(modes):
                     element = add_product(get(r, i * modes + j), get(z, j), cw)
                     put(r, i * modes + j, element)
                     total = plus(total, times(get(left, j), element))
-                    put(next_z, j, add_product(get(next_z, j), element, own))
-                echo = add_product(echo, own, total)
-                put(w, i, plus(conjugate(own), total))
+                    put(next_z, j, add_product(get(next_z, j), element, right_i))
+                echo = add_product(echo, right_i, total)
+                put(w, i, plus(conjugate(right_i), total))
             z, next_z = next_z, z
             c = inverse(plus(constant(1 / chain.beta), minus(echo)))
             if n < count:
                 _pass_impurity(t, right, w, c, modes)
-        _write_block(out, block, _squared_norm(t) if carry_t else modes - _squared_norm(r), scratch)
+        if carry_t:
+            _write_columns(out, block, t, modes, scratch)
+        else:
+            _write_block(out, block, 0, modes - _squared_norm(r), scratch)

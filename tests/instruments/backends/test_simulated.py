@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 from mesoq.errors import InputError
@@ -48,3 +49,19 @@ def test_a_pickled_conductor_is_the_same_sample_under_the_same_conditions(simula
         assert pickle.dumps(conductor) != first
         with pickle.loads(pickle.dumps(conductor)) as copy:
             assert copy.measure(volts).tolist() == conductor.measure(volts).tolist()
+
+
+def test_terminals_are_channels_that_add_up_and_have_noise_of_their_own(simulator):
+    names, volts = ["terminal3", "terminal1", "terminal2"], patterns(2000, gates=4)
+    edit(simulator, ("modes: 30", "modes: 30\n        terminals: 3"))
+    with open_conductor(simulator) as conductor:
+        assert conductor.channels == conductor.raw_units() == dict.fromkeys(names, "e^2/h")
+        shares = Wire(terminals=3).terminal_conductances(volts)[:, [2, 0, 1]]
+        noise = conductor.measure_channels(volts, names) - np.c_[shares.sum(axis=1), shares]
+        assert noise.T @ noise / len(noise) / 0.002**2 == pytest.approx(np.eye(4), abs=0.12)
+        assert conductor.terminal1() == pytest.approx(shares[-1, 1], abs=0.01)
+        with pytest.raises(InputError, match=r"named hall \(there are terminal1, terminal2, "):
+            conductor.measure_channels(volts[:1], ["hall"])
+        with pytest.raises(InputError, match="terminal1 is named twice"):
+            conductor.measure_channels(volts[:1], ["terminal1", "terminal1"])
+        assert conductor.position() == pytest.approx(volts[-1])

@@ -40,3 +40,14 @@ def dense_in_field(wire, volts, field_T, energy_K=0.0):
         dense_blocks(r, wire.mean_free_path, back) for r, back in zip(right, left, strict=True)
     )
     return np.array([2 * np.sum(abs(t) ** 2) for t, *_ in blocks])
+
+
+def dense_terminals(wire, volts, field_T=0.0, kicks=0.0):
+    """(patterns, terminals) in e^2/h: what leaves by each group of modes, from the far lead."""
+    right, left = (wire.phases(volts, sign * field_T) + kicks for sign in (1, -1))
+    blocks = (
+        dense_blocks(r, wire.mean_free_path, back) for r, back in zip(right, left, strict=True)
+    )
+    by_mode = np.array([2 * np.sum(abs(backwards) ** 2, axis=1) for *_, backwards in blocks])
+    first_modes = np.arange(wire.terminals) * wire.modes // wire.terminals
+    return np.add.reduceat(by_mode, first_modes, axis=1)
