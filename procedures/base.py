@@ -16,11 +16,14 @@ if TYPE_CHECKING:
     from mesoq.procedures.context import Run
     from mesoq.procedures.monitor import Monitor
 
+MOST_SEEDS = 1000
+
 
 class Experiment(Procedure):  # type: ignore[misc]
     """A PyMeasure procedure whose parameters are also its flags, its form and its record."""
 
     name: ClassVar[str]
+    has_seeds: ClassVar[bool] = False
     DATA_COLUMNS: ClassVar[list[str]] = ["Step", "Value"]
 
     seed = IntegerParameter(
@@ -52,6 +55,11 @@ class Experiment(Procedure):  # type: ignore[misc]
         """The parameters: a procedure's own first, in the order of their declaration."""
         names = dict.fromkeys(name for base in cls.__mro__ for name in vars(base))
         return {n: getattr(cls, n) for n in names if isinstance(getattr(cls, n, None), Parameter)}
+
+    @property
+    def seed_count(self) -> int:
+        """How many seeds the run takes."""
+        return 1
 
     def checked_settings(self) -> dict[str, Any]:
         """Convert each parameter to its type, or refuse it, and return them all."""
@@ -105,6 +113,25 @@ class Experiment(Procedure):  # type: ignore[misc]
     def should_stop(self) -> bool:
         """A PyMeasure worker replaces this."""
         return False
+
+
+class RepeatsSeeds(Experiment):
+    """A task that can be repeated with other masks, on several processes or a cluster."""
+
+    has_seeds = True
+
+    seeds = IntegerParameter(
+        "Seeds",
+        default=1,
+        minimum=1,
+        maximum=MOST_SEEDS,
+        description="Repeat the task with so many seeds, from --seed on, and test across them.",
+    )
+
+    @property
+    def seed_count(self) -> int:
+        """How many seeds the run takes."""
+        return int(self.seeds)
 
 
 def _allowed(parameter: Parameter) -> str:

@@ -30,8 +30,13 @@ class Runnable(Work, Protocol):
     """A procedure as the runner sees it. ``Experiment`` is the class to derive one from."""
 
     name: ClassVar[str]
+    has_seeds: ClassVar[bool]
     seed: Any
     over: Any
+
+    @property
+    def seed_count(self) -> int:
+        """How many seeds the run takes."""
 
     def checked_settings(self) -> dict[str, Any]:
         """Every parameter, converted to its type."""
@@ -92,6 +97,12 @@ class Run(ExitStack):
             path, seed = self.folder / READINGS, self._procedure.seed
             self._journal = self.enter_context(instruments.Journal(path, self.conductor, seed))
         return self._journal
+
+    @property
+    def is_measuring_real_sample(self) -> bool:
+        """Whether its readings come from a rack or a recording, and so are not to be wasted."""
+        conductor = self.opened_conductor
+        return conductor is not None and (conductor.moves_hardware or conductor.paths_are_final)
 
     def should_stop(self) -> bool:
         """Whether the user has asked the run to stop."""

@@ -85,6 +85,11 @@ def is_going(folder: Path) -> bool:
         return True
 
 
+def is_finished(folder: Path) -> bool:
+    """Whether there is a run in the folder, and it has finished."""
+    return (folder / RESULT).exists() and read_result(folder)["status"] == "finished"
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Replace ``path`` atomically. A number that is not finite becomes null."""
     text = json.dumps(_plain(content), indent=2, ensure_ascii=False, allow_nan=False)

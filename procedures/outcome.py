@@ -25,6 +25,7 @@ class Plan:
     ask_first: bool = False  # it moves a rack, or spends time on a quantum processor
     inputs_digest: str = ""  # a resumed run must find the same inputs
     seconds: float = 0.0  # on the rack
+    further_seed_seconds: float = 0.0  # of those, what another seed must measure again
 
 
 def duration(seconds: float) -> str:

@@ -105,3 +105,32 @@ def how_obtained(details: Mapping[str, Any]) -> str:
     if not isinstance(details.get("resampled"), bool):
         return ""
     return "resampled" if details["resampled"] else "applied"
+
+
+def shared_details(details: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run's details that hold for its repeats too."""
+    shared = ("resampled", "readings_per_item", "synthetic", "driven_gates")
+    return {key: details[key] for key in shared if key in details}
+
+
+def caveats(details: Mapping[str, Any]) -> list[str]:
+    """What must be said beside the joined scores of several runs."""
+    lines = []
+    if how := how_obtained(details):
+        lines.append(f"These scores are {how}.")
+    if details.get("synthetic"):
+        lines.append("The speech is synthetic, so this is no benchmark.")
+    return lines
+
+
+def axis_of(key: str) -> tuple[int, str]:
+    """The factor on a score's values in a figure, and the label of its axis."""
+    words = label(key).replace(" of the conductance", "")
+    return (100, f"{words} (%)") if is_share(key) else (1, words)
+
+
+def possible_range(key: str) -> tuple[float, float]:
+    """The least and the most that a headline score can be."""
+    if key == "test_r2":
+        return -math.inf, 1
+    return 0, 1 if is_share(key) else math.inf

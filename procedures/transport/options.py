@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
-from mesoq.procedures.base import Experiment
+from mesoq.procedures.base import Experiment, RepeatsSeeds
 from mesoq.reservoir.device.patterns import (
     ENCODINGS,
     MAX_BITS,
@@ -34,7 +34,7 @@ class DrivesGates(Experiment):
     )
 
 
-class UsesConductor(DrivesGates):
+class UsesConductor(DrivesGates, RepeatsSeeds):
     """A procedure that learns through the conductor."""
 
     encoding = ListParameter(

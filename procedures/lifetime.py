@@ -1,0 +1,122 @@
+"""One run in its folder, from its first ``result.json`` to its last, however it ends."""
+
+import json
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mesoq import __version__
+from mesoq.errors import Aborted, InputError, MesoqError
+from mesoq.procedures import folder as layout
+from mesoq.procedures.context import Run, Runnable, Work
+from mesoq.procedures.outcome import Outcome, Plan
+from mesoq.procedures.record import RunRecord, now
+
+_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "qcodes", "pymeasure")
+
+
+def first_result(procedure: Runnable, plan: Plan, run: Run) -> dict[str, Any]:
+    """The ``result.json`` of a run that is about to start."""
+    return {
+        "format": layout.FORMAT,
+        "procedure": procedure.name,
+        "status": "running",
+        "started": now(),
+        "parameters": procedure.checked_settings(),
+        "idle_parameters": list(procedure.idle_options()),
+        "seed": procedure.seed,
+        "station": str(run.station),
+        "working_directory": str(Path.cwd()),
+        "uses_hardware": plan.ask_first,
+        "inputs_digest": plan.inputs_digest,
+        "versions": {"mesoq": __version__, "python": platform.python_version()}
+        | {library: version(library) for library in _LIBRARIES},
+        "backend": run.opened_conductor and run.opened_conductor.describe(),
+        "metrics": {},
+        "controls": {},
+        "events": [],
+    }
+
+
+def resumed_result(stored: dict[str, Any], plan: Plan, folder: Path) -> dict[str, Any]:
+    """The stored ``result.json`` of a run that goes on, unless its inputs have changed."""
+    if plan.inputs_digest != stored.get("inputs_digest"):
+        raise InputError(f"the input data have changed since the run in {folder} began")
+    kept = {key: value for key, value in stored.items() if key != "error"}
+    return kept | {"status": "running", "resumed": [*stored["resumed"], now()]}
+
+
+def carry_out(work: Work, run: Run, result: dict[str, Any]) -> Outcome:
+    """Do the work, close what the run opened, and leave a result and a report however it ends."""
+    record = RunRecord(run.folder, result)
+    try:
+        with _recording(run, record):
+            record.write()
+            if not run.resumed:
+                _copy_station(run, record)
+            outcome = work.compute(run)
+            run.last_reading_taken()
+            outcome = run.with_repeats(outcome)
+        outcome = replace(outcome, summary=[*outcome.summary, *record.alarms()])
+        record.finish(outcome)
+    except BaseException as error:
+        with suppress(OSError, MemoryError, MesoqError):  # a full disk must not hide the cause
+            record.stop(*ending(error))
+        raise
+    return outcome
+
+
+@contextmanager
+def _recording(run: Run, record: RunRecord) -> Iterator[None]:
+    """Keep the rack's events and conditions, up to and including the closing of the run."""
+    conductor = run.opened_conductor
+    if conductor is None:
+        with run:
+            yield
+        return
+    events, listeners = conductor.events, conductor.listeners
+    earlier = len(events) if run.is_lent else 0
+    listeners.append(record.hear)
+    try:
+        with run:
+            record.note_conditions("start", conductor.conditions())
+            try:
+                yield
+            except BaseException:
+                if not run.is_lent:
+                    conductor.finish()  # nothing may wait for the record
+                raise
+            finally:
+                with suppress(MesoqError):
+                    record.note_conditions("end", conductor.conditions())
+    finally:
+        listeners.remove(record.hear)
+        record.add_events([event.as_json() for event in events[earlier:]])
+
+
+def _copy_station(run: Run, record: RunRecord) -> None:
+    copy = run.folder / layout.STATION_COPY
+    if not run.is_lent or run.conductor.station.path:
+        shutil.copyfile(run.station, copy)
+        return
+    kind = type(run.conductor)
+    entry = {
+        "type": f"{kind.__module__}.{kind.__qualname__}",
+        "init": run.conductor.settings.model_dump(mode="json", exclude_unset=True),
+    }
+    copy.write_text(json.dumps({"instruments": {"conductor": entry}}, indent=2), encoding="utf-8")
+    record.write(station=str(copy))
+
+
+def ending(error: BaseException) -> tuple[str, str]:
+    """The status of a run that this error ended, and the cause in words."""
+    if isinstance(error, Aborted | KeyboardInterrupt):
+        return "aborted", str(error) or "interrupted"
+    if isinstance(error, MemoryError):
+        return "failed", "the computer ran out of memory"
+    return "failed", str(error) or type(error).__name__

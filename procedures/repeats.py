@@ -1,0 +1,140 @@
+"""A procedure that is repeated along an axis, for several seeds or both, as one run.
+
+Each repeat is a *part*: an ordinary run in a folder of its own, inside the whole run's folder.
+"""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mesoq.errors import InputError
+from mesoq.procedures import folder as layout
+from mesoq.procedures.context import Run, Runnable, Work
+from mesoq.procedures.outcome import Outcome, Plan, duration
+from mesoq.procedures.over import Over
+from mesoq.procedures.parts import Part
+from mesoq.procedures.seeds import across_seeds
+
+_LASTING_AXES = ("field", "temperature")  # no exit policy brings these back
+
+
+def repeated(procedure: Runnable) -> Work:
+    """The procedure itself, or its repeats if it asks for any."""
+    return Repeats(procedure) if procedure.over or procedure.seed_count > 1 else procedure
+
+
+class Repeats:
+    """Runs each seed at each value of the axis, and joins their results."""
+
+    def __init__(self, procedure: Runnable) -> None:
+        self._procedure = procedure
+        self._seeds = range(procedure.seed, procedure.seed + procedure.seed_count)
+        self._over: Over | None = None
+
+    def prepare(self, run: Run) -> Plan:
+        """Check the procedure and the axis, and add the repeats to the procedure's plan."""
+        procedure = self._procedure
+        type(procedure)(**self._settings(self._seeds[-1])).checked_settings()
+        plan = procedure.prepare(run)
+        if procedure.over:
+            if run.opened_conductor is None:
+                raise InputError("--over does nothing here, since this run measures no conductor")
+            self._over = Over.parse(procedure.over, run.conductor)
+            plan = self._checked_at_ends(self._over, run, plan)
+        if len(self._seeds) > 1:
+            plan = self._for_each_seed(run, plan)
+        return _along(self._over, run, plan) if self._over else plan
+
+    def compute(self, run: Run) -> Outcome:
+        """Finish each part, and join their results."""
+        places = self._places()
+        parts = [part for place in places for part in place]
+        waiting = [part for part in parts if not layout.is_finished(run.folder / part.name)]
+        self._finish_in_turn(run, waiting)
+
+        points = [_joined([run.folder / part.name for part in place]) for place in places]
+        if self._over:
+            outcome = self._over.outcome(points, [place[0].name for place in places])
+        else:
+            (outcome,) = points
+            for model in (run.folder / parts[0].name).glob("model.*"):  # for `mesoq predict`
+                shutil.copy(model, run.folder)
+        names = [part.name for part in parts]
+        return replace(outcome, details={**outcome.details, "parts": names})
+
+    def _settings(self, seed: int) -> dict[str, Any]:
+        """Those of a run that repeats nothing."""
+        declared = self._procedure.checked_settings()
+        repeating = ("over", "seeds", "workers", "scheduler")
+        return {name: declared[name] for name in declared if name not in repeating} | {"seed": seed}
+
+    def _checked_at_ends(self, over: Over, run: Run, plan: Plan) -> Plan:
+        """A gate's operating point must leave room for the procedure at both ends."""
+        if over.axis not in run.conductor.axes:
+            run.callback(setattr, run.conductor, "operating_point", run.conductor.operating_point)
+            for value in (over.values[-1], over.values[0]):
+                over.move(run.conductor, value)
+                plan = self._procedure.prepare(run)
+        return plan
+
+    def _for_each_seed(self, run: Run, plan: Plan) -> Plan:
+        seconds = plan.seconds + (len(self._seeds) - 1) * plan.further_seed_seconds
+        line = f"All this for the seeds {self._seeds[0]} to {self._seeds[-1]}."
+        if run.is_measuring_real_sample:
+            line += f" They share the calibration and the table: about {duration(seconds)} in all."
+        return replace(plan, lines=[*plan.lines, line], seconds=seconds)
+
+    def _places(self) -> list[list[Part]]:
+        """For each value of the axis, a part for each seed."""
+        over, kind = self._over, type(self._procedure)
+        values = over.values if over else [0.0]
+        places: list[list[Part]] = []
+        for number, value in enumerate(values, 1):
+            place = [f"{over.axis}-{number:0{len(str(len(values)))}}"] if over else []
+            parts: list[Part] = []
+            for seed in self._seeds:
+                name = "-".join([*place, f"seed-{seed}"] if len(self._seeds) > 1 else place)
+                is_first = not places and not parts
+                draws = is_first or not self._procedure.has_seeds
+                first_seed = parts[0].name if parts else None
+                parts.append(Part(name, kind, self._settings(seed), over, value, draws, first_seed))
+            places.append(parts)
+        return places
+
+    def _finish_in_turn(self, run: Run, parts: list[Part]) -> None:
+        value = None
+        for part in parts:
+            if part.over and part.value != value:
+                value = part.value
+                run.say(f"Setting {part.over.axis} to {value:.4g} {part.over.unit}.")
+                part.over.move(run.conductor, value)
+            if len(self._seeds) > 1:
+                run.say(f"Seed {part.settings['seed']}.")
+            part.finish_within(run, is_last=part is parts[-1])
+
+
+def _along(over: Over, run: Run, plan: Plan) -> Plan:
+    """The plan for all values, from that for one."""
+    seconds = len(over.values) * plan.seconds
+    if over.axis in run.conductor.axes:
+        seconds += over.travel_seconds(run.conductor)
+    line = (
+        f"All this {len(over.values)} times, with {over.axis} from {over.values[0]:g} to "
+        f"{over.values[-1]:g} {over.unit}: about {duration(seconds)} in all."
+    )
+    if over.axis in _LASTING_AXES:
+        line += f" Afterwards {over.axis} is left there."
+    # To one value's plan, the axis stands still.
+    still, moving = rf"\b{over.axis} stays at", f"{over.axis} starts from"
+    lines = [re.sub(still, moving, earlier) for earlier in plan.lines]
+    return replace(plan, lines=[*lines, line], seconds=seconds)
+
+
+def _joined(folders: list[Path]) -> Outcome:
+    """The outcome at one value of the axis, from the stored run of each seed."""
+    results = [layout.read_result(folder) for folder in folders]
+    if len(results) > 1:
+        return across_seeds(results)
+    return Outcome(*(results[0][key] for key in ("summary", "metrics", "controls", "details")))

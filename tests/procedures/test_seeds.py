@@ -1,0 +1,69 @@
+"""A task repeated with several seeds."""
+
+import numpy as np
+import pytest
+
+from mesoq.errors import Aborted, InputError
+from mesoq.procedures.folder import read_result
+from mesoq.procedures.runner import resume_run, run_procedure
+from mesoq.procedures.seeds import across_seeds
+from mesoq.procedures.transport.narma import Narma
+from tests.figures import watch_figures
+from tests.procedures.test_over import StopsAt
+
+SMALL = {"steps": 400, "nodes": 20, "window": 4, "max_patterns": 100}
+
+
+def test_each_seed_scores_as_it_does_alone_and_a_stopped_run_goes_on(
+    simulator, tmp_path, monkeypatch
+):
+    faults, folder = watch_figures(monkeypatch), tmp_path / "run"
+    with pytest.raises(Aborted):
+        procedure = Narma(**SMALL, seed=4, seeds=3)
+        run_procedure(procedure, simulator, folder, monitor=StopsAt("Seed 6"))
+    first = (folder / "seed-4/result.json").read_bytes()
+    result = read_result(resume_run(folder))
+    assert (folder / "seed-4/result.json").read_bytes() == first
+
+    per_seed = result["details"]["per_seed"]
+    assert [run["seed"] for run in per_seed] == [4, 5, 6]
+    alone = read_result(run_procedure(Narma(**SMALL, seed=5), simulator, tmp_path / "alone"))
+    assert per_seed[1]["metrics"] == alone["metrics"]
+    errors = [run["metrics"]["test_nrmse"] for run in per_seed]
+    assert result["metrics"]["test_nrmse"] == pytest.approx(np.mean(errors))
+    assert result["metrics"]["test_nrmse_deviation"] == pytest.approx(np.std(errors, ddof=1))
+    theirs = [run["controls"]["no_device"]["test_nrmse"] for run in per_seed]
+    assert result["controls"]["no_device"]["test_nrmse"] == pytest.approx(np.mean(theirs))
+    assert (folder / "seeds.pdf").is_file() and not faults
+    assert (folder / "seed-5/trace.csv").is_file() and not (folder / "seed-5/trace.png").exists()
+
+
+def test_seeds_go_with_an_axis(simulator, tmp_path):
+    procedure = Narma(**SMALL, seeds=2, over="field=0:0.2:2")
+    folder = run_procedure(procedure, simulator, tmp_path / "run")
+    result = read_result(folder)
+    errors = [run["metrics"]["test_nrmse"] for run in result["details"]["per_seed"]]
+    assert result["metrics"]["test_nrmse"] == pytest.approx(np.mean(errors, axis=0))
+    last = read_result(folder / "field-2-seed-1")
+    assert errors[1][1] == last["metrics"]["test_nrmse"]
+    assert last["conditions"]["start"]["axes"]["field"]["value"] == 0.2
+
+
+@pytest.mark.parametrize("seeds", [2, 5])
+def test_the_interval_holds_95_percent_of_further_runs(seeds):
+    rng, held = np.random.default_rng(0), []
+    for _ in range(600):
+        *runs, further = rng.normal(0.3, 0.01, seeds + 1)
+        results = [
+            {"seed": seed, "metrics": {"test_r2": score}, "controls": {}, "details": {}}
+            for seed, score in enumerate(runs)
+        ]
+        low, high = across_seeds(results).metrics["test_r2_interval"]
+        held.append(low <= further <= high)
+    assert np.mean(held) == pytest.approx(0.95, abs=0.025)
+
+
+def test_seeds_past_the_last_are_refused_before_a_run_exists(simulator, tmp_path):
+    with pytest.raises(InputError, match="--seed must be"):
+        run_procedure(Narma(**SMALL, seed=2**31 - 1, seeds=2), simulator, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
