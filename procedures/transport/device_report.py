@@ -6,11 +6,14 @@ import numpy as np
 
 from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
 from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.calibration import POINTS
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_MOST_CURVES = 6
+_UNSTEADY = 5  # by this factor a table is noisier than its calibration only if the sample moved
+_EXACT = 1e-6  # e^2/h: a noiseless simulator's sweeps differ by less
 
 
 def device_details(device: CalibratedDevice) -> dict[str, Any]:
@@ -48,7 +51,7 @@ def device_notes(device: CalibratedDevice) -> list[str]:
             f"({passes} passes; noise {device.table.noise:.2g} e²/h)."
         ]
         repeats = [np.diff(response.conductance, axis=0).std() for response in device.responses]
-        if device.table.residuals.std() > 5 * max(np.median(repeats), 1e-6):
+        if device.table.noise > _UNSTEADY * max(np.median(repeats), _EXACT):
             notes.append(
                 "The passes disagree far more than the calibration's sweeps did: the sample "
                 "jumped, drifted or has hysteresis. Try: mesoq run characterize"
@@ -63,48 +66,41 @@ def device_notes(device: CalibratedDevice) -> list[str]:
 
 def conductance_figure(device: CalibratedDevice) -> Figure:
     """Each gate's calibration sweep, above the table if there is one."""
-    gates, table = device.probe.names, device.table
-    driven = [gates.index(gate) for gate in device.driven]
-    shown = list(dict.fromkeys([*driven, *range(len(gates))]))[:_MOST_CURVES]
+    gates = device.probe.names
+    volts, conductance = device.sweeps()
+    parts = [f"sweep of {gate}" for gate in gates for _ in range(POINTS)]
+    caption = "Each gate swept alone, with its correlation voltage"
+    if device.table:
+        caption += "; and the patterns that the task used"
+        parts += ["table"] * len(device.volts)
+        volts = np.vstack([volts, device.volts])
+        conductance = np.append(conductance, device.table.passes.mean(axis=0))
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        panels = canvas.subplots(
-            1 + bool(table), squeeze=False, height_ratios=[2, 3][: 1 + bool(table)]
-        )[:, 0]
-        for gate in sorted(shown):
-            own = device.responses[gate]
-            found = f"{1e3 * own.correlation_V:.3g} mV" if own.correlation_V else "no response"
-            panels[0].plot(own.offsets_V, own.conductance.mean(0), label=f"{gates[gate]}: {found}")
-        panels[0].set(xlabel="Offset from the operating point (V)", ylabel=CONDUCTANCE)
-        canvas.legend(loc="outside upper center", ncols=2, title="Correlation voltage")
-        if table is None:
-            return
-        mean = table.passes.mean(axis=0)
-        if device.choice.encoding != "pixels" and len(driven) == 2:
-            y, x = (np.unique(device.volts[:, gate]) for gate in driven)
-            mesh = panels[1].pcolormesh(x, y, mean.reshape(len(y), len(x)), rasterized=True)
-            panels[1].set(xlabel=f"{gates[driven[1]]} (V)", ylabel=f"{gates[driven[0]]} (V)")
-            canvas.colorbar(mesh, label=CONDUCTANCE, location="bottom", aspect=35)
+        if device.table:
+            sweeps, below = canvas.subplots(2, height_ratios=[2, 3])
+            _draw_table(below, device, device.table.passes.mean(axis=0))
         else:
-            panels[1].plot(mean, "o", markersize=3 if len(mean) < 100 else 1)
-            panels[1].set(xlabel="Pattern", ylabel=CONDUCTANCE)
+            sweeps = canvas.subplots()
+        for gate, response in zip(gates, device.responses, strict=True):
+            width = response.correlation_V
+            label = f"{gate}: {1e3 * width:.3g} mV" if width else f"{gate}: no response"
+            sweeps.plot(response.offsets_V, response.conductance.mean(axis=0), label=label)
+        sweeps.set(xlabel="Offset from the operating point (V)", ylabel=CONDUCTANCE)
+        canvas.legend(loc="outside upper center", ncols=2, title="Correlation voltage")
 
-    volts, conductance = device.sweeps()
-    parts = [
-        f"sweep of {n}"
-        for n, own in zip(gates, device.responses, strict=True)
-        for _ in own.offsets_V
-    ]
-    if table is not None:
-        volts, parts = np.vstack([volts, device.volts]), parts + ["table"] * len(device.volts)
-        conductance = np.append(conductance, table.passes.mean(axis=0))
-    return Figure(
-        "conductance",
-        "Each gate swept alone, with its correlation voltage"
-        + ("." if table is None else "; and the patterns that the task used."),
-        draw,
-        {"part": parts}
-        | {f"{gate}_V": column for gate, column in zip(gates, volts.T, strict=True)}
-        | {"conductance_e2_h": conductance},
-        inches=(COLUMN, 5.0 if table else 2.5),
-    )
+    columns = {f"{gate}_V": volts[:, n] for n, gate in enumerate(gates)}
+    data = {"part": parts, **columns, "conductance_e2_h": conductance}
+    return Figure("conductance", f"{caption}.", draw, data, (COLUMN, 5.0 if device.table else 2.5))
+
+
+def _draw_table(axes: Any, device: CalibratedDevice, conductance: Floats) -> None:
+    """A map where the patterns are a grid on two gates, and else one dot for each."""
+    if device.choice.encoding == "pixels" or len(device.driven) != 2:
+        axes.plot(conductance, "o", markersize=3 if len(conductance) < 100 else 1)
+        axes.set(xlabel="Pattern", ylabel=CONDUCTANCE)
+        return
+    y, x = (np.unique(volts) for volts in device.volts.T if np.ptp(volts))
+    mesh = axes.pcolormesh(x, y, conductance.reshape(len(y), -1), rasterized=True)
+    axes.set(xlabel=f"{device.driven[1]} (V)", ylabel=f"{device.driven[0]} (V)")
+    axes.figure.colorbar(mesh, label=CONDUCTANCE, location="bottom", aspect=35)

@@ -1,5 +1,6 @@
 """Each gate's correlation voltage, which sets the amplitude of every encoding."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,8 @@ _MAX_ZOOMS = 4
 _ENOUGH_STEPS = 1.5  # within a correlation voltage
 _ENOUGH_FLOWN_STEPS = 1.2  # a flying scan has also read what lies between its points
 _ALIKE = 0.7  # a correlation of raw passes that white noise never reaches
-_BLIND_ZOOMS = 2  # before a gate counts as dead
+# Before a gate counts as dead. Hysteresis over a wide span can make fine features look like noise.
+_BLIND_ZOOMS = 2
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,22 @@ def _calibrated(probe: Probe, gate: int) -> GateResponse:
     for zoom in range(_MAX_ZOOMS + 1):
         offsets = sweep_offsets(probe.swing / _ZOOM**zoom, gate)
         stage = f"calibration, gate {probe.columns[gate] + 1}" + (f", zoom {zoom}" if zoom else "")
-        sweeps.append(_swept(probe, stage, offsets, gate, Tabulated(2)))
-        if not zoom and probe.flight() and not sweeps[0].correlation_V:
+        sweep = _swept(probe, stage, offsets, gate, Tabulated(2))
+        if not zoom and probe.flight() and not sweep.correlation_V:
             # Settled readings gather less noise, and may yet show a faint response.
-            sweeps[0] = _swept(probe, f"{stage}, stepped", offsets, gate, SCATTERED)
-        found, step = sweeps[-1].correlation_V, offsets[1, gate] - offsets[0, gate]
-        # Hysteresis grows with the span, and can make fine features look like noise.
+            sweep = _swept(probe, f"{stage}, stepped", offsets, gate, SCATTERED)
+        sweeps.append(sweep)
         enough = _ENOUGH_FLOWN_STEPS if probe.flight() else _ENOUGH_STEPS
-        if found > enough * step if found else zoom >= _BLIND_ZOOMS:
+        if sweep.correlation_V:
+            if sweep.correlation_V > enough * _step(sweep.offsets_V):
+                break
+        elif zoom >= _BLIND_ZOOMS:
             break
     return next((sweep for sweep in reversed(sweeps) if sweep.correlation_V), sweeps[0])
+
+
+def _step(offsets_V: Floats) -> float:
+    return float(abs(offsets_V[1] - offsets_V[0]))
 
 
 def _swept(probe: Probe, stage: str, offsets: Floats, gate: int, how: How) -> GateResponse:
@@ -61,9 +69,7 @@ def _swept(probe: Probe, stage: str, offsets: Floats, gate: int, how: How) -> Ga
 def sweep_offsets(half_ranges: Floats, gate: int) -> Floats:
     """Offsets (2 x 65, gates) that take one gate up across its half range, and down again."""
     up = np.linspace(-1, 1, POINTS)
-    offsets = np.zeros((2 * POINTS, len(half_ranges)))
-    offsets[:, gate] = np.concatenate([up, up[::-1]]) * half_ranges[gate]
-    return offsets
+    return np.outer(np.r_[up, up[::-1]], np.diag(half_ranges)[gate])
 
 
 def _ripples(passes: Floats) -> Floats:
@@ -89,11 +95,11 @@ def analyse_sweep(
     mean = ripples.mean(axis=0)
     covariance = np.correlate(mean, mean, "full")[len(mean) - 1 :] / len(mean)
     covariance[0] -= ripples.var(axis=0, ddof=1).mean() / len(ripples)
-    lag = int(np.argmax(covariance < covariance[0] / 2))
+    half = covariance[0] / 2
+    lag = np.argmax(covariance < half)
     before, after = covariance[lag - 1 : lag + 1]
-    steps = lag - (covariance[0] / 2 - after) / (before - after)
-    step_V = abs(offsets_V[1] - offsets_V[0])
-    return GateResponse(offsets_V, conductance, float(covariance[0] ** 0.5), float(steps * step_V))
+    steps = lag - (half - after) / (before - after)
+    return GateResponse(offsets_V, conductance, math.sqrt(covariance[0]), steps * _step(offsets_V))
 
 
 def correlation_volts(responses: list[GateResponse], swing: Floats) -> Floats:

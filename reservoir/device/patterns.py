@@ -1,5 +1,6 @@
 """The gate patterns that an encoding uses, and the settings that choose them."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,20 +8,21 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.reservoir.device.calibration import POINTS
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.device.tables import usual_passes
 from mesoq.simulators.compiled import inlined, kernel
 from mesoq.typing import Floats, Integers
 
 MAX_PATTERNS = 65_536
 SPAN = 5.0  # correlation voltages to either side that a full grid covers
-_MARGIN = 1.5
+_MARGIN = 1.5  # correlation voltages that a drive needs to either side of its centre
 _FULL_LEVELS = 32  # a coarser grid covers less, so that its steps stay under a correlation voltage
-_FINE_POINTS = 960
+_FINE_POINTS = 960  # along an axis, for rounding to matter less than a reading's noise
+_MOST_LEVELS = 256  # so that a pattern's index fits 16 bits
 ENCODINGS = ("masked", "pixels", "trained")
 SAMPLINGS = ("table", "every")
 MAX_BITS = 10
 _PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
-_TRIAL_PATTERNS = 640
+_TRIAL_PATTERNS = 640  # in the ladder of amplitudes that pixels tries
+_TRUSTED_READINGS = 256  # a smaller table gets more passes, before its tests can be trusted
 _WEAK = 0.25  # a gate with under this share of the others' effect is passed over
 
 
@@ -40,7 +42,7 @@ class Grid:
     def fitting(cls, max_patterns: int, gates: int) -> "Grid":
         """The finest grid of at most ``max_patterns`` points."""
         axes = min(gates, 2)
-        return cls(min(int(max_patterns ** (1 / axes) + 1e-9), 256), axes)
+        return cls(min(int(max_patterns ** (1 / axes) + 1e-9), _MOST_LEVELS), axes)
 
     @property
     def span(self) -> float:
@@ -64,7 +66,7 @@ class Grid:
 
     def finer(self) -> "Grid":
         """The same grid, cut so finely that rounding to it matters less than a reading's noise."""
-        return replace(self, parts=-(-_FINE_POINTS // self.levels))
+        return replace(self, parts=math.ceil(_FINE_POINTS / self.levels))
 
     def interpolated(self, values: Floats) -> Floats:
         """Values at the measured patterns (levels^axes, ...) -> at all, by cubic splines."""
@@ -75,23 +77,20 @@ class Grid:
         weights = spline(np.arange(self.points) / self.parts)
         found = weights @ values.reshape(self.levels, -1)
         if self.axes == 2:
-            found = np.tensordot(found.reshape(self.points, self.levels, -1), weights, (1, 1))
-            found = found.transpose(0, 2, 1)
+            found = weights @ found.reshape(self.points, self.levels, -1)
         return np.asarray(found.reshape(-1, *values.shape[1:]))
 
     def offsets(self, reach_V: Floats, strength: Floats) -> Floats:
         """The measured patterns (patterns, gates), out to ``reach_V`` on the strongest gates."""
         driven = np.sort(np.argsort(-strength, kind="stable")[: self.axes])
-        steps = np.meshgrid(*[np.linspace(-1, 1, self.levels)] * self.axes, indexing="ij")
-        offsets = np.zeros((self.levels**self.axes, len(reach_V)))
-        offsets[:, driven] = np.reshape(steps, (self.axes, -1)).T * reach_V[driven]
-        return offsets
+        cells = np.indices([self.levels] * self.axes).reshape(self.axes, -1).T
+        return np.linspace(-1, 1, self.levels)[cells] @ np.diag(reach_V)[driven]
 
     def nearest(self, drives: Floats) -> Integers:
         """Two drives (2, ...), in correlation voltages -> the nearest pattern's index (...)."""
         flat = drives.reshape(2, -1)
         if self.axes == 1:
-            flat = flat.sum(axis=0, keepdims=True) / 2
+            flat = flat.mean(axis=0, keepdims=True)
         uses = np.zeros(flat.shape[1], self.index_type)
         _quantise(flat, self.density, self.points, uses)
         return uses.reshape(drives.shape[1:])
@@ -137,7 +136,8 @@ class PatternChoice:
         """The grid of the masked and the trained encoding, for so many driven gates."""
         sweeps = gates * POINTS
         # The calibration counts too, unless it would eat much of a small allowance.
-        return Grid.fitting(self.max_patterns - sweeps * (self.max_patterns > 4 * sweeps), gates)
+        counted = sweeps if self.max_patterns > 4 * sweeps else 0
+        return Grid.fitting(self.max_patterns - counted, gates)
 
     def bit_count(self, gates: int) -> int:
         """How many gates the pixels encoding switches."""
@@ -146,13 +146,15 @@ class PatternChoice:
     def pattern_count(self, gates: int) -> int:
         """How many distinct patterns there are."""
         if self.encoding != "pixels":
-            return int(self.grid(gates).levels ** self.grid(gates).axes)
+            grid = self.grid(gates)
+            return int(grid.levels**grid.axes)
         words = 1 << self.bit_count(gates)
         return words * min(self.voltages, self.max_patterns // words)
 
     def pass_count(self, gates: int) -> int:
         """How many times a table measures each pattern."""
-        return self.passes or usual_passes(self.pattern_count(gates))
+        pairs = _TRUSTED_READINGS // (2 * self.pattern_count(gates))
+        return self.passes or 2 * min(max(pairs, 1), 8)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream for each purpose, so that one choice does not shift the next."""
@@ -204,7 +206,5 @@ class PatternChoice:
         count = self.pattern_count(gates) >> bits
         reach = np.minimum(self.amplitude or _PIXEL_REACH * correlation_V, swing)
         driven = np.flatnonzero(strength >= _WEAK * np.sort(strength)[-bits])[:bits]
-        offsets = np.zeros((count << bits, gates))
         ladder = np.arange(1, count + 1)[:, None] / count * reach[driven]
-        offsets[:, driven] = binary_offsets(bits, ladder)
-        return offsets
+        return binary_offsets(bits, ladder) @ np.eye(gates)[driven]

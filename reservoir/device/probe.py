@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,12 +37,11 @@ class Probe:
     names: tuple[str, ...] = ()  # of the driven gates
     widened: Callable[[Floats], Floats] = np.asarray  # adds a column for each gate not driven
     flight: Callable[[], Flight | None] = lambda: None  # of the latest batch, if that was flown
-    columns: tuple[int, ...] = ()  # of the driven gates among the station's
+    columns: Sequence[int] = ()  # of the driven gates among the station's
 
     def __post_init__(self) -> None:
-        if not self.columns:
-            object.__setattr__(self, "columns", tuple(range(self.gates)))
         if not self.names:
+            object.__setattr__(self, "columns", range(self.gates))
             object.__setattr__(self, "names", tuple(f"g{n + 1}" for n in range(self.gates)))
 
     @classmethod
@@ -55,12 +55,12 @@ class Probe:
 
         The conductor is measured directly, unless ``measure`` is given.
         """
-        columns = _driven_columns(conductor.limits.names, conductor.swing, listed_gates(gates))
+        names = conductor.limits.names
+        driven = _driven_gates(names, conductor.swing, listed_gates(gates))
+        columns = [names.index(gate) for gate in driven]
         rest = conductor.operating_point
 
         def widened(volts: Floats) -> Floats:
-            if columns == list(range(len(rest))):
-                return volts
             whole = np.tile(rest, (len(volts), 1))
             whole[:, columns] = volts
             return whole
@@ -76,10 +76,10 @@ class Probe:
             rest[columns],
             conductor.swing[columns],
             conductor.paths_are_final,
-            tuple(conductor.limits.names[column] for column in columns),
+            tuple(driven),
             widened,
             lambda: conductor.flight,
-            tuple(columns),
+            columns,
         )
 
     @classmethod
@@ -121,15 +121,15 @@ def require_known(gates: Sequence[str], known: Sequence[str]) -> None:
             raise InputError(f"there is no gate {gate!r}; the station has {', '.join(known)}")
 
 
-def _driven_columns(names: Sequence[str], swing: Floats, gates: Sequence[str]) -> list[int]:
-    if not gates:
-        if not swing.any():
-            raise InputError("every gate is fixed (swing_V: 0), so a task has no gate to drive")
-        return [int(column) for column in np.flatnonzero(swing)]
+def _driven_gates(names: Sequence[str], swing: Floats, gates: list[str]) -> list[str]:
+    """The gates that were asked for, or else all that may be driven."""
+    free = list(compress(names, swing))
     require_known(gates, names)
     for gate in gates:
-        if not swing[names.index(gate)]:
+        if gate not in free:
             raise InputError(f"gate {gate} is fixed (swing_V: 0), so no task may drive it")
         if gates.count(gate) > 1:
             raise InputError(f"gate {gate} is named twice among the gates to drive")
-    return [names.index(gate) for gate in gates]
+    if not free:
+        raise InputError("every gate is fixed (swing_V: 0), so a task has no gate to drive")
+    return gates or free

@@ -6,10 +6,10 @@ training and test read separate passes, each use gets fresh noise, and the table
 the patterns differ by more than their repeats do.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ from mesoq.typing import Floats, Integers, Singles
 
 MAX_READINGS = 20_000_000
 _POOL = 8192  # draws of a flown table's noise
+_SHORTEST_STRETCH = 32  # patterns of a pass; each further stretch costs a long ramp
+_MOST_STRETCHES = 8
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,8 @@ class Lookup:
 
     def read(self, uses: Integers, keys: NDArray[np.uint64]) -> Singles:
         """Pattern indices (items, ...) -> readings. An item's noise depends only on its key."""
-        readings = np.empty(uses.shape, np.float32)
-        flat = (len(uses), int(np.prod(uses.shape[1:])))
-        seeds = keys ^ np.uint64(self.seed)
-        _look_up(*self._singles, uses.reshape(flat), seeds, readings.reshape(flat))
-        return readings
+        rows = uses.reshape(len(uses), math.prod(uses.shape[1:]))
+        return _look_up(*self._singles, rows, keys ^ np.uint64(self.seed)).reshape(uses.shape)
 
     @cached_property
     def _singles(self) -> tuple[Singles, Singles]:
@@ -79,17 +78,15 @@ class MeasuredTable:
     def part(self, patterns: Integers) -> "MeasuredTable":
         """Some of the patterns, with their own F-test: a few patterns can be alike in any table."""
         passes = self.passes[:, patterns]
-        return MeasuredTable(
-            passes, self.responds and differ_beyond_noise(passes), self.reading_noise
-        )
+        return replace(self, passes=passes, responds=self.responds and differ_beyond_noise(passes))
 
-    def lookups(self, seed: int) -> tuple[Lookup, Lookup]:
+    def lookups(self, seed: int) -> list[Lookup]:
         """The lookups for training and for test: alternate passes, with noise of their own."""
         seeds = np.random.SeedSequence(seed).generate_state(2, np.uint64).tolist()
-        means = [self._centred[half::2].mean(axis=0) * self.responds for half in (0, 1)]
-        return Lookup(means[0], self.residuals, seeds[0]), Lookup(
-            means[1], self.residuals, seeds[1]
-        )
+        centred = self._centred if self.responds else np.zeros_like(self.passes)
+        return [
+            Lookup(centred[half::2].mean(axis=0), self.residuals, seeds[half]) for half in (0, 1)
+        ]
 
     @property
     def _centred(self) -> Floats:
@@ -97,27 +94,13 @@ class MeasuredTable:
         return np.asarray(self.passes - self.passes.mean(axis=1, keepdims=True))
 
 
-def usual_passes(patterns: int) -> int:
-    """The default number of passes: a small table needs more before it can be trusted."""
-    return 2 * int(np.clip(128 // patterns, 1, 8))
+def pass_order(probe: Any, volts: Floats, rng: np.random.Generator) -> Integers:
+    """A probe's or a conductor's short path, cut into a few shuffled stretches.
 
-
-class Router(Protocol):
-    """Whatever orders patterns into a short path: a probe, or a conductor."""
-
-    @property
-    def paths_are_final(self) -> bool:
-        """Whether the order must be kept as it is given."""
-
-    @property
-    def short_path(self) -> Callable[[Floats, np.random.Generator], Integers]:
-        """(volts, rng) -> an order of the patterns."""
-
-
-def pass_order(probe: Router, volts: Floats, rng: np.random.Generator) -> Integers:
-    """A short path, cut into a few shuffled stretches: on one gate all short paths are alike."""
+    Without the cuts, all short paths on one gate would be alike.
+    """
     path = probe.short_path(volts, rng)
-    stretches = np.array_split(path, np.clip(len(volts) // 32, 1, 8))
+    stretches = np.array_split(path, np.clip(len(volts) // _SHORTEST_STRETCH, 1, _MOST_STRETCHES))
     shuffled = [stretches[n][:: rng.choice([-1, 1])] for n in rng.permutation(len(stretches))]
     return path if probe.paths_are_final else np.concatenate(shuffled)
 
@@ -128,24 +111,19 @@ def measure_table(
     """Measure the patterns in several passes: flown, or each along a short path of its own."""
     orders = [pass_order(probe, volts, rng) for _ in range(passes)]
     # One batch, since a rack keeps the sample in one state through a batch, charge jumps or not.
-    in_time = probe.measure(stage, volts[np.concatenate(orders)], Tabulated(passes)).reshape(
-        passes, -1
-    )
-    readings = np.empty_like(in_time)
-    np.put_along_axis(readings, np.array(orders), in_time, axis=1)
-    responds = differ_beyond_noise(readings)
+    in_time = probe.measure(stage, volts[np.concatenate(orders)], Tabulated(passes))
+    readings = np.take_along_axis(in_time.reshape(passes, -1), np.argsort(orders), axis=1)
+    differ = differ_beyond_noise(readings)
     if flight := probe.flight():
-        return MeasuredTable(
-            readings, responds and agree_beyond_chance(flight.raw_passes), flight.noise
-        )
-    return MeasuredTable(readings, responds and differ_beyond_drift(readings, orders))
+        responds = differ and agree_beyond_chance(flight.raw_passes)
+        return MeasuredTable(readings, responds, flight.noise)
+    return MeasuredTable(readings, differ and differ_beyond_drift(readings, orders))
 
 
 def measure_once(probe: Probe, stage: str, volts: Floats, rng: np.random.Generator) -> Floats:
     """One settled reading of each pattern, taken along a short path."""
-    order, readings = probe.short_path(volts, rng), np.empty(len(volts))
-    readings[order] = probe.measure(stage, volts[order])
-    return readings
+    order = probe.short_path(volts, rng)
+    return probe.measure(stage, volts[order])[np.argsort(order)]
 
 
 def measure_every(
@@ -153,20 +131,17 @@ def measure_every(
 ) -> Floats:
     """Apply each use, in a random order: data come sorted by class, and a drift would show it."""
     order = rng.permutation(uses.size)
-    readings = np.empty(uses.size)
-    readings[order] = probe.measure(stage, volts[uses.ravel()[order]])
-    return readings.reshape(uses.shape)
+    in_time = probe.measure(stage, volts[uses.ravel()[order]])
+    return in_time[np.argsort(order)].reshape(uses.shape)
 
 
 @kernel
 def content_keys(uses: Integers) -> NDArray[np.uint64]:
     """A hash of each row's patterns, so that an item's noise does not depend on its neighbours."""
     keys = np.zeros(len(uses), np.uint64)
-    for item in range(len(uses)):
-        key = np.uint64(0)
-        for n in range(uses.shape[1]):
-            key += _scrambled(np.uint64(n << 16 | uses[item, n]))
-        keys[item] = key
+    for item, row in enumerate(uses):
+        for n, use in enumerate(row):
+            keys[item] += _scrambled(np.uint64(n << 16 | use))
     return keys
 
 
@@ -180,19 +155,22 @@ def _scrambled(x: np.uint64) -> np.uint64:
 
 @kernel
 def _look_up(
-    values: Singles, residuals: Singles, uses: Integers, seeds: NDArray[np.uint64], out: Singles
-) -> None:
-    pool, half = np.uint64(len(residuals)), np.uint64(32)
+    values: Singles, residuals: Singles, uses: Integers, seeds: NDArray[np.uint64]
+) -> Singles:
+    """Each use's value, plus a residual that SplitMix64 draws from its row's seed."""
+    pool = np.uint64(len(residuals))
+    half = np.uint64(32)  # bits: the upper half of a random number, times the pool, is an index
     draws = np.empty(uses.shape[1], np.uint32)
-    for item in range(len(uses)):
-        use, reading = uses[item], out[item]
-        if not pool:
-            for n in range(len(use)):
-                reading[n] = values[use[n]]
-            continue
-        start = _scrambled(seeds[item])
-        for n in range(len(use)):
-            random = _scrambled(start + np.uint64(n) * np.uint64(0x9E3779B97F4A7C15))
-            draws[n] = (random >> half) * pool >> half
-        for n in range(len(use)):
-            reading[n] = values[use[n]] + residuals[draws[n]]
+    readings = np.empty(uses.shape, np.float32)
+    for item, row in enumerate(uses):
+        reading = readings[item]
+        for n, use in enumerate(row):
+            reading[n] = values[use]
+        if pool:
+            start = _scrambled(seeds[item])
+            for n in range(len(row)):
+                random = _scrambled(start + np.uint64(n) * np.uint64(0x9E3779B97F4A7C15))
+                draws[n] = (random >> half) * pool >> half
+            for n in range(len(row)):
+                reading[n] += residuals[draws[n]]
+    return readings

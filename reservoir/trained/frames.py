@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from mesoq.reservoir.speech import cochleagram, ear
 from mesoq.typing import Floats, Singles
 
-FRAMES, BANDS = 20, 32
+FRAMES = 20
+BANDS = 32
 _COMPRESSION = 0.35
 _TILT_REMOVED = 0.6  # the share of each frame's broad shape, so that formants stand out
 _SPECTRUM_REMOVED = 0.6  # the share of a clip's mean spectrum: much of it is the microphone
 _CLIPS_AT_ONCE = 512
+_BROAD_CHANNELS = 10  # the width of that shape
+_NEAR_CHANNELS = 2  # a clip's spread is taken over so many, so that single harmonics do not count
 
 
 def frames_of(inputs: NDArray[Any]) -> Floats:
@@ -25,15 +28,16 @@ def frames_of(inputs: NDArray[Any]) -> Floats:
 def conditioned(images: Singles) -> Singles:
     """Cochleagrams as (items, 40, 64), compressed and with a spread near one whatever the level."""
     channels = np.arange(ear.CHANNELS)
-    broad, near = (_means(channels, ear.CHANNELS, width) for width in (10, 2))
-    found = np.empty((len(images), cochleagram.FRAMES, ear.CHANNELS), np.float32)
+    broad = _means(channels, ear.CHANNELS, _BROAD_CHANNELS)
+    near = _means(channels, ear.CHANNELS, _NEAR_CHANNELS)
+    found = np.empty(images.mT.shape, np.float32)
     for start in range(0, len(images), _CLIPS_AT_ONCE):
         some = slice(start, start + _CLIPS_AT_ONCE)
-        own = np.asarray(images[some], float).transpose(0, 2, 1) ** _COMPRESSION
-        own -= _TILT_REMOVED * own @ broad.T
-        own -= _SPECTRUM_REMOVED * own.mean(axis=1, keepdims=True)
-        own -= own.mean(axis=(1, 2), keepdims=True)
-        found[some] = own / ((own @ near.T).std(axis=(1, 2), keepdims=True) + 1e-30)
+        clips = images[some].mT.astype(float) ** _COMPRESSION
+        clips -= _TILT_REMOVED * clips @ broad.T
+        clips -= _SPECTRUM_REMOVED * clips.mean(axis=1, keepdims=True)
+        clips -= clips.mean(axis=(1, 2), keepdims=True)
+        found[some] = clips / ((clips @ near.T).std(axis=(1, 2), keepdims=True) + 1e-30)
     return found
 
 
