@@ -195,13 +195,13 @@ def layer(size):
 
 
 def listing(size):
-    from mesoq.procedures.listing import list_runs
+    from mesoq.procedures.listing import listed, read_runs, run_folders
 
     one, many = Path(trained("sweep", "small")), Path(f"many-{size}")
     for number in range(scaled(300, size)):
         (many / str(number)).mkdir(parents=True, exist_ok=True)
         shutil.copy(one / "result.json", many / str(number))
-    return partial(list_runs, many)
+    return lambda: listed(read_runs(run_folders(many))[0], many)
 
 
 def circuit(size, usual, **settings):

@@ -1,15 +1,16 @@
 """The runs in a folder as rows of text: one row for each, or chosen ones side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mesoq.errors import InputError
 from mesoq.procedures import scores
 from mesoq.procedures.folder import RESULT, is_going, read_result
+from mesoq.procedures.groups import Result, group_of
 
 Rows = list[list[str]]
-HEADER = ["run", "started", "procedure", "sample", "status", "score", "no device"]
+_HEADER = ["run", "started", "procedure", "sample/cooldown", "status", "score", "no device"]
 _DEEPEST = 3  # folders below the one named
 
 
@@ -22,49 +23,51 @@ def run_folders(root: Path, depth: int = _DEEPEST) -> Iterator[Path]:
             yield from run_folders(folder, depth - 1)
 
 
-def list_runs(root: Path) -> tuple[Rows, list[str]]:
-    """A row for each run, oldest first, and a line for each folder that cannot be read."""
-    rows, unread = [], []
-    for folder in run_folders(root):
-        try:
-            result = read_result(folder)
-        except InputError as error:
-            unread.append(str(error))
-            continue
-        name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
-        key = scores.headline(result["metrics"])
-        score = control = ""
-        if key:
-            how = scores.how_obtained(result["details"])
-            score = f"{scores.label(key)}: {_in_short(result['metrics'][key], key)}"
-            score += f" ({how})" if how else ""
-        if key and "no_device" in result["controls"]:
-            control = _in_short(result["controls"]["no_device"].get(key), key)
-        rows.append([name, *_identity(folder, result).values(), score, control])
-    return sorted(rows, key=lambda row: row[1]), unread
-
-
-def side_by_side(folders: Sequence[Path]) -> tuple[Rows, list[str]]:
-    """A column for each run: what it is, the options that differ, and its scores and controls."""
-    results, unread = {}, []
+def read_runs(folders: Iterable[Path]) -> tuple[dict[Path, Result], list[str]]:
+    """Each folder's result, and a line for each folder that cannot be read."""
+    results: dict[Path, Result] = {}
+    unread = []
     for folder in folders:
         try:
             results[folder] = read_result(folder)
         except InputError as error:
             unread.append(str(error))
+    return results, unread
+
+
+def listed(results: Mapping[Path, Result], root: Path) -> Rows:
+    """A header and a row for each run, by sample and cooldown, and within those oldest first."""
+    rows = [_HEADER]
+    in_order = sorted(results, key=lambda run: (group_of(results[run]), results[run]["started"]))
+    for folder in in_order:
+        result = results[folder]
+        name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
+        score = control = ""
+        if key := scores.headline(result["metrics"]):
+            how = scores.how_obtained(result["details"])
+            score = f"{scores.label(key)}: {_in_short(result['metrics'][key], key)}"
+            score += f" ({how})" if how else ""
+            if "no_device" in result["controls"]:
+                control = _in_short(result["controls"]["no_device"].get(key), key)
+        rows.append([name, *_identity(folder, result).values(), score, control])
+    return rows
+
+
+def abreast(results: Mapping[Path, Result]) -> Rows:
+    """A column for each run: what it is, the options that differ, and its scores and controls."""
     options = _aligned([_options(result) for result in results.values()])
-    rows = [
+    return [
         ["", *map(str, results)],
         *_aligned([_identity(*pair) for pair in results.items()]),
         *(row for row in options if len(set(row[1:])) > 1),
         *_aligned([_scores(result) for result in results.values()]),
     ]
-    return rows if results else [], unread
 
 
 def _in_short(value: Any, key: str) -> str:
     """A score, or for a run along an axis its first and its last."""
-    ends = [*value[:1], *value[1:][-1:]] if isinstance(value, list) else [value]
+    values = value if isinstance(value, list) else [value]
+    ends = values if len(values) < 2 else [values[0], values[-1]]
     return " to ".join(scores.shown(end, key) for end in ends)
 
 
@@ -73,21 +76,21 @@ def _aligned(columns: Sequence[Mapping[str, str]]) -> Rows:
     return [[key, *(column.get(key, "") for column in columns)] for key in keys]
 
 
-def _identity(folder: Path, result: Mapping[str, Any]) -> dict[str, str]:
+def _identity(folder: Path, result: Result) -> dict[str, str]:
     status = result["status"]
     return {
         "started": result["started"][:16].replace("T", " "),
         "procedure": result["procedure"],
-        "sample": str((result.get("backend") or {}).get("sample", "")),
+        "sample/cooldown": group_of(result),
         "status": "killed" if status == "running" and not is_going(folder) else status,
     }
 
 
-def _options(result: Mapping[str, Any]) -> dict[str, str]:
-    return {scores.flag_of(key): str(own) for key, own in result["parameters"].items()}
+def _options(result: Result) -> dict[str, str]:
+    return {scores.flag_of(key): str(value) for key, value in result["parameters"].items()}
 
 
-def _scores(result: Mapping[str, Any]) -> dict[str, str]:
+def _scores(result: Result) -> dict[str, str]:
     rows = {}
     if how := scores.how_obtained(result["details"]):
         rows["scores are"] = how

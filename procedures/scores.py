@@ -134,3 +134,8 @@ def possible_range(key: str) -> tuple[float, float]:
     if key == "test_r2":
         return -math.inf, 1
     return 0, 1 if is_share(key) else math.inf
+
+
+def higher_is_better(key: str) -> bool:
+    """Whether a headline score rises with skill, as an accuracy does and an error does not."""
+    return not key.endswith("mse")

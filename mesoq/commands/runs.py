@@ -1,30 +1,79 @@
-"""``mesoq runs``: list the runs in a folder, or set chosen ones side by side."""
+"""``mesoq runs``: list the runs in a folder, set some side by side, or compare two groups."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import click
 
 from mesoq.errors import InputError
-from mesoq.procedures.listing import HEADER, Rows, list_runs, side_by_side
+from mesoq.procedures.groups import Result, compare_groups, group_of, repeats, task_of
+from mesoq.procedures.listing import Rows, abreast, listed, read_runs, run_folders
 
 
 @click.command("runs")
 @click.argument("folders", metavar="[DIR]...", nargs=-1, type=click.Path(path_type=Path))
-def command(folders: tuple[Path, ...]) -> None:
-    """List the runs in a folder (by default, runs) with their sample, status and score.
+@click.option(
+    "--compare",
+    nargs=2,
+    metavar="GROUP GROUP",
+    help="Test two groups of the listed runs against each other: SAMPLE, or SAMPLE/COOLDOWN.",
+)
+def command(folders: tuple[Path, ...], compare: tuple[str, str] | None) -> None:
+    """List the runs in a folder (by default, runs) by their sample and cooldown.
 
-    Name two or more run folders to set them side by side.
+    Name two or more run folders to set them side by side. Two folders of runs, or two runs with
+    --seeds, are also tested against each other.
     """
-    if len(folders) > 1:
-        rows, unread = side_by_side(folders)
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"there is no folder {folder}")
+    roots = folders or (Path("runs"),)
+    results, unread = read_runs(run for root in roots for run in run_folders(root))
+    if compare:
+        lines = compare_groups({name: _in_group(name, results) for name in _two(compare)})
+    elif not results:
+        lines = [] if unread else [f"There are no runs in {', '.join(map(str, roots))}."]
+    elif len(roots) == 1:
+        lines = [*_in_columns(listed(results, roots[0])), *_repeated(results)]
     else:
-        root = folders[0] if folders else Path("runs")
-        if folders and not root.is_dir():
-            raise InputError(f"there is no folder {root}")
-        rows, unread = list_runs(root)
-        rows = [HEADER, *rows] if rows else [[f"There are no runs in {root}."]] * (not unread)
-    for line in [*_in_columns(rows), *(f"Skipped: {_printable(line)}" for line in unread)]:
-        click.echo(line)
+        lines = [*_in_columns(abreast(results)), *_between(roots, results)]
+    for line in [*lines, *(f"Skipped: {cause}" for cause in unread)]:
+        click.echo(_printable(line))
+
+
+def _two(names: tuple[str, ...]) -> tuple[str, ...]:
+    if names[0] == names[1]:
+        raise InputError(f"{names[0]} is named twice; compare it with another group")
+    return names
+
+
+def _in_group(name: str, results: Mapping[Path, Result]) -> list[Result]:
+    groups = {folder: group_of(result) for folder, result in results.items()}
+    chosen = [run for run, group in groups.items() if name in (group, group.rpartition("/")[0])]
+    if not chosen:
+        known = ", ".join(sorted(set(groups.values()))) or "none"
+        raise InputError(_printable(f"there is no group {name!r}; the runs have {known}"))
+    return [results[run] for run in chosen]
+
+
+def _repeated(results: Mapping[Path, Result]) -> Iterator[str]:
+    for runs in repeats(results.values()):
+        if len(runs.values) > 1:
+            yield f"{group_of(runs.first)}, {runs.first['procedure']}: {runs}."
+
+
+def _between(roots: tuple[Path, ...], results: Mapping[Path, Result]) -> list[str]:
+    """A test where two groups were named, and else a word if the runs cannot be compared."""
+    single = [run for run in roots if run in results and "per_seed" not in results[run]["details"]]
+    if len(roots) == 2 and len(single) < 2:
+        groups = {
+            name: [results[run] for run in results if run.is_relative_to(name)]
+            for name in _two(tuple(map(str, roots)))
+        }
+        return compare_groups(groups)
+    if len({task_of(result) for result in results.values()}) > 1:
+        return ["These are runs of different tasks, so their scores cannot be compared."]
+    return []
 
 
 def _in_columns(rows: Rows) -> list[str]:

@@ -6,7 +6,7 @@ import pytest
 from mesoq.errors import Aborted, InputError
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.folder import read_result
-from mesoq.procedures.listing import list_runs
+from mesoq.procedures.listing import listed
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.transport.sweep import Sweep
@@ -39,7 +39,7 @@ def test_it_follows_the_field_and_resumes_where_it_stopped(simulator, tmp_path, 
     assert result["metrics"]["deviation_e2_h"] == pytest.approx(wanted, abs=0.003)
     assert result["metrics"]["field_T"] == [0, 0.1, 0.2]
     assert (folder / "field-1/result.json").read_bytes() == first
-    assert " to " in list_runs(folder)[0][0][5]
+    assert " to " in listed({folder: result}, folder)[1][5]
     assert (folder / "over.pdf").is_file() and not faults
 
 

@@ -134,7 +134,7 @@ def test_runs_lists_a_folder_names_the_unreadable_and_compares(mesoq, tmp_path):
     done = mesoq("runs")
     _, first, second, *skipped = (" ".join(line.split()) for line in done.stdout.splitlines())
     sample = r"<script>&\x1b[2J"
-    assert first.startswith(f"old/a 2026-12-31 08:00 digits {sample} killed")
+    assert first.startswith(f"old/a 2026-12-31 08:00 digits {sample}/1 killed")
     assert second.endswith("finished Test accuracy: 99.67% (applied) 97.70%")
     assert "newer mesoq" in skipped[0] and "torn is damaged" in skipped[1] and done.returncode == 0
     rows = [line.split() for line in mesoq("runs", "runs/b", "runs/old/a").stdout.splitlines()]

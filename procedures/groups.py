@@ -1,0 +1,113 @@
+"""Runs that repeat one experiment on one sample in one cooldown, and a test between two groups."""
+
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mesoq.errors import InputError
+from mesoq.procedures import scores
+
+Result = Mapping[str, Any]
+
+_LEVEL = 0.05  # of a two-sided test
+# Options that say what is learnt and on what it is tested. The others say how.
+_OF_THE_TASK = {"order", "steps", "split", "horizon", "column", "cell"}
+_OF_THE_TASK |= {"target", "inputs", "kind", "groups", "test", "sequence"}
+_WITHOUT_EFFECT = {"seed", "seeds", "workers", "scheduler", "data"}  # a digest stands for the data
+
+
+def group_of(result: Result) -> str:
+    """A run's sample and cooldown, as ``SAMPLE/COOLDOWN``."""
+    backend = result["backend"]
+    return f"{backend.get('sample')}/{backend.get('cooldown')}" if backend else "no sample"
+
+
+def task_of(result: Result) -> tuple[Any, ...]:
+    """What two runs must have in common for their scores to be comparable."""
+    given = result["parameters"].items()
+    options = sorted(f"{name}={value}" for name, value in given if name in _OF_THE_TASK and value)
+    return result["procedure"], result.get("inputs_digest"), *options
+
+
+@dataclass
+class Repeated:
+    """The scores of runs that differ in nothing but their seed."""
+
+    first: Result
+    key: str
+    by_seed: dict[int, list[float]] = field(default_factory=dict)
+
+    @property
+    def values(self) -> list[float]:
+        """One score for each seed: runs with one seed share their masks, and so count once."""
+        return [statistics.fmean(runs) for runs in self.by_seed.values()]
+
+    def __str__(self) -> str:
+        values = self.values
+        score = scores.shown(statistics.fmean(values), self.key)
+        if len(values) > 1:
+            score += f" ± {scores.shown(statistics.stdev(values), self.key)}"
+        how = scores.how_obtained(self.first["details"]) or "computed"
+        return f"{scores.label(self.key)} {score} over {len(values)} seed(s), {how}"
+
+
+def repeats(results: Iterable[Result]) -> list[Repeated]:
+    """The finished tasks among these runs, gathered by station, task, settings and conditions."""
+    found: dict[str, Repeated] = {}
+    for result in results:
+        key = scores.headline(result["metrics"])
+        if not (key and result["controls"] and isinstance(result["metrics"][key], float)):
+            continue
+        axes = result["conditions"].get("start", {}).get("axes", {})
+        # An axis is read back with noise, so only its leading digits tell conditions apart.
+        conditions = {name: f"{axis['value'] or 0:.2g}" for name, axis in axes.items()}
+        identity = repr((result["backend"], _experiment(result), conditions))
+        repeated = found.setdefault(identity, Repeated(result, key))
+        for run in result["details"].get("per_seed", [result]):
+            repeated.by_seed.setdefault(run.get("seed", 0), []).append(run["metrics"][key])
+    return list(found.values())
+
+
+def compare_groups(groups: Mapping[str, list[Result]]) -> list[str]:
+    """Test two named groups of runs against each other, on each experiment that both have done."""
+    gathered = {name: repeats(results) for name, results in groups.items()}
+    for name, experiments in gathered.items():
+        if not experiments:
+            raise InputError(f"{name} has no finished run of a task with a single score")
+    first, second = gathered.values()
+    pairs = [(a, b) for a in first for b in second if task_of(a.first) == task_of(b.first)]
+    if not pairs:
+        raise InputError(
+            f"{' and '.join(groups)} hold runs of different tasks, or with other data or splits, "
+            "so their scores cannot be compared"
+        )
+    if len(pairs) > 1:
+        pairs = [(a, b) for a, b in pairs if _experiment(a.first) == _experiment(b.first)]
+    if not pairs:
+        raise InputError(
+            f"{' and '.join(groups)} hold several settings of a task, and none in common; "
+            "name two folders with one setting each"
+        )
+    return [line for pair in pairs for line in _compared(dict(zip(groups, pair, strict=True)))]
+
+
+def _experiment(result: Result) -> tuple[Any, ...]:
+    given = result["parameters"].items()
+    return task_of(result), {name: value for name, value in given if name not in _WITHOUT_EFFECT}
+
+
+def _compared(pair: Mapping[str, Repeated]) -> list[str]:
+    """Welch's test, since two samples need not scatter alike."""
+    from scipy.stats import ttest_ind
+
+    (name, first), (other, second) = pair.items()
+    lines = [f"{side}, {runs.first['procedure']}: {runs}." for side, runs in pair.items()]
+    if min(len(first.values), len(second.values)) < 2:
+        return [*lines, "One seed cannot tell them apart. Run each with --seeds 5."]
+    test = ttest_ind(first.values, second.values, equal_var=False)
+    verdict = "is not clearly different from"
+    if test.pvalue < _LEVEL:
+        is_better = (test.statistic > 0) == scores.higher_is_better(first.key)
+        verdict = "is better than" if is_better else "is worse than"
+    return [*lines, f"On these test items, {name} {verdict} {other}: p = {test.pvalue:.2g}."]

@@ -1,0 +1,67 @@
+"""Runs gathered by sample and cooldown, and two groups tested against each other."""
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.stats import ttest_ind
+
+from mesoq.commands.runs import command
+from mesoq.errors import InputError
+from tests.procedures.test_report import stored
+
+COLD, WARM = [0.96, 0.95, 0.97, 0.955], [0.91, 0.93, 0.92]
+
+
+def store(folder, accuracies, cooldown, seeds=None, **changes):
+    for number, accuracy in enumerate(accuracies):
+        stored(
+            folder / f"{cooldown}-{number}",
+            seed=seeds[number] if seeds else number,
+            metrics={"test_accuracy": accuracy},
+            backend={"sample": "dot", "cooldown": cooldown},
+            **changes,
+        )
+
+
+def runs(*words):
+    return CliRunner().invoke(command, list(map(str, words)), catch_exceptions=False).output
+
+
+def test_groups_get_their_mean_and_welchs_test_by_name_or_by_folder(tmp_path):
+    store(tmp_path / "cold", COLD, 1)
+    store(tmp_path / "warm", WARM, 2)
+    stored(tmp_path / "cold/sweep", procedure="sweep", controls={})
+    mean = f"{np.mean(COLD):.2%} ± {np.std(COLD, ddof=1):.2%} over 4 seed(s), applied"
+    assert f"dot/1, digits: Test accuracy {mean}" in runs(tmp_path)
+    p = f"p = {ttest_ind(COLD, WARM, equal_var=False).pvalue:.2g}."
+    assert f"dot/2 is worse than dot/1: {p}" in runs(tmp_path, "--compare", "dot/2", "dot/1")
+    assert f"cold is better than {tmp_path / 'warm'}: {p}" in runs(
+        tmp_path / "cold", tmp_path / "warm"
+    )
+
+
+def test_a_lower_error_is_better(tmp_path):
+    for name, errors in (("a", [0.10, 0.11, 0.12]), ("b", [0.30, 0.31, 0.33])):
+        per_seed = [{"seed": n, "metrics": {"test_nrmse": e}} for n, e in enumerate(errors)]
+        stored(tmp_path / name, metrics={"test_nrmse": errors[1]}, details={"per_seed": per_seed})
+    assert "a is better than" in runs(tmp_path / "a", tmp_path / "b")
+
+
+def test_repeats_of_one_seed_are_no_evidence(tmp_path):
+    store(tmp_path, [0.96, 0.96001, 0.96], 1, seeds=[3, 3, 3])
+    store(tmp_path, [0.95, 0.95001, 0.95], 2, seeds=[3, 3, 3])
+    assert "One seed cannot tell" in runs(tmp_path, "--compare", "dot/1", "dot/2")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"procedure": "learn"}, {"inputs_digest": "other"}, {"parameters": {"split": "speakers"}}],
+)
+def test_different_tasks_are_not_compared(tmp_path, other):
+    store(tmp_path, COLD, 1)
+    store(tmp_path, WARM, 2, **other)
+    with pytest.raises(InputError, match="different tasks"):
+        runs(tmp_path, "--compare", "dot/1", "dot/2")
+    assert "cannot be compared" in runs(tmp_path / "1-0", tmp_path / "2-0")
+    with pytest.raises(InputError, match="no group 'dot/3'; the runs have dot/1, dot/2"):
+        runs(tmp_path, "--compare", "dot/1", "dot/3")
