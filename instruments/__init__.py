@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mesoq.instruments.backend import ConductorBackend as ConductorBackend
+    from mesoq.instruments.backends.dot import DotConductor as DotConductor
     from mesoq.instruments.backends.hardware import HardwareConductor as HardwareConductor
     from mesoq.instruments.backends.recorded import RecordedConductor as RecordedConductor
     from mesoq.instruments.backends.simulated import ComputedConductor as ComputedConductor
@@ -42,6 +43,7 @@ _HOMES = {
     "Circuit": "station.circuit_entry",
     "ComputedConductor": "backends.simulated",
     "ConductorBackend": "backend",
+    "DotConductor": "backends.dot",
     "Event": "guard.events",
     "HardwareConductor": "backends.hardware",
     "Interlock": "guard.interlocks",

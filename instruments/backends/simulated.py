@@ -22,6 +22,7 @@ from mesoq.typing import Floats
 
 _CHUNK_S = 0.25
 _LARGEST_CHUNK = 2**17
+_SECONDS_PER_OPERATION = 5e-10
 
 
 class ComputedConductor(ConductorBackend):
@@ -51,6 +52,10 @@ class ComputedConductor(ConductorBackend):
 
         With further channels it is (n, 1 + channels), and the conductance comes first.
         """
+
+    def describe(self) -> dict[str, Any]:
+        """What a result says of its backend, which is that it is simulated."""
+        return super().describe() | {"simulated": True}
 
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
         size = min(int(_CHUNK_S / self.seconds_per_pattern) or 1, _LARGEST_CHUNK)
@@ -108,21 +113,21 @@ class WireSettings(Strict):
 
 
 class FieldAxis(Strict):
-    """The fields that a simulated wire may be put in."""
+    """The fields that a simulated sample may be put in."""
 
     unit: Literal["T"] = "T"
     range: tuple[Number, Number]
 
 
 class TemperatureAxis(Strict):
-    """The temperatures that a simulated wire may have."""
+    """The temperatures that a simulated sample may have."""
 
     unit: Literal["K"] = "K"
     range: tuple[Number, Number]
 
 
-class WireAxes(Strict):
-    """The axes of a simulated wire. Each starts at the value in its range that is nearest zero."""
+class ModelledAxes(Strict):
+    """The axes of a simulated sample. Each starts at the value in its range nearest to zero."""
 
     field: FieldAxis = Field(default_factory=lambda: FieldAxis(range=(-10, 10)))
     temperature: TemperatureAxis = Field(default_factory=lambda: TemperatureAxis(range=(0, 20)))
@@ -138,60 +143,79 @@ class WireAxes(Strict):
         return self
 
 
-class ScatteringSettings(ConductorSettings[Gate]):
+class ModelledSettings(ConductorSettings[Gate]):
+    """What a station file says about any simulated sample."""
+
+    noise_e2_h: NotNegative
+    axes: ModelledAxes = Field(default_factory=ModelledAxes)
+
+
+class ModelledConductor(ComputedConductor):
+    """A physical model with Gaussian read noise, and the axes ``field`` and ``temperature``."""
+
+    settings: ModelledSettings
+
+    def __init__(self, name: str, **init: Any) -> None:
+        super().__init__(name, **init)
+        self._axis_values = {"field": 0.0, "temperature": 0.0}
+        axes = [Axis(key, axis.unit, *axis.range) for key, axis in self.settings.axes]
+        self._add_axes([axis for axis in axes if axis.name not in self.limits.names])
+        self._move_axes({key: min(max(0.0, a.low), a.high) for key, a in self.axes.items()})
+
+    def reseed(self, seed: int | Sequence[int]) -> None:
+        """Restart the read noise, and the ensembles of a wire with decoherence."""
+        self._noise, self._ensembles = np.random.default_rng(seed).spawn(2)
+
+    @property
+    def _conditions(self) -> dict[str, float]:
+        values = self._axis_values
+        return {"field_T": values["field"], "temperature_K": values["temperature"]}
+
+    def _read_noise(self, exact: Floats) -> Floats:
+        return self._noise.normal(0.0, self.settings.noise_e2_h, exact.shape)
+
+    def _move_axes(self, targets: Mapping[str, float]) -> None:
+        self._axis_values.update(targets)
+        for name, value in targets.items():
+            self.parameters[name].cache.set(value)
+
+    def _axis_value(self, name: str) -> float:
+        return self._axis_values[name]
+
+
+class ScatteringSettings(ModelledSettings):
     """What a station file says about a simulated wire."""
 
     wire: WireSettings
-    noise_e2_h: NotNegative
-    axes: WireAxes = Field(default_factory=WireAxes)
 
 
-class ScatteringConductor(ComputedConductor):
-    """A simulated ``Wire`` with Gaussian read noise, and the axes ``field`` and ``temperature``."""
+def terminal_units(terminals: int) -> dict[str, str]:
+    """The channels of a wire. A single terminal is the conductance itself."""
+    return {f"terminal{n + 1}": "e^2/h" for n in range(terminals)} if terminals > 1 else {}
+
+
+class ScatteringConductor(ModelledConductor):
+    """A simulated ``Wire``. Its terminals are further channels."""
 
     Settings = ScatteringSettings
     settings: ScatteringSettings
 
     def __init__(self, name: str, **init: Any) -> None:
         super().__init__(name, **init)
-        wire = self.settings.wire
-        self.wire = Wire(gates=len(self.gates), **wire.model_dump())
-        if wire.terminals > 1:
-            self._add_channels({f"terminal{n + 1}": "e^2/h" for n in range(wire.terminals)})
-        self._axis_values = {"field": 0.0, "temperature": 0.0}
-        axes = [Axis(key, axis.unit, *axis.range) for key, axis in self.settings.axes]
-        self._add_axes([axis for axis in axes if axis.name not in self.limits.names])
-        self._move_axes({key: min(max(0.0, a.low), a.high) for key, a in self.axes.items()})
-        self.reseed(wire.seed)
+        self.wire = Wire(gates=len(self.gates), **self.settings.wire.model_dump())
+        self._add_channels(terminal_units(self.wire.terminals))
+        self.reseed(self.wire.seed)
 
-    def reseed(self, seed: int | Sequence[int]) -> None:
-        """Restart the read noise, and the ensembles of a wire with decoherence."""
-        self._noise, self._ensembles = np.random.default_rng(seed).spawn(2)
-
-    def answer(self, patterns: Floats) -> Floats:
-        """The wire's conductances at the present field and temperature, each with its noise."""
-        conditions = {
-            "field_T": self._axis_values["field"],
-            "temperature_K": self._axis_values["temperature"],
-        }
-        exact = self.wire.terminal_conductances(patterns, self._ensembles, **conditions)
-        if self.channels:
-            exact = np.column_stack([exact.sum(axis=1), exact])
-        read = exact + self._noise.normal(0.0, self.settings.noise_e2_h, exact.shape)
-        return read if self.channels else read[:, 0]
-
-    def describe(self) -> dict[str, Any]:
-        """What a result says of its backend, which is that it is simulated."""
-        return super().describe() | {"simulated": True}
-
-    def _move_axes(self, targets: Mapping[str, float]) -> None:
-        self._axis_values.update(targets)
-        for name, value in targets.items():
-            self.parameters[name].cache.set(value)
+    @property
+    def seconds_per_pattern(self) -> float:  # type: ignore[override]
+        """A guess from the count of operations."""
         wire, kelvin = self.wire, self._axis_values["temperature"]
         operations = wire.modes * wire.impurities * (min(wire.modes, wire.impurities) + 4)
         copies = wire.members if wire.coherence_length else len(wire.thermal_energies(kelvin)[0])
-        self.seconds_per_pattern = 5e-10 * copies * (operations + 200)
+        return _SECONDS_PER_OPERATION * copies * (operations + 200)
 
-    def _axis_value(self, name: str) -> float:
-        return self._axis_values[name]
+    def answer(self, patterns: Floats) -> Floats:
+        """The wire's conductances at the present field and temperature, each with its noise."""
+        shares = self.wire.terminal_conductances(patterns, self._ensembles, **self._conditions)
+        exact = np.column_stack([shares.sum(axis=1), shares]) if self.channels else shares[:, 0]
+        return exact + self._read_noise(exact)

@@ -33,4 +33,5 @@ def command(file: Path, template: str) -> None:
     if b"LabConductor" in content:
         click.echo("Its addresses and limits are examples. Enter your own, then run `mesoq check`.")
     elif template == "simulator":
+        click.echo("For a sample as awkward as a real one, use --template dot.")
         click.echo("For a rack, use --template qdac2-sr860, gs200-sr830 or qdac2-dmm.")

@@ -1,12 +1,15 @@
 """The simulated backend's axes, and its way to another process."""
 
 import pickle
+import shutil
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from mesoq.errors import InputError
-from mesoq.instruments import open_conductor
+from mesoq.instruments import ComputedConductor, Journal, open_conductor
 from mesoq.simulators import Wire
 from tests.instruments.rig import edit, patterns
 
@@ -65,3 +68,38 @@ def test_terminals_are_channels_that_add_up_and_have_noise_of_their_own(simulato
         with pytest.raises(InputError, match="terminal1 is named twice"):
             conductor.measure_channels(volts[:1], ["terminal1", "terminal1"])
         assert conductor.position() == pytest.approx(volts[-1])
+
+
+DOT = Path(str(files("mesoq.stations") / "dot.yaml"))
+
+
+def test_the_dot_shows_its_backlash_and_both_channels_noise(tmp_path):
+    station = edit(Path(shutil.copy(DOT, tmp_path)), ("0.0002", "0"), ("0.001 ", "0 "))
+    rising = np.linspace(-0.6, -0.4, 2000)[:, None] * np.ones(8)
+    with open_conductor(station) as conductor:
+        read = conductor.measure_channels(rising, ["hall"])
+        noise = (read - conductor.dot.signals(rising - 0.00025))[1:] / [0.01, 1e-8]
+        assert noise.T @ noise / len(noise) == pytest.approx(np.eye(2), abs=0.12)
+
+
+def test_a_resumed_run_finds_the_dot_as_it_left_it(tmp_path):
+    volts = patterns(700, gates=8, reach=0.1) - 0.5
+
+    def run(file, stages):
+        with open_conductor(DOT) as conductor, Journal(tmp_path / file, conductor) as journal:
+            return [journal.measure(stage, volts) for stage in stages]
+
+    whole = run("whole.db", "abc")
+    run("broken.db", "ab")
+    assert np.array_equal(run("broken.db", "abc"), whole)
+    assert np.std(whole[0] - whole[2]) > 1.1 * np.sqrt(2) * 0.01  # more than the read noise
+
+
+def test_whatever_is_computed_is_called_simulated():
+    class Line(ComputedConductor):
+        def answer(self, patterns):
+            return patterns[:, 0]
+
+    gates = {"g": {"range_V": [0, 1], "operating_point_V": 0, "swing_V": 0}}
+    with Line("line", sample="line", cooldown="none", gates=gates) as conductor:
+        assert conductor.describe()["simulated"] is True
