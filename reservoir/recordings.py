@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mesoq.errors import InputError
 from mesoq.reservoir.speech.audio import SUFFIXES
-from mesoq.reservoir.speech.labels import Clip, label_clips, read_manifest
+from mesoq.reservoir.speech.labels import Clip, label_clips, read_manifest, with_test_takes
 
 MAX_CLIPS = 100_000
 MAX_CLASSES = 1_000
@@ -70,7 +70,8 @@ def find_recordings(source: Path, labels: str = "auto") -> Recordings:
             f"{source} holds no recordings (WAV, FLAC or NIST SPHERE files){hint * bool(foreign)}"
         )
     _refuse_copies(clips)
-    found = Recordings(_spelt_alike(clips), labelled_by, skipped, all(map(_is_synthetic, clips)))
+    clips = with_test_takes(_spelt_alike(clips))
+    found = Recordings(clips, labelled_by, skipped, all(map(_is_synthetic, clips)))
     if len(found.classes) < 2:
         raise InputError(f"{source} holds one class only ({clips[0].label}); two are needed")
     if len(found.classes) > MAX_CLASSES:

@@ -12,7 +12,7 @@ from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.copies import originals
-from mesoq.reservoir.speech.labels import RecurringNames
+from mesoq.reservoir.speech.labels import FSDD_TEST_TAKES, RecurringNames, with_test_takes
 from mesoq.reservoir.speech.splits import make_splits
 from mesoq.typing import Integers, Singles
 
@@ -62,6 +62,8 @@ def find_corpus(run: "Run", source: Path | None, labels: str = "auto") -> Record
         if run.format > 1:
             raise
         found = find_recordings(source or DEMO, "folders")  # format 1 did not ask
+    if run.format < 3:  # which tested these takes of any corpus
+        found = replace(found, clips=with_test_takes(found.clips, FSDD_TEST_TAKES))
     if run.format == 1 and found.synthetic:  # its demo set had no numbered voices
         return replace(found, clips=[clip for clip in found.clips if "-v" not in str(clip.speaker)])
     return found

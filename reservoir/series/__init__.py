@@ -18,11 +18,11 @@ from mesoq.reservoir.series.record import Examples, Names, Series, TableFormat
 __all__ = ["Examples", "Series", "TableFormat", "is_generated"]
 __all__ += ["load_examples", "load_many", "load_series"]
 
-_GUESS = TableFormat()
+_BY_RULE = TableFormat()
 
 
 def load_series(
-    data: Any, column: Names = None, cell: str | int | None = None, format: TableFormat = _GUESS
+    data: Any, column: Names = None, cell: str | int | None = None, format: TableFormat = _BY_RULE
 ) -> Series:
     """One series, in its own units.
 
@@ -38,7 +38,7 @@ def load_many(
     data: Any,
     column: Names = None,
     cells: Sequence[str | int] | None = None,
-    format: TableFormat = _GUESS,
+    format: TableFormat = _BY_RULE,
     *,
     just_one: bool = False,
 ) -> list[Series]:
@@ -61,7 +61,7 @@ def load_examples(
     data: Any,
     targets: Names,
     inputs: Names = None,
-    format: TableFormat = _GUESS,
+    format: TableFormat = _BY_RULE,
     *,
     stretches: bool = True,
 ) -> Examples:
@@ -69,8 +69,8 @@ def load_examples(
 
     Without ``stretches`` each row stands alone, so the notes tell of rows left out, not of gaps.
     """
+    from mesoq.reservoir.series.examples import examples_from
     from mesoq.reservoir.series.formats import read_table
-    from mesoq.reservoir.series.stretches import examples_from
 
     with _reading(data) as source:
         return examples_from(read_table(source, format), targets, inputs, stretches)

@@ -14,56 +14,66 @@ import pyarrow as pa
 from mesoq.errors import InputError
 from mesoq.typing import Floats
 
-Kind = Literal["empty", "missing", "number", "date", "text"]
+Kind = Literal["missing", "number", "date", "text"]
 
 DURATION = r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?"
+_MISSING = (
+    r"|[-+]?(nan|inf|infinity)|n\.?/?a\.?|<na>|nat|null|none|missing|[-?.\u2013\u2014]+"
+    r"|#(n/a|nv|div/0!|value!|num!|ref!|name\?)"
+)
 _SPACES = " '\u00a0\u2009\u202f\u2019"  # all of these group thousands somewhere
 _GROUPING = {".": ",", ",": "."}
 _NUMBER = {
-    mark: rf"[-+{chr(0x2212)}]?(?:(?:[1-9][0-9]{{0,2}}(?:[{other}{_SPACES}][0-9]{{3}})+|[0-9]+)"
-    rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eEdD][-+{chr(0x2212)}]?[0-9]+)?"
+    mark: f"[-+\u2212]?(?:(?:[1-9][0-9]{{0,2}}(?:[{other}{_SPACES}][0-9]{{3}})+|[0-9]+)"
+    f"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eEdD][-+\u2212]?[0-9]+)?"
     for mark, other in _GROUPING.items()
 }
-_MISSING = r"[-+]?(nan|inf|infinity)|n\.?/?a\.?|<na>|nat|null|none|missing|[-?.\u2013\u2014]+"
-_MISSING += r"|#(n/a|nv|div/0!|value!|num!|ref!|name\?)"
-# dateutil reads almost anything, so a date must also have one of these in it.
-_DATE_CORE = r"1([-/.])1+\1|1:11|1111[-/]1|1[-/]1111|11/11"
-_DATE_CORE += "|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# dateutil reads almost anything, so a date must also have one of these in it, and no delimiter.
+_LIKE_A_DATE = (
+    r"(?!.*([;|\t]|(?<!:11),1))(?=.*1).*(1(?P<mark>[-/.])1+(?P=mark)|1:11|1111[-/]1|1[-/]1111|11/11"
+    r"|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+)
 _OTHER_DATES = rf"{DURATION}|1111[- ]?[mq]11?|q1[- ]1111|1111[-1]{{4,6}}[_t ]11[-.1]{{2,6}}z?"
-_ALL_ONES = str.maketrans("23456789", "1" * 8)
+_ALL_ONES = str.maketrans("23456789", "11111111")
+_LONGEST_VALUE = 400  # characters; a longer field is text, without a look
 
 
 def kind_of(field: str) -> Kind:
-    """Whether a field is empty, a mark for no value, a number, a date or time, or text."""
-    return "text" if len(field) > 400 else _kind_of_shape(field.translate(_ALL_ONES).lower())
+    """Whether a field is a number, a date or time, text, or empty or a mark for no value."""
+    if len(field) > _LONGEST_VALUE:
+        return "text"
+    return _kind_of_shape(field.translate(_ALL_ONES).lower())
 
 
 @lru_cache(maxsize=4096)
 def _kind_of_shape(shape: str) -> Kind:
-    if not shape or re.fullmatch(_MISSING, shape):
-        return "missing" if shape else "empty"
-    if any(re.fullmatch(pattern, shape) for pattern in _NUMBER.values()):
+    if re.fullmatch(_MISSING, shape):
+        return "missing"
+    if re.fullmatch("|".join(_NUMBER.values()), shape):
         return "number"
     shape = shape.replace("0", "1")  # ones make a valid date in any order
-    if re.fullmatch(_OTHER_DATES, shape):
-        return "date"
-    if "1" in shape and re.search(_DATE_CORE, shape) and not re.search(r"[;|\t]|(?<!:11),1", shape):
+    if re.match(_LIKE_A_DATE, shape):
         with suppress(ValueError, OverflowError):
             dateutil.parser.parse(shape.upper(), ignoretz=True)
             return "date"
-    return "text"
+    return "date" if re.fullmatch(_OTHER_DATES, shape) else "text"
 
 
 def commonest_kind(fields: Iterable[str]) -> Kind:
     """The kind of a column, which its gaps do not decide."""
-    kinds: list[Kind] = [kind for kind in map(kind_of, fields) if kind not in ("empty", "missing")]
-    choices: tuple[Kind, ...] = ("number", "date", "text")
-    return max(choices, key=kinds.count) if kinds else "empty"
+    kinds: list[Kind] = [kind for kind in map(kind_of, fields) if kind != "missing"]
+    choices: list[Kind] = ["missing", "number", "date", "text"]
+    return max(choices, key=kinds.count)
 
 
 def plain(name: str) -> str:
     """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def without_unit(name: str) -> str:
+    """The plain name before a unit: "Time (s)" and "time / s" are "time"."""
+    return plain(re.sub(r"[(\[/\uff08].*", "", name))
 
 
 def decimal_mark(fields: Iterable[str]) -> str:
@@ -73,30 +83,24 @@ def decimal_mark(fields: Iterable[str]) -> str:
     return proven.pop() if len(proven) == 1 else ""
 
 
-def to_numbers(column: Any, delimiter: str, mark: str, mark_elsewhere: str) -> Floats:
+def to_numbers(column: Any, mark: str, usual_mark: str) -> Floats:
     """A column of text as numbers, with NaN for whatever is none.
 
-    Without a given ``mark``, one decimal mark holds for the whole column. Where every value reads
-    both ways, as 1,234 does, the file's other columns decide, and then its delimiter.
+    Without a given ``mark``, the one that reads the most values holds for the whole column. Where
+    both read as many, as with 1,234, the file's ``usual_mark`` decides; a point needs no proof.
     """
     with suppress(ValueError):  # unless a point may group thousands, plain numbers need no rules
-        if mark == "." or not (mark or delimiter == ";" or mark_elsewhere == ","):
+        if (mark or usual_mark) != ",":
             return np.array(pa.array(column).cast(pa.float64()))
-    fits = {m: column.str.fullmatch(_NUMBER[m]).to_numpy(bool) for m in _NUMBER}
-    if not mark and np.array_equal(fits["."], fits[","]):
-        marked = column[fits["."] & column.str.contains("[.,]")]
-        mark = mark_elsewhere if len(marked) else "."
-        if not mark and ("," in marked.iloc[0]) == (delimiter == ";"):
-            mark = "," if delimiter == ";" else "."
-        if not mark and "." in marked.iloc[0] and len(marked) == fits["."].sum():
-            mark = "."
-        if not mark:
+    fits = {m: column.str.fullmatch(_NUMBER[m]) for m in _NUMBER}
+    if not (mark or usual_mark) and fits["."].equals(fits[","]):
+        for line, field in column[fits["."] & column.str.contains(",")].items():
             raise InputError(
-                f"line {marked.index[0]}: the mark in '{marked.iloc[0]}' may be a decimal mark or "
-                "may group thousands; give --decimal point or --decimal comma"
+                f"line {line}: the mark in '{field}' may be a decimal mark or may group "
+                "thousands; give --decimal point or --decimal comma"
             )
-    mark = mark or max(fits, key=lambda m: fits[m].sum())
+    mark = mark or max(_NUMBER, key=lambda m: (fits[m].sum(), m == usual_mark))
     text = column.where(fits[mark], "nan")
-    for old, new in {f"{_GROUPING[mark]}{_SPACES}": "", ",": ".", "\u2212": "-", "dD": "e"}.items():
+    for old, new in {_GROUPING[mark] + _SPACES: "", ",": ".", "\u2212": "-", "dD": "e"}.items():
         text = text.str.replace(f"[{old}]", new, regex=True)
     return np.array(pa.array(text).cast(pa.float64()))

@@ -1,11 +1,11 @@
 """What the readers take and hand on. Nothing here is slow to import."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.typing import Floats, Integers
@@ -16,9 +16,14 @@ MAX_COLUMNS = 20_000
 Names = str | int | Sequence[str | int] | None  # of columns, or their positions
 
 
+def listed(things: Iterable[Any], separator: str = ", ") -> str:
+    """As many of the things as suit a message."""
+    return textwrap.shorten(separator.join(map(str, things)), 400, placeholder=" ...")
+
+
 @dataclass(frozen=True)
 class TableFormat:
-    """What the user says of a file, in place of the reader's guess. A blank leaves the guess."""
+    """What the user says of a file, in place of the reader's rules. A blank leaves the rule."""
 
     delimiter: str = ""  # one character, tab or space
     decimal: str = "auto"  # or point, or comma
@@ -28,6 +33,16 @@ class TableFormat:
     sheet: str = ""  # of a workbook
     run_id: str | int = ""  # in a QCoDeS database
 
+    @property
+    def marks(self) -> list[str]:
+        """For a missing value."""
+        return [mark.strip() for mark in self.missing.split(",") if mark.strip()]
+
+    @property
+    def has_time(self) -> bool:
+        """Whether the rows may be put in order by a time."""
+        return str(self.time).lower() != "none"
+
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "TableFormat":
         """The format within a run's parameters."""
@@ -36,10 +51,10 @@ class TableFormat:
     @classmethod
     def for_new_file(cls, file: str | Path, settings: Mapping[str, Any]) -> "TableFormat":
         """A run's format. A file of another type than the run's keeps only its time and marks."""
-        own = cls.of(settings)
+        trained = cls.of(settings)
         if Path(file).suffix.lower() == Path(str(settings.get("data", ""))).suffix.lower():
-            return own
-        return cls(time=own.time, missing=own.missing)
+            return trained
+        return cls(time=trained.time, missing=trained.missing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,24 +64,17 @@ class Series:
     Its stretches lie end to end. Within one the steps are even, and between two is a gap.
     """
 
-    values: Floats
+    values: NDArray[Any]
     name: str  # where it came from, for titles and results
     quantity: str  # what it measures, for the axis of a figure
-    times: NDArray[Any] | None = None  # numbers or datetime64, where the source gives them
+    times: NDArray[Any] | None = None  # numbers, dates or durations, where the source gives them
     cell: str | None = None
     notes: tuple[str, ...] = ()  # what the reader did that the user should hear of
     starts: tuple[int, ...] = (0,)  # the first point of each stretch
     gaps: tuple[str, ...] = ()  # the place and cause of the first hundred
     columns: tuple[str, ...] = ()  # their names, if there are several
     lyapunov_steps: float | None = None  # in which an error grows by e, if that is known
-
-    @property
-    def step_seconds(self) -> float | None:
-        """The mean step within the stretches. It is known only from dates."""
-        if self.times is None or self.times.dtype.kind != "M":
-            return None
-        steps = np.delete(np.diff(self.times), np.array(self.starts[1:], int) - 1)
-        return float(np.mean(steps / np.timedelta64(1, "s"))) if len(steps) else None
+    step_seconds: float | None = None  # the mean within the stretches, if dates or clocks give it
 
 
 @dataclass(frozen=True, eq=False)

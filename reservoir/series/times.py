@@ -1,4 +1,7 @@
-"""A table's time: how its dates are spelt, which way it runs, and where a step is uneven."""
+"""A table's time: how its dates are spelt, which way it runs, and where a step is uneven.
+
+Of the ways to read the dates, the one holds that reads the most of them, in the most even steps.
+"""
 
 import re
 import warnings
@@ -12,22 +15,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from mesoq.errors import InputError
 from mesoq.reservoir.series.fields import DURATION, kind_of
 from mesoq.reservoir.series.table import CALENDAR, Table
-from mesoq.typing import Floats, Integers
-
-_WITHOUT_TIME = "to take the rows as even steps, give --time none"
+from mesoq.typing import Integers
 
 # What pandas does not guess from an example: months alone, two-digit years and bare clocks.
-_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M %p", "%I:%M:%S %p")
-_DAYS = [mark.join(day.split()) for day in ("%m %d %y", "%d %m %y", "%y %m %d") for mark in "/.-"]
+_CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [
     *("%b-%y", "%b %y", "%y-%b", "%d-%b-%y", "%m/%Y", "%m.%Y", "%Y.%m", "%m/%y", "%YM%m", "%Y%m"),
     *("%Y-%m-%d_%H-%M-%S", "%Y%m%d_%H%M%S", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", *_CLOCKS),
-    *(f"{day} {clock}".strip() for day in _DAYS for clock in ("", *_CLOCKS)),
+    *(
+        f"{day.replace(' ', mark)} {clock}".strip()
+        for day in ("%m %d %y", "%d %m %y", "%y %m %d")
+        for mark in "/.-"
+        for clock in ("", *_CLOCKS)
+    ),
 ]
 _BARE_CLOCK = re.compile(r"\d\d?:[\d:.,]+ ?[-+:\w ]{0,9}")
+_DAY = np.timedelta64(24, "h")
 
 
 class Timeline(NamedTuple):
@@ -36,138 +41,101 @@ class Timeline(NamedTuple):
     rows: Integers
     times: NDArray[Any]
     uneven: NDArray[np.bool_]  # for each step between them
-    shown: Any  # the times as the file spells them, by line
 
 
-def timeline(table: Table, axes: list[int], rows: Integers, even: bool) -> Timeline:
-    """These rows by the time in these columns. Unless ``even``, it may have no usual step."""
-    dates = [i for i in axes if table.kinds[i] != "number" and table.varies(i)]
-    parts = {table.keys[i]: i for i in axes if table.keys[i] in CALENDAR}
-    clocks = [i for i in dates if _BARE_CLOCK.fullmatch(table.samples[i][0])]
-    days = [i for i in axes if table.spells_dates(i) or i in dates]
-    days = [i for i in days if ":" not in table.samples[i][0]]
-    # A named time says more than a row counter; one that repeats, such as a year, says less.
-    axis = dates[0] if dates else max(axes, key=lambda i: _worth(table, i))
-    shown = table.columns[axis].iloc[rows]
-    readings: Iterator[NDArray[Any]]
+def spelt_times(table: Table, axes: list[int]) -> Any:
+    """One column of text, dates or numbers from those that say when."""
+    dates = [i for i in axes if table.kinds[i] != "number" or table.spells_dates(i)]
+    clocks = [i for i in dates if any(map(_BARE_CLOCK.fullmatch, table.samples[i][:1]))]
+    days = [i for i in dates if ":" not in "".join(table.samples[i])]
+    parts = {table.keys[i]: table.numbers(i) for i in axes if table.keys[i] in CALENDAR}
+    if {"year", "month"} <= parts.keys() and "date" not in table.kinds:
+        return pd.to_datetime(pd.DataFrame({"day": 1} | parts), errors="coerce")
     if days and clocks:
-        shown = table.columns[days[0]].astype(str) + " " + table.columns[clocks[0]]
-        readings = readings_of(shown := shown.iloc[rows])
-    elif dates:
-        readings = readings_of(shown)
-    elif {"year", "month"} <= parts.keys():
-        frame = pd.DataFrame({"day": 1} | {key: table.numbers(i)[rows] for key, i in parts.items()})
-        shown = pd.to_datetime(frame, errors="coerce").set_axis(shown.index)
-        readings = iter([shown.to_numpy()])
-    else:
-        spelt = table.spells_dates(axis) and readings_of(shown.astype(str).str.removesuffix(".0"))
-        readings = iter([*(spelt or ()), table.numbers(axis)[rows]])
-    found = best_timeline(readings, shown, table.place)
-    rows, repeats = rows[found.rows], np.flatnonzero(found.times[1:] == found.times[:-1])
-    if even and len(repeats) > len(rows) / 10:
-        first, second = map(table.where, rows[repeats[0] :][:2])
-        time = found.shown.iloc[repeats[0]]
-        raise InputError(f"{second}: the time {time} is repeated from {first}; {_WITHOUT_TIME}")
-    regular = even or found.uneven.sum() < len(rows) / 4
-    return found._replace(rows=rows, uneven=found.uneven & regular)
+        return table.columns[days[0]].astype(str) + " " + table.columns[clocks[0]]
+    # A date says more than a number, a time more than a year, and a name more than being first.
+    axis = max(axes, key=lambda i: (i in dates and table.varies(i), len(set(table.samples[i])), i))
+    if axis not in dates:
+        return pd.Series(table.numbers(axis))
+    return table.columns[axis].astype(str) if table.kinds[axis] == "number" else table.columns[axis]
+
+
+def timeline(spelt: Any) -> Timeline:
+    """The order of these times."""
+    tried = []
+    for times in _readings(spelt):
+        read = np.flatnonzero(pd.notna(times))
+        order = read[_order(times[read])]
+        steps = np.diff(times[order])
+        uneven = _uneven(steps, steps)
+        flaws = -len(read), uneven.sum() + is_shuffled(order)
+        tried.append((flaws, Timeline(order, times[order], uneven)))
+        if flaws == (-len(spelt), 0):
+            break
+    return min(tried, key=lambda attempt: attempt[0])[1]
 
 
 def is_shuffled(rows: Integers) -> bool:
     """Whether the rows run neither forwards nor backwards through their file."""
-    return 0 < int(np.count_nonzero(rows[1:] > rows[:-1])) < len(rows) - 1
+    return len(np.unique(np.diff(rows) > 0)) > 1
 
 
-def _worth(table: Table, axis: int) -> tuple[bool, int]:
-    return len(set(table.samples[axis])) > 0.9 * len(table.samples[axis]), axis
-
-
-def best_timeline(readings: Iterator[NDArray[Any]], shown: Any, place: str) -> Timeline:
-    """Of several readings of one column, that with the fewest unread times and uneven steps."""
-    tried = []
-    for times in readings:
-        read = np.flatnonzero(pd.notna(times))
-        order = read[_order(times[read])]
-        uneven = _uneven(_steps(times[order]))
-        shuffled = is_shuffled(order)
-        flaws = len(times) - len(read), int(uneven.sum()) + shuffled
-        tried.append((flaws, Timeline(order, times[order], uneven, shown.iloc[order])))
-        if not any(flaws):
-            break
-    flaws, found = min(tried, key=lambda attempt: attempt[0])
-    if flaws[0] > len(shown) / 10:
-        at = np.setdiff1d(np.arange(len(shown)), found.rows)[0]
-        field = str(shown.iloc[at])[:40]
-        raise InputError(f"{place} {shown.index[at]}: '{field}' is not a time; {_WITHOUT_TIME}")
-    return found
-
-
-def readings_of(text: Any) -> Iterator[NDArray[Any]]:
+def _readings(spelt: Any) -> Iterator[NDArray[Any]]:
     """Each way to read a column as times in UTC, with NaT where one fails."""
-    if text.dtype.kind == "M":
-        yield text.to_numpy()
+    if spelt.dtype.kind in "fM":
+        yield spelt.to_numpy()
         return
+    text = spelt.str.removesuffix(".0")
     with suppress(ValueError):  # ISO 8601 has one reading, which Arrow finds ten times as fast
         yield np.asarray(pa.array(text).cast(pa.timestamp("us")))
         return
-    # A zone's name is ambiguous, so only the clock is read.
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    text = text.str.replace(r" [A-Z]{2,3}T$", "", regex=True).astype(object)
+    text = text.str.replace(r" [A-Z]{2,3}T$", "", regex=True)  # a zone's name is ambiguous
     first = next((field for field in text[:50] if kind_of(field) in ("date", "number")), "")
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
-    unread = np.ones(len(text), bool)
     if re.fullmatch(DURATION, first):
-        yield (times := pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy())
-        unread = np.isnan(times)
-    for form in dict.fromkeys(["ISO8601", *filter(None, guessed), *_FORMATS]):
-        if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
-            yield (times := _parse(text, format=form))
-            unread = min(unread, pd.isna(times), key=np.sum)
-            if form in _CLOCKS and pd.notna(times).all():  # it may pass midnight
-                yield np.unwrap((times - times.min()) / np.timedelta64(1, "s"), period=86400)
-    if not first:
-        yield np.full(len(text), np.nan)
-    elif unread.any():  # one by one, each in its own spelling, which is slow
-        yield from (_parse(text, format="mixed", dayfirst=order) for order in (False, True))
-
-
-def _parse(text: Any, **how: Any) -> NDArray[Any]:
+        yield pd.to_timedelta(text, errors="coerce").to_numpy()
     with warnings.catch_warnings(action="ignore"):
-        times = pd.to_datetime(text, errors="coerce", utc=True, cache=False, **how)
+        guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
+    all_read = False
+    for form in filter(None, dict.fromkeys(["ISO8601", *guessed, *_FORMATS])):
+        if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
+            yield (times := _parse(text, form))
+            all_read |= pd.notna(times).all()
+            if form in _CLOCKS and all_read:  # it may pass midnight
+                yield (
+                    times
+                    + _DAY * np.round(np.diff(times, prepend=times[0]) / -_DAY).astype(int).cumsum()
+                )
+    if kind_of(first) != "date":
+        yield pd.to_numeric(text, errors="coerce").to_numpy(float)
+    elif not all_read:  # one by one, each in its own spelling, which is slow
+        yield _parse(text, "mixed")
+        yield _parse(text, "mixed", dayfirst=True)
+
+
+def _parse(text: Any, form: str, dayfirst: bool = False) -> NDArray[Any]:
+    with warnings.catch_warnings(action="ignore"):
+        times = pd.to_datetime(text, format=form, dayfirst=dayfirst, errors="coerce", utc=True)
     # Two digits give a year up to 2068, which splits 1949 to 1980.
-    if "%y" in how["format"] and (times.max() - times.min()).days > 98 * 365:
+    if "%y" in form and times.max().year - times.min().year > 98:
         times = times.where(times.dt.year < 2000, times - pd.DateOffset(years=100))
     return np.asarray(times.dt.tz_localize(None))
 
 
 def _order(times: NDArray[Any]) -> Integers:
     """Oldest first. A log whose clock was set back keeps its order, lest two runs interleave."""
-    own, ordered = np.arange(len(times)), np.argsort(times, kind="stable")
-    if (times[1:] < times[:-1]).sum() > (times[1:] > times[:-1]).sum():
-        own = own[::-1]
-    steps = _steps(times[own])
-    if 0 < (steps < 0).sum() < len(steps) / 5:
-        return min(ordered, own, key=lambda rows: _uneven(_steps(times[rows]), steps).sum())
+    ordered = np.argsort(times, kind="stable")
+    for as_filed in (np.arange(len(times)), np.arange(len(times))[::-1]):
+        steps = np.diff(times[as_filed]).astype(float)
+        if 0 < (steps < 0).sum() < len(steps) / 5:
+            return min(
+                ordered, as_filed, key=lambda rows: _uneven(np.diff(times[rows]), steps).sum()
+            )
     return ordered
 
 
-def _uneven(steps: Floats, typical: Floats | None = None) -> NDArray[np.bool_]:
-    """A logger's clock jitters, so a step counts as usual until it is off by half."""
-    usual = _usual(steps if typical is None else typical)
-    return ~(np.abs(steps - usual) < usual / 2)
-
-
-def _usual(steps: Floats) -> float:
-    forward = steps[steps > 0]
-    return float(np.quantile(forward, 0.5, method="lower")) if len(forward) else 0.0
-
-
-def _steps(times: NDArray[Any]) -> Floats:
-    if times.dtype.kind != "M":
-        return np.diff(times)
-    seconds = np.diff(times) / np.timedelta64(1, "s")
-    if _usual(seconds) >= 28 * 86400:  # months differ in length
-        dates = pd.DatetimeIndex(times)
-        if dates.day.nunique() == 1 or dates.is_month_end.all():
-            return np.diff(times.astype("datetime64[M]")).astype(np.float64)
-    return np.asarray(seconds)
+def _uneven(steps: NDArray[Any], typical: NDArray[Any]) -> NDArray[np.bool_]:
+    """A clock jitters and months differ, so a step counts as usual until it is off by half."""
+    forward = pd.Series(typical.astype(float))
+    usual = forward[forward > 0].quantile(interpolation="lower")
+    return np.asarray(~(abs(steps.astype(float) - usual) < usual / 2))

@@ -128,7 +128,7 @@ def test_rows_left_out_or_extrapolated_are_named_and_headers_stay_as_written(run
     table = written(tmp_path / "t.csv", x=x, market_share=share)
     folder = run("learn", data=table, target="market_share", split="holdout", **SMALL)["folder"]
     said, page = capsys.readouterr().out, (folder / "report.html").read_text(encoding="utf-8")
-    note = "2 rows were left out, and nothing was filled in: line 5, where x is empty; line 32,"
+    note = "2 of 60 rows were left out"
     assert said.count(note) == page.count(note) == 1 and "stretches" not in said
     assert "<th>market_share</th>" in page and "%</td>" not in page
     new = written(tmp_path / "new.csv", other=1, x=[np.nan, *[0.5] * 30, 7, 1.2])

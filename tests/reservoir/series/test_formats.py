@@ -81,12 +81,13 @@ def test_a_workbook_reads_as_its_text_would(tmp_path):
     frame = pd.DataFrame({"Date": days, "T (K)": np.arange(11) ** 2 / 3})
     with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
         pd.DataFrame(["by the day"]).to_excel(book, sheet_name="About")
-        frame.to_excel(book, sheet_name="Log", index=False, startrow=2, startcol=1)
-        book.sheets["Log"]["A1"] = "Cooldown 7"
+        frame.to_excel(book, sheet_name=" Log", index=False, startrow=2, startcol=1)
+        book.sheets[" Log"]["A1"] = "Cooldown 7"
+    assert len(load_series(path, format=TableFormat(sheet="log")).values) == 11
     series = load_series(path)
     np.testing.assert_allclose(series.values, frame["T (K)"], rtol=1e-14)
     assert (series.quantity, series.starts) == ("T (K)", (0, 5)) and "line 9" in series.gaps[0]
-    with pytest.raises(InputError, match="choose a sheet with --sheet: About, Log"):
+    with pytest.raises(InputError, match="choose a sheet with --sheet: 'About', ' Log'"):
         load_series(path, format=TableFormat(sheet="Other"))
     (tmp_path / "text.xls").write_text("t\tx\n0\t4\n1\t2\n")
     assert load_series(tmp_path / "text.xls").values.tolist() == [4, 2]
@@ -107,6 +108,39 @@ def test_labview_segments_join_up_by_their_times(tmp_path, x_columns):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_arff_names_come_from_its_attributes(tmp_path):
+    head = (
+        "% Collected in spring, summer, and autumn\n\n@RELATION toy\n@attribute 'leaf width' real"
+    )
+    text = f"{head}\n@attribute class {{up,down}}\n@data\n1.5,up\n?,down\n0.25,down\n7,up\n"
+    (path := tmp_path / "toy.arff").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    series = load_series(path)
+    assert (series.values.tolist(), series.quantity) == ([1.5, 0.25, 7], "leaf width")
+    with pytest.raises(InputError, match="class holds text such as 'up'"):
+        load_series(path, "class")
+    path.write_text(text.replace("{up,down}", "string"))
+    with pytest.raises(InputError, match=r"cannot be read as ARFF: String.*save it as CSV"):
+        load_series(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "format"),
+    [
+        ("two.txt", b"IGOR\nWAVES/D\tcond\nBEGIN\n\t0.1\n\t0.5\nEND\n", "Igor"),
+        ("run.h5", b"\x89HDF\r\n\x1a\n\0\0", "HDF5"),
+        ("run.mat", b"MATLAB 5.0 MAT-file\0", "MATLAB"),
+        ("run.parquet", b"PAR1\x15\0", "Parquet"),
+        ("run.tdms", b"TDSm\x0e\0", "TDMS"),
+        ("run.json", b"[\n1,\n2,\n5\n]", "JSON"),
+        ("run.xls", b"<html><table><tr><td>1</td>", "XML"),
+    ],
+)
+def test_a_format_that_is_not_read_is_refused_by_its_name(tmp_path, name, start, format):
+    (tmp_path / name).write_bytes(start)
+    with pytest.raises(InputError, match=f"does not read {format} files; export the table as CSV"):
+        load_series(tmp_path / name)
+
+
 def test_a_qcodes_database_is_read_and_left_as_it_was(tmp_path):
     from qcodes.dataset import Measurement, connect, new_experiment
 
@@ -123,6 +157,6 @@ def test_a_qcodes_database_is_read_and_left_as_it_was(tmp_path):
     before = (path := (tmp_path / "runs.db").rename(tmp_path / "run #1.db")).read_bytes()
     series = load_series(path, format=TableFormat(run_id=2))
     assert (series.values.tolist(), series.starts) == ([0, 2, 8, 50, 72], (0, 3))
-    with pytest.raises(InputError, match=r"choose a run with --run-id: 1 \('results'\), 2"):
+    with pytest.raises(InputError, match=r"choose a run with --run-id: 2 \('results'\), 1"):
         load_series(path)
     assert path.read_bytes() == before

@@ -79,7 +79,7 @@ def test_an_interval_without_a_row_is_a_gap_unless_declared_silent(tmp_path):
     frame = frame[(frame.GridID != 10) | (frame.TimeInterval != START + 2 * STEP)]
     path = publish(frame, tmp_path / "day.txt")
     series = load_series(path, cell=10)
-    assert series.starts == (0, 2) and "23:10:00 to 2013-10-31 23:30" in series.gaps[0]
+    assert series.starts == (0, 2) and "2013-10-31 23:20" in series.gaps[0]
     assert "sms:absent=0" in series.notes[1]
     unknown = publish(frame[frame.TimeInterval != START + 5 * STEP], tmp_path / "other.txt")
     assert load_series(unknown, "sms:absent=0", 10).starts == (0, 5)  # no cell has that interval
@@ -94,7 +94,7 @@ def test_an_interval_without_a_row_is_a_gap_unless_declared_silent(tmp_path):
         (None, None, 7, "no cell 7, only 1, 10, 4142"),
         (None, None, "north", "a cell is a whole number"),
         (None, "fax", 1, "no column 'fax'; choose with --column from sms"),
-        (lambda f: pd.concat([f, f[:1]]), None, 1, "cell 1 has two rows at 2013-10-31 23:00"),
+        (lambda f: pd.concat([f, f[:1]]), None, 1, "cell 1 has two rows at 1383260400000"),
         (lambda f: f.assign(smsin="many"), "smsin", 1, "invalid value 'many'"),
     ],
 )

@@ -169,7 +169,6 @@ def test_any_bytes_give_a_series_or_a_message(load, content):
         ("At,On,x\n18:00,2020-02-01,4\n08:00,2020-02-02,2\n22:00,2020-02-02,9\n", None, [4, 2, 9]),
         ("volts\n1,5\n1,25\n-3,75\n", None, [1.5, 1.25, -3.75]),
         ("1,05\n7,5\n2,5\n", None, [1.05, 7.5, 2.5]),
-        ("0,86\n1,141\n2,95\n", None, [86, 141, 95]),
         ("# t x\n0.0   4\n0.5\t 2\n1.0   9\n", "x", [4, 2, 9]),
         (",0\n0,4.5\n1,2\n2,9\n", None, [4.5, 2, 9]),
         ("t;x\ns;mV\n0;1.234,5\n1;7\n2;\u22122,5\n", "X", [1234.5, 7, -2.5]),
@@ -181,6 +180,7 @@ def test_any_bytes_give_a_series_or_a_message(load, content):
             None,
             [1, 5, 2],
         ),
+        ("year,month,x\n1999,November,4\n1999,December,2\n2000,January,9\n", None, [4, 2, 9]),
         ("year,month,x\n1999,11,4\n1999,12,2\n2000,1,9\n", None, [4, 2, 9]),
         ("Month,x\nNov-68,4\nDec-68,2\nJan-69,9\n", None, [4, 2, 9]),
         ("time,4142,4143\n0,1,5\n1,2,3\n2,7,4\n", "4143", [5, 3, 4]),
@@ -221,12 +221,12 @@ def test_layouts(read, content, column, values):
         ("date,x\nH29 1,4\nH29 2,1\nH29 4,7\n", None, "line 2: 'H29 1' is not a time"),
         ("a,b\n5,1\n3,2\n", "c", "no column 'c'"),
         ("a,a\n5,1\n3,2\n", "a", "fits several columns"),
-        ("t,x\n0,1\n1,2\n1,3\n2,4\n", None, "line 4: the time 1 is repeated from line 3"),
+        ("t,x\n0,1\n1,2\n1,3\n2,4\n", None, "line 4: the time 1 is repeated"),
         ("t,x\n0,1\n1,2,5\n2,3\n3,4\n", None, "line 3 has 3 fields"),
         ("t,x\nsoon 0,1\n1,2\n2,5\n3,1\n", None, "line 2: 'soon 0' is not a time"),
         ("time,x\n0,\n1,\n2,\n", None, "no column holds a measured quantity"),
         ("1.5,2.5,0.5,7\n", None, "in one row"),
-        ("t,x\n2020-01-01,4 K\n2020-01-02,3 K\n", None, "line 3 is '2020-01-02,3 K'"),
+        ("t,x\n2020-01-01,4 K\n2020-01-02,3 K\n", None, "as plain numbers"),
         ("x\n1.5\n2.5 K\n3.5\n4\n", None, "line 3: the text '2.5 K' in x is not a number"),
         ("Month,x\n1-11,4\n1-12,2\n2-01,9\n", None, "'1-11' is not a time; .* --time none"),
         ('t,x,note\n0,1,"5 inch\n1,2,ok\n2,5,ok\n', "x", "line 2: a quote is never closed"),
@@ -281,6 +281,37 @@ def test_gaps_split_a_series(load, content, values, starts, gap):
     assert gap in series.gaps[0] and gap in series.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("above", "column", "name"),
+    [
+        ("Time,Field\ns,Tesla", None, "Field"),
+        ("Time,Field\ns,T\n,chip 1", None, "Field"),
+        ("Gate,Current\nmillivolt,nanoampere", None, "Current"),
+        ("CH1,CH2,Start,Increment,\nVolt,Volt,-1e-3,5e-5", None, "CH2"),
+        ('"TOA5","site","logger","1"\n"RECORD","V_a"\n"RN","millivolt"\n"","Smp"', None, "V_a"),
+        ("Operator,Anna\nTime,Field", None, "Field"),
+        ("Operator,Anna\nGate (V),Current (A)", None, "Current (A)"),
+        ("Details,Values\nwidth,height", "height", "height"),
+        ("Cooldown,\n,\nwidth,height", None, "height"),
+    ],
+)
+def test_the_row_of_names_is_told_from_titles_and_units(load, above, column, name):
+    series = load(f"{above}\n0,4.5\n1,2\n2,9\n", column)
+    assert (series.quantity, series.values.tolist(), series.gaps) == (name, [4.5, 2, 9], ())
+
+
+@pytest.mark.parametrize("day", ["2026-03-03,", ""])
+def test_a_clock_gives_the_step_within_one_day_too(load, day):
+    rows = "".join(f"{day}09:0{minute}:00,{minute**2}\n" for minute in range(5))
+    assert load(f"{day and 'Date,'}Time,T\n{rows}").step_seconds == 60
+
+
+def test_a_thermometer_that_was_not_read_is_not_at_zero_kelvin(load):
+    log = "t,MC T(K),Heater (W)\n0,0,0\n1,0,0\n2,0.02,1\n3,0.03,0\n"
+    assert load(log, "MC T").values.tolist() == [0.02, 0.03]
+    assert len(load(log, "Heater").values) == len(load(log, "MC T", missing="none").values) == 4
+
+
 def test_a_clock_that_starts_again_keeps_its_two_runs_apart(load):
     seconds = [*np.arange(12.0), *np.arange(12) + 0.37]
     series = load("t,x\n" + "".join(f"{t},{n}.5\n" for n, t in enumerate(seconds)))
@@ -294,6 +325,7 @@ def test_a_clock_that_starts_again_keeps_its_two_runs_apart(load):
         ("Month,x\n1-11,4\n1-12,2\n2-01,9\n", {"time": "none"}, [4, 2, 9]),
         ("x,turn\n9,3\n4,1\n2,2\n", {"time": "turn"}, [4, 2, 9]),
         ("3,14\n2,71\n9,81\n", {"decimal": "comma"}, [3.14, 2.71, 9.81]),
+        ("0,86\n1,141\n2,95\n", {"decimal": "point"}, [86, 141, 95]),
         ("t\tx\n0\t1,234\n1\t987\n", {"decimal": "point"}, [1234, 987]),
         ("t:x\n0:4\n1:2\n2:9\n", {"delimiter": ":"}, [4, 2, 9]),
         ("7\n8\n4142\n4\n2\n", {"header": 3}, [4, 2]),

@@ -38,6 +38,25 @@ def test_labels_come_from_names_or_folders(tmp_path, names, expected):
     assert facts(find_recordings(folder_of(tmp_path, *names))) == expected
 
 
+@pytest.mark.parametrize(
+    ("speaker", "takes", "tested"),
+    [
+        ("theo", range(8), {0, 1, 2, 3, 4}),
+        ("anna", range(50), {0, 1, 2, 3, 4}),
+        ("anna", range(4), {0}),
+        ("anna", range(101, 121), {101, 102}),
+    ],
+)
+def test_only_fsdd_is_tested_on_takes_0_to_4(tmp_path, speaker, takes, tested):
+    folder_of(tmp_path, *(f"{digit}_{speaker}_{take}.wav" for digit in "01" for take in takes))
+    assert {clip.take for clip in find_recordings(tmp_path).clips if clip.held_out} == tested
+
+
+def test_a_test_folder_goes_before_the_takes(tmp_path):
+    found = find_recordings(folder_of(tmp_path, "test/0_theo_9.wav", "train/1_theo_0.wav"))
+    assert facts(found) == [("0", "theo", True), ("1", "theo", False)]
+
+
 def test_strays_are_skipped_and_counted(tmp_path):
     strays = [".DS_Store", "._0_a_1.wav", "notes.txt", "__MACOSX/._1_a_1.wav"]
     found = find_recordings(folder_of(tmp_path, "0_a_1.wav", "10_a_1.wav", "2_a_1.wav", *strays))
