@@ -20,9 +20,7 @@ class Transistor:
     def __init__(self, gates: int = 4, seed: int = 0) -> None:
         self.thresholds = np.random.default_rng(seed).uniform(-0.5, -0.3, gates)
 
-    def conductance(
-        self, volts: ArrayLike, *, field_T: ArrayLike = 0.0, temperature_K: float = 0.0
-    ) -> Floats:
+    def conductance(self, volts: ArrayLike, *, field_T: ArrayLike = 0.0) -> Floats:
         """The conductance (n,) at gate voltages (n, gates), in e^2/h."""
         openings = (1 + np.tanh((np.asarray(volts) - self.thresholds) / _WIDTH_V)) / 2
         drude = 1 + (_MOBILITY_M2_PER_VS * np.asarray(field_T)) ** 2

@@ -16,7 +16,11 @@ class Device(ABC):
     terminator = "\n"
     greeting: ClassVar[tuple[str, ...]] = ()  # the lines that a new client gets
     joins_replies = True  # several queries on one line get one line of replies
+    transports: ClassVar[tuple[str, ...]] = ()  # those that it has besides a socket
+    flags_replies = True  # a serial poll tells whether a reply is waiting
     own_faults: ClassVar[tuple[str, ...]] = ()
+    # Replies about settings that play no part here, by the question's header without its digits.
+    idle_replies: ClassVar[dict[str, str]] = {}
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.clock = sample, sample.clock
@@ -27,8 +31,15 @@ class Device(ABC):
 
     def respond(self, command: str) -> str | bytes | None:
         """Obey one command. Bytes go out with no terminator, and None is no reply at all."""
+        if command == "*IDN?":
+            return self.identity
+        if (reply := self.idle_replies.get(_without_digits(command.partition(" ")[0]))) is not None:
+            return reply
         with self.clock:
-            return self.identity if command == "*IDN?" else self._respond(command)
+            return self._respond(command)
+
+    def leave_behind(self) -> None:  # noqa: B027
+        """Take on settings that an earlier experiment might have left, and mesoq must cope with."""
 
     def seconds_for(self, command: str) -> float:
         """How long the instrument works before it answers."""
@@ -48,6 +59,11 @@ class Device(ABC):
     @abstractmethod
     def _respond(self, command: str) -> str | bytes | None:
         """A ValueError or LookupError stands for a command that is not understood."""
+
+
+@lru_cache(maxsize=4096)
+def _without_digits(header: str) -> str:
+    return re.sub(r"\d", "", short_form(header))
 
 
 @lru_cache(maxsize=4096)

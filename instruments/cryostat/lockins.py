@@ -34,6 +34,7 @@ class Lockin(Readout):
     reference: ClassVar[tuple[str, str, str]]  # the setting, and its internal and external codes
     input_overload: ClassVar[int]
     falsifying: ClassVar[dict[str, str]]  # the keys that each fault presses
+    idle_replies: ClassVar = {"OAUX?": "0.0", "AUXV?": "0.0", "CDSP?": "0", "ENBW?": "1.0"}
 
     def __init__(self, sample: Sample, excites: bool) -> None:
         options, self._excites = sample.options, excites
@@ -183,9 +184,10 @@ class Sr830(Lockin):
     driver = "qcodes.instrument_drivers.stanford_research.SR830"
     identity = "Stanford_Research_Systems,SR830,virtual,ver1.07"
     joins_replies = False
+    transports = ("gpib",)
     defaults: ClassVar = {
         **{"SENS": "23", "RMOD": "1", "ILIN": "0", "RSLP": "0", "OUTX": "1"},
-        **{"SRAT": "4", "SEND": "1", "TSTR": "0", "DDEF": "0,0", "DDEF1": "0,0"},
+        **{"SRAT": "4", "SEND": "1", "TSTR": "0", "FAST": "0", "DDEF": "0,0", "DDEF1": "0,0"},
         **dict.fromkeys(["OEXP", "OEXP1", "OEXP2"], "0.00,0"),
     }
     indexed = ("DDEF", "OEXP")
@@ -197,15 +199,20 @@ class Sr830(Lockin):
     _last_trigger = -math.inf
 
     def respond(self, command: str) -> str | bytes | None:
-        """Obey one command; after ``OUTX 0`` the reply goes to the serial port and is lost."""
+        """Obey one command. The reply is lost after ``OUTX 0``, and among streaming data."""
         reply = super().respond(command)
-        return reply if self.settings["OUTX"] == "1" else None
+        is_streaming = self.settings["FAST"] != "0" and self.buffer.state == "running"
+        return reply if self.settings["OUTX"] == "1" and not is_streaming else None
+
+    def leave_behind(self) -> None:
+        """A scan that loops, waits for a trigger to start, and streams its data."""
+        self.settings |= {"TSTR": "1", "FAST": "2"}
 
     def edge(self, rising: bool) -> None:
-        """A rising edge triggers, unless it comes faster than 512 Hz."""
+        """A rising edge triggers, unless it comes faster than 512 Hz. The sample comes late."""
         if rising and self.clock.now - self._last_trigger > 0.9999 / self._FASTEST_HZ:
             self._last_trigger = self.clock.now
-            self.buffer.trigger()
+            self.clock.after(-self.clock.now % (1 / self._FASTEST_HZ), self.buffer.trigger)
 
     def _work_buffer(self, name: str, arguments: list[str]) -> str | bytes | None:
         self.sample.catch_up()
@@ -235,8 +242,8 @@ class Sr830(Lockin):
                 ratio = float(self.settings["FREQ"]) / (harmonic * self._MAINS_HZ)
                 z = z * (1 - 1 / (1 + 1j * self._NOTCH_Q * (ratio - 1 / ratio)))
         full_scale = _FULL_SCALES[1 + int(self.settings["SENS"])]
-        offset = float(self.settings["OEXP"].split(",")[0]) / 100 * full_scale
-        return self._clip(z - offset, 1.09 * full_scale, 1 << 2)
+        x, y = (float(self.settings[name].split(",")[0]) for name in ("OEXP", "OEXP1"))
+        return self._clip(z - complex(x, y) / 100 * full_scale, 1.09 * full_scale, 1 << 2)
 
     def _buffered(self, values: Floats) -> Floats:
         shown = [self.settings[name].split(",") for name in ("DDEF", "DDEF1")]
@@ -259,6 +266,7 @@ class Sr860(Lockin):
 
     driver = "qcodes.instrument_drivers.stanford_research.SR860"
     identity = "Stanford_Research_Systems,SR860,virtual,V1.51"
+    transports = ("vxi11", "gpib")
     defaults: ClassVar = {
         **{"SCAL": "3", "IRNG": "2", "CAPTURELEN": "256", "RTRG": "0", "REFZ": "1"},
         **dict.fromkeys(["IVMD", "ICUR", "ILVL", "ADVFILT", "SOFF", "CAPTURECFG"], "0"),
@@ -284,7 +292,13 @@ class Sr860(Lockin):
     _COLUMNS = ([0], [0, 1], [2, 3], [0, 1, 2, 3])
     # By how many octaves the fastest capture lies below 1.25 MHz, for each time constant's code.
     _SLOWER = (0, 0, 0, 1, 2, 3, 4, 5, 5, 7, 9, 10, 12, 13)
-    _halvings = 0
+    _STOPPING_S = 0.005  # to fill the last block of a capture
+    _halvings, _stopped_at = 0, -math.inf
+
+    def leave_behind(self) -> None:
+        """A slow capture of R and theta that is still running."""
+        for command in ("CAPTURECFG RT", "CAPTURERATE 20", "CAPTURESTART CONT, IMM"):
+            self.respond(command)
 
     def edge(self, rising: bool) -> None:
         """A falling edge triggers."""
@@ -307,6 +321,7 @@ class Sr860(Lockin):
         buffer, length = self.buffer, 1024 * int(self.settings["CAPTURELEN"])
         row_bytes = 4 * len(self._COLUMNS[int(self.settings["CAPTURECFG"])])
         fastest = 1.25e6 / 2 ** self._SLOWER[min(int(self.settings["OFLT"]), len(self._SLOWER) - 1)]
+        is_busy = buffer.state != "stopped" or self.clock.now < self._stopped_at
         match name:
             case "CAPTURERATEMAX?":
                 return str(fastest)
@@ -320,16 +335,17 @@ class Sr860(Lockin):
                 rate = None if start == "SAM" else fastest / 2**self._halvings
                 buffer.clear()
                 buffer.start(length // row_bytes, is_ring, rate, waits=start == "TRI")
-            case "CAPTURESTOP":
+            case "CAPTURESTOP" if buffer.state != "stopped":
                 buffer.stop()
+                self._stopped_at = self.clock.now + self._STOPPING_S
             case "CAPTURESTAT?":
-                flags = buffer.state != "stopped", buffer.count > 0, buffer.count >= buffer.room > 0
+                flags = is_busy, buffer.count > 0, buffer.count >= buffer.room > 0
                 return str(sum(flag << bit for bit, flag in enumerate(flags)))
             case "CAPTUREBYTES?":
                 return str(min(buffer.count, buffer.room) * row_bytes)
-            case "CAPTUREPROG?" if buffer.state == "stopped":
+            case "CAPTUREPROG?" if not is_busy:
                 return str(2 * math.ceil(min(buffer.count, buffer.room) * row_bytes / 2048))
-            case "CAPTUREGET?" if buffer.state == "stopped" and 0 < int(arguments[1]) <= 64:
+            case "CAPTUREGET?" if not is_busy and 0 < int(arguments[1]) <= 64:
                 first, size = (1024 * int(argument) for argument in arguments)
                 memory = buffer.rows().tobytes().ljust(length, b"\0")
                 block = np.frombuffer(memory, np.uint8).take(

@@ -1,5 +1,7 @@
 """A virtual Keysight 34461A, which reads the current preamplifier at DC."""
 
+from typing import ClassVar
+
 from mesoq.instruments.cryostat.device import is_on, short_form
 from mesoq.instruments.cryostat.readout import Readout
 from mesoq.instruments.cryostat.sample import DC_EXCITATION_V, Sample
@@ -7,6 +9,7 @@ from mesoq.typing import Floats
 
 _OVERLOAD = 9.9e37
 _MAINS_HZ = 50
+_SCALING = 1.5  # the gain of its scaling function
 
 
 class Multimeter(Readout):
@@ -14,7 +17,12 @@ class Multimeter(Readout):
 
     driver = "qcodes.instrument_drivers.Keysight.Keysight34461A"
     identity = "Keysight Technologies,34461A,virtual,A.03.01-03.15-03.01-00.52-02-01"
+    transports = ("vxi11", "gpib")
     own_faults = ("overload",)
+    idle_replies: ClassVar = {
+        **dict.fromkeys(["DISP:STAT?", "TRIG:DEL:AUTO?", "SAMP:TIM?"], "1"),
+        **{"DISP:TEXT?": '""', "TRIG:DEL?": "0", "TRIG:SLOP?": "NEG", "SENS:VOLT:DC:RES?": "1E-4"},
+    }
 
     def __init__(self, sample: Sample) -> None:
         self.settings = {
@@ -64,7 +72,9 @@ class Multimeter(Readout):
         header, _, argument = command.partition(" ")
         name = short_form(header).removeprefix("SENS:").replace(":DC", "")
         if name == "READ?":
-            return f"{self._volts():+.8E}"
+            count = int(self.settings["SAMP:COUN"]) * int(self.settings["TRIG:COUN"])
+            is_waiting = self.settings["TRIG:SOUR"] != "IMM"
+            return None if is_waiting else ",".join([f"{self._volts():+.8E}"] * count)
         if name.endswith("?"):
             return self.settings[name[:-1]]
         if name in self.settings:
@@ -79,6 +89,6 @@ class Multimeter(Readout):
         fixed_range = not is_on(self.settings["VOLT:RANG:AUTO"])
         if overloads or (fixed_range and abs(volts) > 1.2 * float(self.settings["VOLT:RANG"])):
             return _OVERLOAD
-        return volts - is_on(self.settings["VOLT:NULL:STAT"]) * float(
-            self.settings["VOLT:NULL:VAL"]
-        )
+        if is_on(self.settings["VOLT:NULL:STAT"]):
+            volts -= float(self.settings["VOLT:NULL:VAL"])
+        return _SCALING * volts if is_on(self.settings["CALC:SCAL:STAT"]) else volts

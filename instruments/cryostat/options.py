@@ -1,19 +1,24 @@
 """What a virtual cryostat holds. Each field is also a flag of ``mesoq cryostat``."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mesoq.instruments.station.schema import Count, NotNegative, Number, Positive, Strict
+from mesoq.instruments.backends.dot import BACKLASH_V, DotSettings
+from mesoq.instruments.backends.simulated import terminal_units
+from mesoq.instruments.station.schema import Count, NotNegative, Number, Positive
 
 TIME_CONSTANTS = [digit * 10.0**power for power in range(-5, 5) for digit in (1, 3)]
 _FIRST_DC_BIAS_V = 1e-4
+_DOT_DEFAULTS = {"gates": 8, "noise": 0.01, "hysteresis": BACKLASH_V}
+_CALM_DEFAULTS = {"flicker_rms_V": 0.0, "fluctuator_V": 0.0}
+_DOT_ONLY = {"open_e2_h", "fluctuation_e2_h", "correlation_V", "coupling"}
 
 Share = Annotated[NotNegative, Field(le=1)]
 Error = Annotated[Number, Field(gt=-1, le=10)]
 
 
-class CryostatOptions(Strict):
+class CryostatOptions(DotSettings):
     """The instruments, the sample, their flaws, and the limits in the station file."""
 
     rack: Literal["qdac2", "gs200", "dc"] = Field(
@@ -36,10 +41,15 @@ class CryostatOptions(Strict):
     thermal_time: Positive = Field(0.1, description="Time constant of the heater, in seconds.")
     bias: bool = Field(False, description="Add a DC source across the sample, as the axis bias.")
 
-    sample: Literal["wire", "transistor", "dead"] = Field(
-        "wire", description="A quantum wire, a classical channel, or one that no gate reaches."
+    sample: Literal["wire", "dot", "transistor", "dead"] = Field(
+        "wire",
+        description="A quantum wire, a realistic dot, a classical channel, or one that no gate "
+        "reaches. The dot has 8 gates, a noise of 0.01 and a hysteresis of 0.0005 by default, "
+        "and the others have no flicker and no fluctuator.",
     )
-    seed: Count = Field(0, description="Of the sample, its noise and the random faults.")
+    drains: Annotated[Count, Field(ge=1, le=8)] = Field(
+        1, description="Split a lead of the wire into so many terminals, each with a lock-in."
+    )
     resistor: Positive | None = Field(None, description="Ohm; takes the place of the sample.")
     pinch_off: Number | None = Field(None, description="Volts near which a gate closes the wire.")
     leak_onset: Positive = Field(1.2, description="Volts at which the first gate leaks 1 nA.")
@@ -79,6 +89,10 @@ class CryostatOptions(Strict):
     source_slew: Annotated[Number, Field(ge=0.01)] | None = Field(
         None, description="The QDAC-II's own slew rate, in volts per second."
     )
+    transport: Literal["socket", "vxi11", "gpib"] = Field(
+        "socket", description="For each instrument that has it. All on gpib share one bus."
+    )
+    leftovers: bool = Field(False, description="An earlier experiment has left its settings.")
     latency: Annotated[NotNegative, Field(le=60)] = Field(
         0.0, description="Seconds that each reply takes."
     )
@@ -103,18 +117,24 @@ class CryostatOptions(Strict):
     timeout: Positive = Field(1.0, description="For a reply, in the station file, in seconds.")
     reference_interval: Positive = Field(20.0, description="In the station file, in seconds.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_samples_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return (_DOT_DEFAULTS if given.get("sample") == "dot" else _CALM_DEFAULTS) | given
+
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         is_dc, has_qdac = self.rack == "dc", self.rack != "gs200"
         on_the_dial = min(abs(self.time_constant / tau - 1) for tau in TIME_CONSTANTS) < 1e-6
+        last_named = max(self.dead_gate or 0, self.fluctuator_gate)
         for is_wrong, message in (
             (
                 not (on_the_dial or is_dc),
                 "a lock-in's time constant is 1 or 3 times a power of ten, from 1e-5",
             ),
             (
-                (self.dead_gate or 0) > self.gates,
-                f"there is no gate {self.dead_gate} among {self.gates}",
+                last_named > self.gates,
+                f"there is no gate {last_named} among {self.gates}",
             ),
             (self.fixed_gates > self.gates, f"{self.fixed_gates} of {self.gates} gates are fixed"),
             (has_qdac and self.gates + self.bias > 24, "24 gates leave no channel for a bias"),
@@ -129,9 +149,16 @@ class CryostatOptions(Strict):
             (self.max_difference and self.gates < 2, "max_difference needs two gates"),
             (self.kilogauss and not self.magnet, "kilogauss needs the magnet"),
             (
-                self.pinch_off is not None and (self.sample != "wire" or self.resistor),
-                "pinch_off is for the wire",
+                (self.pinch_off is not None or self.drains > 1)
+                and (self.sample != "wire" or self.resistor),
+                "pinch_off and drains are for the wire",
             ),
+            (self.sample == "dot" and self.resistor, "a resistor takes the place of the dot"),
+            (
+                self.sample != "dot" and self.model_fields_set & _DOT_ONLY,
+                "open, fluctuation, correlation and coupling are for the dot",
+            ),
+            (is_dc and self.drains > 1, "the dc rack has no lock-in for a drain"),
         ):
             if is_wrong:
                 raise ValueError(message)
@@ -141,6 +168,18 @@ class CryostatOptions(Strict):
     def four_terminals(self) -> bool:
         """Whether a second lock-in reads voltage probes."""
         return self.terminals == 4 or (self.terminals is None and self.rack == "qdac2")
+
+    @property
+    def channels(self) -> dict[str, str]:
+        """The unit of each further channel that has a lock-in."""
+        if self.sample == "dot" and self.rack != "dc":
+            return {"hall": "V"}
+        return terminal_units(self.drains)
+
+    @property
+    def gate_range_V(self) -> tuple[float, float]:
+        """As the station file gives it."""
+        return (-1.0, 0.0 if self.sample == "dot" else 1.0)
 
     @property
     def gate_names(self) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,11 +24,13 @@ _LONGEST_LIST, _LONGEST_TEXT, _SHORTEST_DWELL_S, _MOST_REPEATS = 65_536, 1024, 2
 _NUMB_A = 2e-9
 _WAVES = ("SINE", "SQU", "TRI", "AWG")
 _MARKS = ("STAR", "END", "SST", "SEND")
+_WAVE_MARKS = ("STAR", "END", "PST", "PEND")
 _NO_ERROR = '0,"No error"'
 _SETTINGS = {
     **{f"{generator}:TRIG:SOUR": "IMM" for generator in ("DC", *_WAVES)},
     **{f"{generator}:INIT:CONT": "OFF" for generator in ("DC", *_WAVES)},
     **{f"DC:MARK:{mark}": "0" for mark in _MARKS},
+    **{f"{wave}:MARK:{mark}": "0" for wave in _WAVES for mark in _WAVE_MARKS},
     **{
         "LIST:DWEL": "0.001",
         "LIST:COUN": "1",
@@ -67,6 +70,12 @@ class QDac2(Dac):
         *Dac.own_faults,
         *("armed", "numb", "unplugged", "missed_trigger", "extra_trigger"),
     )
+    idle_replies: ClassVar = {
+        **dict.fromkeys(["SENS:DEL?", "SENS:NCL?", "SENS:DATA:LAST?", "SENS:DATA:POIN?"], "0"),
+        **{"SENS:APER?": "0.02", "SENS:NPLC?": "1", "SENS:COUN?": "1", "FETC?": ""},
+        **{"SOUR:RANG:LOW:MIN?": "-2", "SOUR:RANG:LOW:MAX?": "2", "SOUR:VOLT:TRIG?": "0"},
+        **{"SOUR:RANG:HIGH:MIN?": "-10", "SOUR:RANG:HIGH:MAX?": "10"},
+    }
 
     def __init__(self, sample: Sample, cable: Cable) -> None:
         super().__init__(sample)
@@ -109,6 +118,17 @@ class QDac2(Dac):
     def moves(self, command: str) -> bool:
         """Whether a command sets a level or fires a trigger."""
         return bool(re.match(r":?(SOUR\w*:VOLT(AGE)? |TINT |\*TRG)", command))
+
+    def leave_behind(self) -> None:
+        """A late and inverted trigger output, markers, and other users of the last triggers."""
+        self._ports[PORT] |= {"DEL": "0.01", "POL": "INV"}
+        self._ports[PORT + 1]["SOUR"] = "INT12"
+        self._channels[1].settings |= {"DC:MARK:STAR": "13", "LIST:DIR": "DOWN", "DC:DEL": "0.1"}
+        self._channels[_CHANNELS[-1]].settings |= {
+            "SINE:TRIG:SOUR": "INT13",
+            "SINE:MARK:STAR": "14",
+        }
+        self._arm(_CHANNELS[-1], "SINE")
 
     def suffer(self, kind: str) -> None:
         """Begin one of ``own_faults``."""
@@ -244,7 +264,7 @@ class QDac2(Dac):
                 return self.filters[number]
             case "FILT" if argument in ("DC", "MED", "HIGH"):
                 self.filters[number] = argument
-                self.sample.filter_line(number - 1, _DC_FILTER_S * (argument == "DC"))
+                self.sample.filter_line(number - 1, _DC_FILTER_S if argument == "DC" else 0.0)
             case _:
                 return self._generator(number, header, argument)
         return None
@@ -253,7 +273,7 @@ class QDac2(Dac):
         channel, (generator, _, rest) = self._channels[number], header.partition(":")
         match generator, rest:
             case "LIST", "VOLT" | "VOLT:APP":
-                points = channel.points * (rest != "VOLT") + _points(argument)
+                points = _points(argument) if rest == "VOLT" else channel.points + _points(argument)
                 if len(points) > _LONGEST_LIST:
                     raise ValueError(header)
                 self._stop_list(channel)
@@ -269,7 +289,7 @@ class QDac2(Dac):
                 raise ValueError(header)
             case "LIST", "COUN" if not 1 <= int(argument) <= _MOST_REPEATS:
                 raise ValueError(header)
-            case _, "NCL?" if generator in _WAVES:
+            case _, "NCL?" if generator in (*_WAVES, "SWE"):
                 return "-1" if (number, generator) in self.waves else "0"
             case _, "ABOR":
                 for each in ("DC", *_WAVES) if generator == "ALL" else (generator,):
@@ -325,6 +345,7 @@ class QDac2(Dac):
         channel = self._channels[number]
         if generator != "DC":
             self.waves.add((number, generator))
+            self._mark(channel, "STAR", generator)
         elif self.modes[number] == "LIST" and channel.points and not channel.playing:
             if channel.settings["LIST:TMOD"] != "STEP":
                 channel.played = 0
@@ -364,12 +385,13 @@ class QDac2(Dac):
         else:
             self._begin_step(number)
 
-    def _mark(self, channel: _Channel, mark: str) -> None:
-        if (trigger := channel.settings[f"DC:MARK:{mark}"]) != "0":
+    def _mark(self, channel: _Channel, mark: str, generator: str = "DC") -> None:
+        if (trigger := channel.settings[f"{generator}:MARK:{mark}"]) != "0":
             self._fire(f"INT{trigger}")
 
     def _slew(self, number: int) -> float:
-        return max(self.slews[number], _DC_FILTER_FLOOR_V_PER_S * (self.filters[number] == "DC"))
+        floor = _DC_FILTER_FLOOR_V_PER_S if self.filters[number] == "DC" else 0.0
+        return max(self.slews[number], floor)
 
     def _is_slower_than_the_limit(self, number: int) -> bool:
         """A faster slew only rounds a step's edge, so the log shows the step and not the slope."""
@@ -403,7 +425,7 @@ class QDac2(Dac):
         if channel.gliding:
             channel.gliding.cancel()
         channel.gliding, channel.glided_at = None, self.clock.now
-        if left := abs(channel.target - self.levels[number]) * (not self.stuck):
+        if not self.stuck and (left := abs(channel.target - self.levels[number])):
             seconds = min(left / slew + 1e-9, max(_GLIDE_V / slew, _GLIDE_S))
             channel.gliding = self.clock.after(seconds, self._glide)
 

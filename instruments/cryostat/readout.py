@@ -6,7 +6,7 @@ from abc import abstractmethod
 import numpy as np
 
 from mesoq.instruments.cryostat.device import Device
-from mesoq.instruments.cryostat.sample import Sample
+from mesoq.instruments.cryostat.sample import CHANNEL_V_PER_E2_H, Sample
 from mesoq.simulators.low_pass import through_poles
 from mesoq.typing import Floats
 
@@ -28,9 +28,14 @@ class Readout(Device):
         self._excitation_V = excitation_V
         self._first_bandwidth = _BANDWIDTHS[self._poles() - 1] / self.time_constant()
         self._stages = np.zeros((3, 4))  # the signal, and the noise of X and of Y
-        first = sample.true_conductance([sample.volts])
-        self._stages[0] = self._signal(first, np.full(1, sample.bias))
+        self.wire_to(0)
         sample.followers.append(self)
+
+    def wire_to(self, column: int) -> None:
+        """Read this column of the sample's signals: the conductance, or a further channel."""
+        self._column = column
+        first = self.sample.true_signals([self.sample.volts])
+        self._stages[0] = self._input(first, np.full(1, self.sample.bias))
 
     @abstractmethod
     def time_constant(self) -> float:
@@ -40,12 +45,12 @@ class Readout(Device):
         """The times up to now at which it stores a reading by itself, each given once."""
         return _NO_TIMES
 
-    def follow(self, edges: Floats, conductance: Floats, bias: Floats, stored: Floats) -> None:
-        """Take in the values (n,) that held between ``edges`` (n + 1,)."""
+    def follow(self, edges: Floats, signals: Floats, bias: Floats, stored: Floats) -> None:
+        """Take in the signals (n, 1 + channels) that held between ``edges`` (n + 1,)."""
         seconds, before = edges[1:] - edges[:-1], self._stages.copy()
         inputs = np.zeros((len(seconds), 3))
-        inputs[:, 0] = self._signal(conductance, bias)
-        if self._excitation_V and self.sample.options.noise:
+        inputs[:, 0] = self._input(signals, bias)
+        if self._noise_V_per_e2_h() and self.sample.options.noise:
             sizes = np.sqrt(0.5 / self._first_bandwidth / seconds)
             inputs[:, 1:] = sizes[:, None] * self.sample.rng.standard_normal((len(seconds), 2))
         outputs = through_poles(self._stages, inputs, seconds / self.time_constant())
@@ -59,6 +64,16 @@ class Readout(Device):
     @abstractmethod
     def _signal(self, conductance: Floats, bias: Floats) -> Floats:
         """The volts at the input."""
+
+    def _input(self, signals: Floats, bias: Floats) -> Floats:
+        if self._column:
+            return self.sample.channel_signal(signals, self._column)
+        return self._signal(signals[:, 0], bias)
+
+    def _noise_V_per_e2_h(self) -> float:
+        return (
+            CHANNEL_V_PER_E2_H if self._column else self.sample.volts_per_e2_h(self._excitation_V)
+        )
 
     def _store(self, times: Floats, signal: Floats, noise: Floats) -> None:
         """Keep the readings that were due at ``stored_times``."""
@@ -76,4 +91,4 @@ class Readout(Device):
         if options.hum:
             beat = 2 * math.pi * options.hum_frequency * times
             noise += options.hum * np.column_stack([np.sin(beat), np.cos(beat)])
-        return filtered[:, 0], noise * self.sample.volts_per_e2_h(self._excitation_V)
+        return filtered[:, 0], noise * self._noise_V_per_e2_h()

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from mesoq.instruments.cryostat.clock import Clock
 from mesoq.instruments.cryostat.options import CryostatOptions
 from mesoq.simulators import Wire
+from mesoq.simulators.dot import HALL_V_PER_E2_H
 from mesoq.simulators.low_pass import through_lines
 from mesoq.simulators.transistor import Transistor
 from mesoq.typing import Floats
@@ -21,7 +22,10 @@ DC_EXCITATION_V = 1e-4
 BIAS_DIVIDER = 1e-3
 CURRENT_GAIN = -1e7  # V/A; the preamplifier inverts
 VOLTAGE_GAIN = 1000.0
+CHANNEL_V_PER_E2_H = 1e-3  # what a further lock-in gets, of a terminal or of the Hall voltage
+CHANNEL_GAINS = {"e^2/h": CHANNEL_V_PER_E2_H, "V": CHANNEL_V_PER_E2_H / HALL_V_PER_E2_H}
 BASE_K = 0.05
+_READING = 10  # time constants to a settled reading, which is the slow noise's unit of time
 _HOT_ELECTRON_K_PER_V = 3199.0  # sqrt(3) e / (2 pi k), in the middle of a biased wire
 _MEMORY = 20  # time constants after which a filter has forgotten its input
 _PIECES = 4  # to a time constant
@@ -40,12 +44,12 @@ class Follower(Protocol):
     def stored_times(self) -> Floats:
         """The times up to now at which it stores a reading by itself, each given once."""
 
-    def follow(self, edges: Floats, conductance: Floats, bias: Floats, stored: Floats) -> None:
-        """Take in the values (n,) that held between ``edges`` (n + 1,)."""
+    def follow(self, edges: Floats, signals: Floats, bias: Floats, stored: Floats) -> None:
+        """Take in the signals (n, 1 + channels) that held between ``edges`` (n + 1,)."""
 
 
 class Sample:
-    """The conductor feels each gate through an RC line and a backlash, shifted by drift and jumps.
+    """Feels each gate through an RC line and a backlash, shifted by drift, jumps and slow noise.
 
     A change is only noted. The conductance and the filters are worked out in one batch, when a
     readout calls ``catch_up``.
@@ -54,10 +58,12 @@ class Sample:
     def __init__(self, options: CryostatOptions, log: TextIO | None) -> None:
         self.options, self._log, self.clock = options, log, Clock()
         gates = options.gates
-        self.wire = Wire(gates=gates, seed=options.seed, pinch_off=options.pinch_off)
-        self._model = (
-            Transistor(gates, options.seed) if options.sample == "transistor" else self.wire
+        self.wire = Wire(
+            gates=gates, seed=options.seed, pinch_off=options.pinch_off, terminals=options.drains
         )
+        self.dot = options.dot(gates)
+        self._transistor = Transistor(gates, options.seed)
+        self.slow_noise = options.slow_noise(gates)
         self.rng, self._jump_rng, wiring = np.random.default_rng([options.seed, 1]).spawn(3)
         self._leak_onsets = options.leak_onset * (1 + np.r_[0, wiring.uniform(0, 0.1, gates - 1)])
         self._alive = (np.arange(1, gates + 1) != options.dead_gate) & (options.sample != "dead")
@@ -87,9 +93,10 @@ class Sample:
 
     @property
     def offset(self) -> Floats:
-        """What drift and charge jumps add to each gate by now, in volts."""
+        """What drift, charge jumps and slow noise add to each gate by now, in volts."""
         with self.clock:
-            return self._jumped + self.options.drift * self.clock.now / 3600
+            drifted = self.options.drift * self.clock.now / 3600
+            return self._jumped + drifted + self.slow_noise.offset
 
     @property
     def conductance(self) -> float:
@@ -100,7 +107,11 @@ class Sample:
 
     def true_conductance(self, volts: ArrayLike) -> Floats:
         """What settled readings at ``volts`` (n, gates) would give now, without noise."""
-        return self._conductances(np.asarray(volts) + self.offset, self.field)
+        return self.true_signals(volts)[:, 0]
+
+    def true_signals(self, volts: ArrayLike) -> Floats:
+        """Likewise (n, 1 + channels), each in its own unit."""
+        return self._signals(np.asarray(volts) + self.offset, self.field)
 
     def apply(self, line: int, volts: float, logged: bool = True) -> None:
         """Put a source's output on a gate, counted from 0. The line after the last is the bias."""
@@ -161,6 +172,11 @@ class Sample:
         share = OHM / (OHM + conductance * self.options.series_resistance)
         return VOLTAGE_GAIN * self.amplitude * EXCITATION_DIVIDER * share
 
+    def channel_signal(self, signals: Floats, column: int) -> Floats:
+        """Volts out of a further channel's amplifier, which the leads' resistance does not bend."""
+        unit = list(self.options.channels.values())[column - 1]
+        return CHANNEL_GAINS[unit] * self.amplitude / AMPLITUDE_V * signals[:, column]
+
     def volts_per_e2_h(self, excitation_V: float) -> float:
         """The change of the current signal that is read as 1 e^2/h, at the present conductance."""
         share = OHM / (OHM + self._conductance * self.options.series_resistance)
@@ -186,14 +202,16 @@ class Sample:
         volts, seconds = np.ascontiguousarray(states[:, :gates]), edges[1:] - edges[:-1]
         felt = through_lines(self._lines, volts, seconds, self._line_s, self.options.hysteresis)
         felt += states[:, gates:-2] + self.options.drift / 3600 * edges[1:, None]
+        if self.options.flicker_rms_V or self.options.fluctuator_V:
+            felt += self.slow_noise.advance(seconds / (_READING * self.options.time_constant))
         # The conductor is asked once for each run of pieces that agree to a microvolt.
         marks = np.rint(1e6 * np.column_stack([felt, states[:, -1]]))
         ends_a_run = np.append((marks[1:] != marks[:-1]).any(axis=1) & (edges[1:-1] > recent), True)
-        values = self._conductances(felt[ends_a_run], states[ends_a_run, -1])
-        conductance = values[np.cumsum(ends_a_run) - ends_a_run]
-        self._conductance = float(values[-1])
+        values = self._signals(felt[ends_a_run], states[ends_a_run, -1])
+        signals = values[np.cumsum(ends_a_run) - ends_a_run]
+        self._conductance = float(values[-1, 0])
         for follower, times in zip(self.followers, stored, strict=True):
-            follower.follow(edges, conductance, states[:, -2], times)
+            follower.follow(edges, signals, states[:, -2], times)
 
     def _divider(self, line: int) -> float:
         return self.options.divider if line < self.options.gates else BIAS_DIVIDER
@@ -222,12 +240,16 @@ class Sample:
         if options.jump_rate:
             self.clock.after(rng.exponential(3600 / options.jump_rate), jump)
 
-    def _conductances(self, felt: Floats, field: float | Floats) -> Floats:
+    def _signals(self, felt: Floats, field: float | Floats) -> Floats:
         options = self.options
         if options.resistor:
-            return np.full(len(felt), OHM / options.resistor)
+            return np.full((len(felt), 1), OHM / options.resistor)
         heating = _HOT_ELECTRON_K_PER_V * (self.bias + self.dc_level * EXCITATION_DIVIDER)
         kelvin = math.hypot(self.temperature * options.heater, heating)
-        return self._model.conductance(
-            felt * self._alive, field_T=field if options.magnet else 0.0, temperature_K=kelvin
-        )
+        volts, tesla = felt * self._alive, field if options.magnet else 0.0
+        if options.sample == "dot":
+            return self.dot.signals(volts, field_T=tesla, temperature_K=kelvin)
+        if options.sample == "transistor":
+            return self._transistor.conductance(volts, field_T=tesla)[:, None]
+        shares = self.wire.terminal_conductances(volts, field_T=tesla, temperature_K=kelvin)
+        return np.column_stack([shares.sum(axis=1), shares])

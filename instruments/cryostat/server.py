@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
-from io import BufferedReader
+from io import BufferedIOBase, BufferedReader
 
 from mesoq.instruments.cryostat.device import Device
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
@@ -129,10 +129,10 @@ class Server:
         if self.device.greeting:
             timeout = self.device.sample.options.timeout
             select.select([connection], [], [], min(_GREETS_AFTER_S, timeout / 4))
-        for greeting in (*self.device.greeting, *[_GREETING] * self.greets):
+        for greeting in (*self.device.greeting, _GREETING) if self.greets else self.device.greeting:
             if not self.silent:
                 self._send(connection, self._terminated(greeting))
-        while line := _read_line(stream):
+        while line := read_line(stream):
             commands = self.device.commands(line)
             if not self.silent and self._arrives(commands):
                 with self._busy:
@@ -153,7 +153,7 @@ class Server:
 
     def _obey(self, connection: socket.socket, commands: list[str]) -> None:
         # The instrument acts in the middle of the round trip.
-        half_way = self.latency / 2 * any("?" in command for command in commands)
+        half_way = self.latency / 2 if any("?" in command for command in commands) else 0.0
         replies: list[str | bytes] = []
         if wait := half_way + sum(map(self.device.seconds_for, commands)):
             time.sleep(wait)
@@ -207,7 +207,7 @@ class Server:
             connection.sendall(message)
 
 
-def _read_line(stream: BufferedReader) -> str:
+def read_line(stream: BufferedIOBase) -> str:
     """The next line in capitals, with a binary block as # and hexadecimal; empty at the end."""
     line = stream.readline(_LONGEST_LINE)
     if block := _BLOCK.match(line):

@@ -33,13 +33,21 @@ class Gs200(Dac):
     """One output, which reads back its level whether it is on or off."""
 
     driver = "qcodes.instrument_drivers.yokogawa.YokogawaGS200"
+    transports = ("vxi11", "gpib")
+    idle_replies: ClassVar = {
+        **dict.fromkeys(["PROG:INT?", "PROG:SLOP?", "PROG:REP?", "PROG:COUN?", "*STB?"], "0"),
+        **dict.fromkeys(["SENS:REM?", "SENS:GUAR?", "*ESR?", "STAT:EVEN?"], "0"),
+        **dict.fromkeys(["ROUT:BNCO?", "ROUT:BNCI?"], "TRIG"),
+        **{"PROG:LOAD?": '""', "SOUR:PROT:VOLT?": "30", "SOUR:PROT:CURR?": "0.001"},
+        **{"SYST:LFR?": "50", "SYST:ERR?": '0,"No error"'},
+    }
 
     def __init__(self, sample: Sample, line: int) -> None:
         super().__init__(sample)
         self.identity = f"YOKOGAWA,GS210,virtual{line + 1},2.02"
         self.line, self.on, self.shorted = line, True, False
         is_bias = line == sample.options.gates
-        self.level = is_bias * sample.bias / BIAS_DIVIDER
+        self.level = sample.bias / BIAS_DIVIDER if is_bias else 0.0
         self.range = 1.0 if is_bias or sample.options.divider == 1 else 10.0
 
     def moves(self, command: str) -> bool:
@@ -56,7 +64,8 @@ class Gs200(Dac):
     def heal(self) -> None:
         """Obey again, with the output on at the voltage that the sample has."""
         super().heal()
-        self.level, self.on = self.level * self.on, True
+        if not self.on:
+            self.level, self.on = 0.0, True
 
     def _respond(self, command: str) -> str | None:
         header, _, argument = command.lstrip(":").partition(" ")
@@ -86,4 +95,4 @@ class Gs200(Dac):
     def _output(self, volts: float) -> None:
         if not self.stuck:
             self.level = volts
-            self.sample.apply(self.line, self.on * volts)
+            self.sample.apply(self.line, volts if self.on else 0.0)

@@ -7,10 +7,12 @@ from mesoq.instruments.cryostat.lockins import Sr830
 from mesoq.instruments.cryostat.log import Limits
 from mesoq.instruments.cryostat.options import CryostatOptions
 from mesoq.instruments.cryostat.server import Server
+from mesoq.simulators.dot import MIDDLE_V
 
 HEADING = "# Written by `mesoq cryostat`."
-GATE_RANGE_V = (-1.0, 1.0)
 _FIXED_AT_V = -0.2
+_SWING_V = 0.4
+_DOT_SWING_V = 0.15
 
 
 def axis_limits(options: CryostatOptions) -> dict[str, Limits]:
@@ -40,6 +42,7 @@ def station_text(options: CryostatOptions, servers: Mapping[str, Server]) -> str
         *_block("gates", _gates(options)),
         *_block("differences", apart),
         *_block("readout", _readout(options)),
+        *_block("channels", _channels(options)),
         *[f"trigger: {{port: {cable.PORT}}}"] * options.trigger_cable,
         *_block("axes", _axes(options)),
         f"references: {{interval_s: {options.reference_interval:g}, tolerance_e2_h: 0.05}}",
@@ -72,14 +75,16 @@ def _range(span: tuple[float, float]) -> str:
 
 def _gates(options: CryostatOptions) -> list[str]:
     lines = []
+    is_dot = options.sample == "dot"
+    centre, swing = (MIDDLE_V, _DOT_SWING_V) if is_dot else (0, _SWING_V)
     for number, name in enumerate(options.gate_names, 1):
         is_fixed = number <= options.fixed_gates
         keys = [
             f"source: {_source(options, number)}",
             f"divider: {options.divider:g}",
-            f"range_V: {_range(GATE_RANGE_V)}",
-            f"operating_point_V: {_FIXED_AT_V if is_fixed else 0}",
-            f"swing_V: {0 if is_fixed else 0.4}",
+            f"range_V: {_range(options.gate_range_V)}",
+            f"operating_point_V: {_FIXED_AT_V if is_fixed else centre}",
+            f"swing_V: {0 if is_fixed else swing}",
             f"max_step_V: {options.max_step:g}",
             f"slew_V_per_s: {options.slew:g}",
         ]
@@ -99,6 +104,14 @@ def _readout(options: CryostatOptions) -> list[str]:
     else:
         lines += [f"excitation_divider: {sample.EXCITATION_DIVIDER:g}", series]
     return ["lockin: lockin", *lines]
+
+
+def _channels(options: CryostatOptions) -> list[str]:
+    return [
+        f"{name}: {{parameter: {name}_lockin.X, unit: {unit}, "
+        f"scale: {1 / sample.CHANNEL_GAINS[unit]:g}}}"
+        for name, unit in options.channels.items()
+    ]
 
 
 def _axes(options: CryostatOptions) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,13 +23,13 @@ from mesoq.instruments.cryostat.sample import Sample
 from mesoq.instruments.cryostat.server import Server
 from mesoq.instruments.cryostat.sources import Gs200
 from mesoq.instruments.cryostat.station import (
-    GATE_RANGE_V,
     HEADING,
     axis_limits,
     differences,
     station_text,
 )
 from mesoq.instruments.cryostat.thermometer import Lakeshore372
+from mesoq.instruments.cryostat.vxi11 import Vxi11Server
 from mesoq.instruments.guard.board import resources_on_boards
 from mesoq.instruments.station.schema import checked
 
@@ -59,10 +60,16 @@ class VirtualCryostat:
             self.sample.catch_up()  # loads the kernels, which would delay the first reply
         self.servers: dict[str, Server] = {}
         taken = resources_on_boards()
+        bus = threading.Lock() if self.options.transport == "gpib" else None
         for name, device in devices.items():
             one_client = self.options.one_client and name == "dac"
             seed = f"{self.options.seed} {name}"
-            server = Server(device, seed, self._strike_due, one_client, taken)
+            has_transport = self.options.transport in device.transports
+            serve = partial(Vxi11Server, bus=bus) if has_transport else Server
+            if self.options.leftovers:
+                with self.sample.clock:
+                    device.leave_behind()
+            server = serve(device, seed, self._strike_due, one_client, taken)
             self.servers[name] = server
             self._on_close.callback(server.close)
 
@@ -100,7 +107,7 @@ class VirtualCryostat:
         options = self.options
         return breaches(
             changes,
-            GATE_RANGE_V,
+            options.gate_range_V,
             options.max_step,
             options.slew,
             axis_limits(options),
@@ -121,7 +128,7 @@ class VirtualCryostat:
         if kind == "own_reference":
             return [name for name in fit if name == "probes"]
         if kind == "unplugged" or kind.endswith("_trigger"):
-            return fit * self.options.trigger_cable
+            return fit if self.options.trigger_cable else []
         return fit[::-1] if kind == "phase" else fit
 
     def inject(self, kind: str, instrument: str | None = None, after: int = 0) -> None:
@@ -152,7 +159,11 @@ class VirtualCryostat:
         name = options.lockin or ("sr860" if options.rack == "qdac2" else "sr830")
         model = Sr860 if name == "sr860" else Sr830
         names = ["lockin", "probes"] if options.four_terminals else ["lockin"]
-        return {name: model(self.sample, excites=name == "lockin") for name in names}
+        readouts = {name: model(self.sample, excites=name == "lockin") for name in names}
+        for column, channel in enumerate(options.channels, 1):
+            lockin = readouts[f"{channel}_lockin"] = model(self.sample, excites=False)
+            lockin.wire_to(column)
+        return dict(readouts)
 
     def _sources(self, lockins: list[Lockin]) -> dict[str, Device]:
         options = self.options

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from mesoq import instruments
 from mesoq.errors import Aborted, InputError
@@ -22,8 +23,10 @@ def _with_cryostat_options(function: Callable[..., None]) -> Callable[..., None]
         kind = {"integer": click.INT, "number": click.FLOAT, "boolean": click.BOOL}.get(
             schema["type"]
         )
+        flag = name.removesuffix("_V").removesuffix("_e2_h").replace("_", "-")
         function = click.option(
-            f"--{name.replace('_', '-')}",
+            f"--{flag}",
+            name,
             type=kind or click.Choice(schema["enum"]),
             is_flag=kind is click.BOOL,
             default=field.default,
@@ -55,7 +58,8 @@ def _with_cryostat_options(function: Callable[..., None]) -> Callable[..., None]
 @_with_cryostat_options
 def command(write_station: Path, log: Path | None, faults: tuple[str, ...], **options: Any) -> None:
     """Serve virtual instruments on 127.0.0.1, until Ctrl-C."""
-    given = {name: value for name, value in options.items() if value is not None}
+    source = click.get_current_context().get_parameter_source
+    given = {name: options[name] for name in options if source(name) != ParameterSource.DEFAULT}
     with (
         suppress(KeyboardInterrupt, Aborted),
         instruments.catching_signals(),

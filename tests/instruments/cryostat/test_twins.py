@@ -9,6 +9,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from qcodes import Station
 from scipy.special import gammaincc
 
 from mesoq.commands.cryostat import command
@@ -366,3 +367,14 @@ def test_the_judge_finds_each_kind_of_breach(lines, message):
     changes, axes = [Change(*line) for line in lines], {"field": Limits((-1, 1), slew=0.5)}
     found = breaches(changes, (-1, 1), 0.1, 1.0, axes, [("g1", "g2", 0.15)])
     assert [message in breach for breach in found] == ([True] if message else [])
+
+
+@pytest.mark.parametrize("options", [{"magnet": True}, {"rack": "gs200"}, {"rack": "dc"}])
+@pytest.mark.filterwarnings("ignore:.*does not correctly pass kwargs")
+def test_qcodes_loads_each_twin_with_a_whole_snapshot(rig, options, caplog):
+    lab = rig(gates=1, terminals=2, timeout=2, **options)
+    station = Station(config_file=str(lab.station), default=False)
+    for name in lab.servers:
+        station.load_instrument(name).close()
+        # The SR830's driver expects a line ending within that one reply.
+        assert not [m for m in caplog.messages if "Snapshot" in m and "output_interface" not in m]
