@@ -47,6 +47,9 @@ class Readable(Protocol):
     def read_unsettled(self) -> Reading:
         """One quick reading, unchecked."""
 
+    def reading_share(self) -> float:
+        """How long ``read_out`` talks, as a share of how long ``settling_time`` does."""
+
     def end_trace(self) -> None:
         """Raise ``Spoiled`` for any trouble since ``begin_trace``."""
 

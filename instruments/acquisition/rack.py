@@ -162,8 +162,8 @@ class Rack:
         """How long ``step`` takes from the first of these patterns through the others."""
         if len(visits) > _FEWEST_LISTED and self.lists:
             return self.flying_seconds(self._stepping_waveform(visits, True))
-        # The settings are asked during the wait, in six questions to an SR860. Reading takes four.
-        reading_s = max(self.settling_s, self._asking_s) + self._asking_s * 4 / 6
+        waiting_s = max(self.settling_s, self._asking_s)  # the settings are asked meanwhile
+        reading_s = waiting_s + self._hardware.reading_share() * self._asking_s
         seconds = float(self.conductor.travel_seconds(visits).sum()) + (len(visits) - 1) * reading_s
         is_slow = self._asking_s > max(self.settling_s, _SLOW_ASKING_S)
         return seconds * (1 + _RARE_QUESTIONS * is_slow)

@@ -74,6 +74,14 @@ class Implementation:
         """
         return None
 
+    def send_step(self, gate: int, volts: float, leaving: Callable[[], None]) -> None:
+        """``write_gate``, with ``leaving`` called as late as can be before the write goes out.
+
+        After a crash from then on, whoever takes the gate over waits for that write.
+        """
+        leaving()
+        self.write_gate(gate, volts)
+
     def resolution(self, gate: int) -> float:
         """By how much a read-back may differ from what was set."""
         return 1e-9
@@ -113,6 +121,10 @@ class Implementation:
     def read_unsettled(self) -> Reading:
         """What the readout shows now, in as few messages as possible."""
         return self.read_out()
+
+    def reading_share(self) -> float:
+        """How long ``read_out`` talks, as a share of how long ``settling_time`` does."""
+        return 1.0
 
     def end_trace(self) -> None:
         """Raise ``Spoiled`` if any reading since ``begin_trace`` may be no data."""

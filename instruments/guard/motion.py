@@ -375,15 +375,19 @@ class Motion:
         ordered = self._sources.reads_follow_writes
         write.sends += 1
         self._last_write, self._waits = clock.now(), 0
+
+        def leaving() -> None:  # a write may block for seconds, and the process be killed meanwhile
+            lifetime = 0.0 if write.lost else LIFETIME_S["network" if ordered else "other"]
+            write.expires = clock.now() + lifetime
+            self._show(gate)
+
         try:
-            self._sources.write_gate(gate, write.volts)
+            self._sources.send_step(gate, write.volts, leaving)
         except FaultError as error:  # only the read-back can tell whether it arrived
             write.timed_out = isinstance(error.__cause__, TimeoutError)
             write.lost = not ordered and not write.timed_out
         finally:
-            lifetime = 0.0 if write.lost else LIFETIME_S["network" if ordered else "other"]
-            write.expires = clock.now() + lifetime
-            self._show(gate)
+            leaving()
         return True
 
     def _follow(self, gate: int, conduct: Conduct, ramp: object, patient: bool) -> float:

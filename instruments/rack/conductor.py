@@ -23,8 +23,8 @@ from mesoq.instruments.rack.connections import Connections, is_virtual
 from mesoq.instruments.rack.gs200 import Gs200
 from mesoq.instruments.rack.link import Sparing, together
 from mesoq.instruments.rack.lists import Lists, Player
-from mesoq.instruments.rack.meters import Meter, one_number
-from mesoq.instruments.rack.movers import Ami430, mover_for
+from mesoq.instruments.rack.meters import Meter, one_number, readable
+from mesoq.instruments.rack.movers import Magnet, mover_for
 from mesoq.instruments.rack.qdac2 import Qdac2Channel, sensor_problems
 from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.settings import LabSettings, instrument_of
@@ -107,12 +107,7 @@ class LabConductor(HardwareConductor):
             name: _Part(partial(self._reader, f"interlock {name}", lock.parameter, lock.unit))
             for name, lock in settings.interlocks.items()
         }
-        self._channels = {
-            name: _Part(
-                partial(self._reader, f"channel {name}", c.parameter, None if c.scale else c.unit)
-            )
-            for name, c in settings.channels.items()
-        }
+        self._add_channels({name: channel.unit for name, channel in settings.channels.items()})
         self._movers = {
             name: mover_for(name, axis, rack)
             for name, axis in settings.axes.items()
@@ -128,7 +123,7 @@ class LabConductor(HardwareConductor):
         return not any(map(self._rack.why_not_to_open, self.settings.guarded_instruments))
 
     def make_interlocks(self) -> list[Interlock]:
-        """Those of the station file, and one on the quench flag of each AMI 430."""
+        """Those of the station file, and one on the quench flag of each magnet."""
         found = [
             Interlock(
                 name,
@@ -142,7 +137,7 @@ class LabConductor(HardwareConductor):
             for name, lock in self.settings.interlocks.items()
         ]
         for name, mover in self._movers.items():
-            if isinstance(mover, Ami430):
+            if isinstance(mover, Magnet):
                 supply = instrument_of(self.settings.axes[name].source)
                 found.append(
                     Interlock(f"{name}_quench", mover.quenched, "park", 0, 0, instrument=supply)
@@ -167,7 +162,7 @@ class LabConductor(HardwareConductor):
         names = self.settings.instrument_names
         found = _found_by(partial(self._rack.start, name) for name in names)
         parts: list[Callable[[], object]] = [partial(self._rack.__getitem__, n) for n in names]
-        parts += [*self._sources, self._readout, *self._sensors.values(), *self._channels.values()]
+        parts += [*self._sources, self._readout, *self._sensors.values()]
         parts += [mover.verify_wiring for mover in self._movers.values()]
         parts += [self._player] if self.settings.trigger else []
         if "." in (path := self.settings.readout.excitation or ""):
@@ -208,13 +203,8 @@ class LabConductor(HardwareConductor):
         return Lists(gates, self.settings.trigger.port, self.unless_stopped)
 
     def _reader(self, title: str, path: str, unit: str | None) -> Callable[[], Floats]:
-        connection = self._rack[path]
-        parameter = connection.parameter(path)
-        if unit is not None and (own := getattr(parameter, "unit", "")) != unit:
-            raise InputError(f"{title}: {path} is in {own!r}, not {unit!r}")
-        if not parameter.gettable:
-            raise InputError(f"{title}: {path} cannot be read")
-        return partial(connection.link.call, lambda: np.asarray(parameter.get(), dtype=float))
+        parameter = readable(self._rack, path, title, unit)
+        return partial(self._rack[path].link.call, lambda: np.asarray(parameter.get(), dtype=float))
 
     # The sources
 
@@ -228,7 +218,11 @@ class LabConductor(HardwareConductor):
 
     def write_gate(self, gate: int, volts: float) -> None:
         """Send one step, once."""
-        self._sources[gate]().write(volts)
+        self.send_step(gate, volts, lambda: None)
+
+    def send_step(self, gate: int, volts: float, leaving: Callable[[], None]) -> None:
+        """The step leaves only when its source's link is free."""
+        self._sources[gate]().write(volts, leaving)
 
     def resolution(self, gate: int) -> float:
         """Of the gate's source, at the sample."""
@@ -270,17 +264,22 @@ class LabConductor(HardwareConductor):
     def read_out(self) -> Reading:
         """One checked reading, with the further channels beside it."""
         reading = self._readout().read()
-        raw = dict(reading.raw)
-        for name, read in self._channels.items():
-            channel = self.settings.channels[name]
-            raw[name] = one_number(read()(), channel.parameter).real * (channel.scale or 1)
         self._require_outputs()
-        return Reading(reading.conductance, raw)
+        return reading
+
+    def reading_share(self) -> float:
+        """By the questions that the meters are asked."""
+        return max(meter.reading_share for meter in self._readout().meters)
+
+    def _channel_here(self, name: str) -> float:
+        return self.reading().raw[name]
 
     def readout_problems(self) -> list[str]:
         """Instruments that are not open, and meters that are set wrongly."""
         checks = [self._failures, lambda: self._readout().problems()]
-        return _found_by(checks + [lambda: self._player().problems()] * bool(self.settings.trigger))
+        if self.settings.trigger:
+            checks.append(lambda: self._player().problems())
+        return _found_by(checks)
 
     def reading_problems(self, reading: Reading) -> list[str]:
         """None: ``read_out`` has refused a wrong sign or phase, as it does at every reading."""
@@ -343,7 +342,7 @@ class LabConductor(HardwareConductor):
 
     def raw_units(self) -> dict[str, str]:
         """The meters' signals and the further channels, each with its unit."""
-        return self._signal_units() | {n: c.unit for n, c in self.settings.channels.items()}
+        return self._signal_units() | self.channels
 
     def _signal_units(self) -> dict[str, str]:
         wanted = self.settings.readout

@@ -14,6 +14,7 @@ from mesoq.instruments.guard.lock import claim
 from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.rack.addresses import canonical, place
 from mesoq.instruments.rack.drivers import model_of, open_driver, timeout_of, why_not_to_open
+from mesoq.instruments.rack.gpib import PollingWriter, is_on_a_bus
 from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.settings import instrument_of
 from mesoq.instruments.station.file import StationFile
@@ -144,6 +145,8 @@ class Connections:
         handle = instrument.visa_handle if isinstance(instrument, VisaInstrument) else None
         given = self._station.entry(name).arguments if name in self._station.entries else {}
         timeout = timeout_of(name, {"timeout": handle.timeout / 1000} if handle else given)
+        if handle and is_on_a_bus(handle.resource_name):
+            undo.enter_context(replaced(handle, {"write_raw": PollingWriter(handle)}))
         undo.enter_context(intercepting(instrument, link.in_turn))
         link.attach(handle, model, timeout)
         link.call(lambda: None)  # learns its identity

@@ -11,6 +11,7 @@ from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.utils import QCoDeSDeprecationWarning
 
 from mesoq.errors import InputError, MesoqError
+from mesoq.instruments.rack.gpib import is_on_a_bus
 from mesoq.instruments.rack.link import cause, identify
 from mesoq.instruments.station.file import CheckedEntry
 from mesoq.instruments.station.qcodes_internals import construct_unlisted
@@ -100,12 +101,16 @@ def open_driver(name: str, driver: type[Instrument], entry: CheckedEntry) -> Ins
 
 def _construct(driver: type[Instrument], name: str, arguments: dict[str, Any]) -> Instrument:
     model, address = model_of(driver), str(arguments.get("address"))
-    if not (issubclass(driver, VisaInstrument) and address.upper().endswith("::SOCKET")):
+    is_socket = issubclass(driver, VisaInstrument) and address.upper().endswith("::SOCKET")
+    if is_socket:
+        arguments["device_clear"] = False  # it spins for ever on a socket that the peer has closed
+    takes_a_session = model not in (None, *_OPEN_THEIR_OWN_SESSION)
+    is_simulated = "pyvisa_sim_file" in arguments
+    if not (takes_a_session and (is_socket or is_on_a_bus(address))) or is_simulated:
         return construct_unlisted(driver, name, arguments)
-    arguments["device_clear"] = False  # it spins for ever on a socket that the peer has closed
-    if model is None or model in _OPEN_THEIR_OWN_SESSION:
-        return construct_unlisted(driver, name, arguments)
-    # Opened here, so that a greeting is gone before the driver asks its first question.
+    assert model and issubclass(driver, VisaInstrument)
+    # Opened here, so that a greeting is gone before the driver asks its first question, and so
+    # that a silent instrument does not hold a bus for the driver's timeouts.
     timeout = 1000 * timeout_of(name, arguments)
     manager = pyvisa.ResourceManager(arguments.pop("visalib", ""))
     handle = manager.open_resource(address, open_timeout=int(timeout))

@@ -19,8 +19,10 @@ from pyvisa.errors import InvalidSession, VisaIOError
 from pyvisa.resources import MessageBasedResource, SerialInstrument, TCPIPSocket
 
 from mesoq.errors import FaultError, MesoqError
+from mesoq.instruments.guard.motion import LIFETIME_S
 from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.guard.turns import FairLock
+from mesoq.instruments.rack.gpib import briefly
 from mesoq.instruments.station.qcodes_internals import Method, socket_of
 
 Value = TypeVar("Value")
@@ -31,8 +33,9 @@ _LONGEST_TRY = 3  # timeouts; a try that took longer was held up by this compute
 _HUNG_S = 5.0  # a driver counts as hung after this, or after _PATIENCE timeouts if that is longer
 _GLANCE_S = 0.1
 _STALE_LINES = 100
-_SLOW_S = 0.03
-_SPARING = 30
+_FIRST_PAUSE_S, _DOUBLINGS = 0.0125, 5  # between tries
+_SLOW_S = 0.03  # settings that take longer than this to ask are asked only now and then...
+_SPARING = 30  # ...in this many times as long as they take
 _THREAD = "mesoq link to "
 
 
@@ -59,25 +62,22 @@ def cause(error: BaseException) -> str:
 
 def identify(handle: MessageBasedResource, model: str) -> str:
     """Ask ``*IDN?`` and discard lines until the answer comes: then no stale reply is left."""
-    handle.write("*IDN?")
     heard, fields = "", [""]
-    for _ in range(_STALE_LINES):
-        try:
-            heard = handle.read_raw().decode("ascii", "replace").strip()
-        except MesoqError:
-            raise
-        except Exception:
-            if len(fields) < 4:
+    with briefly(handle):
+        handle.write("*IDN?")
+        for _ in range(_STALE_LINES):
+            try:
+                heard = handle.read_raw().decode("ascii", "replace").strip()
+            except MesoqError:
                 raise
-            break
-        fields = re.split("[,:]", heard.upper())
-        if len(fields) > 2 and model in fields[1] + fields[2]:
-            return heard
+            except Exception:
+                if len(fields) < 4:
+                    raise
+                break
+            fields = re.split("[,:]", heard.upper())
+            if len(fields) > 2 and model in fields[1] + fields[2]:
+                return heard
     raise ValueError(f"it answers {heard!r}, which is no {model}")
-
-
-def _is_silence(error: BaseException) -> bool:
-    return isinstance(error, VisaIOError) and error.error_code == StatusCode.error_timeout
 
 
 class Link:
@@ -102,6 +102,9 @@ class Link:
         self._unanswered = False  # replies to earlier questions may still come on this session
         self._abandoned = False  # nobody waits for the running job any more, so it is not retried
         self._unconfirmed = False  # a write has gone out, and no reply has come since
+        self._written_at, self._write_lifetime_s = 0.0, LIFETIME_S["other"]
+        self._failure: Exception = TimeoutError()  # the latest
+        self._said = ""  # the latest message
         self._read_back: Callable[[], object] = lambda: None
         self._turn = FairLock()
         self._beat, self._hung_at = 0, -1  # the thread's signs of life, and their count as it hung
@@ -121,6 +124,8 @@ class Link:
         if handle is None:
             return
         self._handle, self._model = handle, model
+        if handle.resource_name.startswith("TCPIP"):
+            self._write_lifetime_s = LIFETIME_S["network"]
         self._in_step = model is None and not isinstance(handle, TCPIPSocket)  # it may greet
         kept = ["timeout", "read_termination", "write_termination"]
         if isinstance(handle, SerialInstrument):
@@ -148,7 +153,7 @@ class Link:
         def marked() -> None:
             if since not in (None, self.faults):
                 raise Interrupted(f"the link to {self.name} has failed since its last read-back")
-            self._unconfirmed = True
+            self._unconfirmed, self._written_at = True, time.monotonic()
             write()
 
         if threading.current_thread() is self._thread:  # a part of a call, whose retries hold
@@ -209,6 +214,8 @@ class Link:
 
         def wait_and_talk(*arguments: Any, **options: Any) -> Any:
             if threading.get_ident() == self._thread.ident:  # which has the turn already
+                if arguments and isinstance(arguments[0], str):
+                    self._said = arguments[0]
                 return talk(*arguments, **options)
             with self._turn:
                 self.visits += 1
@@ -239,7 +246,10 @@ class Link:
             began = time.monotonic()
             self._beat += 1
             attempt += 1
+            self._said = ""
             try:
+                if attempt > 2:
+                    time.sleep(_FIRST_PAUSE_S * 2 ** min(attempt - 1, _DOUBLINGS))
                 self.before_each()
                 if not self._in_step:
                     self._recover()
@@ -251,22 +261,40 @@ class Link:
                 raise
             except Exception as error:  # drivers raise whatever their parsers do
                 self.faults += 1
-                self._in_step, failure = False, error
+                self._in_step = False
+                self._failure = failure = error
             spent += min((time.monotonic() - began) / self._timeout_s, _LONGEST_TRY)
-            if self._unconfirmed and _is_silence(failure):
+            if self._write_may_land(failure):
                 goes_on = spent < _WRITE_PATIENCE
             else:
                 goes_on = attempt < tries and spent < _PATIENCE
             if self.is_dead or self._abandoned or tries == 1 or not goes_on:
                 self.is_dead |= tries > 1 and not self._abandoned
-                raise FaultError(f"{self.name} does not answer: {cause(failure)}") from failure
-            if 1 < attempt < tries:
-                time.sleep(0.0125 * 2**attempt)
+                asked = f" (asked {self._said})" if "?" in self._said else ""
+                message = f"{self.name} does not answer: {cause(failure)}{asked}"
+                raise FaultError(message) from failure
         raise FaultError(f"{self.name} is closed")
+
+    def _write_may_land(self, failure: BaseException) -> bool:
+        """Whether the last write may still be on its way after this failure.
+
+        Only the instrument can rule that out: by a reply, even a garbled one, or by ending the
+        session. Libraries report its silence in many ways, so no other error counts.
+        """
+        code = failure.error_code if isinstance(failure, VisaIOError) else None
+        has_answered = isinstance(failure, ValueError | LookupError)
+        has_ended = isinstance(failure, ConnectionError) or code == StatusCode.error_connection_lost
+        if has_answered or has_ended or not self._unconfirmed:
+            return False
+        is_recent = time.monotonic() < self._written_at + self._write_lifetime_s
+        return is_recent or code == StatusCode.error_timeout
 
     def _recover(self) -> None:
         """Get back in step: on this session if it still answers, and else on a new one."""
-        if self._handle is not None and not self._still_answers(self._handle):
+        if self._handle is None:  # its driver may well have opened a new session by itself
+            if self._write_may_land(self._failure):
+                raise self._failure
+        elif not self._still_answers(self._handle):
             self._reconnect(self._handle)
             if self._model:
                 self._check_identity(self._handle, self._model)
@@ -285,12 +313,13 @@ class Link:
         except MesoqError:
             raise
         except Exception as error:
-            if self._unconfirmed and _is_silence(error):
+            if self._write_may_land(error):
                 self._unanswered = True
                 raise
             self.faults += 1
             self._unanswered = True
-        replies_are_due, self._unanswered, self._unconfirmed = self._unanswered, False, False
+        replies_are_due = self._unanswered
+        self._unanswered = self._unconfirmed = False
         return bool(self._model) and not replies_are_due
 
     def _check_identity(self, handle: MessageBasedResource, model: str) -> None:

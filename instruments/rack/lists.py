@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.blocks import Block, ListLimits, Trace
+from mesoq.instruments.rack.buffers import buffer_of
 from mesoq.instruments.rack.link import Interrupted, together
 from mesoq.instruments.rack.lockins import Lockin
-from mesoq.instruments.rack.qdac2 import Qdac2Channel, awaited_trigger
+from mesoq.instruments.rack.qdac2 import DC_MARKS, Qdac2Channel, triggers_of
 from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Reading, Spoiled
@@ -23,10 +23,15 @@ from mesoq.typing import Floats
 LONGEST_S = 6.0  # for which a list plays on after its link is lost
 MOST_ROWS = 16_000  # an SR830 holds 16,383 samples, and an extra trigger must find room
 _SHORTEST_DWELL_S = 1e-4
-_START, _MARK = 13, 14  # internal triggers: the last two that the driver hands out
-_PULSE_S = 2e-6
+_TICK_S = 1e-6  # of the QDAC-II's clock
+_PULSE_S = 2 * _TICK_S
 _LATE_S = 1.0  # by which a list may end later than planned
-_CHANNELS = 24
+_CHANNELS, _PORTS, _TRIGGERS = range(1, 25), range(1, 6), range(1, 15)
+_UPLOAD_S = 0.04  # for one channel's list, and for reading it back
+
+Settings = dict[str, str | float]
+_LIST_SETTINGS: Settings = {"list:tmod": "auto", "list:dir": "up", "list:coun": 1, "dc:del": 0}
+_LIST_SETTINGS |= {f"dc:mark:{mark}": 0 for mark in DC_MARKS}
 
 
 class Lists:
@@ -50,34 +55,45 @@ class Lists:
         # The last point of each loaded channel. None: another process may have left lists.
         self._loaded: dict[int, float] | None = None
         self._loaded_at = -1  # the link's count of faults as the block was loaded
-        self._others_checked = False
+        self._free: list[int] = []
+        self._scanned_at: tuple[int, int] | None = None  # the link's visits and faults by then
+        self._start_trigger = 0
 
     def problems(self) -> list[str]:
-        """Other channels that the triggers of a block would start."""
-        if self._others_checked:
+        """Why no block could be played: its triggers are taken, or a setting cannot be read."""
+        if self._scanned_at != (news := (self.link.visits, self.link.faults)):
+            self._free = self._find_free_triggers()
+            self.link.call(partial(self._differing, self._output_settings(0.0)))
+            self._scanned_at = news if len(self._free) > 1 else None
+        if len(self._free) > 1:
             return []
-        others = sorted(set(range(1, _CHANNELS + 1)) - {gate.number for gate in self._gates})
-        found = [
-            f"channel {number} of {self.link.name} waits for an internal trigger that lists use "
-            f"({_START} or {_MARK}); give it another"
-            for number in others
-            if self.link.call(partial(awaited_trigger, self._dac, number, "dc"))
-            in (f"int{_START}", f"int{_MARK}")
+        return [
+            f"lists need two internal triggers of {self.link.name}, and other channels or trigger "
+            f"outputs leave {len(self._free)} of {len(_TRIGGERS)}; set those sources to hold"
         ]
-        self._others_checked = not found
-        return found
 
-    def load(self, block: Block) -> None:
-        """Upload the block and read it back. Nothing is armed, and nothing moves."""
+    def load(self, block: Block, lead_s: float) -> None:
+        """Upload the block and read it back. Nothing is armed, and nothing moves.
+
+        The lock-ins are triggered ``lead_s`` before each row ends.
+        """
+        for problem in self.problems():
+            raise FaultError(problem)
+        self._start_trigger, marker = self._free[:2]
         moves = np.ptp(block.volts, axis=0) > 0
-        moves[0] |= not moves.any()  # one list must run, since it gives the triggers
+        if not moves.any():  # one list must run, since it gives the triggers
+            moves[0] = True
         self.link.call(self._errors)  # old ones are not this block's
         self._loaded_at = self.link.faults
         for column in np.flatnonzero(moves).tolist():  # the interlocks are read in between
             gate = self._gates[column]
             volts = block.volts[:, column] / gate.divider
-            self._unless_stopped(partial(self._upload, gate.number, volts, block.dwell_s))
-            if not self.link.read_back(partial(self._holds, gate, volts, block.dwell_s)):
+            self._unless_stopped(partial(self._upload, gate.number, volts))
+            settings = _LIST_SETTINGS | {"list:dwel": round(block.dwell_s, 6)}
+            if column == moves.argmax():
+                settings["dc:mark:sst" if lead_s else "dc:mark:send"] = marker
+            self._set({f"sour{gate.number}:{name}": value for name, value in settings.items()})
+            if not self.link.read_back(partial(self._holds, gate, volts)):
                 raise Spoiled(f"{self.link.name} does not read back the list that it was sent")
             # The start goes straight to the first point. A restart from now on erases the list.
             if not any(
@@ -86,21 +102,18 @@ class Lists:
                 raise FaultError(
                     f"channel {gate.number} of {self.link.name} has left the start of its list"
                 )
-        route = [
-            f"outp:trig{self._port}:{line}" for line in (f"sour int{_MARK}", f"widt {_PULSE_S:g}")
-        ]
-        self._unless_stopped(
-            partial(self._write, [f"sour{self._first}:dc:mark:send {_MARK}", *route])
-        )
+        delay_s = round(block.dwell_s - lead_s, 6) if lead_s else 0.0
+        self._set(self._output_settings(delay_s) | {f"outp:trig{self._port}:sour": f"int{marker}"})
         if errors := self.link.read_back(self._errors):
             raise Spoiled(f"{self.link.name} reports {errors} for a list")
 
     def start(self) -> None:
         """Arm the lists for one start, and give it. A second would jump back to the first point."""
-        arm = [f"dc:trig:sour int{_START}", "dc:init"]
+        arm = [f"dc:trig:sour int{self._start_trigger}", "dc:init"]
         lines = [f"sour{number}:{line}" for number in list(self._loaded or ()) for line in arm]
+        lines.append(f"tint {self._start_trigger}")
         try:
-            self._unless_stopped(partial(self._write, [*lines, f"tint {_START}"], self._loaded_at))
+            self._unless_stopped(partial(self._write, lines, self._loaded_at))
         except Interrupted as error:
             raise Spoiled(str(error)) from error
 
@@ -129,7 +142,8 @@ class Lists:
         for number, last in self._loaded.items():
             level = self._steady_level(number, last)
             # Fixed mode has a setpoint of its own, so the level follows in the same packet.
-            lines = ["volt:mode fix", f"volt {level!r}", "dc:mark:send 0", "dc:trig:sour imm"]
+            lines = ["volt:mode fix", f"volt {level!r}", "dc:trig:sour imm"]
+            lines += ["dc:mark:sst 0", "dc:mark:send 0"]
             self._write([f"sour{number}:{line}" for line in lines])
         self._loaded = {}
 
@@ -151,7 +165,7 @@ class Lists:
             earlier = level
         raise FaultError(f"channel {number} of {self.link.name} does not stop its list")
 
-    def _upload(self, number: int, volts: Floats, dwell_s: float) -> None:
+    def _upload(self, number: int, volts: Floats) -> None:
         self._loaded = {**(self._loaded or {}), number: float(volts[-1])}
         # The points travel as float32, and none may round past the checked extremes.
         points = volts.astype(np.float32)
@@ -159,111 +173,47 @@ class Lists:
         inward = np.copysign(np.inf, volts - points).astype(np.float32)
         points = np.where(past, np.nextafter(points, inward), points)
         before = ["dc:trig:sour hold", "dc:init:cont off", "volt:mode list"]
-        after = [
-            "list:tmod auto",
-            f"list:dwel {dwell_s:.6f}",
-            "dc:del 0",
-            "list:dir up",
-            "list:coun 1",
-        ]
         self._write([f"sour{number}:{line}" for line in before])
         self.link.send(partial(self._dac.write_floats, f"sour{number}:list:volt ", points))
-        self._write([f"sour{number}:{line}" for line in after])
 
-    def _holds(self, gate: Qdac2Channel, volts: Floats, dwell_s: float) -> bool:
-        def ask(what: str) -> str:
-            return str(self._dac.ask(f"sour{gate.number}:list:{what}?"))
-
-        held = np.array(ask("volt").split(","), dtype=float)
+    def _holds(self, gate: Qdac2Channel, volts: Floats) -> bool:
+        held = np.array(self._dac.ask(f"sour{gate.number}:list:volt?").split(","), dtype=float)
         slack = gate.resolution / gate.divider
-        same = held.shape == volts.shape and bool(np.all(np.abs(held - volts) <= slack))
-        return same and abs(float(ask("dwel")) - dwell_s) < 1e-6 and int(ask("coun")) == 1
+        return held.shape == volts.shape and bool(np.all(np.abs(held - volts) <= slack))
+
+    def _find_free_triggers(self) -> list[int]:
+        """The internal triggers that nothing else waits for or fires, the last ones first."""
+        taken: set[str] = set()
+        for number in set(_CHANNELS) - {gate.number for gate in self._gates}:
+            taken |= self.link.call(partial(triggers_of, self._dac, number))
+        for port in set(_PORTS) - {self._port}:
+            source = self.link.call(partial(self._dac.ask, f"outp:trig{port}:sour?"))
+            taken.add(source.strip().lower())
+        return [number for number in reversed(_TRIGGERS) if f"int{number}" not in taken]
+
+    def _output_settings(self, delay_s: float) -> Settings:
+        settings: Settings = {"widt": _PULSE_S, "pol": "norm", "del": delay_s}
+        return {f"outp:trig{self._port}:{name}": value for name, value in settings.items()}
+
+    def _set(self, settings: Settings) -> None:
+        """Make these settings, whatever earlier use has left, and read them back."""
+        lines = [f"{name} {value}" for name, value in settings.items()]
+        self._unless_stopped(partial(self._write, lines))
+        for name in self.link.read_back(partial(self._differing, settings)):
+            raise Spoiled(f"{self.link.name} does not take the setting {name} {settings[name]}")
+
+    def _differing(self, settings: Settings) -> list[str]:
+        def differs(wanted: str | float, found: str) -> bool:
+            if isinstance(wanted, str):
+                return not found.strip().lower().startswith(wanted)
+            return abs(float(found) - wanted) >= _TICK_S
+
+        return [
+            name for name, value in settings.items() if differs(value, self._dac.ask(f"{name}?"))
+        ]
 
     def _write(self, lines: list[str], since: int | None = None) -> None:
         self.link.send(partial(self._dac.write, "\n".join(lines)), since)
-
-
-class Buffer:
-    """A lock-in's memory, taking one sample of X and Y at each trigger: an SR86x's capture.
-
-    Each method talks, and is run within a call of the lock-in's link.
-    """
-
-    def __init__(self, lockin: Lockin) -> None:
-        self.name, self.link, self._driver = lockin.name, lockin.link, lockin.driver
-
-    def shortest_dwell(self) -> float:
-        """The fewest seconds between two triggers."""
-        return 2 / float(self._driver.ask("CAPTURERATEMAX?"))
-
-    def problems(self) -> list[str]:
-        """Settings under which the buffer would not hold X and Y."""
-        return []
-
-    def arm(self, rows: int) -> bool:
-        """Empty the buffer and start it, with room for too many triggers. Says if it is empty."""
-        kilobytes = 2 * (8 * rows // 2048 + 2)
-        for line in ("CAPTURESTOP", "CAPTURECFG 1", f"CAPTURELEN {kilobytes}"):
-            self._driver.write(line)
-        self._driver.write("CAPTURESTART ONE, SAMP")
-        return self.count() == 0
-
-    def count(self) -> int:
-        """The samples that it holds."""
-        return int(self._driver.ask("CAPTUREBYTES?")) // 8
-
-    def stop(self) -> None:
-        """Take no more samples."""
-        self._driver.write("CAPTURESTOP")
-
-    def fetch(self, rows: int) -> NDArray[np.complex128]:
-        """X + iY of each sample. The driver's own reader drops zeros, and so mixes X with Y."""
-        handle, data, kilobytes = self._driver.visa_handle, b"", math.ceil(8 * rows / 1024)
-        for offset in range(0, kilobytes, 64):
-            handle.write(f"CAPTUREGET? {offset}, {min(64, kilobytes - offset)}")
-            mark = handle.read_bytes(2)
-            if mark[:1] != b"#":
-                raise ValueError(f"a block begins with {mark!r}")
-            data += handle.read_bytes(int(handle.read_bytes(int(mark[1:]))))
-        return np.frombuffer(data, "<c8", rows).astype(complex)
-
-
-class Sr830Buffer(Buffer):
-    """An SR830's two buffers, which hold what its two displays show."""
-
-    def shortest_dwell(self) -> float:
-        """It takes at most 512 triggers a second."""
-        return 0.002
-
-    def problems(self) -> list[str]:
-        """The displays must show X and Y."""
-        shown = [[int(code) for code in self._driver.ask(f"DDEF? {n}").split(",")] for n in (1, 2)]
-        if shown == [[0, 0], [0, 0]]:
-            return []
-        return [f"{self.name} must display X and Y, with no ratio, since its buffers store those"]
-
-    def arm(self, rows: int) -> bool:
-        """Empty the buffers and start them. Says if they are empty."""
-        for line in ("SRAT 14", "SEND 0", "TSTR 0", "REST", "STRT"):
-            self._driver.write(line)
-        return self.count() == 0
-
-    def count(self) -> int:
-        """The samples that it holds."""
-        return int(self._driver.ask("SPTS?"))
-
-    def stop(self) -> None:
-        """Take no more samples."""
-        self._driver.write("PAUS")
-
-    def fetch(self, rows: int) -> NDArray[np.complex128]:
-        """X + iY of each sample."""
-        handle, parts = self._driver.visa_handle, []
-        for display in (1, 2):
-            handle.write(f"TRCB? {display},0,{rows}")
-            parts.append(np.frombuffer(handle.read_bytes(4 * rows), "<f4").astype(float))
-        signal: NDArray[np.complex128] = parts[0] + 1j * parts[1]
-        return signal
 
 
 class Player:
@@ -271,9 +221,13 @@ class Player:
 
     def __init__(self, lists: Lists, readout: Readout) -> None:
         self._lists, self._readout = lists, readout
-        self._buffers = [
-            (Sr830Buffer if meter.model == "SR830" else Buffer)(meter) for meter in readout.lockins
-        ]
+        for meter in readout.meters:
+            if not isinstance(meter, Lockin):
+                raise InputError(
+                    f"a list cannot read {meter.name}; with trigger, each channel must be X, Y, R "
+                    "or P of an SR830 or SR86x"
+                )
+        self._buffers = [buffer_of(lockin) for lockin in readout.lockins]
 
     def problems(self) -> list[str]:
         """Why no block could be played."""
@@ -289,17 +243,21 @@ class Player:
             between = time.perf_counter()
             self._lists.playing()
             meters, dac = min(meters, between - began), min(dac, time.perf_counter() - between)
-        overhead = (7 * moving + 8) * dac + 3 * meters + 0.04 * moving
+        # Each moving gate has its settings read back, and so has the trigger output.
+        per_gate_s = (len(_LIST_SETTINGS) + 6) * dac + _UPLOAD_S
+        overhead = moving * per_gate_s + 12 * dac + 8 * meters
         return ListLimits(max(*dwells, _SHORTEST_DWELL_S), MOST_ROWS, LONGEST_S, overhead)
 
     def play(self, block: Block, wait_until: Callable[[float], None]) -> Trace:
         """One reading at the end of each row. Raises ``Spoiled`` if the block is no data."""
-        rows, dwell = len(block.volts), math.ceil(block.dwell_s * 1e6 - 1e-6) / 1e6
+        rows, lead_s = len(block.volts), self._readout.trigger_lag_s
+        dwell = math.ceil(block.dwell_s / _TICK_S - 1e-6) * _TICK_S
         if rows > MOST_ROWS:
             raise InputError(f"a list may hold at most {MOST_ROWS:,} points")
         try:
             armed = [(b, b.link.start(partial(b.arm, rows))) for b in self._buffers]
-            self._readout.begin(meanwhile=partial(self._lists.load, Block(block.volts, dwell)))
+            load = partial(self._lists.load, Block(block.volts, dwell), lead_s)
+            self._readout.begin(meanwhile=load)
             for buffer, empty in armed:
                 if not buffer.link.result(empty):
                     raise Spoiled(f"{buffer.name} is triggered although no list plays")
@@ -313,7 +271,7 @@ class Player:
             for buffer in self._buffers:
                 buffer.link.start(buffer.stop, tries=1)
             raise
-        fetching = [(b.link, b.link.start(partial(self._collect, b, rows))) for b in self._buffers]
+        fetching = [(b.link, b.link.start(partial(b.collect, rows))) for b in self._buffers]
         try:
             self._readout.verify(meanwhile=self._lists.stop)
         finally:  # a wrong count of triggers is the first thing to tell
@@ -321,7 +279,7 @@ class Player:
         conductance, raw = self._readout.converted(signals)
         self._require_sound(conductance, raw)
         moved_at = began + dwell * np.arange(rows, dtype=float)
-        return Trace(moved_at, moved_at + dwell, conductance, raw)
+        return Trace(moved_at, moved_at + dwell - lead_s / 2, conductance, raw)
 
     def _await_end(self, planned: float, wait_until: Callable[[float], None]) -> None:
         seconds = planned - time.perf_counter()
@@ -335,19 +293,6 @@ class Player:
             if is_late:
                 raise Spoiled(f"the list on {self._lists.link.name} does not end")
             wait_until(time.perf_counter() + 0.005)
-
-    @staticmethod
-    def _collect(buffer: Buffer, rows: int) -> NDArray[np.complex128]:
-        count = buffer.count()
-        if 0 < count < rows:  # the last sample may be on its way into the memory
-            time.sleep(0.02)
-            count = buffer.count()
-        buffer.stop()
-        if not count:
-            raise Spoiled(f"{buffer.name} got no triggers; check the cable and trigger.port")
-        if count != rows:
-            raise Spoiled(f"{buffer.name} got {count} triggers for {rows} points; check the cable")
-        return buffer.fetch(rows)
 
     def _require_sound(self, conductance: Floats, raw: Mapping[str, Floats]) -> None:
         """The checks of a settled reading, on the block's median and on its last one."""

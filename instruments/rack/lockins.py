@@ -27,13 +27,11 @@ _TROUBLE = {
         6: "a sync filter overload",
     },
 }
+LOCKIN_MODELS = tuple(_TROUBLE)
 _SR86_SYNC_BITS = 1 << 5 | 1 << 6
-_NOTCHES = {
-    "off": (),
-    "line in": (1,),
-    "2x line in": (2,),
-    "both": (1, 2),
-}  # harmonics of the mains
+_SR830_TRIGGER_LAG_S = 0.002  # it samples on a clock of its own, at 512 Hz
+# The harmonics of the mains that each setting takes out.
+_NOTCHES = {"off": (), "line in": (1,), "2x line in": (2,), "both": (1, 2)}
 _NOTCH_Q = 4
 _LARGEST_LOSS = 0.01
 _RECORDED = {
@@ -47,9 +45,8 @@ class _State(NamedTuple):
     amplitude: float
 
     def agrees(self, other: "_State") -> bool:
-        """An external reference wanders, and the sync filter's period with it."""
-        near = math.isclose(self.filter.average_s, other.filter.average_s, rel_tol=0.01)
-        return near and (self.filter[:2], self.amplitude) == (other.filter[:2], other.amplitude)
+        """Whether the two are set alike."""
+        return self.filter.agrees(other.filter) and self.amplitude == other.amplitude
 
 
 def notch_loss(frequency: float, harmonics: tuple[int, ...]) -> float:
@@ -64,22 +61,30 @@ def notch_loss(frequency: float, harmonics: tuple[int, ...]) -> float:
     return 1 - min(passed)
 
 
+class Role(NamedTuple):
+    """What the circuit of the conductance expects of a lock-in."""
+
+    in_amperes: bool  # its current input, with no preamplifier
+    unbiased: bool  # its sine output drives the sample, and no axis sets that output's DC level
+
+
 class Lockin(Meter):
     """An SRS lock-in, none of whose settings mesoq changes.
 
-    ``in_amperes`` says that the station expects its current input, with no preamplifier.
-    ``unbiased`` says that its sine output drives the sample, and that no axis sets its DC level.
+    With no ``role`` it reads a further channel, and may be set as its user likes.
     """
 
-    def __init__(self, connection: Connection, in_amperes: bool, unbiased: bool) -> None:
+    def __init__(self, connection: Connection, role: Role | None = None) -> None:
         self.name, self.link, self.model = connection.link.name, connection.link, connection.model
-        if self.model not in _TROUBLE:
+        if self.model not in LOCKIN_MODELS:
             raise InputError(
                 f"{self.name} must be an SR830, SR860 or SR865 to serve as a lockin; "
                 "name any other meter's parameter as the signal"
             )
         self.driver: Any = connection.instrument
-        self._in_amperes, self._unbiased, self._faults = in_amperes, unbiased, 0
+        self._role, self._faults = role, 0
+        self.reading_share = 3 / 5 if self.model == "SR830" else 4 / 6
+        self.trigger_lag_s = _SR830_TRIGGER_LAG_S if self.model == "SR830" else 0.0
         self._inspect = Sparing([self.link], self._ask_for_problems)
         self._state = _State(Filter(math.nan, 0), math.nan)
         self._found: list[str] = []
@@ -132,6 +137,8 @@ class Lockin(Meter):
     def conditions(self) -> dict[str, Any]:
         """The excitation, the reference, the filter and the input."""
         state = self._ask_state()
+        for name in ("amplitude", "frequency", "phase"):  # for the station's snapshot
+            self.driver.parameters[name].get()
         named = ("sensitivity", "input_coupling", "harmonic", *_RECORDED[str(self.model)])
         return {
             "amplitude_V": state.amplitude,
@@ -172,28 +179,41 @@ class Lockin(Meter):
         return bool(self.driver.parameters[parameter].get().lower() == "on")
 
     def _ask_for_problems(self) -> list[str]:
-        driver, source = self.driver, self._ask_source()
+        source, found = self._ask_source(), []
         self.follows = source.startswith("ext")
+        if self.model != "SR830" and self._is_on("adv_filter"):
+            found.append("has its advanced filter on; the waits are known for RC filters only")
+        if self._role:
+            found += self._ask_for_circuit_problems(self._role)
+            if source[:3] not in ("int", "ext"):
+                found.append(
+                    f"has its reference set to {source}; use the internal or an external one"
+                )
+        return [f"{self.name} {problem}" for problem in found]
+
+    def _ask_for_circuit_problems(self, role: Role) -> list[str]:
+        driver = self.driver
         if self.model == "SR830":
-            current, offset = driver.input_config().startswith("I"), driver.X_offset()[0]
+            current = driver.input_config().startswith("I")
+            offsets = {"X": driver.X_offset()[0], "Y": driver.Y_offset()[0]}
             found = self._ask_for_sr830_problems()
         else:
             current = driver.signal_input() == "current"
-            offset = int(driver.ask("COFA? 0")) and driver.X_offset()
-            found = self._ask_for_sr86_problems()
-        if source[:3] not in ("int", "ext"):
-            found.append(f"has its reference set to {source}; use the internal or an external one")
-        if current and not self._in_amperes:
+            offsets = {
+                "X": int(driver.ask("COFA? 0")) and driver.X_offset(),
+                "Y": int(driver.ask("COFA? 1")) and driver.Y_offset(),
+            }
+            found = self._ask_for_sr86_problems(role)
+        if current and not role.in_amperes:
             found.append("is set to a current input, where the station expects a voltage")
-        if self._in_amperes and not current:
+        if role.in_amperes and not current:
             found.append(
                 "is set to a voltage input, but a gain_V_per_A of 1 means its current input"
             )
-        if offset:
-            found.append("has an offset on X; turn it off")
+        found += [f"has an offset on {part}; turn it off" for part, on in offsets.items() if on]
         if driver.harmonic() != 1:
             found.append("is not set to the first harmonic")
-        return [f"{self.name} {problem}" for problem in found]
+        return found
 
     def _ask_for_sr830_problems(self) -> list[str]:
         if not (notches := _NOTCHES[self.driver.notch_filter()]):
@@ -203,13 +223,13 @@ class Lockin(Meter):
             return []
         return [f"has a line notch on, which takes up to {loss:.0%} of X at {frequency:g} Hz"]
 
-    def _ask_for_sr86_problems(self) -> list[str]:
-        found = []
-        if self._is_on("adv_filter"):
-            found.append("has its advanced filter on; the waits are known for RC filters only")
-        if int(self.driver.ask("CRAT? 0")):
-            found.append("has its ratio function on, which divides X; turn it off")
-        if self._unbiased and (level := float(self.driver.ask("SOFF?"))):
+    def _ask_for_sr86_problems(self, role: Role) -> list[str]:
+        found = [
+            f"has its ratio function on, which divides {part}; turn it off"
+            for code, part in enumerate("XY")
+            if int(self.driver.ask(f"CRAT? {code}"))
+        ]
+        if role.unbiased and (level := float(self.driver.ask("SOFF?"))):
             found.append(
                 f"adds a DC level of {level:g} V to its sine output, which biases the sample; "
                 "set it to 0, or declare sine_outdc as an axis"

@@ -16,6 +16,15 @@ from mesoq.instruments.rack.sources import SCPI_INFINITY, delegates
 from mesoq.instruments.readings import Spoiled
 
 _KEYSIGHT_FUNCTIONS = {"volt": "DC Voltage", "curr": "DC Current"}
+_USUAL_SETTINGS = {
+    "frequency": "frequency_Hz",
+    "amplitude": "amplitude_V",
+    "phase": "phase_deg",
+    "time_constant": "time_constant_s",
+    "filter_slope": "slope_dB_per_octave",
+    "sensitivity": "sensitivity",
+    "NPLC": "nplc",
+}
 
 
 class Filter(NamedTuple):
@@ -24,6 +33,10 @@ class Filter(NamedTuple):
     time_constant_s: float
     poles: int
     average_s: float = 0.0
+
+    def agrees(self, other: "Filter") -> bool:
+        """Whether two are set alike. A reference wanders, and a sync filter's period with it."""
+        return self[:2] == other[:2] and math.isclose(self.average_s, other.average_s, rel_tol=0.01)
 
     def settling_time(self, remainder: float) -> float:
         """After t, a step through n equal RC poles lacks Q(n, t / tau) of its height."""
@@ -38,31 +51,29 @@ class Meter(ABC):
     name: str
     link: Link
     filter: Filter | None = None  # as `begin` found it, if it is known
+    reading_share = 1.0  # the questions of `sample` and `verify`, over those of `begin`
 
-    @abstractmethod
-    def begin(self) -> None:
+    def begin(self) -> None:  # noqa: B027
         """As a wait or a trace begins: forget old trouble, and see how the meter is set."""
 
     @abstractmethod
     def sample(self) -> complex:
         """X + iY from one instant, in as few messages as can be."""
 
-    @abstractmethod
-    def verify(self) -> None:
+    def verify(self) -> None:  # noqa: B027
         """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
 
-    @abstractmethod
     def problems(self) -> list[str]:
         """Settings that would falsify a reading."""
+        return []
 
-    @abstractmethod
     def conditions(self) -> dict[str, Any]:
         """The meter's settings, as JSON."""
+        return {}
 
     def settling_time(self, remainder: float) -> float:
         """Seconds until a step lacks only this share of its height. It does not talk."""
-        assert self.filter
-        return self.filter.settling_time(remainder)
+        return self.filter.settling_time(remainder) if self.filter else 0.0
 
 
 def one_number(value: Any, path: str) -> complex:
@@ -77,15 +88,27 @@ def one_number(value: Any, path: str) -> complex:
     return complex(values.item())
 
 
+class ParameterMeter(Meter):
+    """A further channel's parameter, of which nothing else is known. An overload reads as NaN."""
+
+    def __init__(self, path: str, rack: Connections) -> None:
+        self.name, self.link, self._parameter = path, rack[path].link, readable(rack, path)
+
+    def sample(self) -> complex:
+        """The parameter's value."""
+        value = one_number(self._parameter.get(), self.name)
+        return value if abs(value) < SCPI_INFINITY else math.nan
+
+
 class Signal(Meter):
-    """Any parameter as a meter: a multimeter, a source-meter, or an MFLI's demodulator sample."""
+    """The readout from any parameter: a multimeter, a source-meter, or an MFLI's sample."""
 
     def __init__(self, settings: MeterSettings, rack: Connections, in_amperes: bool | None) -> None:
         assert settings.signal
         self.name, self._settings, self._rack = settings.signal, settings, rack
         self._connection = rack[self.name]
         self.link = self._connection.link
-        self._parameters = {path: _readable(rack, path) for path in settings.paths}
+        self._parameters = {path: readable(rack, path) for path in settings.paths}
         self.unit = str(getattr(self._parameters[self.name], "unit", ""))
         if in_amperes is not None and self.unit == ("V" if in_amperes else "A"):
             needs = "a current, since gain_V_per_A is 1" if in_amperes else "a voltage"
@@ -114,7 +137,7 @@ class Signal(Meter):
             raise Spoiled(f"the filter of {self.name} was set differently during the wait")
 
     def problems(self) -> list[str]:
-        """A Keysight multimeter's driver would switch its function for each reading."""
+        """A Keysight multimeter must take one plain reading at once, in the function asked."""
         driver: Any = self._connection.instrument
         wanted = _KEYSIGHT_FUNCTIONS.get(delegates(self._parameters[self.name])[-1].name)
         if self._connection.model != "344" or not wanted:
@@ -123,12 +146,24 @@ class Signal(Meter):
             return [f"{self.link.name} must be set to measure {wanted}"]
         if int(driver.ask(f"SENSe:{'VOLTage' if 'Volt' in wanted else 'CURRent'}:DC:NULL:STATe?")):
             return [f"{self.link.name} subtracts a null; turn it off, and give it as offset"]
+        if driver.trigger.source() != "IMM" or driver.trigger.count() * driver.sample.count() != 1:
+            return [f"{self.link.name} must have its trigger source at IMM, and both counts at 1"]
+        if not driver.is_34410A_34411A and int(driver.ask("CALCulate:SCALe:STATe?")):
+            return [f"{self.link.name} has its scaling on; turn it off"]
         return []
 
     def conditions(self) -> dict[str, Any]:
-        """The filter, if it is known."""
-        found = self._ask_filter()
-        return {"time_constant_s": found.time_constant_s, "poles": found.poles} if found else {}
+        """The filter, if it is known, and the settings that its driver has under usual names."""
+        owner = delegates(self._parameters[self.name])[-1].instrument
+        offered = owner.parameters if owner else {}
+        found = {
+            key: offered[name].get()
+            for name, key in _USUAL_SETTINGS.items()
+            if name in offered and offered[name].gettable
+        }
+        if known := self._ask_filter():
+            found |= {"time_constant_s": known.time_constant_s, "poles": known.poles}
+        return found
 
     def settling_time(self, remainder: float) -> float:
         """The station's ``settling_s``, or else the filter's."""
@@ -150,8 +185,13 @@ class Signal(Meter):
         return self._rack[given].link.call(lambda: one_number(read(), given).real)
 
 
-def _readable(rack: Connections, path: str) -> ParameterBase:
-    parameter = rack[path].parameter(path)
+def readable(
+    rack: Connections, path: str, title: str = "", unit: str | None = None
+) -> ParameterBase:
+    """The parameter at ``path``, which must be gettable, and in ``unit`` if that is given."""
+    parameter, named = rack[path].parameter(path), f"{title}: {path}" if title else path
+    if unit is not None and (stated := getattr(parameter, "unit", "")) != unit:
+        raise InputError(f"{named} is in {stated!r}, not {unit!r}")
     if not parameter.gettable:
-        raise InputError(f"{path} cannot be read")
+        raise InputError(f"{named} cannot be read")
     return parameter

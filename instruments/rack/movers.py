@@ -20,6 +20,7 @@ from mesoq.instruments.rack.sources import behind_the_guard, delegates
 _FIELD_TOLERANCE_T = 1e-3
 _TESLA = {"tesla": 1.0, "kilogauss": 0.1}
 _SECONDS = {"seconds": 1.0, "minutes": 60.0}
+_MERCURY_QUENCH, _MERCURY_HEATER_MISMATCH = 0x100, 0x1  # in a supply's status word
 
 
 def mover_for(name: str, axis: LabAxis, rack: Connections) -> "RackMover":
@@ -28,7 +29,11 @@ def mover_for(name: str, axis: LabAxis, rack: Connections) -> "RackMover":
         model = rack.model(instrument_of(axis.source))
     except InputError:  # which its first use will report
         model = None
-    kinds: dict[str | None, type[RackMover]] = {"430": Ami430, "MERCURY": MercuryIps}
+    kinds: dict[str | None, type[RackMover]] = {
+        "430": Ami430,
+        "MERCURY": MercuryIps,
+        "MODEL": LakeShore,
+    }
     return kinds.get(model, Setpoint)(name, axis, rack)
 
 
@@ -123,6 +128,13 @@ class Magnet(RackMover):
     def _is_near(self, target: float) -> bool:
         return abs(self.position() - target) <= (self._axis.tolerance or _FIELD_TOLERANCE_T)
 
+    def quenched(self) -> float:
+        """1 after a quench, and else 0."""
+        return float(self._link.call(self._ask_quenched))
+
+    @abstractmethod
+    def _ask_quenched(self) -> bool: ...
+
     @abstractmethod
     def _ask_segments(self) -> list[tuple[float, float]]:
         """Each rate in T/s, with the field up to which it holds. The last holds for ever."""
@@ -132,6 +144,7 @@ class Magnet(RackMover):
 
 
 _PERSISTENT = "is in persistent mode or its switch is cold; heat the switch, or remove the axis"
+_QUENCHED = "reports a quench; see to the magnet, and clear it on the supply"
 _MOVING = "is ramping by itself; wait, or pause it"
 
 
@@ -143,10 +156,6 @@ class Ami430(Magnet):
     def position(self) -> float:
         """The magnet's field in tesla."""
         return self._link.call(lambda: self._ask_field("FIELD:MAG?"))
-
-    def quenched(self) -> float:
-        """1 after a quench, and else 0."""
-        return float(self._link.call(self._owner.is_quenched.get))
 
     def halt(self) -> None:
         """Pause the ramp where it is."""
@@ -176,6 +185,9 @@ class Ami430(Magnet):
             raise FaultError(f"{self._link.name} has left its ramp, and is {state}")
         return state != "ramping" and self._is_near(target)
 
+    def _ask_quenched(self) -> bool:
+        return bool(self._owner.is_quenched())
+
     def _ask_unit(self) -> float:
         return _TESLA[self._owner.field_units()]
 
@@ -194,7 +206,7 @@ class Ami430(Magnet):
         supply, switch = self._owner, self._owner.switch_heater
         state = supply.ramping_state()
         if state == "quench detected" or supply.is_quenched():
-            return ["reports a quench; see to the magnet, and clear it on the supply"]
+            return [_QUENCHED]
         if switch.in_persistent_mode() or (switch.enabled() and not switch.state()):
             return [_PERSISTENT]
         if state not in ("holding", "paused", "at zero current"):
@@ -206,7 +218,7 @@ class Ami430(Magnet):
 
 
 class MercuryIps(Magnet):
-    """One axis of an Oxford Mercury iPS. It has no quench flag, so a clamp counts as one."""
+    """One axis of an Oxford Mercury iPS."""
 
     def position(self) -> float:
         """The supply's field in tesla."""
@@ -230,6 +242,8 @@ class MercuryIps(Magnet):
 
     def _is_at(self, target: float) -> bool:
         state = self._link.call(self._owner.ramp_status.get)
+        if self.quenched():
+            raise FaultError(f"the magnet on {self._link.name} has quenched")
         if state not in ("TO SET", "HOLD"):
             raise FaultError(f"{self._link.name} has left its ramp for {state}, as after a quench")
         return state == "HOLD" and self._is_near(target)
@@ -237,8 +251,21 @@ class MercuryIps(Magnet):
     def _ask_segments(self) -> list[tuple[float, float]]:
         return [(float(self._owner.field_ramp_rate()), math.inf)]
 
+    def _ask_status(self) -> int:
+        """The supply's status word, which the driver does not offer."""
+        supply = self._owner
+        reply = supply.parent.ask(f"READ:DEV:{supply.uid}:{supply.psu_string}:STAT")
+        return int(reply.rpartition(":")[2], 16)
+
+    def _ask_quenched(self) -> bool:
+        return bool(self._ask_status() & _MERCURY_QUENCH)
+
     def _ask_for_problems(self) -> list[str]:
-        state = self._owner.ramp_status()
+        state, status = self._owner.ramp_status(), self._ask_status()
+        if status & _MERCURY_QUENCH:
+            return [_QUENCHED]
+        if status & _MERCURY_HEATER_MISMATCH:
+            return ["reports a mismatch of its switch heater; see to it on the supply"]
         if state == "CLAMP":
             return ["is clamped, as after a quench; see to the magnet, and set it to hold"]
         if self._owner.heater_switch() == "OFF":
@@ -272,28 +299,22 @@ class Setpoint(RackMover):
         return self._rack[path].link.call(lambda: one_number(sensor.get(), path).real)
 
     def seconds(self, start: float, target: float) -> float:
-        """At ``rate_per_s``, and the settling. Refuses a move that a Lake Shore would not make."""
-        assert self._axis.rate_per_s and self._axis.tolerance
-        must_heat = target > start + self._axis.tolerance
-        if must_heat and self._rack[self._axis.source].model == "MODEL":
-            heater = self._owner
-            span, mode = self._link.call(lambda: (heater.output_range(), heater.mode()))
-            if mode not in ("closed_loop", "zone") or (span == "off" and mode != "zone"):
-                raise InputError(
-                    f"axis {self._name}: the heater of {self._link.name} is off or not in "
-                    "closed loop; choose its mode and range first"
-                )
+        """At ``rate_per_s``, and the settling."""
+        assert self._axis.rate_per_s
         return abs(target - start) / self._axis.rate_per_s + self._axis.settling_s
 
     def halt(self) -> None:
         """Bring a setpoint that is still above the sensor down to it, so that heating stops."""
         here = max(self.position(), self._axis.range[0])
-        if self._link.call(lambda: float(self._source.get())) > here:
+        if self._setpoint() > here:
             self._start(min(here, self._axis.range[1]))
 
     def problems(self) -> list[str]:
         """QCoDeS options that would change the setpoint on its way."""
         return [f"axis {self._name}: {problem}" for problem in behind_the_guard(self._source)]
+
+    def _setpoint(self) -> float:
+        return self._link.call(lambda: float(self._source.get()))
 
     def _start(self, target: float) -> None:
         source = self._source
@@ -302,3 +323,77 @@ class Setpoint(RackMover):
     def _is_at(self, target: float) -> bool:
         assert self._axis.tolerance
         return abs(self.position() - target) <= self._axis.tolerance
+
+
+class LakeShore(Setpoint):
+    """A Lake Shore's heater. Its setpoint is in the unit of its control input, and may ramp."""
+
+    def seconds(self, start: float, target: float) -> float:
+        """With the setpoint's own ramp. Refuses a move that the heater would not make."""
+        assert self._axis.tolerance
+        heater = self._owner
+        if target > start + self._axis.tolerance:
+            span, mode = self._link.call(lambda: (heater.output_range(), heater.mode()))
+            if mode not in ("closed_loop", "zone") or (span == "off" and mode != "zone"):
+                raise InputError(
+                    f"axis {self._name}: the heater of {self._link.name} is off or not in "
+                    "closed loop; choose its mode and range first"
+                )
+        ramp_s = abs(target - self._setpoint()) / self._ramp_rate()
+        return super().seconds(start, target) + ramp_s
+
+    def halt(self) -> None:
+        """Stop heating. A setpoint that ramps is stopped even while it is below the sensor."""
+        if self._ramp_rate() < math.inf:
+            low, high = self._axis.range
+            self._start(min(max(min(self.position(), self._setpoint()), low), high))
+        else:
+            super().halt()
+
+    def problems(self) -> list[str]:
+        """A heater that follows another sensor than the axis', or another unit than kelvin."""
+        found = self._link.call(self._ask_for_problems)
+        return super().problems() + [f"axis {self._name}: {problem}" for problem in found]
+
+    def _ask_for_problems(self) -> list[str]:
+        controller, path = self._owner.root_instrument, str(self._axis.sensor)
+        names = controller.input_channel_parameter_values_to_channel_name_on_instrument
+        try:
+            followed = names.get(self._owner.input_channel(), "no input")
+        except ValueError as error:
+            if "'A'" not in str(error):
+                raise
+            followed = "its control input A"  # of a 372, which the stock driver cannot parse
+        channel = controller.submodules.get(followed)
+        sensor = delegates(self._rack[path].parameter(path))[-1].instrument
+        is_on_the_controller = instrument_of(path) == self._link.name
+        if channel is None or (is_on_the_controller and channel is not sensor):
+            return [
+                f"the heater of {self._link.name} regulates on {followed}, and not on {path}; "
+                "set its input_channel, or name that sensor"
+            ]
+        if (unit := channel.units()) != "kelvin":
+            return [
+                f"{followed} of {self._link.name} has its units set to {unit}, and so has the "
+                "heater's setpoint; set them to kelvin"
+            ]
+        return []
+
+    def _ramp_rate(self) -> float:
+        """Of the setpoint in K/s, and infinite if it jumps."""
+        heater = self._owner
+        per_minute = self._link.call(
+            lambda: heater.setpoint_ramp_enabled() and heater.setpoint_ramp_rate()
+        )
+        return float(per_minute) / 60 or math.inf
+
+    def _start(self, target: float) -> None:
+        if self._ramp_rate() == math.inf:
+            super()._start(target)
+        else:  # it reads back as the moving value, so only the arrival confirms it
+            self._link.send(lambda: self._source.set(target))
+            self._link.read_back(self._source.get)
+
+    def _is_at(self, target: float) -> bool:
+        assert self._axis.tolerance
+        return abs(self._setpoint() - target) <= self._axis.tolerance and super()._is_at(target)

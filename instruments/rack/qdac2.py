@@ -15,6 +15,8 @@ _GENERATORS = {
     "tri": "triangle wave",
     "awg": "arbitrary wave",
 }
+DC_MARKS = ("star", "end", "sst", "send")  # a list's start and end, and each step's
+_MARKS = ("star", "end", "pstart", "pend")  # a wave's start and end, and each period's
 _WAITS = {"imm": False, "hol": False, "bus": True, "int": True, "ext": True}
 _FASTEST_V_PER_S = 2e7
 _LOW_SENSOR_A = 200e-9
@@ -24,10 +26,24 @@ def _word(reply: str) -> str:
     return reply.strip().lower()
 
 
-def awaited_trigger(dac: Any, channel: int, generator: str) -> str | None:
-    """The trigger, such as ``ext1``, that would start a channel's generator. Run it in a call."""
+def _awaited_trigger(dac: Any, channel: int, generator: str) -> str | None:
+    """The trigger, such as ``ext1``, that would start a channel's generator."""
     source = _word(dac.ask(f"sour{channel}:{generator}:trig:sour?"))
     return source if _WAITS[source[:3]] else None
+
+
+def triggers_of(dac: Any, channel: int) -> set[str]:
+    """The triggers that a channel's generators wait for, or may fire. Run it within a call."""
+    found = set()
+    for generator in ("dc", *_GENERATORS):
+        awaited = _awaited_trigger(dac, channel, generator)
+        counters, marks = (
+            (("list", "swe"), DC_MARKS) if generator == "dc" else ((generator,), _MARKS)
+        )
+        if awaited or any(int(dac.ask(f"sour{channel}:{each}:ncl?")) for each in counters):
+            fired = [int(dac.ask(f"sour{channel}:{generator}:mark:{mark}?")) for mark in marks]
+            found |= {str(awaited), *(f"int{number}" for number in fired)}
+    return found
 
 
 class Qdac2Channel(Source):
@@ -87,7 +103,7 @@ class Qdac2Channel(Source):
             if int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?")):
                 found.append(f"its channel's {name} is running; abort it")
         for generator, name in (_GENERATORS | {"dc": "DC generator"}).items():
-            if trigger := awaited_trigger(self._owner.parent, self.number, generator):
+            if trigger := _awaited_trigger(self._owner.parent, self.number, generator):
                 found.append(
                     f"its channel's {name} waits for the trigger {trigger}; "
                     "abort it, and set its trigger source to imm"

@@ -1,4 +1,4 @@
-"""From the meters' signals to a conductance, with two terminals or four."""
+"""From the meters' signals to a conductance, with two terminals or four, and to the channels."""
 
 import math
 import time
@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
+from mesoq.instruments.rack.channels import tap_for
 from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.link import together
-from mesoq.instruments.rack.lockins import Lockin
+from mesoq.instruments.rack.lockins import Lockin, Role
 from mesoq.instruments.rack.meters import Filter, Meter, Signal
 from mesoq.instruments.rack.settings import LabSettings, MeterSettings
 from mesoq.instruments.readings import Reading, Spoiled
@@ -31,6 +32,7 @@ class Readout:
 
     The current is I = sign X / gain, and G = I / V. With two terminals V is the excitation less
     I R_series. With four it is X' / gain', from the probes. ``excitation`` reads a DC one.
+    The meters of the further channels follow these in ``meters``, and are treated alike.
     """
 
     def __init__(
@@ -46,10 +48,19 @@ class Readout:
             if not wanted.lockin:
                 return Signal(wanted, rack, None if circuit.scale_e2_h else in_amperes)
             unbiased = wanted is circuit and f"{wanted.lockin}.sine_outdc" not in sources
-            return Lockin(rack[wanted.lockin], in_amperes, unbiased)
+            return Lockin(rack[wanted.lockin], Role(in_amperes, unbiased))
 
-        self.meters = [meter(wanted) for wanted in circuit.meters]
-        self.lockins = [meter for meter in self.meters if isinstance(meter, Lockin)]
+        self._in_circuit = [meter(wanted) for wanted in circuit.meters]
+        lockins = {meter.name: meter for meter in self._in_circuit if isinstance(meter, Lockin)}
+        self._taps = {
+            name: tap_for(name, channel, rack, lockins)
+            for name, channel in settings.channels.items()
+        }
+        self.meters = list(dict.fromkeys(self._in_circuit + [t.meter for t in self._taps.values()]))
+        self.lockins = list(lockins.values())
+        # By how much a sample may come after its trigger.
+        self.trigger_lag_s = max(m.trigger_lag_s for m in self.lockins) if settings.trigger else 0.0
+        self._frequencies = [1.0] * len(self.lockins)  # alike, until `problems` has asked
 
     def begin(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """As a wait or a trace begins: clear the meters' status, and see how they are set."""
@@ -62,15 +73,18 @@ class Readout:
             self._applied = volts * (circuit.excitation_divider or 1)
 
     def settling_time(self) -> float:
-        """Of the slowest meter, as ``begin`` found it."""
-        return max(meter.settling_time(self._circuit.settle_to) for meter in self.meters)
+        """Of the slowest meter, as ``begin`` found it. A list's sample may come a lag early."""
+        slowest = max(meter.settling_time(self._circuit.settle_to) for meter in self.meters)
+        return slowest + self.trigger_lag_s
 
     def filter(self) -> Filter | None:
-        """Of the slowest meter, as ``begin`` found it, if all are known."""
-        known = [meter.filter for meter in self.meters if meter.filter]
-        if len(known) < len(self.meters):
+        """Of the circuit's slowest meter, if that is known and no channel's lock-in differs."""
+        known = [meter.filter for meter in self._in_circuit if meter.filter]
+        if len(known) < len(self._in_circuit):
             return None
-        return max(known, key=lambda found: found.settling_time(self._circuit.settle_to))
+        slowest = max(known, key=lambda found: found.settling_time(self._circuit.settle_to))
+        tapped = [tap.meter.filter for tap in self._taps.values() if tap.meter.filter]
+        return slowest if all(found.agrees(slowest) for found in tapped) else None
 
     def sample(self) -> Reading:
         """What the meters show now, unchecked. An impossible conductance is NaN."""
@@ -81,7 +95,7 @@ class Readout:
     def verify(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
         together(((meter.link, meter.verify) for meter in self.meters), meanwhile)
-        for problem in self._apart(same_frequency=True):
+        for problem in self._apart():
             raise FaultError(problem)
 
     def read(self) -> Reading:
@@ -93,11 +107,13 @@ class Readout:
         return reading
 
     def converted(self, signals: Sequence[ArrayLike]) -> tuple[Floats, dict[str, Floats]]:
-        """The conductances in e^2/h for each meter's X + iY, and those signals by name."""
+        """The conductances in e^2/h for each meter's X + iY, and the raw signals and channels."""
         circuit = self._circuit
         raw: dict[str, Floats] = {}
-        for suffix, signal in zip(_SUFFIXES.values(), map(np.asarray, signals), strict=False):
-            raw |= {f"x{suffix}": signal.real, f"y{suffix}": signal.imag}
+        signal_of = dict(zip(self.meters, map(np.asarray, signals), strict=True))
+        for suffix, meter in zip(_SUFFIXES.values(), self._in_circuit, strict=False):
+            raw |= {f"x{suffix}": signal_of[meter].real, f"y{suffix}": signal_of[meter].imag}
+        raw |= {name: tap.value(signal_of[tap.meter]) for name, tap in self._taps.items()}
         if circuit.scale_e2_h:
             return circuit.scale_e2_h * raw["x"], raw
         current = self._current(raw["x"])
@@ -142,20 +158,26 @@ class Readout:
     def problems(self) -> list[str]:
         """Settings that would falsify a reading."""
         found = [p for each in self._ask_each(lambda meter: meter.problems) for p in each]
-        if len(self.lockins) == 2:
-            first, second = together((meter.link, meter.frequency) for meter in self.lockins)
-            found += self._apart(math.isclose(first, second, rel_tol=0.01))
-        return found
+        if len(self.lockins) > 1:
+            self._frequencies = together((meter.link, meter.frequency) for meter in self.lockins)
+        return found + self._apart()
 
-    def _apart(self, same_frequency: bool) -> list[str]:
-        """Two oscillators drift through every phase, even if they are set to one frequency."""
-        if len(self.lockins) < 2 or (same_frequency and any(m.follows for m in self.lockins)):
-            return []
-        first, second = (meter.name for meter in self.lockins)
-        return [
-            f"{second} runs on a reference of its own; "
-            f"set it to external, and wire it to the reference output of {first}"
-        ]
+    def _apart(self) -> list[str]:
+        """Two oscillators drift through every phase, even if they are set to one frequency.
+
+        A channel's lock-in at another frequency has an excitation of its own.
+        """
+        found = []
+        for lockin, frequency in zip(self.lockins[1:], self._frequencies[1:], strict=True):
+            first = self.lockins[0]
+            is_alike = math.isclose(frequency, self._frequencies[0], rel_tol=0.01)
+            is_locked = is_alike and (lockin.follows or first.follows)
+            if not is_locked and (is_alike or lockin in self._in_circuit):
+                found.append(
+                    f"{lockin.name} runs on a reference of its own; "
+                    f"set it to external, and wire it to the reference output of {first.name}"
+                )
+        return found
 
     def _current(self, x: Any) -> Any:
         assert self._circuit.sign and self._circuit.gain_V_per_A

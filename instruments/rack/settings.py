@@ -141,7 +141,7 @@ class ReadoutSettings(MeterSettings):
 
 
 class Channel(Strict):
-    """A further parameter that is stored beside each settled reading, times ``scale``."""
+    """A further parameter that is read with each reading, times ``scale``."""
 
     parameter: ParameterPath
     unit: str
@@ -246,8 +246,6 @@ class LabSettings(HardwareSettings[LabGate]):
                     raise ValueError(f"the range of {name} would trip the interlock {lock}")
         if self.trigger and not all(meter.lockin for meter in self.readout.meters):
             raise ValueError("trigger needs SR830 or SR86x lock-ins as the readout")
-        if self.trigger and self.channels:
-            raise ValueError("trigger does not go with channels, which a list could not read")
         if self.trigger and len({instrument_of(g.source) for g in self.gates.values()}) > 1:
             raise ValueError("trigger needs every gate on one QDAC-II")
         return self

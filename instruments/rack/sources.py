@@ -1,7 +1,7 @@
 """The source of a gate or a bias: any QCoDeS parameter that can be set and read back."""
 
 import math
-from functools import partial
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from qcodes.parameters import DelegateParameter, Parameter, ParameterBase
@@ -72,11 +72,19 @@ class Source:
         )
         return self.divider * value if abs(value) < SCPI_INFINITY else math.nan
 
-    def write(self, value: float) -> None:
-        """One step. It is never repeated blindly, since a source that has restarted would jump."""
+    def write(self, value: float, leaving: Callable[[], None]) -> None:
+        """One step. It is never repeated blindly, since a source that has restarted would jump.
+
+        ``leaving`` is called just before the write goes out, on the link's thread.
+        """
         for problem in self._named(behind_the_guard(self._parameter)):
             raise FaultError(problem)
-        self.link.send(partial(self._set, value / self.divider), self.read_at)
+
+        def send() -> None:
+            leaving()
+            self._set(value / self.divider)
+
+        self.link.send(send, self.read_at)
 
     def time_constant(self) -> float:
         """Of the output's own RC filter, in seconds."""

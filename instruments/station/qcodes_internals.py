@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from pyvisa.resources import MessageBasedResource, TCPIPSocket
+from pyvisa.resources import MessageBasedResource
 from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.parameters import ParameterBase
 from qcodes.station import Station
@@ -58,15 +58,15 @@ def construct_unlisted(
 @contextmanager
 def replaced(target: object, attributes: Mapping[str, Any]) -> Iterator[None]:
     """Give one object these attributes for a while, and leave its class alone."""
-    own = vars(target)
-    before = {name: own[name] for name in attributes if name in own}
-    own.update(attributes)
+    present = vars(target)
+    before = {name: present[name] for name in attributes if name in present}
+    present.update(attributes)
     try:
         yield
     finally:
         for name in attributes:
-            own.pop(name, None)
-        own.update(before)
+            present.pop(name, None)
+        present.update(before)
 
 
 @contextmanager
@@ -89,7 +89,8 @@ def intercepting(instrument: Instrument, wrap: Callable[[Method], Method]) -> It
 def socket_of(handle: MessageBasedResource) -> socket.socket | None:
     """The socket behind a pyvisa-py session, whose VISA attribute for TCP_NODELAY raises."""
     library: Any = handle.visalib
-    if not isinstance(handle, TCPIPSocket) or type(library).__name__ != "PyVisaLibrary":
+    if type(library).__name__ != "PyVisaLibrary":
         return None
-    connection: socket.socket = library.sessions[handle.session].interface
-    return connection
+    interface = library.sessions[handle.session].interface
+    connection = getattr(interface, "sock", interface)  # a VXI-11 client holds its socket
+    return connection if isinstance(connection, socket.socket) else None

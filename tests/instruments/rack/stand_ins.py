@@ -78,6 +78,7 @@ class Mercury(Device):
     def __init__(self, sample):
         super().__init__(sample)
         self.state = {"ACTN": "HOLD", "SIG:SWHT": "ON", "SIG:FSET": "0.0", "SIG:RFST": "60.0"}
+        self.state["STAT"] = "00000000"
         self.field, self.refuses, self._since = 0.0, False, 0.0
 
     def _respond(self, command):

@@ -18,9 +18,12 @@ from tests.instruments.rack.stand_ins import SourceMeter, add
 from tests.instruments.rig import SHORT_S, wait_for
 
 
-@pytest.mark.parametrize("rack", ["qdac2", "gs200"])
-def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack):
-    lab = rig(rack=rack, write_delay=0.9, on_exit="hold")
+@pytest.mark.parametrize(
+    ("rack", "transport", "seconds"), [("qdac2", "socket", 0.9), ("gs200", "vxi11", 2.7)]
+)
+def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack, transport, seconds):
+    """Over VXI-11 a try takes a second more than the timeout, and ends as an I/O error."""
+    lab = rig(rack=rack, transport=transport, write_delay=seconds, on_exit="hold")
     lab.give_up_soon_on(next(iter(lab.servers)), 0.2)
     with lab.open() as conductor:
         conductor.g1(0.1)
@@ -30,6 +33,57 @@ def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack):
     assert lab.dac.struck == ["delayed"]
     assert lab.sample.volts[0] == pytest.approx(0.3)
     assert lab.breaches() == []
+
+
+def test_a_write_that_is_held_up_is_waited_for_after_a_kill(rig):
+    lab = rig(rack="gs200", transport="vxi11", write_delay=600)
+    script = (
+        "c = open_conductor('virtual.yaml'); c.ramp({'g1': 0.2, 'g2': 0.2}); input(); c.g1(0.4)"
+    )
+    with lab.start(
+        "-c", f"from mesoq.instruments import open_conductor; {script}", stdin=-1
+    ) as owner:
+        wait_for(lambda: min(lab.sample.volts) > 0.1999)
+        lab.inject("delayed", "dac1")
+        print(file=owner.stdin, flush=True)
+        wait_for(lambda: lab.dac.held_writes)
+        time.sleep(0.6)  # longer than a write takes to leave
+        owner.kill()
+    wait_for(lambda: lab.sample.volts[1] == 0)  # the watcher parks what it can
+    assert lab.sample.volts[0] == pytest.approx(0.2)
+    lab.dac.release_writes()
+    wait_for(lambda: lab.sample.volts[0] == 0 and not lab.dac.held_writes)
+    lab.assert_parked()
+
+
+def test_a_driver_without_a_session_is_not_believed_while_its_write_may_land(monkeypatch):
+    monkeypatch.setitem(link.LIFETIME_S, "other", 0.2)
+    wire, began = link.Link("source", 1.0), time.monotonic()
+
+    def write():
+        raise TimeoutError
+
+    with pytest.raises(FaultError):
+        wire.send(write)
+    assert wire.read_back(time.monotonic) - began >= 0.2
+    wire.close(hang_up=True)
+
+
+@pytest.mark.parametrize(("silent", "longest_s"), [("lockin", 0), ("fridge", 0.5)])
+def test_a_silent_instrument_leaves_a_gpib_bus_to_the_others(rig, silent, longest_s):
+    """The lock-in is polled. The Lake Shore flags no reply: it gets one timeout, then less."""
+    lab = rig(rack="gs200", transport="gpib").give_up_soon_on(silent, 0.6)
+    server = lab.servers[silent]
+    with lab.open() as conductor:
+        lab.assert_true([[0.0, 0.0]], conductor.conductance())
+        wire, driver = conductor._rack[silent].link, conductor.instruments[silent]
+        lab.inject("silent", silent)
+        for most_s in (0.6 if longest_s else 0, longest_s):
+            server.longest_hold_s = 0.0
+            with pytest.raises(FaultError, match=f"{silent} does not answer"):
+                wire.call(lambda: driver.ask("*IDN?"), tries=1)
+            assert server.longest_hold_s == pytest.approx(most_s, abs=0.1)
+        lab.heal()
 
 
 def test_no_write_relies_on_a_read_back_from_before_a_restart(rig):

@@ -28,7 +28,7 @@ def play(conductor, block):
 def assert_at_rest(lab):
     dac = lab.dac.device
     seen = len(lab.seen)
-    dac.respond("TINT 13")
+    dac.respond("TINT 14")
     time.sleep(0.02)
     assert (dac.is_moving, set(dac.modes.values()), len(lab.seen)) == (False, {"FIX"}, seen)
     assert lab.breaches() == []
@@ -43,6 +43,54 @@ def test_each_row_gets_its_own_reading(rig, lockin):
     lab.assert_true(block.volts[2::4], trace.conductance[2::4])
     np.testing.assert_allclose(np.diff(trace.read_at), 0.002)
     assert not [write for write in lab.writes if write.startswith("SOUR2:LIST")]
+
+
+@LOCKINS
+def test_what_an_earlier_experiment_has_left_changes_no_reading_and_starts_nothing(rig, lockin):
+    lab = rig(trigger_cable=True, lockin=lockin, leftovers=True)
+    block, pulsed = staircase(6, rows=1, dwell_s=0.005), []
+    dac, pulse = lab.dac.device, lab.dac.device._pulse
+    dac._pulse = lambda port: pulsed.append(port) or pulse(port)
+    with lab.open() as conductor:
+        lab.assert_true(block.volts, play(conductor, block).conductance)
+        assert_at_rest(lab)
+    assert (dac.waves, set(pulsed)) == (set(), {1})
+
+
+def test_a_pattern_stands_until_an_sr830_has_sampled_it(rig):
+    lab = rig(trigger_cable=True, lockin="sr830", time_constant=1e-3, noise=0, terminals=2)
+    volts = patterns(24, reach=0.2)
+    with lab.edit(("settle_to: 0.01", "settle_to: 0.001")).open() as conductor:
+        lab.assert_true(volts, conductor.measure(volts), within=0.002)
+    assert lab.dac.device.lists_played
+
+
+@LOCKINS
+def test_further_channels_are_listed_flown_and_stepped_like_the_first(rig, lockin):
+    lab, block = rig(trigger_cable=True, lockin=lockin, drains=2, noise=0), staircase(6)
+    truth = lab.sample.true_signals(block.volts[2::4])
+    with lab.open() as conductor:
+        raw = play(conductor, block).raw
+        listed = np.column_stack([raw["terminal1"], raw["terminal2"]])[2::4]
+        np.testing.assert_allclose(listed, truth[:, 1:], atol=0.01)
+        assert conductor.terminal2() == pytest.approx(truth[-1, 2], abs=0.01)
+        assert conductor.read_unsettled().raw["terminal1"] == pytest.approx(truth[-1, 1], abs=0.01)
+        lab.inject("overload", "terminal2_lockin")
+        with pytest.raises(Spoiled, match="terminal2_lockin reports an input overload"):
+            play(conductor, block)
+
+
+def test_a_setting_that_a_list_needs_and_cannot_read_or_set_is_named(rig):
+    lab = rig(trigger_cable=True, leftovers=True).give_up_soon_on("dac", 0.1)
+    respond = lab.dac.device.respond
+    with lab.open() as conductor:
+        lab.dac.device.respond = lambda c: None if c == "OUTP:TRIG1:POL?" else respond(c)
+        assert "(asked outp:trig1:pol?)" in "".join(conductor.problems())
+        assert lab.writes == []
+        lab.dac.device.respond = lambda c: None if "TRIG1:DEL " in c else respond(c)
+        with pytest.raises(Spoiled, match="dac does not take the setting outp:trig1:del 0"):
+            play(conductor, staircase(3))
+    assert lab.dac.device.lists_played == 0
 
 
 def test_a_capture_that_is_fetched_in_two_parts(rig):
@@ -135,8 +183,12 @@ def test_another_process_stops_a_list_that_plays_and_parks(rig):
 
 def test_what_would_spoil_every_block_is_refused_first(rig):
     lab = rig(trigger_cable=True, lockin="sr830")
-    lab.dac.device.respond("SOUR9:DC:TRIG:SOUR INT13")
+    for trigger in range(1, 14):
+        lab.dac.device.respond(f"SOUR{trigger + 5}:DC:TRIG:SOUR INT{trigger}")
     lab.lockin.respond("DDEF 1,1,0")
-    with lab.open() as conductor, pytest.raises(InputError, match=r"display X and Y.*channel 9"):
+    with (
+        lab.open() as conductor,
+        pytest.raises(InputError, match=r"X and Y.*leave 1 of 14"),
+    ):
         conductor.measure(patterns(2))
     assert lab.writes == []

@@ -5,6 +5,7 @@ import pytest
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments.cryostat.server import Server
 from tests.instruments.rack.stand_ins import Mercury, say
+from tests.instruments.rig import wait_for
 
 
 def test_an_ami_in_kilogauss_and_minutes_moves_in_tesla_at_its_own_rates(rig):
@@ -56,6 +57,38 @@ def test_a_temperature_has_arrived_when_its_sensor_has(rig):
             conductor.ramp({"temperature": 0.5})
 
 
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        ("INTYPE 6,0,4,1,17,0,2", "ch06 of fridge has its units set to ohms"),
+        ("OUTMODE 0,5,2,0,0,0,1", "regulates on ch02, and not on fridge.ch06.temperature"),
+        ("OUTMODE 0,5,A,0,0,0,1", "regulates on its control input A"),
+    ],
+)
+def test_a_heater_that_would_misread_its_setpoint_is_refused(rig, command, problem):
+    lab = rig(heater=True)
+    lab.servers["fridge"].device.respond(command)
+    with lab.open() as conductor:
+        assert problem in conductor.problems()[0]
+        with pytest.raises(InputError, match=problem):
+            conductor.ramp({"temperature": 0.1})
+    assert lab.writes == []
+
+
+def test_a_setpoint_that_ramps_is_waited_for_and_halted(rig):
+    lab = rig(heater=True, thermal_time=0.03, leftovers=True)
+    fridge = lab.servers["fridge"].device
+    with lab.open() as conductor:
+        conductor.ramp({"temperature": 0.3})
+        assert lab.sample.temperature == pytest.approx(0.3, abs=0.002)
+        fridge.respond("RAMP 0,1,0.1")
+        assert conductor.ramp_seconds({"temperature": 0.4}) == pytest.approx(60, abs=2)
+        conductor.should_stop = lambda: fridge.setpoint > 0.3
+        with pytest.raises(Aborted):
+            conductor.ramp({"temperature": 1.0})
+    assert [change.volts for change in lab.seen][-1] == pytest.approx(0.3, abs=0.02)
+
+
 def test_a_mercury_ramps_and_its_silent_refusals_are_heard(rig):
     lab = rig()
     supply = Mercury(lab.sample)
@@ -73,6 +106,7 @@ def test_a_mercury_ramps_and_its_silent_refusals_are_heard(rig):
             for key, value, message in [
                 ("ACTN", "CLMP", "clamped"),
                 ("SIG:SWHT", "OFF", "persist"),
+                ("STAT", "00000001", "mismatch of its switch heater"),
             ]:
                 before, supply.state[key] = supply.state[key], value
                 with pytest.raises((InputError, FaultError), match=message):
@@ -81,5 +115,9 @@ def test_a_mercury_ramps_and_its_silent_refusals_are_heard(rig):
             supply.refuses = True
             with pytest.raises(FaultError, match=r"did not take the target 0\.2 T"):
                 conductor.ramp({"field": 0.2})
+            conductor.g1(0.1)
+            supply.state["STAT"] = "00000100"
+            wait_for(lambda: lab.sample.volts[0] == 0)
+            assert any("field_quench tripped" in event.message for event in conductor.events)
     finally:
         server.close()

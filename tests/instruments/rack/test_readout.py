@@ -157,3 +157,54 @@ def test_a_slip_in_a_readout_or_an_axis_is_named_without_opening_anything(rig):
         lab.station.write_text(clean)
         with pytest.raises(InputError, match=message):
             check_entry(lab.edit((old, new)).station, "conductor")
+
+
+@pytest.mark.parametrize("model", ["sr860", "sr830"])
+def test_a_lockin_that_is_given_as_a_signal_has_its_settings_recorded(rig, model):
+    lab = rig(terminals=2, lockin=model)
+    read_with(lab, "{signal: lockin.X, settling_s: 0.01, scale_e2_h: -1000}")
+    with lab.open() as conductor:
+        recorded = conductor.conditions()["meters"]["lockin.X"]
+        kept = conductor.station_snapshot()["instruments"]["lockin"]["parameters"]
+    expected = pytest.approx([1777, 0.5, 1e-4])
+    assert [recorded[key] for key in ("frequency_Hz", "amplitude_V", "time_constant_s")] == expected
+    assert [kept[key]["value"] for key in ("frequency", "amplitude", "time_constant")] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "commands", "problem"),
+    [
+        ({"rack": "dc"}, "dmm", ["SAMP:COUN 5"], "both counts at 1"),
+        ({"rack": "dc"}, "dmm", ["TRIG:SOUR EXT"], "trigger source at IMM"),
+        ({"rack": "dc"}, "dmm", ["CALC:SCAL:STAT ON"], "has its scaling on"),
+        ({"lockin": "sr830"}, "lockin", ["OEXP 2,10,0"], "has an offset on Y"),
+        ({}, "lockin", ["CRAT 1,1"], "divides Y"),
+        ({"drains": 2}, "terminal1_lockin", ["RSRC 0"], "runs on a reference of its own"),
+        ({"drains": 2}, "terminal1_lockin", ["RSRC 0", "FREQ 333", "HARM 2"], None),
+    ],
+)
+def test_a_setting_left_on_a_meter_is_a_problem_if_it_falsifies(
+    rig, options, name, commands, problem
+):
+    lab = rig(**options)
+    for command in commands:
+        lab.servers[name].device.respond(command)
+    with lab.open() as conductor:
+        found = conductor.problems()
+    assert [problem in each for each in found] == ([True] if problem else [])
+
+
+def test_a_channel_has_its_own_scale_and_a_slower_filter_sets_the_wait(rig):
+    lab = rig(drains=2, noise=0)
+    with lab.open() as conductor:
+        wait_s, first = conductor.settling_time(), conductor.terminal1()
+        assert conductor.response()
+        lab.servers["terminal1_lockin"].device.press("OFLT 6")
+        assert conductor.settling_time() == pytest.approx(10 * wait_s, rel=0.01)
+        assert conductor.response() is None
+    options = "\n    parameters: {X: {scale: 4, offset: 1e-6}}"
+    address = f"address: {lab.servers['terminal1_lockin'].address}"
+    with lab.edit((address, address + options)).open() as conductor:
+        scale = conductor.settings.channels["terminal1"].scale
+        by_qcodes = scale * conductor.instruments["terminal1_lockin"].X()
+        assert conductor.terminal1() == pytest.approx(by_qcodes, rel=1e-4) != first

@@ -56,3 +56,17 @@ if sys.platform == "linux":
                 assert conductor.instruments["dac"].visa_handle.baud_rate == 921600
         assert len(lab.dac.struck) == 3
         lab.assert_parked()
+
+    def test_lists_use_no_binary_transfer_over_a_serial_port(rig):
+        for model in ("sr830", "sr860"):
+            lab, volts = rig(terminals=2, lockin=model, trigger_cable=True), patterns(8)
+            respond, heard = lab.lockin.respond, set()
+            lab.lockin.respond = lambda c, h=heard, r=respond: h.add(c.split()[0]) or r(c)
+            with serial_port(lab.servers["lockin"]) as address:
+                lab.edit((lab.servers["lockin"].address, address))
+                with lab.open() as conductor:
+                    if model == "sr860":
+                        assert "cannot send its capture over RS-232" in conductor.problems()[0]
+                    else:
+                        lab.assert_true(volts, conductor.measure(volts))
+                        assert heard & {"TRCA?", "TRCB?"} == {"TRCA?"}
