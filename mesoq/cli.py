@@ -17,7 +17,8 @@ from mesoq.procedures.catalog import PROCEDURES
 COMMANDS = {
     "run": "Run a procedure and write its report.",
     "resume": "Finish an interrupted run.",
-    "runs": "List a folder's runs, or set some side by side.",
+    "runs": "List a folder's runs, or compare some.",
+    "export": "Write a run's methods, figures and data set for a paper.",
     "predict": "Apply a stored model to new files.",
     "reproduce": PROCEDURES["reproduce"][1],
     "gui": "Open the live window.",

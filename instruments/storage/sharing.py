@@ -1,0 +1,25 @@
+"""A copy of a readings.db that can be published."""
+
+import json
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from mesoq.instruments.storage.database import uri_path
+
+
+def copy_without_station(source: Path, copy: Path, backend: Mapping[str, Any]) -> None:
+    """Copy every reading, with this description of the conductor in place of all others."""
+    with (
+        closing(sqlite3.connect(f"file:{uri_path(source.resolve())}?mode=ro", uri=True)) as stored,
+        closing(sqlite3.connect(copy, isolation_level=None)) as shared,
+    ):
+        stored.backup(shared)
+        shared.execute("PRAGMA journal_mode = DELETE")
+        shared.execute(
+            "UPDATE runs SET snapshot = NULL, mesoq = json_set(mesoq, '$.backend', json(?))",
+            [json.dumps(backend)],
+        )
+        shared.execute("VACUUM")  # or the old text would stay in the file's free pages

@@ -1,0 +1,108 @@
+"""The folder that ``mesoq export`` writes."""
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from mesoq import instruments
+from mesoq.errors import InputError
+from mesoq.instruments.storage.sharing import copy_without_station
+from mesoq.procedures import folder as layout
+from mesoq.procedures.catalog import procedure_class
+from mesoq.procedures.export.data_sets import write_readings
+from mesoq.procedures.export.public import public_result
+from mesoq.procedures.export.replay import replayed
+from mesoq.procedures.export.texts import write_text
+from mesoq.procedures.monitor import Monitor
+from mesoq.procedures.scores import flag_of
+
+_OF_A_RECORDING = ("waveform", "cochleagram")  # figures that give away one of the user's clips
+_REPLAYING_STATION = """\
+instruments:
+  conductor:
+    type: mesoq.instruments.RecordedConductor
+    init:
+      run: .
+"""
+
+
+def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
+    """Write a finished run's methods, figures and data to ``out``, whole or not at all."""
+    result = _finished(folder)
+    layout.check_unused(out)
+    details = result["details"]
+    parts = details.get("parts") or details.get("over", {}).get("runs") or ["."]
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
+            draft = Path(scratch, "export").resolve()
+            draft.mkdir()
+            for part in parts:
+                if Path(part).name != part.strip("."):
+                    raise InputError(f"the run in {folder} is damaged: it names a part {part!r}")
+                _export_part(folder / part, draft / part, monitor or Monitor())
+            public, first = public_result(result), public_result(_finished(folder / parts[0]))
+            _copy_figures(folder, draft)
+            layout.write_json(draft / layout.RESULT, public)
+            write_text(draft / "methods.md", whole=public, run=first)
+            files = {path.name for path in (draft / parts[0]).iterdir()}
+            command = _replaying_command(first)
+            write_text(draft / "README.md", run=first, parts=parts, files=files, command=command)
+            if out.exists():
+                out.rmdir()
+            draft.rename(out)
+    except OSError as error:
+        raise InputError(f"cannot export to {out}: {error.strerror or error}") from None
+
+
+def _finished(folder: Path) -> dict[str, Any]:
+    result = layout.read_result(folder)
+    if result["status"] != "finished":
+        raise InputError(f"the run in {folder} is unfinished; first: mesoq resume {folder}")
+    return result
+
+
+def _export_part(folder: Path, out: Path, monitor: Monitor) -> None:
+    """One ordinary run: its result, its figures and its readings."""
+    result = _finished(folder)
+    public = public_result(result)
+    out.mkdir(exist_ok=True)
+    layout.write_json(out / layout.RESULT, public)
+    _copy_figures(folder, out)
+    if not result["backend"]:
+        return
+    stages = instruments.read_stages(folder / layout.READINGS)
+    write_readings(out / "readings.nc", stages, public)
+    copy_without_station(folder / layout.READINGS, out / layout.READINGS, public["backend"])
+    if "resampled" not in result["details"]:
+        return
+    if result["format"] < layout.FORMAT:
+        monitor.say(f"{folder} is from an earlier mesoq, which learnt differently: no replay.")
+        return
+    (out / layout.STATION_COPY).write_text(_REPLAYING_STATION, encoding="utf-8")
+    monitor.say(f"Replaying {folder} from the exported readings.")
+    replayed(folder, result, out / layout.STATION_COPY, monitor)
+
+
+def _copy_figures(folder: Path, out: Path) -> None:
+    for drawing in folder.glob("*.pdf"):
+        if drawing.stem not in _OF_A_RECORDING:
+            (out / "figures").mkdir(exist_ok=True)
+            for suffix in (".pdf", ".png", ".csv"):
+                shutil.copy(drawing.with_suffix(suffix), out / "figures")
+
+
+def _replaying_command(result: Mapping[str, Any]) -> str:
+    words = ["mesoq", "run", result["procedure"], "--station", layout.STATION_COPY]
+    for name, parameter in procedure_class(result["procedure"]).declared().items():
+        value = result["parameters"].get(name, parameter.default)
+        if value == parameter.default:
+            continue
+        if isinstance(value, bool):
+            words.append(flag_of(name if value else f"no_{name}"))
+        else:
+            words += [flag_of(name), " ".join(str(value).splitlines())]
+    return shlex.join(words)

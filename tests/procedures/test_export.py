@@ -1,0 +1,126 @@
+"""A run exported for a paper."""
+
+import json
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+import xarray
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from mesoq.errors import InputError
+from mesoq.instruments import read_stages
+from mesoq.procedures.export.bundle import export_run
+from mesoq.procedures.export.public import public_result
+from mesoq.procedures.export.texts import _as_text
+from mesoq.procedures.folder import read_result
+from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.learn import Learn
+from mesoq.procedures.transport.sweep import Sweep
+from tests.procedures.test_report import result
+
+LABELS = ["=1+1", "<b>[x](y)"]
+
+
+def table(folder, rows=120):
+    inputs = np.random.default_rng(0).uniform(-1, 1, (rows, 2))
+    labels = np.array(LABELS)[(inputs.prod(axis=1) > 0).astype(int)]
+    path = folder / "secret lab" / "table.csv"
+    path.parent.mkdir()
+    lines = [f"{a},{b},{label}" for (a, b), label in zip(inputs, labels, strict=True)]
+    path.write_text("\n".join(["a,b,kind", *lines]))
+    return path, labels
+
+
+def everything_in(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    "options", [{"nodes": 30}, {"encoding": "trained", "readings": 4}], ids=["resampled", "applied"]
+)
+def test_a_task_replays_from_its_export_by_the_command_that_it_names(
+    simulator, tmp_path, mesoq, options
+):
+    data, _ = table(tmp_path)
+    procedure = Learn(data=data, target="kind", max_patterns=400, seed=3, **options)
+    folder, out = run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "paper"
+    export_run(folder, out)
+    stored = read_result(folder)
+    assert str(tmp_path).encode() not in everything_in(out) and b"secret" not in everything_in(out)
+    assert (out / "figures/conductance.pdf").is_file()
+
+    methods = (out / "methods.md").read_text(encoding="utf-8")
+    applied = "encoding" in options
+    assert ("Each test item was applied to the sample, with 4 readings" in methods) == applied
+    assert "a simulation" in methods and "| --seed | 3 |" in methods
+
+    command = shlex.split((out / "README.md").read_text(encoding="utf-8").splitlines()[-1])
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    shutil.copy(data, tmp_path)
+    done = mesoq(*command[1:], "--out", "again")
+    assert done.returncode == 0, done.stderr
+    again = read_result(tmp_path / "again")
+    assert again["metrics"] == stored["metrics"] and again["controls"] == stored["controls"]
+
+
+def test_each_value_of_an_axis_is_exported_with_its_readings(simulator, tmp_path):
+    folder = run_procedure(Sweep(points=11, over="field=0:0.2:2"), simulator, tmp_path / "run")
+    export_run(folder, tmp_path / "paper")
+    (stage,) = read_stages(folder / "field-2/readings.db").values()
+    with xarray.open_dataset(tmp_path / "paper/field-2/readings.nc") as readings:
+        assert np.array_equal(readings.conductance, stage.conductance)
+        assert np.array_equal(readings.voltage, stage.volts)
+    methods = (tmp_path / "paper/methods.md").read_text(encoding="utf-8")
+    assert "with field at 0, 0.2 T" in methods and "The field was" not in methods
+    assert (tmp_path / "paper/figures/over.pdf").is_file()
+
+
+def test_an_unfinished_or_damaged_run_is_refused_and_leaves_nothing(simulator, tmp_path):
+    data, _ = table(tmp_path)
+    procedure = Learn(data=data, target="kind", max_patterns=100, nodes=20)
+    folder, out = run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "new/paper"
+    whole = read_result(folder)
+
+    def refused(cause, **changes):
+        (folder / "result.json").write_text(json.dumps(whole | changes))
+        with pytest.raises(InputError, match=cause):
+            export_run(folder, out)
+        assert not list(out.parent.glob("*"))
+
+    refused("unfinished; first: mesoq resume", status="aborted")
+    refused("damaged: its readings give", metrics={"test_accuracy": 0.123})
+    refused("damaged: it names a part", details={"parts": ["../run"]})
+    refused("input data have changed", inputs_digest="other")
+    (folder / "readings.db").write_bytes(b"torn")
+    refused("readings.db")
+
+
+def test_addresses_and_paths_are_left_out():
+    lines = [
+        "dac (TCPIP::192.0.2.10::5025::SOCKET) and 192.0.2.7 and tcp://head:8786",
+        r"Read C:\Users\lab\clips\a.wav, /srv/lab/b.csv and ../my data/t.csv at 2 V/s, in e²/h",
+    ]
+    stored = result(
+        summary=lines,
+        parameters={"data": "../my data/t.csv"},
+        backend={"sample": "s", "settings": {"sample": "s", "host": "rack7"}},
+        conditions={"start": {"axes": {}, "others": {"fridge": {"address": "rack7"}}}},
+        events=[{"message": "rack7"}],
+    )
+    public = public_result(stored)
+    assert "rack7" not in json.dumps(public)
+    assert public["summary"] == [
+        "dac (address) and (address) and (address)",
+        "Read a.wav, b.csv and t.csv at 2 V/s, in e²/h",
+    ]
+
+
+@given(st.text("ab *_`<>[]()!#|&;\\~$\n", min_size=1))
+def test_users_text_stays_text_in_markdown(text):
+    (line,) = MarkdownIt().parseInline(f"x {_as_text(text)} x")
+    assert [token.type for token in line.children] == ["text"]
+    assert line.children[0].content == f"x {' '.join(text.splitlines())} x"
