@@ -16,14 +16,15 @@ from mesoq.instruments.rack.link import cause, identify
 from mesoq.instruments.station.file import CheckedEntry
 from mesoq.instruments.station.qcodes_internals import construct_unlisted
 
+LAKE_SHORE = "MODEL|335|336|372"
 # Stock driver classes that only read on opening (the Keysight clears its display's text), and a
-# part of the model's answer to *IDN?.
+# pattern in the model's answer to *IDN?.
 _MODELS = {
     "QDac2": "QDAC-II",
     "YokogawaGS200": "GS2",
     "SR86x": "SR86",
     "SR830": "SR830",
-    "LakeshoreBase": "MODEL",
+    "LakeshoreBase": LAKE_SHORE,
     "Keysight344xxA": "344",
     "AMIModel430": "430",
     "OxfordMercuryiPS": "MERCURY",

@@ -75,7 +75,7 @@ def identify(handle: MessageBasedResource, model: str) -> str:
                     raise
                 break
             fields = re.split("[,:]", heard.upper())
-            if len(fields) > 2 and model in fields[1] + fields[2]:
+            if len(fields) > 2 and re.search(model, fields[1] + fields[2]):
                 return heard
     raise ValueError(f"it answers {heard!r}, which is no {model}")
 
@@ -118,7 +118,7 @@ class Link:
     ) -> None:
         """Take on an open driver's VISA session, if it has one, and its time for a reply.
 
-        ``model`` is a part of the instrument's answer to ``*IDN?``, if that is known.
+        ``model`` matches a part of the instrument's answer to ``*IDN?``, if that is known.
         """
         self._timeout_s = timeout_s
         if handle is None:
@@ -270,7 +270,7 @@ class Link:
                 goes_on = attempt < tries and spent < _PATIENCE
             if self.is_dead or self._abandoned or tries == 1 or not goes_on:
                 self.is_dead |= tries > 1 and not self._abandoned
-                asked = f" (asked {self._said})" if "?" in self._said else ""
+                asked = f" (it was sent {self._said[:60]!r})" if self._said else ""
                 message = f"{self.name} does not answer: {cause(failure)}{asked}"
                 raise FaultError(message) from failure
         raise FaultError(f"{self.name} is closed")
@@ -352,7 +352,8 @@ class Link:
             if isinstance(handle, SerialInstrument):
                 handle.flush(BufferOperation.discard_read_buffer)
             else:
-                handle.clear()
+                with suppress(NotImplementedError):
+                    handle.clear()
         elif not self._model:
             self._skip_greeting(handle)
 

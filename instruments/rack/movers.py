@@ -12,6 +12,7 @@ from qcodes.parameters import ParameterBase
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.axes import Mover
 from mesoq.instruments.rack.connections import Connections
+from mesoq.instruments.rack.drivers import LAKE_SHORE
 from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.meters import one_number
 from mesoq.instruments.rack.settings import LabAxis, instrument_of
@@ -32,7 +33,7 @@ def mover_for(name: str, axis: LabAxis, rack: Connections) -> "RackMover":
     kinds: dict[str | None, type[RackMover]] = {
         "430": Ami430,
         "MERCURY": MercuryIps,
-        "MODEL": LakeShore,
+        LAKE_SHORE: LakeShore,
     }
     return kinds.get(model, Setpoint)(name, axis, rack)
 
@@ -198,7 +199,7 @@ class Ami430(Magnet):
         supply, unit = self._owner, self._ask_unit()
         per, segments = _SECONDS[supply.ramp_rate_units()], []
         for number in range(1, int(supply.ask("RAMP:RATE:SEG?")) + 1):
-            rate, outer = map(float, supply.ask(f"RAMP:RATE:FIELD:{number}?").split(","))
+            rate, outer, *_ = map(float, supply.ask(f"RAMP:RATE:FIELD:{number}?").split(","))
             segments.append((rate * unit / per, outer * unit))
         return [*segments[:-1], (segments[-1][0], math.inf)]
 

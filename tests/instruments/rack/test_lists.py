@@ -85,7 +85,7 @@ def test_a_setting_that_a_list_needs_and_cannot_read_or_set_is_named(rig):
     respond = lab.dac.device.respond
     with lab.open() as conductor:
         lab.dac.device.respond = lambda c: None if c == "OUTP:TRIG1:POL?" else respond(c)
-        assert "(asked outp:trig1:pol?)" in "".join(conductor.problems())
+        assert "sent 'outp:trig1:pol?'" in "".join(conductor.problems())
         assert lab.writes == []
         lab.dac.device.respond = lambda c: None if "TRIG1:DEL " in c else respond(c)
         with pytest.raises(Spoiled, match="dac does not take the setting outp:trig1:del 0"):
