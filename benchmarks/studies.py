@@ -5,7 +5,8 @@ import numpy as np
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.study import Study, choose_method
+from mesoq.reservoir.study import Study
+from mesoq.reservoir.task import Settings
 from mesoq.simulators import Wire
 
 SEEDS = range(10)
@@ -15,7 +16,7 @@ def study(task, seed, noise=0.002, encoding="masked"):
     """The command's defaults. Each seed is another wire, with other masks and other noise."""
     choice = PatternChoice(encoding, seed=seed)
     device = CalibratedDevice.prepare(Probe.simulated(Wire(seed=seed), 0.4, noise, seed), choice)
-    return Study.of(task, choose_method(task, choice, device.probe.gates), device)
+    return Study.of(task, Settings(choice, device.probe.gates), device)
 
 
 def show(title, scores, form):

@@ -84,7 +84,7 @@ def jumps():
         only = {"device": device.responders()["device"]}
         fit = TrainedMasks(64).fit(task, only, lambda count: None)["device"]
         accuracy = np.mean(fit.test == labels[task.tested])
-        print(f"{len(jumped)} jumps, {len(fit.details['changes'])} noticed: {accuracy:.2%}")
+        print(f"{len(jumped)} jumps, {len(fit.details['sample_changes'])} noticed: {accuracy:.2%}")
 
 
 def rack():

@@ -17,12 +17,12 @@ LIBRARY_CALLS = {
     "mesoq.reservoir.readout.ridge": [
         "_solve",
         "inv",
-        "_Dual.__init__",
-        "_Primal._moments",
+        "_Problem.dual",
+        "_moments",
         "Linear.__call__",
     ],
     "mesoq.simulators.engines.torch_engine": ["readings", "torch.autograd.grad"],
-    "mesoq.reservoir.software": ["fit_software"],
+    "mesoq.reservoir.software": ["best_model"],
     "soundfile": ["SoundFile.__init__", "SoundFile.read"],
     "cudaq": ["observe"],
 }

@@ -19,7 +19,7 @@ from mesoq.instruments.guard.lock import exclusive
 
 PathLike = str | os.PathLike[str]
 
-FORMAT = 2
+FORMAT = 3
 RESULT = "result.json"
 READINGS = "readings.db"
 REPORT = "report.html"

@@ -1,35 +1,26 @@
 """A stored model, applied to new recordings, series or tables."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from mesoq import instruments
 from mesoq.errors import InputError
 from mesoq.procedures.folder import PathLike, read_result, station_of
-from mesoq.procedures.models.conductor import StoredModel
 from mesoq.procedures.models.files import model_kind
-from mesoq.procedures.models.loading import conductor_model, origin_of
+from mesoq.procedures.models.stored import ADAPTERS, Questions, Request, StoredModel, origin_of
 from mesoq.procedures.monitor import Monitor
-from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.reservoir.device.probe import Probe
+from mesoq.procedures.transport.planning import Batch, applied_batch, conductor_plan
 from mesoq.reservoir.device.tables import MAX_READINGS
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
 
-
-@dataclass(frozen=True)
-class _Work:
-    """New inputs that have been read and checked."""
-
-    items: int
-    answer: Callable[[Any, Any], Sequence[Any]]  # from the model, and its probe or engine
+# Readings that are checked against the table show a changed sample as well as the references do,
+# if one item takes enough of them. For few items that is the quicker way.
+_FEWEST_SELF_CHECKING, _MOST_SELF_CHECKING = 32, 256
 
 
 def predict(
@@ -56,7 +47,7 @@ def predict(
     result = read_result(folder)
     if result["status"] != "finished":
         raise InputError(f"the run in {folder} has not finished; to go on: mesoq resume {folder}")
-    kind, origin = model_kind(folder), origin_of(result)
+    uses_conductor = model_kind(folder) in ADAPTERS
     if station is None or isinstance(station, str | os.PathLike):
         station = station_of(folder, result, station)
         monitor.say(f"Station: {station}")
@@ -66,155 +57,99 @@ def predict(
         raise InputError("no file was given")
     if out is not None and not recalibrate:
         raise InputError("--out names the folder of a recalibration, so it needs --recalibrate")
-    if kind in ("recogniser", "table") and (steps != 1 or column or cell):
-        raise InputError("--steps, --column and --cell are for models of a series; leave them out")
-    if kind == "qfwp" and (recalibrate or not isinstance(station, Path)):
-        raise InputError("--recalibrate and a conductor are for models trained through a conductor")
+    request = Request(origin_of(result), monitor, steps, column, cell, intervals)
+    _warn_of_no_skill(result, request)
+    if not uses_conductor:
+        if recalibrate or not isinstance(station, Path):
+            raise InputError(
+                "--recalibrate and a conductor are for models trained through a conductor"
+            )
+        return _through_circuit(folder, files, request, station, yes)
 
-    model = _programmer(folder) if kind == "qfwp" else conductor_model(folder)
-    if kind == "recogniser":
-        work = _recordings(files, monitor)
-    elif kind == "table":
-        work = _tables(files, model, origin, monitor)
-    else:
-        work = _series(files, model, origin, steps, column, cell, intervals, monitor)
-        _warn_of_no_skill(result, origin, monitor)
-    if kind == "qfwp":
-        from mesoq.instruments.station.circuit import open_engine
-
-        engine = open_engine(Path(str(station)))
-        if engine.describe().processor and not yes:
-            monitor.confirm(f"This runs {work.items:,} forecasts on a quantum processor. Start?")
-        return work.answer(model, engine)
-
-    uses = model.stored.applied * model.stored.readings_per_item * work.items
-    if uses > MAX_READINGS:
-        raise InputError(f"this would take {uses:,} readings, and the limit is {MAX_READINGS:,}")
+    stored = StoredModel.load(folder)
+    questions = stored.adapter.questions(files, request)
     if recalibrate:
         from mesoq.procedures.runner import run_procedure
         from mesoq.procedures.transport.recalibrate import Recalibrate
 
         fresh = run_procedure(Recalibrate(model=folder), station, out, yes=yes, monitor=monitor)
         assert fresh is not None
-        model, result, yes = conductor_model(fresh), read_result(fresh), yes or not uses
-    then = result.get("backend") or {}
-    with _checked_sample(model.stored, then, station, uses, yes, monitor) as probe:
-        return work.answer(model, probe)
+        stored, result = StoredModel.load(fresh), read_result(fresh)
+    if not stored.sample.responds:
+        raise InputError("this model was trained on a dead device, so it could only guess")
+    opening: Any = instruments.open_conductor if isinstance(station, Path) else nullcontext
+    with instruments.catching_signals(), opening(station) as conductor:
+        _require_same_station(result.get("backend") or {}, conductor.describe())
+        return _through_conductor(stored, questions, conductor, monitor, yes, recalibrate)
 
 
-def _programmer(folder: Path) -> Any:
+def _through_circuit(
+    folder: Path, files: Sequence[PathLike], request: Request, station: Path, yes: bool
+) -> Sequence[Any]:
+    from mesoq.instruments.station.circuit import open_engine
     from mesoq.procedures.forecasting.stored import Forecaster
 
-    return Forecaster.load(folder)
+    model = Forecaster.load(folder)
+    items, answer = model.adapter.questions(files, request)
+    engine = open_engine(station)
+    if engine.describe().processor and not yes:
+        request.monitor.confirm(f"This runs {items:,} forecasts on a quantum processor. Start?")
+    return answer(model.predictor(engine))
 
 
-def _recordings(files: Sequence[PathLike], monitor: Monitor) -> _Work:
-    from mesoq.reservoir.speech.cochleagram import cochleagrams
-
-    with monitor.progress("cochleagrams", len(files)) as advance:
-        images = cochleagrams([Path(file) for file in files], advance)
-    return _Work(len(files), lambda model, probe: model.labels(images, probe))
-
-
-def _series(
-    files: Sequence[PathLike],
-    model: Any,
-    origin: Mapping[str, Any],
-    steps: int,
-    column: str | None,
-    cell: str | None,
-    intervals: bool,
-    monitor: Monitor,
-) -> _Work:
-    from mesoq.procedures.forecasting.continuing import values_to_continue
-
-    series = [
-        values_to_continue(str(file), origin, model.framing, column, cell, monitor.say)
-        for file in files
-    ]
-    for file, values in zip(files, series, strict=True):
-        try:
-            model.framing.last_window(values, steps)
-        except InputError as error:
-            raise InputError(f"cannot continue {file}: {error}") from None
-
-    def answer(model: Any, through: Any) -> list[Any]:
-        forecasts = [model.forecast(values, steps, through) for values in series]
-        return forecasts if intervals else [forecast.values for forecast in forecasts]
-
-    return _Work(len(files) * steps, answer)
-
-
-def _tables(
-    files: Sequence[PathLike], model: Any, origin: Mapping[str, Any], monitor: Monitor
-) -> _Work:
-    tables = [model.read_rows(file, origin["parameters"]) for file in files]
-    for file, table in zip(files, tables, strict=True):
-        for note in [*table.notes, *model.extrapolation_notes(table)]:
-            monitor.say(f"{file}: {note}")
-
-    def answer(model: Any, probe: Probe) -> list[Any]:
-        found = []
-        for table in tables:
-            own = model.answers(table.inputs, np.array(table.starts), probe)
-            nothing = "" if model.classes else np.nan
-            found.append(np.full((table.row_count, *own.shape[1:]), nothing, own.dtype))
-            found[-1][table.rows] = own
-        return found
-
-    return _Work(sum(len(table.inputs) for table in tables), answer)
-
-
-def _warn_of_no_skill(
-    result: Mapping[str, Any], origin: Mapping[str, Any], monitor: Monitor
-) -> None:
-    baseline, own = result["controls"].get("persistence"), result["metrics"].get("test_mse")
-    if baseline and (own is None or own > baseline["test_mse"]):
-        monitor.say("On its test data, this model did worse than repeating the last value.")
-    elif origin["details"].get("skill") is False:  # a recalibration does not mend that
-        monitor.say("On its test data, this model showed no skill.")
-
-
-@contextmanager
-def _checked_sample(
+def _through_conductor(
     stored: StoredModel,
-    then: Mapping[str, Any],
-    station: "PathLike | ConductorBackend",
-    uses: int,
-    yes: bool,
+    questions: Questions,
+    conductor: "ConductorBackend",
     monitor: Monitor,
-) -> Iterator[Probe]:
-    """The model's gates on the station, once its sample has answered as it did ``then``."""
-    sample, is_path = stored.sample, isinstance(station, str | os.PathLike)
-    if not sample.responds:
-        raise InputError("this model was trained on a dead device, so it could only guess")
-    opening: Any = instruments.open_conductor if is_path else nullcontext
-    with instruments.catching_signals(), opening(station) as conductor:
-        now = conductor.describe()
-        for key in ("sample", "gates"):
-            if then.get(key) != now[key]:
-                raise InputError(
-                    f"the model belongs to the {key} {then.get(key)!r}, and the station has "
-                    f"{now[key]!r}; --recalibrate fits it to that"
-                )
-        probe = sample.probe(conductor)
-        references, volts = probe.widened(sample.reference_volts), probe.widened(sample.volts)
-        # Trained masks check their own readings, which for a few items is as quick as references.
-        checks_itself = stored.model.applied and stored.readings_per_item >= 32 and uses <= 256
-        checks = [] if checks_itself else [Batch(references)]
-        if conductor.moves_hardware:
-            from mesoq.procedures.transport.task import applied_batch  # PyMeasure is slow to import
-
-            work = [applied_batch(conductor, volts, uses, stored.model.applied)] if uses else []
-            for line in conductor_plan(conductor, [*checks, *work], []).lines:
-                monitor.say(line)
-            if not yes:
-                monitor.confirm("This moves the gates, and checks the sample. Start?")
+    yes: bool,
+    just_calibrated: bool,
+) -> Sequence[Any]:
+    """The answers, once the sample has answered its references as it did in training."""
+    sample = stored.sample
+    probe = sample.probe(conductor)
+    demand = stored.demand(probe)
+    uses = demand.applied_readings(questions.items)
+    if uses > MAX_READINGS:
+        raise InputError(f"this would take {uses:,} readings, and the limit is {MAX_READINGS:,}")
+    references = probe.widened(sample.reference_volts)
+    checks_itself = (
+        demand.block
+        and demand.readings_per_item >= _FEWEST_SELF_CHECKING
+        and uses <= _MOST_SELF_CHECKING
+    )
+    if conductor.moves_hardware:
+        batches = [] if checks_itself else [Batch(references)]
+        if uses:
+            batches.append(
+                applied_batch(conductor, probe.widened(sample.volts), uses, demand.block)
+            )
+        for line in conductor_plan(conductor, batches, []).lines:
+            monitor.say(line)
+        if not yes and (uses or not just_calibrated):
+            monitor.confirm("This moves the gates, and checks the sample. Start?")
+    if not checks_itself:
         try:
-            if checks:
-                instruments.require_same_sample(conductor, references, sample.reference_e2_h)
+            instruments.require_same_sample(conductor, references, sample.reference_e2_h)
         except InputError as error:
             raise InputError(f"{error}; --recalibrate measures the patterns again") from None
-        how = "applied to the sample" if stored.applied else "resampled from the model's table"
-        monitor.say(f"Each answer takes {stored.readings_per_item:,} readings, {how}.")
-        yield probe
+    how = "resampled from the model's table" if demand.resampled else "applied to the sample"
+    monitor.say(f"Each answer takes {demand.readings_per_item:,} readings, {how}.")
+    return questions.answer(stored.predictor(probe))
+
+
+def _require_same_station(then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for key in ("sample", "gates"):
+        if then.get(key) != now[key]:
+            raise InputError(
+                f"the model belongs to the {key} {then.get(key)!r}, and the station has "
+                f"{now[key]!r}; --recalibrate fits it to that"
+            )
+
+
+def _warn_of_no_skill(result: Mapping[str, Any], request: Request) -> None:
+    baseline, error = result["controls"].get("persistence"), result["metrics"].get("test_mse")
+    if baseline and (error is None or error > baseline["test_mse"]):
+        request.monitor.say("On its test data, this model did worse than repeating the last value.")
+    elif request.origin["details"].get("skill") is False:  # a recalibration does not mend that
+        request.monitor.say("On its test data, this model showed no skill.")

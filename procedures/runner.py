@@ -18,6 +18,7 @@ from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.context import Run, Runnable, Work
 from mesoq.procedures.folder import PathLike
 from mesoq.procedures.lifetime import carry_out, ending, first_result, resumed_result
+from mesoq.procedures.migrations import migrated_parameters
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Plan
 from mesoq.procedures.record import RunRecord
@@ -90,10 +91,7 @@ def resume_run(
         monitor.say(f"The run in {folder} has finished already.")
         return folder
     kind = procedure_class(result["procedure"])
-    # The first format also stored options that a procedure ignored.
-    stored = result["parameters"]
-    known = kind.declared() if result["format"] == 1 else stored
-    procedure = kind(**{name: stored[name] for name in stored if name in known})
+    procedure = kind(**migrated_parameters(result, kind.declared()))
     procedure.checked_settings()
     work = repeated(procedure)
     check_addresses()

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mesoq.errors import InputError
 from mesoq.reservoir.device.access import UsesDevice
-from mesoq.reservoir.study import choose_method
-from mesoq.reservoir.task import Answers, Method
+from mesoq.reservoir.methods import choose_method
+from mesoq.reservoir.task import Answers, Method, Settings
 from mesoq.reservoir.temporal.encodings import delayed
 from mesoq.reservoir.temporal.examples import table_task
 from mesoq.typing import Floats
@@ -85,15 +85,15 @@ class _ConductorEstimator(UsesDevice):
         choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES)
 
         def method_for(gates: int) -> Method:
-            return choose_method(task, choice, gates, self.nodes, self.readings, tuned=True)
+            return choose_method(task, Settings(choice, gates, self.nodes, self.readings))
 
-        device = self._device(choice, lambda gates: method_for(gates).readings_per_item(task))
+        device = self._device(choice, lambda gates: method_for(gates).demand(task))
         method = method_for(device.probe.gates)
-        self.responder_ = device.responders()[self.control or "device"]
+        self.responder_ = device.responder(self.control or "device")
         with self._reading(self.responder_) as responder:
-            self.model_ = method.fit(task, {"": responder}, lambda count: None)[""].model
-        self.readings_per_item_ = self.model_.readings_per_item
-        self.resampled_ = choice.sampling == "table" and not method.applied
+            self.model_ = method.fit(task, {"": responder})[""].model
+        demand = method.demand(task)
+        self.readings_per_item_, self.resampled_ = demand.readings_per_item, demand.resampled
         self._history = inputs[
             len(inputs) if self.window == 1 else -self.window - _SETTLING :
         ].copy()
@@ -139,13 +139,13 @@ class _ConductorEstimator(UsesDevice):
         check_is_fitted(self)
         sequences = _sequences(X)
         inputs = validate_data(self, self._table(X, sequences), dtype=float, reset=False)
-        with self._reading(self.responder_, self.model_.applied) as responder:
+        with self._reading(self.responder_, not self.resampled_) as responder:
             if sequences and self.window > 1:
                 each = (delayed(own, self.window) for own in sequences)
                 return [self.model_.predict(own, responder, n) for n, own in enumerate(each)]
             windows = delayed(np.vstack([self._history, inputs]), self.window)
             skipped = len(self._history)
-            if self.model_.applied:  # it has no running means, and each row costs rack time
+            if self.encoding == "trained":  # it has no running means, and each row costs rack time
                 windows, skipped = windows[skipped:], 0
             return np.asarray(self.model_.predict(windows, responder)[skipped:])
 

@@ -6,23 +6,20 @@ windows: a nonlinear vector autoregression) and a Gaussian kernel. Each split ch
 validation items.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from mesoq.reservoir.readout.ridge import Linear, Matrix, Split, fit_ridges
-from mesoq.reservoir.speech.encodings import banded
-from mesoq.reservoir.task import Answers, Task, input_scales, spreads
-from mesoq.reservoir.threads import one_blas_thread, side_by_side
+from mesoq.reservoir.readout.ridge import Linear, Matrix, Split, fit_ridge
+from mesoq.reservoir.task import Task, input_scales, spreads
+from mesoq.reservoir.threads import in_blocks, side_by_side
 from mesoq.typing import Floats, Integers
 
 Map = Callable[[Matrix], Matrix]
@@ -39,52 +36,16 @@ _POLYNOMIALS = ((2, "quadratic", (8, 24, 42)), (3, "cubic", (5, 12)))
 _ROWS_AT_ONCE = 4096
 
 
-@dataclass(frozen=True)
-class SoftwareFit:
-    """The software's answers, as in a `Fit`, with the kept model and its name."""
-
-    predict: Callable[[NDArray[Any]], Answers]
-    test: Answers
-    training: Sequence[Answers]
-    name: str
-
-
 class _Candidate(NamedTuple):
     name: str
     scaling: Map
     terms: Callable[[Floats, int], Map]  # from scaled training rows, and a kernel's size
 
 
-def fit_software(task: Task, poll: Callable[[], None] = lambda: None) -> SoftwareFit:
-    """Tune and fit a model for each split. The first split's is kept."""
-    rows = _as_rows(task.inputs)
-    flat = Task(rows, task.targets, task.splits, unused=task.unused)
-
-    def fitted(split: Split) -> tuple[str, Map, Answers]:
-        poll()
-        few = task.classes and len(task.training(split)) <= _MOST_FOR_MACHINE
-        name, model = (_machine if few else _regression)(flat, split, task.inputs.ndim == 3)
-        return name, model, _in_blocks(model, rows)
-
-    with one_blas_thread():
-        names, models, answers = zip(*side_by_side(fitted, task.splits), strict=True)
-    pairs = list(zip(answers, task.splits, strict=True))
-    return SoftwareFit(
-        lambda inputs: _in_blocks(models[0], _as_rows(inputs)),
-        np.concatenate([own[split.test] for own, split in pairs]),
-        [own[task.training(split)] for own, split in pairs],
-        names[0],
-    )
-
-
-def _as_rows(inputs: NDArray[Any]) -> Floats:
-    """A cochleagram is conditioned as for the masks, so that both start from the same picture."""
-    return np.array([banded(image).ravel() for image in inputs]) if inputs.ndim == 3 else inputs
-
-
-def _in_blocks(work: Map, rows: Matrix) -> Matrix:
-    starts = range(0, len(rows), _ROWS_AT_ONCE)
-    return np.concatenate(side_by_side(lambda n: work(rows[n : n + _ROWS_AT_ONCE]), starts))
+def best_model(task: Task, split: Split, kind: str) -> tuple[str, Map]:
+    """The model for one split, in words and as a function from rows to outputs."""
+    is_small = task.classes and len(task.training(split)) <= _MOST_FOR_MACHINE
+    return (_machine if is_small else _regression)(task, split, kind == "clips")
 
 
 def _scalings(seen: Floats, speech: bool) -> list[Map]:
@@ -141,7 +102,7 @@ def _machine(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
 
     machine = SVC(C=cost, kernel="precomputed").fit(kernel(seen), labels[training])
     name = "a support-vector machine" + " on principal components" * speech
-    return name, lambda inputs: machine.predict(kernel(inputs))
+    return name, lambda inputs: np.eye(task.classes)[machine.predict(kernel(inputs))]
 
 
 def _regression(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
@@ -153,7 +114,9 @@ def _regression(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
         seen = candidate.scaling(on.inputs)
         terms = candidate.terms(seen, min(centres, len(seen)))
         wanted = np.eye(task.classes)[on.targets] if task.classes else on.targets / scales
-        return fit_ridges([_in_blocks(terms, seen)], wanted, on.splits, _PENALTIES)[0][0], terms
+        return fit_ridge(in_blocks(terms, seen, _ROWS_AT_ONCE), wanted, on.splits, _PENALTIES)[
+            0
+        ], terms
 
     linear = _Candidate("a linear ridge regression", scalings[0], lambda seen, centres: np.asarray)
     ranked = np.argsort(-np.linalg.norm(fitted(linear, small, 0)[0].weights, axis=1), kind="stable")
@@ -175,7 +138,7 @@ def _regression(task: Task, split: Split, speech: bool) -> tuple[str, Map]:
         finalists += [widest] * (widest is not best and "kernel" not in best.name)
     fits = [fitted(own, whole, _CENTRES) for own in finalists]
     readout, kept = min(fits, key=lambda fit: fit[0].loss)
-    return best.name, lambda inputs: task.answers(readout(kept(best.scaling(inputs))) * scales)
+    return best.name, lambda inputs: readout(kept(best.scaling(inputs))) * scales
 
 
 def _products(columns: Integers, degree: int, seen: Floats, centres: int) -> Map:

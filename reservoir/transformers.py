@@ -105,7 +105,7 @@ class Reservoir(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDevice): 
         choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES if rows.ndim == 2 else 1)
         device = self._device(choice)
         self.volts_, gates = device.volts, device.probe.gates
-        self.responder_ = device.responders()[self.control or "device"]
+        self.responder_ = device.responder(self.control or "device")
         self.encoding_: Any
         if rows.ndim == 2:
             nodes = self.nodes or _USUAL_WINDOW_NODES

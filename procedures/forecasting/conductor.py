@@ -1,17 +1,17 @@
 """``mesoq run forecast --model conductor``"""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures.forecasting.verdict import forecast_outcome
-from mesoq.procedures.models.conductor import predictor
-from mesoq.procedures.models.forecaster import ConductorForecaster, Windows, conductor_stepper
+from mesoq.procedures.models.forecaster import Forecaster, Windows, row_stepper
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.task import ConductorTask, Learnt
+from mesoq.reservoir.methods import choose_method, predictor
 from mesoq.reservoir.task import Task
 from mesoq.reservoir.temporal.backtests import ClosedLoops, Intervals, earlier, horizon_starts
 from mesoq.reservoir.temporal.scaling import Scaled
@@ -19,7 +19,6 @@ from mesoq.reservoir.temporal.scaling import Scaled
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
     from mesoq.procedures.context import Run
-    from mesoq.reservoir.trained.model import TrainedModel
 
 MAX_WINDOW = 1000
 MAX_INPUTS = 200_000_000  # windows times the values in each
@@ -36,11 +35,9 @@ class ThroughConductor:
         if len(data.rows) * data.window * data.columns > MAX_INPUTS:
             raise InputError(f"points times --window times columns must be at most {MAX_INPUTS:,}")
         self._data, self._horizon = data, horizon
-        # A closed loop adds up the errors of rounding to the grid, which a tuned task avoids.
-        tuned = horizon > 1 or data.columns > 1
-        self._job = ConductorTask(options, conductor, _task(data), tuned)
+        self._job = ConductorTask(options, conductor, _task(data))
         # Loops that are really applied take no more readings than the test does.
-        most = 0 if self._job.resampled else max(len(data.test) // horizon, 1)
+        most = 0 if self._job.demand.resampled else max(len(data.test) // horizon, 1)
         self._starts = horizon_starts(data, horizon, most)
 
     def plan(self) -> Plan:
@@ -52,9 +49,9 @@ class ThroughConductor:
     def outcome(self, run: "Run") -> Outcome:
         """Measure, fit, run the closed loops and the backtest, and store the model."""
         data, learnt = self._data, self._job.learn(run)
-        names = {"conductor" if name == "device" else name: name for name in learnt.fits}
+        names = {"conductor" if name == "device" else name: name for name in learnt.study.answers}
         steppers = {
-            shown: conductor_stepper(data.framing, learnt.predictor(name))
+            shown: row_stepper(data.framing, learnt.study.predictor(name))
             for shown, name in names.items()
         }
         with run.progress("closed loops", self._horizon * len(names)) as advance:
@@ -62,24 +59,21 @@ class ThroughConductor:
         run.last_reading_taken()
         intervals = self._backtest(learnt) if learnt.device.table else self._by_stand_in(learnt)
         examples = _windows(data).before(data.task.split)
-        ConductorForecaster(learnt.stored, data.framing, intervals, examples).save(run.folder)
-        tests = {shown: data.forecasts(learnt.fits[name].test) for shown, name in names.items()}
+        learnt.store(Forecaster(data.framing, intervals, examples))
+        tests = {
+            shown: data.forecasts(learnt.study.answers[name].test) for shown, name in names.items()
+        }
         ours = tests.pop("conductor")
         return learnt.completed(forecast_outcome(data, "conductor", ours, tests, intervals, loops))
 
     def _backtest(self, learnt: Learnt) -> Intervals:
         """Fit the same method to the earlier training rows, through the same table."""
         past, device = earlier(self._data), learnt.study.responders["device"]
-        if self._job.method.applied:  # trained masks rehearse on the table, which takes no reading
-            model = cast("TrainedModel", learnt.study.fits["device"].model)
-            refitted = model.refitted(_task(past), replace(device, table=learnt.device.table))
-            before, final = refitted.rehearsal(), model.rehearsal()
-        else:
-            fits = self._job.method.fit(_task(past), {"device": device}, lambda count: None)
-            before, final = predictor(fits["device"].model, device), learnt.predictor("device")
+        device, task = replace(device, table=learnt.device.table).stand_in(), _task(past)
+        before = choose_method(task, self._job.settings).fit(task, {"device": device})["device"]
         steps = (
-            conductor_stepper(past.framing, before),
-            conductor_stepper(self._data.framing, final),
+            row_stepper(past.framing, predictor(before.model, device)),
+            row_stepper(self._data.framing, predictor(learnt.study.fits["device"].model, device)),
         )
         return Intervals.from_backtest(past, self._horizon, *steps)
 
@@ -90,13 +84,13 @@ class ThroughConductor:
         linear fit of so many weights errs more on new rows.
         """
         data, task = self._data, self._job.task
-        step = conductor_stepper(data.framing, learnt.predictor("digital"))
+        step = row_stepper(data.framing, learnt.study.predictor("digital"))
         found = Intervals.from_backtest(earlier(data), self._horizon, step)
         wanted = task.targets[: len(data.training)]
         device, digital = (
-            (learnt.fits[n].training[0] - wanted).std(0) for n in ("device", "digital")
+            (learnt.study.answers[n].training[0] - wanted).std(0) for n in ("device", "digital")
         )
-        share = min(self._job.readings_per_item / len(wanted), 0.5)
+        share = min(self._job.demand.readings_per_item / len(wanted), 0.5)
         return replace(found, widths=found.widths * device / digital.clip(1e-12) / (1 - share))
 
 

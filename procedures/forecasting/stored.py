@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mesoq.errors import FaultError
+from mesoq.procedures.models import forecaster
 from mesoq.procedures.models.files import open_model, save_model
 from mesoq.reservoir.arrays import checked_arrays
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.runners import Circuit, runner_for
 from mesoq.reservoir.series import Series
-from mesoq.reservoir.temporal.backtests import Forecast, Intervals, with_intervals
-from mesoq.reservoir.temporal.framing import Framing, Scale, Stepper, closed_loop
+from mesoq.reservoir.task import Predictor
+from mesoq.reservoir.temporal.backtests import Forecast, Intervals
+from mesoq.reservoir.temporal.framing import Framing, Scale, Stepper
 from mesoq.reservoir.temporal.scaling import Scaled, scaled
 from mesoq.simulators.engine import Engine
 from mesoq.typing import Floats
@@ -40,27 +41,34 @@ class Forecaster:
         """How many inputs the model sees; changes take one value more."""
         return self.framing.input_window
 
+    @property
+    def adapter(self) -> forecaster.Forecaster:
+        """What continues a series with its `predictor`."""
+        return forecaster.Forecaster(self.framing, self.intervals)
+
     def continued(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Floats:
         """The next values of a series. From the second on, forecasts feed on forecasts."""
-        ahead = closed_loop(self.stepper(engine), self.framing.last_window(values, steps), steps)[0]
-        if len(lost := np.flatnonzero(~np.isfinite(ahead).all(axis=1))):
-            raise FaultError(f"the model's angles overflow at step {lost[0] + 1}")
-        return np.reshape(ahead, (steps, *np.shape(self.scale.low)))
+        return self.forecast(values, steps, engine).values
 
     def forecast(self, values: ArrayLike, steps: int = 1, engine: Engine | None = None) -> Forecast:
         """The same, with the ends of each value's 90% interval."""
-        return with_intervals(self.intervals, values, self.continued(values, steps, engine))
+        return self.adapter.forecast(values, steps, self.predictor(engine))
 
-    def stepper(self, circuit: Circuit = None) -> Stepper:
-        """One step from each of many windows, which the circuit reads in one call."""
+    def predictor(self, circuit: Circuit = None) -> Predictor:
+        """From rows that hold a window, latest first. The circuit reads them all in one call."""
         runner, window = runner_for(self.architecture, self.window, 1, circuit), self.window
 
-        def outputs(inputs: Floats) -> Floats:
-            end_to_end = np.ascontiguousarray(inputs).reshape(-1, *np.shape(self.scale.low))
-            ends = window * np.arange(1, len(inputs) + 1)
-            return runner.predict(self.weights, end_to_end, ends).reshape(len(inputs), -1)
+        def outputs(rows: Floats) -> Floats:
+            windows = np.ascontiguousarray(rows.reshape(len(rows), window, -1)[:, ::-1])
+            end_to_end = windows.reshape(-1, *np.shape(self.scale.low))
+            ends = window * np.arange(1, len(rows) + 1)
+            return runner.predict(self.weights, end_to_end, ends).reshape(len(rows), -1)
 
-        return self.framing.stepper(outputs)
+        return outputs
+
+    def stepper(self, circuit: Circuit = None) -> Stepper:
+        """One step from each of many windows."""
+        return forecaster.row_stepper(self.framing, self.predictor(circuit))
 
     def prepared(self, series: Series, by_whole_series: bool = False) -> Scaled:
         """The series that the model learnt, made ready as it was for the training."""
@@ -79,7 +87,7 @@ class Forecaster:
     @classmethod
     def load(cls, folder: str | Path) -> "Forecaster":
         """The model in a run folder."""
-        with open_model(Path(folder), KIND) as (stored, arrays):
+        with open_model(Path(folder), [KIND]) as (stored, arrays):
             architecture, framing = (
                 Architecture(**stored["architecture"]),
                 Framing.from_stored(stored),

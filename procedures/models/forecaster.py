@@ -1,21 +1,20 @@
-"""A forecaster trained through a conductor, on disk, and its use on new series."""
+"""Between a series and a stored model that gives its next step."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mesoq.procedures.models.conductor import Predictor, StoredModel
-from mesoq.procedures.models.files import open_model
-from mesoq.reservoir.arrays import prefixed, section
-from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.task import Task
+from mesoq.errors import FaultError, InputError
+from mesoq.procedures.folder import PathLike
+from mesoq.procedures.models.stored import Questions, Request
+from mesoq.reservoir.arrays import Arrays, prefixed, section
+from mesoq.reservoir.task import Predictor, Task
 from mesoq.reservoir.temporal.backtests import Forecast, Intervals, with_intervals
 from mesoq.reservoir.temporal.framing import Framing, Stepper, closed_loop, windows_before
 from mesoq.typing import Floats, Integers
-
-KIND = "conductor-forecaster"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class Windows:
         return Windows(self.series[:end], self.rows[self.rows < end], self.targets[:end])
 
 
-def conductor_stepper(framing: Framing, predict: Predictor) -> Stepper:
+def row_stepper(framing: Framing, predict: Predictor) -> Stepper:
     """One step from each of many windows, by a model of the rows of ``Windows.task``."""
     return framing.stepper(lambda inputs: predict(_latest_first(inputs)))
 
@@ -47,50 +46,65 @@ def _latest_first(windows: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class ConductorForecaster:
-    """A model that continues a series through the sample that it was trained on."""
+class Forecaster:
+    """The `Adapter` that continues a series, by any model of one step."""
 
-    stored: StoredModel
+    kind: ClassVar[str] = "conductor-forecaster"
+
     framing: Framing
     intervals: Intervals | None
-    examples: Windows  # the training part, kept so that the readout can be fitted again
+    examples: Windows | None = None  # the training part, where the model may be fitted again
 
-    @property
-    def count_examples(self) -> int:
-        """How many rows a new fit takes."""
-        return len(self.examples.rows)
+    def forecast(self, values: ArrayLike, steps: int, predict: Predictor) -> Forecast:
+        """The next values of a series, with their 90% intervals. Forecasts feed on forecasts."""
+        step = row_stepper(self.framing, predict)
+        ahead = closed_loop(step, self.framing.last_window(values, steps), steps)[0]
+        if len(lost := np.flatnonzero(~np.isfinite(ahead).all(axis=1))):
+            raise FaultError(f"the model's angles overflow at step {lost[0] + 1}")
+        ahead = ahead.reshape(steps, *np.shape(self.framing.scale.low))
+        return with_intervals(self.intervals, values, ahead)
 
-    def continued(self, values: ArrayLike, steps: int, probe: Probe) -> Floats:
-        """The next values of a series. From the second on, forecasts feed on forecasts."""
-        step = conductor_stepper(self.framing, self.stored.predictor(probe))
-        ahead = closed_loop(step, self.framing.last_window(values, steps), steps)
-        return ahead.reshape(steps, *np.shape(self.framing.scale.low))
+    def task(self, seed: int) -> Task:
+        """The training windows."""
+        assert self.examples is not None
+        return self.examples.task(self.framing.input_window, len(self.examples.series))
 
-    def forecast(self, values: ArrayLike, steps: int, probe: Probe) -> Forecast:
-        """The same, with the ends of each value's 90% interval."""
-        return with_intervals(self.intervals, values, self.continued(values, steps, probe))
+    def questions(self, files: Sequence[PathLike], request: Request) -> Questions:
+        """Read each series. Its answer is its next values, or a `Forecast` of them."""
+        from mesoq.procedures.models.continuing import values_to_continue  # slow to import
 
-    def refitted(self, probe: Probe) -> "ConductorForecaster":
-        """Fitted to the sample as it answers now. The intervals stay those of the first fit."""
-        task = self.examples.task(self.framing.input_window, len(self.examples.series))
-        return replace(self, stored=self.stored.refitted(task, probe))
+        series = []
+        for file in files:
+            values = values_to_continue(
+                str(file),
+                request.origin,
+                self.framing,
+                request.column,
+                request.cell,
+                request.monitor.say,
+            )
+            try:
+                self.framing.last_window(values, request.steps)
+            except InputError as error:
+                raise InputError(f"cannot continue {file}: {error}") from None
+            series.append(values)
 
-    def save(self, folder: Path) -> None:
-        """Write ``model.json`` and ``model.npz``."""
-        arrays = prefixed("examples", vars(self.examples))
-        arrays |= self.intervals.arrays() if self.intervals else {}
-        self.stored.save(folder, KIND, self.framing.stored(), arrays)
+        def answer(predict: Predictor) -> Sequence[Any]:
+            forecasts = [self.forecast(values, request.steps, predict) for values in series]
+            return forecasts if request.intervals else [found.values for found in forecasts]
+
+        return Questions(len(files) * request.steps, answer)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The framing as a description, and the intervals and examples as arrays."""
+        arrays = self.intervals.arrays() if self.intervals else {}
+        if self.examples:
+            arrays |= prefixed("examples", vars(self.examples))
+        return self.framing.stored(), arrays
 
     @classmethod
-    def load(cls, folder: str | Path) -> "ConductorForecaster":
-        """The model in a run folder."""
-        with open_model(Path(folder), KIND) as (description, arrays):
-            if description["format"] == 1:
-                series, window = arrays["examples"], len(arrays["first.weights"])
-                description["window"] = window
-                examples = Windows(series, np.arange(window, len(series)), series)
-            else:
-                examples = Windows(**section("examples", arrays))
-            framing = Framing.from_stored(description)
-            intervals = Intervals.from_arrays(arrays, framing.columns)
-            return cls(StoredModel.read(description, arrays), framing, intervals, examples)
+    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "Forecaster":
+        """The inverse of `stored`."""
+        framing, examples = Framing.from_stored(description), section("examples", arrays)
+        intervals = Intervals.from_arrays(arrays, framing.columns)
+        return cls(framing, intervals, Windows(**examples) if examples else None)

@@ -1,64 +1,59 @@
-"""A trained recogniser on disk, and its use on new recordings."""
+"""Between recordings of words and a stored model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mesoq.procedures.models.conductor import StoredModel
-from mesoq.procedures.models.files import open_model
-from mesoq.reservoir.device.probe import Probe
+from mesoq.procedures.folder import PathLike
+from mesoq.procedures.models.stored import Questions, Request
+from mesoq.reservoir.arrays import Arrays
+from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.task import Task
-from mesoq.typing import Integers, Singles
-
-KIND = "recogniser"
+from mesoq.typing import Integers
 
 
 @dataclass(frozen=True)
 class Recogniser:
-    """A model of spoken words, with its training clips, so that it can be fitted again."""
+    """The `Adapter` that gives each recording one of its classes."""
 
-    stored: StoredModel
+    kind: ClassVar[str] = "recogniser"
+
     classes: list[str]
-    images: NDArray[np.float16]  # cochleagrams
-    numbers: Integers  # of their classes
+    images: NDArray[Any]  # the training clips' cochleagrams
+    labels: Integers  # the numbers of their classes
 
-    @classmethod
-    def of(cls, stored: StoredModel, classes: list[str], task: Task) -> "Recogniser":
-        """The model that was fitted to a task's clips."""
-        # No encoding sees a clip's scale, so each is stored with a peak of 1.
-        peaks = task.inputs.max(axis=(1, 2), keepdims=True).clip(1e-30)
-        return cls(stored, classes, (task.inputs / peaks).astype(np.float16), task.targets)
-
-    @property
-    def count_examples(self) -> int:
-        """How many items it is fitted to."""
-        return len(self.images)
-
-    def labels(self, images: Singles, probe: Probe) -> list[str]:
-        """The likeliest class of each cochleagram."""
-        return [self.classes[best] for best in self.stored.predictor(probe)(images).argmax(axis=1)]
-
-    def refitted(self, probe: Probe) -> "Recogniser":
-        """The recogniser for the sample as it answers now."""
+    def task(self, seed: int) -> Task:
+        """The training clips."""
         from mesoq.reservoir.speech.splits import final_split  # slow to import, for predicting
 
-        split = final_split(self.numbers, self.stored.sample.choice.seed)
-        task = Task(self.images.astype(np.float32), self.numbers, [split])
-        return replace(self, stored=self.stored.refitted(task, probe))
+        return Task(self.images.astype(np.float32), self.labels, [final_split(self.labels, seed)])
 
-    def save(self, folder: Path) -> None:
-        """Write ``model.json`` and ``model.npz``."""
-        examples = {"examples.images": self.images, "examples.labels": self.numbers}
-        self.stored.save(folder, KIND, {"classes": self.classes}, examples)
+    def questions(self, files: Sequence[PathLike], request: Request) -> Questions:
+        """Hear each recording. Its answer is the likeliest class."""
+        request.refuse_series_options()
+        with request.monitor.progress("cochleagrams", len(files)) as advance:
+            images = cochleagrams([Path(file) for file in files], advance)
+        return Questions(
+            len(files), lambda predict: [self.classes[n] for n in predict(images).argmax(axis=1)]
+        )
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """No encoding sees a clip's scale, so each is stored with a peak of 1."""
+        peaks = self.images.max(axis=(1, 2), keepdims=True).astype(np.float32).clip(1e-30)
+        images = (self.images / peaks).astype(np.float16)
+        return {"classes": self.classes}, {
+            "examples.images": images,
+            "examples.labels": self.labels,
+        }
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Recogniser":
-        """Read the recogniser in a run folder."""
-        with open_model(Path(folder), KIND) as (description, arrays):
-            classes, numbers = description["classes"], arrays["examples.labels"]
-            if len(classes) != numbers.max() + 1:
-                raise ValueError("the classes do not match the examples")
-            stored = StoredModel.read(description, arrays)
-            return cls(stored, classes, arrays["examples.images"], numbers)
+    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "Recogniser":
+        """The inverse of `stored`."""
+        classes, labels = description["classes"], arrays["examples.labels"]
+        if len(classes) != labels.max() + 1:
+            raise ValueError("the classes do not match the examples")
+        return cls(classes, arrays["examples.images"], labels)

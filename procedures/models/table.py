@@ -1,19 +1,17 @@
-"""A model of a user's table on disk, and its use on new rows."""
+"""Between a user's tables and a stored model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures.folder import PathLike
-from mesoq.procedures.models.conductor import StoredModel
-from mesoq.procedures.models.files import open_model
-from mesoq.reservoir.arrays import prefixed, section
-from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.task import Answers
+from mesoq.procedures.models.stored import Questions, Request
+from mesoq.reservoir.arrays import Arrays, prefixed, section
+from mesoq.reservoir.task import Answers, Predictor, Task
 from mesoq.reservoir.temporal.encodings import delayed
 from mesoq.reservoir.temporal.examples import has_window, table_task
 from mesoq.typing import Floats, Integers
@@ -21,17 +19,16 @@ from mesoq.typing import Floats, Integers
 if TYPE_CHECKING:
     from mesoq.reservoir.series import Examples
 
-KIND = "table"
 _DESCRIBED = ("input_names", "target_names", "classes", "window", "ordered")
-_MOST_NAMED = 10
-_EXAMPLES = ("inputs", "targets", "starts")
+_MOST_NAMED = 10  # rows, in a note on extrapolation
 
 
 @dataclass(frozen=True)
-class TableModel:
-    """A model from named columns to targets, with its rows, so that it can be fitted again."""
+class TableAdapter:
+    """The `Adapter` that gives targets for each row of named columns."""
 
-    stored: StoredModel
+    kind: ClassVar[str] = "table"
+
     input_names: list[str]
     target_names: list[str]
     classes: list[str]  # empty where the targets are values
@@ -41,16 +38,41 @@ class TableModel:
     targets: Answers
     starts: Integers
 
-    @property
-    def count_examples(self) -> int:
-        """How many rows it is fitted to."""
-        return len(self.inputs)
+    def task(self, seed: int) -> Task:
+        """The training rows."""
+        return table_task(
+            self.inputs, self.targets, self.window, self.starts, ordered=self.ordered, seed=seed
+        )
 
-    def read_rows(self, file: PathLike, settings: Mapping[str, Any]) -> "Examples":
-        """A new file's inputs, read with the table flags among the training run's ``settings``."""
+    def questions(self, files: Sequence[PathLike], request: Request) -> Questions:
+        """Read each table. Its answer is an array, with a label or a row of values for each row."""
+        request.refuse_series_options()
+        tables = [self._read(file, request) for file in files]
+        return Questions(
+            sum(len(table.inputs) for table in tables),
+            lambda predict: [self._answers(table, predict) for table in tables],
+        )
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The names as a description, and the rows as arrays."""
+        examples = dict(vars(self))
+        return {name: examples.pop(name) for name in _DESCRIBED}, prefixed("examples", examples)
+
+    @classmethod
+    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "TableAdapter":
+        """The inverse of `stored`."""
+        found = cls(
+            **{name: description[name] for name in _DESCRIBED} | section("examples", arrays)
+        )
+        classes = found.targets.max() + 1 if found.targets.ndim == 1 else 0
+        if len(found.input_names) != found.inputs.shape[1] or len(found.classes) != classes:
+            raise ValueError("its names do not match its examples")
+        return found
+
+    def _read(self, file: PathLike, request: Request) -> "Examples":
         from mesoq.reservoir.series import TableFormat, load_examples  # slow to import
 
-        form = TableFormat.for_new_file(Path(file), settings)
+        form = TableFormat.for_new_file(Path(file), request.origin["parameters"])
         if self.window == 1:  # rows stand alone, so their times do not matter
             form = replace(form, time="none")
         table = load_examples(str(file), "", self.input_names, form, stretches=self.window > 1)
@@ -59,9 +81,11 @@ class TableModel:
                 f"{file}: no stretch is as long as the model's window of {self.window:,} rows; "
                 "bring the rows before these too"
             )
+        for note in [*table.notes, *self._extrapolation_notes(table)]:
+            request.monitor.say(f"{file}: {note}")
         return table
 
-    def extrapolation_notes(self, table: "Examples") -> list[str]:
+    def _extrapolation_notes(self, table: "Examples") -> list[str]:
         """A sentence on the rows with an input beyond the training range by half its width, if any.
 
         Rows count from 1, as the answers follow each other.
@@ -84,38 +108,15 @@ class TableModel:
             f"{len(table.rows):,} rows: {'; '.join(named)}{more}"
         ]
 
-    def answers(self, inputs: Floats, starts: Integers, probe: Probe) -> Answers:
+    def _answers(self, table: "Examples", predict: Predictor) -> Answers:
         """Labels (rows,) or values (rows, targets); "" or NaN where a row lacks a whole window."""
-        predict, usable = self.stored.predictor(probe), has_window(len(inputs), self.window, starts)
-        stretches = np.split(inputs, starts[1:]) if self.window > 1 else [inputs]
-        outputs = np.vstack([predict(delayed(own, self.window)) for own in stretches])
+        starts = np.array(table.starts)
+        stretches = np.split(table.inputs, starts[1:]) if self.window > 1 else [table.inputs]
+        found = np.vstack([predict(delayed(stretch, self.window)) for stretch in stretches])
         if self.classes:
-            return np.where(usable, np.array(self.classes)[outputs.argmax(axis=1)], "")
-        return np.where(usable[:, None], outputs, np.nan)
-
-    def refitted(self, probe: Probe) -> "TableModel":
-        """The model for the sample as it answers now."""
-        seed = self.stored.sample.choice.seed
-        task = table_task(
-            self.inputs, self.targets, self.window, self.starts, ordered=self.ordered, seed=seed
-        )
-        return replace(self, stored=self.stored.refitted(task, probe))
-
-    def save(self, folder: Path) -> None:
-        """Write ``model.json`` and ``model.npz``."""
-        description = {name: getattr(self, name) for name in _DESCRIBED}
-        examples = {name: getattr(self, name) for name in _EXAMPLES}
-        self.stored.save(folder, KIND, description, prefixed("examples", examples))
-
-    @classmethod
-    def load(cls, folder: str | Path) -> "TableModel":
-        """Read the model in a run folder."""
-        with open_model(Path(folder), KIND) as (description, arrays):
-            described = {name: description[name] for name in _DESCRIBED}
-            model = cls(
-                StoredModel.read(description, arrays), **described, **section("examples", arrays)
-            )
-            classes = model.targets.max() + 1 if model.targets.ndim == 1 else 0
-            if (len(model.input_names), len(model.classes)) != (model.inputs.shape[1], classes):
-                raise ValueError("its names do not match its examples")
-            return model
+            found = np.array(self.classes)[found.argmax(axis=1)]
+        shape = table.row_count, *found.shape[1:]
+        answers = np.full(shape, "" if self.classes else np.nan, found.dtype)
+        usable = has_window(len(found), self.window, starts)
+        answers[table.rows[usable]] = found[usable]
+        return answers

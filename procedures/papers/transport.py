@@ -15,8 +15,8 @@ from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.study import STEPS, Study
+from mesoq.reservoir.task import Settings
 from mesoq.reservoir.temporal.encodings import Bits
-from mesoq.reservoir.temporal.model import RowMethod
 from mesoq.reservoir.temporal.narma import NarmaSeries, draw_narma
 from mesoq.reservoir.temporal.scans import Ladder, narma_outputs, narma_scorer
 from mesoq.simulators import Wire
@@ -58,9 +58,9 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
     rows = _narma_findings(run, series, ladders(40 if quick else 100), found)
     with run.progress("NARMA2, masked", STEPS) as advance:
         device = CalibratedDevice.prepare(probes[0], PatternChoice(seed=seed))
-        study = Study.of(series.task(40), RowMethod(device.choice, 4), device, advance)
+        study = Study.of(series.task(40), Settings(device.choice, 4), device, advance)
     for name, fit in study.answers.items():
-        rows[f"mesoq, masked: {name}"] = series.scores(series.outputs(fit.training[0], fit.test))
+        rows[f"mesoq, masked: {name}"] = series.scores(series.outputs(fit))
     decoherence_findings(run, wires[0].seed, quick, found)
 
     differing = sum(claim["verdict"] != "agrees" for claim in found.claims)

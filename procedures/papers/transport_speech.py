@@ -11,9 +11,10 @@ from mesoq.procedures.transport.digits import speech_task
 from mesoq.procedures.transport.figures import digits as digits_figures
 from mesoq.procedures.transport.figures.scan import scan_figure
 from mesoq.procedures.transport.speech import Speech, find_corpus, heard
-from mesoq.reservoir.speech.encodings import Pixels
-from mesoq.reservoir.speech.recognition import ClipMethod, learning_curves
+from mesoq.reservoir.speech.recognition import ClipMethod, Features, learning_curve
+from mesoq.reservoir.task import Settings
 from mesoq.reservoir.temporal.scans import Ladder, Responders, pixel_features
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -46,11 +47,14 @@ def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Fi
     for panel, figure in zip("ab", digits_figures.one_clip(speech, "pixels"), strict=True):
         found.show(figure, f"3{panel}")
 
+    def learning_curves(features: dict[str, Features]) -> dict[str, tuple[Floats, Floats]]:
+        return {name: learning_curve(task, read, _EPOCHS) for name, read in features.items()}
+
     def best_epoch(responders: Responders, bits: int) -> dict[str, dict[str, float]]:
-        features = pixel_features(speech.images, responders, bits)
+        curves = learning_curves(pixel_features(speech.images, responders, bits))
         return {
             name: {"train_accuracy": training.max(), "test_accuracy": test.max()}
-            for name, (training, test) in learning_curves(features, task, _EPOCHS).items()
+            for name, (training, test) in curves.items()
         }
 
     for number, (ladder, (panels, best, shares)) in enumerate(
@@ -65,8 +69,9 @@ def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Fi
         if best:
             rung, responders = ladder.most_orderly()
             features = pixel_features(speech.images, responders, ladder.bits)
-            curves = learning_curves(features, task, _EPOCHS)
-            folds = ClipMethod(Pixels(ladder.bits), "network", _EPOCHS).fit_features(task, features)
+            curves = learning_curves(features)
+            network = Settings(ladder.device.choice, ladder.bits, readout="network", epochs=_EPOCHS)
+            folds = {n: ClipMethod(network).fit_features(task, f) for n, f in features.items()}
             truth, place = speech.labels[speech.tested], f"Fig. {panels[0]}"
             for n, (part, published) in enumerate(zip(("train", "test"), best, strict=True)):
                 values = {name: own[n].max() for name, own in curves.items()}

@@ -11,7 +11,7 @@ from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.planning import task_plan
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.task import Task
+from mesoq.reservoir.task import Settings, Task
 from mesoq.reservoir.temporal.capacity import CapacityTask
 from mesoq.reservoir.temporal.encodings import delayed, untrained_encoding
 from mesoq.reservoir.temporal.model import RowMethod
@@ -56,10 +56,10 @@ class Capacity(ReadsSeries):
         )
         self._inputs = delayed(task.inputs, self.window)
         rows = Task.in_time(self._inputs, task.inputs[:, None], task.first_test)
-        self._nodes = RowMethod(choice, gates, self.nodes or _USUAL_NODES).readings_per_item(rows)
+        demand = RowMethod(Settings(choice, gates, self.nodes or _USUAL_NODES)).demand(rows)
+        self._nodes = demand.readings_per_item
         line = f"Data: {self.steps:,} random inputs, {len(task.terms):,} targets."
-        uses = self._nodes * self.steps if self.sampling == "every" else 0
-        return task_plan(run.conductor, choice, uses, [line], gates=self.gates)
+        return task_plan(run.conductor, choice, demand.applied_readings(), [line], gates=self.gates)
 
     def compute(self, run: "Run") -> Outcome:
         """Read the inputs through the device and each control, and fit every target."""
@@ -75,13 +75,13 @@ class Capacity(ReadsSeries):
                 tables[name] = task.by_degree_and_delay(task.capacities(features))
                 advance(1)
         scores = {
-            name: {"capacity": own.sum(), "by_degree": own.sum(axis=1), "by_delay": own.sum(axis=0)}
-            for name, own in tables.items()
+            name: {"capacity": c.sum(), "by_degree": c.sum(axis=1), "by_delay": c.sum(axis=0)}
+            for name, c in tables.items()
         }
         bound = self._nodes
         if self.encoding == "pixels":
             bound = min(bound, (1 << device.choice.bit_count(probe.gates)) - 1)
-        totals = "; ".join(f"{name} {own['capacity']:.2f}" for name, own in scores.items())
+        totals = "; ".join(f"{name} {table.sum():.2f}" for name, table in tables.items())
         return Outcome(
             [
                 f"Capacity, of at most {bound}: {totals}.",

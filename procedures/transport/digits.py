@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,11 @@ from mesoq.procedures.models.recogniser import Recogniser
 from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.task import ConductorTask, unequal_classes
-from mesoq.reservoir.task import Task
+from mesoq.reservoir.task import Settings, Task
 from mesoq.typing import Integers
 
 if TYPE_CHECKING:
+    from mesoq.instruments import ConductorBackend
     from mesoq.procedures.context import Run
     from mesoq.procedures.transport.speech import Speech
 
@@ -69,8 +71,12 @@ class Digits(ReadsSpeech, UsesConductor):
 
     def idle_options(self) -> Mapping[str, str]:
         """Trained masks bring their own readout."""
-        own = ("readout", "epochs") if self.encoding == "trained" else ()
-        return {**super().idle_options(), **dict.fromkeys(own, "with --encoding trained")}
+        idle = ("readout", "epochs") if self.encoding == "trained" else ()
+        return {**super().idle_options(), **dict.fromkeys(idle, "with --encoding trained")}
+
+    def method_settings(self, conductor: "ConductorBackend") -> Settings:
+        """With the readout."""
+        return replace(super().method_settings(conductor), readout=self.readout, epochs=self.epochs)
 
     def prepare(self, run: "Run") -> Plan:
         """Check the options against the station, and then read the recordings."""
@@ -83,13 +89,14 @@ class Digits(ReadsSpeech, UsesConductor):
         """Measure, train, store the model, and score it beside the controls."""
         from mesoq.procedures.transport.figures import digits as figures
 
-        speech, task, learnt = self._speech, self._job.task, self._job.learn(run)
+        learnt = self._job.learn(run)
+        speech, task = self._speech, self._job.task
         classes, synthetic = speech.recordings.classes, speech.recordings.synthetic
-        Recogniser.of(learnt.stored, classes, task).save(run.folder)
+        learnt.store(Recogniser(classes, task.inputs, task.targets))
         scores, fits = learnt.study.scores(), learnt.study.fits
         truth, guesses = task.targets[task.tested], fits["device"].test
         ends = np.cumsum([len(split.test) for split in task.splits])[:-1]
-        curves = {n: fit.details["curve"] for n, fit in fits.items() if "curve" in fit.details}
+        curves = {n: fit.traces["curve"] for n, fit in fits.items() if "curve" in fit.traces}
         outcome = Outcome(
             summary=_verdict(speech, scores["device"]),
             metrics=scores.pop("device"),
@@ -100,7 +107,7 @@ class Digits(ReadsSpeech, UsesConductor):
                 "synthetic": synthetic,
                 "skipped_files": speech.recordings.skipped,
                 "copies_left_out": speech.recordings.copies,
-                "test_accuracy_by_split": [own.mean() for own in np.split(truth == guesses, ends)],
+                "test_accuracy_by_split": [*map(np.mean, np.split(truth == guesses, ends))],
             },
             figures=[
                 figures.confusion(

@@ -8,7 +8,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
-from mesoq.procedures.models.table import TableModel
+from mesoq.procedures.models.table import TableAdapter
 from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table, literal
 from mesoq.procedures.reading import ReadsTables
 from mesoq.procedures.transport.options import ReadsSeries
@@ -105,7 +105,7 @@ class Learn(ReadsSeries, ReadsTables):
         ):
             task = task_with("folds")
         _require_something_to_learn(task, self._classes, table.target_names)
-        self._job = ConductorTask(self, run.conductor, task, tuned=True)
+        self._job = ConductorTask(self, run.conductor, task)
         what = f"{len(self._classes)} classes" if self._classes else "values"
         lines = [
             f"Data: {table.name}, {len(targets):,} rows. Inputs: {_listed(table.input_names)}. "
@@ -133,9 +133,9 @@ class Learn(ReadsSeries, ReadsTables):
         )
         names = table.input_names, table.target_names, classes
         rows = table.inputs, task.targets, task.starts
-        TableModel(learnt.stored, *names, self.window, task.ordered, *rows).save(run.folder)
+        learnt.store(TableAdapter(*names, self.window, task.ordered, *rows))
         scores, truth = learnt.study.scores(), task.targets[task.tested]
-        own, given = scores.pop("device"), learnt.fits["device"].test
+        own, given = scores.pop("device"), learnt.study.fits["device"].test
         tested = f"{len(truth):,} test rows ({_split_words(task)})"
         if classes:
             low, high = own["test_accuracy_interval"]

@@ -37,14 +37,15 @@ class Narma(ReadsSeries):
         """Draw the series, and plan its readings."""
         self._series = draw_narma(self.order, self.steps, self.pattern_choice().rng("narma"))
         self._job = job = ConductorTask(self, run.conductor, self._series.task(self.window))
-        each = f"{job.readings_per_item:,} readings a step"
+        each = f"{job.demand.readings_per_item:,} readings a step"
         return job.plan([f"Data: NARMA{self.order}, {self.steps:,} steps, {each}."])
 
     def compute(self, run: "Run") -> Outcome:
         """Measure, train, and score beside the controls and the floor of the paper's encoding."""
-        series, learnt = self._series, self._job.learn(run)
-        outputs = {n: series.outputs(fit.training[0], fit.test) for n, fit in learnt.fits.items()}
-        scores: dict[str, Any] = {name: series.scores(own) for name, own in outputs.items()}
+        learnt = self._job.learn(run)
+        series = self._series
+        outputs = {name: series.outputs(fit) for name, fit in learnt.study.answers.items()}
+        scores: dict[str, Any] = {name: series.scores(y) for name, y in outputs.items()}
         bits = learnt.device.choice.bit_count(learnt.device.probe.gates)
         floor = series.floor(Bits.fitted(bits, 1, series.inputs[series.training, None]))
         summary = [
@@ -74,8 +75,8 @@ def trace_figure(series: NarmaSeries, outputs: dict[str, Floats]) -> Figure:
         given.step(steps, series.inputs[steps], "k", where="mid", linewidth=0.7)
         output.plot(steps, series.targets[steps], "0.75", linewidth=2.5, label="target")
         output.plot(steps, outputs["device"][steps], linewidth=0.8)
-        for n, (label, own) in enumerate(outputs.items()):
-            error.plot(steps, (own - series.targets)[steps], lw=0.8, label=label, zorder=9 - n)
+        for n, (label, y) in enumerate(outputs.items()):
+            error.plot(steps, (y - series.targets)[steps], lw=0.8, label=label, zorder=9 - n)
         for axes, label in ((given, "Input u"), (output, "Output y"), (error, "Error in y")):
             axes.axvline(series.training.stop, color="k", linestyle=":", linewidth=0.8)
             axes.set_ylabel(label)
@@ -89,6 +90,6 @@ def trace_figure(series: NarmaSeries, outputs: dict[str, Floats]) -> Figure:
         f"NARMA{series.order}: training left of the dotted line, and the test right of it.",
         draw,
         {"step": steps, "input": series.inputs[steps], "target": series.targets[steps]}
-        | {label: own[steps] for label, own in outputs.items()},
+        | {label: y[steps] for label, y in outputs.items()},
         inches=(COLUMN, 3.8),
     )

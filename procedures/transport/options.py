@@ -9,13 +9,14 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment, RepeatsSeeds
 from mesoq.reservoir.device.patterns import (
-    ENCODINGS,
     MAX_BITS,
     MAX_PATTERNS,
     SAMPLINGS,
     PatternChoice,
 )
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.methods import METHODS
+from mesoq.reservoir.task import Settings
 from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
 
     encoding = ListParameter(
         "Encoding",
-        choices=ENCODINGS,
+        choices=list(METHODS),
         default="masked",
         description="Random masks on two gates, the paper's bits on four or five, or masks that "
         "are trained through a table, after which each test item is really applied.",
@@ -110,6 +111,11 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
         if self.encoding == "trained":
             require_torch("--encoding trained")
         return probe
+
+    def method_settings(self, conductor: "ConductorBackend") -> Settings:
+        """What the method is built from."""
+        gates = self.checked_probe(conductor).gates
+        return Settings(self.pattern_choice(), gates, self.nodes, self.readings)
 
     def pattern_choice(self) -> PatternChoice:
         """The settings that decide which patterns are measured."""

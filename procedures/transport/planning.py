@@ -49,6 +49,7 @@ def task_batches(
     choice: PatternChoice,
     uses: int,
     gates: Sequence[str] | str = "",
+    block: int = 0,
 ) -> list[Batch]:
     """What follows the calibration: the task's table, and ``uses`` applied readings."""
     probe = Probe.of(conductor, gates=gates)
@@ -62,14 +63,22 @@ def task_batches(
     volts = probe.widened(probe.volts(offsets))
     if choice.sampling == "table":
         batches.append(sampling_batch(conductor, volts, choice.pass_count(probe.gates)))
-    if _applied(choice, uses):
-        batches.append(sampling_batch(conductor, volts, 0, uses))
+    if uses:
+        batches.append(applied_batch(conductor, volts, uses, block))
     return batches
 
 
-def _applied(choice: PatternChoice, uses: int) -> int:
-    """Of a task's uses, those that reach the device, and are not looked up in its table."""
-    return uses * (choice.sampling != "table" or choice.encoding == "trained")
+def applied_batch(conductor: "ConductorBackend", volts: Floats, uses: int, block: int) -> Batch:
+    """A stand-in for so many applied readings among these patterns (patterns, all gates).
+
+    ``block`` is that of a method's `Demand`.
+    """
+    batch = sampling_batch(conductor, volts, 0, uses)
+    if not block:
+        return batch
+    first = batch.volts[: min(uses, block)]
+    order = conductor.short_path(first, np.random.default_rng(0))
+    return Batch(first[order], uses / len(first), InOrder())
 
 
 def sampling_batch(
@@ -98,25 +107,22 @@ def task_plan(
     lines: Sequence[str],
     digest: str = "",
     gates: Sequence[str] | str = "",
-    applied: Sequence[Batch] | None = None,
+    block: int = 0,
 ) -> Plan:
-    """The plan of a calibration, a table and ``uses`` applied readings.
-
-    ``applied`` takes the place of those readings, for a task that applies them in its own order.
-    """
+    """The plan of a calibration, a table and ``uses`` applied readings."""
     batches = calibration_batches(conductor, choice.amplitude, gates)
-    batches += task_batches(conductor, choice, uses * (applied is None), gates)
+    batches += task_batches(conductor, choice, uses, gates, block)
     probe = Probe.of(conductor, gates=gates)
     if conductor.paths_are_final:
-        _try_replay(conductor, probe, choice, _applied(choice, uses))
+        _try_replay(conductor, probe, choice, uses)
     count = probe.gates
     how = [f"in {choice.pass_count(count)} passes"] * (choice.sampling == "table")
-    how += [f"{uses:,} applied readings"] * bool(_applied(choice, uses))
+    how += [f"{uses:,} applied readings"] * bool(uses)
     patterns = (
         f"Patterns: {choice.pattern_count(count):,} ({choice.encoding}), {', and '.join(how)}, "
         "after a calibration."
     )
-    return conductor_plan(conductor, [*batches, *(applied or ())], [*lines, patterns], digest)
+    return conductor_plan(conductor, batches, [*lines, patterns], digest)
 
 
 def _try_replay(recording: Any, probe: Probe, choice: PatternChoice, applied: int) -> None:

@@ -9,10 +9,10 @@ from pymeasure.experiment import Parameter
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.folder import read_result
-from mesoq.procedures.models.loading import conductor_model, origin_of
+from mesoq.procedures.models.stored import StoredModel, origin_of
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
-from mesoq.reservoir.trained import require_torch
+from mesoq.reservoir.methods import choose_method
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -29,27 +29,26 @@ class Recalibrate(Experiment):
         """Load the model, and check that its patterns fit the station."""
         if not self.model:
             raise InputError("--model must name the run folder of the model")
-        self._model = model = conductor_model(Path(self.model))
+        self._stored = stored = StoredModel.load(self.model)
         self._origin = origin_of(read_result(Path(self.model)))
-        sample, uses = model.stored.sample, model.stored.readings_per_item * model.count_examples
-        if model.stored.model.applied:
-            require_torch("retuning trained masks")
+        self._task = task = stored.adapter.task(stored.settings.choice.seed)
+        uses = choose_method(task, stored.settings).demand(task).applied_readings()
+        sample = stored.sample
         widened = sample.probe(run.conductor).widened
         passes = len(sample.table.passes) if sample.table else 0
         batches = [
             Batch(widened(sample.reference_volts), 2),
-            sampling_batch(run.conductor, widened(sample.volts), passes, 0 if passes else uses),
+            sampling_batch(run.conductor, widened(sample.volts), passes, uses),
         ]
         return conductor_plan(run.conductor, batches, [f"Model: {self.model}"])
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the patterns, fit the model again, and store it."""
-        old = self._model.stored.sample
-        fresh = self._model.refitted(old.probe(run.conductor, run.measure))
+        old = self._stored.sample
+        fresh = self._stored.refitted(self._task, old.probe(run.conductor, run.measure))
         run.last_reading_taken()
         fresh.save(run.folder)
-        new = fresh.stored.sample
-        change = float(np.sqrt(np.mean((new.reference_e2_h - old.reference_e2_h) ** 2)))
+        change = float(np.sqrt(np.mean((fresh.sample.reference_e2_h - old.reference_e2_h) ** 2)))
         summary = [
             f"The model is fitted again; the sample had changed by {change:.3g} e²/h RMS. "
             "Nothing was scored: the first run's scores describe the sample as it was.",

@@ -16,9 +16,9 @@ from mesoq.procedures.transport.planning import task_plan
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.speech.encodings import Pixels
 from mesoq.reservoir.speech.recognition import ClipMethod
 from mesoq.reservoir.study import class_scores
+from mesoq.reservoir.task import Settings
 from mesoq.reservoir.temporal.narma import draw_narma
 from mesoq.reservoir.temporal.scans import Ladder, Responders, narma_scorer, pixel_features
 from mesoq.simulators import Wire
@@ -126,8 +126,8 @@ class Scan(ReadsSpeech, DrivesGates):
     def _accuracies(self, responders: Responders, bits: int) -> dict[str, dict[str, float]]:
         task = replace(speech_task(self._speech), final=None)
         features = pixel_features(task.inputs, responders, bits)
-        fits = ClipMethod(Pixels(bits)).fit_features(task, features)
-        scores = {name: class_scores(task, fit) for name, fit in fits.items()}
+        fit = ClipMethod(Settings(self._choice, bits)).fit_features
+        scores = {name: class_scores(task, fit(task, read)) for name, read in features.items()}
         keys = ("test_accuracy", "train_accuracy")
         return {name: {key: own[key] for key in keys} for name, own in scores.items()}
 

@@ -17,11 +17,12 @@ from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
 from mesoq.reservoir.device.calibration import GateResponse
+from mesoq.reservoir.device.controls import STAND_INS
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe, listed_gates
 from mesoq.typing import Floats
 
-CONTROLS = (None, "no_device", "digital")
+CONTROLS = (None, *STAND_INS)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
-from mesoq.reservoir.device.controls import digital_draws, most_orderly
+from mesoq.reservoir.device.controls import STAND_INS, Survey, cosines, most_orderly
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import (
@@ -42,11 +42,17 @@ class Responder:
     control: Lookup | None = None
     _finer: dict[Grid, "Responder"] = field(default_factory=dict, init=False, repr=False)
     grid: Grid | None = None  # set where the patterns between the measured ones are read too
+    rehearses: bool = False  # only the table may be read, and never the sample
 
     @property
     def measures(self) -> bool:
         """Whether each use is a measurement."""
         return self.table is None and self.control is None
+
+    @property
+    def applies(self) -> bool:
+        """Whether it is the sample itself, to which a method may apply patterns of its own."""
+        return self.control is None and not self.rehearses
 
     @property
     def noise(self) -> float:
@@ -74,10 +80,11 @@ class Responder:
 
     def stand_in(self) -> "Responder":
         """A responder to try settings on, which costs no measurement."""
-        if not self.measures:
-            return self
-        cosine = digital_draws(self.choice, self.probe.gates)[0]
-        return replace(self, control=Lookup(cosine - cosine.mean()))
+        if self.measures:
+            return replace(self, control=cosines(Survey(self.choice, self.volts), 0, most_waves=1))
+        rehearsing = replace(self, rehearses=True)
+        vars(rehearsing)["_finer"] = self._finer  # the interpolated tables are the same
+        return rehearsing
 
     def read(self, stage: str, uses: Integers, keys: Keys, test: bool) -> Singles:
         """Readings (items, ...) for pattern indices (items, ...), as training or as a test."""
@@ -154,8 +161,6 @@ class CalibratedDevice:
     responses: list[GateResponse]
     volts: Floats  # (patterns, gates)
     table: MeasuredTable | None  # None where every use is measured
-    no_device: Lookup
-    digital: list[Lookup]  # draws, of which validation items choose one
 
     @classmethod
     def prepare(
@@ -168,21 +173,16 @@ class CalibratedDevice:
         correlation_V = correlation_volts(responses, probe.swing)
         strength = np.array([response.fluctuation for response in responses])
         offsets = choice.offsets(correlation_V, probe.swing, strength)
-        sums = offsets.sum(axis=1)
         if choice.tries_amplitudes:
-            words, trials = len(sums), choice.trial_offsets(correlation_V, probe.swing, strength)
+            trials = choice.trial_offsets(correlation_V, probe.swing, strength)
             readings = measure_once(
                 probe, "calibration, amplitude", probe.volts(trials), choice.rng("trials")
             )
-            offsets, sums = trials[most_orderly(readings, words)], trials.sum(axis=1)
-            sums = sums[most_orderly(sums, words)]
+            offsets = trials[most_orderly(readings, len(offsets))]
         volts, table = probe.volts(offsets), None
         if choice.sampling == "table":
             table = measure_table(probe, volts, choice.pass_count(probe.gates), choice.rng("paths"))
-        no_device, *digital = (
-            Lookup(values - values.mean()) for values in (sums, *digital_draws(choice, probe.gates))
-        )
-        return cls(choice, probe, responses, volts, table, no_device, digital)
+        return cls(choice, probe, responses, volts, table)
 
     @property
     def responds(self) -> bool:
@@ -203,11 +203,13 @@ class CalibratedDevice:
         conductance = np.concatenate([own.conductance.mean(axis=0) for own in self.responses])
         return self.probe.volts(np.vstack(offsets)), conductance
 
-    def responders(self, draw: int = 0) -> dict[str, Responder]:
-        """The device, ``no_device``, and ``digital`` with one of its draws."""
-        shared = self.choice, self.probe, self.volts
-        return {
-            "device": Responder(*shared, self.table),
-            "no_device": Responder(*shared, control=self.no_device),
-            "digital": Responder(*shared, control=self.digital[draw]),
-        }
+    def responder(self, name: str = "device", draw: int = 0) -> Responder:
+        """The device, or one of the `STAND_INS`."""
+        if name == "device":
+            return Responder(self.choice, self.probe, self.volts, self.table)
+        values = STAND_INS[name].work(Survey(self.choice, self.volts), draw)
+        return Responder(self.choice, self.probe, self.volts, control=values)
+
+    def responders(self) -> dict[str, Responder]:
+        """The device, and each of its stand-ins."""
+        return {name: self.responder(name) for name in ("device", *STAND_INS)}

@@ -17,7 +17,6 @@ _MARGIN = 1.5  # correlation voltages that a drive needs to either side of its c
 _FULL_LEVELS = 32  # a coarser grid covers less, so that its steps stay under a correlation voltage
 _FINE_POINTS = 960  # along an axis, for rounding to matter less than a reading's noise
 _MOST_LEVELS = 256  # so that a pattern's index fits 16 bits
-ENCODINGS = ("masked", "pixels", "trained")
 SAMPLINGS = ("table", "every")
 MAX_BITS = 10
 _PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
@@ -162,8 +161,8 @@ class PatternChoice:
 
     def check(self, probe: Probe) -> None:
         """Refuse settings that contradict each other or the gates."""
-        if self.encoding not in ENCODINGS or self.sampling not in SAMPLINGS:
-            raise InputError(f"the encoding is one of {ENCODINGS}, and sampling one of {SAMPLINGS}")
+        if self.sampling not in SAMPLINGS:
+            raise InputError(f"the sampling is one of {SAMPLINGS}")
         if self.encoding == "trained" and self.sampling != "table":
             raise InputError("--encoding trained learns through a table, so leave --sampling out")
         if not 4 <= self.max_patterns <= MAX_PATTERNS:

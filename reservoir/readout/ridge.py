@@ -1,29 +1,33 @@
 """Ridge regression for many splits of one data set, each with its own penalty.
 
-W, b minimise |Y - X W - b|^2 + penalty |W|^2 over a split's training rows. Leaving rows out is an
-exact correction to one factorisation, so ten folds cost little more than one.
+W, b minimise the sum of w |y - x W - b|^2 over a split's training rows, plus penalty |W|^2, where
+w is a row's weight. Leaving rows out is an exact correction to one factorisation, so ten folds
+cost little more than one.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_solve, inv
 
-from mesoq.reservoir.threads import side_by_side
-from mesoq.simulators.compiled import in_threads, kernel
+from mesoq.reservoir.threads import in_blocks, side_by_side
+from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers
 
 Matrix = NDArray[Any]  # in single or double precision
 
 _ROWS_AT_ONCE = 1024
-_CACHED_VALUES = 2**16
-_FEW_ROWS = 1000
-_MOST_ROWS_IN_SINGLE = 50_000
-_SHARES, _MOST_SHARED_COLUMNS = 4, 2000  # each share of the rows holds a matrix of its own
+_CACHED_VALUES = 2**16  # a block of so many stays in the processor's cache
+_FEW_ROWS = 1000  # with fewer, one validation group is too small to choose a penalty
+_PRIMAL_ROWS = 1.5  # for each feature; with more rows, the primal form is the quicker
+_MOST_ROWS_IN_SINGLE = 50_000  # sums over more lose too many digits
+_CENTRING_ROWS = 256  # any centre near the mean will do, since the intercept is fitted
+_SHARES = 4  # of the rows, which are summed side by side
+_MOST_SHARED_COLUMNS = 2000  # each share holds a matrix of its own
 
 
 @dataclass(frozen=True)
@@ -45,96 +49,237 @@ class Linear:
     rung: int = 0  # the penalty's place on its ladder
 
     def __call__(self, features: Matrix) -> Floats:
-        outputs = np.empty((len(features), len(self.intercept)))
-        step = 1 + _CACHED_VALUES // len(self.weights)
+        def product(rows: Matrix) -> Floats:
+            return np.asarray(rows.astype(float, copy=False) @ self.weights)
 
-        def fill(part: slice) -> None:
-            for start in range(part.start * step, part.stop * step, step):
-                rows = features[start : start + step].astype(float, copy=False)
-                np.dot(rows, self.weights, out=outputs[start : start + step])
-
-        in_threads(fill, -(-len(features) // step), 16)
-        return outputs + self.intercept
+        rows_at_once = 1 + _CACHED_VALUES // len(self.weights)
+        return np.asarray(in_blocks(product, features, rows_at_once) + self.intercept)
 
 
-def fit_ridges(
-    feature_sets: Sequence[Matrix],
+def fit_ridge(
+    features: Matrix,
     targets: Floats,
     splits: Sequence[Split],
     ladder: Floats,
     least: float = 0.0,
     *,
     rows: Integers | None = None,
+    weights: Floats | None = None,
     known: dict[str, Matrix] | None = None,
     single: bool = False,
-) -> list[list[Linear]]:
-    """For each set of features, each split's model. No test row is used to fit or to choose.
+) -> list[Linear]:
+    """Each split's model. No test row is used to fit or to choose.
 
     ``ladder`` holds the penalties to try, in units of a training row's mean squared distance from
-    their centre, rounded to a power of two. ``least`` is added to each. Only the ``rows`` take
-    part, if given. ``known`` carries sums from one call to the next, for one set that has only
-    gained columns since. ``single`` keeps to the features' own precision, which is twice as fast
-    and enough for a ladder from 0.01 up.
+    their centre. ``least`` is added to each. Only the ``rows`` take part, if given. ``known``
+    carries sums from one call to the next, for features that have only gained columns since.
+    ``single`` keeps to the features' own precision, which is twice as fast and enough for a
+    ladder from 0.01 up.
     """
     rows = np.arange(len(targets)) if rows is None else rows
     if len(splits) == 1:
         rows = rows[~np.isin(rows, splits[0].test)]
         splits = [Split(rows[:0], splits[0].validations)]
-    kind = (
-        feature_sets[0].dtype if single and len(rows) <= _MOST_ROWS_IN_SINGLE else np.dtype(float)
-    )
+    precision = features.dtype if single and len(rows) <= _MOST_ROWS_IN_SINGLE else np.dtype(float)
+    weights = np.ones(len(targets)) if weights is None else weights
+    problem = _Problem(features, targets, weights, rows, splits, ladder, least, precision)
     # Only the dual form heeds several validation groups, which a small data set needs.
-    few = _FEW_ROWS if len(splits[0].validations) > 1 else 0
-
-    def prepared(features: Matrix) -> tuple[_Primal | _Dual, list[Floats]]:
-        solver: _Primal | _Dual
-        if len(rows) > max(1.5 * features.shape[1], few):
-            solver = _Primal(features, targets, rows, splits, kind, {} if known is None else known)
-        else:
-            solver = _Dual(features, targets, rows, splits, kind)
-        return solver, [least + _unit(spread) * ladder for spread in solver.spreads()]
-
-    def finished(job: Callable[[], Iterator[_Trial]]) -> list[_Trial]:
-        return [trial._replace(model=trial.model()) for trial in _best(list(job()))]
-
-    solvers = side_by_side(prepared, feature_sets)
-    jobs = [(n, job) for n, (own, ladders) in enumerate(solvers) for job in own.jobs(ladders)]
-    trials: list[list[_Trial]] = [[] for _ in solvers]
-    for (n, _), found in zip(jobs, side_by_side(finished, [job for _, job in jobs]), strict=True):
-        trials[n] += found
-    return [
-        [
-            replace(model, loss=loss, rung=int(np.argmax(ladders[split] == model.penalty)))
-            for split, loss, model in _best(own)
-        ]
-        for own, (_, ladders) in zip(trials, solvers, strict=True)
-    ]
+    is_small = len(splits[0].validations) > 1 and len(rows) <= _FEW_ROWS
+    if is_small or len(rows) <= _PRIMAL_ROWS * features.shape[1]:
+        return problem.dual()
+    return problem.primal({} if known is None else known)
 
 
-def fit_in_time(features: Matrix, targets: Floats, ladder: Floats, least: float = 0.0) -> Linear:
+def fit_in_time(features: Matrix, targets: Floats, ladder: Floats) -> Linear:
     """One model for rows in time order, whose last fifth chooses the penalty."""
     rows = np.arange(len(targets))
     split = Split(rows[:0], [rows[len(rows) * 4 // 5 :]])
-    return fit_ridges([features], targets.reshape(len(rows), -1), [split], ladder, least)[0][0]
+    return fit_ridge(features, targets.reshape(len(rows), -1), [split], ladder)[0]
 
 
-class _Trial(NamedTuple):
-    split: int
-    loss: float
-    model: Any  # a function that fits it, and then the `Linear` itself
+@dataclass(frozen=True)
+class _Problem:
+    """The arguments of `fit_ridge`, and the two forms of its solution."""
+
+    features: Matrix
+    targets: Floats
+    weights: Floats
+    rows: Integers
+    splits: Sequence[Split]
+    ladder: Floats
+    least: float
+    precision: np.dtype[Any]
+
+    def penalties(self, spread: float) -> Floats:
+        """In units of a power of two, so that splits mostly try the same and share the work."""
+        unit = 2 ** np.round(np.log2(float(spread))) if spread > 0 else 1.0
+        return self.least + unit * self.ladder
+
+    def dual(self) -> list[Linear]:
+        """For few rows.
+
+        With H the inverse of X X^T + penalty / w, bordered for the intercept, and a = H Y, the
+        errors on rows i of the model that is fitted without them are H_ii^-1 a_i.
+        """
+        rows, precision = self.rows, self.precision
+        targets, row_weights = self.targets[rows], self.weights[rows]
+        centred = self.features[rows].astype(precision, copy=False)
+        centre = centred.mean(axis=0, dtype=float).astype(precision)
+        centred -= centre
+        products = centred @ centred.T
+        trains = np.array([~np.isin(rows, split.test) for split in self.splits])
+        shares = trains * row_weights
+        shares /= shares.sum(axis=1, keepdims=True)
+        means = (shares.astype(precision) @ centred).astype(float)
+        ladders = [*map(self.penalties, shares @ products.diagonal() - (means**2).sum(axis=1))]
+
+        def models(penalty: float) -> list[Linear]:
+            scale = float(products.diagonal().mean()) + penalty
+            h = _bordered_inverse(products / precision.type(scale), penalty / scale / row_weights)
+            duals = h @ targets.astype(precision)
+
+            @cache  # two folds often swap roles
+            def errors(left_out: bytes) -> Floats:
+                places = np.flatnonzero(np.frombuffer(left_out, bool))
+                found = np.zeros(targets.shape)
+                if len(places):
+                    found[places] = _solve(h, places, duals[places])
+                return found
+
+            def loss(n: int) -> float:
+                groups = [np.isin(rows, group) for group in self.splits[n].validations]
+                missed = np.vstack([errors(bytes(group | ~trains[n]))[group] for group in groups])
+                counts = np.concatenate([row_weights[group] for group in groups])
+                return float(np.average((missed**2).sum(axis=1), weights=counts))
+
+            corrections = np.hstack([errors(bytes(~train)) for train in trains]).astype(precision)
+            remaining = duals[:, None] - (h @ corrections).reshape(len(rows), len(trains), -1)
+            weights = np.tensordot(centred, remaining * trains.T[:, :, None], (0, 0)) / scale
+            return [
+                Linear(w, shares[n] @ targets - (centre + means[n]) @ w, penalty, loss(n))
+                for n, w in enumerate(weights.swapaxes(0, 1).astype(float, order="C"))
+            ]
+
+        tried = np.unique(ladders).tolist()
+        by_penalty = dict(zip(tried, side_by_side(models, tried), strict=True))
+        return [
+            _best([by_penalty[penalty][n] for penalty in ladder])
+            for n, ladder in enumerate(ladders)
+        ]
+
+    def primal(self, known: dict[str, Matrix]) -> list[Linear]:
+        """For many rows, of which the first validation group is enough.
+
+        The moments are Z^T Z, for Z = sqrt(w) [Y, 1, X] with X and Y centred. Those of the rows
+        that are left out are subtracted from those of all.
+        """
+        rows, first_held = self.rows, self.splits[0].validations[0]
+        level = self.targets[rows].mean(axis=0)
+        sample = self.features[rows[:: 1 + len(rows) // _CENTRING_ROWS]]
+        centre = sample.mean(axis=0, dtype=float).astype(self.precision)
+        leading = np.column_stack([self.targets - level, np.ones(len(self.targets))])
+        ones = len(level)  # the column that holds them
+
+        def moments_of(some: Integers, before: Matrix | None = None) -> Matrix:
+            return _moments(leading, self.features, centre, self.weights, some, before)
+
+        known["held"] = moments_of(first_held, known.get("held"))
+        known["others"] = moments_of(rows[~np.isin(rows, first_held)], known.get("others"))
+        moments = known["held"] + known["others"]
+
+        def solved(sums: Matrix, penalty: float) -> Floats:
+            """The intercept for centred features, and the weights below it."""
+            return _solve(sums, np.arange(ones, len(sums)), sums[ones:, :ones], penalty)
+
+        def fitted(twins: list[Split]) -> list[Linear]:
+            """Splits that validate on each other's test rows share their trials."""
+            parts = {
+                group.tobytes(): known["held"] if group is first_held else moments_of(group)
+                for group in (twins[0].test, twins[0].validations[0])
+            }
+            inner = moments - sum(parts.values())
+            trial = cache(lambda penalty: solved(inner, penalty))
+            found = []
+            for split in twins:
+                training = moments - parts[split.test.tobytes()]
+                held = parts[split.validations[0].tobytes()]
+                mean = training[ones, ones + 1 :].astype(float) / training[ones, ones]
+                squares = training.diagonal()[ones + 1 :].sum(dtype=float) / training[ones, ones]
+                penalties = self.penalties(squares - mean @ mean).tolist()
+                losses = [np.nan]
+                if len(penalties) > 1:
+                    losses = [_misfit(held, w) for w in side_by_side(trial, penalties)]
+                rung = int(np.argmin(losses))
+                offset, weights = np.split(solved(training, penalties[rung]), [1])
+                intercept = level + offset[0] - centre @ weights
+                found.append(Linear(weights, intercept, penalties[rung], losses[rung], rung))
+            return found
+
+        left_out = [frozenset(map(bytes, (s.test, s.validations[0]))) for s in self.splits]
+        twins: dict[frozenset[bytes], list[Split]] = {}
+        for key, split in zip(left_out, self.splits, strict=True):
+            twins.setdefault(key, []).append(split)
+        fits = dict(zip(twins, side_by_side(fitted, list(twins.values())), strict=True))
+        return [fits[key].pop(0) for key in left_out]
 
 
-def _best(trials: Sequence[_Trial]) -> list[_Trial]:
-    """For each split, the trial with the least error on its validation rows."""
-    return [
-        min((trial for trial in trials if trial.split == split), key=lambda trial: trial.loss)
-        for split in sorted({trial.split for trial in trials})
-    ]
+def _best(models: list[Linear]) -> Linear:
+    """Of the models for a ladder of penalties, the one with the least validation error."""
+    rung = int(np.argmin([model.loss for model in models]))
+    return replace(models[rung], rung=rung)
 
 
-def _unit(spread: float) -> float:
-    """Rounded, so that splits mostly try the same penalties and can share the work."""
-    return float(2 ** np.round(np.log2(spread))) if spread > 0 else 1.0
+def _misfit(moments: Matrix, solution: Floats) -> float:
+    """The mean squared error of a solution, on the rows that have these moments."""
+    ones = solution.shape[1]
+    residual = np.vstack([-np.eye(ones), solution]).astype(moments.dtype)
+    return float(np.sum(residual * (moments @ residual), dtype=float) / moments[ones, ones])
+
+
+def _bordered_inverse(matrix: Matrix, diagonal: Floats) -> Matrix:
+    """H - H 1 1^T H / (1^T H 1), for H the inverse of the matrix plus a diagonal. In place."""
+    matrix[np.diag_indices(len(matrix))] += diagonal
+    h: Matrix = inv(matrix.T, overwrite_a=True, check_finite=False, assume_a="pos")
+    h = h.T if h.flags.f_contiguous else h
+    border = h.sum(axis=1, dtype=float)
+    border = (border / np.sqrt(border.sum())).astype(h.dtype)
+    for row, factor in zip(h, border, strict=True):
+        row -= factor * border
+    return h
+
+
+def _moments(
+    leading: Floats,
+    features: Matrix,
+    centre: Matrix,
+    weights: Floats,
+    rows: Integers,
+    before: Matrix | None,
+) -> Matrix:
+    """Z^T Z over the rows, for Z = sqrt(w) [leading, features - centre].
+
+    Its top left corner is copied from ``before``, if given.
+    """
+    size = leading.shape[1] + len(centre)
+    old = 0 if before is None else len(before)
+    if before is not None and old == size:
+        return before
+
+    def summed(share: Integers) -> Matrix:
+        moments = np.zeros((size, size - old), centre.dtype)
+        for start in range(0, len(share), _ROWS_AT_ONCE):
+            block = _gathered(
+                leading, features, centre, weights, share[start : start + _ROWS_AT_ONCE]
+            )
+            moments[:old] += block[:, :old].T @ block[:, old:]
+            moments[old:] += block[:, old:].T @ block[:, old:]
+        return moments
+
+    shares = min(1 + len(rows) // _ROWS_AT_ONCE, _SHARES if size < _MOST_SHARED_COLUMNS else 1)
+    new, *others = side_by_side(summed, np.array_split(rows, shares))
+    for other in others:
+        new += other
+    return new if before is None else np.hstack([np.vstack([before, new[:old].T]), new])
 
 
 def _solve(matrix: Matrix, rows: Integers, right: Matrix, penalty: float = 0.0) -> Floats:
@@ -155,185 +300,17 @@ def _block_factor(matrix: Matrix, rows: Integers, penalty: float) -> Matrix:
     return np.linalg.cholesky(block)
 
 
-class _Dual:
-    """For few rows. With H the inverse of X X^T + penalty, bordered for the intercept, and
-    a = H Y, the errors on rows i of the model fitted without them are H_ii^-1 a_i.
-    """
-
-    def __init__(
-        self,
-        features: Matrix,
-        targets: Floats,
-        rows: Integers,
-        splits: Sequence[Split],
-        kind: np.dtype[Any],
-    ) -> None:
-        self.rows, self.targets = features[rows].astype(kind, copy=False), targets[rows]
-        self.centre = self.rows.mean(axis=0, dtype=float).astype(kind)
-        self.rows -= self.centre
-        self.kernel = self.rows @ self.rows.T
-
-        def place(some: Integers) -> Integers:
-            return np.searchsorted(rows, some)
-
-        self.splits = [Split(place(own.test), list(map(place, own.validations))) for own in splits]
-        self.kept = np.ones((len(splits), len(rows)), kind)
-        for kept, split in zip(self.kept, self.splits, strict=True):
-            kept[split.test] = 0
-        self.shares = self.kept / self.kept.sum(axis=1, keepdims=True)
-        self.means = (self.shares @ self.rows).astype(float)
-
-    def spreads(self) -> Floats:
-        return np.asarray(self.shares @ self.kernel.diagonal() - (self.means**2).sum(axis=1))
-
-    def jobs(self, ladders: Sequence[Floats]) -> list[Callable[[], Iterator[_Trial]]]:
-        """One for each penalty, since one inverse serves all the splits that try it."""
-        return [
-            partial(self._trials, penalty, [n for n, own in enumerate(ladders) if penalty in own])
-            for penalty in np.unique(ladders).tolist()
-        ]
-
-    def _trials(self, penalty: float, numbers: list[int]) -> Iterator[_Trial]:
-        scale = float(self.kernel.diagonal().mean()) + penalty
-        h = self.kernel / self.kernel.dtype.type(scale)
-        h[np.diag_indices(len(h))] += penalty / scale
-        h = inv(h.T, overwrite_a=True, check_finite=False, assume_a="pos")
-        h = h.T if h.flags.f_contiguous else h
-        border = h.sum(axis=1, dtype=float)
-        border = (border / np.sqrt(border.sum())).astype(h.dtype)
-        for start in range(0, len(h), 64):
-            h[start : start + 64] -= border[start : start + 64, None] * border
-        duals = h @ self.targets.astype(h.dtype)
-        splits = [self.splits[n] for n in numbers]
-        solved: dict[bytes, Floats] = {}
-
-        def errors(rows: Integers, also: Integers) -> Floats:
-            """On ``rows``, without those and without ``also``. Two folds often swap roles."""
-            both = np.union1d(rows, also)
-            if len(both) and both.tobytes() not in solved:
-                solved[both.tobytes()] = _solve(h, both, duals[both])
-            return solved.get(both.tobytes(), duals)[np.searchsorted(both, rows)]
-
-        own = np.stack(
-            [duals - h[s.test].T @ errors(s.test, s.test).astype(h.dtype) for s in splits], axis=1
-        )
-        own *= self.kept[numbers].T[:, :, None]
-        weights = np.tensordot(self.rows, own, (0, 0)).astype(float) / scale
-
-        def model(n: int, weights: Floats) -> Linear:
-            level = self.targets[self.kept[n] > 0].mean(axis=0)
-            return Linear(weights.copy(), level - (self.centre + self.means[n]) @ weights, penalty)
-
-        for column, (n, split) in enumerate(zip(numbers, splits, strict=True)):
-            missed = np.vstack([errors(rows, split.test) for rows in split.validations])
-            loss = float(np.sum(missed**2) / len(missed))
-            yield _Trial(n, loss, partial(model, n, weights[:, column]))
-
-
-class _Primal:
-    """For many rows, of which the first validation group is enough.
-
-    The moments are Z^T Z, for Z = [Y, 1, X] with X centred. Those of the rows that are left out
-    are subtracted from those of all.
-    """
-
-    def __init__(
-        self,
-        features: Matrix,
-        targets: Floats,
-        rows: Integers,
-        splits: Sequence[Split],
-        kind: np.dtype[Any],
-        known: dict[str, Matrix],
-    ) -> None:
-        self.features, self.splits, self.kind = features, splits, kind
-        self.level = targets[rows].mean(axis=0)
-        self.targets, self.ones = targets - self.level, targets.shape[1]
-        # Any centre near the mean will do, since the intercept is fitted.
-        self.centre = features[rows[:: 1 + len(rows) // 256]].mean(axis=0, dtype=float).astype(kind)
-        held = splits[0].validations[0]
-        known["held"] = self._moments(held, known.get("held"))
-        known["others"] = self._moments(rows[~np.isin(rows, held)], known.get("others"))
-        self.held, self.moments = known["held"], known["held"] + known["others"]
-
-    def spreads(self) -> Floats:
-        count, found = self.moments[self.ones, self.ones], []
-        sums = self.moments[self.ones, self.ones + 1 :].astype(float)
-        squares = self.moments.diagonal()[self.ones + 1 :].sum(dtype=float)
-        for split in self.splits:
-            test, rows = self.features[split.test] - self.centre, count - len(split.test)
-            mean = (sums - test.sum(axis=0, dtype=float)) / rows
-            found.append(
-                (squares - np.einsum("nd,nd->", test, test, dtype=float)) / rows - mean @ mean
-            )
-        return np.array(found)
-
-    def jobs(self, ladders: Sequence[Floats]) -> list[Callable[[], Iterator[_Trial]]]:
-        """One for each split, or for two that validate on each other's test rows."""
-        twins: dict[frozenset[int], dict[int, Floats]] = {}
-        for n, split in enumerate(self.splits):
-            left_out = frozenset((id(split.test), id(split.validations[0])))
-            twins.setdefault(left_out, {})[n] = ladders[n]
-        return [partial(self._trials, own) for own in twins.values()]
-
-    def _trials(self, ladders: dict[int, Floats]) -> Iterator[_Trial]:
-        first = self.splits[next(iter(ladders))]
-        parts = {
-            id(rows): self.held if rows is self.splits[0].validations[0] else self._moments(rows)
-            for rows in (first.test, first.validations[0])
-        }
-        inner = self.moments - sum(parts.values())
-        tried = sorted({penalty for own in ladders.values() if len(own) > 1 for penalty in own})
-        fits = dict(zip(tried, side_by_side(partial(self._solved, inner), tried), strict=True))
-        for n, penalties in ladders.items():
-            test, held = parts[id(self.splits[n].test)], parts[id(self.splits[n].validations[0])]
-            for penalty in penalties:
-                loss = np.nan
-                if fits:
-                    misfit = np.vstack([-np.eye(self.ones), fits[penalty]]).astype(self.kind)
-                    loss = (
-                        np.sum(misfit * (held @ misfit), dtype=float) / held[self.ones, self.ones]
-                    )
-                yield _Trial(n, float(loss), partial(self._model, test, penalty))
-
-    def _moments(self, rows: Integers, before: Matrix | None = None) -> Matrix:
-        """Those of ``rows``. The leading block is copied from ``before``, if given."""
-        size, old = self.ones + 1 + len(self.centre), 0 if before is None else len(before)
-
-        if before is not None and old == size:
-            return before
-
-        def summed(share: Integers) -> Matrix:
-            moments = np.zeros((size, size - old), self.kind)
-            for start in range(0, len(share), _ROWS_AT_ONCE):
-                some = share[start : start + _ROWS_AT_ONCE]
-                block = np.empty((len(some), size), self.kind)
-                block[:, : self.ones], block[:, self.ones] = self.targets[some], 1
-                _centre_rows(self.features, some, self.centre, block)
-                moments[:old] += block[:, :old].T @ block[:, old:]
-                moments[old:] += block[:, old:].T @ block[:, old:]
-            return moments
-
-        shares = min(1 + len(rows) // _ROWS_AT_ONCE, _SHARES if size < _MOST_SHARED_COLUMNS else 1)
-        new, *others = side_by_side(summed, np.array_split(rows, shares))
-        for other in others:
-            new += other
-        return new if before is None else np.hstack([np.vstack([before, new[:old].T]), new])
-
-    def _solved(self, moments: Matrix, penalty: float) -> Floats:
-        """The intercept for centred features, and the weights below it."""
-        rows = np.arange(self.ones, len(moments))
-        return _solve(moments, rows, moments[self.ones :, : self.ones], penalty)
-
-    def _model(self, test: Matrix, penalty: float) -> Linear:
-        solution = self._solved(self.moments - test, penalty)
-        return Linear(solution[1:], self.level + solution[0] - self.centre @ solution[1:], penalty)
-
-
 @kernel
-def _centre_rows(features: Matrix, rows: Integers, centre: Matrix, block: Matrix) -> None:
-    """Fill the block's last columns with features[rows] - centre."""
-    for n in range(len(rows)):
-        source, target = features[rows[n]], block[n, block.shape[1] - len(centre) :]
+def _gathered(
+    leading: Floats, features: Matrix, centre: Matrix, weights: Floats, rows: Integers
+) -> Matrix:
+    """These rows of sqrt(weights) [leading, features - centre], in the centre's precision."""
+    lead = leading.shape[1]
+    block = np.empty((len(rows), lead + len(centre)), centre.dtype)
+    for n, row in enumerate(rows):
+        root = np.sqrt(weights[row])
+        block[n, :lead] = root * leading[row]
+        source, target = features[row], block[n, lead:]
         for column in range(len(centre)):
-            target[column] = source[column] - centre[column]
+            target[column] = root * (source[column] - centre[column])
+    return block

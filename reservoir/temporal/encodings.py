@@ -11,15 +11,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mesoq.reservoir.device.patterns import Grid, PatternChoice, nearest_point
 from mesoq.reservoir.task import spreads
-from mesoq.reservoir.threads import side_by_side
-from mesoq.simulators.compiled import in_threads, kernel
+from mesoq.reservoir.threads import in_blocks, side_by_side
+from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers, Singles
 
 _LOWEST_GAIN, _HIGHEST_GAIN = 0.3, 1.3  # the spread of a drive, in correlation voltages
-_DRIVES_AT_ONCE = 2**16
-_LEAKS = (0.0, 0.5, 0.8, 0.92)
-_MOST_PAIRS = 60
+_DRIVES_AT_ONCE = 2**17  # so many stay in the processor's cache
+_LEAKS = (0.0, 0.5, 0.8, 0.92)  # running means over about 1, 2, 5 and 12 steps
+_MOST_PAIRS = 60  # that one round picks
+_NODES_A_PAIR = 5  # at least, on average: it takes several to approximate a product
 _FOR_LINEAR = 0.4  # the share of nodes that carry the linear part, and average down its noise
+_LEAKING = 0.4  # the share of those that may take a running mean
+_FAVOUR = 1.2  # signals get those nodes by this power of their importance
+_LEAST_VARIANCE = 1e-3  # of a product, so that a constant one is worth nothing
 
 
 def delayed(values: Floats, count: int, starts: Integers | None = None) -> Floats:
@@ -35,8 +39,16 @@ def delayed(values: Floats, count: int, starts: Integers | None = None) -> Float
     return windows.transpose(0, 2, 1).reshape(len(values), -1)
 
 
+class _Memoryless:
+    """An encoding whose features are its readings."""
+
+    def pool(self, readings: Singles, starts: Integers) -> Singles:
+        """Readings (rows, nodes) as features."""
+        return readings
+
+
 @dataclass(frozen=True)
-class Bits:
+class Bits(_Memoryless):
     """The paper's: the last ``bits`` inputs switch as many gates, at each of several voltages."""
 
     bits: int
@@ -64,7 +76,7 @@ class Bits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _OnGrid:
+class _OnGrid(_Memoryless):
     """Nodes that each drive two gates, rounded to a grid."""
 
     levels: int
@@ -79,18 +91,9 @@ class _OnGrid:
 
     def uses(self, signals: Floats) -> Integers:
         """Each node's pattern index for each row."""
-        grid, nodes = self.grid, self.shifts.shape[1]
-        uses, step = np.empty((len(signals), nodes), grid.index_type), 1 + _DRIVES_AT_ONCE // nodes
+        return in_blocks(self._nearest, signals, 1 + _DRIVES_AT_ONCE // self.shifts.shape[1])
 
-        def fill(part: slice) -> None:
-            for start in range(part.start * step, part.stop * step, step):
-                rows = np.ascontiguousarray(signals[start : start + step])
-                uses[start : start + step] = self._nearest(rows, grid)
-
-        in_threads(fill, -(-len(signals) // step), 8)
-        return uses
-
-    def _nearest(self, rows: Floats, grid: Grid) -> Integers:
+    def _nearest(self, rows: Floats) -> Integers:
         raise NotImplementedError
 
 
@@ -131,18 +134,36 @@ class Pairs(_OnGrid):
         (rows, outputs) that remain. The rest are drawn by each signal's linear ``importance``.
         """
         leaks = np.array(_LEAKS if memory else _LEAKS[:1])
-        worth, linear = _worth_of_products(seen, errors, leaks), int(nodes * _FOR_LINEAR)
-        best = np.argsort(-worth, axis=None, kind="stable")[: min(_MOST_PAIRS, nodes // 5 + 1)]
+        linear = int(nodes * _FOR_LINEAR)
+        worth = _worth_of_products(seen, errors, leaks)
+        most = min(_MOST_PAIRS, nodes // _NODES_A_PAIR + 1)
+        best = np.argsort(-worth, axis=None, kind="stable")[:most]
         picks = best[_shared(worth.flat[best], nodes - linear)]
         leak, *pairs = np.unravel_index(picks, worth.shape)
-        drawn = rng.permutation(_shared(importance**1.2, 2 * linear)).reshape(2, -1)
-        drawn_leaks = np.where(rng.random(linear) < 0.4, rng.choice(leaks, linear), 0)
+        drawn = rng.permutation(_shared(importance**_FAVOUR, 2 * linear)).reshape(2, -1)
+        drawn_leaks = np.where(rng.random(linear) < _LEAKING, rng.choice(leaks, linear), 0)
         found = cls.draw(grid, rng.permuted(np.hstack([pairs, drawn]), axis=0), seen, rng)
         return replace(found, leaks=np.append(leaks[leak], drawn_leaks))
 
-    def _nearest(self, rows: Floats, grid: Grid) -> Integers:
-        nodes = self.signals, self.gains, self.shifts
-        return _paired_uses(rows, *nodes, grid.density, grid.points, grid.axes)
+    def pool(self, readings: Singles, starts: Integers) -> Singles:
+        """The running means, in place. They begin anew at each of the ``starts``."""
+        if self.leaks.any():
+            for stretch in np.split(readings, starts):
+                _running_means(stretch, self.leaks)
+        return readings
+
+    def _nearest(self, rows: Floats) -> Integers:
+        grid = self.grid
+        uses = _paired_uses(
+            rows.T.copy(),
+            self.signals,
+            self.gains,
+            self.shifts,
+            grid.density,
+            grid.points,
+            grid.axes,
+        )
+        return uses.astype(grid.index_type, order="C")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,10 +183,10 @@ class Mixes(_OnGrid):
         shifts = grid.centres(nodes, rng) - seen.mean(axis=0) @ masks
         return cls(**vars(grid), shifts=shifts, masks=masks)
 
-    def _nearest(self, rows: Floats, grid: Grid) -> Integers:
+    def _nearest(self, rows: Floats) -> Integers:
         drives = rows @ self.masks
         drives += self.shifts[:, None]
-        return grid.nearest(drives)
+        return self.grid.nearest(drives)
 
 
 RowEncoding = Bits | Pairs | Mixes
@@ -180,14 +201,6 @@ def untrained_encoding(choice: PatternChoice, gates: int, nodes: int, seen: Floa
     return Pairs.draw(choice.grid(gates), rng.integers(seen.shape[1], size=(2, nodes)), seen, rng)
 
 
-def pooled(encoding: RowEncoding, readings: Singles, starts: Integers) -> Singles:
-    """Turn readings (rows, nodes) into features, in place. Running means restart at ``starts``."""
-    if isinstance(encoding, Pairs) and encoding.leaks.any():
-        for stretch in np.split(readings, starts):
-            _running_means(stretch, encoding.leaks)
-    return readings
-
-
 def _worth_of_products(signals: Floats, errors: Floats, leaks: Floats) -> Floats:
     """(leaks, signals, signals): how well each product's running mean follows the errors."""
     scaled = (signals - signals.mean(axis=0)) / spreads(signals)
@@ -198,11 +211,12 @@ def _worth_of_products(signals: Floats, errors: Floats, leaks: Floats) -> Floats
         # A running mean of products meets the errors as the products meet a mean run backwards.
         backwards = np.tile((error - error.mean())[::-1, None], len(leaks))
         backwards[0] *= 1 - leaks
-        _running_means(means := backwards.astype(np.float32), leaks)
+        means = backwards.astype(np.float32)
+        _running_means(means, leaks)
         sums = side_by_side(lambda mean: (scaled * mean[:, None]).T @ scaled, list(means[::-1].T))
         worth = np.hypot(worth, sums)
     worth = np.triu(worth) * np.sqrt((1 + leaks) / (1 - leaks))[:, None, None]
-    return np.asarray(worth / np.sqrt(product_variance.clip(0) + 1e-3))
+    return np.asarray(worth / np.sqrt(product_variance.clip(0) + _LEAST_VARIANCE))
 
 
 def _shared(weights: Floats, count: int) -> Integers:
@@ -221,7 +235,7 @@ def _running_means(values: Singles, leaks: Floats) -> None:
 
 @kernel
 def _paired_uses(
-    rows: Floats,
+    columns: Floats,
     signals: Integers,
     gains: Floats,
     shifts: Floats,
@@ -230,17 +244,17 @@ def _paired_uses(
     axes: int,
 ) -> Integers:
     """`Grid.nearest` of the drives, node by node, so that each loop runs along one signal."""
-    columns, uses = rows.T.copy(), np.empty((signals.shape[1], len(rows)), np.uint32)
-    for node in range(len(uses)):
-        a, b, use = columns[signals[0, node]], columns[signals[1, node]], uses[node]
-        gain_a, gain_b = gains[0, node], gains[1, node]
-        shift_a, shift_b = shifts[0, node], shifts[1, node]
+    uses = np.empty((signals.shape[1], columns.shape[1]), np.uint32)
+    for node, use in enumerate(uses):
+        a, b = columns[signals[0, node]], columns[signals[1, node]]
+        gain_a, gain_b = gains[:, node]
+        shift_a, shift_b = shifts[:, node]
         for row in range(len(use)):
-            x, y = a[row] * gain_a + shift_a, b[row] * gain_b + shift_b
+            x = a[row] * gain_a + shift_a
+            y = b[row] * gain_b + shift_b
             if axes == 1:
                 use[row] = nearest_point((x + y) / 2, density, points)
             else:
-                use[row] = nearest_point(x, density, points) * points + nearest_point(
-                    y, density, points
-                )
+                line = nearest_point(x, density, points)
+                use[row] = line * points + nearest_point(y, density, points)
     return uses.T

@@ -1,31 +1,40 @@
 """Learning from rows of numbers: a table, or windows of a series.
 
-The readout is grown in rounds. Each round adds nodes where the last readout still errs, and they
+Nodes are random mixes of all inputs, or pairs of signals, whichever does better on validation
+rows. Pairs are grown in rounds. Each round adds nodes where the last readout still errs, and they
 may be driven by that readout's output as well as by the inputs. The readout itself sees nothing
 but readings. No true output is ever fed back, and nothing is chosen on the test rows.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import count, product, takewhile
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from functools import cache, partial
+from itertools import product
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.reservoir.arrays import Arrays, prefixed, section
 from mesoq.reservoir.device.calibrated import Responder, row_keys, value_keys
-from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.readout.ridge import Linear, Matrix, Split, fit_ridges
-from mesoq.reservoir.task import Fit, Task, input_scales, no_rows, spreads
+from mesoq.reservoir.readout.ridge import Linear, Matrix, Split, fit_ridge
+from mesoq.reservoir.task import (
+    Advance,
+    Demand,
+    Fit,
+    Settings,
+    Task,
+    input_scales,
+    no_rows,
+    spreads,
+    unwatched,
+)
 from mesoq.reservoir.temporal.encodings import (
     Bits,
     Mixes,
     Pairs,
     RowEncoding,
     delayed,
-    pooled,
     untrained_encoding,
 )
 from mesoq.reservoir.threads import one_blas_thread, side_by_side
@@ -34,17 +43,21 @@ from mesoq.typing import Floats, Integers, Singles
 ROUNDS = 3
 MAX_FEATURES = 600_000_000  # rows times nodes
 MAX_COLUMNS = 10_000
-PILOT_ROWS, PILOT_NODES = 2000, 150
 _USUAL_NODES = {"table": 1200, "every": 150}
+_NODES_WITH_MEMORY = 900  # running means average the noise down, so fewer will do
+_PILOT_ROWS = 2000  # a pilot is a small fit, on which a setting is tried
+_PILOT_NODES = 300
+_PILOT_NODES_WITH_MEMORY = 150
 _PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
-_USUAL_RUNG = 5
-_SCREENED_ROWS = 8000
-_NODES_WITH_MEMORY = 600  # tuned; running means average the noise down, so fewer will do
-_MOST_FED_BACK = 4  # of several outputs, so many combinations may drive gates
+_USUAL_RUNG = 5  # where the search for a penalty starts
 _GAINS = (0.0625, 0.125, 0.25, 0.5, 1.0, 2.0)  # of mixes, in correlation voltages
-_MOST_PAIRED_COLUMNS, _FEWEST_PAIRED_ROWS = 300, 500
-
-Found = TypeVar("Found")
+_USUAL_GAIN = 3  # its place among them
+_SCREENED_ROWS = 8000  # of a long series, the latest so many choose the nodes
+_MOST_FED_BACK = 4  # of several outputs, so many combinations may drive gates
+_RECENT_STEPS = (1, 3, 10)  # the outputs' means over so many past steps may drive gates too
+_MOST_PAIRED_COLUMNS = 300  # every product of two columns is screened
+_FEWEST_PAIRED_ROWS = 500  # on a smaller table, pairs are chosen by chance
+_FEWEST_PAIRED_STEPS = 100  # with memory, mixes lack the running means, so pairs pay sooner
 
 
 class Round(NamedTuple):
@@ -52,7 +65,14 @@ class Round(NamedTuple):
 
     encoding: RowEncoding
     readout: Linear
-    shift: Singles | None  # see `Responder.shift`; None in format 1, which reads the training half
+    shift: Singles  # see `Responder.shift`
+
+
+class Mixing(NamedTuple):
+    """How random mixes scale the inputs."""
+
+    scaling: int  # of `input_scales`
+    gain: float
 
 
 @dataclass(frozen=True)
@@ -60,278 +80,238 @@ class RowModel:
     """Rounds of nodes and readouts, from rows (rows, columns) to outputs (rows, outputs)."""
 
     kind: ClassVar[str] = "rows"
-    applied: ClassVar[bool] = False
 
     rounds: list[Round]
     first: Linear | None  # of the inputs alone; it only drives gates
     fed_back: Floats  # (outputs, signals): the combinations of outputs that drive gates
     memory: bool = False
-    tuned: bool = False
+    reads_test_passes: bool = True  # of a table, and not those that it was trained on
 
-    @property
-    def readings_per_item(self) -> int:
-        """One for each node."""
-        return len(self.rounds[-1].readout.weights)
+    def demand(self, responder: Responder) -> Demand:
+        """One reading for each node."""
+        return Demand(len(self.rounds[-1].readout.weights), not responder.measures)
 
     def predict(self, inputs: Floats, responder: Responder, call: int = 0) -> Floats:
         """Outputs for new rows, which with ``memory`` are one unbroken stretch of time."""
-        features = np.empty((len(inputs), self.readings_per_item), np.float32)
-        outputs, start = self.first(inputs) if self.first else None, 0
-        keys = row_keys(len(inputs), 0)
-        if not self.memory and self.rounds[0].shift is not None:
-            keys = value_keys(inputs)
+        stand_alone = self.reads_test_passes and not self.memory
+        keys = value_keys(inputs) if stand_alone else row_keys(len(inputs), 0)
+        features = np.empty((len(inputs), 0), np.float32)
+        outputs = self.first(inputs) if self.first else None
         for number, (encoding, readout, shift) in enumerate(self.rounds):
             with one_blas_thread():
                 signals = _signals(inputs, outputs, self.fed_back, self.memory, no_rows())
                 uses = encoding.uses(signals)
             stage = f"prediction {call + 1}, round {number + 1}"
-            own = keys + np.uint64((call * ROUNDS + number) << 40)
-            readings = responder.on(encoding.grid).read(stage, uses, own, test=shift is not None)
-            if shift is not None:
-                readings -= shift
-            features[:, start : len(readout.weights)] = pooled(encoding, readings, no_rows())
-            start = len(readout.weights)
-            outputs = readout(features[:, :start])
+            round_keys = keys + row_keys(1, call * ROUNDS + number)
+            readings = responder.on(encoding.grid).read(
+                stage, uses, round_keys, self.reads_test_passes
+            )
+            features = np.hstack([features, encoding.pool(readings - shift, no_rows())])
+            outputs = readout(features)
         assert outputs is not None
         return outputs
 
-    def refitted(self, task: Task, responder: Responder) -> "RowModel":
-        """As many nodes, chosen and fitted again."""
-        method = RowMethod(
-            responder.choice, responder.probe.gates, self.readings_per_item, self.tuned
-        )
-        return method.fit_split(task, task.final or task.splits[0], responder)[0]
-
     def arrays(self) -> dict[str, Any]:
         """The model as named arrays."""
-        arrays = {"fed_back": self.fed_back, "memory": self.memory, "tuned": self.tuned}
-        arrays = prefixed("rows", arrays) | prefixed(
-            "first", vars(self.first) if self.first else {}
-        )
+        arrays = prefixed("rows", vars(self) | {"rounds": len(self.rounds), "first": None})
+        if self.first:
+            arrays |= prefixed("first", vars(self.first))
         for number, (encoding, readout, shift) in enumerate(self.rounds):
             arrays |= prefixed(f"encoding{number}", vars(encoding))
             arrays |= prefixed(f"readout{number}", vars(readout))
-            arrays |= prefixed(f"round{number}", {"shift": shift})
+            arrays[f"round{number}.shift"] = shift
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "RowModel":
         """The inverse of `arrays`."""
+        fields, first = section("rows", arrays), section("first", arrays)
         rounds = []
-        for number in takewhile(lambda n: not n or f"readout{n}.weights" in arrays, count()):
+        for number in range(fields.pop("rounds")):
             stored = section(f"encoding{number}", arrays)
             kind = Bits if "bits" in stored else Mixes if "masks" in stored else Pairs
             readout = Linear(**section(f"readout{number}", arrays))
-            rounds.append(Round(kind(**stored), readout, arrays.get(f"round{number}.shift")))
-        first = section("first", arrays)
-        others: dict[str, Any] = {"fed_back": np.ones((1, 1))} | section("rows", arrays)
-        return cls(rounds, Linear(**first) if first else None, **others)
+            rounds.append(Round(kind(**stored), readout, arrays[f"round{number}.shift"]))
+        return cls(rounds, Linear(**first) if first else None, **fields)
 
 
 @dataclass(frozen=True)
 class RowMethod:
-    """Pairs of signals in three rounds, or the paper's bits in one.
+    """Mixes in one round, pairs of signals in three, or with ``pixels`` the paper's bits in one."""
 
-    ``tuned`` also tries random mixes of all inputs at several gains, keeps whichever does best on
-    validation rows, and reads between the grid's points.
-    """
+    settings: Settings
 
-    applied: ClassVar[bool] = False
-
-    choice: PatternChoice
-    gates: int
-    nodes: int = 0  # 0: to suit the task and the sampling
-    tuned: bool = False
-    interpolated: bool = False  # read between the grid's points, even if not tuned
-
-    def readings_per_item(self, task: Task) -> int:
-        """The number of nodes. Refuses a task that is too large."""
-        nodes = self.nodes or _USUAL_NODES[self.choice.sampling]
-        if self.choice.encoding == "pixels":
-            bits = self.choice.bit_count(self.gates)
+    def demand(self, task: Task) -> Demand:
+        """Each split has nodes of its own, and reads every row. Refuses too large a task."""
+        choice = self.settings.choice
+        nodes = _USUAL_NODES[choice.sampling]
+        if task.memory:
+            nodes = min(nodes, _NODES_WITH_MEMORY)
+        nodes = self.settings.nodes or nodes
+        if choice.encoding == "pixels":
+            bits = choice.bit_count(self.settings.gates)
             if bits > task.inputs.shape[1]:
                 raise InputError(f"{bits} bits need a --window of at least {bits}")
-            nodes = self.choice.pattern_count(self.gates) >> bits
-        elif not self.nodes and not self.tuned:
-            nodes = min(nodes, max(30, len(task.training(task.splits[0])) // 3))
-        elif not self.nodes and task.memory:
-            nodes = min(nodes, _NODES_WITH_MEMORY)
+            nodes = choice.pattern_count(self.settings.gates) >> bits
         if task.inputs.shape[1] > MAX_COLUMNS:
             raise InputError(f"a row's inputs, times the window, must be at most {MAX_COLUMNS:,}")
         if nodes * len(task.targets) > MAX_FEATURES:
             raise InputError(f"steps times --nodes must be at most {MAX_FEATURES:,}")
-        return nodes
+        return Demand(nodes, choice.sampling == "table", len(task.targets) * len(task.all_splits))
 
     def fit(
-        self, task: Task, responders: Mapping[str, Responder], advance: Callable[[int], None]
+        self, task: Task, responders: Mapping[str, Responder], advance: Advance = unwatched
     ) -> dict[str, Fit]:
         """Each responder chooses its own nodes and penalty for each split, by the same rules."""
-        splits = task.all_splits
+        splits, nodes = task.all_splits, self.demand(task).readings_per_item
+        is_masked = self.settings.choice.encoding == "masked"
 
-        def one(job: tuple[str, int]) -> tuple[RowModel, Floats]:
+        def fitted(job: tuple[str, int]) -> tuple[RowModel, Floats]:
             name, number = job
-            found = self.fit_split(task, splits[number], responders[name], number * ROUNDS)
-            advance(number == len(splits) - 1)
+            split, responder = splits[number], responders[name]
+            with one_blas_thread():
+                mixing = self._best_mixing(task, split, responder, nodes) if is_masked else None
+                found = self.grown(task, split, responder, nodes, mixing, number * ROUNDS)
+            advance(0 if number else 1)
             return found
 
         # A device that is measured as it goes stays on the caller's thread.
         jobs = list(product(responders, range(len(splits))))
-        found = {job: one(job) for job in jobs if responders[job[0]].measures}
+        found = {job: fitted(job) for job in jobs if responders[job[0]].measures}
         rest = [job for job in jobs if job not in found]
-        found |= dict(zip(rest, side_by_side(one, rest), strict=True))
-        fits = {}
-        for name in responders:
-            pairs = [(split, found[name, n][1]) for n, split in enumerate(task.splits)]
-            test = np.vstack([outputs[split.test] for split, outputs in pairs])
-            training = [task.answers(outputs[task.training(split)]) for split, outputs in pairs]
-            details = {"test_loss": task.loss(test, task.tested)} if len(test) else {}
-            model = found[name, len(splits) - 1 if task.final else 0][0]
-            fits[name] = Fit(model, task.answers(test), training, details)
-        return fits
+        found |= dict(zip(rest, side_by_side(fitted, rest), strict=True))
+        return {
+            name: Fit(
+                *task.parted([found[name, number][1] for number in range(len(splits))]),
+                found[name, task.kept_split][0],
+                details={"nodes": nodes},
+                chosen={"nodes": nodes} if is_masked else {},
+            )
+            for name in responders
+        }
 
-    def fit_split(
-        self, task: Task, split: Split, responder: Responder, first_round: int = 0
-    ) -> tuple[RowModel, Floats]:
-        """One split's model, and its outputs for every row."""
-        with one_blas_thread():
-            nodes, mixing = self.readings_per_item(task), None
-            if self.tuned and self.choice.encoding != "pixels":
-                mixing = self._best_mixing(task, split, responder.stand_in())
-            return self._grown(task, split, responder, nodes, mixing, first_round)
-
-    def _best_mixing(self, task: Task, split: Split, responder: Responder) -> "_Mixing | None":
-        """The best scaling and gain of mixes, or None where pairs do better."""
-        nodes = min(PILOT_NODES * (1 if task.memory else 2), self.readings_per_item(task))
-        training, small = task.training(split), task.thinned(split, PILOT_ROWS)
+    def _best_mixing(
+        self, task: Task, split: Split, responder: Responder, nodes: int
+    ) -> Mixing | None:
+        """The best scaling and gain of mixes, or None where pairs do better. It reads nothing."""
+        nodes = min(nodes, _PILOT_NODES_WITH_MEMORY if task.memory else _PILOT_NODES)
+        responder, small = responder.stand_in(), task.thinned(split, _PILOT_ROWS)
 
         @cache
-        def loss(mixing: _Mixing) -> float:
-            model = self._grown(small, small.splits[0], responder, nodes, mixing)[0]
+        def loss(mixing: Mixing) -> float:
+            model, _ = self.grown(small, small.splits[0], responder, nodes, mixing)
             return model.rounds[0].readout.loss
 
-        def best_gain(scaling: int) -> _Mixing:
-            def best_of(places: range) -> tuple[int, float, _Mixing]:
-                tried = [_Mixing(scaling, _GAINS[place]) for place in places]
-                best = int(np.argmin(side_by_side(loss, tried)))
-                return best, loss(tried[best]), tried[best]
+        def best_of(scaling: int, places: range) -> tuple[int, float]:
+            losses = side_by_side(loss, [Mixing(scaling, _GAINS[place]) for place in places])
+            return places[np.argmin(losses)], min(losses)
 
-            return _descended(best_of, len(_GAINS), _GAINS.index(0.5))[1]
-
-        best = min(map(best_gain, range(len(input_scales(small.inputs)))), key=loss)
-        if len(training) < _FEWEST_PAIRED_ROWS or task.inputs.shape[1] > _MOST_PAIRED_COLUMNS:
+        tried = [
+            Mixing(scaling, _GAINS[_descend(partial(best_of, scaling), len(_GAINS), _USUAL_GAIN)])
+            for scaling in range(len(input_scales(small.inputs)))
+        ]
+        best = min(tried, key=loss)
+        fewest = _FEWEST_PAIRED_STEPS if task.memory else _FEWEST_PAIRED_ROWS
+        if len(task.training(split)) < fewest or task.inputs.shape[1] > _MOST_PAIRED_COLUMNS:
             return best
         # Pairs are fitted to the targets, so only rows that they never saw can judge them.
-        pilot = task.pilot(split, PILOT_ROWS)
+        pilot = task.pilot(split, _PILOT_ROWS)
 
-        def unseen_loss(mixing: _Mixing | None) -> float:
-            outputs = self._grown(pilot, pilot.splits[0], responder, nodes, mixing)[1]
-            return pilot.loss(outputs[pilot.tested], pilot.tested)
+        def unseen_loss(mixing: Mixing | None) -> float:
+            return pilot.test_loss(self.grown(pilot, pilot.splits[0], responder, nodes, mixing)[1])
 
         mixed, paired = side_by_side(unseen_loss, [best, None])
         return best if mixed <= paired else None
 
-    def _grown(
+    def grown(
         self,
         task: Task,
         split: Split,
         responder: Responder,
         nodes: int,
-        mixing: "_Mixing | None",
+        mixing: Mixing | None,
         first_round: int = 0,
     ) -> tuple[RowModel, Floats]:
-        fitter, rng = _Fitter(task, split, self.tuned), self.choice.rng("nodes")
-        rows, grid = fitter.rows, self.choice.grid(self.gates)
-        if self.tuned and task.memory:  # nodes are chosen on these, and fitted on all
-            rows = rows[-_SCREENED_ROWS:]
-        paired = mixing is None and self.choice.encoding != "pixels"
-        first = (
-            (fitter.standardised if self.tuned else fitter.ridge)(task.inputs) if paired else None
-        )
-        outputs, rounds = first(task.inputs) if first else None, []
-        fed_back = _main_directions(fitter.wanted[rows], fitter.scales)
+        """One split's model with these mixes, or else with pairs, and its outputs for every row."""
+        choice, gates = self.settings.choice, self.settings.gates
+        fitter, grid, rng = Fitter(task, split), choice.grid(gates).finer(), choice.rng("nodes")
+        rows = fitter.rows[-_SCREENED_ROWS:] if task.memory else fitter.rows
+        is_paired = mixing is None and choice.encoding == "masked"
+        first = fitter.linear(task.inputs) if is_paired else None
+        outputs = first(task.inputs) if first else None
+        fed_back = _main_directions(task.wanted[rows], fitter.scales)
         features: Singles = np.empty((len(task.inputs), nodes), np.float32)
-        total = min(ROUNDS, nodes) if paired else 1
+        total = min(ROUNDS, nodes) if is_paired else 1
+        rounds = []
         for number in range(total):
             start, stop = nodes * number // total, nodes * (number + 1) // total
             signals = _signals(task.inputs, outputs, fed_back, task.memory, task.starts)
             seen = signals[rows]
             encoding: RowEncoding
             if first and outputs is not None:
-                errors = (fitter.wanted - outputs)[rows]
+                errors = (task.wanted - outputs)[rows]
+                errors = errors @ _main_directions(errors, fitter.scales)
+                importance = fitter.importance(signals, first, fed_back.shape[1])
                 encoding = Pairs.chosen(
-                    grid.finer() if self.tuned or self.interpolated else grid,
-                    seen,
-                    errors @ _main_directions(errors, fitter.scales),
-                    fitter.importance(signals, first, fed_back.shape[1]),
-                    stop - start,
-                    task.memory,
-                    rng,
+                    grid, seen, errors, importance, stop - start, task.memory, rng
                 )
             elif mixing:
                 scales = input_scales(seen)[-mixing.scaling]
-                encoding = Mixes.draw(
-                    grid.finer(), seen, scales, mixing.gain, nodes, self.choice.seed
-                )
+                encoding = Mixes.draw(grid, seen, scales, mixing.gain, nodes, choice.seed)
             else:
-                encoding = untrained_encoding(self.choice, self.gates, nodes, seen)
+                encoding = untrained_encoding(choice, gates, nodes, seen)
             readings, shift = responder.on(encoding.grid).read_rows(
                 first_round + number, encoding.uses(signals), split.test
             )
-            features[:, start:stop] = pooled(encoding, readings, task.starts)
+            features[:, start:stop] = encoding.pool(readings, task.starts)
             readout = fitter.readout(features[:, :stop], responder.noise)
             outputs = readout(features[:, :stop])
             rounds.append(Round(encoding, readout, shift))
         assert outputs is not None
-        return RowModel(rounds, first, fed_back, task.memory, self.tuned), outputs
+        return RowModel(rounds, first, fed_back, task.memory), outputs
 
 
-class _Mixing(NamedTuple):
-    scaling: int  # of `input_scales`
-    gain: float
-
-
-class _Fitter:
+class Fitter:
     """Linear fits to one split's training rows, in which each target counts alike."""
 
-    def __init__(self, task: Task, split: Split, quick: bool = False) -> None:
-        self.rows, self.split, self.wanted = task.training(split), split, task.wanted
-        self.scales = np.ones(self.wanted.shape[1])
+    def __init__(self, task: Task, split: Split) -> None:
+        self.rows = task.training(split)
+        self.scales = np.ones(task.wanted.shape[1])
         if not task.classes and len(self.scales) > 1:
-            self.scales = np.nan_to_num(spreads(self.wanted[self.rows]), posinf=1.0)
-        self.quick, self.rung, self.known = quick, _USUAL_RUNG, dict[str, Matrix]()
+            self.scales = np.nan_to_num(spreads(task.wanted[self.rows]), posinf=1.0)
+        self._task, self._split = task, split
+        self._rung = _USUAL_RUNG
+        self._known: dict[str, Matrix] = {}
 
-    def ridge(self, features: Matrix) -> Linear:
-        return self._tried(features, _PENALTIES, 0.0, {})
-
-    def readout(self, features: Singles, noise: float) -> Linear:
-        """For features that have only gained columns since the last call."""
-        # A table's own error differs between training and test, which validation cannot show.
-        least = 0.5 * len(self.rows) * noise**2
-        if not self.quick:
-            return self._tried(features, _PENALTIES, least, self.known)
-
-        def best_of(rungs: range) -> tuple[int, float, Linear]:
-            fit = self._tried(features, _PENALTIES[rungs], least, self.known)
-            return fit.rung, fit.loss, fit
-
-        self.rung, fit = _descended(best_of, len(_PENALTIES), self.rung)
-        return fit
-
-    def _tried(
-        self, features: Matrix, ladder: Floats, least: float, known: dict[str, Matrix]
-    ) -> Linear:
-        wanted = self.wanted / self.scales
-        ((fit,),) = fit_ridges(
-            [features], wanted, [self.split], ladder, least, rows=self.rows, known=known
+    def ridge(self, features: Matrix, ladder: Floats = _PENALTIES, **options: Any) -> Linear:
+        """The fit with the best of the penalties. ``options`` are those of `fit_ridge`."""
+        wanted, weights = self._task.wanted / self.scales, self._task.weights
+        (fit,) = fit_ridge(
+            features, wanted, [self._split], ladder, rows=self.rows, weights=weights, **options
         )
         return replace(
             fit, weights=fit.weights * self.scales, intercept=fit.intercept * self.scales
         )
 
-    def standardised(self, features: Floats) -> Linear:
-        spread = spreads(features[self.rows])
-        fit = self.ridge(features / spread)
+    def linear(self, inputs: Floats) -> Linear:
+        """The fit to inputs in any units: each is penalised as if it had a spread of one."""
+        spread = spreads(inputs[self.rows])
+        fit = self.ridge(inputs / spread)
         return replace(fit, weights=fit.weights / spread[:, None])
+
+    def readout(self, features: Singles, noise: float) -> Linear:
+        """For readings with this noise, which have only gained columns since the last call."""
+        # A table's own error differs between training and test, which validation cannot show.
+        least = 0.5 * len(self.rows) * noise**2
+        fits = {}
+
+        def best_of(rungs: range) -> tuple[int, float]:
+            fit = self.ridge(features, _PENALTIES[rungs], least=least, known=self._known)
+            fits[rungs[fit.rung]] = fit
+            return rungs[fit.rung], fit.loss
+
+        self._rung = _descend(best_of, len(_PENALTIES), self._rung)
+        return fits[self._rung]
 
     def importance(self, signals: Floats, first: Linear, fed_back: int) -> Floats:
         """Each signal's weight in linear fits. The present outputs would take all, and get none."""
@@ -339,33 +319,24 @@ class _Fitter:
         scaled = signals / spread
         scaled[:, inputs : inputs + fed_back] = 0
         importance = np.linalg.norm(self.ridge(scaled).weights / self.scales, axis=1)
-        own = np.linalg.norm(first.weights / self.scales, axis=1)
-        importance[:inputs] += own * np.nan_to_num(spread[:inputs], posinf=0.0)
+        of_inputs = np.linalg.norm(first.weights / self.scales, axis=1)
+        importance[:inputs] += of_inputs * np.nan_to_num(spread[:inputs], posinf=0.0)
         return np.asarray(importance)
 
 
-def fit_readout(task: Task, features: Singles, noise: float) -> Linear:
-    """The first split's readout for fixed features, read from a table with this ``noise``."""
-    return _Fitter(task, task.splits[0]).readout(features, noise)
+def _descend(best_of: Callable[[range], tuple[int, float]], count: int, start: int) -> int:
+    """The place among ``count`` where a loss with one minimum is least.
 
-
-def _descended(
-    best_of: Callable[[range], tuple[int, float, Found]], count: int, start: int
-) -> tuple[int, Found]:
-    """The place among ``count`` where a loss with one minimum is least, and what was found there.
-
-    ``best_of`` tries some places, and gives the best one's index among them, its loss and result.
+    ``best_of`` tries a few places at once, and gives the best of them with its loss.
     """
-    best: tuple[int, float, Found] | None = None
+    best, least = start, np.inf
     while True:
-        places = range(max(start - 1, 0), min(start + 2, count))
-        index, loss, found = best_of(places)
-        if best and not loss < best[1]:
-            return best[0], best[2]
-        best = places[index], loss, found
-        if places[index] in (start, 0, count - 1):
-            return best[0], found
-        start = 2 * places[index] - start
+        place, loss = best_of(range(max(start - 1, 0), min(start + 2, count)))
+        if loss >= least:
+            return best
+        if place in (start, 0, count - 1):
+            return place
+        best, least, start = place, loss, 2 * place - start
 
 
 def _main_directions(values: Floats, scales: Floats) -> Floats:
@@ -385,5 +356,5 @@ def _signals(
     now = outputs @ fed_back
     if not memory:
         return np.hstack([inputs, now])
-    past = delayed(now, 11, starts).reshape(len(now), 11, -1)[:, 1:]
-    return np.hstack([inputs, now, *(past[:, :steps].mean(axis=1) for steps in (1, 3, 10))])
+    past = delayed(now, 1 + max(_RECENT_STEPS), starts).reshape(len(now), -1, now.shape[1])[:, 1:]
+    return np.hstack([inputs, now, *(past[:, :steps].mean(axis=1) for steps in _RECENT_STEPS)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.reservoir.task import Task
+from mesoq.reservoir.task import Answered, Task
 from mesoq.reservoir.temporal.encodings import Bits, delayed
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats
@@ -51,9 +51,9 @@ class NarmaSeries:
             rows, self.targets[:, None], self.test.start, unused=washout, memory=True
         )
 
-    def outputs(self, training: Floats, test: Floats) -> Floats:
+    def outputs(self, fit: Answered) -> Floats:
         """A fit's answers as one value for each step, with NaN in the washout."""
-        return np.concatenate([np.full(WASHOUT, np.nan), training[:, 0], test[:, 0]])
+        return np.concatenate([np.full(WASHOUT, np.nan), fit.training[0][:, 0], fit.test[:, 0]])
 
     def floor(self, bits: Bits) -> dict[str, float]:
         """The scores of the mean of y for each word: no function of those bits does better."""

@@ -5,6 +5,7 @@ One table of every word at every amplitude serves them all.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mesoq.reservoir.device.tables import Lookup
 from mesoq.reservoir.speech.encodings import Pixels
 from mesoq.reservoir.speech.recognition import Features, all_features
 from mesoq.reservoir.temporal.encodings import Bits
-from mesoq.reservoir.temporal.model import fit_readout
+from mesoq.reservoir.temporal.model import Fitter
 from mesoq.reservoir.temporal.narma import NarmaSeries
 from mesoq.typing import Floats, Integers, Singles
 
@@ -39,6 +40,10 @@ class Ladder:
         offsets = self.device.volts - self.device.probe.operating_point
         return np.asarray(offsets.reshape(-1, self.device.probe.gates << self.bits).max(axis=1))
 
+    @cached_property
+    def _wholes(self) -> Responders:
+        return {name: self.device.responder(name) for name in ("device", "no_device", "digital")}
+
     def spread(self, count: int) -> Integers:
         """So many rungs, evenly spaced up to the highest."""
         return np.arange(1, count + 1) * len(self.amplitudes_V) // count - 1
@@ -53,21 +58,21 @@ class Ladder:
                 table=whole.table and whole.table.part(patterns),
                 control=whole.control and Lookup(whole.control.values[patterns]),
             )
-            for name, whole in self.device.responders().items()
+            for name, whole in self._wholes.items()
         }
 
     def most_orderly(self) -> tuple[int, Responders]:
         """The device's rung by `most_orderly`, and responders that each have their own."""
         rungs = {}
-        for name, own in self.device.responders().items():
-            values = own.table.passes[0] if own.table else own.lookups[0].values
+        for name, whole in self._wholes.items():
+            values = whole.table.passes[0] if whole.table else whole.lookups[0].values
             rungs[name] = most_orderly(values, 1 << self.bits).start >> self.bits
         return rungs["device"], {name: self.responders([n])[name] for name, n in rungs.items()}
 
     def scores(self, scorer: Scorer, rungs: Sequence[int] | Integers) -> dict[str, float]:
         """The scores with these rungs, under keys such as ``device_test_accuracy``."""
         found = scorer(self.responders(rungs), self.bits)
-        return {f"{name}_{key}": value for name, own in found.items() for key, value in own.items()}
+        return {f"{name}_{key}": value for name in found for key, value in found[name].items()}
 
 
 def pixel_features(images: Singles, responders: Responders, bits: int) -> dict[str, Features]:
@@ -82,7 +87,9 @@ def narma_outputs(series: NarmaSeries, responders: Responders, bits: int) -> dic
     outputs = {}
     for name, responder in responders.items():
         features, _ = responder.read_rows(0, uses, task.tested)
-        outputs[name] = fit_readout(task, features, responder.noise)(features)[:, 0]
+        outputs[name] = Fitter(task, task.splits[0]).readout(features, responder.noise)(features)[
+            :, 0
+        ]
     return outputs
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,25 +12,31 @@ from mesoq.reservoir.arrays import save_arrays
 from mesoq.reservoir.device.calibrated import Responder
 from mesoq.reservoir.device.tables import MAX_READINGS, measure_table
 from mesoq.reservoir.readout.ridge import Split
-from mesoq.reservoir.task import Answers, Fit, Task
+from mesoq.reservoir.task import Advance, Answers, Demand, Fit, Settings, Task, unwatched
 from mesoq.reservoir.threads import side_by_side
 from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
 from mesoq.reservoir.trained.applying import TOLERANCE, apply
 from mesoq.reservoir.trained.budgets import budget_readouts, budgets
 from mesoq.reservoir.trained.frames import frames_of
-from mesoq.reservoir.trained.model import TrainedModel, surface_of
+from mesoq.reservoir.trained.model import BLOCK, TrainedModel, surface_of
 from mesoq.reservoir.trained.network import Network
 from mesoq.reservoir.trained.surface import Surface
 from mesoq.typing import Floats, Integers
 
 log = logging.getLogger(__name__)
 
-_BLOCK = 1024  # readings between two checks of the sample: about six minutes on a rack
+MODELS = (TrainedModel,)
+
 _MOST_BLOCKS = 40
 _MOST_SPLITS = 100
 _MOST_FAILURES = 3  # new tables in a row that the sample does not follow
 _FINE_TOLERANCE = 0.04  # of the height: a value suffers from a change that a class would not feel
 _ITEMS_AT_ONCE = 4096
+
+
+def build(task: Task, settings: Settings) -> "TrainedMasks":
+    """The method with these settings."""
+    return TrainedMasks(settings.readings, settings.choice.seed, settings.folder)
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,11 @@ class TrainedMasks:
     Trained masks are kept in ``folder``, so that a resumed run asks for the very same patterns.
     """
 
-    applied: ClassVar[bool] = True
-
     readings: int
     seed: int = 0
     folder: Path | None = None
 
-    def readings_per_item(self, task: Task) -> int:
+    def demand(self, task: Task) -> Demand:
         """The budget of readings, unless it is out of bounds or torch is missing."""
         if not 1 <= self.readings <= MAX_READINGS_PER_ITEM:
             limits = f"from 1 to {MAX_READINGS_PER_ITEM:,}"
@@ -63,16 +66,15 @@ class TrainedMasks:
                 f"limit is {_MOST_SPLITS}; choose another --split"
             )
         require_torch("--encoding trained")
-        return self.readings
+        return Demand(self.readings, False, len(task.tested), BLOCK)
 
     def fit(
-        self, task: Task, responders: Mapping[str, Responder], advance: Callable[[int], None]
+        self, task: Task, responders: Mapping[str, Responder], advance: Advance = unwatched
     ) -> dict[str, Fit]:
         """Train through every responder at once, and apply the test items to the device.
 
-        Each fit's details hold ``budgets`` and the ``budget_answers`` for each. The device's also
-        hold its ``readings`` of the test items, the ``expected`` ones, the sample's ``changes``,
-        and the ``table`` and ``surface`` that its model was trained through.
+        Each fit's traces hold ``budgets`` and the ``budget_answers`` for each. The device's also
+        hold its ``readings`` of the test items, the ``expected`` ones, and their ``noise``.
         """
         from mesoq.reservoir.trained.training import one_torch_thread, train
 
@@ -105,7 +107,8 @@ class _Test:
     changes: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.table, self.surface = self.responder.table, self.networks[0].surface
+        self.table = self.responder.table if self.responder.applies else None
+        self.surface = self.networks[0].surface
         self.first_departure: float | None = None  # of the first block that followed this table
         self.failures = 0
 
@@ -119,11 +122,41 @@ class _Test:
         else:
             model = TrainedModel(self._network(0, task.splits[0]))
         answers = [task.answers(own) for own in np.concatenate(outputs, axis=1)]
-        details: dict[str, Any] = {"budgets": budgets(self.method.readings)}
-        if self.table is not None:
-            details |= {"readings": np.vstack(readings), "expected": np.vstack(expected)}
-            details |= {"changes": self.changes, "table": self.table, "surface": self.surface}
-        return Fit(model, answers[-1], training, details | {"budget_answers": answers})
+        traces = {"budgets": budgets(self.method.readings), "budget_answers": answers}
+        if self.table is None:
+            return Fit(answers[-1], training, model, traces=traces)
+        read, predicted = np.vstack(readings), np.vstack(expected)
+        error = float(np.sqrt(np.sum((read - predicted) ** 2) / max(read.size, 1)))
+        return Fit(
+            answers[-1],
+            training,
+            model,
+            {
+                "applied_readings": read.size,
+                "table_error_e2_h": error,
+                "sample_changes": self.changes,
+            },
+            notes=self._notes(read.size, error),
+            traces=traces | {"readings": read, "expected": predicted, "noise": self.surface.noise},
+            table=self.table,
+        )
+
+    def _notes(self, readings: int, error: float) -> list[str]:
+        """How well the readings followed the table, and whether the sample changed on the way."""
+        lines = [
+            f"The {readings:,} test readings differ from the table's prediction by "
+            f"{error:.2g} e²/h RMS; noise explains {self.surface.noise:.2g}. "
+            "Training items were not applied: their score is the table's."
+        ]
+        if changes := self.changes:
+            times = "once" if len(changes) == 1 else f"{len(changes)} times"
+            discarded = sum(change["readings_discarded"] for change in changes)
+            lines.append(
+                f"The sample changed {times} during the test. A new table was measured and the "
+                f"masks were trained again; {discarded:,} readings "
+                "were left out of the score, and their items applied again."
+            )
+        return lines
 
     def _tested(self, number: int, split: Split) -> tuple[Floats, Floats, Floats, Answers]:
         """A split's outputs for each budget, readings, expected readings and training answers."""
@@ -148,7 +181,7 @@ class _Test:
 
     def _blocks(self, number: int, split: Split) -> list[Integers]:
         """The split's test items in random groups: data come sorted, and a drift would show it."""
-        size = max(_BLOCK // self.method.readings, len(self.task.tested) // _MOST_BLOCKS, 1)
+        size = max(BLOCK // self.method.readings, len(self.task.tested) // _MOST_BLOCKS, 1)
         order = np.random.default_rng([self.method.seed, number]).permutation(len(split.test))
         return [order[start : start + size] for start in range(0, len(order), size)]
 
@@ -172,11 +205,11 @@ class _Test:
 
     def _read(self, number: int, block: int, network: Network, places: Floats) -> Floats | None:
         """A block's readings; or None, and a new table, if the sample has changed."""
+        rng = np.random.default_rng([self.method.seed, number, block])
         if self.table is None:
-            return network.surface.at(places)
+            return rng.normal(network.surface.at(places), network.surface.noise)
         stage = f"test items, split {number + 1}, block {block + 1}"
         stage += f", table {len(self.changes) + 1}" if self.changes else ""
-        rng = np.random.default_rng([self.method.seed, number, block])
         readings, change = apply(self.responder.probe, stage, network.surface, places, rng)
         allowed = TOLERANCE * self.surface.height
         if self.first_departure is not None and not self.task.classes:

@@ -1,7 +1,6 @@
 """A trained network as a stored model, which sends each new item through the sample."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,13 +9,14 @@ from numpy.typing import NDArray
 from mesoq.errors import InputError
 from mesoq.reservoir.arrays import Arrays
 from mesoq.reservoir.device.calibrated import Responder
-from mesoq.reservoir.task import Task
-from mesoq.reservoir.trained import require_torch
+from mesoq.reservoir.task import Demand
 from mesoq.reservoir.trained.applying import TOLERANCE, apply
 from mesoq.reservoir.trained.frames import frames_of
 from mesoq.reservoir.trained.network import Network
 from mesoq.reservoir.trained.surface import Surface
 from mesoq.typing import Floats
+
+BLOCK = 1024  # readings between two checks of the sample: about six minutes on a rack
 
 
 def surface_of(responder: Responder) -> Surface:
@@ -29,24 +29,22 @@ def surface_of(responder: Responder) -> Surface:
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """Trained masks and their readout. Only `refitted` needs torch."""
+    """Trained masks and their readout. It answers without torch."""
 
     kind: ClassVar[str] = "trained"
-    applied: ClassVar[bool] = True
 
     network: Network
 
-    @property
-    def readings_per_item(self) -> int:
-        """How many readings one answer takes."""
-        return self.network.readings
+    def demand(self, responder: Responder) -> Demand:
+        """Each item is applied, whatever the table."""
+        return Demand(self.network.readings, not responder.applies, block=BLOCK)
 
     def predict(self, inputs: NDArray[Any], responder: Responder, call: int = 0) -> Floats:
         """Outputs (items, outputs) from real readings. A sample that has changed gives none."""
         network, frames = self.network, frames_of(inputs)
-        if responder.control is not None:
-            return network.readout(network.expected(frames))
         stage, rng = f"new items, batch {call + 1}", np.random.default_rng(call)
+        if not responder.applies:
+            return network.readout(rng.normal(network.expected(frames), network.surface.noise))
         readings, change = apply(
             responder.probe, stage, network.surface, network.places(frames), rng
         )
@@ -56,28 +54,6 @@ class TrainedModel:
                 "e^2/h beyond the noise; mesoq predict --recalibrate takes a new table and retunes"
             )
         return network.readout(readings)
-
-    def rehearsal(self) -> Callable[[NDArray[Any]], Floats]:
-        """A function from inputs to outputs that reads the table, with noise, not the sample."""
-        network, rng = self.network, np.random.default_rng(0)
-
-        def outputs(inputs: NDArray[Any]) -> Floats:
-            expected = network.expected(frames_of(inputs))
-            return network.readout(rng.normal(expected, network.surface.noise))
-
-        return outputs
-
-    def refitted(self, task: Task, responder: Responder) -> Self:
-        """Masks and readout, trained again through the responder's table."""
-        require_torch("retuning trained masks")
-        from mesoq.reservoir.trained.training import one_torch_thread, train
-
-        split, surfaces = task.final or task.splits[0], [surface_of(responder)]
-        with one_torch_thread():
-            (network,) = train(
-                task, split, surfaces, self.readings_per_item, responder.choice.seed, lambda: None
-            )
-        return replace(self, network=network)
 
     def arrays(self) -> dict[str, Any]:
         """Everything that `from_arrays` needs."""

@@ -7,7 +7,7 @@ from mesoq.reservoir.device.tables import Lookup
 from mesoq.reservoir.speech.encodings import Masked, Pixels, banded, black_pixels, clip_encoding
 from mesoq.reservoir.speech.recognition import ClipMethod, looked_up
 from mesoq.reservoir.speech.splits import make_splits
-from mesoq.reservoir.task import Task
+from mesoq.reservoir.task import Settings, Task
 from tests.reservoir.devices import dead, demo_set, live
 
 
@@ -17,8 +17,8 @@ def accuracy(probe, **choices):
         PatternChoice(**choices),
         Task(images, labels, make_splits(clips, "speakers", 0)[0]),
     )
-    device = {"device": CalibratedDevice.prepare(probe, choice).responders()["device"]}
-    fits = ClipMethod(clip_encoding(choice, 4, 40)).fit(task, device, lambda count: None)
+    device = {"device": CalibratedDevice.prepare(probe, choice).responder()}
+    fits = ClipMethod(Settings(choice, 4, 40)).fit(task, device)
     return np.mean(fits["device"].test == labels[task.tested])
 
 

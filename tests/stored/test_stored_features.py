@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mesoq.procedures.models.recogniser import Recogniser
+from mesoq.procedures.models.stored import StoredModel
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.encodings import clip_encoding
@@ -26,12 +26,12 @@ def stored(tmp_path_factory):
 
 
 def encoding_of(folder):
-    return Recogniser.load(folder).stored.model.method.encoding
+    return StoredModel.load(folder).model.encoding
 
 
 def test_the_ear_hears_what_a_model_stored(stored):
     images = cochleagrams(sorted((stored / "clips").iterdir()))
-    kept = Recogniser.load(stored / "finished/masked").images
+    kept = StoredModel.load(stored / "finished/masked").adapter.images
     assert images / images.max(axis=(1, 2), keepdims=True) == pytest.approx(kept, abs=1e-3)
 
 

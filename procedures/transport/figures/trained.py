@@ -1,4 +1,4 @@
-"""The report's lines and figures about trained masks and their applied readings."""
+"""The report's figures about trained masks and their applied readings."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -15,38 +15,15 @@ _POINTS_SHOWN = 3000
 _PERCENTS = (0, 1, 3, 10, 30, 100)
 
 
-def details(fits: Mapping[str, Fit]) -> dict[str, Any]:
-    """What ``result.json`` says about the applied readings."""
-    own = fits["device"].details
-    return {
-        "applied_readings": own["readings"].size,
-        "table_error_e2_h": float(np.sqrt(np.mean((own["readings"] - own["expected"]) ** 2))),
-        "sample_changes": own["changes"],
-    }
-
-
-def notes(fits: Mapping[str, Fit]) -> list[str]:
-    """How well the readings followed the table, and whether the sample changed on the way."""
-    found, own = details(fits), fits["device"].details
-    lines = [
-        f"The {found['applied_readings']:,} test readings differ from the table's prediction by "
-        f"{found['table_error_e2_h']:.2g} e²/h RMS; noise explains {own['surface'].noise:.2g}. "
-        "Training items were not applied: their score is the table's."
-    ]
-    if changes := own["changes"]:
-        times = "once" if len(changes) == 1 else f"{len(changes)} times"
-        lines.append(
-            f"The sample changed {times} during the test. A new table was measured and the masks "
-            f"were trained again; {sum(one['readings_discarded'] for one in changes):,} readings "
-            "were left out of the score, and their items applied again."
-        )
-    return lines
-
-
 def figures(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> list[Figure]:
-    """The readings against the table, and the score against the readings and the rack time."""
+    """The readings against the table, and the score against the readings and the rack time.
+
+    There are none for a method that leaves no such traces.
+    """
+    if "expected" not in fits["device"].traces:
+        return []
     return [
-        _against_table(fits["device"].details),
+        _against_table(fits["device"].traces),
         _against_budget(task, fits, seconds_per_reading),
     ]
 
@@ -55,7 +32,7 @@ def _against_table(own: Mapping[str, Any]) -> Figure:
     count = own["readings"].size
     shown = np.random.default_rng(0).choice(count, min(count, _POINTS_SHOWN), replace=False)
     measured, expected = (own[name].ravel()[shown] for name in ("readings", "expected"))
-    noise = own["surface"].noise
+    noise = own["noise"]
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         top, bottom = canvas.subplots(2, sharex=True, height_ratios=(2, 1))
@@ -79,7 +56,7 @@ def _against_table(own: Mapping[str, Any]) -> Figure:
 
 
 def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> Figure:
-    truth, budgets = task.targets[task.tested], np.array(fits["device"].details["budgets"])
+    truth, budgets = task.targets[task.tested], np.array(fits["device"].traces["budgets"])
     hours_each = len(truth) * seconds_per_reading / 3600
     measure = "error_percent" if task.classes else "nrmse"
 
@@ -89,7 +66,7 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
         spread = np.where(truth.std(axis=0) > 0, truth.std(axis=0), np.nan)
         return float(np.mean(np.sqrt(np.mean((answers - truth) ** 2, axis=0)) / spread))
 
-    errors = {name: [*map(error, fit.details["budget_answers"])] for name, fit in fits.items()}
+    errors = {name: [*map(error, fit.traces["budget_answers"])] for name, fit in fits.items()}
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()

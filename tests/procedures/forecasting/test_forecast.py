@@ -169,7 +169,7 @@ def test_scaling_and_controls_match_their_definitions(seed, window, points, expo
     ("file", "change", "message"),
     [
         ("model.json", lambda text: text[:40], "is damaged"),
-        ("model.json", lambda text: text.replace(b'"format": 2', b'"format": 3'), "newer mesoq"),
+        ("model.json", lambda text: text.replace(b'"format": 3', b'"format": 4'), "newer mesoq"),
         ("model.json", lambda text: text.replace(b'"window": 4', b'"window": -4'), "is damaged"),
         ("model.json", lambda text: text.replace(b'"layers": 2', b'"layers": 3'), "heads_weight"),
         ("model.npz", lambda content: content[:200], "is damaged"),

@@ -30,7 +30,7 @@ def test_the_command_writes_a_whole_run_and_threads_do_not_change_it(mesoq, tmp_
     result, folder = results[0], tmp_path / "1"
     assert (result["status"], result["format"], result["parameters"]["nodes"]) == (
         "finished",
-        2,
+        3,
         200,
     )
     assert result["metrics"]["test_accuracy"] > 0.6

@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from mesoq.errors import InputError
-from mesoq.reservoir.readout.ridge import Split, fit_ridges
+from mesoq.reservoir.readout.ridge import Split, fit_ridge
 from mesoq.reservoir.readout.softmax import train_network
 from mesoq.reservoir.speech.splits import make_splits
 from tests.reservoir.devices import demo_set
@@ -20,29 +20,34 @@ def problem(rows, columns):
     return features, targets, [*twins, Split(folds[2], [folds[0]]), Split(folds[2][:0], [folds[3]])]
 
 
+@pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", [(80, 120), (200, 20), (1300, 150)])
-def test_ridge_agrees_with_scikit_learn_in_weights_and_choice(shape):
-    features, targets, splits = problem(*shape)
-    for split, model in zip(
-        splits, fit_ridges([features], targets, splits, LADDER)[0], strict=True
-    ):
+def test_ridge_agrees_with_scikit_learn_in_weights_and_choice(shape, weighted):
+    x, y, splits = problem(*shape)
+    w = np.random.default_rng(1).uniform(0.1, 3, len(y)) if weighted else np.ones(len(y))
+    models = fit_ridge(x, y, splits, LADDER, weights=w if weighted else None)
+    for split, model in zip(splits, models, strict=True):
         training, held = np.setdiff1d(range(shape[0]), split.test), split.validations[0]
-        unit = 2 ** np.round(np.log2(features[training].var(axis=0).sum()))
+        spread = np.cov(x[training].T, aweights=w[training], ddof=0).trace()
         inner = np.setdiff1d(training, held)
-        fits = [Ridge(alpha).fit(features[inner], targets[inner]) for alpha in unit * LADDER]
-        best = min(fits, key=lambda fit: np.sum((fit.predict(features[held]) - targets[held]) ** 2))
-        assert model.penalty == best.alpha
-        expected = best.fit(features[training], targets[training]).predict(features)
-        assert model(features) == pytest.approx(expected, abs=1e-8)
+        penalties = 2 ** np.round(np.log2(spread)) * LADDER
+        fits = [Ridge(alpha).fit(x[inner], y[inner], w[inner]) for alpha in penalties]
+        errors = [((fit.predict(x[held]) - y[held]) ** 2).sum(axis=1) for fit in fits]
+        losses = np.average(errors, axis=1, weights=w[held])
+        best = fits[losses.argmin()]
+        assert (model.penalty, model.rung) == (best.alpha, losses.argmin())
+        assert model.loss == pytest.approx(losses.min())
+        expected = best.fit(x[training], y[training], w[training]).predict(x)
+        assert model(x) == pytest.approx(expected, abs=1e-8)
 
 
 @pytest.mark.parametrize("shape", [(80, 120), (1300, 150)])
 def test_test_rows_leave_no_trace_in_a_model(shape):
     features, targets, splits = problem(*shape)
-    before = fit_ridges([features], targets, splits, LADDER)[0][0]
+    before = fit_ridge(features, targets, splits, LADDER)[0]
     targets[splits[0].test] *= -3
     features[splits[0].test] = 30 * features[splits[0].test, ::-1]
-    after = fit_ridges([features], targets, splits, LADDER)[0][0]
+    after = fit_ridge(features, targets, splits, LADDER)[0]
     assert after.penalty == before.penalty
     assert after.weights == pytest.approx(before.weights, abs=1e-8)
 
@@ -51,8 +56,8 @@ def test_features_that_gain_columns_reuse_their_sums():
     features, targets, splits = problem(3000, 60)
     known = {}
     for stop in (20, 45, 60):
-        ((grown,),) = fit_ridges([features[:, :stop]], targets, splits[:1], LADDER, known=known)
-        ((fresh,),) = fit_ridges([features[:, :stop]], targets, splits[:1], LADDER)
+        (grown,) = fit_ridge(features[:, :stop], targets, splits[:1], LADDER, known=known)
+        (fresh,) = fit_ridge(features[:, :stop], targets, splits[:1], LADDER)
         assert grown(features[:, :stop]) == pytest.approx(fresh(features[:, :stop]), abs=1e-9)
 
 
@@ -61,7 +66,7 @@ def test_single_precision_holds_for_many_rows_of_low_rank():
     causes = rng.normal(size=(50_000, 3))
     features = (5 + causes @ rng.normal(size=(3, 200))).astype(np.float32)
     targets, split = causes[:, :2], Split(np.arange(5000), [np.arange(5000, 10_000)])
-    ((model,),) = fit_ridges([features], targets, [split], np.array([0.01]), single=True)
+    (model,) = fit_ridge(features, targets, [split], np.array([0.01]), single=True)
     exact = Ridge(model.penalty).fit(features[5000:].astype(float), targets[5000:])
     assert model(features) == pytest.approx(exact.predict(features.astype(float)), abs=1e-4)
 
@@ -70,7 +75,8 @@ def test_the_network_learns_epoch_by_epoch():
     _, images, labels = demo_set()
     features = images[:, ::8, ::8].reshape(len(images), -1)
     shares = [
-        np.mean(m(features).argmax(1) == labels) for m in train_network(features, labels, 10, 25)
+        np.mean(m(features).argmax(1) == labels)
+        for m in train_network(features, np.eye(10)[labels], 25)
     ]
     assert len(shares) == 25
     assert shares[0] < shares[-1] == 1

@@ -5,6 +5,7 @@ import pytest
 
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.task import Settings
 from mesoq.reservoir.temporal.capacity import CapacityTask
 from mesoq.reservoir.temporal.encodings import Bits, delayed, untrained_encoding
 from mesoq.reservoir.temporal.model import RowMethod, RowModel
@@ -18,9 +19,9 @@ def series(order, steps=4000, seed=0):
 
 def fitted(own, probe, choice, window, nodes, name="device"):
     """The model, its outputs at every step, and the responder."""
-    responder, task = CalibratedDevice.prepare(probe, choice).responders()[name], own.task(window)
-    model, outputs = RowMethod(choice, 4, nodes).fit_split(task, task.splits[0], responder)
-    return model, outputs[:, 0], responder
+    responder, task = CalibratedDevice.prepare(probe, choice).responder(name), own.task(window)
+    fit = RowMethod(Settings(choice, 4, nodes)).fit(task, {name: responder})[name]
+    return fit.model, own.outputs(fit), responder
 
 
 def test_the_systems_obey_their_equations():
@@ -62,7 +63,7 @@ def test_no_test_target_and_no_later_input_reaches_an_output():
     changed.targets[own.test] = 0
     changed.inputs[3000:] = 0.1
     before, after = (fitted(one, live(), choice, 20, 90)[1] for one in (own, changed))
-    assert np.array_equal(before[:3000], after[:3000])
+    assert np.array_equal(before[100:3000], after[100:3000])
     assert not np.allclose(before[3000:], after[3000:])
 
 
@@ -70,7 +71,7 @@ def test_a_model_predicts_what_it_did_in_training():
     own, choice = series(10), PatternChoice()
     model, outputs, responder = fitted(own, live(), choice, 20, 90, "digital")
     stored = RowModel.from_arrays(model.arrays())
-    assert stored.predict(own.task(20).inputs, responder)[:, 0] == pytest.approx(outputs)
+    assert stored.predict(own.task(20).inputs, responder)[100:, 0] == pytest.approx(outputs[100:])
 
 
 def capacities(probe, encoding="pixels"):
@@ -78,7 +79,7 @@ def capacities(probe, encoding="pixels"):
     task = CapacityTask.draw(6000, 6, 4, encoding == "pixels", np.random.default_rng(0))
     inputs = delayed(task.inputs, 6)
     uses = untrained_encoding(choice, 4, 50, inputs).uses(inputs)
-    device = CalibratedDevice.prepare(probe, choice).responders()["device"]
+    device = CalibratedDevice.prepare(probe, choice).responder()
     features, _ = device.read_rows(0, uses, np.arange(task.first_test, 6000))
     return task.by_degree_and_delay(task.capacities(features))
 

@@ -53,13 +53,15 @@ def test_the_score_comes_from_applied_readings_and_needs_the_device():
     fits = sample.fit(PRODUCT, ("device", "no_device"))
     assert nrmse(fits["device"]) < 0.06
     assert nrmse(fits["no_device"]) > 0.9
-    own, network = fits["device"].details, fits["device"].model.network
+    own, network = fits["device"].traces, fits["device"].model.network
     assert sum(map(len, sample.tested())) == own["readings"].size == 200 * 16
     assert fits["device"].test == pytest.approx(network.readout(own["readings"]))
     assert (own["readings"] - own["expected"]).std() == pytest.approx(0.002, rel=0.3)
     errors = [np.std(answers - fits["device"].test) for answers in own["budget_answers"]]
     assert (own["budgets"], errors) == ([4, 8, 16], sorted(errors, reverse=True))
-    rehearsed = fits["device"].model.rehearsal()(PRODUCT.inputs[PRODUCT.tested])
+    rehearsed = fits["device"].model.predict(
+        PRODUCT.inputs[PRODUCT.tested], sample.responders["device"].stand_in()
+    )
     assert 0 < np.std(rehearsed - fits["device"].test) < 0.06 * PRODUCT.targets.std()
 
     sample.shift = 0.02
@@ -70,7 +72,7 @@ def test_the_score_comes_from_applied_readings_and_needs_the_device():
 def test_two_charge_jumps_cost_two_tables_and_no_accuracy():
     sample = Sample(lambda stage: stage.endswith(("block 2", "block 4, table 2")))
     (fit,) = sample.fit(PRODUCT).values()
-    assert [change["readings_discarded"] for change in fit.details["changes"]] == [1024, 128]
+    assert [change["readings_discarded"] for change in fit.details["sample_changes"]] == [1024, 128]
     assert nrmse(fit) < 0.06
     new = fit.model.predict(PRODUCT.inputs[:20], sample.responders["device"])
     assert new == pytest.approx(PRODUCT.targets[:20], abs=3)
@@ -89,7 +91,7 @@ def test_a_restless_sample_gives_no_score_until_it_rests(tmp_path, hasty):
     with pytest.raises(FaultError, match="does not hold still"):
         Sample(lambda stage: "block" in stage).fit(QUADRANTS, folder=tmp_path)
     resumed = Sample(lambda stage: "block" in stage and "table 5" not in stage)
-    assert len(resumed.fit(QUADRANTS, folder=tmp_path)["device"].details["changes"]) == 4
+    assert len(resumed.fit(QUADRANTS, folder=tmp_path)["device"].details["sample_changes"]) == 4
 
 
 def test_a_resumed_run_asks_for_the_same_patterns_however_training_comes_out(tmp_path, hasty):
@@ -122,4 +124,4 @@ def test_shuffled_labels_score_at_chance_and_true_ones_do_not():
 @pytest.mark.parametrize("readings", [0, 1025])
 def test_a_budget_out_of_bounds_is_refused(readings):
     with pytest.raises(InputError, match="--readings must be from 1 to 1,024"):
-        TrainedMasks(readings).readings_per_item(PRODUCT)
+        TrainedMasks(readings).demand(PRODUCT)

@@ -1,0 +1,86 @@
+"""What older formats stored, brought up to the present one as it is read.
+
+Nothing else knows of them. The files themselves are never rewritten.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from mesoq.batches import SCATTERED, How
+from mesoq.errors import InputError
+from mesoq.typing import Floats
+
+Stored = dict[str, Any]  # a model's description, or its arrays
+
+_SWEEP_POINTS = 65  # of each gate's calibration, which format 1 counted among the patterns
+
+
+def migrate_model(description: Stored, arrays: Stored) -> None:
+    """Change a model's description and arrays, in place."""
+    if "sample.volts" in arrays:  # a model without a sample is stored as it always was
+        for step in (_model_from_1, _model_from_2)[description["format"] - 1 :]:
+            step(description, arrays)
+
+
+def _model_from_1(description: Stored, arrays: Stored) -> None:
+    """It drove every gate, and a model of rows read the passes that it was trained on."""
+    patterns = {"seed": int(arrays.pop("sample.seed"))}
+    description |= {"gates": [], "method": "clips", "patterns": patterns}
+    if "setup" in description:
+        series, window = arrays.pop("examples"), len(arrays["first.weights"])
+        description |= {"method": "rows", "patterns": description["setup"], "window": window}
+        arrays["examples.series"] = arrays["examples.targets"] = series
+        arrays["examples.rows"] = np.arange(window, len(series))
+        arrays |= {"rows.fed_back": np.ones((1, 1)), "rows.reads_test_passes": False}
+        arrays |= {f"round{n}.shift": np.float32(0) for n in range(description["rounds"])}
+        return
+    count, gates = arrays["sample.volts"].shape
+    sweeps = gates * _SWEEP_POINTS
+    description["patterns"] |= {
+        "encoding": description["encoding"],
+        "sampling": "table" if "table.passes" in arrays else "every",
+        "max_patterns": count + sweeps if count > 3 * sweeps else count,
+        "bits": int(arrays.get("encoding.bits", 0)),
+    }
+
+
+def _model_from_2(description: Stored, arrays: Stored) -> None:
+    """It kept no settings, and had two methods for rows."""
+    readouts = [name for name in arrays if name.startswith("readout") and name.endswith("weights")]
+    width = len(arrays[max(readouts)])
+    description["settings"] = {
+        "nodes": width,
+        "readings": width,
+        "readout": str(arrays.pop("examples.readout", "ridge")),
+        "epochs": int(arrays.pop("examples.epochs", 1)),
+    }
+    arrays.pop("rows.tuned", None)
+    arrays["rows.rounds"] = len(readouts)
+
+
+def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
+    """The parameters with which a stored run goes on as it began. ``declared`` are known."""
+    parameters = dict(result["parameters"])
+    if result["format"] > 1:
+        return parameters
+    # Format 1 also stored options that a procedure ignored.
+    return {name: value for name, value in parameters.items() if name in declared}
+
+
+def migrated_measure(measure: Callable[..., Floats], run_format: int) -> Callable[..., Floats]:
+    """A run's ``measure``, which goes on where an older method for rows applied other patterns.
+
+    Those readings stay in the run's file, and the round is measured again beside them.
+    """
+
+    def measure_anew(stage: str, volts: Floats, how: How = SCATTERED) -> Floats:
+        try:
+            return measure(stage, volts, how=how)
+        except InputError:
+            if not stage.startswith("every use, round"):
+                raise
+        return measure(f"{stage}, anew", volts, how=how)
+
+    return measure_anew if run_format < 3 else measure

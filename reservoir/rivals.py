@@ -1,0 +1,60 @@
+"""The controls that use neither the sample nor its masks: ordinary models of the same inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mesoq.reservoir.device.controls import Control
+from mesoq.reservoir.readout.ridge import Split
+from mesoq.reservoir.speech.encodings import banded
+from mesoq.reservoir.task import Advance, Answered, Predictor, Task, unwatched
+from mesoq.reservoir.threads import in_blocks, one_blas_thread, side_by_side
+from mesoq.typing import Floats
+
+# Each names a function (task of rows, split, the inputs' kind) -> (the model in words, a
+# `Predictor` of rows). It is imported when it is needed, since scikit-learn takes a second.
+RIVALS: dict[str, Control[str]] = {
+    "software": Control(
+        "ordinary computing",
+        "the best of the usual models, tuned on the same inputs",
+        "mesoq.reservoir.software:best_model",
+    ),
+}
+# Each kind of inputs as rows. Clips are conditioned as for the masks, so both see one picture.
+_AS_ROWS: dict[str, Callable[[NDArray[Any]], Floats]] = {
+    "rows": np.asarray,
+    "clips": lambda images: np.array([banded(image).ravel() for image in images]),
+}
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class RivalFit(Answered):
+    """A rival's answers, with the first split's model."""
+
+    predict: Predictor
+    description: str
+
+
+def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
+    """Tune and fit one of the `RIVALS` for each split. It advances by one."""
+    fit, as_rows = resolve_name(RIVALS[name].work), _AS_ROWS[task.kind]
+    flat = replace(task, inputs=as_rows(task.inputs))
+
+    def fitted(split: Split) -> tuple[str, Predictor, Floats]:
+        advance(0)
+        description, predict = fit(flat, split, task.kind)
+        return description, predict, in_blocks(predict, flat.inputs, _ROWS_AT_ONCE)
+
+    with one_blas_thread():
+        descriptions, models, outputs = zip(*side_by_side(fitted, task.splits), strict=True)
+    advance(1)
+    return RivalFit(
+        *task.parted(outputs),
+        lambda inputs: in_blocks(models[0], as_rows(inputs), _ROWS_AT_ONCE),
+        descriptions[0],
+    )
