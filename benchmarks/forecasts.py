@@ -24,8 +24,8 @@ from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import run_procedure
 from mesoq.reservoir.series import load_series
-from mesoq.reservoir.temporal.backtests import earlier, horizon_starts, valid_steps
-from mesoq.reservoir.temporal.scaling import scaled
+from mesoq.reservoir.temporal.forecaster import horizon_starts, valid_steps
+from mesoq.reservoir.temporal.windowed import WindowedSeries
 
 SEEDS = range(3)
 NETWORKS = list(product((0.3, 0.9, 1.2), (0.1, 0.5), (0.3, 1.0)))  # radius, input gain, leak
@@ -52,7 +52,7 @@ def forecast(noise=0.002, steps=0, **settings):
 def network_losses(data, horizon, units, settings, penalties, seed=0):
     """For each penalty, the normalised squared errors (starts, steps) of closed loops."""
     (radius, gain, leak), rng = settings, np.random.default_rng(seed)
-    values = data.values.reshape(len(data.values), -1)
+    values = data.scaled
     network = Reservoir(
         units,
         sr=radius,
@@ -77,13 +77,13 @@ def network_losses(data, horizon, units, settings, penalties, seed=0):
 
 
 def tuned_network(name, horizon, units, cost):
-    every = [scaled(load_series(f"{name}:seed={seed}"), 16) for seed in SEEDS]
+    every = [WindowedSeries.of(load_series(f"{name}:seed={seed}"), 16) for seed in SEEDS]
     tried = {
         (settings, penalty): cost(losses)
         for settings in NETWORKS
         for penalty, losses in zip(
             PENALTIES,
-            network_losses(earlier(every[0]), horizon, 300, settings, PENALTIES),
+            network_losses(every[0].earlier(), horizon, 300, settings, PENALTIES),
             strict=True,
         )
     }

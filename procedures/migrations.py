@@ -4,13 +4,16 @@ Nothing else knows of them. The files themselves are never rewritten.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.typing import Floats
+
+if TYPE_CHECKING:
+    from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 
 Stored = dict[str, Any]  # a model's description, or its arrays
 
@@ -65,8 +68,20 @@ def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) ->
     parameters = dict(result["parameters"])
     if result["format"] > 1:
         return parameters
-    # Format 1 also stored options that a procedure ignored.
+    parameters["missing"] = "none"  # it took -999 for a value
+    if parameters.get("model") == "conductor":
+        parameters["recipe"] = "tuned"
+    # It also stored options that a procedure ignored.
     return {name: value for name, value in parameters.items() if name in declared}
+
+
+def view_of_format_1(data: "WindowedSeries", learn: str) -> "View":
+    """Its models had no linear part, and took changes only for a series that drifts."""
+    from mesoq.reservoir.temporal.windowed import drifts
+
+    if learn == "auto" and not drifts(data.values[: data.split]):
+        learn = "values"
+    return data.view(learn)._replace(order=0)
 
 
 def migrated_measure(measure: Callable[..., Floats], run_format: int) -> Callable[..., Floats]:

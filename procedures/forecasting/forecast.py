@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
-from mesoq.procedures.base import Experiment
+from mesoq.procedures.base import Experiment, RepeatsSeeds
 from mesoq.procedures.forecasting.options import (
     MAX_LAYERS,
     MAX_QUBITS,
@@ -18,11 +18,11 @@ from mesoq.reservoir.qfwp import VARIANTS
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
-    from mesoq.procedures.forecasting.conductor import ThroughConductor
-    from mesoq.procedures.forecasting.single import SingleProgrammer
-    from mesoq.reservoir.temporal.scaling import Scaled
+    from mesoq.procedures.forecasting.learner import Learner
+    from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 
 MAX_HORIZON = 10_000
+_USUAL_WINDOW, _LONG_WINDOW = 16, 32  # a far horizon needs the longer one on a single column
 _OF_THE_QFWP = ("variant", "qubits", "layers", "recipe", "epochs", "batch", "readout")
 
 
@@ -63,47 +63,52 @@ class Forecast(TrainsProgrammers, ReadsSeries):
     def checked_settings(self) -> dict[str, Any]:
         """Record the window in use, and only for a QFWP the epochs and the batch."""
         Experiment.checked_settings(self)
-        self.window = self.window or min(max(self.horizon, 16), 32)
+        self.window = self.window or min(max(self.horizon, _USUAL_WINDOW), _LONG_WINDOW)
         if self.model == "conductor":
             return Experiment.checked_settings(self)
         return super().checked_settings()
 
     def idle_options(self) -> Mapping[str, str]:
-        """Each model has options of its own."""
+        """Each model has options that the other lacks."""
         if self.model == "conductor":
             return {
                 **super().idle_options(),
                 **dict.fromkeys(_OF_THE_QFWP, "with --model conductor"),
             }
-        own = ReadsSeries.declared().keys() - Experiment.declared().keys() | {"over"}
-        return dict.fromkeys(sorted(own), "without --model conductor")
+        of_the_conductor = ReadsSeries.declared().keys() - RepeatsSeeds.declared().keys() | {"over"}
+        return dict.fromkeys(sorted(of_the_conductor), "without --model conductor")
+
+    def windowed(self) -> tuple["WindowedSeries", "View"]:
+        """The series that these options name, and how a model is to see it."""
+        from mesoq.reservoir.series import load_series
+
+        series = load_series(self.data, self.column, self.cell, self.table_format())
+        return self.prepared(series, self.window)
 
     def prepare(self, run: "Run") -> Plan:
         """Read the series, and set up the model that was asked for."""
-        from mesoq.reservoir.series import load_series
-
         self.format = run.format
+        data, view = self.windowed()
+        self._learner: Learner
         if self.model == "conductor":
-            self.recipe = "tuned"  # a run of format 1 may have stored another, to no effect
-        series = load_series(self.data, self.column, self.cell, self.table_format())
-        data = self.prepared(series, self.window)
-        set_up = self._through if self.model == "conductor" else self._by_qfwp
-        self._forecaster = set_up(run, data)
-        return self._forecaster.plan()
+            from mesoq.procedures.forecasting.conductor import ConductorLearner
+
+            self._learner = ConductorLearner(data, view, self.horizon, run.conductor, self)
+        else:
+            from mesoq.instruments.station.circuit import open_engine
+            from mesoq.procedures.forecasting.programmer import ProgrammerLearner
+
+            self._learner = ProgrammerLearner(
+                data,
+                view,
+                self.horizon,
+                self.architecture(self.variant, self.qubits, self.layers, data.columns),
+                self.chosen_recipe(),
+                self.seed,
+                open_engine(run.station),
+            )
+        return self._learner.plan()
 
     def compute(self, run: "Run") -> Outcome:
         """Train, score and store the model."""
-        return self._forecaster.outcome(run)
-
-    def _through(self, run: "Run", data: "Scaled") -> "ThroughConductor":
-        from mesoq.procedures.forecasting.conductor import ThroughConductor
-
-        return ThroughConductor(run.conductor, data, self.horizon, self)
-
-    def _by_qfwp(self, run: "Run", data: "Scaled") -> "SingleProgrammer":
-        from mesoq.instruments.station.circuit import open_engine
-        from mesoq.procedures.forecasting.single import SingleProgrammer
-
-        architecture = self.architecture(self.variant, self.qubits, self.layers, data.columns)
-        how = self.chosen_recipe(), self.seed, open_engine(run.station)
-        return SingleProgrammer(data, self.horizon, architecture, *how)
+        return self._learner.outcome(run)

@@ -1,6 +1,5 @@
 """The parameters that ``forecast`` and ``grid`` share."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
@@ -12,8 +11,8 @@ from mesoq.procedures.reading import ReadsTables
 if TYPE_CHECKING:
     from mesoq.reservoir.qfwp.architecture import Architecture
     from mesoq.reservoir.qfwp.recipes import Recipe
-    from mesoq.reservoir.series import Series, TableFormat
-    from mesoq.reservoir.temporal.scaling import Scaled
+    from mesoq.reservoir.series import Series
+    from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 
 MAX_QUBITS = 256
 MAX_LAYERS = 1000  # each engine has its own, lower limit
@@ -77,20 +76,15 @@ class TrainsProgrammers(ReadsTables):
 
         return recipe_for(self.recipe, self.epochs, self.batch)
 
-    def prepared(self, series: "Series", window: int) -> "Scaled":
-        """The series, scaled and split as the recipe and ``learn`` say."""
-        from mesoq.reservoir.temporal.scaling import scaled
+    def prepared(self, series: "Series", window: int) -> tuple["WindowedSeries", "View"]:
+        """The series, scaled and split as the recipe says, and the view that ``learn`` names."""
+        from mesoq.procedures.migrations import view_of_format_1
+        from mesoq.reservoir.temporal.windowed import WindowedSeries
 
         paper = self.recipe == "paper"
+        data = WindowedSeries.of(series, window, by_whole_series=paper)
         learn = "values" if paper and self.learn == "auto" else self.learn
-        return scaled(
-            series, window, by_whole_series=paper, learn=learn, linear_part=self.format > 1
-        )
-
-    def table_format(self) -> "TableFormat":
-        """What the flags say of the file. Format 1 took -999 for a value."""
-        found = super().table_format()
-        return found if self.format > 1 else replace(found, missing="none")
+        return data, view_of_format_1(data, learn) if self.format == 1 else data.view(learn)
 
     def architecture(
         self, variant: str, qubits: int, layers: int, columns: int = 1

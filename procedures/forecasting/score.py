@@ -2,13 +2,14 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pymeasure.experiment import IntegerParameter, Parameter
 
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.folder import read_result
+from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.outcome import Outcome, Plan
 
 if TYPE_CHECKING:
@@ -39,79 +40,75 @@ class Score(Experiment):
     def prepare(self, run: "Run") -> Plan:
         """Load the model and its series, and count the circuits."""
         from mesoq.instruments.station.circuit import open_engine
-        from mesoq.procedures.forecasting.grid.jobs import circuits_and_shots, engine_lines
         from mesoq.procedures.forecasting.stored import Forecaster
+        from mesoq.procedures.forecasting.trainings import circuits_and_shots, engine_lines
+        from mesoq.procedures.migrations import migrated_parameters
+        from mesoq.reservoir.series import is_generated
 
         if not self.model:
             raise InputError("--model needs the folder of a finished forecast")
-        self._trained = read_result(Path(self.model))
-        self._model, self._engine = Forecaster.load(self.model), open_engine(run.station)
-        by_whole_series = self._trained["parameters"].get("recipe") == "paper"
-        data = self._model.prepared(self._series(), by_whole_series)
-        if data.digest != self._trained.get("inputs_digest"):
+        self._trained = trained = read_result(Path(self.model))
+        self._model = Forecaster.load(self.model)
+        self._engine = open_engine(run.station)
+        first = Forecast(**migrated_parameters(trained, Forecast.declared()))
+        first.format = trained["format"]
+        if not is_generated(first.data):
+            first.data = Path(trained.get("working_directory", "."), Path(first.data).expanduser())
+        first.data = self.data or first.data
+        data, view = first.windowed()
+        if data.digest(view) != trained.get("inputs_digest"):
             raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
-        self._whole = not 0 < self.targets < len(data.test)
-        self._data = data if self._whole else data.up_to(data.test[self.targets - 1] + 1)
+        self._data = data
+        if 0 < self.targets < len(data.test):
+            self._data = replace(data, end=int(data.test[self.targets - 1]) + 1)
 
-        about = self._engine.describe()
         each = self._engine.circuits(self._model.architecture.shape)[0]
-        count = circuits_and_shots(each * len(self._data.test), about)
-        lines = [data.describe(), engine_lines(self._engine, [])[0], count]
-        return Plan(lines, about.processor, data.digest)
+        count = circuits_and_shots(each * len(self._data.test), self._engine)
+        lines = [data.describe(view), engine_lines(self._engine, [])[0], count]
+        return Plan(lines, self._engine.describe().processor, trained["inputs_digest"])
 
     def compute(self, run: "Run") -> Outcome:
         """Predict the test part on the station's engine, and on the exact one."""
         import numpy as np
 
-        from mesoq.procedures.forecasting.grid.jobs import keep_to_engine
+        from mesoq.procedures.forecasting.trainings import keep_to_engine
         from mesoq.procedures.forecasting.verdict import forecast_outcome
-        from mesoq.reservoir.qfwp.runners import runner_for
+        from mesoq.reservoir.qfwp.runners import reseed
+        from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper, baselines
+        from mesoq.reservoir.windows import windows_before
 
         keep_to_engine(run.folder, self._engine)
-        model, data, path = self._model, self._data, run.folder / "predicted.f64"
-        series = data.task.series
-        targets = data.task.test
-        runner = runner_for(model.architecture, model.window, 1, self._engine)
-        size = 1 if self._engine.describe().processor else _AT_ONCE
-        row_bytes = 8 * model.architecture.outputs
+        data, framing, about = self._data, self._model.adapter.framing, self._engine.describe()
+        model, path = self._model.predictor(self._engine), run.folder / "predicted.f64"
+        size = 1 if about.processor else _AT_ONCE
+        row_bytes = np.dtype("<f8").itemsize * data.columns
         # A processor's circuits are paid for, so each answer is kept as it comes.
-        with path.open("ab", buffering=0) as file, run.progress("Scoring", len(targets)) as advance:
-            done = min(file.tell() // row_bytes, len(targets))
+        with path.open("ab", 0) as file, run.progress("Scoring", len(data.test)) as advance:
+            done = min(file.tell() // row_bytes, len(data.test))
             file.truncate(row_bytes * done)
             advance(done)
-            for first in range(done, len(targets), size):
-                if reseed := getattr(self._engine, "reseed", None):
-                    reseed([self.seed, first])
-                predicted = runner.predict(model.weights, series, targets[first : first + size])
-                file.write(predicted.astype("<f8").tobytes())
-                advance(len(predicted))
+            for first in range(done, len(data.test), size):
+                reseed(self._engine, self.seed, first)
+                windows = windows_before(data.values, data.test[first:][:size], framing.window)
+                file.write(model(framing.inputs(windows)).astype("<f8").tobytes())
+                advance(len(windows))
 
-        found = forecast_outcome(data, "QFWP", data.forecasts(np.fromfile(path, "<f8")), {})
-        built_in = runner_for(model.architecture, model.window, 1, None)
-        exact = data.scores(data.forecasts(built_in.predict(model.weights, series, targets)))
-        controls = {"exact": exact, **found.controls}
-        if self._whole and "digital" in self._trained.get("controls", {}):
+        steppers = {
+            "QFWP": Stepper(framing, model, np.fromfile(path, "<f8")),
+            "exact": Stepper(framing, self._model.predictor()),
+        }
+        found = forecast_outcome(Forecasts.of(data, steppers | baselines(data, framing)), framing)
+        controls = dict(found.controls)
+        if data.end == len(data.values) and "digital" in self._trained["controls"]:
             controls["digital"] = self._trained["controls"]["digital"]
         cost = (
-            f"The same weights score {exact['test_mse']:.3g} on the exact engine, and "
-            f"{found.metrics['test_mse']:.3g} on {self._engine.describe().target}."
+            f"The same weights score {controls['exact']['test_mse']:.3g} on the exact engine, and "
+            f"{found.metrics['test_mse']:.3g} on {about.target}."
         )
         return replace(
             found,
             summary=[cost, *found.summary],
             controls=controls,
             details={**found.details, "trained_on": self._trained.get("engine")},
-            engine=asdict(self._engine.describe()),
+            engine=asdict(about),
         )
-
-    def _series(self) -> Any:
-        from mesoq.reservoir.series import TableFormat, is_generated, load_series
-
-        stored = self._trained["parameters"]
-        data = self.data or str(stored.get("data", ""))
-        if not self.data and not is_generated(data):
-            data = Path(self._trained.get("working_directory", "."), Path(data).expanduser())
-        table = TableFormat.of(stored)
-        if self._trained.get("format") == 1:  # which took -999 for a value
-            table = replace(table, missing="none")
-        return load_series(data, stored.get("column"), stored.get("cell"), table)

@@ -1,8 +1,8 @@
-"""Between a series and a stored model that gives its next step."""
+"""Between a series and a stored one-step model, whether that is a conductor's or a QFWP."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,99 +12,132 @@ from mesoq.procedures.folder import PathLike
 from mesoq.procedures.models.stored import Questions, Request
 from mesoq.reservoir.arrays import Arrays, prefixed, section
 from mesoq.reservoir.task import Predictor, Task
-from mesoq.reservoir.temporal.backtests import Forecast, Intervals, with_intervals
-from mesoq.reservoir.temporal.framing import Framing, Stepper, closed_loop, windows_before
-from mesoq.typing import Floats, Integers
+from mesoq.reservoir.temporal.framing import Framing, closed_loop
+from mesoq.reservoir.temporal.intervals import Intervals
+from mesoq.reservoir.windows import Windows, as_columns, rows_of, windows_before
+from mesoq.typing import Floats
+
+_SAME_STEP = 1.25  # the factor between two time steps that calendars and clocks can explain
+
+
+class ValuesAhead(NamedTuple):
+    """Forecasts and the ends of their 90% intervals, each (steps,) or (steps, columns).
+
+    A model without intervals has NaN for the ends.
+    """
+
+    values: Floats
+    low: Floats
+    high: Floats
+
+
+def row_task(examples: Windows) -> Task:
+    """A task in time order, with a row for each window."""
+    rows = examples.all_rows
+    inputs = rows_of(windows_before(examples.inputs, rows, examples.window))
+    return Task.in_time(inputs, examples.wanted[rows], len(examples.training))
 
 
 @dataclass(frozen=True, eq=False)
-class Windows:
-    """A scaled series, the places that follow a whole window, and what is wanted at each place."""
-
-    series: Floats
-    rows: Integers
-    targets: Floats
-
-    def task(self, window: int, split: int) -> Task:
-        """One row of inputs for each window. Those before ``split`` train."""
-        inputs = _latest_first(windows_before(self.series, self.rows, window))
-        targets = self.targets[self.rows].reshape(len(self.rows), -1)
-        return Task.in_time(inputs, targets, int(np.searchsorted(self.rows, split)))
-
-    def before(self, end: int) -> "Windows":
-        """Without the places from ``end`` on."""
-        return Windows(self.series[:end], self.rows[self.rows < end], self.targets[:end])
-
-
-def row_stepper(framing: Framing, predict: Predictor) -> Stepper:
-    """One step from each of many windows, by a model of the rows of ``Windows.task``."""
-    return framing.stepper(lambda inputs: predict(_latest_first(inputs)))
-
-
-def _latest_first(windows: Floats) -> Floats:
-    return np.ascontiguousarray(windows[:, ::-1]).reshape(len(windows), -1)
-
-
-@dataclass(frozen=True)
-class Forecaster:
-    """The `Adapter` that continues a series, by any model of one step."""
+class SeriesAdapter:
+    """Continues a series by a model of its windows. A conductor's keeps its ``examples``."""
 
     kind: ClassVar[str] = "conductor-forecaster"
 
     framing: Framing
-    intervals: Intervals | None
-    examples: Windows | None = None  # the training part, where the model may be fitted again
+    intervals: Intervals | None = None
+    examples: Windows | None = None
 
-    def forecast(self, values: ArrayLike, steps: int, predict: Predictor) -> Forecast:
-        """The next values of a series, with their 90% intervals. Forecasts feed on forecasts."""
-        step = row_stepper(self.framing, predict)
-        ahead = closed_loop(step, self.framing.last_window(values, steps), steps)[0]
-        if len(lost := np.flatnonzero(~np.isfinite(ahead).all(axis=1))):
-            raise FaultError(f"the model's angles overflow at step {lost[0] + 1}")
-        ahead = ahead.reshape(steps, *np.shape(self.framing.scale.low))
-        return with_intervals(self.intervals, values, ahead)
+    def forecast(self, predict: Predictor, values: ArrayLike, steps: int) -> ValuesAhead:
+        """The next values of a series. From the second on, forecasts feed on forecasts."""
+        ahead = closed_loop(self.framing, predict, self.framing.last_window(values, steps), steps)[
+            0
+        ]
+        for step, _ in np.argwhere(~np.isfinite(ahead)):
+            raise FaultError(f"the forecast overflows at step {step + 1}")
+        reach = np.nan
+        if self.intervals:
+            recent = as_columns(values)[-self.intervals.memory - 2 :]
+            reach = self.intervals.reach(recent, np.array([len(recent)]), steps)[0]
+        shape = (3, steps, *np.shape(self.framing.scale.low))
+        return ValuesAhead(*np.reshape([ahead, ahead - reach, ahead + reach], shape))
 
     def task(self, seed: int) -> Task:
-        """The training windows."""
+        """The examples, to fit the model again. The intervals stay those of the first fit."""
         assert self.examples is not None
-        return self.examples.task(self.framing.input_window, len(self.examples.series))
+        return row_task(self.examples)
 
     def questions(self, files: Sequence[PathLike], request: Request) -> Questions:
-        """Read each series. Its answer is its next values, or a `Forecast` of them."""
-        from mesoq.procedures.models.continuing import values_to_continue  # slow to import
+        """Read the end of each file as the training run read its series."""
+        every = [self._last_stretch(str(file), request) for file in files]
 
-        series = []
-        for file in files:
-            values = values_to_continue(
-                str(file),
-                request.origin,
-                self.framing,
-                request.column,
-                request.cell,
-                request.monitor.say,
-            )
-            try:
-                self.framing.last_window(values, request.steps)
-            except InputError as error:
-                raise InputError(f"cannot continue {file}: {error}") from None
-            series.append(values)
-
-        def answer(predict: Predictor) -> Sequence[Any]:
-            forecasts = [self.forecast(values, request.steps, predict) for values in series]
-            return forecasts if request.intervals else [found.values for found in forecasts]
+        def answer(predict: Predictor) -> list[Any]:
+            found = [self.forecast(predict, values, request.steps) for values in every]
+            return found if request.intervals else [ahead.values for ahead in found]
 
         return Questions(len(files) * request.steps, answer)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The framing as a description, and the intervals and examples as arrays."""
-        arrays = self.intervals.arrays() if self.intervals else {}
-        if self.examples:
-            arrays |= prefixed("examples", vars(self.examples))
+        """A description for JSON, and named arrays."""
+        arrays = prefixed("intervals", vars(self.intervals) if self.intervals else {})
+        if examples := self.examples:
+            series, targets = examples.inputs[: examples.split], examples.wanted[: examples.split]
+            kept = {"series": series, "targets": targets, "rows": examples.training}
+            arrays |= prefixed("examples", kept)
         return self.framing.stored(), arrays
 
     @classmethod
-    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "Forecaster":
+    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "SeriesAdapter":
         """The inverse of `stored`."""
-        framing, examples = Framing.from_stored(description), section("examples", arrays)
-        intervals = Intervals.from_arrays(arrays, framing.columns)
-        return cls(framing, intervals, Windows(**examples) if examples else None)
+        framing = Framing.from_stored(description)
+        widths, kept = section("intervals", arrays), section("examples", arrays)
+        return cls(
+            framing,
+            Intervals(**widths) if widths else None,
+            Windows(window=framing.input_window, split=len(kept["series"]), **kept)
+            if kept
+            else None,
+        )
+
+    def _last_stretch(self, file: str, request: Request) -> Floats:
+        from mesoq.reservoir.series import TableFormat, load_series
+
+        settings, details = request.origin["parameters"], request.origin["details"]
+        column, learnt = request.column, details.get("quantity")
+        if column is None:  # names, since a new file may hold its columns in another order
+            column = details.get("columns") or settings.get("column")
+        try:
+            series = load_series(
+                file, column, request.cell, TableFormat.for_new_file(file, settings)
+            )
+        except InputError as error:
+            if "no column" not in str(error):
+                raise
+            raise InputError(
+                f"{error}; --column names the columns that stand for the model's"
+            ) from None
+        then, now = details.get("step_seconds"), series.step_seconds
+        if then and now and max(now / then, then / now) >= _SAME_STEP:
+            raise InputError(f"{file} has a step of {now:.4g} s, and the model learnt {then:.4g} s")
+        if series.values[0].size != self.framing.columns:
+            raise InputError(
+                f"{file}: the model learnt {learnt or 'one column'}, and this gives "
+                f"{series.quantity}; name as many with --column"
+            )
+        if not column and learnt not in (None, series.quantity):
+            request.monitor.say(
+                f"{file}: continuing {series.quantity}, and the model learnt {learnt}."
+            )
+        for note in series.notes:
+            request.monitor.say(f"{file}: {note}")
+        values = series.values[series.starts[-1] :]
+        if len(values) < self.framing.window and len(series.starts) > 1:
+            raise InputError(
+                f"{file}: only {len(values):,} values follow its last gap, and the model needs "
+                f"{self.framing.window:,}; wait for more, or cut the file at the gap"
+            )
+        try:
+            self.framing.last_window(values, request.steps)
+        except InputError as error:
+            raise InputError(f"cannot continue {file}: {error}") from None
+        return values

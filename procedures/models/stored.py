@@ -33,7 +33,7 @@ _ROUNDING_V = 1e-9
 # By their ``kind``. Each is imported only for the models that have it.
 ADAPTERS = {
     "recogniser": "mesoq.procedures.models.recogniser:Recogniser",
-    "conductor-forecaster": "mesoq.procedures.models.forecaster:Forecaster",
+    "conductor-forecaster": "mesoq.procedures.models.forecaster:SeriesAdapter",
     "table": "mesoq.procedures.models.table:TableAdapter",
 }
 

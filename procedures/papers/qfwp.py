@@ -8,8 +8,8 @@ import pandas as pd
 
 from mesoq.procedures.context import Run
 from mesoq.procedures.forecasting.grid.procedure import Grid
-from mesoq.procedures.forecasting.grid.study import Study
-from mesoq.procedures.forecasting.grid.summaries import study_outcome
+from mesoq.procedures.forecasting.grid.runs import GridRuns
+from mesoq.procedures.forecasting.grid.summaries import grid_outcome
 from mesoq.procedures.outcome import Outcome, Table
 from mesoq.procedures.papers import published
 from mesoq.procedures.papers.qfwp_figures import convergence, published_maps, trajectories
@@ -30,7 +30,7 @@ def plan(quick: bool) -> str:
     return "QFWP paper: its 288 runs and a digital control for each, on the built-in engine"
 
 
-def paper_study(quick: bool) -> Study:
+def paper_study(quick: bool) -> GridRuns:
     """The paper's 288 runs, or a few short ones."""
     grid = Grid(
         recipe="paper",
@@ -42,7 +42,7 @@ def paper_study(quick: bool) -> Study:
         window=(4, 32) if quick else published.WINDOWS,
         bounded_window=(32,) if quick else published.LONG_WINDOWS,
     )
-    return Study(grid.entries(), grid.chosen_recipe(), ExactEngine())
+    return grid.runs(ExactEngine())
 
 
 def reproduce(run: Run, quick: bool) -> Outcome:
@@ -50,7 +50,7 @@ def reproduce(run: Run, quick: bool) -> Outcome:
     study = paper_study(quick)
     results = study.carry_out(run, workers=int(quick))
     runs = study.table(results)
-    ours, table = study_outcome(runs), _table_one(runs, quick)
+    ours, table = grid_outcome(runs), _table_one(runs, quick)
     figures = [
         trajectories(study),
         convergence(runs, results),

@@ -1,6 +1,7 @@
 """Figures 1 to 4 of the QFWP paper. The grid's own heat maps are its Figures 5 to 7."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from mesoq.procedures.forecasting.grid.comparisons import mse_panel
 from mesoq.procedures.forecasting.grid.heat_maps import Panel, heat_figure
-from mesoq.procedures.forecasting.grid.study import Study
+from mesoq.procedures.forecasting.grid.runs import GridRuns
 from mesoq.procedures.outcome import PAGE, Figure
 from mesoq.procedures.papers import published
 from mesoq.reservoir.qfwp.progress import Trained
@@ -20,25 +21,23 @@ if TYPE_CHECKING:
 _UNBOUNDED = ("standard", "new", "old", "full")
 
 
-def trajectories(study: Study) -> Figure:
+def trajectories(study: GridRuns) -> Figure:
     """Trains its four models again, since a study keeps only the last weights."""
-    epochs = sorted({min(epoch, study.recipe.epochs) for epoch in (10, 20, 50, 100)})
+    epochs = sorted({min(epoch, study.trainings[0].recipe.epochs) for epoch in (10, 20, 50, 100)})
     columns = {}
     numbers: dict[str, Any] = {}
-    for entry, job in zip(study.entries, study.jobs(), strict=False):
-        variant, series, window = entry.architecture.variant, job.task.series, job.task.window
-        if variant in ("standard", "full") and (entry.architecture.qubits, window) == (10, 32):
-            name, training = f"{entry.source}, {variant}", job.training()
-            targets = np.arange(window, len(series))
-            columns[name] = targets, series[targets], job.task.split
-            numbers |= {"step": targets, entry.source: series[targets]}
+    for run in study.runs:
+        model, examples = run.training.architecture, run.training.examples
+        if model.variant in ("standard", "full") and (model.qubits, examples.window) == (10, 32):
+            name, training = f"{run.source}, {model.variant}", replace(run.training)
+            targets = examples.all_rows
+            columns[name] = targets, examples.wanted[targets, 0], examples.split
+            numbers |= {"step": targets, run.source: examples.wanted[targets, 0]}
             for epoch in epochs:
                 while training.progress.epoch < epoch:
                     training.advance()
-                weights = training.progress.ends[0]
-                numbers[f"{name}, epoch {epoch}"] = training.runner.predict(
-                    weights, series, targets
-                )
+                found = training.runner.predict(training.progress.ends[0], examples.series, targets)
+                numbers[f"{name}, epoch {epoch}"] = found[:, 0]
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         grid = canvas.subplots(len(epochs), len(columns), sharex=True, sharey=True, squeeze=False)

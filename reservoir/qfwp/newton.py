@@ -13,6 +13,8 @@ from mesoq.typing import Floats
 
 FIRST_DAMPING = 0.1
 TRIALS = 6
+_OUTPUT_FREEDOM = 1000  # the output layer's penalty is so many times smaller
+_LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e9  # of the curvature's trace: what doubles resolve
 _FEWEST_FOR_FULL_RIDGE = 2500  # on a shorter series it would keep the model from learning
 
 
@@ -29,14 +31,17 @@ class NewtonStep:
         self,
         architecture: Architecture,
         weights: Floats,
-        origin: Floats,
+        origin: Floats | float,
         damping: float,
         ridge: float,
         count: int,
         products: Floats,
     ) -> None:
-        self.architecture, self.weights, self.damping = architecture, weights, damping
-        self._curvature, self.loss = products[:-1, :-1], float(products[-1, -1])
+        self.architecture = architecture
+        self.weights = weights
+        self.damping = damping
+        self._curvature = products[:-1, :-1]
+        self.loss = float(products[-1, -1])
         self.trial: Floats | None = None
         self._failures = 0
         if not np.trace(self._curvature) + self.loss < DIVERGED:
@@ -46,13 +51,14 @@ class NewtonStep:
         self._strayed = self._lines - origin
         penalty = ridge * self.loss / max(count, _FEWEST_FOR_FULL_RIDGE)
         self._penalty = np.full(len(self._lines), penalty)
-        self._penalty[-architecture.output_size :] /= 1000
+        self._penalty[-architecture.output_size :] /= _OUTPUT_FREEDOM
         self._gradient = products[-1, :-1] + self._penalty * self._strayed
         self._propose()
 
     def judge(self, errors: Floats) -> None:
         """Keep the trial if these errors of it lower the cost, or else propose a shorter one."""
-        after, move = float(np.sum(errors**2)), self._move
+        after = float(np.sum(errors**2))
+        move = self._move
         gained = self.loss - after - (self._penalty * move) @ (2 * self._strayed + move)
         self.trial = None
         if gained > 0:
@@ -67,7 +73,7 @@ class NewtonStep:
 
     def _propose(self) -> None:
         trace = np.trace(self._curvature)
-        self.damping = min(max(self.damping, 1e-15 * trace), 1e9 * trace)
+        self.damping = min(max(self.damping, _LEAST_DAMPING * trace), _MOST_DAMPING * trace)
         damped = self._curvature + np.diag(self._penalty + self.damping)
         self._move = np.linalg.solve(damped, -self._gradient)
         self.trial = self._moved = self.architecture.from_lines(self._lines + self._move)

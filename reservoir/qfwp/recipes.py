@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.adam import Adam
@@ -14,19 +15,20 @@ from mesoq.reservoir.qfwp.newton import TRIALS
 from mesoq.reservoir.qfwp.variants import Factor
 from mesoq.typing import Floats
 
-RECIPES = ("tuned", "paper")
 _STARTS = (1, 2, 3, 4)
-_FEWEST_EPOCHS_FOR_STARTS = 40
+_FEWEST_EPOCHS_FOR_STARTS = 40  # with fewer, none would catch up with the cautious fit
+_MOST_CAUTIOUS_EPOCHS = 20  # by then it has converged
+_WARM_UP = 50  # the rate rises over one part in so many of a stage
 
 
 @dataclass(frozen=True)
-class Stage:
+class RecipeStage:
     """Epochs of Adam if ``rate`` is given, else of Levenberg-Marquardt."""
 
     name: str
     epochs: int
     rate: float | None = None
-    ridge: float = 0.0  # towards the first weights of a fresh stage, else towards zero
+    ridge: float = 0.0  # towards the first weights in the first stage, and else towards zero
     follows: tuple[int, ...] = ()  # starts from the best of these stages, or afresh
     gain: float = 0.3  # from x to the angles in a fresh stage; a small one is nearly linear
 
@@ -38,8 +40,11 @@ class Recipe:
     name: str
     batch: int
     adam: Adam
-    stages: tuple[Stage, ...]
+    stages: tuple[RecipeStage, ...]
     finalists: tuple[int, ...]  # stages; a later one must clearly win on held-out training windows
+
+    def __str__(self) -> str:
+        return f"recipe {self.name}, {self.epochs:,} epochs, batch {self.batch}"
 
     @cached_property
     def starts(self) -> tuple[int, ...]:
@@ -50,10 +55,6 @@ class Recipe:
     def epochs(self) -> int:
         """Those of all stages together."""
         return self.starts[-1]
-
-    def span(self, stage: int) -> range:
-        """A stage's epochs, from zero."""
-        return range(*self.starts[stage : stage + 2])
 
     def stage_at(self, epoch: int) -> int:
         """The index of the stage that holds an epoch."""
@@ -71,14 +72,14 @@ class Recipe:
         values = passes * (training - held) + (self.epochs + 1) * test + len(self.finalists) * held
         return values, self.epochs * (training - held)
 
-    def rates(self, stage: Stage, steps: Floats, total: int) -> Floats:
+    def rates(self, stage: RecipeStage, steps: Floats, total: int) -> Floats:
         """The learning rate at these steps of a stage: constant, or a warm-up and a cosine."""
         done = (steps + 0.5) / total
-        tuned = np.minimum(1, 50 * done) * (1 + np.cos(np.pi * done)) / 2
+        tuned = np.minimum(1, _WARM_UP * done) * (1 + np.cos(np.pi * done)) / 2
         return (stage.rate or 0.0) * (np.ones_like(done) if self.name == "paper" else tuned)
 
     def initial_weights(
-        self, stage: int, architecture: Architecture, window: int, seed: int, mean: Floats | float
+        self, stage: int, architecture: Architecture, window: int, seed: int, mean: ArrayLike
     ) -> Floats:
         """The weights that a fresh stage starts from. ``mean`` is that of each input feature."""
         rng = np.random.default_rng([seed, 2, stage])
@@ -95,29 +96,33 @@ class Recipe:
 
 def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
     """The recipe ``tuned`` or ``paper``, with so many epochs in all."""
-    if name not in RECIPES:
-        raise InputError(f"there is no recipe {name!r}; there are {', '.join(RECIPES)}")
+    if name not in ("tuned", "paper"):
+        raise InputError(f"there is no recipe {name!r}; there are tuned, paper")
     if epochs < 1:
         raise InputError(f"training needs at least one epoch, not {epochs}")
     if name == "paper":
-        return Recipe(name, batch or 4, Adam(), (Stage("Adam", epochs, rate=1e-3),), (0,))
+        return Recipe(name, batch or 4, Adam(), (RecipeStage("Adam", epochs, rate=1e-3),), (0,))
 
     adam, batch = Adam(beta2=0.99), batch or 16
-    cautious = epochs if epochs < _FEWEST_EPOCHS_FOR_STARTS else min(20, epochs // 3)
-    first = Stage("cautious fit", cautious, ridge=200.0, gain=0.09)
+    cautious = (
+        epochs if epochs < _FEWEST_EPOCHS_FOR_STARTS else min(_MOST_CAUTIOUS_EPOCHS, epochs // 3)
+    )
+    first = RecipeStage("cautious fit", cautious, ridge=200.0, gain=0.09)
     if cautious == epochs:
         return Recipe(name, batch, adam, (first,), (0,))
     each = (epochs - cautious) * 3 // 4 // len(_STARTS)
     stages = (
         first,
-        *(Stage(f"start {n}", each, rate=2e-2) for n in _STARTS),
-        Stage("close fit", epochs - cautious - len(_STARTS) * each, ridge=100.0, follows=_STARTS),
+        *(RecipeStage(f"start {n}", each, rate=2e-2) for n in _STARTS),
+        RecipeStage(
+            "close fit", epochs - cautious - len(_STARTS) * each, ridge=100.0, follows=_STARTS
+        ),
     )
     return Recipe(name, batch, adam, stages, (0, len(stages) - 1))
 
 
 def _filter_bank(
-    architecture: Architecture, gain: float, mean: Floats | float, rng: np.random.Generator
+    architecture: Architecture, gain: float, mean: ArrayLike, rng: np.random.Generator
 ) -> Floats:
     """Each angle starts as a small moving average of x - mean, with a memory of its own."""
     layers, qubits, rule = architecture.layers, architecture.qubits, architecture.rule

@@ -21,13 +21,16 @@ from mesoq.reservoir.qfwp.compiled.batch import (
 )
 from mesoq.reservoir.qfwp.compiled.programmer import programmer_for
 from mesoq.reservoir.qfwp.compiled.step import learn, run_steps
-from mesoq.reservoir.qfwp.task import Descent, Errors, Request, Task, as_columns
+from mesoq.reservoir.qfwp.requests import Descent, Errors, Request
+from mesoq.reservoir.windows import Windows, as_columns
 from mesoq.simulators.circuit import ExactEngine, prepare
 from mesoq.simulators.engine import Engine, Shape
+from mesoq.simulators.simd.lanes import WIDTH
 from mesoq.typing import Floats, Integers
 
 DIGITAL: Final = "digital"
 Circuit: TypeAlias = Engine | Literal["digital"] | None  # None is the built-in engine
+_WORK_AT_ONCE = 50_000_000  # some hundredths of a second between two looks at the stop button
 WIDE = 64  # windows in a batch that no step of Adam follows
 
 
@@ -44,8 +47,9 @@ class Runner:
         self.poll: Callable[[], object] = lambda: None  # called now and then in a long pass
 
     def predict(self, weights: Floats, series: Floats, rows: Integers) -> Floats:
-        """(rows,) for one output, else (rows, outputs). NaN where the angles overflow."""
-        inputs, (features, outputs) = as_columns(series), self._columns
+        """(rows, outputs), with NaN where the angles overflow."""
+        inputs = as_columns(series)
+        features, outputs = self.architecture.features, self.architecture.outputs
         if inputs.shape[1:] != (features,):
             raise InputError(f"the model takes (n, {features}) values, not {np.shape(series)}")
         if len(rows) and not self.window <= rows.min() <= rows.max() <= len(series):
@@ -54,8 +58,12 @@ class Runner:
         for chosen in self._chunks(rows):
             self.run(weights, inputs, chosen, self.wide_batch, slopes=False)
             parts.append(predictions(weights, self.wide_batch, len(chosen)))
-        found = np.concatenate(parts)
-        return found[:, 0] if outputs == 1 else found
+        return np.concatenate(parts)
+
+    def one_step(self, weights: Floats, rows: Floats) -> Floats:
+        """With its weights, a `OneStepModel`. The circuit reads all the windows together."""
+        end_to_end = rows.reshape(-1, self.architecture.features)[::-1]
+        return self.predict(weights, end_to_end, self.window * np.arange(1, len(rows) + 1))[::-1]
 
     def jacobians(
         self, weights: Floats, inputs: Floats, rows: Integers
@@ -68,17 +76,17 @@ class Runner:
             line_jacobian(self.programmer, self.wide_batch, jacobian)
             yield chosen, jacobian.reshape(-1, size)
 
-    def answer(self, task: Task, request: Request) -> Any:
+    def answer(self, examples: Windows, request: Request) -> Any:
         """Compute what a training asks for."""
         if isinstance(request, Descent):
             state = request.state.copy()
-            loss = self._descend(task, request, state)
-            tested = request.tested[: 0 if np.isnan(loss) else None]
-            return state, loss, self.answer(task, Errors(state[0], tested))
+            loss = self._descend(examples, request, state)
+            tested = request.tested[:0] if np.isnan(loss) else request.tested
+            return state, loss, self.answer(examples, Errors(state[0], tested))
         weights, rows = request
         if isinstance(request, Errors):
-            return as_columns(self.predict(weights, task.inputs, rows)) - task.wanted[rows]
-        return self._products(task, weights, rows)
+            return self.predict(weights, examples.inputs, rows) - examples.wanted[rows]
+        return self._products(examples, weights, rows)
 
     def run(
         self, weights: Floats, inputs: Floats, rows: Integers, batch: Batch, slopes: bool
@@ -87,24 +95,22 @@ class Runner:
         fill(self.programmer, weights, inputs, rows, self.window, batch, slopes)
         self._read(batch, len(rows), slopes)
 
-    @property
-    def _columns(self) -> tuple[int, int]:
-        return self.architecture.features, self.architecture.outputs
-
     def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         raise NotImplementedError
 
-    def _descend(self, task: Task, request: Descent, state: Floats) -> float:
+    def _descend(self, examples: Windows, request: Descent, state: Floats) -> float:
         _, rows, (rate,), done, adam, _ = request
-        self.run(state[0], task.inputs, rows, self.batch, slopes=True)
-        return learn(self.programmer, adam, state, done + 1, rate, task.wanted, rows, self.batch)
+        self.run(state[0], examples.inputs, rows, self.batch, slopes=True)
+        return learn(
+            self.programmer, adam, state, done + 1, rate, examples.wanted, rows, self.batch
+        )
 
     @np.errstate(all="ignore")
-    def _products(self, task: Task, weights: Floats, rows: Integers) -> Floats:
+    def _products(self, examples: Windows, weights: Floats, rows: Integers) -> Floats:
         output = weights[-self.architecture.output_size :]
         total = np.zeros((self.architecture.line_size + 1,) * 2)
-        for chosen, jacobian in self.jacobians(weights, task.inputs, rows):
-            errors = jacobian[:, -len(output) :] @ output - task.wanted[chosen].ravel()
+        for chosen, jacobian in self.jacobians(weights, examples.inputs, rows):
+            errors = jacobian[:, -len(output) :] @ output - examples.wanted[chosen].ravel()
             total[:-1, :-1] += jacobian.T @ jacobian
             total[-1, :-1] += jacobian.T @ errors
             total[-1, -1] += errors @ errors
@@ -121,14 +127,13 @@ class Runner:
 class _CompiledRunner(Runner):
     def __init__(self, architecture: Architecture, window: int, batch: int, digital: bool) -> None:
         super().__init__(architecture, window, batch)
-        self._digital, self._shape = digital, Shape(1, 1, 1) if digital else architecture.shape
+        self._digital = digital
+        self._shape = Shape(1, 1, 1) if digital else architecture.shape
         self._widths = np.array(architecture.shape.cone_widths())
         self._places = np.arange(self._widths.sum())
-        # Some hundredths of a second between two looks at the stop button.
-        features, outputs = self._columns
-        work_per_row = outputs * len(self.circuit.plan.sources)
-        work_per_row += features * window * len(self._places)
-        self.steps_at_once = max(1, 50_000_000 // (max(batch, 8) * work_per_row))
+        work_per_row = architecture.outputs * len(self.circuit.plan.sources)
+        work_per_row += architecture.features * window * len(self._places)
+        self.steps_at_once = max(1, _WORK_AT_ONCE // (max(batch, WIDTH) * work_per_row))
 
     @property
     def circuit(self) -> Compiled:
@@ -139,9 +144,9 @@ class _CompiledRunner(Runner):
     def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         read(self.circuit, batch, count, slopes)
 
-    def _descend(self, task: Task, request: Descent, state: Floats) -> float:
+    def _descend(self, examples: Windows, request: Descent, state: Floats) -> float:
         _, rows, rates, done, adam, _ = request
-        data = (task.inputs, task.wanted, rows, self.window, self.batch)
+        data = (examples.inputs, examples.wanted, rows, self.window, self.batch)
         return run_steps(self.programmer, self.circuit, adam, state, done, rates, *data)
 
 
@@ -152,7 +157,8 @@ class _EngineRunner(Runner):
 
     def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         batch.readings[:] = np.nan  # and stays so where an angle has overflowed
-        good, inside = np.flatnonzero(np.isfinite(batch.theta[:count]).all(1)), self.cone.sum()
+        good = np.flatnonzero(np.isfinite(batch.theta[:count]).all(1))
+        inside = self.cone.sum()
         if not good.size:
             return
         x = batch.x[good, 0] if self.architecture.features == 1 else batch.x[good]
@@ -167,6 +173,12 @@ class _EngineRunner(Runner):
 def is_compiled(circuit: Circuit) -> bool:
     """Whether whole steps run in compiled code: for the built-in engine and the digital control."""
     return circuit is None or circuit == DIGITAL or type(circuit) is ExactEngine
+
+
+def reseed(circuit: Circuit, *numbers: int) -> None:
+    """Fix an engine's shots from here on, if it has any, so that a resumed run draws the same."""
+    if fix := getattr(circuit, "reseed", None):
+        fix(list(numbers))
 
 
 def runner_for(architecture: Architecture, window: int, batch: int, circuit: Circuit) -> Runner:

@@ -6,7 +6,7 @@ answers, so the same code serves a runner on the CPU and a GPU that answers a th
 
 import math
 from collections.abc import Generator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -16,79 +16,88 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep
-from mesoq.reservoir.qfwp.progress import Progress, Trained
+from mesoq.reservoir.qfwp.progress import Checkpoint, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.reservoir.qfwp.runners import WIDE, Circuit, Runner, runner_for
-from mesoq.reservoir.qfwp.task import Descent, Errors, Products, Request, Task
+from mesoq.reservoir.qfwp.requests import Descent, Errors, Products, Request
+from mesoq.reservoir.qfwp.runners import WIDE, Circuit, Runner, reseed, runner_for
+from mesoq.reservoir.windows import Windows
 from mesoq.typing import Floats, Integers
 
-__all__ = ["Task", "Training", "train"]
-
-Outcome = TypeVar("Outcome")
-Asking = Generator[Request, Any, Outcome]
-_CLEAR_WIN = 0.85
+Task = Windows  # its name in the manual of version 0.2
+Result = TypeVar("Result")
+Asking = Generator[Request, Any, Result]
+_CLEAR_WIN = 0.85  # a later finalist's held-out error over an earlier one's; less could be luck
 
 
 class Schedule:
     """Which windows a training fits, in what order, and at what rates. Like trainings share one."""
 
-    def __init__(self, task: Task, recipe: Recipe, seed: int) -> None:
+    def __init__(self, examples: Windows, recipe: Recipe, seed: int) -> None:
         self.recipe, self.seed = recipe, seed
-        held = recipe.held_out(len(task.training))
-        self.held_out = np.sort(np.random.default_rng([seed, 0]).choice(task.training, held, False))
-        self.fitted = np.delete(task.training, np.searchsorted(task.training, self.held_out))
+        rows, rng = examples.training, np.random.default_rng([seed, 0])
+        self.held_out = np.sort(rng.choice(rows, recipe.held_out(len(rows)), replace=False))
+        self.fitted = np.setdiff1d(rows, self.held_out)
         self.steps = math.ceil(len(self.fitted) / recipe.batch)  # in an epoch
         # The kernels sum plain squares, so the training error is reported in the mean unit.
-        self.area = float(np.mean(np.square(task.units_at(self.fitted))))
+        self.area = float(np.mean(np.square(examples.units_at(self.fitted))))
         self._latest: dict[int, tuple[Integers, int, Floats]] = {}
 
     def at(self, epoch: int) -> tuple[Integers, int, Floats]:
         """An epoch of Adam: its rows in order, the stage's steps before it, and its rates."""
         if (found := self._latest.get(epoch)) is None:
-            recipe, index = self.recipe, self.recipe.stage_at(epoch)
-            stage, done = recipe.stages[index], (epoch - recipe.starts[index]) * self.steps
+            index = self.recipe.stage_at(epoch)
+            stage = self.recipe.stages[index]
+            done = (epoch - self.recipe.starts[index]) * self.steps
             steps = done + np.arange(float(self.steps))
             order = np.random.default_rng([self.seed, 1, epoch]).permutation(self.fitted)
-            found = order, done, recipe.rates(stage, steps, self.steps * stage.epochs)
+            found = order, done, self.recipe.rates(stage, steps, self.steps * stage.epochs)
             self._latest = {epoch: found}
         return found
 
 
-_schedules: WeakValueDictionary[tuple[Task, Recipe, int], Schedule] = WeakValueDictionary()
+_schedules: WeakValueDictionary[tuple[Windows, Recipe, int], Schedule] = WeakValueDictionary()
 
 
+@dataclass(eq=False)
 class Training:
-    """Call ``advance`` until ``finished``, then ``result``. Test errors decide nothing."""
+    """Call ``advance`` until ``finished``, then ``result``. Test errors decide nothing.
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        recipe: Recipe,
-        task: Task,
-        seed: int,
-        circuit: Circuit = None,
-        progress: Progress | None = None,
-    ) -> None:
-        columns = task.inputs.shape[1:] + task.wanted.shape[1:]
-        if columns != (needed := (architecture.features, architecture.outputs)):
+    It begins afresh or at a ``checkpoint``, and takes no memory until then.
+    """
+
+    architecture: Architecture
+    recipe: Recipe
+    examples: Windows
+    seed: int = 0
+    circuit: Circuit = None
+    checkpoint: Checkpoint | None = None
+
+    def __post_init__(self) -> None:
+        model, examples = self.architecture, self.examples
+        columns = examples.inputs.shape[1:] + examples.wanted.shape[1:]
+        if columns != (needed := (model.features, model.outputs)):
             raise InputError(f"the model has {needed} inputs and outputs, and the task {columns}")
-        if not (len(task.training) and len(task.test)):
-            raise InputError(f"a split at {task.split} leaves no window to train on, or to test")
-        self.architecture, self.recipe, self.task, self.seed = architecture, recipe, task, seed
-        self.circuit, key = circuit, (task, recipe, seed)
-        self.schedule = _schedules.get(key) or _schedules.setdefault(key, Schedule(*key))
-        self.fitted, self.held_out, self.test = (
-            self.schedule.fitted,
-            self.schedule.held_out,
-            task.test,
-        )
-        self._origins: dict[int, Floats] = {}
-        self.progress = progress or self._opened(Progress.blank(architecture.size, recipe))
+        if not (len(examples.training) and len(examples.test)):
+            raise InputError(
+                f"a split at {examples.split} leaves no window to train on, or to test"
+            )
+
+    @cached_property
+    def progress(self) -> Checkpoint:
+        """Where it stands."""
+        blank = Checkpoint.blank(self.architecture.size, self.recipe)
+        return self.checkpoint or self._opened(blank)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """Its windows and rates."""
+        key = self.examples, self.recipe, self.seed
+        return _schedules.get(key) or _schedules.setdefault(key, Schedule(*key))
 
     @cached_property
     def runner(self) -> Runner:
         """What answers this training's requests on the CPU."""
-        return runner_for(self.architecture, self.task.window, self.recipe.batch, self.circuit)
+        return runner_for(self.architecture, self.examples.window, self.recipe.batch, self.circuit)
 
     @property
     def finished(self) -> bool:
@@ -97,12 +106,13 @@ class Training:
 
     def advance(self) -> None:
         """Some steps, at most to the end of the epoch. An interruption spoils nothing."""
-        if reseed := getattr(self.circuit, "reseed", None):
-            reseed([self.seed, self.progress.epoch, self.progress.step])
+        reseed(self.circuit, self.seed, self.progress.epoch, self.progress.step)
         self._answered(self._piece(self.runner.steps_at_once))
 
     def result(self) -> Trained:
-        """The weights to keep, with their test error and the history."""
+        """Do what is left, and give the weights to keep, with their test error and the history."""
+        while not self.finished:
+            self.advance()
         return self._answered(self._conclusion(self.runner.steps_at_once))
 
     def requests(self, most_steps: int) -> Asking[Trained]:
@@ -114,32 +124,38 @@ class Training:
             yield from self._piece(most_steps)
         return (yield from self._conclusion(most_steps))
 
-    def _answered(self, asking: Asking[Outcome]) -> Outcome:
-        answer = None
-        while True:
-            try:
-                request = asking.send(answer)
-            except StopIteration as end:
-                outcome: Outcome = end.value
-                return outcome
-            answer = self.runner.answer(self.task, request)
+    def _answered(self, asking: Asking[Result]) -> Result:
+        try:
+            request = next(asking)
+            while True:
+                request = asking.send(self.runner.answer(self.examples, request))
+        except StopIteration as end:
+            result: Result = end.value
+            return result
 
     def _piece(self, most_steps: int) -> Asking[None]:
-        now, index = self.progress, self.recipe.stage_at(self.progress.epoch)
-        errors, untested = [], self._pieces(self.test, most_steps)
+        now = self.progress
+        index = self.recipe.stage_at(now.epoch)
+        untested = self._pieces(self.examples.test, most_steps)
+        errors = []
         if self.recipe.stages[index].rate is None:
             step = yield from self._newton_step(index, most_steps)
             state, loss, damping = np.vstack([step.weights, now.state[1:]]), step.loss, step.damping
         else:
-            (order, done, rates), size = self.schedule.at(now.epoch), self.recipe.batch
+            order, done, rates = self.schedule.at(now.epoch)
             stop = now.step + most_steps
-            ends = stop >= len(rates)
-            rows, rates = _part(order, now.step * size, stop * size), rates[now.step : stop]
-            tested = untested.pop(0) if ends else self.test[:0]
-            asked = Descent(now.state, rows, rates, done + now.step, self.recipe.adam, tested)
-            state, loss, *errors = yield asked
-            loss, damping = now.loss + loss, FIRST_DAMPING
-            if not ends and not math.isnan(loss):
+            ends_epoch = stop >= len(rates)
+            state, loss, *errors = yield Descent(
+                now.state,
+                _part(order, now.step * self.recipe.batch, stop * self.recipe.batch),
+                rates[now.step : stop],
+                done + now.step,
+                self.recipe.adam,
+                untested.pop(0) if ends_epoch else order[:0],
+            )
+            loss += now.loss
+            damping = FIRST_DAMPING
+            if not ends_epoch and not math.isnan(loss):
                 self.progress = replace(now, state=state, step=stop, loss=loss)
                 return
         test_mse = math.nan
@@ -148,48 +164,59 @@ class Training:
                 errors.append((yield Errors(state[0], rows)))
             test_mse = self._test_mse(np.concatenate(errors))
         if math.isfinite(loss + test_mse):
-            mse = loss * self.schedule.area / (len(self.fitted) * self.architecture.outputs)
-            now = now.recorded(index, state, (mse, test_mse), damping)
+            now = now.recorded(
+                index, state, (loss * self.schedule.area / self._count, test_mse), damping
+            )
         else:
-            now = replace(now, epoch=self.recipe.span(index).stop, step=0, loss=0.0)
+            now = replace(now, epoch=self.recipe.starts[index + 1], step=0, loss=0.0)
         self.progress = self._opened(now)
 
+    @property
+    def _count(self) -> int:
+        """How many errors a loss sums."""
+        return len(self.schedule.fitted) * self.architecture.outputs
+
     def _newton_step(self, index: int, most_steps: int) -> Asking[NewtonStep]:
-        model, stage, weights = self.architecture, self.recipe.stages[index], self.progress.state[0]
-        if index not in self._origins:
-            self._origins[index] = model.as_lines(self._fresh(index)) * (not stage.follows)
-        first, *further = self._pieces(self.fitted, most_steps)
-        total = yield Products(weights, first)
-        for rows in further:
-            more = yield Products(weights, rows)
+        stage, fitted = self.recipe.stages[index], self.schedule.fitted
+        weights = self.progress.state[0]
+        origin = 0.0 if stage.follows else self._first_lines
+        total = 0.0
+        for rows in self._pieces(fitted, most_steps):
+            products = yield Products(weights, rows)
             with np.errstate(all="ignore"):
-                total = total + more
-        start = model, weights, self._origins[index], self.progress.damping
-        step = NewtonStep(*start, stage.ridge, len(self.fitted) * model.outputs, total)
+                total += products
+        step = NewtonStep(
+            self.architecture,
+            weights,
+            origin,
+            self.progress.damping,
+            stage.ridge,
+            self._count,
+            np.asarray(total),
+        )
         while step.trial is not None:
-            step.judge((yield from self._errors(step.trial, self.fitted, most_steps)))
+            step.judge((yield from self._errors(step.trial, fitted, most_steps)))
         return step
 
     def _conclusion(self, most_steps: int) -> Asking[Trained]:
         history, ends = self.progress.history, self.progress.ends
-        whole = self._completed(self.progress, self.recipe.finalists)
-        if not whole:
+        finalists = self._completed(self.progress, self.recipe.finalists)
+        if not finalists:
             last = int(np.argmax(np.isnan(history[:, 0])))
-            index = self.recipe.stage_at(last)
+            kept = self.recipe.stage_at(last)
             mse = history[last - 1, 1]
             if not last:
-                mse = self._test_mse((yield from self._errors(ends[index], self.test, most_steps)))
-            return Trained(ends[index], mse, last + 1, index, history)
-        index, *rivals = whole
-        held = {}
-        for stage in whole if rivals and len(self.held_out) else ():
-            # Absolute errors, since one rare event can decide a comparison of squares.
-            held[stage] = abs(
-                (yield from self._errors(ends[stage], self.held_out, most_steps))
-            ).mean()
-        for later in rivals if held else ():
-            index = later if held[later] < _CLEAR_WIN * held[index] else index
-        return Trained(ends[index], history[self.recipe.span(index)[-1], 1], 0, index, history)
+                errors = yield from self._errors(ends[kept], self.examples.test, most_steps)
+                mse = self._test_mse(errors)
+            return Trained(ends[kept], mse, last + 1, kept, history)
+        kept, least = min(finalists), math.inf
+        if len(finalists) > 1 and len(self.schedule.held_out):
+            for stage in finalists:
+                errors = yield from self._errors(ends[stage], self.schedule.held_out, most_steps)
+                # Absolute errors, since one rare event can decide a comparison of squares.
+                if (error := abs(errors).mean()) < _CLEAR_WIN * least:
+                    kept, least = stage, error
+        return Trained(ends[kept], history[self.recipe.starts[kept + 1] - 1, 1], 0, kept, history)
 
     def _pieces(self, rows: Integers, most_steps: int) -> list[Integers]:
         size = max(WIDE, most_steps * self.recipe.batch)
@@ -203,22 +230,23 @@ class Training:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _test_mse(self, errors: Floats) -> float:
-        return float(np.square(errors * self._test_units).sum()) / errors.size
-
-    @cached_property
-    def _test_units(self) -> Floats | float:
-        return self.task.units_at(self.test)
+        return float(np.square(errors * self.examples.units_at(self.examples.test)).mean())
 
     def _fresh(self, stage: int) -> Floats:
-        window, mean = self.task.window, self.task.mean
+        mean = [column.mean() for column in self.examples.inputs[: self.examples.split].T]
+        window = self.examples.window
         return self.recipe.initial_weights(stage, self.architecture, window, self.seed, mean)
 
-    def _completed(self, now: Progress, stages: tuple[int, ...]) -> dict[int, float]:
+    @cached_property
+    def _first_lines(self) -> Floats:
+        return self.architecture.as_lines(self._fresh(0))
+
+    def _completed(self, now: Checkpoint, stages: tuple[int, ...]) -> dict[int, float]:
         """The last training error of each of these stages that did not diverge."""
-        errors = {index: now.history[self.recipe.span(index)[-1], 0] for index in stages}
+        errors = {index: now.history[self.recipe.starts[index + 1] - 1, 0] for index in stages}
         return {index: error for index, error in errors.items() if math.isfinite(error)}
 
-    def _opened(self, now: Progress) -> Progress:
+    def _opened(self, now: Checkpoint) -> Checkpoint:
         """Give a stage that begins here its weights, or skip it if all that it follows diverged."""
         for index, stage in enumerate(self.recipe.stages):
             if now.epoch != self.recipe.starts[index]:
@@ -237,10 +265,11 @@ def _part(rows: Integers, first: int, stop: int) -> Integers:
 
 
 def train(
-    architecture: Architecture, recipe: Recipe, task: Task, seed: int = 0, circuit: Circuit = None
+    architecture: Architecture,
+    recipe: Recipe,
+    task: Windows,
+    seed: int = 0,
+    circuit: Circuit = None,
 ) -> Trained:
     """Train a programmer from start to end on the CPU."""
-    training = Training(architecture, recipe, task, seed, circuit)
-    while not training.finished:
-        training.advance()
-    return training.result()
+    return Training(architecture, recipe, task, seed, circuit).result()

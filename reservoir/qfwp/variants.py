@@ -30,11 +30,8 @@ class Rule(NamedTuple):
     @property
     def heads(self) -> tuple[str, ...]:
         """The outer products that this rule uses, in the order of their weights."""
-        return (
-            ("update",)
-            + ("new",) * (self.write == Factor.NEW)
-            + ("old",) * (self.keep != Factor.ONE)
-        )
+        used = {"update": True, "new": self.write == Factor.NEW, "old": self.keep != Factor.ONE}
+        return tuple(filter(used.get, used))
 
 
 VARIANTS = {

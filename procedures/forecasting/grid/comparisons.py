@@ -31,9 +31,10 @@ def comparisons(runs: Any, title: str, suffix: str) -> Iterator[Figure]:
     """Each figure that these variants allow. Several cells or seeds give their median."""
     maps = {name: mse_panel(name, part) for name, part in runs.groupby("variant", sort=False)}
     ours = next((name for name in ("full", "bounded-old") if name in maps), list(maps)[-1])
-    own, errors = runs[runs["variant"] == ours], list(maps.values())
+    our_runs = runs[runs["variant"] == ours]
+    errors = list(maps.values())
     if "digital" in runs:
-        errors.append(mse_panel(f"control: digital {ours}", own, "digital"))
+        errors.append(mse_panel(f"control: digital {ours}", our_runs, "digital"))
     gains = {
         name: _improvement(name, maps["standard"], maps[name])
         for name in maps
@@ -48,7 +49,7 @@ def comparisons(runs: Any, title: str, suffix: str) -> Iterator[Figure]:
     if len(runs.groupby(["cell", "seed"])) > 1:
         pairs = [*_PLACE, "cell", "seed"]
         mse = runs.set_index([*pairs, "variant"])["test_mse"].unstack("variant")
-        controls = own.set_index(pairs).filter(CONTROLS)
+        controls = our_runs.set_index(pairs).filter(CONTROLS)
         figures["wins"] = _paired(mse[ours], mse.drop(columns=ours))
         figures["wins-over-controls"] = _paired(mse[ours], controls)
     for name, (panels, columns) in figures.items():
@@ -60,7 +61,7 @@ def mse_panel(title: str, runs: Any, column: str = "test_mse") -> Panel:
     """The median of a column of test MSEs, with a mark where runs diverged."""
 
     def mark(epochs: Any) -> str:
-        several = f"{epochs.count()} of {len(epochs)}, " * (len(epochs) > 1)
+        several = f"{epochs.count()} of {len(epochs)}, " if len(epochs) > 1 else ""
         return f"({several}ep {epochs.min():.0f})" if epochs.count() else ""
 
     places = runs.groupby(_PLACE)
@@ -100,10 +101,10 @@ def _bounded(maps: Mapping[str, Panel]) -> Iterator[Panel]:
 
 
 def _paired(ours: Any, rivals: Any) -> tuple[list[Panel], int]:
-    gaps = {f"{ours.name} against {name}": (ours - rivals[name]).dropna() for name in rivals}
-    gaps = {title: gap for title, gap in gaps.items() if len(gap)}
     panels = []
-    for title, gap in gaps.items():
+    for name in rivals:
+        title = f"{ours.name} against {name}"
+        gap = (ours - rivals[name]).dropna()
         panels.append(Panel(title, "difference", gap.groupby(_PLACE).median()))
         panels.append(Panel(title, "fraction", gap.lt(0).groupby(_PLACE).mean()))
     return panels, 2

@@ -22,6 +22,7 @@ _LABELS = {
     "difference": "Difference in test MSE",
     "fraction": "Share of pairs won",
 }
+_BRIGHTNESS = (0.3, 0.6, 0.1)  # of red, green and blue, to the eye
 _MOST_WRITTEN = 10  # cells along an axis that still have room for their numbers
 _CELL, _LABELS_WIDTH = 0.37, 0.45  # inches, for a number and for a panel's qubits
 
@@ -47,15 +48,13 @@ def heat_figure(name: str, caption: str, panels: Sequence[Panel], columns: int =
     rows = math.ceil(len(panels) / columns)
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = [canvas.add_subplot(rows, columns, n + 1) for n in range(len(panels))]
         for kind in dict.fromkeys(panel.kind for panel in panels):
-            alike = [
-                (a, panel) for a, panel in zip(axes, panels, strict=True) if panel.kind == kind
+            alike = [panel for panel in panels if panel.kind == kind]
+            colours = _colours(kind, np.concatenate([panel.values for panel in alike]))
+            beside = [
+                _draw(canvas.add_subplot(rows, columns, panels.index(panel) + 1), panel, colours)
+                for panel in alike
             ]
-            colours = _colours(kind, np.concatenate([panel.values for _, panel in alike]))
-            for pair in alike:
-                _draw(*pair, colours)
-            beside = [a for a, _ in alike]
             bar = canvas.colorbar(
                 colours,
                 ax=beside,
@@ -97,7 +96,7 @@ def _written(kind: Kind, value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e")
 
 
-def _draw(axes: Any, panel: Panel, colours: Any) -> None:
+def _draw(axes: Any, panel: Panel, colours: Any) -> Any:
     grid = panel.values.unstack("window").sort_index().sort_index(axis=1)
     axes.imshow(grid, colours.cmap, colours.norm, aspect="auto", origin="lower")
     axes.set(xlabel="Window", ylabel="Qubits")
@@ -109,14 +108,17 @@ def _draw(axes: Any, panel: Panel, colours: Any) -> None:
         mark = "" if panel.marks is None else panel.marks.get((qubits, window), "")
         mark = re.sub(r"\((\d+) of (\d+),.*", r"(\1/\2)", mark)  # the CSV file keeps the epoch
         text = f"{_written(panel.kind, value)}\n{mark}".strip() if np.isfinite(value) else mark
-        dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5
+        dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], _BRIGHTNESS) < 0.5
+        if max(grid.shape) > _MOST_WRITTEN:
+            text = "x" if mark else ""
         axes.text(
             grid.columns.get_loc(window),
             grid.index.get_loc(qubits),
-            text if max(grid.shape) <= _MOST_WRITTEN else "x" * bool(mark),
+            text,
             color="white" if dark else "black",
             fontsize=7,
             ha="center",
             va="center",
             in_layout=False,
         )
+    return axes

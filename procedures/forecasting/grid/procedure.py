@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pymeasure.experiment import BooleanParameter, IntegerParameter, Parameter
 
@@ -20,9 +21,14 @@ from mesoq.procedures.outcome import Outcome, Plan
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
-    from mesoq.procedures.forecasting.grid.study import Entry
+    from mesoq.procedures.forecasting.grid.runs import GridRuns
+    from mesoq.reservoir.series import Series
+    from mesoq.simulators.engine import Engine
 
 MAX_RUNS = 100_000
+_LARGEST_NUMBER = 2**31 - 1
+_MOST_NOTES = 10
+_LONGEST_NAME = 250  # of a file; asking for a longer one is an error
 
 
 class Grid(TrainsProgrammers):
@@ -66,59 +72,61 @@ class Grid(TrainsProgrammers):
     def prepare(self, run: "Run") -> Plan:
         """Read the series, list the runs, and reach the cluster if there is one."""
         from mesoq.instruments.station.circuit import open_engine
-        from mesoq.procedures.forecasting.grid.cluster import cluster
-        from mesoq.procedures.forecasting.grid.study import Study
+        from mesoq.procedures.jobs import dask_pool
 
-        self.format, engine = run.format, open_engine(run.station)
-        self._study = Study(self.entries(), self.chosen_recipe(), engine, self.digital)
-        plan = self._study.plan(here=not self.scheduler)
-        self._client = run.enter_context(cluster(self.scheduler)) if self.scheduler else None
-        if self._client is None:
-            return plan
-        workers = f"Dask workers at {self.scheduler}: {len(self._client.nthreads())}"
-        return replace(plan, lines=[*plan.lines, workers])
+        self.format = run.format
+        self._grid = self.runs(open_engine(run.station))
+        plan = self._grid.plan(here=not self.scheduler)
+        self._cluster = self.scheduler and run.enter_context(dask_pool(self.scheduler, run.say))
+        return plan
 
     def compute(self, run: "Run") -> Outcome:
         """Train what is left, and compare the runs."""
-        from mesoq.procedures.forecasting.grid.summaries import study_outcome
+        from mesoq.procedures.forecasting.grid.summaries import grid_outcome
 
-        results = self._study.carry_out(run, self.workers, self._client)
-        outcome = study_outcome(self._study.table(results))
-        notes = {note: None for entry in self._study.entries for note in entry.data.source.notes}
-        summary = [*outcome.summary, *list(notes)[:10]]
-        return replace(outcome, summary=summary, engine=asdict(self._study.engine.describe()))
+        results = self._grid.carry_out(run, self.workers, self._cluster)
+        outcome = grid_outcome(self._grid.table(results))
+        notes = {note: None for one in self._grid.runs for note in one.data.source.notes}
+        summary = [*outcome.summary, *list(notes)[:_MOST_NOTES]]
+        return replace(outcome, summary=summary, engine=asdict(self._grid.engine.describe()))
 
-    def entries(self) -> list["Entry"]:
-        """A run for each combination of the lists."""
-        from mesoq.procedures.forecasting.grid.study import Entry
+    def runs(self, engine: "Engine") -> "GridRuns":
+        """A run on this engine for each combination of the lists."""
+        from mesoq.procedures.forecasting.grid.runs import GridRun, GridRuns
+        from mesoq.reservoir.qfwp.training import Training
         from mesoq.reservoir.series import load_many
 
         windows = _numbers("--window", self.window, 1, MAX_WINDOW)
         bounded = _numbers("--bounded-window", self.bounded_window or self.window, 1, MAX_WINDOW)
-        seeds = _numbers("--seeds", self.seeds or self.seed, 0, 2**31 - 1)
+        seeds = _numbers("--seeds", self.seeds or self.seed, 0, _LARGEST_NUMBER)
         sizes = (
             dict.fromkeys(name.lower() for name in _items("--variant", self.variant)),
             _numbers("--qubits", self.qubits, 1, MAX_QUBITS),
             _numbers("--layers", self.layers, 1, MAX_LAYERS),
         )
-        cells = _numbers("--cells", self.cells, 0, 2**31 - 1) if self.cells != "" else None
+        cells = _numbers("--cells", self.cells, 0, _LARGEST_NUMBER) if self.cells != "" else None
         whole = str(self.data)
-        sources = [whole] if Path(whole[:250]).exists() else _items("--data", self.data)
-        entries: list[Entry] = []
+        sources = [whole] if Path(whole[:_LONGEST_NAME]).exists() else _items("--data", self.data)
+        recipe = self.chosen_recipe()
+
+        @cache
+        def prepared(series: "Series", window: int) -> tuple[Any, ...]:
+            data, view = self.prepared(series, window)
+            framing = data.framing(view)
+            return data, view, framing, data.examples(framing)
+
+        runs = []
         for source in sources:
-            for series in load_many(source, self.column, cells, self.table_format()):
-                by_window = {}
-                for variant, qubits, layers in product(*sizes):
-                    architecture = self.architecture(variant, qubits, layers, series.values[0].size)
-                    for window in bounded if variant.startswith("bounded") else windows:
-                        if window not in by_window:
-                            by_window[window] = self.prepared(series, window)
-                        entries += [
-                            Entry(source, by_window[window], architecture, s) for s in seeds
-                        ]
-                        if len(entries) > MAX_RUNS:
-                            raise InputError(f"a grid may hold at most {MAX_RUNS:,} runs")
-        return entries
+            every = load_many(source, self.column, cells, self.table_format())
+            for series, variant, qubits, layers in product(every, *sizes):
+                model = self.architecture(variant, qubits, layers, series.values[0].size)
+                for window, seed in product(bounded if "bounded" in variant else windows, seeds):
+                    data, view, framing, examples = prepared(series, window)
+                    training = Training(model, recipe, examples, seed, engine)
+                    runs.append(GridRun(source, data, view, framing, training))
+                    if len(runs) > MAX_RUNS:
+                        raise InputError(f"a grid may hold at most {MAX_RUNS:,} runs")
+        return GridRuns(runs, engine, self.digital)
 
 
 def _items(flag: str, given: object) -> list[str]:

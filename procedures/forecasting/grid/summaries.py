@@ -1,4 +1,4 @@
-"""From one row for each run to a study's tables, figures and plain words."""
+"""From one row for each run to a grid's tables, figures and plain words."""
 
 from typing import Any
 
@@ -29,8 +29,8 @@ def _covers(runs: Any, control: str) -> bool:
     return control != "linear_changes" or bool(runs[control].notna().all())
 
 
-def study_outcome(runs: Any) -> Outcome:
-    """The outcome of a study, from the DataFrame that ``Study.table`` returns."""
+def grid_outcome(runs: Any) -> Outcome:
+    """The outcome of a grid, from the DataFrame that `GridRuns.table` returns."""
     controls = [name for name in CONTROLS if name in runs]
     by_variant = pd.DataFrame(
         {"series": series, "variant": variant}
@@ -44,23 +44,18 @@ def study_outcome(runs: Any) -> Outcome:
         for name in controls
     )
     summary = [
-        f"{len(runs):,} runs, of which {metrics['diverged']:,} diverged. The QFWP beats {wins}.",
-        *(
-            f"{row.series}, {row.variant}: median test MSE {row.test_mse:.3g}"
-            + f" ({row.test_mse_without_diverged:.3g} without {row.diverged} diverged)"
-            * bool(row.diverged)
-            + "".join(
-                f"; {name} {mse:.3g}"
-                for name in controls
-                if pd.notna(mse := getattr(row, name, None))
-            )
-            for row in by_variant.head(_MOST_DRAWN).itertuples()
-        ),
+        f"{len(runs):,} runs, of which {metrics['diverged']:,} diverged. The QFWP beats {wins}."
     ]
+    for row in by_variant.head(_MOST_DRAWN).to_dict("records"):
+        line = "{series}, {variant}: median test MSE {test_mse:.3g}"
+        if row["diverged"]:
+            line += " ({test_mse_without_diverged:.3g} without {diverged} diverged)"
+        others = [f"{name} {row[name]:.3g}" for name in controls if pd.notna(row.get(name))]
+        summary.append("; ".join([line.format(**row), *others]))
     groups = list(runs.groupby(["series", "layers"], sort=False))
     figures: list[Figure] = []
     for number, ((series, layers), part) in enumerate(groups[:_MOST_DRAWN], 1):
-        suffix = f"-{number}" * (len(groups) > 1)
+        suffix = f"-{number}" if len(groups) > 1 else ""
         figures += comparisons(part, f"{series}, {layers} layers", suffix)
     if len(groups) > _MOST_DRAWN:
         summary.append(f"The figures show the first {_MOST_DRAWN} series; runs.csv holds them all.")

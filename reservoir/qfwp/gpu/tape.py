@@ -63,7 +63,7 @@ def _circuit(graph: "_Graph", shape: Shape, angles: range, weights: range) -> in
     def times(factor: int, pending: tuple[int, ...], value: int) -> tuple[tuple[int, ...], int]:
         if len(pending) == _MOST_PENDING and factor != ONE:
             return (factor,), graph.total([term(pending, value)])
-        return pending + (factor,) * (factor != ONE), value
+        return (pending if factor == ONE else (*pending, factor)), value
 
     for f, g, stop in plan.blocks.tolist():
         for a, b in plan.sources[len(nodes) : stop].tolist():
@@ -98,7 +98,7 @@ class _Graph:
         terms = [self._unwrapped(*term) for term in terms]
         while len(terms) > 2:
             pairs = range(0, len(terms) - 1, 2)
-            odd = terms[-1:] * (len(terms) % 2)
+            odd = terms[2 * len(pairs) :]
             terms = [(ONE, self._record((*terms[n], *terms[n + 1], PLAIN))) for n in pairs] + odd
         first, second, *_ = *terms, (ZERO, ZERO), (ZERO, ZERO)
         return self._record((*first, *second, wave))
@@ -115,9 +115,9 @@ class _Graph:
             elif wave == COSINE:
                 sine = self._record((a, b, c, d, SINE))
                 slope = self.total([(slope, self.total([(MINUS_ONE, sine)]))])
-            for own, other in ((a, b), (b, a), (c, d), (d, c)):
-                if own > X:
-                    pulls[own].append((other, slope))
+            for factor, other in ((a, b), (b, a), (c, d), (d, c)):
+                if factor > X:
+                    pulls[factor].append((other, slope))
         return [self.total(pulls[value]) for value in wanted]
 
     def dealt(self, results: list[int], width: int) -> Tape:
@@ -126,7 +126,9 @@ class _Graph:
         rounds: list[list[int]] = [[] for _ in range(1 + max(round_of.values()))]
         for value, at in round_of.items():
             rounds[at].append(value)
-        last_read = {n: at for at, own in enumerate(rounds) for v in own for n in operations[v][:4]}
+        last_read = {
+            n: at for at, made in enumerate(rounds) for v in made for n in operations[v][:4]
+        }
         freed = defaultdict(list)
         for value in sorted(round_of.keys() - results):
             freed[last_read[value]].append(value)

@@ -1,6 +1,6 @@
 """Answer many trainings' requests at once on a GPU, so that each takes the steps it would alone.
 
-The trainings go in groups, each on a stream of its own. While Python hands one group its answers
+The trainings go in groups, each on a stream to itself. While Python hands one group its answers
 and collects its next requests, the card works for the others.
 """
 
@@ -19,8 +19,8 @@ from mesoq.reservoir.qfwp.gpu import kernel
 from mesoq.reservoir.qfwp.gpu.kernel import JOB, SHARED_BYTES, TILE
 from mesoq.reservoir.qfwp.gpu.tape import Tape, tape_for
 from mesoq.reservoir.qfwp.progress import Trained
+from mesoq.reservoir.qfwp.requests import Descent, Errors, Request
 from mesoq.reservoir.qfwp.runners import DIGITAL
-from mesoq.reservoir.qfwp.task import Descent, Errors, Request
 from mesoq.reservoir.qfwp.training import Training
 from mesoq.reservoir.qfwp.variants import Factor
 
@@ -69,17 +69,25 @@ def _slot_bytes(training: Training, real: np.dtype[Any]) -> int:
 
 def _most_steps(training: Training) -> int:
     """A step of the recurrence costs about as much as a round of the tape, and Adam as fifty."""
-    rounds = len(_tape(training).rounds) + training.task.window + 50
+    rounds = len(_tape(training).rounds) + training.examples.window + 50
     return max(1, ROUNDS_AT_ONCE // (rounds * math.ceil(training.recipe.batch / TILE)))
 
 
 def _grouped(trainings: Sequence[Training], real: np.dtype[Any]) -> Iterator[list[int]]:
     """The indices of trainings that can share a launch, and mostly their batches too."""
     keys = []
-    for own in trainings:
-        slot_bytes = _slot_bytes(own, real)
-        launch = own.circuit == DIGITAL, slot_bytes > SHARED_BYTES, own.recipe.adam
-        keys.append((launch, len(own.fitted), own.task.window, own.seed, slot_bytes))
+    for training in trainings:
+        slot_bytes = _slot_bytes(training, real)
+        launch = training.circuit == DIGITAL, slot_bytes > SHARED_BYTES, training.recipe.adam
+        keys.append(
+            (
+                launch,
+                len(training.schedule.fitted),
+                training.examples.window,
+                training.seed,
+                slot_bytes,
+            )
+        )
     most = min(MOST_IN_A_GROUP, math.ceil(len(trainings) / 4))
     group, used = list[int](), 0
     for n in sorted(range(len(keys)), key=keys.__getitem__):
@@ -153,27 +161,34 @@ class _Group:
 
     def __init__(self, trainings: dict[int, Training], real: np.dtype[Any]) -> None:
         self._trainings, self._stream = trainings, cuda.stream()
-        self._asking = {n: own.requests(_most_steps(own)) for n, own in trainings.items()}
+        self._asking = {
+            n: training.requests(_most_steps(training)) for n, training in trainings.items()
+        }
         self.requests: dict[int, Request] = {}
         self._mirrors = [_Mirror(kind, self._stream) for kind in (JOB, np.int32, float, float)]
         self._adam = next(iter(trainings.values())).recipe.adam
 
-        tables, data, models, scratch, slots = _Heap(), _Heap(), {}, 0, 0
+        tables, data = _Heap(), _Heap()
+        models = {}
+        scratch = slots = 0
         self._jobs: dict[int, tuple[int, ...]] = {}
-        for n, own in trainings.items():
-            model, tape, task = own.architecture, _tape(own), own.task
+        for n, training in trainings.items():
+            model, tape, examples = training.architecture, _tape(training), training.examples
             if model not in models:
                 models[model] = _model_fields(model, tape, tables)
-            job = models[model] | {"window": task.window, "batch": own.recipe.batch}
-            job |= {"series_at": data.place(task.inputs), "targets_at": data.place(task.wanted)}
+            job = models[model] | {"window": examples.window, "batch": training.recipe.batch}
+            job["series_at"] = data.place(examples.inputs)
+            job["targets_at"] = data.place(examples.wanted)
             sizes = model.head_rows, job["angles"], model.line_size + 1, model.size
             for name, size in kernel.scratch_sizes(*sizes).items():
-                job[name], scratch = scratch, scratch + size
-            job["slots_at"], slots = slots, slots + tape.slots * TILE
+                job[name] = scratch
+                scratch += size
+            job["slots_at"] = slots
+            slots += tape.slots * TILE
             self._jobs[n] = tuple(job[name] for name in kernel.TRAINING)
         self._tables, self._data = tables.on_device(np.int32), data.on_device(real)
         self._scratch = cuda.device_array(scratch)
-        self._shared = max(_slot_bytes(own, real) for own in trainings.values())
+        self._shared = max(_slot_bytes(training, real) for training in trainings.values())
         self._spill = cuda.device_array(slots, real) if self._shared > SHARED_BYTES else None
 
     def turn(self) -> list[tuple[int, Trained]]:
@@ -190,9 +205,11 @@ class _Group:
         return finished
 
     def _launch(self) -> None:
-        jobs, rows, given, self._ends = list[tuple[int, ...]](), _Heap(), _Heap(), [0]
+        jobs = []
+        rows, given = _Heap(), _Heap()
+        self._ends = [0]
         for n, request in self.requests.items():
-            # The kernel writes into a state, so each request has a copy of its own.
+            # The kernel writes into a state, so each request has its copy.
             given_at, rows_at = given.append(request[0]), rows.place(request.rows)
             count = len(request.rows)
             if isinstance(request, Descent):

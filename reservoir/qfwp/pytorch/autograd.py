@@ -13,7 +13,7 @@ from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.compiled.batch import batch_for, predictions, pull_back
 from mesoq.reservoir.qfwp.compiled.programmer import fold
 from mesoq.reservoir.qfwp.runners import Runner, runner_for
-from mesoq.reservoir.qfwp.task import as_columns
+from mesoq.reservoir.windows import as_columns
 from mesoq.simulators.engine import Engine
 from mesoq.simulators.engines.torch_support import first_order
 

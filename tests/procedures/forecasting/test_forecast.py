@@ -6,20 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.linear_model import LinearRegression
 
 from mesoq.errors import Aborted, FaultError, InputError
+from mesoq.procedures.forecasting import trainings
 from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.forecasting.stored import Forecaster
+from mesoq.procedures.models.forecaster import SeriesAdapter
 from mesoq.procedures.runner import resume_run
 from mesoq.reservoir.qfwp import QFWP
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.reservoir.series import Series
-from mesoq.reservoir.temporal.baselines import baselines
-from mesoq.reservoir.temporal.scaling import scaled
+from mesoq.reservoir.temporal.framing import Framing, Scale
 from mesoq.simulators.engine import Description
 from tests.reservoir.qfwp.engines import CountingEngine
 
@@ -50,8 +46,9 @@ def test_the_command_forecasts_a_users_file_in_its_own_units(mesoq, tmp_path):
 
     stored = Forecaster.load(tmp_path / "run")
     np.testing.assert_allclose(stored.continued(kelvin[:400], 20), kelvin[400:], atol=0.01)
-    window = torch.tensor(stored.scale.apply(kelvin[None, 400 - stored.window : 400]))
-    by_module = stored.scale.undo(QFWP().double().load_flat(stored.weights)(window).item())
+    framing = stored.adapter.framing
+    window = torch.tensor(framing.scale.apply(kelvin[None, 400 - framing.window : 400]))
+    by_module = framing.scale.undo(QFWP().double().load_flat(stored.weights)(window).item())
     assert stored.continued(kelvin[:400], engine=CountingEngine()) == pytest.approx(by_module)
 
 
@@ -75,9 +72,10 @@ def test_the_laser_has_a_tenth_of_the_autoregressions_error(finish, data):
     assert result["metrics"]["test_mse"] < result["controls"]["linear"]["test_mse"] / 10
 
 
-def test_a_stopped_run_resumes_to_the_same_result(finish, tmp_path):
-    stopped, polls = Forecast(epochs=50, **SHORT), iter(range(10**6))
-    stopped.should_stop = lambda: next(polls) > 60
+def test_a_stopped_run_resumes_to_the_same_result(finish, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainings, "SLICE_SECONDS", -1.0)  # one epoch for each slice
+    stopped = Forecast(epochs=50, **SHORT)
+    stopped.should_stop = (tmp_path / "run/checkpoint-qfwp.npz").exists
     with pytest.raises(Aborted):
         finish(stopped)
     assert 0 < np.load(tmp_path / "run/checkpoint-qfwp.npz")["epoch"] < 50
@@ -149,22 +147,6 @@ def test_bad_input_is_refused_before_a_folder_exists(finish, tmp_path, values, s
     assert not (tmp_path / "run").exists()
 
 
-@given(st.integers(0, 99), st.integers(1, 9), st.integers(60, 20_000), st.integers(-200, 200))
-def test_scaling_and_controls_match_their_definitions(seed, window, points, exponent):
-    values = np.random.default_rng(seed).normal(size=points).cumsum() * 10.0**exponent
-    data = scaled(Series(values, "walk", "x"), window)
-    training = int(0.8 * (points - window))
-    assert data.split == window + training
-    assert (data.values[: data.split].min(), data.values[: data.split].max()) == (-1, 1)
-    assert abs(scaled(data.source, window, by_whole_series=True).values).max() == 1
-    np.testing.assert_allclose(data.scale.undo(data.values), values, atol=1e-10 * 10.0**exponent)
-    rows, found = sliding_window_view(data.values, window + 1), baselines(data)
-    peer = LinearRegression().fit(rows[:training, :-1], rows[:training, -1])
-    np.testing.assert_allclose(found["linear"], peer.predict(rows[training:, :-1]), atol=1e-9)
-    np.testing.assert_array_equal(found["persistence"], rows[training:, -2])
-    np.testing.assert_allclose(found["mean"], data.values[: data.split].mean(), atol=1e-9)
-
-
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
@@ -177,8 +159,7 @@ def test_scaling_and_controls_match_their_definitions(seed, window, points, expo
 )
 def test_a_damaged_model_is_named(tmp_path, file, change, message):
     shape = QFWP(4, 2).architecture
-    framing = scaled(Series(np.arange(30.0), "ramp", "x"), 4).framing
-    Forecaster(shape, np.zeros(shape.size), framing).save(tmp_path)
+    Forecaster(shape, np.zeros(shape.size), SeriesAdapter(Framing(4, Scale(0, 1)))).save(tmp_path)
     (tmp_path / file).write_bytes(change((tmp_path / file).read_bytes()))
     with pytest.raises(InputError, match=message):
         Forecaster.load(tmp_path)

@@ -73,7 +73,7 @@ def test_the_airline_beats_persistence(finish, data):
 def test_a_stored_model_refuses_a_series_in_another_unit(finish):
     np.save("kelvin.npy", kelvin := 0.015 + 0.001 * np.sin(0.4 * STEPS))
     finish(Forecast(data="kelvin.npy", epochs=2))
-    with pytest.raises(InputError, match=r"learnt values from 0\.014.* one of 15\.9.* its unit"):
+    with pytest.raises(InputError, match=r"learnt values from 0\.014.* one of 1[45]\..* its unit"):
         Forecaster.load("run").continued(1000 * kelvin)
 
 

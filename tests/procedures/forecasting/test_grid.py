@@ -11,10 +11,10 @@ import pytest
 
 from mesoq.errors import Aborted, InputError
 from mesoq.procedures.context import Run
+from mesoq.procedures.forecasting import trainings
 from mesoq.procedures.forecasting.forecast import Forecast
-from mesoq.procedures.forecasting.grid import jobs
 from mesoq.procedures.forecasting.grid.procedure import Grid
-from mesoq.procedures.forecasting.grid.summaries import study_outcome
+from mesoq.procedures.forecasting.grid.summaries import grid_outcome
 from mesoq.procedures.forecasting.score import Score
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.papers import published
@@ -40,7 +40,7 @@ def test_the_command_gives_each_run_the_score_of_a_single_forecast(mesoq, finish
 
 
 def test_a_stopped_grid_resumes_inside_a_run(finish, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "SLICE_SECONDS", -1.0)  # one epoch for each slice
+    monkeypatch.setattr(trainings, "SLICE_SECONDS", -1.0)  # one epoch for each slice
     settings = {"variant": "old", "qubits": "4-5", "workers": 1, **SMALL}
     stopped = Grid(**settings)
     stopped.should_stop = (tmp_path / "run/models/1-checkpoint.npz").exists
@@ -85,7 +85,7 @@ def test_the_papers_measures_and_a_diverged_run():
         | {"diverged_at_epoch": 7 if variant == "old" else np.nan}
         for variant, mse in errors.items()
     )
-    outcome = study_outcome(runs)
+    outcome = grid_outcome(runs)
     assert outcome.metrics["diverged"] == 1
     assert (outcome.metrics["test_mse"], outcome.metrics["test_mse_without_diverged"]) == (
         0.5,
@@ -157,8 +157,8 @@ def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path, mon
 
 def test_the_full_study_is_the_papers_288_runs():
     study = paper.paper_study(quick=False)
-    assert len(study.entries) == 288
-    assert (study.recipe.epochs, study.recipe.batch) == (100, 4)
+    assert len(study.runs) == 288
+    assert str(study.trainings[0].recipe) == "recipe paper, 100 epochs, batch 4"
     for series, (_, median) in zip(published.SERIES, published.TABLE["standard"], strict=True):
         long = np.array(published.MAPS[series, "standard"])[:, 3:]
         assert np.median(long) == pytest.approx(median, rel=0.02)

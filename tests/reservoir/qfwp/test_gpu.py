@@ -20,7 +20,7 @@ from mesoq.procedures.runner import resume_run
 from mesoq.reservoir.qfwp.adam import Adam
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.gpu import tape as tapes
-from mesoq.reservoir.qfwp.recipes import Recipe, Stage, recipe_for
+from mesoq.reservoir.qfwp.recipes import Recipe, RecipeStage, recipe_for
 from mesoq.reservoir.qfwp.runners import DIGITAL
 from mesoq.reservoir.qfwp.training import Task, Training, train
 from mesoq.reservoir.qfwp.variants import VARIANTS
@@ -100,9 +100,9 @@ def test_each_variant_and_the_control_end_where_the_cpu_does():
 def test_stages_of_newton_and_adam_in_several_launches(monkeypatch):
     monkeypatch.setattr(trainer, "ROUNDS_AT_ONCE", 1)
     stages = (
-        Stage("cautious", 1, ridge=200.0),
-        Stage("start", 1, rate=0.02),
-        Stage("close", 1, ridge=100.0, follows=(1,)),
+        RecipeStage("cautious", 1, ridge=200.0),
+        RecipeStage("start", 1, rate=0.02),
+        RecipeStage("close", 1, ridge=100.0, follows=(1,)),
     )
     recipe = Recipe("tuned", 5, Adam(beta2=0.99), stages, (0, 2))
     assert_as_on_the_cpu(

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mesoq.errors import InputError
+from mesoq.reservoir.arrays import save_arrays
 from mesoq.reservoir.qfwp import QFWP, VARIANTS
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.progress import Progress
+from mesoq.reservoir.qfwp.progress import Checkpoint, load_state
 from mesoq.reservoir.qfwp.recipes import recipe_for
+from mesoq.reservoir.qfwp.requests import Errors
 from mesoq.reservoir.qfwp.runners import DIGITAL, runner_for
-from mesoq.reservoir.qfwp.task import Errors
 from mesoq.reservoir.qfwp.training import Task, Training, train
 from tests.reservoir.qfwp.engines import CountingEngine
 
@@ -135,7 +136,7 @@ def test_the_gate_is_a_tanh_to_the_last_digits(gate):
     shape = Architecture(qubits=1, layers=1, variant="bounded-old", readout=1)
     weights = shape.from_lines(np.array([0, 1, gate, 1, 1, 0, 0, 0, 1, 0.0]))
     found = runner_for(shape, 2, 1, DIGITAL).predict(weights, np.array([1.0, 0]), np.array([2]))
-    assert found == pytest.approx(np.sin(np.tanh(gate)), rel=2e-15, abs=1e-300)
+    assert found.item() == pytest.approx(np.sin(np.tanh(gate)), rel=2e-15, abs=1e-300)
 
 
 @pytest.mark.parametrize("name", ["paper", "tuned"])
@@ -145,9 +146,9 @@ def test_a_checkpoint_at_any_step_leads_to_the_same_end(name, tmp_path):
     while not training.finished:
         training.runner.steps_at_once = 2
         training.advance()
-        training.progress.save(tmp_path / "checkpoint.npz")
-        stored = Progress.load(tmp_path / "checkpoint.npz", SMALL.size, recipe)
-        training = Training(SMALL, recipe, TASK, seed=0, progress=stored)
+        save_arrays(tmp_path / "checkpoint.npz", vars(training.progress))
+        stored = load_state(Checkpoint, tmp_path / "checkpoint.npz", SMALL.size, recipe)
+        training = Training(SMALL, recipe, TASK, seed=0, checkpoint=stored)
     assert_array_equal(training.result().weights, train(SMALL, recipe, TASK).weights)
 
 
