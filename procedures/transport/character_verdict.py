@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from mesoq.reservoir.device.characterize import SETTLED, Diagnosis, readings_to_settle
 from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.patterns import SPAN
+from mesoq.reservoir.device.significance import differ_beyond_noise
 from mesoq.typing import Floats
 
 LEAST_CONTRAST = 3  # fluctuation over repeatability, below which nothing can be computed
 GOOD_CONTRAST = 10
 _HARMLESS_HYSTERESIS = 0.02  # of the correlation voltage
+_HARMLESS_LACK = 3 * SETTLED
 _HARMLESS_DRIFT = 0.1  # of the fluctuation
 
 VERDICTS = {
@@ -35,11 +37,11 @@ def findings(
 ) -> Iterator[Finding]:
     """The sample's problems. ``reading_s`` is what one more reading of a pattern costs."""
     # Drift or noise can drown the table, and the quick sweeps then tell what there is to see.
-    quick = max(own.fluctuation for own in diagnosis.responses)
+    quick = max(response.fluctuation for response in diagnosis.responses)
     fluctuation = diagnosis.fluctuation or diagnosis.spread or quick
     drifts = diagnosis.drift > _HARMLESS_DRIFT * fluctuation
-    for gate, response, curve in zip(gates, diagnosis.responses, diagnosis.curves, strict=True):
-        if response.correlation_V is None and not curve.changes:
+    for gate, response in zip(gates, diagnosis.responses, strict=True):
+        if response.correlation_V is None and not differ_beyond_noise(response.conductance):
             seen = "seems dead, unless the drift hides its effect"
             yield Finding(
                 "dead gate",
@@ -47,20 +49,21 @@ def findings(
                 "line, or take it out of the station file, or widen its swing.",
             )
     responding = diagnosis.spread > GOOD_CONTRAST * diagnosis.repeatability
-    if responding and not diagnosis.fluctuates and not diagnosis.is_classical:
+    if responding and not diagnosis.separation.fluctuation and not diagnosis.is_classical:
         yield Finding(
             "narrow swing",
             "The conductance changes too little and too smoothly to tell interference from a "
             "classical slope. Widen swing_V, if the gates can bear it.",
         )
-    lack, needed = diagnosis.memory[0], readings_to_settle(diagnosis.memory)
-    too_short = lack.exceeds(3 * SETTLED)
+    lack = diagnosis.memory[0]
+    too_short = lack.exceeds(_HARMLESS_LACK)
     if too_short:
+        needed = readings_to_settle(diagnosis.memory)
         more = ((needed or 2 * len(diagnosis.memory)) - 1) * reading_s
         yield Finding(
             "wait too short",
             f"The wait is too short: a reading still lacks {lack.value:.0%} of the step before it. "
-            f"Add {'at least ' * (needed is None)}{more:.2g} s to readout.extra_wait_s.",
+            f"Add {'' if needed else 'at least '}{more:.2g} s to readout.extra_wait_s.",
         )
     for gate, response, loop in zip(gates, diagnosis.responses, diagnosis.loops, strict=True):
         if loop and loop.shift.exceeds(_HARMLESS_HYSTERESIS * (response.correlation_V or 0)):
@@ -92,13 +95,15 @@ def verdict(diagnosis: Diagnosis, found: Sequence[Finding]) -> str:
         return "classical"
     if diagnosis.fluctuation <= LEAST_CONTRAST * min(diagnosis.noise, diagnosis.repeatability):
         return "cannot compute"
-    poor = diagnosis.fluctuation < LEAST_CONTRAST * diagnosis.repeatability
-    return "fix first" if found else "cannot compute" if poor else "ready"
+    if found:
+        return "fix first"
+    repeats = diagnosis.fluctuation >= LEAST_CONTRAST * diagnosis.repeatability
+    return "ready" if repeats else "cannot compute"
 
 
 def field_verdict(field: FieldResponse) -> str:
     """What a sweep of the magnetic field says about interference."""
-    if not field.curve.fluctuates:
+    if not field.fluctuation:
         return (
             "In the field the conductance is smooth, which is no evidence for interference. "
             "Ripples wider than the sweep, or finer than its steps, would be missed."

@@ -84,16 +84,16 @@ class Characterize(DrivesGates):
         outcome = self._judged(found, probe, run)
         if field is not None:
             return _with_field(outcome, field)
+        if "field" not in run.conductor.axes:
+            return outcome
         hint = "To test for interference with the magnet, add --field 0.1, or another field in T."
-        return replace(
-            outcome, summary=[*outcome.summary, *[hint] * ("field" in run.conductor.axes)]
-        )
+        return replace(outcome, summary=[*outcome.summary, hint])
 
     def _field_sweeps(self, run: Run) -> dict[str, tuple[Floats, InOrder]]:
         volts = np.tile(run.conductor.operating_point, (_FIELD_POINTS, 1))
         up = np.linspace(-self.field, self.field, _FIELD_POINTS)
         ways = {"field, up": up, "field, down": up[::-1]}
-        return {name: (volts, InOrder(("field",), {"field": own})) for name, own in ways.items()}
+        return {name: (volts, InOrder(("field",), {"field": way})) for name, way in ways.items()}
 
     def _measure_field(self, run: Run) -> FieldResponse:
         up, down = (run.measure(name, *batch) for name, batch in self._field_sweeps(run).items())
@@ -129,7 +129,7 @@ class Characterize(DrivesGates):
             "drift_e2_h": found.drift,
             "drift_e2_h_per_hour": found.drift * 3600 / elapsed_s,
         }
-        smooth = f" on a smooth background of {found.background:.2g}" * bool(found.background)
+        smooth = f" on a smooth background of {found.background:.2g}" if found.background else ""
         summary = [
             f"Fluctuations of {found.fluctuation:.2g} e²/h{smooth}, noise of {found.noise:.2g}, "
             f"repeatable to {found.repeatability:.2g}; {found.distinguishable} of "

@@ -37,6 +37,7 @@ _BROAD_SIZE = (1e-4, 10.0)
 _BROAD_WIDTH = (0.7, 30.0)
 _FINE_SIZE = (1e-5, 3.0)
 _FINE_WIDTH = (0.01, 30.0)
+_WIDEST_FINE = 0.5  # fluctuations of this width have eight inflections across the range
 _TREND_SIZE = 10.0
 _STEP_PLACES = np.linspace(-1.2, 1.2, 49)  # the foot of a pinch-off may reach into the range
 _STEP_WIDTHS = (0.025, 0.05, 0.075, 0.11, 0.16)
@@ -111,6 +112,8 @@ def separate(volts: ArrayLike, values: ArrayLike) -> Separation:
     kept = _evenly_first(_in_box(places, _box_of(places)))[:_POINTS_FOR_FIT]
     places, passes = places[kept], passes[:, is_read][:, kept]
     whole, fine_size = _fitted(places, passes)
+    if whole._scales.fine_widths.min() > _WIDEST_FINE:
+        return whole
 
     split = replace(whole, fluctuation=float(fine_size))
     repeats = len(passes) == 1 or differ_beyond_noise(passes - split.background(places))

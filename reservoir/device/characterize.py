@@ -4,18 +4,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mesoq.reservoir.device.background import Separation, separate
 from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
-from mesoq.reservoir.device.interference import Curve
 from mesoq.reservoir.device.patterns import SPAN
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.significance import differ_beyond_noise
 from mesoq.reservoir.device.tables import MeasuredTable, measure_table
 from mesoq.typing import Floats
 
 SETTLED = 0.01  # the share of a step that a settled reading may still lack
+DRIFT_STAGES = ("drift, before", "drift, after")
 _SIGMAS = 4
 _NOISE_READINGS = 64
-_STEPS, _REPEATS = 32, 10
-_LOOP_POINTS, _RUN_UP = 24, 3
+_STEPS = 32  # whose settling is watched
+_REPEATS = 10  # readings after each
+_STRIDES = 4  # to either side, within which those steps walk
+_NEARLY_SETTLED = 1.5 * SETTLED  # a wait that aims at the limit ends a little above it
+_LOOP_POINTS = 24
+_RUN_UP = 3  # points after a turn, over which a backlash is taken up
+_LOOP_POINTS_PER_FEATURE = 4  # to a correlation voltage
+_DRIFT_PATTERNS = 12
+_DRIFT_REACH = 0.4  # of the table's
+_DRIFT_BY_CHANCE = 4  # twelve squares exceed their variance by this factor once in 1e4
+_ROUNDING = 1e-9  # e^2/h: the noise of a simulator that has none
+_LARGEST_FLUCTUATION = 3.0  # e^2/h from peak to peak: four universal standard deviations
+_PLAIN_BACKGROUND = 1.2  # two estimates of one fluctuation can differ by this factor
+_LARGEST_SHARE = 0.2  # of the conductance: the same for a nearly closed sample
 
 
 @dataclass(frozen=True)
@@ -54,9 +68,9 @@ def measure_noise(probe: Probe) -> tuple[Floats, float]:
 
 def measure_memory(probe: Probe, correlation_V: Floats, rng: np.random.Generator) -> list[Estimate]:
     """The share of a step that the first, second, ... reading after it still lacks."""
-    stride = np.minimum(correlation_V / 2, probe.swing / 4)
+    stride = np.minimum(correlation_V / 2, probe.swing / _STRIDES)
     walk = np.cumsum(rng.choice([-1, 1], (_STEPS + 1, probe.gates)), axis=0)
-    folded = np.abs((walk - 4) % 16 - 8) - 4  # reflected into -4 to 4 strides
+    folded = np.abs((walk - _STRIDES) % (4 * _STRIDES) - 2 * _STRIDES) - _STRIDES  # reflected
     readings = dwell_on(probe, "settling", folded * stride, _REPEATS)
     # The step and the lack come from different readings, or their noise would look like memory.
     step = readings[:-1, -2] - readings[1:, -2]
@@ -66,7 +80,7 @@ def measure_memory(probe: Probe, correlation_V: Floats, rng: np.random.Generator
 
 def readings_to_settle(memory: list[Estimate]) -> int | None:
     """How many readings a step needs to settle; None if the last ones still creep."""
-    settled = [not share.exceeds(1.5 * SETTLED) for share in memory]
+    settled = [not share.exceeds(_NEARLY_SETTLED) for share in memory]
     return settled.index(True) + 1 if True in settled else None
 
 
@@ -83,14 +97,16 @@ class Loop:
 def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) -> Loop:
     """Up, down and up again, which shows a steady drift apart. Only settled readings count."""
     count = _LOOP_POINTS + 2 * _RUN_UP
-    line = np.linspace(-1, 1, count) * min(correlation_V * count / 8, probe.swing[gate])
+    span_V = correlation_V * count / _LOOP_POINTS_PER_FEATURE
+    line = np.linspace(-1, 1, count) * min(span_V / 2, probe.swing[gate])
     offsets = np.zeros((3 * count, probe.gates))
     offsets[:, gate] = np.concatenate([line, line[::-1], line])
     stage = f"hysteresis, gate {probe.columns[gate] + 1}"
     settled = dwell_on(probe, stage, offsets, repeats)[:, -1]
     drift = np.mean((settled[2 * count :] - settled[:count])[_RUN_UP:]) / (2 * count)
     first, back, second = (settled - drift * np.arange(3 * count)).reshape(3, count)
-    up, down = (first + second) / 2, back[::-1]
+    up = (first + second) / 2
+    down = back[::-1]
     slope = np.gradient((up + down) / 2, line)
     inner = slice(_RUN_UP, -_RUN_UP)
     shift = fit_through_zero(slope[inner], (down - up)[inner])
@@ -99,17 +115,11 @@ def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) ->
 
 def count_distinguishable(values: Floats, spread: float) -> int:
     """The most patterns whose single readings all lie two standard errors or more apart."""
-    count, last = 0, -np.inf
+    chosen = [-np.inf]
     for value in np.sort(values):
-        if value - last > 2 * np.sqrt(2) * spread:
-            count, last = count + 1, value
-    return count
-
-
-DRIFT_STAGES = ("drift, before", "drift, after")
-_DRIFT_PATTERNS = 12
-_LARGEST_FLUCTUATION = 3.0  # e^2/h from peak to peak: four universal standard deviations
-_PLAIN_BACKGROUND = 3.0  # times the ripples
+        if value - chosen[-1] > 2 * np.sqrt(2) * spread:
+            chosen.append(value)
+    return len(chosen) - 1
 
 
 @dataclass(frozen=True)
@@ -117,7 +127,7 @@ class Diagnosis:
     """What the experiments found. Conductances are in e^2/h."""
 
     responses: list[GateResponse]
-    curves: list[Curve]  # each gate's sweep, as a background and ripples
+    separation: Separation  # of the sweeps and the table, by their offsets
     at_rest: Floats
     noise: float
     memory: list[Estimate]
@@ -138,29 +148,22 @@ class Diagnosis:
         return float(np.sqrt(max(excess, 0))) if self.table.responds else 0.0
 
     @property
-    def fluctuates(self) -> bool:
-        """Whether any gate shows the ripples of interference."""
-        return any(curve.fluctuates for curve in self.curves)
-
-    @property
     def is_classical(self) -> bool:
         """Whether the conductance is smooth, and changes by more than interference could."""
-        span = max(np.ptp(own.backgrounds.mean(axis=0)) * own.changes for own in self.curves)
-        large = span > min(_LARGEST_FLUCTUATION, 0.2 * abs(self.at_rest.mean()))
-        return bool(large) and not self.fluctuates
+        sweeps = [response.conductance for response in self.responses]
+        span = max(
+            np.ptp(sweep.mean(axis=0)) if differ_beyond_noise(sweep) else 0 for sweep in sweeps
+        )
+        largest = min(_LARGEST_FLUCTUATION, _LARGEST_SHARE * abs(self.at_rest.mean()))
+        return bool(span > largest) and not self.separation.fluctuation
 
     @property
     def fluctuation(self) -> float:
         """The part of the spread that is no smooth background."""
         if self.is_classical:
             return 0.0
-        rippled = [curve for curve in self.curves if curve.fluctuates]
-        ripple = sum(curve.ripple**2 for curve in rippled)
-        background = sum(curve.backgrounds.mean(axis=0).var() for curve in self.curves)
-        # A background also takes up the slowest ripples, so a small one is no reason to doubt.
-        if rippled and background > _PLAIN_BACKGROUND**2 * ripple:
-            return min(float(np.sqrt(ripple / len(rippled))), self.spread)
-        return self.spread
+        fine = self.separation.fluctuation
+        return fine if 0 < _PLAIN_BACKGROUND * fine < self.spread else self.spread
 
     @property
     def background(self) -> float:
@@ -171,16 +174,20 @@ class Diagnosis:
     def distinguishable(self) -> int:
         """How many of the random patterns single readings can tell apart."""
         means = self.table.passes.mean(axis=0)
-        count = count_distinguishable(means, self.repeatability)
-        return count if self.table.responds else 1
+        return count_distinguishable(means, self.repeatability) if self.table.responds else 1
 
     @property
     def drift(self) -> float:
         """The RMS change of the reference patterns, or zero if noise explains it."""
         square = float(np.mean(self.drifted**2))
-        # Two readings differ by 2 noise^2; twelve such squares exceed 4 times that once in 1e4.
-        explained = 2 * max(self.noise, 1e-9) ** 2
-        return float(np.sqrt(square - explained)) if square > 4 * explained else 0.0
+        explained = 2 * max(self.noise, _ROUNDING) ** 2
+        return float(np.sqrt(square - explained)) if square > _DRIFT_BY_CHANCE * explained else 0.0
+
+
+def swept_offsets(responses: list[GateResponse]) -> list[Floats]:
+    """Each gate's sweep as offsets (points, gates)."""
+    gates = zip(responses, np.eye(len(responses)), strict=True)
+    return [np.outer(response.offsets_V, gate) for response, gate in gates]
 
 
 def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis:
@@ -192,7 +199,7 @@ def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis
     repeats = (readings_to_settle(memory) or 2 * len(memory)) + 1
 
     reach = np.minimum(SPAN * correlation_V, probe.swing)
-    references = rng.uniform(-0.4, 0.4, (_DRIFT_PATTERNS, probe.gates)) * reach
+    references = rng.uniform(-_DRIFT_REACH, _DRIFT_REACH, (_DRIFT_PATTERNS, probe.gates)) * reach
     # Both rounds begin at the last reference, so that each is approached as it was before.
     circuit = np.vstack([references[-1], references])
     before = dwell_on(probe, DRIFT_STAGES[0], circuit, repeats)[1:, -1]
@@ -202,8 +209,11 @@ def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis
         else None
         for gate, response in enumerate(responses)
     ]
-    volts = probe.volts(rng.uniform(-1, 1, (patterns, probe.gates)) * reach)
-    table = measure_table(probe, volts, 2, rng)
+    offsets = rng.uniform(-1, 1, (patterns, probe.gates)) * reach
+    table = measure_table(probe, probe.volts(offsets), 2, rng)
     after = dwell_on(probe, DRIFT_STAGES[1], circuit, repeats)[1:, -1]
-    curves = [Curve.of(response.conductance) for response in responses]
-    return Diagnosis(responses, curves, at_rest, noise, memory, loops, table, after - before)
+    separation = separate(
+        np.vstack([*swept_offsets(responses), offsets]),
+        np.hstack([*(response.conductance for response in responses), table.passes]),
+    )
+    return Diagnosis(responses, separation, at_rest, noise, memory, loops, table, after - before)

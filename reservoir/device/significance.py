@@ -9,6 +9,8 @@ from mesoq.typing import Floats, Integers
 
 LEVEL = 1e-4  # the chance that each test takes noise for signal
 _LAGS = (1, 4, 16, 64)
+_LAGS_IN_A_PASS = 8  # with fewer, the changes are too few to be tested
+_ALIKE_MAPS = 0.05  # the variance of their difference, as a share of their own
 _ROUNDING = 1e-10  # e^2/h; a noiseless simulator repeats even its rounding errors
 
 
@@ -36,9 +38,9 @@ def differ_beyond_drift(passes: Floats, orders: Sequence[Integers]) -> bool:
         for n, order in enumerate(orders)
         if n
     ]
-    lags = [lag for lag in _LAGS if lag == 1 or 8 * lag <= passes.shape[1]]
-    chances = [_chance(np.hstack([own[:, lag:] - own[:, :-lag] for own in pairs])) for lag in lags]
-    return min(chances) < LEVEL / len(lags)
+    lags = [lag for lag in _LAGS if lag == 1 or _LAGS_IN_A_PASS * lag <= passes.shape[1]]
+    changes = (np.hstack([pair[:, lag:] - pair[:, :-lag] for pair in pairs]) for lag in lags)
+    return min(map(_chance, changes)) < LEVEL / len(lags)
 
 
 def agree_beyond_chance(passes: Floats) -> bool:
@@ -50,7 +52,8 @@ def agree_beyond_chance(passes: Floats) -> bool:
     # A small map has too few independent values for a test. But its passes are flown at right
     # angles, so nothing that depends on time alone makes them this much alike.
     centred = passes - passes.mean(axis=tuple(range(1, passes.ndim)), keepdims=True)
-    if passes.ndim == 3 and np.var(centred[0] - centred[1]) < 0.05 * np.var(centred) - _ROUNDING**2:
+    mismatch = np.var(centred[0] - centred[1]) + _ROUNDING**2
+    if passes.ndim == 3 and mismatch < _ALIKE_MAPS * np.var(centred):
         return True
     versions = [passes]
     for axis in range(1, passes.ndim):
@@ -61,13 +64,14 @@ def agree_beyond_chance(passes: Floats) -> bool:
 
 def _chance(pair: Floats) -> float:
     """That two unrelated arrays correlate this well, by Bartlett's count of independent values."""
-    axes, count = tuple(range(1, pair.ndim)), pair[0].size
+    axes = tuple(range(1, pair.ndim))
     centred = pair - pair.mean(axis=axes, keepdims=True)
     sizes = np.sqrt((centred**2).sum(axis=axes, keepdims=True))
     if not (sizes > _ROUNDING).all():
         return 1.0
-    unit, padded = centred / sizes, [2 * length for length in pair.shape[1:]]
+    unit = centred / sizes
+    padded = [2 * length for length in pair.shape[1:]]
     autocorrelations = np.fft.irfftn(abs(np.fft.rfftn(unit, padded, axes)) ** 2, padded, axes)
-    freedom = count / max(np.vdot(*autocorrelations), 2) - 2
+    freedom = pair[0].size / max(np.vdot(*autocorrelations), 2) - 2
     r = np.clip(np.vdot(*unit), -1 + 1e-12, 1 - 1e-12)
     return float(stdtr(freedom, -r * np.sqrt(freedom / (1 - r * r)))) if freedom > 0 else 1.0

@@ -101,10 +101,11 @@ def _repeatability(diagnosis: Diagnosis) -> Figure:
 
 def field_figure(field: FieldResponse) -> Figure:
     """The conductance against the magnetic field, with its mirror image."""
-    up, down = field.curve.passes
+    up, down = field.passes
 
     def draw(canvas: "Canvas") -> None:
-        axes, millitesla = canvas.subplots(), 1e3 * field.field_T
+        axes = canvas.subplots()
+        millitesla = 1e3 * field.field_T
         axes.plot(millitesla, up, label="up")
         axes.plot(millitesla, down, "--", label="down")
         axes.plot(-millitesla, (up + down) / 2, ":", label="mirrored")

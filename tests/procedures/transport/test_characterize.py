@@ -160,7 +160,7 @@ def test_a_magnetoresistance_or_a_lopsided_curve_is_no_evidence():
     smooth = 20 / (1 + 9 * field**2) - 0.4 / (1 + (field / 0.01) ** 2)
     for ripples, fluctuates in ((0, False), (0.3 * np.sin(200 * field), True)):
         response = FieldResponse.of(field, smooth + ripples + rng.normal(0, 0.01, (2, 121)))
-        assert (response.curve.fluctuates, response.shows_interference) == (fluctuates, False)
+        assert (response.fluctuation > 0, response.shows_interference) == (fluctuates, False)
 
 
 def test_the_magnet_moves_only_when_asked(rig):
