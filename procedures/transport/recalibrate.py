@@ -11,7 +11,7 @@ from mesoq.procedures.base import Experiment
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.models.stored import StoredModel, origin_of
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.procedures.transport.planning import Batch, conductor_plan, sampling_batch
+from mesoq.procedures.transport.planning import Batch, applied_batch, conductor_plan, table_batch
 from mesoq.reservoir.methods import choose_method
 
 if TYPE_CHECKING:
@@ -35,11 +35,12 @@ class Recalibrate(Experiment):
         uses = choose_method(task, stored.settings).demand(task).applied_readings()
         sample = stored.sample
         widened = sample.probe(run.conductor).widened
-        passes = len(sample.table.passes) if sample.table else 0
-        batches = [
-            Batch(widened(sample.reference_volts), 2),
-            sampling_batch(run.conductor, widened(sample.volts), passes, uses),
-        ]
+        volts = widened(sample.volts)
+        batches = [Batch(widened(sample.reference_volts), 2)]
+        if sample.table:
+            batches.append(table_batch(run.conductor, volts, len(sample.table.passes)))
+        else:
+            batches.append(applied_batch(run.conductor, volts, uses, 0))
         return conductor_plan(run.conductor, batches, [f"Model: {self.model}"])
 
     def compute(self, run: "Run") -> Outcome:

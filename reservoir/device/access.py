@@ -6,17 +6,15 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 from sklearn.base import BaseEstimator
 
-from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
-from mesoq.reservoir.device.calibration import GateResponse
 from mesoq.reservoir.device.controls import STAND_INS
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe, listed_gates
@@ -30,14 +28,6 @@ class LeftBehind:
     """What a pickled estimator holds in place of an open rack. The token tells racks apart."""
 
     token: str
-
-
-@dataclass
-class _Known:
-    """What has been measured on one conductor, without any hold on it."""
-
-    responses: dict[Any, list[GateResponse]] = field(default_factory=dict)
-    devices: dict[Any, CalibratedDevice] = field(default_factory=dict)
 
 
 _tokens: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
@@ -59,7 +49,7 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
     seed: int
 
     def __init__(self) -> None:
-        self._known: dict[str, _Known] = {}
+        self._known: dict[Any, Any] = {}  # calibrations and devices, with no hold on the conductor
 
     def __sklearn_clone__(self) -> Self:
         clone = type(self)(**self.get_params(deep=False))
@@ -103,17 +93,17 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
 
         ``check`` gets the number of gates to drive, and may refuse before anything moves.
         """
-        known = self._known.setdefault(self._identity(), _Known())
         gates = tuple(listed_gates(self.gates))
-        if (choice, gates) not in known.devices:
+        sample = self._identity(), gates
+        if (sample, choice) not in self._known:
             with self._opened() as conductor:
-                sweeps = choice.amplitude, gates
                 probe = _seeded(Probe.of(conductor, gates=gates), conductor, self.seed)
                 check(probe.gates)
-                device = CalibratedDevice.prepare(probe, choice, known.responses.get(sweeps))
-            known.responses[sweeps] = device.responses
-            known.devices[choice, gates] = replace(device, probe=_detached(device.probe))
-        return known.devices[choice, gates]
+                responses = self._known.get((sample, choice.amplitude))
+                device = CalibratedDevice.prepare(probe, choice, responses)
+            self._known[sample, choice.amplitude] = device.responses
+            self._known[sample, choice] = replace(device, probe=_detached(device.probe))
+        return cast(CalibratedDevice, self._known[sample, choice])
 
     @contextmanager
     def _reading(self, responder: Responder, applied: bool = False) -> Iterator[Responder]:
@@ -130,9 +120,8 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
             return repr(conductor)
         if isinstance(conductor, str | os.PathLike):
             path = Path(conductor).resolve()
-            return (
-                f"{path} {hashlib.sha256(path.read_bytes() if path.is_file() else b'').hexdigest()}"
-            )
+            text = path.read_bytes() if path.is_file() else b""
+            return f"{path} {hashlib.sha256(text).hexdigest()}"
         if not hasattr(conductor, "short_path"):
             raise InputError(
                 f"conductor must be an open conductor or a station file's path, not {conductor!r}"
@@ -167,9 +156,9 @@ def _axes(conductor: Any) -> dict[str, str]:
 def _seeded(probe: Probe, conductor: Any, seed: int) -> Probe:
     """A simulator's noise restarts with each batch, or a score would depend on earlier fits."""
 
-    def measure(stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats:
+    def measure(stage: str, /, *batch: Any, **options: Any) -> Floats:
         conductor.reseed([seed, *stage.encode()])
-        return probe.measure(stage, volts, how)
+        return probe.measure(stage, *batch, **options)
 
     return replace(probe, measure=measure)
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
 from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
 from mesoq.reservoir.device.controls import STAND_INS, Survey, cosines, most_orderly
@@ -24,7 +26,7 @@ from mesoq.typing import Floats, Integers, Singles
 
 Keys = NDArray[np.uint64]  # one for each item: it seeds the item's noise
 
-_ZEROING_ROWS = 1000
+_ZEROING_ROWS = 1000  # enough to show by how much the halves of a table differ
 _ROWS_AT_ONCE = 256
 
 
@@ -60,13 +62,12 @@ class Responder:
         return self.table.noise if self.table else 0.0
 
     @cached_property
-    def lookups(self) -> tuple[Lookup, Lookup]:
+    def lookups(self) -> list[Lookup]:
         """The values that training reads, and those that a test reads."""
         if self.control is not None:
-            return (self._interpolated(self.control),) * 2
+            return [self._interpolated(self.control)] * 2
         assert self.table is not None
-        training, test = self.table.lookups(self.choice.seed)
-        return self._interpolated(training), self._interpolated(test)
+        return list(map(self._interpolated, self.table.lookups(self.choice.seed)))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the interpolated tables, which are large and quick to make again."""
@@ -194,14 +195,13 @@ class CalibratedDevice:
     @property
     def driven(self) -> list[str]:
         """The names of the gates that the patterns move."""
-        return [self.probe.names[n] for n in np.flatnonzero(np.ptp(self.volts, axis=0))]
+        return list(compress(self.probe.names, np.ptp(self.volts, axis=0)))
 
     def sweeps(self) -> tuple[Floats, Floats]:
         """The calibration's patterns (points, gates), gate after gate, and their conductances."""
-        gates = np.eye(self.probe.gates)
-        offsets = [np.outer(own.offsets_V, gates[n]) for n, own in enumerate(self.responses)]
-        conductance = np.concatenate([own.conductance.mean(axis=0) for own in self.responses])
-        return self.probe.volts(np.vstack(offsets)), conductance
+        offsets = block_diag(*(response.offsets_V for response in self.responses)).T
+        conductance = np.hstack([response.conductance.mean(axis=0) for response in self.responses])
+        return self.probe.volts(offsets), conductance
 
     def responder(self, name: str = "device", draw: int = 0) -> Responder:
         """The device, or one of the `STAND_INS`."""

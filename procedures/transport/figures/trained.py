@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mesoq.procedures.outcome import COLUMN, Figure
-from mesoq.reservoir.task import Answers, Fit, Task
+from mesoq.reservoir.task import Answers, Fit, Task, spreads
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -28,17 +28,17 @@ def figures(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> 
     ]
 
 
-def _against_table(own: Mapping[str, Any]) -> Figure:
-    count = own["readings"].size
+def _against_table(traces: Mapping[str, Any]) -> Figure:
+    count = traces["readings"].size
     shown = np.random.default_rng(0).choice(count, min(count, _POINTS_SHOWN), replace=False)
-    measured, expected = (own[name].ravel()[shown] for name in ("readings", "expected"))
-    noise = own["noise"]
+    measured, expected = (traces[name].ravel()[shown] for name in ("readings", "expected"))
+    noise = traces["noise"]
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         top, bottom = canvas.subplots(2, sharex=True, height_ratios=(2, 1))
         dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
         top.plot(expected, measured, **dots)
-        top.plot(*[[expected.min(), expected.max()]] * 2, color="black", linewidth=0.5)
+        top.axline([expected.mean()] * 2, slope=1, color="black", linewidth=0.5)
         top.set(ylabel="Reading (e²/h)")
         bottom.plot(expected, measured - expected, **dots)
         for sign in (-2, 2):
@@ -63,16 +63,17 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
     def error(answers: Answers) -> float:
         if task.classes:
             return float(100 * np.mean(answers != truth))
-        spread = np.where(truth.std(axis=0) > 0, truth.std(axis=0), np.nan)
-        return float(np.mean(np.sqrt(np.mean((answers - truth) ** 2, axis=0)) / spread))
+        return float(np.mean(np.sqrt(np.mean((answers - truth) ** 2, axis=0)) / spreads(truth)))
 
     errors = {name: [*map(error, fit.traces["budget_answers"])] for name, fit in fits.items()}
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
         axes = canvas.subplots()
-        for name, own in errors.items():
+        for name, curve in errors.items():
             style = "o-" if name == "device" else ".--"
-            axes.plot(budgets, own, style, label=name, clip_on=False, zorder=3 + (name == "device"))
+            axes.plot(
+                budgets, curve, style, label=name, clip_on=False, zorder=3 + (name == "device")
+            )
         axes.set_xscale("log", base=2)
         ticks = [n for n in budgets if n == budgets[-1] or n < 0.7 * budgets[-1]]
         axes.set_xticks(ticks, map(str, ticks))
@@ -97,6 +98,6 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
         "trained for them would do better.",
         draw,
         {"readings": budgets, "rack_hours": budgets * hours_each}
-        | {f"{name}_{measure}": own for name, own in errors.items()},
+        | {f"{name}_{measure}": curve for name, curve in errors.items()},
         inches=(COLUMN, 2.9),
     )

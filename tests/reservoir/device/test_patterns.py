@@ -48,7 +48,6 @@ def test_a_finer_grid_reads_a_smooth_table_at_the_drive_itself(axes):
 def test_the_digital_control_is_the_same_on_every_sample(encoding):
     wires = [live(), Probe(live(gates=4).measure, live().short_path, np.ones(4), np.full(4, 0.05))]
     first, second = (CalibratedDevice.prepare(own, PatternChoice(encoding)) for own in wires)
-    assert not np.allclose(first.no_device.values, second.no_device.values)
-    assert [own.values.tolist() for own in first.digital] == [
-        own.values.tolist() for own in second.digital
-    ]
+    for name, alike in (("no_device", False), ("digital", True)):
+        ours, theirs = (device.responder(name).control.values for device in (first, second))
+        assert np.allclose(ours, theirs) == alike
