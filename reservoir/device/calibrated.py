@@ -62,12 +62,12 @@ class Responder:
         return self.table.noise if self.table else 0.0
 
     @cached_property
-    def lookups(self) -> list[Lookup]:
+    def lookups(self) -> tuple[Lookup, ...]:
         """The values that training reads, and those that a test reads."""
         if self.control is not None:
-            return [self._interpolated(self.control)] * 2
+            return (self._interpolated(self.control),) * 2
         assert self.table is not None
-        return list(map(self._interpolated, self.table.lookups(self.choice.seed)))
+        return tuple(map(self._interpolated, self.table.lookups(self.choice.seed)))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the interpolated tables, which are large and quick to make again."""
