@@ -104,12 +104,13 @@ def read_result(folder: Path) -> dict[str, Any]:
     """
     if not (folder / RESULT).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {RESULT}")
+    damaged = f"the run in {folder} is damaged: {RESULT}"
     try:
         result = json.loads((folder / RESULT).read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"the run in {folder} is damaged: {RESULT}: {error}") from None
+        raise InputError(f"{damaged}: {error}") from None
     if not isinstance(result, dict) or not isinstance(result.get("format"), int):
-        raise InputError(f"the run in {folder} is damaged: {RESULT} states no format")
+        raise InputError(f"{damaged} states no format")
     if result["format"] > FORMAT:
         raise InputError(
             f"the run in {folder} has format {result['format']}, from a newer mesoq; "
@@ -117,15 +118,15 @@ def read_result(folder: Path) -> dict[str, Any]:
         )
     for key, kind in _REQUIRED.items():
         if not isinstance(result.get(key), kind):
-            raise InputError(f"the run in {folder} is damaged: {RESULT} lacks its {key}")
+            raise InputError(f"{damaged} lacks its {key}")
     for key, kind in _OPTIONAL.items():
         if result.get(key) is None:
             result[key] = None if key == "backend" else kind()
         elif not isinstance(result[key], kind):
-            raise InputError(f"the run in {folder} is damaged: {RESULT} has a faulty {key}")
+            raise InputError(f"{damaged} has a faulty {key}")
     entries = [*result["controls"].values(), *result["events"]]
     if not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"the run in {folder} is damaged: {RESULT} has a faulty control or event")
+        raise InputError(f"{damaged} has a faulty control or event")
     return result
 
 

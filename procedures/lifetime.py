@@ -84,7 +84,7 @@ def _recording(run: Run, record: RunRecord) -> Iterator[None]:
     listeners.append(record.hear)
     try:
         with run:
-            record.note_conditions("start", conductor.conditions())
+            record.note_start(conductor.conditions())
             try:
                 yield
             except BaseException:
@@ -93,7 +93,7 @@ def _recording(run: Run, record: RunRecord) -> Iterator[None]:
                 raise
             finally:
                 with suppress(MesoqError):
-                    record.note_conditions("end", conductor.conditions())
+                    record.note_end(conductor.conditions())
     finally:
         listeners.remove(record.hear)
         record.add_events([event.as_json() for event in events[earlier:]])

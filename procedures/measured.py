@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mesoq import instruments
+from mesoq.procedures.curves import line_figure, map_figure
 from mesoq.procedures.folder import READINGS
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure, Outcome, Table, literal
+from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Table, literal
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -54,25 +55,11 @@ def _last_batch(name: str, stage: Any) -> Figure:
 
     picture = Picture(stage.header)
     picture.add(stage.readings)
-    positions = [picture.positions(dimension) for dimension in range(picture.values.ndim)]
-
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = canvas.subplots()
-        if len(positions) == 1:
-            axes.plot(positions[0], picture.values, ".-" if picture.count < 200 else "-")
-            axes.set(xlabel=picture.labels[0], ylabel=CONDUCTANCE)
-        else:
-            mesh = axes.pcolorfast(*picture.ends[::-1], picture.values)
-            canvas.colorbar(mesh, label=CONDUCTANCE)
-            axes.set(xlabel=picture.labels[1], ylabel=picture.labels[0])
-        axes.locator_params(axis="x", nbins=5)
-
-    taken = np.isfinite(picture.values)
-    meshes = zip(picture.labels, np.meshgrid(*positions, indexing="ij"), strict=True)
-    numbers = {label: mesh[taken] for label, mesh in meshes}
     caption = f"The last batch, {name}: {picture.count:,} of {stage.planned:,} readings."
-    return Figure(
-        "last_batch", caption, draw, numbers | {"conductance_e2_h": picture.values[taken]}
+    if picture.values.ndim == 2:
+        return map_figure("last_batch", caption, picture.dimensions[::-1], picture.values, [])
+    return line_figure(
+        "last_batch", caption, picture.dimensions[0], {"conductance": picture.values}, []
     )
 
 

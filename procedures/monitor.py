@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Advance = Callable[[int], None]
 _FIRST_LOG_S, _LONGEST_SILENCE_S = 2.0, 60.0
+_MARK_S, _MARKS = 0.5, 120
 
 
 @dataclass
@@ -34,8 +35,8 @@ class Progress:
         """Count further steps as done."""
         self.done += steps
         now = time.monotonic()
-        if not self.marks or now - self.marks[-1][0] > 0.5:
-            self.marks = [*self.marks[-120:], (now, self.done)]
+        if not self.marks or now - self.marks[-1][0] > _MARK_S:
+            self.marks = [*self.marks[-_MARKS:], (now, self.done)]
 
     def seconds_left(self) -> float | None:
         """At the present pace; None while that is unknown."""
@@ -87,12 +88,10 @@ class Monitor:
     def plot(self, quantity: str, values: "Floats") -> None:
         """Take further points of a training curve, which a terminal does not draw."""
 
-    @contextmanager
-    def progress(self, label: str, total: int) -> Iterator[Advance]:
+    def progress(self, label: str, total: int) -> AbstractContextManager[Advance]:
         """Show a bar on a terminal, and else log a line now and then."""
-        seen = sys.stderr.isatty() and (self.aside or sys.stdout.isatty())
-        with (self._bar if seen else self._log)(label, total) as advance:
-            yield advance
+        is_seen = sys.stderr.isatty() and (self.aside or sys.stdout.isatty())
+        return self._bar(label, total) if is_seen else nullcontext(self._log(label, total))
 
     @contextmanager
     def _bar(self, label: str, total: int) -> Iterator[Advance]:
@@ -109,8 +108,7 @@ class Monitor:
             task = bars.add_task(label, total=total)
             yield lambda steps: bars.advance(task, steps)
 
-    @contextmanager
-    def _log(self, label: str, total: int) -> Iterator[Advance]:
+    def _log(self, label: str, total: int) -> Advance:
         state, began = Progress(label, total), time.monotonic()
         due = began + _FIRST_LOG_S
 
@@ -123,4 +121,4 @@ class Monitor:
                 due = now + min(now - began, _LONGEST_SILENCE_S)
                 self.say(f"{time.strftime('%H:%M:%S')} {state}")
 
-        yield advance
+        return advance

@@ -7,42 +7,41 @@ import numpy as np
 
 from mesoq.instruments.readings import Readings
 from mesoq.instruments.storage.database import setpoint_values
+from mesoq.procedures.curves import Setpoints
 
-_MOST_POINTS = 2**20
+_MOST_POINTS = {1: 2**20, 2: 2**10}  # along each dimension, for a curve and for a map
+_NUMBER = "Reading"
 
 
 class Picture:
     """The latest conductance at each point of a batch, and NaN where there is none yet.
 
-    ``values`` is (points,) for a curve and (rows, columns) for a map. ``labels`` and ``ends`` name
-    and bound those dimensions. A batch without setpoints is a curve against the reading's number.
+    ``values`` is (points,) for a curve and (rows, columns) for a map, with ``dimensions`` in that
+    order. A batch without setpoints is a curve against the reading's number.
     """
 
     def __init__(self, header: Mapping[str, Any]) -> None:
         self._header = header
-        extent = {name: own for name, own in header.get("extent", {}).items() if own[2] > 1}
-        self._names = list(extent) if len(extent) <= 2 else []
-        units = header.get("units", {})
-        self.labels = [f"{name} ({units.get(name, 'V')})" for name in self._names] or ["Reading"]
-        spans = [extent[name] for name in self._names] or [
-            (1, header["planned"], header["planned"])
+        spans = {name: span for name, span in header.get("extent", {}).items() if span[2] > 1}
+        units = {_NUMBER: ""} | header.get("units", {})
+        if len(spans) not in _MOST_POINTS:
+            spans = {_NUMBER: (1, header["planned"], header["planned"])}
+        most = _MOST_POINTS[len(spans)]
+        self.dimensions = [
+            Setpoints(name, units.get(name, "V"), np.linspace(low, high, min(count, most)))
+            for name, (low, high, count) in spans.items()
         ]
-        self.ends = [(low, high) for low, high, _ in spans]
-        most = round(_MOST_POINTS ** (1 / len(spans)))
-        self.values = np.full([min(count, most) for _, _, count in spans], np.nan)
+        self.values = np.full([len(dimension.values) for dimension in self.dimensions], np.nan)
         self.count = 0
 
     def add(self, readings: Readings) -> None:
         """Put further readings in their places."""
-        setpoints = setpoint_values(self._header, readings) if self._names else {}
-        along = [setpoints[name] for name in self._names] or [readings.index.astype(float) + 1]
-        places = tuple(
-            np.rint(np.interp(values, ends, (0, size - 1))).astype(int)
-            for values, ends, size in zip(along, self.ends, self.values.shape, strict=True)
-        )
-        self.values[places] = readings.conductance
+        setpoints = {_NUMBER: readings.index + 1} | setpoint_values(self._header, readings)
+        places = []
+        for dimension in self.dimensions:
+            ends, last = dimension.values[[0, -1]], len(dimension.values) - 1
+            places.append(
+                np.rint(np.interp(setpoints[dimension.name], ends, (0, last))).astype(int)
+            )
+        self.values[tuple(places)] = readings.conductance
         self.count += len(readings)
-
-    def positions(self, dimension: int) -> Any:
-        """The setpoints along one dimension of ``values``."""
-        return np.linspace(*self.ends[dimension], self.values.shape[dimension])

@@ -1,10 +1,11 @@
 """The record of one run: its ``result.json`` and its report, however the run ends."""
 
-import json
 import threading
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,9 @@ class RunRecord:
     def add_events(self, events: Sequence[Event]) -> None:
         """Add those that are new, for the next write."""
         with self._lock:
-            known = {
-                json.dumps(own, sort_keys=True): own for own in [*self.result["events"], *events]
-            }
-            self.result["events"] = sorted(known.values(), key=lambda event: event["time"])
+            known = self.result["events"]
+            new = [event for event in events if event not in known]
+            self.result["events"] = sorted(known + new, key=itemgetter("time"))
 
     def hear(self, event: Any) -> None:
         """Store one of the conductor's events as it happens, so that a crash keeps it."""
@@ -69,26 +69,23 @@ class RunRecord:
         with suppress(OSError):  # the run's own next write reports a full disk
             self.write()
 
-    def note_conditions(self, moment: str, conditions: Mapping[str, Any]) -> None:
-        """Keep the conditions at the ``start`` or the ``end``, and the interlocks' values."""
+    def note_start(self, conditions: dict[str, Any]) -> None:
+        """Keep the conditions at the start, unless an earlier attempt has."""
+        conditions.pop("interlocks", None)
         with self._lock:
-            kept = dict(self.result.get("conditions") or {})
-            still = {key: own for key, own in conditions.items() if key != "interlocks"}
-            kept[moment] = kept.get(moment, still) if moment == "start" else still
-            if moment == "end":
-                earlier = kept.get("interlocks", {})
-                kept["interlocks"] = earlier | {
-                    name: self._continued(earlier.get(name, {}), own)
-                    for name, own in conditions.get("interlocks", {}).items()
-                }
-            self.result["conditions"] = kept
+            self.result.setdefault("conditions", {}).setdefault("start", conditions)
 
-    def _continued(self, earlier: Mapping[str, Any], history: Mapping[str, Any]) -> dict[str, Any]:
-        """The values of earlier attempts, and then those since this one began."""
-        skipped = sum(time < self._began for time in history["time"])
-        return dict(history) | {
-            key: [*earlier.get(key, []), *history[key][skipped:]] for key in ("time", "value")
-        }
+    def note_end(self, conditions: dict[str, Any]) -> None:
+        """Keep the conditions at the end, and add this attempt's values of the interlocks."""
+        with self._lock:
+            kept = self.result["conditions"]
+            histories = kept.setdefault("interlocks", {})
+            for name, history in conditions.pop("interlocks", {}).items():
+                before = bisect_left(history["time"], self._began)  # a lent conductor has more
+                for key in ("time", "value"):
+                    history[key][:before] = histories.get(name, {}).get(key, [])
+                histories[name] = history
+            kept["end"] = conditions
 
     def alarms(self) -> list[str]:
         """A line for each trip, or failure to park, since this attempt began."""
@@ -107,8 +104,10 @@ class RunRecord:
             "controls": outcome.controls,
             "details": outcome.details,
         }
-        found |= {"chosen": outcome.chosen} if outcome.chosen else {}
-        found |= {} if outcome.engine is None else {"engine": outcome.engine}
+        if outcome.chosen:
+            found["chosen"] = outcome.chosen
+        if outcome.engine:
+            found["engine"] = outcome.engine
         self.write()
         reported = self.result | found
         write_report(self.folder, reported, outcome)

@@ -97,10 +97,10 @@ class RunView(QWidget):
             labels = "Epoch", name
             self.curve.setData(np.arange(1, len(shown) + 1), shown)
         elif shown.values.ndim == 1:
-            labels = shown.labels[0], CONDUCTANCE
-            self.curve.setData(shown.positions(0), shown.values.copy())
+            labels = shown.dimensions[0].label, CONDUCTANCE
+            self.curve.setData(shown.dimensions[0].values, shown.values.copy())
         else:
-            labels = shown.labels[1], shown.labels[0]
+            labels = shown.dimensions[1].label, shown.dimensions[0].label
             self._draw_map(shown)
         if is_new:
             self._set_axes(*labels, is_map=isinstance(shown, Picture) and shown.values.ndim == 2)
@@ -112,12 +112,8 @@ class RunView(QWidget):
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
         self.image.setImage(values, autoLevels=False)
         self.colours.setLevels((low, max(high, low + 1e-4)))
-        (bottom, top), (left, right) = picture.ends
-        height, width = np.array([top - bottom, right - left]) / (np.array(values.shape) - 1)
-        rows, columns = values.shape
-        self.image.setRect(
-            QRectF(left - width / 2, bottom - height / 2, columns * width, rows * height)
-        )
+        (bottom, top), (left, right) = (dimension.edges for dimension in picture.dimensions)
+        self.image.setRect(QRectF(left, bottom, right - left, top - bottom))
 
     def _set_axes(self, bottom: str, left: str, is_map: bool) -> None:
         self.plot.setLabel("bottom", html.escape(bottom))

@@ -1,30 +1,40 @@
 """Taking gates into unknown ground in small steps, and the station file that this suggests."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pymeasure.experiment import FloatParameter
-from ruamel.yaml import YAML
 
 from mesoq import instruments
+from mesoq.batches import InOrder
 from mesoq.errors import InputError
+from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
+from mesoq.procedures.curves import COLOURS, DASHES
 from mesoq.procedures.folder import STATION_COPY, write_json
+from mesoq.procedures.outcome import COLUMN, Figure, Plan
+from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.device.probe import listed_gates, require_known
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
+    import matplotlib.figure
+
     from mesoq.instruments import ConductorBackend
 
 SUGGESTED = "suggested.yaml"
+SIGNS = {"down": -1, "up": 1}
 ENOUGH = 0.25  # of the way from a current's first value to its interlock
-BACK_OFF = 0.1  # of the way that a gate went, where it began to leak
+_TOO_NEAR = 0.6  # of that way, for the current that the next step would bring
+_BACK_OFF = 0.1  # of the way that a gate went, where it began to leak
 _MOST_STEPS = 100_000
-_TOO_NEAR = 0.6  # for the current that the next step would bring
+_SET_WITHIN_V = 1e-3
 
 
 class TakesFirstSteps(Experiment):
@@ -43,7 +53,7 @@ class TakesFirstSteps(Experiment):
 
 @dataclass
 class Walk:
-    """Gates that go together from their parking voltage towards an end, and what they found."""
+    """What gates found as they went together from their parking voltage towards an end."""
 
     gates: list[str]
     others: list[float]  # where every gate stood before, in V
@@ -52,19 +62,78 @@ class Walk:
     conductance: list[float] = field(default_factory=list)  # in e^2/h, if it was read
     ended_by: str = ""  # "leakage", "pinch-off" or "range"; empty while it goes on
 
-    def patterns(self, conductor: "ConductorBackend", volts: Floats) -> Floats:
-        """(n, gates): the walking gates at each of these voltages, and the others as they stood."""
-        whole = np.tile(self.others, (len(volts), 1))
-        whole[:, [conductor.limits.names.index(gate) for gate in self.gates]] = volts[:, None]
-        return whole
-
     @property
     def safe_end(self) -> float:
         """The last voltage, or a little short of it where a current began to flow; in whole mV."""
-        back = BACK_OFF * (self.ended_by == "leakage")
-        end = self.volts[-1] + back * (self.volts[0] - self.volts[-1])
-        inwards = np.ceil if end < self.volts[0] else np.floor
+        first, end = self.volts[0], self.volts[-1]
+        if self.ended_by == "leakage":
+            end += _BACK_OFF * (first - end)
+        inwards = np.ceil if end < first else np.floor
         return float(inwards(round(1e3 * end, 6)) / 1e3)
+
+
+class Way:
+    """The voltages of a walk downwards (-1) or upwards (1), as far as every limit allows."""
+
+    def __init__(
+        self, conductor: "ConductorBackend", gates: list[str], sign: int, step: float
+    ) -> None:
+        self._conductor, self.gates = conductor, gates
+        limits = conductor.limits
+        self._walks = np.isin(limits.names, gates)
+        self._stood = conductor.position().clip(limits.low, limits.high)
+        low, high = limits.low[self._walks].max(), limits.high[self._walks].min()
+        if low > high:
+            raise InputError(f"the ranges of {', '.join(gates)} share no voltage")
+        start, end = limits.park[self._walks].mean().clip(low, high), high if sign > 0 else low
+        steps = int(np.ceil(abs(end - start) / step - 1e-9))
+        if steps > _MOST_STEPS:
+            raise InputError(f"--step {step:g} would take more than {_MOST_STEPS:,} steps")
+        self.volts = np.linspace(start, end, steps + 1)
+        limits.checked_batch(self.patterns([start]))
+        while breach := limits.too_far_apart(self.patterns(self.volts)):
+            self.volts = self.volts[: breach[0]]
+
+    def patterns(self, volts: Floats | Sequence[float]) -> Floats:
+        """(n, gates): the walking gates at each of these voltages, and the others as they stood."""
+        return np.where(self._walks, np.reshape(volts, (-1, 1)), self._stood)
+
+    def walk(self, run: Run, name: str, is_closed: Callable[[Walk], bool] | None = None) -> Walk:
+        """Walk it, or load what this run found on it before. The gates stay at its end.
+
+        With ``is_closed`` the conductance is read too, and the walk ends once that says so.
+        """
+        path, conductor = run.folder / f"{name}.json", self._conductor
+        if path.exists() and (walk := Walk(**json.loads(path.read_bytes()))).ended_by:
+            return walk
+        walk = Walk(self.gates, self._stood.tolist())
+        try:
+            with run.progress(name, len(self.volts)) as advance:
+                for value in self.volts.tolist():
+                    conductor.ramp(dict.fromkeys(self.gates, value))
+                    leaks = _read_currents(conductor, walk.currents)
+                    walk.volts.append(value)
+                    if is_closed:
+                        walk.conductance.append(conductor.conductance())
+                    if leaks or (is_closed and is_closed(walk)):
+                        walk.ended_by = "leakage" if leaks else "pinch-off"
+                        return walk
+                    advance(1)
+            walk.ended_by = "range"
+            return walk
+        finally:
+            write_json(path, asdict(walk))
+
+    def go_back(self) -> None:
+        """Bring its gates back to where they stood."""
+        stood = dict(zip(self._conductor.limits.names, self._stood, strict=True))
+        self._conductor.ramp({gate: stood[gate] for gate in self.gates})
+
+
+def plan_of(run: Run, ways: Iterable[Way], back: slice, lines: Sequence[str]) -> Plan:
+    """For going each way, and coming back through this slice of its voltages."""
+    paths = [way.patterns(np.append(way.volts, way.volts[back])) for way in ways]
+    return conductor_plan(run.conductor, [Batch(path, how=InOrder()) for path in paths], lines)
 
 
 def current_sensors(conductor: "ConductorBackend") -> list[Any]:
@@ -73,14 +142,11 @@ def current_sensors(conductor: "ConductorBackend") -> list[Any]:
 
 
 def untried_gates(conductor: "ConductorBackend") -> list[str]:
-    """Every gate, but for fixed ones that have been set to their operating point already."""
+    """Every gate, but for a rack's fixed ones that have been set already."""
     limits = conductor.limits
-    there, parked = (
-        np.isclose(conductor.position(), volts, rtol=0, atol=1e-3)
-        for volts in (conductor.operating_point, limits.park)
-    )
-    is_set = limits.fixed & there & ~parked & conductor.moves_hardware
-    return [name for name, skipped in zip(limits.names, is_set, strict=True) if not skipped]
+    is_live = abs(conductor.position() - limits.park) > _SET_WITHIN_V
+    is_set = limits.fixed & is_live & conductor.moves_hardware
+    return list(np.compress(~is_set, limits.names).tolist())
 
 
 def named_gates(conductor: "ConductorBackend", text: str) -> list[str]:
@@ -90,98 +156,65 @@ def named_gates(conductor: "ConductorBackend", text: str) -> list[str]:
     return names
 
 
-def planned_walk(
-    conductor: "ConductorBackend", gates: Sequence[str], sign: int, step: float
-) -> tuple[Walk, Floats]:
-    """A walk downwards (-1) or upwards (1), and its voltages as far as every limit allows."""
-    limits = conductor.limits
-    columns = [limits.names.index(gate) for gate in gates]
-    low, high = limits.low[columns].max(), limits.high[columns].min()
-    if low > high:
-        raise InputError(f"the ranges of {', '.join(gates)} share no voltage")
-    start, end = np.clip(limits.park[columns].mean(), low, high), high if sign > 0 else low
-    if abs(end - start) / step > _MOST_STEPS:
-        raise InputError(f"--step {step:g} would take more than {_MOST_STEPS:,} steps")
-    volts = np.linspace(start, end, int(np.ceil(abs(end - start) / step - 1e-9)) + 1)
-    walk = Walk(list(gates), conductor.position().clip(limits.low, limits.high).tolist())
-    patterns = walk.patterns(conductor, volts)
-    limits.checked_batch(patterns[:1])
-    for count, pattern in enumerate(patterns):
-        try:
-            limits.checked_batch(pattern[None])
-        except InputError:  # a limit on the difference between two gates
-            return walk, volts[:count]
-    return walk, volts
+def _read_currents(conductor: "ConductorBackend", currents: dict[str, list[float]]) -> bool:
+    """Add each sensor's reading to its list, and say whether any shows a leak.
 
-
-def walked(
-    run: Run, name: str, walk: Walk, volts: Floats, is_closed: Callable[[Walk], bool] | None = None
-) -> Walk:
-    """Carry a walk out, or load it if this run has finished it before. The gates stay at its end.
-
-    With ``is_closed`` the conductance is read too, and the walk ends once that says so.
+    A sensor has an offset, so only the change counts. Leakage grows exponentially.
     """
-    path, conductor = run.folder / f"{name}.json", run.conductor
-    if path.exists() and (stored := Walk(**json.loads(path.read_bytes()))).ended_by:
-        return stored
-    sensors = current_sensors(conductor)
-    try:
-        with run.progress(name, len(volts)) as advance:
-            for value in volts.tolist():
-                conductor.ramp(dict.fromkeys(walk.gates, value))
-                currents = conductor.read_interlocks()
-                for sensor in sensors:
-                    walk.currents.setdefault(sensor.name, []).append(currents[sensor.name])
-                walk.volts.append(value)
-                leaks = any(_is_leaking(own, walk.currents[own.name]) for own in sensors)
-                if is_closed:
-                    walk.conductance.append(conductor.conductance())
-                if leaks or (is_closed and is_closed(walk)):
-                    walk.ended_by = "leakage" if leaks else "pinch-off"
-                    break
-                advance(1)
-        walk.ended_by = walk.ended_by or "range"
-    finally:
-        write_json(path, asdict(walk))
-    return walk
+    found, leaks = conductor.read_interlocks(), False
+    for sensor in current_sensors(conductor):
+        amperes = currents.setdefault(sensor.name, [])
+        amperes.append(found[sensor.name])
+        changes = np.subtract(amperes[-2:], amperes[0])
+        room = np.where(changes > 0, sensor.high, sensor.low) - amperes[0]
+        before, now = (changes / np.where(room, room, np.inf))[[0, -1]]
+        is_growing = now > ENOUGH / 3 and now**2 > _TOO_NEAR * max(before, ENOUGH / 10)
+        leaks |= now > ENOUGH or is_growing
+    return leaks
 
 
-def go_back(conductor: "ConductorBackend", walk: Walk) -> None:
-    """Bring a walk's gates back to where they stood."""
-    stood = dict(zip(conductor.limits.names, walk.others, strict=True))
-    conductor.ramp({gate: stood[gate] for gate in walk.gates})
-
-
-def _is_leaking(sensor: Any, amperes: Sequence[float]) -> bool:
-    """A sensor has an offset, so only the change counts. Leakage grows exponentially."""
-    first = amperes[0]
-    before, now = (
-        (value - first) / ((sensor.high if value > first else sensor.low) - first or np.inf)
-        for value in [first, *amperes][-2:]
-    )
-    growing = now > ENOUGH / 3 and now**2 > _TOO_NEAR * max(before, ENOUGH / 10)
-    return bool(now > ENOUGH or growing)
-
-
-def fitted_into(gate: Mapping[str, Any], low: float, high: float) -> dict[str, Any]:
-    """A gate's range, operating point and swing, with the last two moved inside a new range."""
-    swing = min(gate["swing_V"], float(np.floor(5e5 * (high - low)) / 1e6))
-    centre = float(np.clip(gate["operating_point_V"], low + swing, high - swing))
+def fitted_into(centre: float, swing: float, low: float, high: float) -> dict[str, Any]:
+    """A gate's keys for a new range, with its operating point and swing moved inside."""
+    swing = min(swing, float(np.floor(5e5 * (high - low)) / 1e6))  # in whole microvolts
+    centre = min(max(centre, low + swing), high - swing)
     return {"range_V": [low, high], "operating_point_V": round(centre, 9), "swing_V": swing}
 
 
 def suggest_station(run: Run, gates: Mapping[str, Mapping[str, Any]]) -> str:
     """Write the run's station file again with these gates' keys changed, and say where it is."""
-    yaml, path = YAML(), run.folder / SUGGESTED
-    yaml.width, yaml.default_flow_style = 200, None
-    station = yaml.load(run.folder / STATION_COPY)
-    entries = station["instruments"]["conductor"]["init"]["gates"]
-    # Written out in full, since one gate's entry may be the anchor that the others repeat.
-    for name, entry in {name: dict(entry.items()) for name, entry in entries.items()}.items():
-        entries[name] = json.loads(json.dumps(entry | dict(gates.get(name, {}))))
-    yaml.dump(station, path)
+    text, path = (run.folder / STATION_COPY).read_text(encoding="utf-8"), run.folder / SUGGESTED
+    path.write_text(with_gates_changed(text, gates), encoding="utf-8")
     try:
         instruments.check_entry(path, "conductor")
     except InputError as error:
         return f"The suggestions do not fit the rest of the station as they stand: {error}"
     return f"Your station file with these suggestions: {path}. Read it before you use it."
+
+
+def walks_figure(
+    name: str,
+    caption: str,
+    quantity: str,
+    walks: Mapping[str, Mapping[str, Any]],
+    factor: float = 1,
+) -> Figure:
+    """Each walk's columns against its first, ``gate_V``. A third column is dotted."""
+
+    def draw(canvas: "matplotlib.figure.Figure") -> None:
+        axes = canvas.subplots()
+        for n, (gates, columns) in enumerate(walks.items()):
+            volts, out, *back = columns.values()
+            label = re.sub(r"\+.{16,}\+", " to ", gates)  # a long group by its ends
+            (line,) = axes.plot(
+                volts, np.multiply(factor, out), ls=DASHES[n // COLOURS % len(DASHES)], label=label
+            )
+            for curve in back:
+                axes.plot(volts, curve, ":", color=line.get_color())
+        axes.set(xlabel="Gate voltage (V)", ylabel=quantity)
+        canvas.legend(loc="outside upper center", ncols=3)
+
+    numbers: dict[str, list[Any]] = defaultdict(list)
+    for gates, columns in walks.items():
+        for header, values in {"gates": [gates] * len(columns["gate_V"]), **columns}.items():
+            numbers[header] += list(values)
+    return Figure(name, caption, draw, numbers, (COLUMN, 2.3 + 0.06 * len(walks)))

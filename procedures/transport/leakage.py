@@ -1,22 +1,13 @@
 """``mesoq run leakage``: how far each gate can go before a current flows."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 from pymeasure.experiment import Parameter
 
-from mesoq.batches import InOrder
 from mesoq.errors import InputError
 from mesoq.procedures.context import Run
-from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table
+from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport import first_steps as steps
-from mesoq.procedures.transport.first_steps import TakesFirstSteps, Walk
-from mesoq.procedures.transport.planning import Batch, conductor_plan
-
-if TYPE_CHECKING:
-    import matplotlib.figure
-
-_WAYS = {"down": -1, "up": 1}
+from mesoq.procedures.transport.first_steps import SIGNS, TakesFirstSteps, Walk, Way
 
 
 class Leakage(TakesFirstSteps):
@@ -40,14 +31,10 @@ class Leakage(TakesFirstSteps):
         if not gates:
             raise InputError("every gate is fixed and set; name those to try with --gates")
         self._ways = {
-            (gate, way): steps.planned_walk(conductor, [gate], sign, self.step)
+            (gate, direction): Way(conductor, [gate], sign, self.step)
             for gate in gates
-            for way, sign in _WAYS.items()
+            for direction, sign in SIGNS.items()
         }
-        batches = [
-            Batch(walk.patterns(conductor, np.append(volts, volts[0])), how=InOrder())
-            for walk, volts in self._ways.values()
-        ]
         lines = [
             f"Leakage: {', '.join(gates)}, one at a time, in steps of {1e3 * self.step:g} mV.",
             f"A gate turns back when a current has gone {steps.ENOUGH:.0%} of the way to its "
@@ -57,69 +44,47 @@ class Leakage(TakesFirstSteps):
             lines.append(
                 "There are fewer sensors than gates: one without goes to its range's ends."
             )
-        return conductor_plan(conductor, batches, lines)
+        return steps.plan_of(run, self._ways.values(), slice(1), lines)
 
     def compute(self, run: Run) -> Outcome:
         """Walk each gate both ways, and narrow its range where it leaked."""
         walks: dict[str, list[Walk]] = {}
-        for (gate, way), planned in self._ways.items():
-            walks.setdefault(gate, []).append(steps.walked(run, f"leakage-{gate}-{way}", *planned))
-            steps.go_back(run.conductor, planned[0])
+        for (gate, direction), way in self._ways.items():
+            walks.setdefault(gate, []).append(way.walk(run, f"leakage-{gate}-{direction}"))
+            way.go_back()
         run.last_reading_taken()
-        settings, suggested, summary = run.conductor.settings.gates, {}, []
-        for gate, both in walks.items():
-            low, high = (
-                walk.safe_end if walk.ended_by == "leakage" else end
-                for walk, end in zip(both, settings[gate].range_V, strict=True)
-            )
-            suggested[gate] = steps.fitted_into(settings[gate].model_dump(), low, high)
-            summary.append(f"Gate {gate} {_finding(both)}. Suggested range: {low:g} to {high:g} V.")
-        leaking = [g for g, both in walks.items() if any(w.ended_by == "leakage" for w in both)]
-        curves = {gate: _curve(both) for gate, both in walks.items()}
+        suggested, curves, summary, sensors, leaking = {}, {}, [], [], []
+        for gate, (down, up) in walks.items():
+            keys = run.conductor.settings.gates[gate]
+            low = down.safe_end if down.ended_by == "leakage" else keys.range_V[0]
+            high = up.safe_end if up.ended_by == "leakage" else keys.range_V[1]
+            suggested[gate] = steps.fitted_into(keys.operating_point_V, keys.swing_V, low, high)
+            finding = f"shows no leakage from {down.volts[-1]:.3g} to {up.volts[-1]:.3g} V"
+            if onsets := [f"{w.volts[-1]:.3g} V" for w in (down, up) if w.ended_by == "leakage"]:
+                finding = f"begins to leak at {' and at '.join(onsets)}"
+                leaking.append(gate)
+            summary.append(f"Gate {gate} {finding}. Suggested range: {low:g} to {high:g} V.")
+            amperes = {name: down.currents[name][::-1] + up.currents[name] for name in up.currents}
+            sensors.append(max(amperes, key=lambda name: np.ptp(amperes[name])))
+            curves[gate] = {
+                "gate_V": down.volts[::-1] + up.volts,
+                "current_A": amperes[sensors[-1]],
+            }
         table = {
             "gate": list(walks),
-            "sensor": [sensor for sensor, _, _ in curves.values()],
-            "largest_current_A": [np.abs(amperes).max() for _, _, amperes in curves.values()],
-            "suggested_range_V": [own["range_V"] for own in suggested.values()],
+            "sensor": sensors,
+            "largest_current_A": [np.abs(curve["current_A"]).max() for curve in curves.values()],
+            "suggested_range_V": [keys["range_V"] for keys in suggested.values()],
         }
+        caption = (
+            "Each gate's current, with the other gates where they stood. Sensors have offsets."
+        )
         return Outcome(
             [*summary, steps.suggest_station(run, suggested)],
             {"gates_tried": len(walks), "leaking_gates": leaking},
             details={"suggested": suggested},
-            figures=[_figure(curves)],
+            figures=[steps.walks_figure("leakage", caption, "Current (pA)", curves, 1e12)],
             tables=[Table("gates", "Each gate, with the sensor that changed most.", table)],
             subject="sample",
             chosen={} if self.gates else {"gates": list(walks)},
         )
-
-
-def _finding(both: list[Walk]) -> str:
-    onsets = [f"{walk.volts[-1]:.3g} V" for walk in both if walk.ended_by == "leakage"]
-    if onsets:
-        return f"begins to leak at {' and at '.join(onsets)}"
-    return f"shows no leakage from {both[0].volts[-1]:.3g} to {both[1].volts[-1]:.3g} V"
-
-
-def _curve(both: list[Walk]) -> tuple[str, Any, Any]:
-    """The sensor that changed most, and the volts and amperes from the low end to the high."""
-    down, up = both
-    joined = {name: [*own[::-1], *up.currents[name]] for name, own in down.currents.items()}
-    sensor = max(joined, key=lambda name: float(np.ptp(joined[name])))
-    return sensor, np.array([*down.volts[::-1], *up.volts]), np.array(joined[sensor])
-
-
-def _figure(curves: dict[str, tuple[str, Any, Any]]) -> Figure:
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = canvas.subplots()
-        for n, (gate, (_, volts, amperes)) in enumerate(curves.items()):
-            axes.plot(volts, 1e12 * amperes, ("-", "--", ":")[n // 7 % 3], label=gate)
-        axes.set(xlabel="Gate voltage (V)", ylabel="Current (pA)")
-        canvas.legend(loc="outside upper center", ncols=4)
-
-    numbers = {
-        "gate": [gate for gate, (_, volts, _) in curves.items() for _ in volts],
-        "gate_V": np.concatenate([volts for _, volts, _ in curves.values()]),
-        "current_A": np.concatenate([amperes for _, _, amperes in curves.values()]),
-    }
-    caption = "Each gate's current, with the other gates where they stood. Sensors have offsets."
-    return Figure("leakage", caption, draw, numbers, (COLUMN, 2.3 + 0.04 * len(curves)))

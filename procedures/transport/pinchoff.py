@@ -2,27 +2,26 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from pymeasure.experiment import ListParameter, Parameter
 
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
 from mesoq.procedures.context import Run
-from mesoq.procedures.outcome import CONDUCTANCE, Figure, Outcome, Plan, Table
+from mesoq.procedures.outcome import CONDUCTANCE, Outcome, Plan, Table
 from mesoq.procedures.transport import first_steps as steps
-from mesoq.procedures.transport.first_steps import TakesFirstSteps, Walk
-from mesoq.procedures.transport.planning import Batch, conductor_plan
+from mesoq.procedures.transport.first_steps import SIGNS, TakesFirstSteps, Walk, Way
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.instruments import ConductorBackend
 
-# Shares of the open conductance.
-_OPEN, _HALF, _CLOSED = 0.9, 0.5, 0.02
-_CLOSED_STEPS = 5
-_CONDUCTING = 0.2  # e^2/h
+_OPEN, _HALF, _CLOSED = 0.9, 0.5, 0.02  # shares of the conductance at the start
+_CLOSED_STEPS = 5  # in a row, so that one dip does not end the walk
+_CONDUCTING = 0.2  # e^2/h; a sample with less has no curve to judge
+_SUGGESTED = (
+    "Suggested for {}: range {range_V[0]:g} to {range_V[1]:g} V, "
+    "operating point {operating_point_V:g} V, swing {swing_V:g} V."
+)
 
 
 class Pinchoff(TakesFirstSteps):
@@ -38,77 +37,69 @@ class Pinchoff(TakesFirstSteps):
     )
     direction = ListParameter(
         "Direction",
-        choices=("down", "up"),
+        choices=list(SIGNS),
         default="down",
         description="Down depletes electrons, and up depletes holes.",
     )
 
     def prepare(self, run: Run) -> Plan:
         """Lay out each group's way, as far as its ranges allow."""
-        conductor, sign = run.conductor, 1 if self.direction == "up" else -1
-        self._ways = {
-            "+".join(group): steps.planned_walk(conductor, group, sign, self.step)
-            for group in self._groups(conductor)
-        }
-        for name, (_, volts) in self._ways.items():
-            if len(volts) < 2 * _CLOSED_STEPS:
+        conductor, self._ways = run.conductor, {}
+        for group in self._groups(conductor):
+            name = "+".join(group)
+            self._ways[name] = Way(conductor, group, SIGNS[self.direction], self.step)
+            if len(self._ways[name].volts) < 2 * _CLOSED_STEPS:
                 raise InputError(f"the limits leave {name} no room to go {self.direction}")
-        batches = [
-            Batch(walk.patterns(conductor, np.append(volts, volts[::-1])), how=InOrder())
-            for walk, volts in self._ways.values()
-        ]
-        watched = " or a current begins to flow" * bool(steps.current_sensors(conductor))
+        watched = " or a current begins to flow" if steps.current_sensors(conductor) else ""
         line = f"Pinch-off: {', then '.join(self._ways)}, until the sample closes{watched}."
-        return conductor_plan(conductor, batches, [line])
+        return steps.plan_of(run, self._ways.values(), slice(None, None, -1), [line])
 
     def compute(self, run: Run) -> Outcome:
         """Walk each group out with care, and measure its curve on the way back."""
-        conductor, walks, curves = run.conductor, {}, {}
-        for name, planned in self._ways.items():
-            walk = walks[name] = steps.walked(run, f"pinchoff-{name}", *planned, _is_closed)
-            back = walk.patterns(conductor, np.array(walk.volts[::-1]))
-            curves[name] = run.measure(f"pinch-off, {name}", back, InOrder((walk.gates[0],)))[::-1]
-            steps.go_back(conductor, planned[0])
+        curves, halves, closings, suggested = {}, {}, {}, {}
+        opened, summary = [], []
+        for name, way in self._ways.items():
+            walk = way.walk(run, f"pinchoff-{name}", _is_closed)
+            back = way.patterns(walk.volts[::-1])
+            curve = run.measure(f"pinch-off, {name}", back, InOrder((way.gates[0],)))[::-1]
+            way.go_back()
+            opened.append(curve[0])
+            curves[name] = {"gate_V": walk.volts, "out_e2_h": walk.conductance, "back_e2_h": curve}
+            open_V, halves[name], closings[name] = (
+                _voltage_at(walk, curve, share) for share in (_OPEN, _HALF, _CLOSED)
+            )
+            summary.append(_finding(name, walk, curve, halves[name], closings[name]))
+            for gate in way.gates:
+                keys = run.conductor.settings.gates[gate]
+                suggested[gate] = _suggestion(keys, walk, open_V, halves[name])
         run.last_reading_taken()
-        falls = {
-            name: [_voltage_at(walk, curves[name], share) for share in (_OPEN, _HALF, _CLOSED)]
-            for name, walk in walks.items()
-        }
-        suggested = {
-            gate: _suggestion(conductor.settings.gates[gate].model_dump(), walk, *falls[name][:2])
-            for name, walk in walks.items()
-            for gate in walk.gates
-        }
-        summary = [_finding(name, walks[name], curves[name], *falls[name][1:]) for name in walks]
-        summary += [
-            f"Suggested for {gate}: range {own['range_V'][0]:g} to {own['range_V'][1]:g} V, "
-            f"operating point {own['operating_point_V']:g} V, swing {own['swing_V']:g} V."
-            for gate, own in suggested.items()
-        ]
+        summary += [_SUGGESTED.format(gate, **keys) for gate, keys in suggested.items()]
         table = {"gate": list(suggested)} | {
-            key: [own[key] for own in suggested.values()]
+            key: [keys[key] for keys in suggested.values()]
             for key in ("range_V", "operating_point_V", "swing_V")
         }
+        caption = "Each group of gates on its way out (solid) and back (dotted)."
         return Outcome(
             [*summary, steps.suggest_station(run, suggested)],
             {
-                "open_conductance_e2_h": float(max(curve[0] for curve in curves.values())),
-                "half_conductance_V": {name: own[1] for name, own in falls.items()},
-                "pinch_off_V": {name: own[2] for name, own in falls.items()},
+                "open_conductance_e2_h": max(opened),
+                "half_conductance_V": halves,
+                "pinch_off_V": closings,
             },
             details={"suggested": suggested},
-            figures=[_figure(walks, curves)],
+            figures=[steps.walks_figure("pinchoff", caption, CONDUCTANCE, curves)],
             tables=[Table("suggested", "The suggested settings.", table)],
             subject="sample",
-            chosen={} if self.gates else {"gates": "/".join(walks).replace("+", ",")},
+            chosen={} if self.gates else {"gates": "/".join(curves).replace("+", ",")},
         )
 
     def _groups(self, conductor: "ConductorBackend") -> list[list[str]]:
         if self.gates.strip():
             groups = [steps.named_gates(conductor, text) for text in self.gates.split("/")]
         else:
-            gates, untried = conductor.settings.gates, steps.untried_gates(conductor)
-            groups = [[g for g in untried if bool(gates[g].swing_V) == free] for free in (0, 1)]
+            fixed, free = groups = [[], []]
+            for gate in steps.untried_gates(conductor):
+                (free if conductor.settings.gates[gate].swing_V else fixed).append(gate)
         if not any(groups):
             raise InputError("there is no gate to sweep; name some with --gates")
         return [group for group in groups if group]
@@ -127,18 +118,19 @@ def _voltage_at(walk: Walk, curve: Floats, share: float) -> float | None:
 
 
 def _suggestion(
-    gate: dict[str, Any], walk: Walk, open_V: float | None, half_V: float | None
+    gate: Any, walk: Walk, open_V: float | None, half_V: float | None
 ) -> dict[str, Any]:
     """A fixed gate halves the conductance. An input swings where the sample is still open."""
-    (low, high), upwards = gate["range_V"], walk.volts[-1] > walk.volts[0]
+    ends, centre = list(gate.range_V), gate.operating_point_V
+    far = 1 if walk.volts[-1] > walk.volts[0] else 0
     if walk.ended_by != "range":
-        low, high = (low, walk.safe_end) if upwards else (walk.safe_end, high)
-    if half_V is None or open_V is None:
-        return steps.fitted_into(gate, low, high)
-    if not gate["swing_V"]:
-        return steps.fitted_into(gate | {"operating_point_V": half_V}, low, high)
-    plateau = (low, min(open_V, high)) if upwards else (max(open_V, low), high)
-    return steps.fitted_into(gate, *plateau) | {"range_V": [low, high]}
+        ends[far] = walk.safe_end
+    plateau = ends.copy()
+    if half_V is not None and open_V is not None and gate.swing_V:
+        plateau[far] = sorted([*ends, open_V])[1]
+    elif half_V is not None:
+        centre = half_V
+    return steps.fitted_into(centre, gate.swing_V, *plateau) | {"range_V": ends}
 
 
 def _finding(
@@ -156,23 +148,3 @@ def _finding(
         f"{name}: the conductance of {curve[0]:.3g} e²/h{half} is still {curve[-1]:.3g} e²/h "
         f"at {walk.volts[-1]:.3g} V, where {why}."
     )
-
-
-def _figure(walks: dict[str, Walk], curves: dict[str, Floats]) -> Figure:
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = canvas.subplots()
-        for name, walk in walks.items():
-            label = name if len(name) < 24 else f"{walk.gates[0]} to {walk.gates[-1]}"
-            (line,) = axes.plot(walk.volts, walk.conductance, label=label)
-            axes.plot(walk.volts, curves[name], ":", color=line.get_color())
-        axes.set(xlabel="Gate voltage (V)", ylabel=CONDUCTANCE)
-        canvas.legend(loc="outside upper center", ncols=2)
-
-    numbers = {
-        "gates": [name for name, walk in walks.items() for _ in walk.volts],
-        "gate_V": np.concatenate([walk.volts for walk in walks.values()]),
-        "out_e2_h": np.concatenate([walk.conductance for walk in walks.values()]),
-        "back_e2_h": np.concatenate(list(curves.values())),
-    }
-    caption = "Each group of gates on its way out (solid) and back (dotted)."
-    return Figure("pinchoff", caption, draw, numbers)

@@ -1,26 +1,24 @@
 """``mesoq run sweep``: the conductance against one or two gates or further axes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pymeasure.experiment import BooleanParameter, IntegerParameter, Parameter
 
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
+from mesoq.procedures.curves import Setpoints, line_figure, map_figure
 from mesoq.procedures.outcome import Figure, Outcome, Plan
 from mesoq.procedures.over import parse_over
-from mesoq.procedures.transport.figures.sweep import (
-    Setpoints,
-    binary_figure,
-    line_figure,
-    map_figure,
-)
+from mesoq.procedures.transport.figures.sweep import binary_figure
 from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.reservoir.device.patterns import binary_offsets
 from mesoq.reservoir.device.probe import listed_gates, require_known
 from mesoq.reservoir.device.tables import MAX_READINGS
-from mesoq.typing import Floats, Integers
+from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
@@ -28,6 +26,8 @@ if TYPE_CHECKING:
 
 _MOST_BINARY_GATES = 5
 _STAGE = "sweep"
+_SPAN = "{0.name} from {1:g} to {2:g} {0.unit}"
+_WAYS = ("forwards", "backwards")
 
 
 class Sweep(Experiment):
@@ -70,87 +70,76 @@ class Sweep(Experiment):
     def prepare(self, run: "Run") -> Plan:
         """Lay out the points, and check each against the limits."""
         conductor = run.conductor
-        names = self._names = self._chosen(conductor)
+        rest = dict(zip(conductor.limits.names, conductor.operating_point, strict=True))
+        swing = dict(zip(rest, conductor.swing, strict=True))
+        names = self._names = self._chosen(conductor, swing)
         lines = 2 ** len(names) if self.binary else self.points ** (len(names) - 1)
-        if lines * self.points * self.passes > MAX_READINGS:
+        count = lines * self.points * self.passes
+        if count > MAX_READINGS:
             raise InputError(f"the sweep is too large: the limit is {MAX_READINGS:,} readings")
-        values = np.linspace(*self._ends(conductor), self.points).T
-        units = [conductor.axes[name].unit if name in conductor.axes else "V" for name in names]
-        self._setpoints = [Setpoints(*own) for own in zip(names, units, values, strict=False)]
-        gates = conductor.limits.names
         if self.binary:
-            amplitudes = np.repeat(values.T, len(names), axis=1)
-            words = binary_offsets(len(names), amplitudes).reshape(self.points, lines, -1)
-            swept = conductor.operating_point[list(map(gates.index, names))] + words.swapaxes(0, 1)
+            swept, line = self._words(rest, swing), ", ".join(names)
         else:
-            swept = np.stack(np.meshgrid(*values), axis=-1)
-        # Every second line runs backwards, so that no gate flies back.
+            swept = self._grid(conductor, rest, swing)
+            line = ", ".join(map(_SPAN.format, self._setpoints, self._start, self._stop))
+        # Every second line runs backwards, and every second pass, so that no gate flies back.
         path = np.arange(lines * self.points).reshape(lines, -1)
         path[1::2] = path[1::2, ::-1]
-        self._orders = np.array([path.ravel()[:: (-1) ** n] for n in range(self.passes)])
-        visited = dict(
-            zip(names, swept.reshape(-1, len(names))[self._orders.ravel()].T, strict=True)
-        )
-        self._patterns = np.tile(conductor.operating_point, (self._orders.size, 1))
-        for name in set(names) & set(gates):
-            self._patterns[:, gates.index(name)] = visited.pop(name)
+        self._order = np.resize(np.append(path, np.flip(path)), count)
+        visited = {
+            name: values.ravel()[self._order] for name, values in zip(names, swept, strict=True)
+        }
+        self._patterns = np.column_stack([np.full(count, visited.pop(g, rest[g])) for g in rest])
         self._how = InOrder(() if self.binary else tuple(names[::-1]), visited, self.fly)
         conductor.estimate(self._patterns, self._how)
-        spans = [
-            f"{own.name} from {own.values[0]:g} to {own.values[-1]:g} {own.unit}"
-            for own in self._setpoints
-        ]
-        line = f"Sweep: {', '.join(names if self.binary else spans)}."
-        return conductor_plan(conductor, [Batch(self._patterns, how=self._how)], [line])
+        return conductor_plan(
+            conductor, [Batch(self._patterns, how=self._how)], [f"Sweep: {line}."]
+        )
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the points in their order, and draw them."""
-        in_time = run.measure(_STAGE, self._patterns, self._how)
+        in_time = run.measure(_STAGE, self._patterns, self._how).reshape(self.passes, -1)
         run.last_reading_taken()
-        passes = np.empty(self._orders.shape)
-        np.put_along_axis(passes, self._orders, in_time.reshape(passes.shape), axis=1)
+        passes = np.take_along_axis(in_time, self._order.reshape(self.passes, -1).argsort(), 1)
         mean = passes.mean(axis=0)
-        jumps = self._orders.ravel()[np.array(run.journal.jumps(_STAGE), int)]
-        fitted = run.conductor.moves_hardware and bool(run.journal.counts()["fitted"])
         summary = (
             f"Conductance: mean {mean.mean():.4g} e²/h, standard deviation {mean.std():.3g}, "
             f"from {mean.min():.4g} to {mean.max():.4g}."
         )
         metrics = {"mean_e2_h": mean.mean(), "deviation_e2_h": mean.std(), "points": len(mean)}
-        start, stop = np.array([own.values[[0, -1]] for own in self._setpoints]).T
-        return Outcome(
-            [summary],
-            metrics,
-            figures=[self._figure(passes, jumps, fitted)],
-            chosen={
-                name: value
-                for name, value in {"gates": self._names, "start": start, "stop": stop}.items()
-                if getattr(self, name) == ""
-            },
-        )
+        used = {"gates": self._names, "start": self._start, "stop": self._stop}
+        chosen = {name: value for name, value in used.items() if getattr(self, name) == ""}
+        return Outcome([summary], metrics, figures=[self._figure(run, passes)], chosen=chosen)
 
-    def _figure(self, passes: Floats, jumps: Integers, fitted: bool) -> Figure:
-        note = " The values are fitted to a flying scan." * fitted
-        if len(self._names) == 1 and not self.binary:
-            return line_figure(self._setpoints[0], passes, jumps, note)
+    def _figure(self, run: "Run", passes: Floats) -> Figure:
+        """``passes`` is (passes, points), with the points in the order of the setpoints."""
         lines = passes.mean(axis=0).reshape(-1, self.points)
         if self.binary:
-            return binary_figure(self._names, self._setpoints[0].values, lines)
-        return map_figure(self._setpoints, lines, jumps, note)
+            return binary_figure(self._names, self._amplitudes, lines)
+        jumps = self._order[run.journal.jumps(_STAGE)].tolist()
+        caption = (
+            f"The conductance against {' and '.join(self._names)}. "
+            "Any other gates stood at their operating points."
+        )
+        if run.conductor.moves_hardware and run.journal.counts()["fitted"]:
+            caption += " The values are fitted to a flying scan."
+        if len(lines) > 1:
+            return map_figure(_STAGE, caption, self._setpoints, lines, jumps)
+        curves = {name: passes[n::2].mean(axis=0) for n, name in enumerate(_WAYS[: self.passes])}
+        return line_figure(_STAGE, caption, self._setpoints[0], curves, jumps)
 
-    def _chosen(self, conductor: "ConductorBackend") -> list[str]:
-        gates = conductor.limits.names
-        free = [name for name, swing in zip(gates, conductor.swing, strict=True) if swing]
-        names = listed_gates(self.gates) or free[: 1 + self.binary]
+    def _chosen(self, conductor: "ConductorBackend", swing: dict[str, float]) -> list[str]:
+        free = [name for name in swing if swing[name]]
+        names = listed_gates(self.gates) or free[: 2 if self.binary else 1]
         if not names:
             raise InputError("every gate is fixed; name what to sweep with --gates")
-        require_known(names, [*gates, *conductor.axes])
+        require_known(names, [*swing, *conductor.axes])
         for name in names:
             if self.binary and name not in free:
                 raise InputError(f"--binary switches gates that have a swing, and {name} has none")
-            if self.fly and name not in gates:
+            if self.fly and name not in swing:
                 raise InputError(f"--fly moves gates only, and {name} is none")
-            if name not in free and not (str(self.start).strip() and str(self.stop).strip()):
+            if name not in free and not (self._typed("start") and self._typed("stop")):
                 raise InputError(f"{name} has no swing, so it needs --start and --stop")
             if self.over and name == parse_over(self.over)[0]:
                 raise InputError(f"{name} cannot be both swept and set by --over")
@@ -159,39 +148,56 @@ class Sweep(Experiment):
             raise InputError(f"--gates takes up to {most} different gates, not {self.gates!r}")
         return names
 
-    def _ends(self, conductor: "ConductorBackend") -> tuple[Floats, Floats]:
-        """The first and the last value of each axis; with --binary, of the amplitude."""
-        gates = conductor.limits.names
-        rest, swing = (
-            np.array([own[gates.index(name)] if name in gates else 0 for name in self._names])
-            for own in (conductor.operating_point, conductor.swing)
-        )
-        if self.binary:
-            usual = np.zeros(1), swing.min(keepdims=True)
-        else:
-            usual = rest - swing, rest + swing
-        low, high = self._values("start", usual[0]), self._values("stop", usual[1])
-        mixed = len({name in gates for name in self._names}) > 1
-        if mixed and min(len(str(text).split()) for text in (self.start, self.stop)) < 2:
+    def _grid(
+        self, conductor: "ConductorBackend", rest: dict[str, float], swing: dict[str, float]
+    ) -> Sequence[Floats]:
+        """The value of each swept gate or axis, as (lines, points)."""
+        names = self._names
+        centres, reach = np.array([(rest.get(name, 0), swing.get(name, 0)) for name in names]).T
+        values = self._spaced(centres - reach, centres + reach)
+        is_mixed = len({name in rest for name in names}) > 1
+        if is_mixed and min(len(self._typed("start")), len(self._typed("stop"))) < 2:
             raise InputError(
                 "a gate and another axis need a --start and a --stop each, as in '0 1'"
             )
-        if np.any(low == high):
-            raise InputError("--start and --stop must differ")
-        if self.binary and max(abs(low), abs(high)) > swing.min():
+        units = ["V" if name in rest else conductor.axes[name].unit for name in names]
+        self._setpoints = list(map(Setpoints, names, units, values))
+        return np.meshgrid(*values)
+
+    def _words(self, rest: dict[str, float], swing: dict[str, float]) -> Sequence[Floats]:
+        """The voltage of each gate, as (words, amplitudes)."""
+        names = self._names
+        reach = min(swing[name] for name in names)
+        (self._amplitudes,) = self._spaced([0], [reach])
+        if abs(self._amplitudes).max() > reach:
             raise InputError(
                 "with --binary, --start and --stop are offsets from the operating point, "
-                f"and must stay within the swing of {swing.min():g} V"
+                f"and must stay within the swing of {reach:g} V"
             )
-        return low, high
+        words = np.arange(2 ** len(names))
+        return [
+            rest[name] + np.outer(words >> bit & 1, self._amplitudes)
+            for bit, name in enumerate(names)
+        ]
 
-    def _values(self, flag: str, usual: Floats) -> Floats:
-        text = str(getattr(self, flag)).strip()
-        try:
-            values = np.array([float(part) for part in text.split()] if text else usual)
-            if np.isfinite(values).all():
-                return np.broadcast_to(values, usual.shape)
-        except ValueError:
-            pass
-        each = ", or one for each gate with a space between" if len(usual) > 1 else ""
-        raise InputError(f"--{flag} must be a voltage such as -0.25{each}, not {text!r}")
+    def _spaced(self, usual_start: ArrayLike, usual_stop: ArrayLike) -> Floats:
+        """Evenly spaced values from --start to --stop, as (gates or axes, points)."""
+        self._start, self._stop = (
+            self._values("start", usual_start),
+            self._values("stop", usual_stop),
+        )
+        if np.any(self._start == self._stop):
+            raise InputError("--start and --stop must differ")
+        return np.linspace(self._start, self._stop, self.points, axis=1)
+
+    def _typed(self, flag: str) -> list[str]:
+        return str(getattr(self, flag)).split()
+
+    def _values(self, flag: str, usual: ArrayLike) -> Floats:
+        with suppress(ValueError):
+            values = np.asarray_chkfinite(self._typed(flag) or usual, float)
+            return np.broadcast_to(values, np.shape(usual))
+        each = ", or one for each gate with a space between" if np.size(usual) > 1 else ""
+        raise InputError(
+            f"--{flag} must be a voltage such as -0.25{each}, not {getattr(self, flag)!r}"
+        )

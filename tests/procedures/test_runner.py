@@ -111,7 +111,7 @@ def test_a_stopped_map_has_a_report_of_what_it_measured(rig):
         procedure = Sweep(gates="g1,g2", **settings)
         run_procedure(procedure, lab.station, folder, yes=True, monitor=StopsSoon(lab, 30))
     assert "This run was stopped" in page(folder) and "mesoq resume" in page(folder)
-    g2, g1, conductance = np.loadtxt(folder / "last_batch.csv", delimiter=",", skiprows=1).T
+    g1, g2, conductance = np.loadtxt(folder / "last_batch.csv", delimiter=",", skiprows=1).T
     assert 20 < len(g1) < 144
     lab.assert_true(np.column_stack([g1, g2]), conductance)
 
