@@ -1,5 +1,6 @@
 """A task fitted through the device and through every control, and the scores that compare them."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,9 @@ from mesoq.typing import Integers
 
 CONTROLS = STAND_INS | RIVALS
 STEPS = 1 + len(CONTROLS)  # by which `Study.of` advances
+# From the responders to a task for each of them and of the rivals. All have the same items, but
+# each may see them in its own way, as a forecaster does through its window.
+Reframe = Callable[[Mapping[str, Responder]], Mapping[str, Task]]
 
 
 @dataclass(frozen=True)
@@ -40,17 +44,27 @@ class Study:
     responders: dict[str, Responder]
     fits: dict[str, Fit]  # of the responders
     rivals: dict[str, RivalFit]
+    tasks: Mapping[str, Task]  # as each saw it
 
     @classmethod
     def of(
-        cls, task: Task, settings: Settings, device: CalibratedDevice, advance: Advance = unwatched
+        cls,
+        task: Task,
+        settings: Settings,
+        device: CalibratedDevice,
+        advance: Advance = unwatched,
+        reframe: Reframe | None = None,
     ) -> "Study":
         """Fit the device and its stand-ins by the method, and each rival by its own."""
         responders = device.responders()
-        fits = choose_method(task, settings).fit(task, responders, advance)
-        return cls(
-            task, responders, fits, {name: fit_rival(name, task, advance) for name in RIVALS}
-        )
+        tasks = reframe(responders) if reframe else dict.fromkeys([*responders, *RIVALS], task)
+        fits: dict[str, Fit] = {}
+        for name in responders:
+            if name not in fits:  # those that share a task are fitted side by side
+                alike = {n: one for n, one in responders.items() if tasks[n] is tasks[name]}
+                fits |= choose_method(tasks[name], settings).fit(tasks[name], alike, advance)
+        rivals = {name: fit_rival(name, tasks[name], advance) for name in RIVALS}
+        return cls(tasks["device"], responders, {n: fits[n] for n in responders}, rivals, tasks)
 
     @property
     def answers(self) -> dict[str, Answered]:

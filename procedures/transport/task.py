@@ -21,7 +21,7 @@ from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.reservoir.methods import choose_method
-from mesoq.reservoir.study import STEPS, Study
+from mesoq.reservoir.study import STEPS, Reframe, Study
 from mesoq.reservoir.task import Task
 from mesoq.typing import Integers
 
@@ -48,7 +48,7 @@ class ConductorTask:
         uses, choice = self.demand.applied_readings(further_items), self.settings.choice
         return task_plan(self.conductor, choice, uses, lines, digest, self.gates, self.demand.block)
 
-    def learn(self, run: "Run") -> "Learnt":
+    def learn(self, run: "Run", reframe: Reframe | None = None) -> "Learnt":
         """Calibrate and measure the sample, then fit the device and the controls."""
         probe = Probe.of(self.conductor, migrated_measure(run.measure, run.format), self.gates)
         device = CalibratedDevice.prepare(probe, self.settings.choice)
@@ -60,7 +60,8 @@ class ConductorTask:
         if self.demand.resampled:
             run.last_reading_taken()
         with run.progress("fitting", STEPS) as advance:
-            study = Study.of(self.task, replace(self.settings, folder=run.folder), device, advance)
+            settings = replace(self.settings, folder=run.folder)
+            study = Study.of(self.task, settings, device, advance, reframe)
         device = replace(device, table=study.fits["device"].table or device.table)
         return Learnt(self, run, device, study, seconds)
 
