@@ -1,9 +1,11 @@
 """The commands' own method as scikit-learn estimators."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
@@ -22,6 +24,7 @@ _LONGEST_SEQUENCE = 128  # steps, where a whole sequence is one item
 _SETTLING = 64  # steps after which the running means have forgotten their start
 
 
+@dataclass(repr=False, eq=False)
 class _ConductorEstimator(UsesDevice):
     """Learns targets from inputs through a conductor, as ``mesoq run learn`` does.
 
@@ -38,39 +41,37 @@ class _ConductorEstimator(UsesDevice):
     Once fitted, ``readings_per_item_`` and ``resampled_`` say how a prediction is read.
     """
 
-    def __init__(
-        self,
-        conductor: Any = None,
-        *,
-        window: int = 1,
-        encoding: str = "masked",
-        readings: int = 64,
-        sampling: str = "table",
-        nodes: int = 0,
-        max_patterns: int = 4096,
-        amplitude: float | None = None,
-        gates: Sequence[str] | str | None = None,
-        control: str | None = None,
-        seed: int = 0,
-    ) -> None:
+    conductor: Any = None
+    _: KW_ONLY
+    window: int = 1
+    encoding: str = "masked"
+    readings: int = 64
+    sampling: str = "table"
+    nodes: int = 0
+    max_patterns: int = 4096
+    amplitude: float | None = None
+    gates: Sequence[str] | str | None = None
+    control: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self.conductor, self.gates, self.control, self.seed = conductor, gates, control, seed
-        self.window, self.encoding, self.readings, self.nodes = window, encoding, readings, nodes
-        self.sampling, self.max_patterns, self.amplitude = sampling, max_patterns, amplitude
 
     def fit(self, X: Any, y: Any) -> Self:
         """Calibrate the conductor, measure its table, and fit the masks and the readout."""
-        for name, least in (("window", 1), ("readings", 1), ("nodes", 0), ("seed", 0)):
+        for name, least in {"window": 1, "readings": 1, "nodes": 0, "seed": 0}.items():
             if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
                 raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
-        sequences, starts = _sequences(X), None
+        sequences = _sequences(X)
+        lengths = list(map(len, sequences))
+        starts = None
         if sequences and self.window == 1:
-            self._steps = min(int(np.median([len(own) for own in sequences])), _LONGEST_SEQUENCE)
+            self._steps = min(int(np.median(lengths)), _LONGEST_SEQUENCE)
         elif sequences:
-            lengths = [len(own) for own in sequences]
-            if lengths != [np.size(own) and len(np.atleast_1d(own)) for own in y]:
+            if lengths != [len(np.atleast_1d(targets)) for targets in y]:
                 raise InputError("with a window, y holds a target for each step of each sequence")
-            y, starts = np.concatenate(list(y)), np.cumsum([0, *lengths[:-1]])
+            y = np.concatenate(list(y))
+            starts = np.cumsum(lengths) - lengths
         numeric = not is_classifier(self)
         inputs, y = validate_data(
             self,
@@ -93,10 +94,9 @@ class _ConductorEstimator(UsesDevice):
         with self._reading(self.responder_) as responder:
             self.model_ = method.fit(task, {"": responder})[""].model
         demand = method.demand(task)
-        self.readings_per_item_, self.resampled_ = demand.readings_per_item, demand.resampled
-        self._history = inputs[
-            len(inputs) if self.window == 1 else -self.window - _SETTLING :
-        ].copy()
+        self.readings_per_item_ = demand.readings_per_item
+        self.resampled_ = demand.resampled
+        self._history = (inputs[-self.window - _SETTLING :] if task.memory else inputs[:0]).copy()
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -110,29 +110,21 @@ class _ConductorEstimator(UsesDevice):
     def predict(self, X: Any) -> Any:
         """The targets of new inputs, shaped as ``y`` was. Several series give a list."""
         outputs = self._outputs(X)
-        return (
-            list(map(self._answers, outputs))
-            if isinstance(outputs, list)
-            else self._answers(outputs)
-        )
+        if isinstance(outputs, list):
+            return list(map(self._answers, outputs))
+        return self._answers(outputs)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.non_deterministic = self.sampling == "every" or self.encoding == "trained"
         return tags
 
-    def _targets(self, y: Any) -> Answers:
-        raise NotImplementedError
-
-    def _answers(self, outputs: Floats) -> Answers:
-        raise NotImplementedError
-
     def _table(self, X: Any, sequences: list[Floats]) -> Any:
         """One row for each step, or for each whole sequence."""
         if sequences and self.window > 1:
             return np.vstack(sequences)
         if sequences and hasattr(self, "_steps"):
-            return np.array([_resampled(own, self._steps).ravel() for own in sequences])
+            return np.array([_resampled(steps, self._steps).ravel() for steps in sequences])
         return np.asarray(X)[:, None] if self.window > 1 and np.ndim(X) == 1 else X
 
     def _outputs(self, X: Any) -> Floats | list[Floats]:
@@ -141,8 +133,8 @@ class _ConductorEstimator(UsesDevice):
         inputs = validate_data(self, self._table(X, sequences), dtype=float, reset=False)
         with self._reading(self.responder_, not self.resampled_) as responder:
             if sequences and self.window > 1:
-                each = (delayed(own, self.window) for own in sequences)
-                return [self.model_.predict(own, responder, n) for n, own in enumerate(each)]
+                each = (delayed(steps, self.window) for steps in sequences)
+                return [self.model_.predict(steps, responder, n) for n, steps in enumerate(each)]
             windows = delayed(np.vstack([self._history, inputs]), self.window)
             skipped = len(self._history)
             if self.encoding == "trained":  # it has no running means, and each row costs rack time
@@ -161,7 +153,7 @@ class ConductorRegressor(MultiOutputMixin, RegressorMixin, _ConductorEstimator):
 
     def _targets(self, y: Any) -> Answers:
         self._one_target = np.ndim(y) == 1
-        return np.asarray(check_array(y, ensure_2d=False, dtype=float).reshape(len(y), -1))
+        return np.asarray(y, float).reshape(len(y), -1)
 
     def _answers(self, outputs: Floats) -> Answers:
         return outputs[:, 0] if self._one_target else outputs
@@ -193,18 +185,16 @@ class ConductorClassifier(ClassifierMixin, _ConductorEstimator):  # type: ignore
 
 def _sequences(X: Any) -> list[Floats]:
     """The sequences (steps, channels) in ``X``, or none if it is one table."""
-    many = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim > 0)
-    if not (many and len(X) and np.ndim(X[0]) == 2):
+    if not (isinstance(X, list | tuple | np.ndarray) and len(X) and np.ndim(X[0]) == 2):
         return []
-    sequences = [check_array(own, dtype=float) for own in X]
-    if len(channels := {own.shape[1] for own in sequences}) > 1:
+    sequences = [check_array(steps, dtype=float) for steps in X]
+    if len(channels := {steps.shape[1] for steps in sequences}) > 1:
         raise InputError(f"the sequences differ in their number of channels: {sorted(channels)}")
     return sequences
 
 
 def _resampled(sequence: Floats, steps: int) -> Floats:
     """The sequence's means over so many equal parts of its length."""
-    totals = np.vstack([np.zeros(sequence.shape[1]), sequence.cumsum(axis=0)])
-    edges = np.linspace(0, len(sequence), steps + 1)
-    at_edges = [np.interp(edges, np.arange(len(totals)), column) for column in totals.T]
-    return np.asarray(np.diff(at_edges).T * steps / len(sequence))
+    totals = np.insert(sequence, 0, 0, axis=0).cumsum(axis=0)
+    until = make_interp_spline(np.linspace(0, steps, len(totals)), totals, k=1)
+    return np.asarray(np.diff(until(range(steps + 1)), axis=0) * steps / len(sequence))

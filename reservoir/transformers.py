@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +21,9 @@ from mesoq.reservoir.speech.recognition import clip_features
 from mesoq.reservoir.temporal.encodings import untrained_encoding
 from mesoq.typing import Floats, Singles
 
-_USUAL_WINDOW_NODES, _USUAL_VOLTAGES = 500, 40
+_RATES = CHANNELS * FRAMES  # in one cochleagram
+_USUAL_WINDOW_NODES = 500
+_USUAL_VOLTAGES = 40  # at which pixels applies each word of a series
 _INPUTS = ("auto", "cochleagrams", "windows")
 # For ``check_estimator(Reservoir(...), expected_failed_checks=FORBIDDEN_CHECKS)``.
 FORBIDDEN_CHECKS = dict.fromkeys(
@@ -30,13 +33,12 @@ FORBIDDEN_CHECKS = dict.fromkeys(
 )
 
 
+@dataclass(repr=False, eq=False)
 class Cochlea(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Paths of recordings, or signals at ``rate_hz`` -> flattened cochleagrams, (n, 64 * 40)."""
 
-    _n_features_out = CHANNELS * FRAMES
-
-    def __init__(self, rate_hz: float = RATE_HZ) -> None:
-        self.rate_hz = rate_hz
+    rate_hz: float = RATE_HZ
+    _n_features_out = _RATES
 
     def fit(self, X: Sequence[Any], y: object = None) -> Self:
         """Nothing is fitted."""
@@ -46,25 +48,24 @@ class Cochlea(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """One row for each path or signal. A table gives its rows, or its one column of paths."""
         if isinstance(X, str | os.PathLike):
             raise InputError("Cochlea takes a list of paths or signals; put this path in a list")
-        clips = list(X.to_numpy() if hasattr(X, "columns") else X)
-        return cochleagrams(clips, read=self._signal).reshape(len(clips), CHANNELS * FRAMES)
+        return cochleagrams(list(getattr(X, "values", X)), read=self._signal).reshape(-1, _RATES)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.requires_fit, tags.input_tags.two_d_array, tags.input_tags.string = False, False, True
+        tags.requires_fit = tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
         return tags
 
     def _signal(self, clip: Any) -> Floats:
-        if np.shape(clip) == (1,) and isinstance(clip[0], str | os.PathLike):
-            clip = clip[0]
-        if isinstance(clip, str | os.PathLike):
-            return read_recording(Path(clip))
+        if np.size(clip) == 1 and isinstance(path := np.ravel(clip)[0], str | os.PathLike):
+            return read_recording(Path(path))
         signal = np.asarray(clip, float)
         if signal.ndim not in (1, 2) or not signal.size:
             raise InputError(f"a signal is (samples,) or (samples, channels), not {signal.shape}")
         return at_ear_rate(signal.reshape(len(signal), -1), round(self.rate_hz), "a signal")
 
 
+@dataclass(repr=False, eq=False)
 class Reservoir(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDevice):  # type: ignore[misc]
     """Cochleagrams, or windows of a series with the latest value last -> conductance features.
 
@@ -77,23 +78,19 @@ class Reservoir(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDevice): 
     series.
     """
 
-    def __init__(
-        self,
-        conductor: Any = None,
-        inputs: str = "auto",
-        encoding: str = "masked",
-        sampling: str = "table",
-        nodes: int = 0,
-        max_patterns: int = 4096,
-        amplitude: float | None = None,
-        control: str | None = None,
-        seed: int = 0,
-        gates: Sequence[str] | str | None = None,
-    ) -> None:
+    conductor: Any = None
+    inputs: str = "auto"
+    encoding: str = "masked"
+    sampling: str = "table"
+    nodes: int = 0
+    max_patterns: int = 4096
+    amplitude: float | None = None
+    control: str | None = None
+    seed: int = 0
+    gates: Sequence[str] | str | None = None
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self.conductor, self.inputs, self.control, self.gates = conductor, inputs, control, gates
-        self.encoding, self.sampling, self.nodes = encoding, sampling, nodes
-        self.max_patterns, self.amplitude, self.seed = max_patterns, amplitude, seed
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Calibrate the conductor, measure its table, and draw the masks."""
@@ -104,12 +101,11 @@ class Reservoir(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDevice): 
         rows = self._rows(X, reset=True)
         choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES if rows.ndim == 2 else 1)
         device = self._device(choice)
-        self.volts_, gates = device.volts, device.probe.gates
+        gates = device.probe.gates
         self.responder_ = device.responder(self.control or "device")
-        self.encoding_: Any
         if rows.ndim == 2:
             nodes = self.nodes or _USUAL_WINDOW_NODES
-            self.encoding_ = untrained_encoding(choice, gates, nodes, rows)
+            self.encoding_: Any = untrained_encoding(choice, gates, nodes, rows)
             self.shift_ = self.responder_.shift(self.encoding_.uses(rows), np.arange(len(rows)))
             self._n_features_out = len(self.shift_)
         else:
@@ -134,7 +130,7 @@ class Reservoir(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDevice): 
 
     def _rows(self, X: Any, reset: bool) -> Any:
         rows = validate_data(self, X, reset=reset)
-        heard = rows.shape[1] == CHANNELS * FRAMES
+        heard = rows.shape[1] == _RATES
         if self.inputs == "windows" or (self.inputs == "auto" and not heard):
             return np.asarray(rows, float)[:, ::-1]
         if not heard or rows.min() < 0:

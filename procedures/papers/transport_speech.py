@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mesoq.procedures.papers.claims import Findings
-from mesoq.procedures.transport.digits import speech_task
 from mesoq.procedures.transport.figures import digits as digits_figures
 from mesoq.procedures.transport.figures.scan import scan_figure
 from mesoq.procedures.transport.speech import Speech, find_corpus, heard
@@ -42,7 +41,7 @@ def paper_clips(run: "Run", source: Path | None, seed: int) -> Speech:
 
 def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Findings) -> None:
     """As in the paper: one split of 9 to 1, the single-layer network, and its best epoch."""
-    task, synthetic = replace(speech_task(speech), final=None), speech.recordings.synthetic
+    task, synthetic = replace(speech.task, final=None), speech.recordings.synthetic
     on = " (synthetic speech)" * synthetic
     for panel, figure in zip("ab", digits_figures.one_clip(speech, "pixels"), strict=True):
         found.show(figure, f"3{panel}")
@@ -51,7 +50,7 @@ def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Fi
         return {name: learning_curve(task, read, _EPOCHS) for name, read in features.items()}
 
     def best_epoch(responders: Responders, bits: int) -> dict[str, dict[str, float]]:
-        curves = learning_curves(pixel_features(speech.images, responders, bits))
+        curves = learning_curves(pixel_features(speech.task.inputs, responders, bits))
         return {
             name: {"train_accuracy": training.max(), "test_accuracy": test.max()}
             for name, (training, test) in curves.items()
@@ -68,11 +67,11 @@ def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Fi
         names = list(ladder.responders([0]))
         if best:
             rung, responders = ladder.most_orderly()
-            features = pixel_features(speech.images, responders, ladder.bits)
+            features = pixel_features(speech.task.inputs, responders, ladder.bits)
             curves = learning_curves(features)
             network = Settings(ladder.device.choice, ladder.bits, readout="network", epochs=_EPOCHS)
             folds = {n: ClipMethod(network).fit_features(task, f) for n, f in features.items()}
-            truth, place = speech.labels[speech.tested], f"Fig. {panels[0]}"
+            truth, place = speech.task.targets[speech.task.tested], f"Fig. {panels[0]}"
             for n, (part, published) in enumerate(zip(("train", "test"), best, strict=True)):
                 values = {name: own[n].max() for name, own in curves.items()}
                 quantity = f"{part} accuracy at the best epoch{on}"

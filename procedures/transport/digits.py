@@ -14,7 +14,7 @@ from mesoq.procedures.models.recogniser import Recogniser
 from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.task import ConductorTask, unequal_classes
-from mesoq.reservoir.task import Settings, Task
+from mesoq.reservoir.task import Settings
 from mesoq.typing import Integers
 
 if TYPE_CHECKING:
@@ -43,15 +43,15 @@ class ReadsSpeech(Experiment):
         "Split",
         choices=["folds", "takes", "speakers"],
         default="folds",
-        description="Ten folds, takes 0 to 4 as the test, or each speaker left out in turn.",
+        description="Ten folds, the corpus's own test clips, or each speaker left out in turn.",
     )
 
     def load_speech(self, run: "Run") -> "Speech":
         """Find the recordings, hear them through the ear, and split them."""
-        from mesoq.procedures.transport.speech import load_speech  # slow to import
+        from mesoq.procedures.transport.speech import find_corpus, heard  # slow to import
 
         source = Path(self.data).expanduser() if self.data else None
-        return load_speech(run, source, self.labels, self.split, self.seed)
+        return heard(run, find_corpus(run, source, self.labels), self.split, self.seed)
 
 
 class Digits(ReadsSpeech, UsesConductor):
@@ -82,7 +82,7 @@ class Digits(ReadsSpeech, UsesConductor):
         """Check the options against the station, and then read the recordings."""
         self.checked_probe(run.conductor)
         self._speech = speech = self.load_speech(run)
-        self._job = ConductorTask(self, run.conductor, speech_task(speech))
+        self._job = ConductorTask(self, run.conductor, speech.task)
         return self._job.plan([speech.describe()], speech.digest)
 
     def compute(self, run: "Run") -> Outcome:
@@ -102,7 +102,7 @@ class Digits(ReadsSpeech, UsesConductor):
             metrics=scores.pop("device"),
             controls=scores,
             details={
-                "clips": len(speech.images),
+                "clips": len(task.inputs),
                 "classes": classes,
                 "synthetic": synthetic,
                 "skipped_files": speech.recordings.skipped,
@@ -121,23 +121,13 @@ class Digits(ReadsSpeech, UsesConductor):
         return learnt.completed(learnt.compared(outcome, "test_accuracy", ".2%"))
 
 
-def speech_task(speech: "Speech") -> Task:
-    """A corpus as a task. Where speakers are left out, each split's test is one group."""
-    groups = None
-    if speech.split_name == "speakers":
-        groups = np.zeros(len(speech.labels), int)
-        for number, split in enumerate(speech.splits):
-            groups[split.test] = number
-    return Task(speech.images, speech.labels, speech.splits, speech.final, groups=groups)
-
-
 def _verdict(speech: "Speech", device: Mapping[str, Any]) -> list[str]:
     low, high = device["test_accuracy_interval"]
     kind = "synthetic" if speech.recordings.synthetic else "recorded"
     lines = [
         f"Accuracy on {kind} speech, {_SPLITS[speech.split_name]}: {device['test_accuracy']:.2%} "
         f"of {device['test_clips']:,} clips (95% interval {low:.1%} to {high:.1%}).",
-        *unequal_classes(speech.labels[speech.tested], device),
+        *unequal_classes(speech.task.targets[speech.task.tested], device),
     ]
     if speech.recordings.synthetic:
         lines.append(
@@ -154,7 +144,7 @@ def _mistakes(speech: "Speech", truth: Integers, guesses: Integers) -> Table:
         "mistakes",
         "The test clips that the device got wrong.",
         {
-            "file": [os.path.relpath(clips[n].path, home) for n in speech.tested[wrong]],
+            "file": [os.path.relpath(clips[n].path, home) for n in speech.task.tested[wrong]],
             "label": [classes[n] for n in truth[wrong]],
             "recognised as": [classes[n] for n in guesses[wrong]],
         },

@@ -1,8 +1,7 @@
 """``mesoq run learn``: any table of inputs and targets, learnt through the conductor."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
@@ -13,6 +12,7 @@ from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table, liter
 from mesoq.procedures.reading import ReadsTables
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.task import ConductorTask, unequal_classes
+from mesoq.reservoir.series.record import listed
 from mesoq.reservoir.task import Answers, Task
 from mesoq.reservoir.temporal.examples import table_task
 from mesoq.typing import Floats
@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from mesoq.procedures.context import Run
     from mesoq.reservoir.series import Examples
 
-MAX_CLASSES, MAX_TARGETS = 1000, 100
+MAX_CLASSES = 1000
+MAX_TARGETS = 100
 _MOST_GUESSED_CLASSES = 30
 _MOST_ROWS_FOR_FOLDS = 1000
-_MOST_PANELS, _MOST_POINTS = 3, 2000
+_MOST_PANELS = 3
+_MOST_POINTS = 2000
 
 
 class Learn(ReadsSeries, ReadsTables):
@@ -67,49 +69,33 @@ class Learn(ReadsSeries, ReadsTables):
         """Read the table, split it, and plan its readings."""
         from mesoq.reservoir.series import load_examples  # slow to import
 
-        for name, what in (("data", "a table"), ("target", "the columns to learn")):
-            if not str(getattr(self, name)).strip():
-                raise InputError(f"--{name} must name {what}")
+        if not (str(self.data).strip() and str(self.target).strip()):
+            raise InputError("--data must name a table, and --target must name columns of it")
         self.checked_probe(run.conductor)
         self._table = table = load_examples(
             self.data, self.target, self.inputs, self.table_format(), stretches=self.window > 1
         )
         self._classes, targets = _classes_or_values(table, self.kind)
 
-        timed, shuffled = table.times is not None, self.split == "shuffled"
-        if shuffled and (timed or self.window > 1):
+        timed = table.times is not None
+        if self.split == "shuffled" and (timed or self.window > 1):
             raise InputError(
                 "rows with a time column or a --window are never shuffled; try --split folds, "
                 "or --time none if that column is no time"
             )
-
-        def task_with(split: str) -> Task:
-            starts, ordered = np.array(table.starts), False if shuffled else timed or None
-            return table_task(
-                table.inputs,
-                targets,
-                self.window,
-                starts,
-                ordered=ordered,
-                split=split,
-                seed=self.seed,
-            )
-
-        task = task_with("folds" if self.split in ("folds", "shuffled") else "holdout")
-        cheap = self.sampling == "table" and self.encoding != "trained"
-        if (
-            self.split == "auto"
-            and cheap
-            and not task.ordered
-            and len(targets) <= _MOST_ROWS_FOR_FOLDS
-        ):
-            task = task_with("folds")
+        ordered = False if self.split == "shuffled" else timed or None
+        rows = table.inputs, targets, self.window, np.array(table.starts)
+        task = table_task(*rows, ordered=ordered, split="folds", seed=self.seed)
+        is_cheap = self.sampling == "table" and self.encoding != "trained"
+        suits_folds = is_cheap and not task.ordered and len(targets) <= _MOST_ROWS_FOR_FOLDS
+        if self.split == "holdout" or (self.split == "auto" and not suits_folds):
+            task = table_task(*rows, ordered=ordered, split="holdout", seed=self.seed)
         _require_something_to_learn(task, self._classes, table.target_names)
         self._job = ConductorTask(self, run.conductor, task)
         what = f"{len(self._classes)} classes" if self._classes else "values"
         lines = [
-            f"Data: {table.name}, {len(targets):,} rows. Inputs: {_listed(table.input_names)}. "
-            f"Targets: {_listed(table.target_names)}, as {what}.",
+            f"Data: {table.name}, {len(targets):,} rows. Inputs: {listed(table.input_names)}. "
+            f"Targets: {listed(table.target_names)}, as {what}.",
             f"Test: {_split_words(task)}.",
             *table.notes,
         ]
@@ -125,30 +111,27 @@ class Learn(ReadsSeries, ReadsTables):
         """Measure, train, store the model, and score it beside the controls."""
         from mesoq.procedures.transport.figures.digits import confusion
 
-        table, task, classes, learnt = (
-            self._table,
-            self._job.task,
-            self._classes,
-            self._job.learn(run),
-        )
+        table, task, classes = self._table, self._job.task, self._classes
+        learnt = self._job.learn(run)
         names = table.input_names, table.target_names, classes
         rows = table.inputs, task.targets, task.starts
         learnt.store(TableAdapter(*names, self.window, task.ordered, *rows))
         scores, truth = learnt.study.scores(), task.targets[task.tested]
-        own, given = scores.pop("device"), learnt.study.fits["device"].test
+        device = scores.pop("device")
+        given = learnt.study.fits["device"].test
         tested = f"{len(truth):,} test rows ({_split_words(task)})"
         if classes:
-            low, high = own["test_accuracy_interval"]
+            low, high = device["test_accuracy_interval"]
             summary = [
-                f"Accuracy: {own['test_accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}) "
+                f"Accuracy: {device['test_accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}) "
                 f"of {tested}.",
-                *unequal_classes(truth, own),
+                *unequal_classes(truth, device),
             ]
             figure = confusion(truth, given, classes, "Rows", "True class")
         else:
-            mean = ", as the mean over the targets" * (truth.shape[1] > 1)
+            mean = ", as the mean over the targets" if truth.shape[1] > 1 else ""
             summary = [
-                f"R² on {tested}{mean}: {own['test_r2']:.4f}; NRMSE {own['test_nrmse']:.3g}."
+                f"R² on {tested}{mean}: {device['test_r2']:.4f}; NRMSE {device['test_nrmse']:.3g}."
             ]
             figure = _parity_figure(table.target_names, truth, given)
         details = {
@@ -164,26 +147,25 @@ class Learn(ReadsSeries, ReadsTables):
             chosen["split"] = "folds" if len(task.splits) > 1 else "holdout"
         tables = [_test_rows(table, task, classes, given)]
         outcome = Outcome(
-            [*summary, *table.notes], own, scores, details, [figure], tables, chosen=chosen
+            [*summary, *table.notes], device, scores, details, [figure], tables, chosen=chosen
         )
-        key, form = ("test_accuracy", ".2%") if classes else ("test_r2", ".4f")
-        return learnt.completed(learnt.compared(outcome, key, form))
+        shown = ("test_accuracy", ".2%") if classes else ("test_r2", ".4f")
+        return learnt.completed(learnt.compared(outcome, *shown))
 
 
 def _classes_or_values(table: "Examples", kind: str) -> tuple[list[str], Answers]:
     """The names of the classes and each row's number among them; or no names, and the values."""
-    targets, name = table.targets, table.target_names[0]
-    text, single = targets.ndim == 1, len(table.target_names) == 1
+    targets = table.targets
+    name, *others = table.target_names
+    found, numbers = np.unique(targets.ravel(), return_inverse=True)
+    text = targets.ndim == 1
     if text and kind == "values":
         raise InputError(f"the target {name} is text, so it cannot be learnt as values")
-    if kind == "classes" and not single:
-        raise InputError("--kind classes takes one target; learn each in a run of its own")
-    if len(table.target_names) > MAX_TARGETS:
-        raise InputError(f"there may be at most {MAX_TARGETS} targets")
-    found, numbers = np.unique(targets.ravel(), return_inverse=True)
+    if len(others) >= (1 if kind == "classes" else MAX_TARGETS):
+        raise InputError(f"a run learns one target as classes, or {MAX_TARGETS} as values")
     if kind == "auto" and not text:
-        few = len(found) <= min(_MOST_GUESSED_CLASSES, len(targets) // 5)
-        kind = "classes" if single and few and np.all(found == found.round()) else "values"
+        many = len(found) > min(_MOST_GUESSED_CLASSES, len(targets) // 5)
+        kind = "values" if others or many or (found % 1).any() else "classes"
     if kind == "values":
         return [], targets
     if len(found) > min(MAX_CLASSES, len(targets) // 2):
@@ -203,10 +185,12 @@ def _require_something_to_learn(task: Task, classes: list[str], names: list[str]
                 f"the class {classes[unseen[0]]!r} lies only among the test rows, so it cannot be "
                 f"learnt; leave it out, or try {way}; --kind values learns numbers as values"
             )
-    for part, rows in (("training", task.training(task.splits[0])), ("test", task.tested)):
-        if not classes and not (varies := np.ptp(task.targets[rows], axis=0) > 0).all():
+    if classes:
+        return
+    for rows in (task.training(task.splits[0]), task.tested):
+        for name in np.compress(np.ptp(task.targets[rows], axis=0) == 0, names):
             raise InputError(
-                f"the target {names[varies.argmin()]} has one value in all {part} rows, so "
+                f"the target {name} has one value in all training rows or all test rows, so "
                 "nothing can be scored; name another --target, or bring more rows"
             )
 
@@ -217,41 +201,34 @@ def _split_words(task: Task) -> str:
     if not task.ordered:
         return "a random fifth"
     latest = task.tested[0] > task.training(task.splits[0])[-1]
-    return "the latest fifth" + " of each class" * (not latest)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:6])}, ... ({len(names):,})"
+    return "the latest fifth" if latest else "the latest fifth of each class"
 
 
 def _test_rows(table: "Examples", task: Task, classes: list[str], given: Answers) -> Table:
-    order = np.argsort(task.tested)
-    rows, given = task.tested[order], given[order]
-    columns: dict[str, Any] = {"row of the table": table.rows[rows] + 1}
-    pairs: Mapping[str, Any] = (
-        {table.target_names[0]: (np.array(classes)[task.targets[rows]], np.array(classes)[given])}
-        if classes
-        else {
-            name: (task.targets[rows, n], given[:, n]) for n, name in enumerate(table.target_names)
-        }
-    )
-    for name, (truth, answers) in pairs.items():
-        columns |= {name: truth, f"{name}, predicted": answers}
-    caption = "Each test row, with what the device made of it."
-    return Table("predictions", caption, columns, verbatim=True)
+    rows = np.sort(task.tested)
+    both = np.stack([task.targets[rows], given[np.argsort(task.tested)]], axis=1)
+    if classes:
+        both = np.array(classes)[both, None]
+    columns = {"row of the table": table.rows[rows] + 1}
+    for name, pair in zip(table.target_names, both.T, strict=True):
+        columns[name], columns[f"{name}, predicted"] = pair
+    return Table("predictions", "Each test row, with the device's answer.", columns, verbatim=True)
 
 
 def _parity_figure(names: list[str], truth: Floats, given: Floats) -> Figure:
-    shown, some = names[:_MOST_PANELS], slice(None, None, 1 + len(truth) // _MOST_POINTS)
+    every = 1 + len(truth) // _MOST_POINTS
+    panels = list(zip(names[:_MOST_PANELS], truth[::every].T, given[::every].T, strict=False))
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        for n, axes in enumerate(canvas.subplots(len(shown), squeeze=False)[:, 0]):
-            axes.plot(truth[some, n], given[some, n], ".", markersize=2.5, alpha=0.6)
-            axes.axline((truth[0, n],) * 2, slope=1, color="k", linewidth=0.7)
-            axes.set(xlabel=literal(shown[n][:50]), ylabel="Predicted")
+        for number, (name, true, predicted) in enumerate(panels, 1):
+            axes = canvas.add_subplot(len(panels), 1, number)
+            axes.plot(true, predicted, ".", markersize=2.5, alpha=0.6)
+            axes.axline(true[[0, 0]], slope=1, color="k", linewidth=0.7)
+            axes.set(xlabel=literal(name[:50]), ylabel="Predicted")
             axes.locator_params(nbins=5)
 
-    numbers = {name: truth[some, n] for n, name in enumerate(shown)}
-    numbers |= {f"{name}, predicted": given[some, n] for n, name in enumerate(shown)}
+    numbers: dict[str, Floats] = {}
+    for name, true, predicted in panels:
+        numbers |= {name: true, f"{name}, predicted": predicted}
     caption = "The device's predictions for the test rows, against the truth."
-    return Figure("parity", caption, draw, numbers, inches=(COLUMN, 0.6 + 1.9 * len(shown)))
+    return Figure("parity", caption, draw, numbers, inches=(COLUMN, 0.6 + 1.9 * len(panels)))

@@ -9,7 +9,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.device_report import device_notes
-from mesoq.procedures.transport.digits import ReadsSpeech, speech_task
+from mesoq.procedures.transport.digits import ReadsSpeech
 from mesoq.procedures.transport.figures.scan import counts_up_to, scan_figure
 from mesoq.procedures.transport.options import DrivesGates
 from mesoq.procedures.transport.planning import task_plan
@@ -124,7 +124,7 @@ class Scan(ReadsSpeech, DrivesGates):
         )
 
     def _accuracies(self, responders: Responders, bits: int) -> dict[str, dict[str, float]]:
-        task = replace(speech_task(self._speech), final=None)
+        task = replace(self._speech.task, final=None)
         features = pixel_features(task.inputs, responders, bits)
         fit = ClipMethod(Settings(self._choice, bits)).fit_features
         scores = {name: class_scores(task, fit(task, read)) for name, read in features.items()}

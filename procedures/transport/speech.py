@@ -3,18 +3,18 @@
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.copies import originals
 from mesoq.reservoir.speech.labels import FSDD_TEST_TAKES, RecurringNames, with_test_takes
 from mesoq.reservoir.speech.splits import make_splits
-from mesoq.typing import Integers, Singles
+from mesoq.reservoir.task import Task
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -22,36 +22,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Speech:
-    """A corpus as cochleagrams (clips, 64, 40), with class numbers (clips,) and splits."""
+    """A corpus, and the task of telling each clip's class from its cochleagram."""
 
     recordings: Recordings
-    images: Singles
-    labels: Integers
+    task: Task
     split_name: str
-    splits: list[Split]
-    final: Split  # trains on every clip
-
-    @property
-    def tested(self) -> Integers:
-        """The test clips, split after split."""
-        return np.concatenate([split.test for split in self.splits])
 
     @property
     def digest(self) -> str:
         """A hash by which a resumed run knows its corpus."""
-        return hashlib.sha256(self.recordings.digest().encode() + self.labels.tobytes()).hexdigest()
+        labels = self.task.targets.tobytes()
+        return hashlib.sha256(self.recordings.digest().encode() + labels).hexdigest()
 
     def describe(self) -> str:
         """The plan's line about the data."""
         found = self.recordings
         kind = "synthetic clips (espeak-ng)" if found.synthetic else "recordings"
-        skipped = f"; {found.skipped:,} other files skipped" if found.skipped else ""
-        copies = f"; {found.copies:,} copies of other clips left out" if found.copies else ""
-        names = ", ".join(found.classes[:12] + ["..."] * (len(found.classes) > 12))
-        return (
-            f"Data: {len(found.clips):,} {kind} in {len(found.classes)} classes ({names}), "
-            f"labelled by {found.labelled_by}{skipped}{copies}."
+        line = (
+            f"Data: {len(found.clips):,} {kind} in {len(found.classes)} classes "
+            f"({shorten(', '.join(found.classes), 100)}), labelled by {found.labelled_by}"
         )
+        if found.skipped:
+            line += f"; {found.skipped:,} other files skipped"
+        return f"{line}{found.copies_note}."
 
 
 def find_corpus(run: "Run", source: Path | None, labels: str = "auto") -> Recordings:
@@ -61,17 +54,13 @@ def find_corpus(run: "Run", source: Path | None, labels: str = "auto") -> Record
     except RecurringNames:
         if run.format > 1:
             raise
-        found = find_recordings(source or DEMO, "folders")  # format 1 did not ask
-    if run.format < 3:  # which tested these takes of any corpus
-        found = replace(found, clips=with_test_takes(found.clips, FSDD_TEST_TAKES))
+        return find_corpus(run, source, "folders")  # format 1 did not ask
+    clips = found.clips
+    if run.format < 3:  # it tested these takes of any corpus
+        clips = with_test_takes(clips, FSDD_TEST_TAKES)
     if run.format == 1 and found.synthetic:  # its demo set had no numbered voices
-        return replace(found, clips=[clip for clip in found.clips if "-v" not in str(clip.speaker)])
-    return found
-
-
-def load_speech(run: "Run", source: Path | None, labels: str, split: str, seed: int) -> Speech:
-    """Find, hear and split the recordings under ``source``, or else the demo set."""
-    return heard(run, find_corpus(run, source, labels), split, seed)
+        clips = [clip for clip in clips if "-v" not in str(clip.speaker)]
+    return replace(found, clips=clips)
 
 
 def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
@@ -79,14 +68,16 @@ def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
     clips = recordings.clips
     with run.progress("cochleagrams", len(clips)) as advance:
         images = cochleagrams([clip.path for clip in clips], advance)
-    numbers = {label: number for number, label in enumerate(recordings.classes)}
-    wanted = np.array([numbers[clip.label] for clip in clips], np.int64)
-    kept = originals(images, wanted)
-    if copies := len(clips) - len(kept):
-        clips, images, wanted = [clips[n] for n in kept], images[kept], wanted[kept]
-        recordings = replace(recordings, clips=clips, copies=copies)
+    classes = recordings.classes
+    labels = np.array([classes.index(clip.label) for clip in clips], np.int64)
+    kept = originals(images, labels)
+    clips = [clips[n] for n in kept]
+    recordings = replace(recordings, clips=clips, copies=len(labels) - len(kept))
     try:
-        return Speech(recordings, images, wanted, split, *make_splits(clips, split, seed))
+        task = Task(images[kept], labels[kept], *make_splits(clips, split, seed))
     except InputError as error:
-        left_out = f"; {copies:,} copies of other clips were left out" * bool(copies)
-        raise InputError(f"{error}{left_out}") from None
+        raise InputError(f"{error}{recordings.copies_note}") from None
+    if split == "speakers":
+        _, speakers = np.unique([str(clip.speaker) for clip in clips], return_inverse=True)
+        task = replace(task, groups=speakers)
+    return Speech(recordings, task, split)

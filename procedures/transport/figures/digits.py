@@ -21,7 +21,7 @@ _MOST_LABELS = 20
 
 def one_clip(speech: "Speech", encoding: str) -> list[Figure]:
     """The first clip's waveform and cochleagram."""
-    path, image = speech.recordings.clips[0].path, speech.images[0]
+    path, image = speech.recordings.clips[0].path, speech.task.inputs[0]
     signal, hertz = read_recording(path), centre_frequencies()
     seconds = np.arange(len(signal)) / RATE_HZ
     pictures = {"firing rate (relative)": image / (image.max() or 1)}
