@@ -115,8 +115,25 @@ class Experiment(Procedure):  # type: ignore[misc]
         return False
 
 
-class RepeatsSeeds(Experiment):
-    """A task that can be repeated with other masks, on several processes or a cluster."""
+class UsesWorkers(Experiment):
+    """A procedure whose independent jobs can run on several processes, or on a cluster."""
+
+    workers = IntegerParameter(
+        "Workers",
+        default=0,
+        minimum=0,
+        maximum=1024,
+        description="Local processes; 0 is as many as pay, up to all cores.",
+    )
+    scheduler = Parameter("Scheduler", default="", description="A Dask scheduler's address.")
+
+    def idle_options(self) -> Mapping[str, str]:
+        """A cluster has workers of its own."""
+        return {"workers": "with --scheduler"} if self.scheduler else {}
+
+
+class RepeatsSeeds(UsesWorkers):
+    """A task that can be repeated with other masks."""
 
     has_seeds = True
 
@@ -132,6 +149,12 @@ class RepeatsSeeds(Experiment):
     def seed_count(self) -> int:
         """How many seeds the run takes."""
         return int(self.seeds)
+
+    def idle_options(self) -> Mapping[str, str]:
+        """A single run has no jobs to hand out."""
+        if self.over or self.seeds > 1:
+            return super().idle_options()
+        return dict.fromkeys(("workers", "scheduler"), "without --seeds or --over")
 
 
 def _allowed(parameter: Parameter) -> str:

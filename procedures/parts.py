@@ -1,11 +1,18 @@
 """One repeat of a procedure: an ordinary run in a folder inside that of the whole run."""
 
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from mesoq.errors import InputError
 from mesoq.procedures import folder as layout
 from mesoq.procedures.context import Run, Runnable
 from mesoq.procedures.lifetime import carry_out, first_result, resumed_result
+from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.over import Over
 
@@ -40,6 +47,65 @@ class Part:
                 else:
                     result = first_result(procedure, plan, run)
                 carry_out(procedure if self.draws_figures else _Undrawn(procedure), run, result)
+
+
+@dataclass
+class PartJob:
+    """A part on a simulator, as a job. The worker opens the station anew, and returns the files."""
+
+    part: Part
+    whole: Path  # the whole run's folder
+    station: Path
+    station_text: bytes  # for a worker that does not share this computer's disk
+    working_directory: Path
+    inputs_digest: str
+    finished: bool = False
+
+    def work(self, poll: Callable[[], object]) -> dict[str, bytes]:
+        """Carry the part out in a scratch folder."""
+        if self.working_directory.is_dir():  # paths among the settings start there
+            os.chdir(self.working_directory)
+        procedure = self.part.kind(**self.part.settings)
+        with TemporaryDirectory() as scratch:
+            copy = Path(scratch, layout.STATION_COPY)
+            copy.write_bytes(self.station_text)
+            station = self.station if self.station.is_file() else copy
+            with Run(procedure, station, _Mute(poll)) as run:
+                run.folder = Path(scratch)
+                if self.part.over:
+                    self.part.over.move(run.conductor, self.part.value)
+                self.part.finish_within(run, is_last=True)
+            folder = Path(scratch, self.part.name)
+            if layout.read_result(folder)["inputs_digest"] != self.inputs_digest:
+                raise InputError(f"a worker found other input data for {self.part.name}")
+            files = [path for path in folder.rglob("*") if path.is_file()]
+            return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+    def keep(self, outcome: dict[str, bytes]) -> None:
+        """Store the part's files. Its folder appears whole, or not at all."""
+        draft = self.whole / f".{self.part.name}"
+        for name, content in outcome.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(content)
+        draft.rename(self.whole / self.part.name)
+        self.finished = True
+
+
+class _Mute(Monitor):
+    """For a worker: it shows nothing, and stops when its pool does."""
+
+    def __init__(self, poll: Callable[[], object]) -> None:
+        super().__init__()
+        self._poll = poll
+
+    def say(self, line: str) -> None:
+        pass
+
+    def should_stop(self) -> bool:
+        return bool(self._poll())
+
+    def progress(self, label: str, total: int) -> Any:
+        return nullcontext(int)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,14 @@ from typing import Any
 from mesoq.errors import InputError
 from mesoq.procedures import folder as layout
 from mesoq.procedures.context import Run, Runnable, Work
+from mesoq.procedures.jobs import Pool, dask_pool, process_pool, run_jobs
 from mesoq.procedures.outcome import Outcome, Plan, duration
 from mesoq.procedures.over import Over
-from mesoq.procedures.parts import Part
+from mesoq.procedures.parts import Part, PartJob
 from mesoq.procedures.seeds import across_seeds
+from mesoq.simulators.compiled import thread_count
 
+_PARTS_FOR_A_PROCESS = 3  # with fewer, starting it takes longer than it saves
 _LASTING_AXES = ("field", "temperature")  # no exit policy brings these back
 
 
@@ -45,12 +48,17 @@ class Repeats:
             plan = self._checked_at_ends(self._over, run, plan)
         if len(self._seeds) > 1:
             plan = self._for_each_seed(run, plan)
+        self._digest = plan.inputs_digest
+        self._pool = self._opened_pool(run, plan)
         return _along(self._over, run, plan) if self._over else plan
 
     def compute(self, run: Run) -> Outcome:
         """Finish each part, and join their results."""
         places = self._places()
         parts = [part for place in places for part in place]
+        if self._pool:
+            unbegun = [part for part in parts if not (run.folder / part.name).exists()]
+            self._hand_out(run, unbegun, self._pool)
         waiting = [part for part in parts if not layout.is_finished(run.folder / part.name)]
         self._finish_in_turn(run, waiting)
 
@@ -85,6 +93,26 @@ class Repeats:
         if run.is_measuring_real_sample:
             line += f" They share the calibration and the table: about {duration(seconds)} in all."
         return replace(plan, lines=[*plan.lines, line], seconds=seconds)
+
+    def _opened_pool(self, run: Run, plan: Plan) -> Pool | None:
+        """Workers for a task's parts, where each can have a simulator of its own and that pays."""
+        settings = self._procedure.checked_settings()
+        workers, scheduler = settings.get("workers", 1), settings.get("scheduler")
+        if run.is_measuring_real_sample or run.is_lent or plan.ask_first:
+            if scheduler or workers > 1:
+                raise InputError("--workers and --scheduler need a simulator's station file")
+            return None
+        if scheduler:
+            return run.enter_context(dask_pool(scheduler, run.say))
+        parts = sum(map(len, self._places()))
+        processes = min(workers, parts) or min(thread_count(), parts // _PARTS_FOR_A_PROCESS)
+        return run.enter_context(process_pool(processes)) if processes > 1 else None
+
+    def _hand_out(self, run: Run, parts: list[Part], pool: Pool) -> None:
+        station = run.station, run.station.read_bytes()
+        jobs = [PartJob(part, run.folder, *station, Path.cwd(), self._digest) for part in parts]
+        with run.progress("repeating", len(jobs)) as advance:
+            run_jobs(jobs, pool, advance)
 
     def _places(self) -> list[list[Part]]:
         """For each value of the axis, a part for each seed."""

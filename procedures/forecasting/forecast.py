@@ -76,7 +76,8 @@ class Forecast(TrainsProgrammers, ReadsSeries):
                 **dict.fromkeys(_OF_THE_QFWP, "with --model conductor"),
             }
         of_the_conductor = ReadsSeries.declared().keys() - RepeatsSeeds.declared().keys() | {"over"}
-        return dict.fromkeys(sorted(of_the_conductor), "without --model conductor")
+        idle = dict.fromkeys(sorted(of_the_conductor), "without --model conductor")
+        return {**RepeatsSeeds.idle_options(self), **idle}
 
     def windowed(self) -> tuple["WindowedSeries", "View"]:
         """The series that these options name, and how a model is to see it."""

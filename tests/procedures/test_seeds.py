@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from distributed import LocalCluster
 
 from mesoq.errors import Aborted, InputError
+from mesoq.instruments import read_stages
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.seeds import across_seeds
@@ -11,6 +13,7 @@ from mesoq.procedures.transport.narma import Narma
 from tests.figures import watch_figures
 from tests.procedures.test_over import StopsAt
 
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp"}
 SMALL = {"steps": 400, "nodes": 20, "window": 4, "max_patterns": 100}
 
 
@@ -47,6 +50,23 @@ def test_seeds_go_with_an_axis(simulator, tmp_path):
     last = read_result(folder / "field-2-seed-1")
     assert errors[1][1] == last["metrics"]["test_nrmse"]
     assert last["conditions"]["start"]["axes"]["field"]["value"] == 0.2
+
+
+def test_processes_and_a_cluster_give_what_one_process_gives(simulator, tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
+
+    def per_seed(name, **options):
+        procedure = Narma(**SMALL, seeds=2, over="g1=0:0.2:2", **options)
+        folder = run_procedure(procedure, simulator, tmp_path / name)
+        assert read_stages(folder / "g1-2-seed-1/readings.db")["table"].complete
+        return read_result(folder)["details"]["per_seed"]
+
+    in_turn = per_seed("in turn", workers=1)
+    assert per_seed("processes", workers=2) == in_turn
+    with LocalCluster(
+        n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None, **LOOPBACK
+    ) as cluster:
+        assert per_seed("cluster", scheduler=cluster.scheduler_address) == in_turn
 
 
 @pytest.mark.parametrize("seeds", [2, 5])

@@ -8,9 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pymeasure.experiment import BooleanParameter, IntegerParameter, Parameter
+from pymeasure.experiment import BooleanParameter, Parameter
 
 from mesoq.errors import InputError
+from mesoq.procedures.base import UsesWorkers
 from mesoq.procedures.forecasting.options import (
     MAX_LAYERS,
     MAX_QUBITS,
@@ -31,7 +32,7 @@ _MOST_NOTES = 10
 _LONGEST_NAME = 250  # of a file; asking for a longer one is an error
 
 
-class Grid(TrainsProgrammers):
+class Grid(TrainsProgrammers, UsesWorkers):
     """Train a QFWP for each combination of series, variant, qubits, layers, window and seed.
 
     Lists are separated by commas, and a-b stands for each whole number from a to b.
@@ -53,18 +54,10 @@ class Grid(TrainsProgrammers):
     digital = BooleanParameter(
         "Digital control", default=True, description="Train one beside each run."
     )
-    workers = IntegerParameter(
-        "Workers",
-        default=0,
-        minimum=0,
-        maximum=1024,
-        description="Local processes; 0 is all cores.",
-    )
-    scheduler = Parameter("Scheduler", default="", description="A Dask scheduler's address.")
 
     def idle_options(self) -> Mapping[str, str]:
         """The options that the others leave without effect."""
-        idle = {"workers": "with --scheduler"} if self.scheduler else {}
+        idle = dict(super().idle_options())
         if "bounded" not in str(self.variant).lower():
             idle["bounded_window"] = "without a bounded variant"
         return idle | ({"seed": "beside --seeds"} if self.seeds != "" else {})
