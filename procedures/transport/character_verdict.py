@@ -1,17 +1,21 @@
 """From a diagnosis to plain words: what is wrong, what to change, and whether to go on."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from mesoq.procedures.outcome import duration
 from mesoq.reservoir.device.characterize import SETTLED, Diagnosis, readings_to_settle
 from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.patterns import SPAN
 from mesoq.reservoir.device.significance import differ_beyond_noise
+from mesoq.reservoir.device.unrest import Unrest
 from mesoq.typing import Floats
 
 LEAST_CONTRAST = 3  # fluctuation over repeatability, below which nothing can be computed
 GOOD_CONTRAST = 10
 _HARMLESS_HYSTERESIS = 0.02  # of the correlation voltage
+_WORTH_WAITING = 2  # a lock-in's time constants go in steps of three
 _HARMLESS_LACK = 3 * SETTLED
 _HARMLESS_DRIFT = 0.1  # of the fluctuation
 
@@ -40,6 +44,7 @@ def findings(
     quick = max(response.fluctuation for response in diagnosis.responses)
     fluctuation = diagnosis.fluctuation or diagnosis.spread or quick
     drifts = diagnosis.drift > _HARMLESS_DRIFT * fluctuation
+    drifts |= LEAST_CONTRAST * diagnosis.slow_noise > fluctuation
     for gate, response in zip(gates, diagnosis.responses, strict=True):
         if response.correlation_V is None and not differ_beyond_noise(response.conductance):
             seen = "seems dead, unless the drift hides its effect"
@@ -66,7 +71,12 @@ def findings(
             f"Add {'' if needed else 'at least '}{more:.2g} s to readout.extra_wait_s.",
         )
     for gate, response, loop in zip(gates, diagnosis.responses, diagnosis.loops, strict=True):
-        if loop and loop.shift.exceeds(_HARMLESS_HYSTERESIS * (response.correlation_V or 0)):
+        if not (loop and loop.shift.exceeds(_HARMLESS_HYSTERESIS * (response.correlation_V or 0))):
+            continue
+        # Readings lie half the shift to either side, which does no harm within their noise.
+        if abs(loop.shift.value) / 2 * loop.slope > math.hypot(
+            diagnosis.noise, diagnosis.slow_noise
+        ):
             doubt = ", or the lag that is left" if too_short else ""
             yield Finding(
                 "hysteresis",
@@ -75,13 +85,14 @@ def findings(
                 "Try a smaller swing_V or slew_V_per_s.",
             )
     if drifts:
+        change = max(diagnosis.drift, diagnosis.slow_noise)
         yield Finding(
             "drift",
-            f"The sample drifts or jumps: patterns changed by {diagnosis.drift:.2g} e²/h in "
+            f"The sample drifts or jumps: patterns changed by {change:.2g} e²/h in "
             f"{elapsed_s:.0f} s. Let it rest at its operating point.",
         )
-    if 0 < fluctuation < GOOD_CONTRAST * diagnosis.noise:
-        longer = (GOOD_CONTRAST * diagnosis.noise / fluctuation) ** 2
+    longer = (GOOD_CONTRAST * diagnosis.noise / fluctuation) ** 2 if fluctuation else 0
+    if longer > _WORTH_WAITING:
         yield Finding(
             "noise",
             f"The noise is {diagnosis.noise / fluctuation:.0%} of the fluctuations. A time "
@@ -99,6 +110,27 @@ def verdict(diagnosis: Diagnosis, found: Sequence[Finding]) -> str:
         return "fix first"
     repeats = diagnosis.fluctuation >= LEAST_CONTRAST * diagnosis.repeatability
     return "ready" if repeats else "cannot compute"
+
+
+def unrest_verdict(unrest: Unrest, gates: Sequence[str], reading_s: float | None) -> str:
+    """What the slow noise consists of. A simulator has no ``reading_s``."""
+    parts = []
+    if flicker_V := unrest.noise.flicker_V:
+        parts.append(f"1/f noise of {1e6 * flicker_V:.0f} µV/√Hz at 1 Hz on each gate")
+    if hopping := unrest.hopping:
+        hops = unrest.noise.fluctuators[0]
+        where = "all gates" if hopping.gate is None else gates[hopping.gate]
+        seconds = f", or {duration(hops.lifetime * reading_s)}" if reading_s else ""
+        parts.append(
+            f"a fluctuator of {1e3 * hops.size_V:.2g} mV on {where}, which switches about every "
+            f"{round(hops.lifetime, -1):.0f} readings{seconds} ({hopping.switches} times seen)"
+        )
+    if not parts:
+        return "No slow noise stands out of the white noise."
+    return (
+        f"Slow noise of {unrest.rms:.2g} e²/h: {'; and '.join(parts)}. "
+        "Neither rest nor a longer time constant removes that."
+    )
 
 
 def field_verdict(field: FieldResponse) -> str:

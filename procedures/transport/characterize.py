@@ -1,6 +1,7 @@
 """``mesoq run characterize``: can this sample compute, and is its response quantum?"""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,23 @@ from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.over import parse_over
 from mesoq.procedures.transport import character_verdict as judge
-from mesoq.procedures.transport.figures.character import field_figure, figures
+from mesoq.procedures.transport.figures.character import field_figure, figures, unrest_figures
 from mesoq.procedures.transport.options import DrivesGates
 from mesoq.procedures.transport.planning import Batch, conductor_plan
-from mesoq.reservoir.device.characterize import DRIFT_STAGES, Diagnosis, diagnose
+from mesoq.reservoir.device.characterize import DRIFT_STAGES, REST_STAGE, Diagnosis, diagnose
 from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.unrest import Unrest
 from mesoq.typing import Floats
 
 _FIELD_POINTS = 121
+_LEAST_REST_READINGS = 480  # twenty rounds
+_MOST_REST_READINGS = 100_000
 _RAW = InOrder()  # a restless sample is a finding here, so nothing is measured again
 
 
 class Characterize(DrivesGates):
-    """Measure noise, fluctuations, hysteresis, drift and settling, and give a verdict."""
+    """Measure white and slow noise, fluctuations, hysteresis, drift and settling, and judge."""
 
     name = "characterize"
 
@@ -37,6 +41,13 @@ class Characterize(DrivesGates):
         minimum=32,
         maximum=100_000,
         description="Random patterns that are measured twice, for repeatability.",
+    )
+    rest_readings = IntegerParameter(
+        "Rest readings",
+        default=3600,
+        minimum=0,
+        maximum=_MOST_REST_READINGS,
+        description="Readings in which the slow noise is watched; 0 leaves that out.",
     )
     field = FloatParameter(
         "Field",
@@ -50,6 +61,8 @@ class Characterize(DrivesGates):
     def prepare(self, run: Run) -> Plan:
         """Go through the experiments with a stand-in for the sample, to see what they visit."""
         conductor = run.conductor
+        if 0 < self.rest_readings < _LEAST_REST_READINGS:
+            raise InputError(f"--rest-readings must be 0, or {_LEAST_REST_READINGS} or more")
         batches: list[Batch] = []
 
         def stand_in(stage: str, volts: Floats, how: How = _RAW) -> Floats:
@@ -58,7 +71,7 @@ class Characterize(DrivesGates):
             return np.asarray(np.cos(10 * volts[:, free] / conductor.swing[free]).sum(axis=1))
 
         probe = Probe.of(conductor, stand_in, self.gates)
-        diagnose(probe, self.patterns, np.random.default_rng(self.seed))
+        self._diagnosis(probe, run)
         lines = ["A sample with fine features, or one that settles slowly, takes more readings."]
         if self.field:
             if "field" not in conductor.axes:
@@ -78,7 +91,7 @@ class Characterize(DrivesGates):
             return run.measure(stage, volts, _RAW)
 
         probe = Probe.of(run.conductor, measure, self.gates)
-        found = diagnose(probe, self.patterns, np.random.default_rng(self.seed))
+        found = self._diagnosis(probe, run)
         field = self._measure_field(run) if self.field else None
         run.last_reading_taken()
         outcome = self._judged(found, probe, run)
@@ -88,6 +101,13 @@ class Characterize(DrivesGates):
             return outcome
         hint = "To test for interference with the magnet, add --field 0.1, or another field in T."
         return replace(outcome, summary=[*outcome.summary, hint])
+
+    def _diagnosis(self, probe: Probe, run: Run) -> Diagnosis:
+        watched = self.rest_readings
+        if isinstance(run.conductor, instruments.RecordedConductor):
+            recorded = instruments.read_stages(run.conductor.run / READINGS)
+            watched = watched if REST_STAGE in recorded else 0
+        return diagnose(probe, self.patterns, np.random.default_rng(self.seed), watched)
 
     def _field_sweeps(self, run: Run) -> dict[str, tuple[Floats, InOrder]]:
         volts = np.tile(run.conductor.operating_point, (_FIELD_POINTS, 1))
@@ -144,7 +164,7 @@ class Characterize(DrivesGates):
                 f"Suggested settings: swing_V of at least {pairs}, where the gates can bear it; "
                 f"on a rack, references.tolerance_e2_h {tolerance:.2g}."
             )
-        return Outcome(
+        outcome = Outcome(
             summary,
             metrics | {name: by_gate[name] for name in ("correlation_V", "hysteresis_V")},
             details={"gates": gates, "suggested_swing_V": swing},
@@ -153,6 +173,30 @@ class Characterize(DrivesGates):
             subject="sample",
             chosen={} if self.gates else {"gates": gates},
         )
+        if not found.unrest:
+            return outcome
+        times = stages[REST_STAGE].readings.time
+        pace_s = float(np.ptp(times) / len(times)) if run.conductor.moves_hardware else None
+        return _with_unrest(outcome, found.unrest, gates, pace_s)
+
+
+def _with_unrest(
+    outcome: Outcome, unrest: Unrest, gates: Sequence[str], reading_s: float | None
+) -> Outcome:
+    metrics: dict[str, Any] = {"slow_noise_e2_h": unrest.rms, "flicker_V": unrest.noise.flicker_V}
+    if hopping := unrest.hopping:
+        hops = unrest.noise.fluctuators[0]
+        metrics["fluctuator_gate"] = "all" if hopping.gate is None else gates[hopping.gate]
+        metrics["fluctuator_V"] = hops.size_V
+        metrics["fluctuator_readings"] = hops.lifetime
+    first, *rest = outcome.summary
+    return replace(
+        outcome,
+        summary=[first, judge.unrest_verdict(unrest, gates, reading_s), *rest],
+        metrics={**outcome.metrics, **metrics},
+        details={**outcome.details, "noise": asdict(unrest.noise), "reading_s": reading_s},
+        figures=[*outcome.figures, *unrest_figures(unrest, reading_s)],
+    )
 
 
 def _with_field(outcome: Outcome, field: FieldResponse) -> Outcome:

@@ -10,10 +10,12 @@ from mesoq.reservoir.device.patterns import SPAN
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.significance import differ_beyond_noise
 from mesoq.reservoir.device.tables import MeasuredTable, measure_table
+from mesoq.reservoir.device.unrest import PATTERNS, ROUND, VISIT, Unrest
 from mesoq.typing import Floats
 
 SETTLED = 0.01  # the share of a step that a settled reading may still lack
 DRIFT_STAGES = ("drift, before", "drift, after")
+REST_STAGE = "slow noise"
 _SIGMAS = 4
 _NOISE_READINGS = 64
 _STEPS = 32  # whose settling is watched
@@ -26,6 +28,8 @@ _LOOP_POINTS_PER_FEATURE = 4  # to a correlation voltage
 _DRIFT_PATTERNS = 12
 _DRIFT_REACH = 0.4  # of the table's
 _DRIFT_BY_CHANCE = 4  # twelve squares exceed their variance by this factor once in 1e4
+_WATCHED_REACH = 1.0  # correlation voltages: near each other, and yet with slopes of their own
+_SLOPE_STEP = 0.5  # correlation voltages to either side
 _ROUNDING = 1e-9  # e^2/h: the noise of a simulator that has none
 _LARGEST_FLUCTUATION = 3.0  # e^2/h from peak to peak: four universal standard deviations
 _PLAIN_BACKGROUND = 1.2  # two estimates of one fluctuation can differ by this factor
@@ -92,6 +96,7 @@ class Loop:
     up: Floats
     down: Floats
     shift: Estimate
+    slope: float  # RMS, in e^2/h for each volt
 
 
 def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) -> Loop:
@@ -110,7 +115,22 @@ def measure_loop(probe: Probe, gate: int, correlation_V: float, repeats: int) ->
     slope = np.gradient((up + down) / 2, line)
     inner = slice(_RUN_UP, -_RUN_UP)
     shift = fit_through_zero(slope[inner], (down - up)[inner])
-    return Loop(line[inner], up[inner], down[inner], shift)
+    return Loop(line[inner], up[inner], down[inner], shift, float(np.sqrt(np.mean(slope**2))))
+
+
+def measure_unrest(
+    probe: Probe, correlation_V: Floats, repeats: int, readings: int, rng: np.random.Generator
+) -> Unrest:
+    """Find each gate's slope at a few patterns, and then read those round after round."""
+    scale_V = np.minimum(correlation_V, probe.swing / (_WATCHED_REACH + _SLOPE_STEP))
+    patterns = rng.uniform(-_WATCHED_REACH, _WATCHED_REACH, (PATTERNS, probe.gates)) * scale_V
+    steps = np.diag(_SLOPE_STEP * scale_V)
+    beside = patterns[:, None, None] + np.stack([-steps, steps], axis=1)
+    settled = dwell_on(probe, "slopes", beside.reshape(-1, probe.gates), repeats)[:, -2:]
+    below, above = settled.mean(axis=1).reshape(-1, 2).T
+    slopes = (above - below).reshape(PATTERNS, -1) / (2 * np.diag(steps))
+    watched = dwell_on(probe, REST_STAGE, np.tile(patterns, (readings // ROUND, 1)), VISIT)
+    return Unrest.of(watched.reshape(-1, PATTERNS, VISIT), slopes)
 
 
 def count_distinguishable(values: Floats, spread: float) -> int:
@@ -134,6 +154,12 @@ class Diagnosis:
     loops: list[Loop | None]  # None for a gate that does not respond
     table: MeasuredTable
     drifted: Floats  # the change of each reference pattern over the whole run
+    unrest: Unrest | None  # if it was measured
+
+    @property
+    def slow_noise(self) -> float:
+        """Its RMS in the conductance."""
+        return self.unrest.rms if self.unrest else 0.0
 
     @property
     def repeatability(self) -> float:
@@ -178,9 +204,9 @@ class Diagnosis:
 
     @property
     def drift(self) -> float:
-        """The RMS change of the reference patterns, or zero if noise explains it."""
+        """The RMS change of the reference patterns, or zero if white and slow noise explain it."""
         square = float(np.mean(self.drifted**2))
-        explained = 2 * max(self.noise, _ROUNDING) ** 2
+        explained = 2 * (max(self.noise, _ROUNDING) ** 2 + self.slow_noise**2)
         return float(np.sqrt(square - explained)) if square > _DRIFT_BY_CHANCE * explained else 0.0
 
 
@@ -190,7 +216,9 @@ def swept_offsets(responses: list[GateResponse]) -> list[Floats]:
     return [np.outer(response.offsets_V, gate) for response, gate in gates]
 
 
-def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis:
+def diagnose(
+    probe: Probe, patterns: int, rng: np.random.Generator, rest_readings: int = 0
+) -> Diagnosis:
     """Run the experiments in order. Each is sized by what those before it found."""
     responses = calibrate(probe)
     correlation_V = correlation_volts(responses, probe.swing)
@@ -212,8 +240,13 @@ def diagnose(probe: Probe, patterns: int, rng: np.random.Generator) -> Diagnosis
     offsets = rng.uniform(-1, 1, (patterns, probe.gates)) * reach
     table = measure_table(probe, probe.volts(offsets), 2, rng)
     after = dwell_on(probe, DRIFT_STAGES[1], circuit, repeats)[1:, -1]
+    unrest = None
+    if rest_readings:
+        unrest = measure_unrest(probe, correlation_V, repeats, rest_readings, rng)
     separation = separate(
         np.vstack([*swept_offsets(responses), offsets]),
         np.hstack([*(response.conductance for response in responses), table.passes]),
     )
-    return Diagnosis(responses, separation, at_rest, noise, memory, loops, table, after - before)
+    return Diagnosis(
+        responses, separation, at_rest, noise, memory, loops, table, after - before, unrest
+    )

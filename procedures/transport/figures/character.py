@@ -1,29 +1,39 @@
 """The figures of `characterize`."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
-from mesoq.reservoir.device.characterize import Diagnosis
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, PAGE, Figure
+from mesoq.reservoir.device.characterize import Diagnosis, swept_offsets
 from mesoq.reservoir.device.interference import FieldResponse
+from mesoq.reservoir.device.unrest import ROUND, Unrest
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
 
-Curves = Mapping[str, tuple[Floats, Floats, Floats]]  # gate -> offsets, up, down
+Curves = Mapping[str, Mapping[str, Floats]]  # gate -> the column's name -> its values
+_STYLES: dict[str, dict[str, Any]] = {
+    "up_e2_h": {"label": "up"},
+    "down_e2_h": {"label": "down", "linestyle": "--"},
+    "background_e2_h": {"label": "background", "color": "0.5", "linewidth": 0.7},
+}
+_NARROW_PANELS = 4  # more need the width of a page
 
 
 def figures(diagnosis: Diagnosis, gates: Sequence[str]) -> list[Figure]:
     """The sweeps, the hysteresis loops, and how steady the readings are."""
-    sweeps = {
-        gate: (response.offsets_V, response.conductance[0], response.conductance[1])
-        for gate, response in zip(gates, diagnosis.responses, strict=True)
-    }
+    responses = diagnosis.responses
+    sweeps = {}
+    for gate, response, offsets in zip(gates, responses, swept_offsets(responses), strict=True):
+        sweeps[gate] = _columns(response.offsets_V, *response.conductance)
+        if diagnosis.background and diagnosis.fluctuation:
+            sweeps[gate]["background_e2_h"] = diagnosis.separation.background(offsets)
     loops = {
-        gate: (loop.offsets_V, loop.up, loop.down)
+        gate: _columns(loop.offsets_V, loop.up, loop.down)
         for gate, loop in zip(gates, diagnosis.loops, strict=True)
         if loop
     }
@@ -34,26 +44,67 @@ def figures(diagnosis: Diagnosis, gates: Sequence[str]) -> list[Figure]:
     return [*made, _settling(diagnosis), _noise(diagnosis), _repeatability(diagnosis)]
 
 
+def _columns(offsets_V: Floats, up: Floats, down: Floats) -> dict[str, Floats]:
+    return {"offset_V": offsets_V, "up_e2_h": up, "down_e2_h": down}
+
+
 def _up_and_down(name: str, caption: str, curves: Curves) -> Figure:
-    columns = min(len(curves), 2)
-    rows = -(-len(curves) // columns)
+    is_wide = len(curves) > _NARROW_PANELS
+    columns = min(len(curves), 4 if is_wide else 2)
+    rows = math.ceil(len(curves) / columns)
+    offset, *drawn = next(iter(curves.values()))
 
     def draw(canvas: "Canvas") -> None:
         panels = canvas.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-        for axes, (gate, (offsets, up, down)) in zip(panels, curves.items(), strict=False):
-            axes.plot(1e3 * offsets, up, label="up")
-            axes.plot(1e3 * offsets, down, "--", label="down")
+        for axes, (gate, curve) in zip(panels, curves.items(), strict=False):
+            for key in drawn:
+                axes.plot(1e3 * curve[offset], curve[key], **_STYLES[key])
             axes.set_title(gate, y=1, pad=2)
         for unused in panels[len(curves) :]:
             unused.remove()
         canvas.supxlabel("From the operating point (mV)")
         canvas.supylabel(CONDUCTANCE)
-        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
-    offsets, up, down = np.hstack(list(curves.values()))
-    gates = [gate for gate, curve in curves.items() for _ in curve[0]]
-    numbers = {"gate": gates, "offset_V": offsets, "up_e2_h": up, "down_e2_h": down}
-    return Figure(name, caption, draw, numbers, (COLUMN, 0.7 + 1.1 * rows))
+    gates = [gate for gate, curve in curves.items() for _ in curve[offset]]
+    numbers = {
+        key: np.hstack([curve[key] for curve in curves.values()]) for key in (offset, *drawn)
+    }
+    inches = (PAGE if is_wide else COLUMN, 0.7 + 1.1 * rows)
+    return Figure(name, caption, draw, {"gate": gates, **numbers}, inches)
+
+
+def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
+    """The slow noise's spectrum, and a fluctuator's trace. A simulator counts time in readings."""
+    pace = reading_s or 1.0
+    time_unit, rate_unit = ("s", "Hz") if reading_s else ("readings", "cycles per reading")
+    power_unit = "(e²/h)²/Hz" if reading_s else "(e²/h)² · readings"
+    # Taking off a steady drift has emptied the lowest frequency.
+    frequencies, power = unrest.frequencies[1:] / pace, unrest.power[1:] * pace
+
+    def draw_spectrum(canvas: "Canvas") -> None:
+        axes = canvas.subplots()
+        axes.loglog(frequencies, power, ".-", linewidth=0.5, label="measured")
+        axes.axhline(unrest.white_power * pace, color="0.5", linestyle="--", label="white noise")
+        axes.set(xlabel=f"Frequency ({rate_unit})", ylabel=f"Power ({power_unit})")
+        axes.legend()
+
+    caption = "The noise spectrum: the mean of twelve patterns, which are read in turn."
+    numbers = {"frequency": frequencies, "power": power}
+    spectrum = Figure("spectrum", caption, draw_spectrum, numbers)
+    if not (hopping := unrest.hopping):
+        return [spectrum]
+    times = pace * ROUND * np.arange(len(hopping.seen_V), dtype=float)
+
+    def draw_trace(canvas: "Canvas") -> None:
+        axes = canvas.subplots()
+        axes.plot(times, 1e3 * hopping.seen_V, ".")
+        axes.step(times, 1e3 * hopping.levels_V, where="mid")
+        axes.set(xlabel=f"Time ({time_unit})", ylabel="Offset of its gate (mV)")
+
+    caption = "The fluctuator, as each round of the patterns shows it, and its two levels."
+    numbers = {"time": times, "offset_V": hopping.seen_V, "level_V": hopping.levels_V}
+    return [spectrum, Figure("fluctuator", caption, draw_trace, numbers, (COLUMN, 2.0))]
 
 
 def _settling(diagnosis: Diagnosis) -> Figure:

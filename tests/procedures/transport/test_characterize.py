@@ -6,6 +6,8 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks import characterize as dots
+from mesoq.errors import InputError
 from mesoq.procedures.runner import run_procedure
 from mesoq.procedures.transport import character_verdict as judge
 from mesoq.procedures.transport.characterize import Characterize
@@ -21,7 +23,9 @@ def metrics(folder):
 
 
 def characterize(station, out):
-    return metrics(run_procedure(Characterize(patterns=32), station, out, yes=True))
+    return metrics(
+        run_procedure(Characterize(patterns=32, rest_readings=0), station, out, yes=True)
+    )
 
 
 def test_a_restless_sample_gets_a_verdict_and_no_fault(rig):
@@ -39,14 +43,16 @@ def examine(seed, noise=0.002, signal=1.0, drift=0.0):
         return signal * wire.conductance(volts) + rng.normal(46 + drift * clock, noise)
 
     probe = Probe(measure, lambda v, rng: rng.permutation(len(v)), np.zeros(2), np.full(2, 0.4))
-    diagnosis = diagnose(probe, 64, rng)
+    diagnosis = diagnose(probe, 64, rng, 960)
     found = list(judge.findings(diagnosis, ["g1", "g2"], 1.0, 1.0))
     return judge.verdict(diagnosis, found), {finding.kind for finding in found}, diagnosis
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.002, 0.015])
 def test_healthy_samples_raise_no_alarm(noise):
-    assert [examine(seed, noise)[:2] for seed in range(20)] == [("ready", set())] * 20
+    for seed in range(20):
+        verdict, kinds, diagnosis = examine(seed, noise)
+        assert (verdict, kinds, diagnosis.slow_noise) == ("ready", set(), 0)
 
 
 @pytest.mark.parametrize("drift", [0.0, 1e-4])
@@ -123,7 +129,7 @@ def examine_function(conductance, noise=0.002, swing=0.4):
         np.zeros(2),
         np.full(2, swing),
     )
-    diagnosis = diagnose(probe, 64, rng)
+    diagnosis = diagnose(probe, 64, rng, 480)
     found = list(judge.findings(diagnosis, ["g1", "g2"], 1.0, 1.0))
     return judge.verdict(diagnosis, found), {finding.kind for finding in found}, diagnosis
 
@@ -167,3 +173,41 @@ def test_the_magnet_moves_only_when_asked(rig):
     lab = rig(gates=1, magnet=True, sample="transistor")
     assert characterize(lab.station, lab.folder / "run")["verdict"] == "classical"
     assert not lab.servers["magnet"].writes
+
+
+@pytest.mark.parametrize(("gate", "size_V"), [(1, 0.002), (6, 0.001)])
+def test_the_dot_is_ready_and_its_fluctuator_is_found(gate, size_V):
+    found, verdict, _, switches = dots.examine(gate, fluctuator_gate=gate, fluctuator_V=size_V)
+    assert verdict == "ready"
+    assert found.fluctuation == pytest.approx(0.1, rel=0.2)
+    assert found.background > 5 * found.fluctuation
+    assert found.unrest.hopping.gate == gate - 1
+    assert found.unrest.noise.fluctuators[0].size_V == pytest.approx(size_V, rel=0.25)
+    assert 3600 / found.unrest.noise.fluctuators[0].lifetime == pytest.approx(switches, rel=0.4)
+
+
+def test_one_over_f_alone_is_measured_and_is_no_fluctuator():
+    noise = dots.examine(0, fluctuator_V=0, flicker_rms_V=3e-4)[0].unrest.noise
+    assert noise.fluctuators == ()
+    assert noise.white == pytest.approx(0.01, rel=0.1)
+    assert noise.flicker_V == pytest.approx(3e-4 * dots.FLICKER_V_PER_RMS, rel=0.3)
+
+
+def test_slow_noise_that_rivals_the_fluctuations_is_a_problem():
+    assert "drift" in dots.examine(0, fluctuator_V=0.01)[2]
+
+
+def test_the_command_tells_the_dots_slow_noise_and_draws_all_its_gates(mesoq, tmp_path):
+    mesoq("init", "--template", "dot")
+    assert "mV on g1, which switches about" in mesoq("run", "characterize", "--out", "run").stdout
+    found = metrics(tmp_path / "run")
+    assert (found["verdict"], found["fluctuator_gate"]) == ("ready", "g1")
+    for name in ("sweeps", "hysteresis"):
+        rows = (tmp_path / "run" / f"{name}.csv").read_text(encoding="utf-8").splitlines()[1:]
+        assert {row.split(",")[0] for row in rows} == {f"g{n}" for n in range(1, 9)}
+    assert all((tmp_path / "run" / f"{name}.png").exists() for name in ("spectrum", "fluctuator"))
+
+
+def test_too_short_a_watch_is_refused(simulator, tmp_path):
+    with pytest.raises(InputError, match="0, or 480 or more"):
+        run_procedure(Characterize(rest_readings=100), simulator, tmp_path / "run")
