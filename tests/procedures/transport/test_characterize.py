@@ -183,7 +183,8 @@ def test_the_dot_is_ready_and_its_fluctuator_is_found(gate, size_V):
     assert found.background > 5 * found.fluctuation
     assert found.unrest.hopping.gate == gate - 1
     assert found.unrest.noise.fluctuators[0].size_V == pytest.approx(size_V, rel=0.25)
-    assert 3600 / found.unrest.noise.fluctuators[0].lifetime == pytest.approx(switches, rel=0.4)
+    seen = 3600 / found.unrest.noise.fluctuators[0].lifetime
+    assert switches / 2 <= seen <= switches  # a stay of less than a round or two is missed
 
 
 def test_one_over_f_alone_is_measured_and_is_no_fluctuator():
