@@ -104,7 +104,7 @@ def _template(name: str) -> jinja2.Template:
 def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested settings as rows. The innermost level stays together in one row."""
     for key, value in content.items():
-        if isinstance(value, Mapping) and any(isinstance(own, Mapping) for own in value.values()):
+        if isinstance(value, Mapping) and any(isinstance(item, Mapping) for item in value.values()):
             yield from _flattened(value, f"{prefix}{key} / ")
         elif value is not None and value != {} and value != []:
             yield f"{prefix}{key}", value
@@ -143,14 +143,14 @@ def _write_table(folder: Path, table: Table) -> list[tuple[Any, ...]]:
 
 def write_csv(path: Path, columns: Columns) -> None:
     """Write columns of one length, with an empty cell for a missing value."""
-    many = any(len(own) > _MANY_ROWS for own in columns.values())
-    arrays = [np.asarray(own) for own in columns.values()] if many else []
+    many = any(len(column) > _MANY_ROWS for column in columns.values())
+    arrays = [np.asarray(column) for column in columns.values()] if many else []
     by_arrow = many and all(array.dtype.kind in "iuf" for array in arrays)
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_cell, columns))
         if not by_arrow:
-            writer.writerows(zip(*(map(_cell, own) for own in columns.values()), strict=True))
+            writer.writerows(zip(*(map(_cell, column) for column in columns.values()), strict=True))
     if by_arrow:  # twenty times as fast, and the window's thread can run meanwhile
         import pyarrow.csv
 

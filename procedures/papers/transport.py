@@ -1,6 +1,6 @@
 """The transport paper, redone on simulated samples for ``mesoq reproduce``."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from mesoq.procedures.outcome import Outcome, Table
 from mesoq.procedures.papers.claims import Findings
 from mesoq.procedures.papers.transport_curves import curve_findings, decoherence_findings
 from mesoq.procedures.papers.transport_speech import speech_findings
-from mesoq.procedures.transport.figures.scan import counts_up_to, scan_figure
+from mesoq.procedures.transport.figures.scan import scan_figure
 from mesoq.procedures.transport.narma import trace_figure
+from mesoq.procedures.transport.scan import PAPERS_NOISE_E2_H, PAPERS_SWING_V
 from mesoq.procedures.transport.speech import Speech
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
@@ -18,14 +19,13 @@ from mesoq.reservoir.study import STEPS, Study
 from mesoq.reservoir.task import Settings
 from mesoq.reservoir.temporal.encodings import Bits
 from mesoq.reservoir.temporal.narma import NarmaSeries, draw_narma
-from mesoq.reservoir.temporal.scans import Ladder, narma_outputs, narma_scorer
+from mesoq.reservoir.temporal.scans import Ladder, counts_up_to, narma_outputs, narma_scorer
 from mesoq.simulators import Wire
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
 
 _GATES = (4, 4, 5)
-_SWING_V, _NOISE_E2_H = 0.4, 0.002
 # For each sample: its figure, and the training and test values of the NRMSE and of the NMSE.
 _PUBLISHED = [
     ("4", (0.043, 0.047), (0.0038, 0.0042)),
@@ -46,7 +46,7 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
     """Every figure and table of the paper, with its claims beside our values and the controls."""
     found = Findings()
     wires = [Wire(gates=gates, seed=3 * seed + n) for n, gates in enumerate(_GATES)]
-    probes = [Probe.simulated(wire, _SWING_V, _NOISE_E2_H, seed) for wire in wires]
+    probes = [Probe.simulated(wire, PAPERS_SWING_V, PAPERS_NOISE_E2_H, seed) for wire in wires]
 
     def ladders(voltages: int) -> list[Ladder]:
         choice = PatternChoice("pixels", passes=4, voltages=voltages, seed=seed)
@@ -97,18 +97,15 @@ def _narma_findings(
     scorer = narma_scorer(series)
     table_rows: dict[str, dict[str, float]] = {}
     for ladder, (number, nrmse, nmse) in zip(ladders, _PUBLISHED, strict=True):
-        sample, rows = f"{ladder.bits} gates", []
+        sample = f"{ladder.bits} gates"
         counts = counts_up_to(len(ladder.amplitudes_V))
         with run.progress(f"NARMA2, figure {number}", len(counts)) as advance:
-            for count in counts:
-                scores = ladder.scores(scorer, ladder.spread(count))
-                rows.append({"sample": sample, "voltages": count} | scores)
-                advance(1)
+            rows = ladder.against_count(scorer, counts, advance)
         outputs = narma_outputs(series, ladder.responders(ladder.spread(40)), ladder.bits)
         found.show(trace_figure(series, outputs), f"{number}a", f"{sample}, 40 voltages. ")
-        found.show(scan_figure(rows, "voltages", "test_nrmse_range"), f"{number}b")
-        own = {name: series.scores(output) for name, output in outputs.items()}
-        table_rows = table_rows or {f"mesoq, pixels: {name}": row for name, row in own.items()}
+        found.show(scan_figure({sample: rows}, "voltages", "test_nrmse_range"), f"{number}b")
+        scores = {name: series.scores(output) for name, output in outputs.items()}
+        table_rows = table_rows or {f"mesoq, pixels: {name}": row for name, row in scores.items()}
         floor = series.floor(Bits(ladder.bits, 1, threshold=0.25))
         for key, quantity, published in (
             ("train_nrmse_range", "training RMSE over the range", nrmse[0]),
@@ -117,7 +114,7 @@ def _narma_findings(
             ("train_nmse", "training NMSE by equation 6", nmse[0]),
             ("test_nmse", "test NMSE by equation 6", nmse[1]),
         ):
-            values = {name: row[key] for name, row in own.items()}
+            values = {name: row[key] for name, row in scores.items()}
             why = f"the floor for {ladder.bits} bits is {floor[key]:.2g}"
             found.compare(f"Fig. {number}b", quantity, published, values, 0.1 * published, why)
         errors = np.array([row["device_test_nrmse"] for row in rows])
@@ -131,12 +128,12 @@ def _narma_findings(
 
 def _table_one(ours: dict[str, dict[str, float]]) -> Table:
     keys = ("test_nrmse", "test_nrmse_range", "test_nmse")
-    rows = [(name, nrmse, None, None, nmse) for name, nrmse, nmse in _OTHERS]
-    own = [(name, None, *(row[key] for key in keys)) for name, row in ours.items()]
+    rows: list[tuple[Any, ...]] = [(name, nrmse, None, None, nmse) for name, nrmse, nmse in _OTHERS]
+    rows += [(name, None, *(row[key] for key in keys)) for name, row in ours.items()]
     headers = ("system", "NRMSE as published", "NRMSE", "RMSE over the range", "NMSE")
     return Table(
         "transport-table-1",
         "Table 1: NARMA2. Other systems are quoted as the paper gives them; their inputs and "
         "their norms may differ.",
-        dict(zip(headers, zip(*rows, *own, strict=True), strict=True)),
+        dict(zip(headers, zip(*rows, strict=True), strict=True)),
     )

@@ -6,6 +6,7 @@ One table of every word at every amplitude serves them all.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,16 @@ from mesoq.reservoir.device.controls import most_orderly
 from mesoq.reservoir.device.tables import Lookup
 from mesoq.reservoir.speech.encodings import Pixels
 from mesoq.reservoir.speech.recognition import Features, all_features
+from mesoq.reservoir.task import Advance
 from mesoq.reservoir.temporal.encodings import Bits
 from mesoq.reservoir.temporal.model import Fitter
 from mesoq.reservoir.temporal.narma import NarmaSeries
 from mesoq.typing import Floats, Integers, Singles
 
+FITS = ("device", "no_device", "digital")
+_COUNTS = 14  # points of a scan over the number of voltages
+Rungs = Sequence[int] | Integers
+Rows = list[dict[str, Any]]
 Responders = Mapping[str, Responder]  # the device and each control
 Scorer = Callable[[Responders, int], Mapping[str, Mapping[str, float]]]  # with the number of bits
 
@@ -42,13 +48,13 @@ class Ladder:
 
     @cached_property
     def _wholes(self) -> Responders:
-        return {name: self.device.responder(name) for name in ("device", "no_device", "digital")}
+        return {name: self.device.responder(name) for name in FITS}
 
     def spread(self, count: int) -> Integers:
         """So many rungs, evenly spaced up to the highest."""
         return np.arange(1, count + 1) * len(self.amplitudes_V) // count - 1
 
-    def responders(self, rungs: Sequence[int] | Integers) -> Responders:
+    def responders(self, rungs: Rungs) -> Responders:
         """The device and the controls, with the patterns of these rungs alone."""
         patterns = ((np.array(rungs)[:, None] << self.bits) + np.arange(1 << self.bits)).ravel()
         return {
@@ -69,10 +75,30 @@ class Ladder:
             rungs[name] = most_orderly(values, 1 << self.bits).start >> self.bits
         return rungs["device"], {name: self.responders([n])[name] for name, n in rungs.items()}
 
-    def scores(self, scorer: Scorer, rungs: Sequence[int] | Integers) -> dict[str, float]:
-        """The scores with these rungs, under keys such as ``device_test_accuracy``."""
+    def against_amplitude(self, scorer: Scorer, advance: Advance) -> Rows:
+        """The scores with each rung alone."""
+        return [
+            {"V": volts} | self._scores(scorer, [rung], advance)
+            for rung, volts in enumerate(self.amplitudes_V)
+        ]
+
+    def against_count(self, scorer: Scorer, counts: Sequence[int], advance: Advance) -> Rows:
+        """The scores with so many rungs at once."""
+        return [
+            {"voltages": count} | self._scores(scorer, self.spread(count), advance)
+            for count in counts
+        ]
+
+    def _scores(self, scorer: Scorer, rungs: Rungs, advance: Advance) -> dict[str, float]:
+        """Under keys such as ``device_test_accuracy``."""
         found = scorer(self.responders(rungs), self.bits)
+        advance(1)
         return {f"{name}_{key}": value for name in found for key, value in found[name].items()}
+
+
+def counts_up_to(most: int) -> list[int]:
+    """Some whole numbers from 1 to ``most``, evenly spaced on a logarithmic scale."""
+    return sorted({*np.geomspace(1, most, _COUNTS).round().astype(int).tolist()})
 
 
 def pixel_features(images: Singles, responders: Responders, bits: int) -> dict[str, Features]:
@@ -82,14 +108,14 @@ def pixel_features(images: Singles, responders: Responders, bits: int) -> dict[s
 
 def narma_outputs(series: NarmaSeries, responders: Responders, bits: int) -> dict[str, Floats]:
     """Each responder's output at every step, with the last inputs applied as bits."""
-    task, voltages = series.task(bits), len(responders["device"].volts) >> bits
+    task = series.task(bits)
+    voltages = len(responders["device"].volts) >> bits
     uses = Bits.fitted(bits, voltages, task.inputs[series.training]).uses(task.inputs)
     outputs = {}
     for name, responder in responders.items():
         features, _ = responder.read_rows(0, uses, task.tested)
-        outputs[name] = Fitter(task, task.splits[0]).readout(features, responder.noise)(features)[
-            :, 0
-        ]
+        readout = Fitter(task, task.splits[0]).readout(features, responder.noise)
+        outputs[name] = readout(features)[:, 0]
     return outputs
 
 
