@@ -12,7 +12,7 @@ import psutil
 # Beside Numba's kernels: functions that are little more than calls of a numerical library.
 LIBRARY_CALLS = {
     "mesoq.reservoir.readout.softmax": ["minimize"],
-    "mesoq.reservoir.trained.training": ["train"],
+    "mesoq.reservoir.trained.training": ["Trainer.networks"],
     "mesoq.reservoir.trained.layer": ["look_up", "torch.Tensor.backward"],
     "mesoq.reservoir.readout.ridge": [
         "_solve",

@@ -4,6 +4,7 @@ Nothing else knows of them. The files themselves are never rewritten.
 """
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from mesoq.errors import InputError
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
+    from mesoq.reservoir.device.patterns import PatternChoice
     from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 
 Stored = dict[str, Any]  # a model's description, or its arrays
@@ -61,6 +63,11 @@ def _model_from_2(description: Stored, arrays: Stored) -> None:
     }
     arrays.pop("rows.tuned", None)
     arrays["rows.rounds"] = len(readouts)
+    if "surface.values" in arrays:  # trained masks had a grid for their model of the sample
+        from mesoq.reservoir.trained.surface import Surface  # slow to import
+
+        grid = (arrays[f"surface.{name}"] for name in ("low_V", "high_V", "values", "noise"))
+        arrays |= Surface.of_grid(*grid).arrays()
 
 
 def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
@@ -84,15 +91,20 @@ def view_of_format_1(data: "WindowedSeries", learn: str) -> "View":
     return data.view(learn)._replace(order=0)
 
 
+def migrated_choice(choice: "PatternChoice", run_format: int) -> "PatternChoice":
+    """Until format 3, a run's seed also drew the paths through its table."""
+    return replace(choice, path_seed=None) if run_format < 3 else choice
+
+
 def migrated_measure(measure: Callable[..., Floats], run_format: int) -> Callable[..., Floats]:
     """A run's ``measure``, which goes on where an older method for rows applied other patterns.
 
     Those readings stay in the run's file, and the round is measured again beside them.
     """
 
-    def measure_anew(stage: str, volts: Floats, how: How = SCATTERED) -> Floats:
+    def measure_anew(stage: str, volts: Floats, how: How = SCATTERED, **more: Any) -> Floats:
         try:
-            return measure(stage, volts, how=how)
+            return measure(stage, volts, how=how, **more)
         except InputError:
             if not stage.startswith("every use, round"):
                 raise

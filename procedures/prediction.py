@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # Readings that are checked against the table show a changed sample as well as the references do,
 # if one item takes enough of them. For few items that is the quicker way.
-_FEWEST_SELF_CHECKING, _MOST_SELF_CHECKING = 32, 256
+_FEWEST_SELF_CHECKING = 8
+_MOST_SELF_CHECKING = 256
 
 
 def predict(

@@ -213,6 +213,7 @@ class Demand:
     # Applied readings come in blocks of so many, each on a short path and checked against the
     # table. 0: they come in a random order.
     block: int = 0
+    lines: int = 0  # that a fit has flown, beyond those of the table
 
     def applied_readings(self, further_items: int = 0) -> int:
         """How many readings the sample gives, for a fit and for so many items after it."""

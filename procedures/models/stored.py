@@ -20,7 +20,7 @@ from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Measure, Probe
 from mesoq.reservoir.device.significance import differ_beyond_noise
-from mesoq.reservoir.device.tables import MeasuredTable, measure_table
+from mesoq.reservoir.device.tables import MeasuredTable
 from mesoq.reservoir.methods import choose_method, predictor, read_model
 from mesoq.reservoir.task import Demand, Model, Predictor, Settings, Task
 from mesoq.typing import Floats
@@ -118,11 +118,12 @@ class StoredSample:
             raise InputError(f"the model's patterns leave the swing that the station gives {gate}")
         return probe
 
-    def remeasured(self, probe: Probe, seed: int) -> "StoredSample":
+    def remeasured(self, probe: Probe, choice: PatternChoice) -> "StoredSample":
         """The same patterns, as the sample answers now."""
         table = self.table
         if table is not None:
-            table = measure_table(probe, self.volts, len(table.passes), np.random.default_rng(seed))
+            rng = np.random.default_rng(choice.seed)
+            table = replace(choice, passes=len(table.passes)).measure_table(probe, self.volts, rng)
         read = probe.measure("references", np.tile(self.reference_volts, (2, 1))).reshape(2, -1)
         if not (table.responds if table else differ_beyond_noise(read)):
             raise FaultError("the sample does not respond to its gates now; no model was stored")
@@ -148,7 +149,7 @@ class StoredModel:
 
     def refitted(self, task: Task, probe: Probe) -> "StoredModel":
         """Measure the patterns again, and fit the adapter's ``task`` through them."""
-        now = replace(self, sample=self.sample.remeasured(probe, self.settings.choice.seed))
+        now = replace(self, sample=self.sample.remeasured(probe, self.settings.choice))
         fits = choose_method(task, self.settings).fit(task, {"device": now._responder(probe)})
         return replace(now, model=fits["device"].model)
 

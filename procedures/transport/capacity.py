@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
+from mesoq.procedures.migrations import migrated_choice
 from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan
 from mesoq.procedures.transport.device_report import device_details, device_notes
 from mesoq.procedures.transport.options import ReadsSeries
@@ -64,7 +65,7 @@ class Capacity(ReadsSeries):
     def compute(self, run: "Run") -> Outcome:
         """Read the inputs through the device and each control, and fit every target."""
         task, probe = self._task, Probe.of(run.conductor, run.measure, self.gates)
-        device = CalibratedDevice.prepare(probe, self.pattern_choice())
+        device = CalibratedDevice.prepare(probe, migrated_choice(self.pattern_choice(), run.format))
         seen = self._inputs[: task.first_test]
         uses = untrained_encoding(device.choice, probe.gates, self._nodes, seen).uses(self._inputs)
         tables = {}

@@ -27,6 +27,7 @@ def device_details(device: CalibratedDevice) -> dict[str, Any]:
         "noise_e2_h": table and table.noise,
         "responds": device.responds,
         "driven_gates": device.driven,
+        "further_channels": device.choice.channels,
         "gates": {
             gate: {
                 "correlation_V": response.correlation_V,
@@ -44,7 +45,13 @@ def device_notes(device: CalibratedDevice) -> list[str]:
     """Sentences on what was measured, and on a sample that is unsteady or dead."""
     gates = ", ".join(device.driven)
     notes = [f"Every use of a pattern was measured, in a random order, on {gates}."]
-    if device.table is not None:
+    if device.choice.on_lines:
+        channels = ", ".join(["the conductance", *device.choice.channels])
+        notes = [
+            f"The gates {gates} compute, and each pattern reads {channels}. The sample's model "
+            f"rests on {len(device.volts):,} points on lines, and on more where the masks go."
+        ]
+    elif device.table is not None:
         passes, patterns = device.table.passes.shape
         notes = [
             f"The table holds {patterns:,} measured patterns of {gates} "
@@ -56,6 +63,8 @@ def device_notes(device: CalibratedDevice) -> list[str]:
                 "The passes disagree far more than the calibration's sweeps did: the sample "
                 "jumped, drifted or has hysteresis. Try: mesoq run characterize"
             )
+    if idle := [gate for gate in device.probe.names if gate not in device.driven]:
+        notes[0] += f" The other gates ({', '.join(idle)}) were only swept, and do not compute."
     if not device.responds:
         notes.append(
             "The readings differ no more than noise and drift explain, so the device counts as "
@@ -95,12 +104,16 @@ def conductance_figure(device: CalibratedDevice) -> Figure:
 
 
 def _draw_table(axes: Any, device: CalibratedDevice, conductance: Floats) -> None:
-    """A map where the patterns are a grid on two gates, and else one dot for each."""
-    if device.choice.encoding == "pixels" or len(device.driven) != 2:
+    """Lines as seen along all but two gates, or a grid as a map, or else a dot for each pattern."""
+    if device.choice.on_lines and len(device.driven) > 1:
+        y, x, *_ = (volts for volts in device.volts.T if np.ptp(volts))
+        mesh = axes.scatter(x, y, 2, conductance, linewidths=0, rasterized=True)
+    elif device.choice.encoding != "pixels" and len(device.driven) == 2:
+        y, x = (np.unique(volts) for volts in device.volts.T if np.ptp(volts))
+        mesh = axes.pcolormesh(x, y, conductance.reshape(len(y), -1), rasterized=True)
+    else:
         axes.plot(conductance, "o", markersize=3 if len(conductance) < 100 else 1)
         axes.set(xlabel="Pattern", ylabel=CONDUCTANCE)
         return
-    y, x = (np.unique(volts) for volts in device.volts.T if np.ptp(volts))
-    mesh = axes.pcolormesh(x, y, conductance.reshape(len(y), -1), rasterized=True)
     axes.set(xlabel=f"{device.driven[1]} (V)", ylabel=f"{device.driven[0]} (V)")
     axes.figure.colorbar(mesh, label=CONDUCTANCE, location="bottom", aspect=35)

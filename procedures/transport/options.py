@@ -9,12 +9,13 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment, RepeatsSeeds
 from mesoq.reservoir.device.patterns import (
+    MAX_ACTIVE_GATES,
     MAX_BITS,
     MAX_PATTERNS,
     SAMPLINGS,
     PatternChoice,
 )
-from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.probe import Probe, listed_gates
 from mesoq.reservoir.methods import METHODS
 from mesoq.reservoir.task import Settings
 from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
@@ -43,7 +44,7 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
         choices=list(METHODS),
         default="masked",
         description="Random masks on two gates, the paper's bits on four or five, or masks that "
-        "are trained through a table, after which each test item is really applied.",
+        "are trained through a model of the sample, after which each test item is really applied.",
     )
     readings = IntegerParameter(
         "Readings",
@@ -51,6 +52,18 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
         minimum=1,
         maximum=MAX_READINGS_PER_ITEM,
         description="For each item, with trained masks.",
+    )
+    active_gates = IntegerParameter(
+        "Active gates",
+        default=2,
+        minimum=1,
+        maximum=MAX_ACTIVE_GATES,
+        description="How many gates trained masks compute with: those that respond most strongly.",
+    )
+    channels = Parameter(
+        "Channels",
+        default="",
+        description="What trained masks read beside the conductance, such as hall.",
     )
     sampling = ListParameter(
         "Sampling",
@@ -94,7 +107,8 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
 
     def idle_options(self) -> Mapping[str, str]:
         """Each encoding has options of its own, and only a table has passes."""
-        owners = {"nodes": "masked", "bits": "pixels", "voltages": "pixels", "readings": "trained"}
+        owners = {"nodes": "masked", "bits": "pixels", "voltages": "pixels"}
+        owners |= dict.fromkeys(("readings", "active_gates", "channels"), "trained")
         idle = {
             name: f"with --encoding {self.encoding}"
             for name, encoding in owners.items()
@@ -128,6 +142,9 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
             voltages=getattr(self, "voltages", 1),
             amplitude=_amplitude_V(str(self.amplitude).strip()),
             seed=self.seed,
+            path_seed=0,  # so that several seeds can share one table
+            active_gates=self.active_gates,
+            channels=listed_gates(self.channels),
         )
 
 

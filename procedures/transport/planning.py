@@ -1,7 +1,7 @@
 """What a run will ask of the conductor, worked out before anything moves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ from mesoq.errors import InputError
 from mesoq.procedures.outcome import Plan, duration
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.calibration import sweep_offsets
+from mesoq.reservoir.device.lines import LINE_POINTS
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.device.tables import MAX_READINGS, pass_order
+from mesoq.reservoir.device.tables import FLOWN, MAX_READINGS, REPEATED_LINES, REPEATS, pass_order
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -42,6 +43,16 @@ def table_batch(conductor: "ConductorBackend", volts: Floats, passes: int) -> Ba
     rng, sampled = np.random.default_rng(0), min(passes, 2)
     order = np.concatenate([pass_order(conductor, volts, rng) for _ in range(sampled)])
     return Batch(volts[order], passes / sampled, Tabulated(sampled))
+
+
+def table_batches(
+    conductor: "ConductorBackend", choice: PatternChoice, volts: Floats, passes: int, lines: int
+) -> list[Batch]:
+    """What `PatternChoice.measure_table` takes of these patterns, and so many further lines."""
+    still = [Batch(volts[[0] * REPEATS], how=InOrder())] if choice.encoding == "trained" else []
+    if not choice.on_lines:
+        return [table_batch(conductor, volts, passes), *still]
+    return [*still, Batch(volts, 1 + (REPEATED_LINES + lines) * LINE_POINTS / len(volts), FLOWN)]
 
 
 def applied_batch(conductor: "ConductorBackend", volts: Floats, uses: int, block: int) -> Batch:
@@ -73,8 +84,12 @@ def task_plan(
     digest: str = "",
     gates: Sequence[str] | str = "",
     block: int = 0,
+    closer_lines: int = 0,
 ) -> Plan:
-    """The plan of a calibration, a table and ``uses`` applied readings."""
+    """The plan of a calibration, a table and ``uses`` applied readings.
+
+    ``block`` and ``closer_lines`` are those of a method's `Demand`.
+    """
     probe = Probe.of(conductor, gates=gates)
     choice.check(probe)
     guess, swing = _GUESS * probe.swing, probe.within(choice.amplitude).swing
@@ -90,14 +105,27 @@ def task_plan(
     patterns = f"Patterns: {len(offsets):,} ({choice.encoding})"
     if choice.sampling == "table":
         passes = choice.pass_count(probe.gates)
-        batches.append(table_batch(conductor, volts(offsets), passes))
-        patterns += f", in {passes} passes"
+        batches += table_batches(conductor, choice, volts(offsets), passes, closer_lines)
+        flown = f"on lines, and {closer_lines * LINE_POINTS:,} on more where the masks go"
+        patterns += f", {flown}" if choice.on_lines else f", in {passes} passes"
+    each_seed = 0.0
     if uses:
-        batches.append(applied_batch(conductor, volts(offsets), uses, block))
+        batches.append(applied := applied_batch(conductor, volts(offsets), uses, block))
         patterns += f", and {uses:,} applied readings"
+        each_seed = applied.repeats * conductor.rehearse(applied.volts, applied.how)
     if conductor.paths_are_final:
         _try_replay(conductor, probe, choice, uses)
-    return conductor_plan(conductor, batches, [*lines, f"{patterns}, after a calibration."], digest)
+    lines = [*lines, f"{patterns}, after a calibration."]
+    if choice.channels:
+        lines.append(f"Channels that compute: the conductance, {', '.join(choice.channels)}.")
+    role = ""
+    if (axes := choice.axes(probe.gates)) < probe.gates:
+        role = (
+            f"Gates swept in the calibration: {', '.join(probe.names)}. It picks the {axes} that "
+            "will compute; the others then stay at their operating point."
+        )
+    plan = conductor_plan(conductor, batches, lines, digest, role)
+    return replace(plan, further_seed_seconds=each_seed)
 
 
 def _try_replay(recording: Any, probe: Probe, choice: PatternChoice, applied: int) -> None:
@@ -112,9 +140,16 @@ def _try_replay(recording: Any, probe: Probe, choice: PatternChoice, applied: in
 
 
 def conductor_plan(
-    conductor: "ConductorBackend", batches: Sequence[Batch], lines: Sequence[str], digest: str = ""
+    conductor: "ConductorBackend",
+    batches: Sequence[Batch],
+    lines: Sequence[str],
+    digest: str = "",
+    role: str = "",
 ) -> Plan:
-    """Check every batch against the limits, and add each gate's and axis's moves, and the time."""
+    """Check every batch against the limits, and add each gate's and axis's moves, and the time.
+
+    ``role`` is a sentence on the gates, where it would mislead to call them all driven.
+    """
     seconds = [conductor.rehearse(batch.volts, batch.how) for batch in batches]
     names, repeats = conductor.limits.names, [batch.repeats for batch in batches]
     # Each batch is timed from where the gates stand now, but only the first starts there.
@@ -129,7 +164,7 @@ def conductor_plan(
     lines = [
         f"Sample: {described['sample']} ({described['backend']})",
         *lines,
-        f"Gates driven: {', '.join(compress(names, low < high)) or 'none'}.",
+        role or f"Gates driven: {', '.join(compress(names, low < high)) or 'none'}.",
         "Voltages: " + ", ".join(_move(*gate, "V", _SAME_V) for gate in gates),
         *_axis_moves(conductor, batches),
         f"Time: about {time} for {readings:,} readings.",

@@ -11,7 +11,7 @@ from mesoq.procedures.base import Experiment
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.models.stored import StoredModel, origin_of
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.procedures.transport.planning import Batch, applied_batch, conductor_plan, table_batch
+from mesoq.procedures.transport.planning import Batch, applied_batch, conductor_plan, table_batches
 from mesoq.reservoir.methods import choose_method
 
 if TYPE_CHECKING:
@@ -32,15 +32,17 @@ class Recalibrate(Experiment):
         self._stored = stored = StoredModel.load(self.model)
         self._origin = origin_of(read_result(Path(self.model)))
         self._task = task = stored.adapter.task(stored.settings.choice.seed)
-        uses = choose_method(task, stored.settings).demand(task).applied_readings()
+        demand = choose_method(task, stored.settings).demand(task)
         sample = stored.sample
         widened = sample.probe(run.conductor).widened
         volts = widened(sample.volts)
         batches = [Batch(widened(sample.reference_volts), 2)]
         if sample.table:
-            batches.append(table_batch(run.conductor, volts, len(sample.table.passes)))
+            choice, passes = stored.settings.choice, len(sample.table.passes)
+            run.conductor.require_channels(choice.channels)
+            batches += table_batches(run.conductor, choice, volts, passes, demand.lines)
         else:
-            batches.append(applied_batch(run.conductor, volts, uses, 0))
+            batches.append(applied_batch(run.conductor, volts, demand.applied_readings(), 0))
         return conductor_plan(run.conductor, batches, [f"Model: {self.model}"])
 
     def compute(self, run: "Run") -> Outcome:

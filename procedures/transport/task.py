@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.migrations import migrated_measure
+from mesoq.procedures.migrations import migrated_choice, migrated_measure
 from mesoq.procedures.models.stored import Adapter, StoredModel, StoredSample
 from mesoq.procedures.outcome import Outcome, Plan, duration
 from mesoq.procedures.transport.device_report import (
@@ -46,12 +46,21 @@ class ConductorTask:
         ``further_items`` will be given to the device's predictor.
         """
         uses, choice = self.demand.applied_readings(further_items), self.settings.choice
-        return task_plan(self.conductor, choice, uses, lines, digest, self.gates, self.demand.block)
+        return task_plan(
+            self.conductor,
+            choice,
+            uses,
+            lines,
+            digest,
+            self.gates,
+            self.demand.block,
+            self.demand.lines,
+        )
 
     def learn(self, run: "Run", reframe: Reframe | None = None) -> "Learnt":
         """Calibrate and measure the sample, then fit the device and the controls."""
         probe = Probe.of(self.conductor, migrated_measure(run.measure, run.format), self.gates)
-        device = CalibratedDevice.prepare(probe, self.settings.choice)
+        device = CalibratedDevice.prepare(probe, migrated_choice(self.settings.choice, run.format))
         seconds = USUAL_READING_S
         if self.conductor.moves_hardware:
             volts = probe.widened(device.volts)
@@ -115,7 +124,7 @@ class Learnt:
             "software": study.rivals["software"].description,
         }
         chosen: dict[str, Any] = {"gates": ",".join(device.driven)}
-        if device.table:
+        if device.table and not device.table.on_lines:
             chosen["passes"] = len(device.table.passes)
         if device.choice.encoding == "pixels":
             chosen["bits"] = device.choice.bit_count(device.probe.gates)

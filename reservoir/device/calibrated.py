@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from mesoq.errors import InputError
 from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
 from mesoq.reservoir.device.controls import STAND_INS, Survey, cosines, most_orderly
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
@@ -19,7 +20,6 @@ from mesoq.reservoir.device.tables import (
     content_keys,
     measure_every,
     measure_once,
-    measure_table,
 )
 from mesoq.simulators.compiled import in_threads
 from mesoq.typing import Floats, Integers, Singles
@@ -173,6 +173,12 @@ class CalibratedDevice:
         responses = responses or calibrate(probe)
         correlation_V = correlation_volts(responses, probe.swing)
         strength = np.array([response.fluctuation for response in responses])
+        live = list(compress(probe.names, strength))
+        if live and max(len(live), 2) < choice.active_gates:
+            raise InputError(
+                f"--active-gates {choice.active_gates} needs {choice.active_gates} gates that "
+                f"respond, and the calibration found {len(live)}: {', '.join(live)}"
+            )
         offsets = choice.offsets(correlation_V, probe.swing, strength)
         if choice.tries_amplitudes:
             trials = choice.trial_offsets(correlation_V, probe.swing, strength)
@@ -182,7 +188,7 @@ class CalibratedDevice:
             offsets = trials[most_orderly(readings, len(offsets))]
         volts, table = probe.volts(offsets), None
         if choice.sampling == "table":
-            table = measure_table(probe, volts, choice.pass_count(probe.gates), choice.rng("paths"))
+            table = choice.measure_table(probe, volts, choice.rng("paths"))
         return cls(choice, probe, responses, volts, table)
 
     @property
@@ -207,7 +213,9 @@ class CalibratedDevice:
         """The device, or one of the `STAND_INS`."""
         if name == "device":
             return Responder(self.choice, self.probe, self.volts, self.table)
-        values = STAND_INS[name].work(Survey(self.choice, self.volts), draw)
+        values = STAND_INS[name].work(
+            Survey(self.choice, self.volts, 1 + len(self.choice.channels)), draw
+        )
         return Responder(self.choice, self.probe, self.volts, control=values)
 
     def responders(self) -> dict[str, Responder]:

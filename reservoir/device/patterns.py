@@ -1,13 +1,17 @@
 """The gate patterns that an encoding uses, and the settings that choose them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.reservoir.device.calibration import POINTS
+from mesoq.reservoir.device.lines import LINE_POINTS, zigzag
 from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.tables import MeasuredTable, measure_lines, measure_table, white_noise
 from mesoq.simulators.compiled import inlined, kernel
 from mesoq.typing import Floats, Integers
 
@@ -19,6 +23,12 @@ _FINE_POINTS = 960  # along an axis, for rounding to matter less than a reading'
 _MOST_LEVELS = 256  # so that a pattern's index fits 16 bits
 SAMPLINGS = ("table", "every")
 MAX_BITS = 10
+MAX_ACTIVE_GATES = 8
+# Correlation voltages to either side that lines cover, on 1 to 8 gates. A wider box holds more than
+# a model can learn in minutes, and masks gain nothing by it.
+_LINE_SPANS = (3.0, 3.0, 2.0, 1.6, 1.4, 1.25, 1.15, 1.1)
+_FEWEST_LINES = 32
+_CLOSER_ROUNDS = 3  # all splits together fly at most so many times the first lines again
 _PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
 _TRIAL_PATTERNS = 640  # in the ladder of amplitudes that pixels tries
 _TRUSTED_READINGS = 256  # a smaller table gets more passes, before its tests can be trusted
@@ -81,7 +91,7 @@ class Grid:
 
     def offsets(self, reach_V: Floats, strength: Floats) -> Floats:
         """The measured patterns (patterns, gates), out to ``reach_V`` on the strongest gates."""
-        driven = np.sort(np.argsort(-strength, kind="stable")[: self.axes])
+        driven = _strongest(strength, self.axes)
         cells = np.indices([self.levels] * self.axes).reshape(self.axes, -1).T
         return np.linspace(-1, 1, self.levels)[cells] @ np.diag(reach_V)[driven]
 
@@ -97,6 +107,10 @@ class Grid:
     def centres(self, nodes: int, rng: np.random.Generator) -> Floats:
         """A place for each node, far enough from the edge that its drive is seldom clipped."""
         return rng.uniform(-1, 1, (2, nodes)) * (self.span - _MARGIN)
+
+
+def _strongest(strength: Floats, count: int) -> Integers:
+    return np.sort(np.argsort(-strength, kind="stable")[:count])
 
 
 def binary_offsets(bits: int, amplitudes_V: Floats) -> Floats:
@@ -130,13 +144,33 @@ class PatternChoice:
     voltages: int = 1
     amplitude: float = 0.0
     seed: int = 0
+    active_gates: int = 2
+    channels: Sequence[str] = ()
+    path_seed: int | None = None  # for what is measured before any mask is drawn; else ``seed``
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "channels", tuple(self.channels))
+
+    @property
+    def on_lines(self) -> bool:
+        """Whether the patterns lie on lines. A grid holds two gates and one channel at most."""
+        return self.active_gates > 2 or bool(self.channels)
+
+    def axes(self, gates: int) -> int:
+        """How many of so many driven gates compute."""
+        return self.bit_count(gates) if self.encoding == "pixels" else min(self.active_gates, gates)
+
+    def closer_lines(self, splits: int) -> int:
+        """How many lines each of so many splits has flown where its masks go."""
+        share = min(_CLOSER_ROUNDS / splits, 1) if self.on_lines else 0
+        return math.ceil(share * (self.max_patterns // LINE_POINTS))
 
     def grid(self, gates: int) -> Grid:
         """The grid of the masked and the trained encoding, for so many driven gates."""
         sweeps = gates * POINTS
         # The calibration counts too, unless it would eat much of a small allowance.
         counted = sweeps if self.max_patterns > 4 * sweeps else 0
-        return Grid.fitting(self.max_patterns - counted, gates)
+        return Grid.fitting(self.max_patterns - counted, min(self.active_gates, gates))
 
     def bit_count(self, gates: int) -> int:
         """How many gates the pixels encoding switches."""
@@ -144,6 +178,8 @@ class PatternChoice:
 
     def pattern_count(self, gates: int) -> int:
         """How many distinct patterns there are."""
+        if self.on_lines:
+            return self.max_patterns // LINE_POINTS * LINE_POINTS
         if self.encoding != "pixels":
             grid = self.grid(gates)
             return int(grid.levels**grid.axes)
@@ -152,12 +188,27 @@ class PatternChoice:
 
     def pass_count(self, gates: int) -> int:
         """How many times a table measures each pattern."""
+        if self.on_lines:
+            return 1
         pairs = _TRUSTED_READINGS // (2 * self.pattern_count(gates))
         return self.passes or 2 * min(max(pairs, 1), 8)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream for each purpose, so that one choice does not shift the next."""
-        return np.random.default_rng([self.seed, *purpose.encode()])
+        shared = purpose in ("paths", "trials", "lines") and self.path_seed is not None
+        seed: Any = self.path_seed if shared else self.seed
+        return np.random.default_rng([seed, *purpose.encode()])
+
+    def measure_table(
+        self, probe: Probe, volts: Floats, rng: np.random.Generator, stage: str = "table"
+    ) -> MeasuredTable:
+        """Measure the patterns along their lines, or in passes."""
+        if self.on_lines:
+            return measure_lines(probe, volts, self.channels, stage)
+        table = measure_table(probe, volts, self.pass_count(probe.gates), rng, stage)
+        if self.encoding != "trained":
+            return table
+        return replace(table, white=white_noise(probe, stage, volts[-1], ()))
 
     def check(self, probe: Probe) -> None:
         """Refuse settings that contradict each other or the gates."""
@@ -169,6 +220,7 @@ class PatternChoice:
             raise InputError(f"--max-patterns must be from 4 to {MAX_PATTERNS:,}")
         if self.passes == 1:
             raise InputError("--passes must be 2 or more: one pass cannot tell noise from signal")
+        self._check_whole_sample(probe)
         bits = self.bit_count(probe.gates) if self.encoding == "pixels" else 0
         if bits > probe.gates:
             raise InputError(
@@ -176,9 +228,29 @@ class PatternChoice:
             )
         if not self.pattern_count(probe.gates):
             raise InputError(f"{bits} bits need --max-patterns of at least {1 << bits}")
-        swing = np.sort(probe.swing)[-(bits or self.grid(probe.gates).axes)]
+        swing = np.sort(probe.swing)[-self.axes(probe.gates)]
         if not 0 <= self.amplitude <= swing:
             raise InputError(f"an amplitude of {self.amplitude:g} V is past the swing, {swing:g} V")
+
+    def _check_whole_sample(self, probe: Probe) -> None:
+        if not 1 <= self.active_gates <= MAX_ACTIVE_GATES:
+            raise InputError(f"--active-gates must be from 1 to {MAX_ACTIVE_GATES}")
+        if self.encoding != "trained" and (self.active_gates != 2 or self.channels):
+            raise InputError("--active-gates and --channels need --encoding trained")
+        if self.active_gates > max(probe.gates, 2):
+            raise InputError(
+                f"--active-gates {self.active_gates} needs {self.active_gates} gates, and "
+                f"{probe.gates} may be driven: {', '.join(probe.names)}"
+            )
+        probe.require_channels(self.channels)
+        if self.on_lines and self.passes:
+            raise InputError(
+                "more than two gates, or further channels, are flown once: no --passes"
+            )
+        if self.on_lines and self.max_patterns < (fewest := _FEWEST_LINES * LINE_POINTS):
+            raise InputError(
+                f"--active-gates and --channels need --max-patterns of {fewest} or more"
+            )
 
     @property
     def tries_amplitudes(self) -> bool:
@@ -198,9 +270,15 @@ class PatternChoice:
         Where there are gates to spare, those of greatest ``strength`` are driven.
         """
         gates = len(swing)
+        if self.on_lines:
+            axes, rng = self.axes(gates), self.rng("lines")
+            reach = np.minimum(self.amplitude or _LINE_SPANS[axes - 1] * correlation_V, swing)
+            corners = rng.uniform(-1, 1, (self.max_patterns, axes))
+            places = zigzag(corners, self.max_patterns // LINE_POINTS, rng)
+            return np.asarray(places @ np.diag(reach)[_strongest(strength, axes)])
         if self.encoding != "pixels":
-            reach = self.amplitude or self.grid(gates).span * correlation_V
-            return self.grid(gates).offsets(np.minimum(reach, swing), strength)
+            reach = np.minimum(self.amplitude or self.grid(gates).span * correlation_V, swing)
+            return self.grid(gates).offsets(reach, strength)
         bits = self.bit_count(gates)
         count = self.pattern_count(gates) >> bits
         reach = np.minimum(self.amplitude or _PIXEL_REACH * correlation_V, swing)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,9 @@ from mesoq.errors import InputError
 from mesoq.simulators import Wire
 from mesoq.typing import Floats, Integers
 
-
-class Measure(Protocol):
-    """Gate voltages (n, gates) -> conductances (n,), in e^2/h.
-
-    ``stage`` names the batch, so that a run can store it and resume.
-    """
-
-    def __call__(self, stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats: ...
+# (stage, volts, how) -> conductances (n,) in e^2/h, at gate voltages (n, gates). The stage names
+# the batch, so that a run can resume. With ``channels=names``, the result is (n, 1 + channels).
+Measure = Callable[..., Floats]
 
 
 @dataclass(frozen=True)
@@ -38,6 +33,7 @@ class Probe:
     widened: Callable[[Floats], Floats] = np.asarray  # adds a column for each gate not driven
     flight: Callable[[], Flight | None] = lambda: None  # of the latest batch, if that was flown
     columns: Sequence[int] = ()  # of the driven gates among the station's
+    require_channels: Callable[[Sequence[str]], object] = len  # refuses names that it lacks
 
     def __post_init__(self) -> None:
         if not self.names:
@@ -65,10 +61,11 @@ class Probe:
             whole[:, columns] = volts
             return whole
 
-        def measure_driven(stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats:
-            if measure is None:
-                return np.asarray(conductor.measure(widened(volts), how))
-            return measure(stage, widened(volts), how=how)
+        def measure_driven(stage: str, volts: Floats, /, how: How = SCATTERED, **more: Any) -> Any:
+            if measure is not None:
+                return measure(stage, widened(volts), how=how, **more)
+            directly = conductor.measure_channels if more else conductor.measure
+            return directly(widened(volts), how=how, **more)
 
         return cls(
             measure_driven,
@@ -80,16 +77,19 @@ class Probe:
             widened,
             lambda: conductor.flight,
             columns,
+            conductor.require_channels,
         )
 
     @classmethod
     def simulated(cls, wire: Wire, swing_V: float, noise_e2_h: float, seed: int) -> "Probe":
         """A noisy wire, for studies over many samples, which need no station and store nothing."""
         rng = np.random.default_rng([seed, wire.seed, wire.gates])
+
+        def measure(stage: str, volts: Floats, /, how: How = SCATTERED) -> Any:
+            return rng.normal(wire.conductance(volts, rng), noise_e2_h)
+
         return cls(
-            lambda stage, volts, how=SCATTERED: (
-                wire.conductance(volts, rng) + rng.normal(0, noise_e2_h, len(volts))
-            ),
+            measure,
             lambda volts, rng: rng.permutation(len(volts)),
             np.zeros(wire.gates),
             np.full(wire.gates, swing_V),
@@ -99,6 +99,12 @@ class Probe:
     def gates(self) -> int:
         """The number of driven gates."""
         return len(self.swing)
+
+    def read(self, stage: str, volts: Floats, how: How, channels: Sequence[str]) -> Floats:
+        """The conductance and each of the further channels, if any: (n, 1 + channels)."""
+        if channels:
+            return self.measure(stage, volts, how, channels=channels)
+        return self.measure(stage, volts, how)[:, None]
 
     def within(self, amplitude_V: float) -> "Probe":
         """The same probe with no swing above ``amplitude_V``; zero changes nothing."""

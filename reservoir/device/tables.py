@@ -7,6 +7,7 @@ the patterns differ by more than their repeats do.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from mesoq.batches import Tabulated
+from mesoq.batches import InOrder, Tabulated
+from mesoq.noise import Noise, Pairs, find_changes
+from mesoq.reservoir.device.lines import LINE_POINTS
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.significance import (
     agree_beyond_chance,
@@ -26,6 +29,9 @@ from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers, Singles
 
 MAX_READINGS = 20_000_000
+FLOWN = InOrder(fly=True)
+REPEATS = 40  # readings, which give the white noise to within 15%
+REPEATED_LINES = 16  # enough to tell a faint response from chance
 _POOL = 8192  # draws of a flown table's noise
 _SHORTEST_STRETCH = 32  # patterns of a pass; each further stretch costs a long ramp
 _MOST_STRETCHES = 8
@@ -49,9 +55,9 @@ class Lookup:
         return self.values.astype(np.float32), self.residuals.astype(np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MeasuredTable:
-    """Two or more independent passes over the same patterns.
+    """Two or more independent passes over the same patterns, or one pass along lines.
 
     Flown passes are fits, whose differences understate the noise of a real reading. Such a table
     has that as its ``reading_noise``.
@@ -60,6 +66,24 @@ class MeasuredTable:
     passes: Floats  # (passes, patterns), in e^2/h
     responds: bool  # the patterns differ by more than noise and drift explain
     reading_noise: float | None = None
+    channels: Floats | None = None  # (1, patterns, further channels), beside a pass along lines
+    # For trained masks: each channel's scatter in readings that are repeated at once.
+    white: Floats = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def on_lines(self) -> bool:
+        """Whether the patterns lie on lines, in the order in which they were measured."""
+        return len(self.passes) == 1
+
+    @property
+    def readings(self) -> Floats:
+        """(passes, patterns, 1 + further channels)."""
+        return np.dstack([self.passes] if self.channels is None else [self.passes, self.channels])
+
+    def extended(self, readings: Floats) -> "MeasuredTable":
+        """The same pass along lines, with these readings (n, 1 + further channels) at its end."""
+        longer = np.concatenate([self.readings, readings[None]], axis=1)
+        return replace(self, passes=longer[..., 0], channels=longer[..., 1:])
 
     @cached_property
     def residuals(self) -> Floats:
@@ -118,6 +142,32 @@ def measure_table(
         responds = differ and agree_beyond_chance(flight.raw_passes)
         return MeasuredTable(readings, responds, flight.noise)
     return MeasuredTable(readings, differ and differ_beyond_drift(readings, orders))
+
+
+def white_noise(probe: Probe, stage: str, pattern: Floats, channels: Sequence[str]) -> Floats:
+    """Each channel's standard deviation in readings of one pattern, less what is slow."""
+    readings = probe.read(f"{stage}, noise", np.tile(pattern, (REPEATS, 1)), InOrder(), channels)
+    return np.asarray(np.sqrt(np.mean(np.diff(readings, axis=0) ** 2, axis=0) / 2))
+
+
+def measure_lines(
+    probe: Probe, volts: Floats, channels: Sequence[str], stage: str = "table"
+) -> MeasuredTable:
+    """Fly the lines once, and then the first few again, which shows a response and any change.
+
+    A change as large as that from one point of a line to the next has them all flown again.
+    """
+    white = white_noise(probe, stage, volts[0], channels)
+    repeated = np.arange(min(REPEATED_LINES * LINE_POINTS, len(volts)))
+    for name in (stage, f"{stage}, again"):
+        flown = probe.read(name, np.vstack([volts, volts[repeated]]), FLOWN, channels)
+        first, last = flown[repeated], flown[len(volts) :]
+        pairs = Pairs.of(repeated, len(volts) + repeated, (last - first)[:, 0])
+        if not find_changes(pairs, Noise(white[0]), np.diff(first[:, 0]).std()):
+            break
+    responds = any(map(agree_beyond_chance, np.stack([first.T, last.T], axis=1)))
+    once = flown[None, : len(volts)]
+    return MeasuredTable(once[..., 0], responds, white[0], once[..., 1:], white)
 
 
 def measure_once(probe: Probe, stage: str, volts: Floats, rng: np.random.Generator) -> Floats:

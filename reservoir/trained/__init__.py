@@ -1,8 +1,8 @@
-"""Masks that are trained through a measured table, so that each test item can really be applied.
+"""Masks that are trained through a model of the sample, so that test items can really be applied.
 
-`surface` makes the table a smooth function, `training` fits a `network` through it with torch,
-`applying` sends items to the sample, and `method` does all that for a task. `layer` offers the
-same table to users' own networks.
+`surface` is that model, a sum of `waves`. `training` fits a `network` through it with torch,
+`applying` sends items to the sample, and `method` does all that for a task, with an `examination`
+for each responder. `layer` offers the same model to users' own networks.
 """
 
 from importlib import import_module

@@ -1,13 +1,13 @@
 """Surfaces as differentiable functions in torch."""
 
 import torch
-from torch.nn.functional import grid_sample
+
+from mesoq.reservoir.trained.waves import Waves
 
 
-def look_up(values: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-    """Surfaces (surfaces, points, points) at places (surfaces, a, b, 2) -> (surfaces, a, b).
-
-    It interpolates as `Surface.at` does, and a place outside the box reads the nearest edge.
-    """
-    images = values.mT[:, None]  # grid_sample counts along the last axis first
-    return grid_sample(images, places, padding_mode="border", align_corners=True)[:, 0]
+def look_up(waves: Waves, places: torch.Tensor) -> torch.Tensor:
+    """The values (..., channels) less their offset, at places (..., axes) within the box."""
+    near, found = waves.tangents(places.detach().cpu().numpy())
+    tangents = torch.from_numpy(found).to(places)
+    steps = places - torch.from_numpy(near).to(places)
+    return tangents[..., 0, :] + (steps[..., None] * tangents[..., 1:, :]).sum(dim=-2)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +10,27 @@ from numpy.typing import NDArray
 from mesoq.errors import InputError
 from mesoq.reservoir.arrays import Arrays
 from mesoq.reservoir.device.calibrated import Responder
+from mesoq.reservoir.device.tables import MeasuredTable
 from mesoq.reservoir.task import Demand
-from mesoq.reservoir.trained.applying import TOLERANCE, apply
-from mesoq.reservoir.trained.frames import frames_of
+from mesoq.reservoir.trained.applying import Applier
 from mesoq.reservoir.trained.network import Network
 from mesoq.reservoir.trained.surface import Surface
 from mesoq.typing import Floats
 
-BLOCK = 1024  # readings between two checks of the sample: about six minutes on a rack
+BLOCK = 1024  # patterns between two checks of the sample: about seven minutes on a rack
+
+_fitted: WeakKeyDictionary[MeasuredTable, Surface] = WeakKeyDictionary()
 
 
 def surface_of(responder: Responder) -> Surface:
-    """The surface of the device's table, or of a control."""
-    if responder.control is not None:
-        return Surface.exact(responder.volts, responder.control.values)
+    """The surface of a control, or of the device's table. Searches and backtests share the fit."""
+    if control := responder.control:
+        noise = control.residuals.std(axis=0) if len(control.residuals) else 0.0
+        return Surface.exact(responder.volts, control.values, noise)
     assert responder.table is not None
-    return Surface.measured(responder.volts, responder.table)
+    if responder.table not in _fitted:
+        _fitted[responder.table] = Surface.measured(responder.volts, responder.table)
+    return _fitted[responder.table]
 
 
 @dataclass(frozen=True)
@@ -37,29 +43,27 @@ class TrainedModel:
 
     def demand(self, responder: Responder) -> Demand:
         """Each item is applied, whatever the table."""
-        return Demand(self.network.readings, not responder.applies, block=BLOCK)
+        return Demand(self.network.patterns, not responder.applies, block=BLOCK)
 
     def predict(self, inputs: NDArray[Any], responder: Responder, call: int = 0) -> Floats:
         """Outputs (items, outputs) from real readings. A sample that has changed gives none."""
-        network, frames = self.network, frames_of(inputs)
-        stage, rng = f"new items, batch {call + 1}", np.random.default_rng(call)
+        network, rng = self.network, np.random.default_rng(call)
         if not responder.applies:
-            return network.readout(rng.normal(network.expected(frames), network.surface.noise))
-        readings, change = apply(
-            responder.probe, stage, network.surface, network.places(frames), rng
-        )
-        if change > TOLERANCE * network.surface.height:
+            return network.outputs(rng.normal(network.expected(inputs), network.surface.noise))
+        applier = Applier(responder.probe, responder.choice.channels, network.surface)
+        readings = applier.read(f"new items, batch {call + 1}", network.places(inputs), rng)
+        if change := applier.change():
             raise InputError(
-                f"the sample no longer follows the model's table: readings are off by {change:.3g} "
-                "e^2/h beyond the noise; mesoq predict --recalibrate takes a new table and retunes"
+                f"the sample no longer follows its model: readings are off by {change.size:.0%} of "
+                "its fluctuations; mesoq predict --recalibrate measures it again and retunes"
             )
-        return network.readout(readings)
+        return network.outputs(readings)
 
     def arrays(self) -> dict[str, Any]:
         """Everything that `from_arrays` needs."""
-        return self.network.arrays()
+        return self.network.arrays() | self.network.surface.arrays()
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """The inverse of `arrays`."""
-        return cls(Network.from_arrays(arrays))
+        return cls(Network.from_arrays(Surface.from_arrays(arrays), arrays))

@@ -4,57 +4,64 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mesoq.reservoir.arrays import Arrays, prefixed, section
 from mesoq.reservoir.readout.ridge import Linear
+from mesoq.reservoir.trained.frames import frames_of
 from mesoq.reservoir.trained.surface import Surface
 from mesoq.typing import Floats, Integers
 
-_READINGS_AT_ONCE = 100_000
+_PATTERNS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
 class Network:
-    """outputs = readout(G(window @ masks + centres)), where G is the conductance.
+    """outputs = readout(G(window @ masks + centres)), where G is what the sample's channels read.
 
-    Each mask mixes a window of an item's frames into the two numbers of a place on the surface,
-    and does so for each window. That gives one reading for each window and mask.
+    Each mask mixes a window of an item's frames into a place on the surface, and does so for each
+    window. That gives one pattern for each window and mask, and one feature for each channel.
     """
 
     surface: Surface
     windows: Integers  # (windows, length): the frames in each
-    masks: Floats  # (length * bands, masks * 2)
-    centres: Floats  # (masks * 2,)
-    readout: Linear  # of readings in e^2/h
+    masks: Floats  # (length * bands, masks * axes)
+    centres: Floats  # (masks * axes,)
+    readout: Linear  # of (patterns * channels) readings, each in its channel's unit
 
     @property
-    def readings(self) -> int:
-        """How many readings one item takes."""
-        return len(self.readout.weights)
+    def patterns(self) -> int:
+        """How many patterns one item takes."""
+        return len(self.readout.weights) // len(self.surface.noise)
 
-    def places(self, frames: Floats) -> Floats:
-        """Where each reading of each item (items, frames, bands) is taken: (items, readings, 2)."""
-        places = np.empty((len(frames), self.readings, 2))
-        step = max(_READINGS_AT_ONCE // self.readings, 1)
-        for start in range(0, len(frames), step):
-            seen = frames[start : start + step, self.windows]
-            mixed = seen.reshape(-1, len(self.masks)) @ self.masks + self.centres
-            places[start : start + step] = mixed.reshape(len(seen), -1, 2)[:, : self.readings]
+    def places(self, inputs: NDArray[Any]) -> Floats:
+        """Where each item's patterns lie: (items, patterns, axes)."""
+        places = np.empty((len(inputs), self.patterns, len(self.surface.moving)))
+        step = _PATTERNS_AT_ONCE // max(self.patterns, self.windows.size)
+        for start in range(0, len(inputs), step):
+            some = slice(start, start + step)
+            mixed = frames_of(inputs[some])[:, self.windows].reshape(-1, len(self.masks))
+            mixed = mixed @ self.masks + self.centres
+            places[some] = mixed.reshape(len(places[some]), -1, places.shape[2])[:, : self.patterns]
         return places.clip(-1, 1, out=places)
 
-    def expected(self, frames: Floats) -> Floats:
-        """The readings (items, readings) that the surface predicts."""
-        return self.surface.at(self.places(frames))
+    def expected(self, inputs: NDArray[Any]) -> Floats:
+        """The readings (items, patterns, channels) that the surface predicts."""
+        return self.surface.waves.quickly_at(self.places(inputs))
+
+    def outputs(self, readings: Floats) -> Floats:
+        """(items, patterns, channels) -> (items, outputs)."""
+        return self.readout(readings.reshape(-1, len(self.readout.weights)))
 
     def arrays(self) -> dict[str, Any]:
-        """Everything that `from_arrays` needs."""
-        own = {"windows": self.windows, "masks": self.masks, "centres": self.centres}
-        surface = {name: getattr(self.surface, name) for name in Surface.__annotations__}
-        parts = {"masks": own, "surface": surface, "readout": vars(self.readout)}
-        return {k: v for name, part in parts.items() for k, v in prefixed(name, part).items()}
+        """Everything that `from_arrays` needs, but for the surface."""
+        masks = {"windows": self.windows, "masks": self.masks, "centres": self.centres}
+        return prefixed("masks", masks) | prefixed("readout", vars(self.readout))
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
+    def from_arrays(cls, surface: Surface, arrays: Arrays) -> Self:
         """The inverse of `arrays`."""
-        surface, readout = section("surface", arrays), section("readout", arrays)
-        return cls(Surface(**surface), readout=Linear(**readout), **section("masks", arrays))
+        readout, found = Linear(**section("readout", arrays)), section("masks", arrays)
+        if len(surface.moving) == 1 and "surface.values" in arrays:  # format 2's idle second axis
+            found |= {"masks": found["masks"][:, ::2], "centres": found["centres"][::2]}
+        return cls(surface, readout=readout, **found)

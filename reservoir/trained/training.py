@@ -1,7 +1,7 @@
 """Gradient descent on masks and readout, through the device's surface and those of its controls.
 
 All the surfaces train side by side, on the same batches and with the same noise. Drives count in a
-surface's widths and readings in its height, so that the settings suit any sample.
+surface's widths and readings in its heights, so that the settings suit any sample.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,59 +11,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional
 
 from mesoq.reservoir.readout.ridge import Linear, Split
-from mesoq.reservoir.task import Task
-from mesoq.reservoir.trained.frames import (
-    BANDS,
-    FRAMES,
-    band_means,
-    conditioned,
-    frame_means,
-    frames_of,
-)
+from mesoq.reservoir.task import Task, spreads
+from mesoq.reservoir.trained.items import Items, clip_items, row_items, tensor
 from mesoq.reservoir.trained.lookup import look_up
 from mesoq.reservoir.trained.network import Network
 from mesoq.reservoir.trained.surface import Surface
 from mesoq.typing import Floats, Integers
 
-Poll = Callable[[], object]  # called often; it raises to stop the training
-
-_BATCH = 128
 _EDGE = 0.9  # places beyond are penalised, so that clipping at the box does no computing
-_ROW_PENALTIES = (0.03, 1.0, 30.0)
-_WARPS, _HAZES = 512, 2048
-
-
-@dataclass(frozen=True)
-class _Settings:
-    """How one kind of item is trained."""
-
-    steps: int
-    batch: int
-    start: float  # the spread of the first drives, in widths
-    mask_rate: float
-    readout_rate: float
-    extra_noise: float = 0.0  # on each reading, in heights
-    smoothing: float = 0.0  # of the labels
-    decay: float = 0.0
-
-
-@dataclass(frozen=True)
-class _Items:
-    """Training items, as the masks are to see them."""
-
-    draw: Callable[[int], tuple[Tensor, Tensor]]  # so many (frames, wanted outputs) at random
-    count: int
-    mean: Floats  # (bands,): taken off the frames
-    spread: Floats  # (bands,): by which they are then divided
-    windows: Integers
-    support: Floats  # (length * bands, masks): how much of each input a mask may draw on
-    settings: _Settings
+_EDGE_PENALTY = 100
+_ROW_PENALTIES = (0.03, 1.0, 30.0)  # on the weights, of which validation rows choose one
+_TRIAL = 1 / 3  # of the usual steps
+_CENTRE_RATE = 0.01
+_WARMING = 0.15  # of the steps, in which the rates rise
+_NOISE_POOL = 16  # batches of noise, from which each step cuts its own
 
 
 @contextmanager
@@ -77,200 +42,172 @@ def one_torch_thread() -> Iterator[None]:
         torch.set_num_threads(usual)
 
 
-def train(
-    task: Task, split: Split, surfaces: Sequence[Surface], readings: int, seed: int, poll: Poll
-) -> list[Network]:
-    """A network for each surface, from the split's training items alone.
+@dataclass(frozen=True)
+class Trainer:
+    """Trains networks of so many ``patterns`` an item, from a split's training items alone."""
 
-    For rows, the split's validation items first choose each surface's penalty on the weights.
-    """
-    rows, rng = task.training(split), np.random.default_rng([seed, *b"trained"])
-    offset, scale = np.zeros(task.classes), np.ones(task.classes)
-    if not task.classes:
-        offset, scale = task.wanted[rows].mean(axis=0), _spread(task.wanted[rows])
+    task: Task
+    patterns: int
+    seed: int
+    poll: Callable[[], object]  # called often; it raises to stop the training
 
-    def fit(
-        own: Integers, tried: Sequence[Surface], penalties: Any, effort: float
+    def networks(self, split: Split, surfaces: Sequence[Surface]) -> list[Network]:
+        """One for each surface. For rows, validation items first choose each one's penalty."""
+        rows = self.task.training(split)
+        if self.task.kind == "clips":
+            return self._fit(rows, surfaces, [0.0], 1.0)
+        held = split.validations[0]
+        tried = [surface for surface in surfaces for _ in _ROW_PENALTIES]
+        trials = self._fit(np.setdiff1d(rows, held), tried, _ROW_PENALTIES * len(surfaces), _TRIAL)
+        losses = [self._loss(network, held) for network in trials]
+        best = np.reshape(losses, (len(surfaces), -1)).argmin(axis=1)
+        return self._fit(rows, surfaces, np.take(_ROW_PENALTIES, best), 1.0)
+
+    def pilot(self, split: Split, surface: Surface) -> Network:
+        """A hasty network from the same start, which shows where the masks will go."""
+        penalty = 0.0 if self.task.kind == "clips" else _ROW_PENALTIES[1]
+        return self._fit(self.task.training(split), [surface], [penalty], _TRIAL)[0]
+
+    def _fit(
+        self, rows: Integers, surfaces: Sequence[Surface], penalties: Any, effort: float
     ) -> list[Network]:
-        wanted = _tensor((task.wanted[own] - offset) / scale)
-        kind = _clips if task.inputs.ndim == 3 else _rows
-        items = kind(task.inputs[own], wanted, readings, rng)
-        learner = _Learner(items, tried, readings, wanted.shape[1], int(rng.integers(2**31)))
-        learner.descend(_tensor(penalties) / len(own), effort, bool(task.classes), poll)
-        return learner.networks(offset, scale)
+        task, wanted = self.task, self.task.wanted[rows]
+        offset, scale = np.zeros(task.classes), np.ones(task.classes)
+        if not task.classes:
+            offset, scale = wanted.mean(axis=0), _spread(wanted)
+        # An item's weight goes along as the last column of its labels.
+        weights = np.ones(len(rows)) if task.weights is None else task.weights[rows]
+        labels = tensor(np.c_[(wanted - offset) / scale, weights])
+        rng = np.random.default_rng([self.seed, *b"trained"])
+        kind = clip_items if task.kind == "clips" else row_items
+        items = kind(task.inputs[rows], labels, self.patterns, rng)
+        learner = _Learner(items, surfaces, self.patterns, len(scale), int(rng.integers(2**31)))
+        learner.descend(tensor(penalties) / len(rows), effort, bool(task.classes), self.poll)
+        return [learner.network(n, offset, scale) for n in range(len(surfaces))]
 
-    if task.inputs.ndim == 3:
-        return fit(rows, surfaces, np.zeros(len(surfaces)), 1.0)
-    held = split.validations[0]
-    tried = [surface for surface in surfaces for _ in _ROW_PENALTIES]
-    trials = fit(np.setdiff1d(rows, held), tried, _ROW_PENALTIES * len(surfaces), 1 / 3)
-    losses = [_held_out_loss(network, task, held, scale) for network in trials]
-    best = np.reshape(losses, (len(surfaces), -1)).argmin(axis=1)
-    return fit(rows, surfaces, np.take(_ROW_PENALTIES, best), 1.0)
-
-
-def _held_out_loss(network: Network, task: Task, rows: Integers, scale: Floats) -> float:
-    outputs = network.readout(network.expected(frames_of(task.inputs[rows])))
-    if task.classes:
-        return float(functional.cross_entropy(_tensor(outputs), _tensor(task.wanted[rows])))
-    noise = network.surface.noise**2 * (network.readout.weights**2).sum(axis=0)
-    return float(np.sum((((outputs - task.wanted[rows]) ** 2).mean(axis=0) + noise) / scale**2))
-
-
-def _rows(inputs: Floats, wanted: Tensor, readings: int, rng: np.random.Generator) -> _Items:
-    """Each mask mixes all the columns."""
-    count, columns = inputs.shape
-    mean, spread = inputs.mean(axis=0), _spread(inputs)
-    frames = _tensor((inputs - mean) / spread)[:, None]
-
-    def draw(batch: int) -> tuple[Tensor, Tensor]:
-        if batch == count:
-            return frames, wanted
-        chosen = torch.from_numpy(rng.integers(count, size=batch))
-        return frames.index_select(0, chosen), wanted.index_select(0, chosen)
-
-    settings = _Settings(int(np.clip(count, 600, 4000)), min(2 * _BATCH, count), 0.15, 0.04, 0.01)
-    windows, support = np.zeros((1, 1), int), np.ones((columns, readings))
-    return _Items(draw, count, mean, spread, windows, support, settings)
-
-
-def _clips(images: NDArray[Any], wanted: Tensor, readings: int, rng: np.random.Generator) -> _Items:
-    """Each mask keeps to a few bands and frames. Clips are warped, hazed and blended in pairs."""
-    count, clips = len(images), _tensor(conditioned(images))
-    mean = band_means() @ clips.numpy().mean(axis=(0, 1), dtype=float)
-    # More readings can bear more disturbance, and need it.
-    strength = float(np.clip(np.sqrt(readings / 256), 0.25, 1))
-    moments, pitches = (np.arange(FRAMES) + 0.5) / FRAMES, np.linspace(0, 1, BANDS)
-    in_time = [0.06 * (1 - moments), 0.06 * moments, 0.08 * np.sin(np.pi * moments)]
-    in_time.append(0.04 * np.sin(2 * np.pi * moments))
-    in_pitch = [1.5 + 0 * pitches, 1.9 * (2 * pitches - 1), np.sin(2 * np.pi * pitches)]
-    over_time = _tensor(frame_means(rng.normal(size=(_WARPS, 4)) @ in_time))
-    over_pitch = _tensor(band_means(rng.normal(0, strength, (_WARPS, 3)) @ in_pitch).swapaxes(1, 2))
-    haze = gaussian_filter(rng.normal(size=(_HAZES, FRAMES, BANDS)), (0, 1.5, 1))
-    microphones = rng.normal(size=(_HAZES, 1, 6)) @ np.cos(np.pi * np.outer(range(1, 7), pitches))
-    hazes = _tensor(0.5 * strength * haze / haze.std() + 0.12 * microphones - mean)
-
-    def draw(batch: int) -> tuple[Tensor, Tensor]:
-        sources = (clips, over_time, over_pitch, hazes)
-        chosen = [torch.from_numpy(rng.integers(len(own), size=batch)) for own in sources]
-        clip, left, right, added = map(torch.index_select, sources, [0] * 4, chosen)
-        frames, labels = added.baddbmm_(left @ clip, right), wanted.index_select(0, chosen[0])
-        share = _tensor(rng.uniform(0, max(strength - 0.5, 0), (batch, 1)))
-        blended = frames.lerp(frames.roll(1, 0), share[:, :, None])
-        return blended, labels.lerp(labels.roll(1, 0), share)
-
-    # With enough readings, the same masks serve several windows, and so learn from more examples.
-    places = int(np.clip(readings // 32, 1, 8)) if readings >= 128 else 1
-    length = FRAMES if places == 1 else max(6, FRAMES // places + 4)
-    windows = np.linspace(0, FRAMES - length, places).round().astype(int)[:, None] + range(length)
-    masks = -(-readings // places)
-    bands = np.subtract.outer(pitches, np.linspace(0, 1, masks)) * BANDS / (2 if places > 1 else 3)
-    frames = np.subtract.outer(range(length), rng.uniform(0, length - 1, masks)) * (places == 1) / 4
-    support = np.exp(-0.5 * (frames[:, None] ** 2 + bands**2)).reshape(-1, masks)
-    steps = int(np.clip(count * 3 // 4, 200, 1800 if places == 1 else 1000))
-    settings = _Settings(steps, _BATCH, 0.5, 0.03, 0.02, 0.4 * strength, 0.1 * strength**2, 0.05)
-    return _Items(draw, count, mean, np.ones(BANDS), windows, support * (support > 1e-3), settings)
+    def _loss(self, network: Network, rows: Integers) -> float:
+        """What these items would lose, with the noise that the readout lets through."""
+        wanted, weights = self.task.wanted[rows], self.task.weights_of(rows)
+        outputs = network.outputs(network.expected(self.task.inputs[rows]))
+        if self.task.classes:
+            losses = functional.cross_entropy(tensor(outputs), tensor(wanted), reduction="none")
+            return float(np.average(losses, weights=weights))
+        noise = np.tile(network.surface.noise**2, self.patterns) @ network.readout.weights**2
+        squares = np.average((outputs - wanted) ** 2, axis=0, weights=weights)
+        return float(np.sum((squares + noise) / _spread(wanted) ** 2))
 
 
 class _Learner:
     """The parameters of one network for each surface, stacked along a first axis."""
 
     def __init__(
-        self, items: _Items, surfaces: Sequence[Surface], readings: int, outputs: int, seed: int
+        self, items: Items, surfaces: Sequence[Surface], patterns: int, outputs: int, seed: int
     ) -> None:
-        self.items, self.surfaces, self.readings = items, surfaces, readings
+        self.items, self.surfaces, self.patterns = items, surfaces, patterns
         self.rng = np.random.default_rng(seed)
+        self.axes = len(surfaces[0].moving)
         count, masks = len(surfaces), items.support.shape[1]
-        support = np.repeat(items.support / np.linalg.norm(items.support, axis=0), 2, axis=1)
-        self.widths = _tensor([np.tile(own.widths, masks) for own in surfaces])[:, None]
-        self.support = _tensor(support) * self.widths
-        self.values = _tensor([(own.values - own.values.mean()) / own.height for own in surfaces])
-        self.noise = _tensor([own.noise / own.height for own in surfaces])[:, None, None]
-        bends = [own.bends(masks, np.random.default_rng(seed)).reshape(1, -1) for own in surfaces]
-        self.bends = _tensor(bends)
-        self.rest = self._read(self.bends.repeat(1, len(items.windows), 1))
-        first = _tensor(self.rng.normal(0, items.settings.start, support.shape))
+        # A drive is as long on any number of gates as on two.
+        support = items.support / np.linalg.norm(items.support, axis=0) * np.sqrt(2 / self.axes)
+        self.widths = tensor([np.tile(one.widths, (1, masks)) for one in surfaces])
+        self.support = tensor(np.repeat(support, self.axes, axis=1)) * self.widths
+        self.heights = tensor([one.height for one in surfaces])[:, None, None]
+        bends = [one.bends(masks, np.random.default_rng(seed)) for one in surfaces]
+        self.bends = tensor(bends).reshape(count, 1, -1)
+        self.rest = self._read(self._by_pattern(self.bends.repeat(1, len(items.windows), 1)))
+        first = tensor(self.rng.normal(0, items.recipe.start, self.support.shape[1:]))
         self.masks = first.repeat(count, 1, 1).requires_grad_()
         self.shifts = torch.zeros_like(self.bends, requires_grad=True)
-        self.weights = _tensor(np.zeros((count, readings, outputs))).requires_grad_()
-        self.intercept = _tensor(np.zeros((count, 1, outputs))).requires_grad_()
+        self.weights = tensor(np.zeros((count, self.rest.shape[2], outputs))).requires_grad_()
+        self.intercept = tensor(np.zeros((count, 1, outputs))).requires_grad_()
+
+    def _by_pattern(self, places: Tensor) -> Tensor:
+        """(surfaces, items * windows, masks * axes) -> (surfaces, items, patterns, axes)."""
+        items = places.shape[1] // len(self.items.windows)
+        return places.reshape(len(places), items, -1, self.axes)[:, :, : self.patterns]
 
     def _read(self, places: Tensor) -> Tensor:
-        """(surfaces, items * windows, masks * 2) -> (surfaces, items, readings)."""
-        by_item = places.reshape(len(places), -1, len(self.items.windows) * places.shape[2] // 2, 2)
-        return look_up(self.values, by_item)[:, :, : self.readings]
+        """The readings (surfaces, items, patterns * channels) at places by pattern, in heights."""
+        pairs = zip(self.surfaces, places.clamp(-1, 1), strict=True)
+        readings = torch.stack([look_up(surface.waves, where) for surface, where in pairs])
+        return (readings / self.heights).flatten(2)
+
+    def _noises(self) -> tuple[Tensor, Tensor]:
+        """The spread of each reading in heights, and of each gate in places.
+
+        As in `Noise`, half of the slow noise moves the active gates, and half is of the others.
+        """
+        added, wander = [], []
+        for surface in self.surfaces:
+            variance = (surface.white**2 + surface.error**2 / 2) / surface.height**2
+            added.append(np.tile(variance + self.items.recipe.extra_noise**2, self.patterns))
+            wander.append(surface.wander_V / surface.reach_V / np.sqrt(2))
+        return tensor(added).sqrt()[:, None], tensor(wander)[:, None, None]
 
     @torch.enable_grad()
-    def descend(self, penalties: Tensor, effort: float, classes: bool, poll: Poll) -> None:
+    def descend(self, penalties: Tensor, effort: float, classes: bool, poll: Any) -> None:
         """AdamW for ``effort`` times the usual steps, at a rate that rises and falls."""
-        settings, windows = self.items.settings, torch.from_numpy(self.items.windows.ravel())
+        recipe, windows = self.items.recipe, torch.from_numpy(self.items.windows.ravel())
         groups: list[dict[str, Any]] = [
-            {"params": [self.masks]},
-            {"params": [self.weights]},
-            {"params": [self.shifts, self.intercept], "weight_decay": 0.0},
+            {"params": [self.masks], "peak": recipe.mask_rate},
+            {"params": [self.weights], "peak": recipe.readout_rate},
+            {"params": [self.shifts, self.intercept], "peak": _CENTRE_RATE, "weight_decay": 0.0},
         ]
-        optimiser = torch.optim.AdamW(groups, 1, (0.9, 0.99), 1e-8, settings.decay, fused=True)
-        steps, rates = (
-            int(effort * settings.steps),
-            [settings.mask_rate, settings.readout_rate, 0.01],
-        )
-        noises = _tensor(self.rng.normal(size=(16 * settings.batch, self.readings)))
-        noise = (self.noise**2 + settings.extra_noise**2).sqrt()
+        optimiser = torch.optim.AdamW(groups, 1, (0.9, 0.99), 1e-8, recipe.decay, fused=True)
+        steps, pool = int(effort * recipe.steps), _NOISE_POOL * recipe.batch
+        noise, wander = self._noises()
+        noises = tensor(self.rng.normal(size=(pool, noise.shape[2])))
+        wanders = tensor(self.rng.normal(size=(pool, self.patterns, self.axes)))
         for step in range(steps):
             if not step % 50:
                 poll()
-            pace = min((step + 1) / (0.15 * steps), np.cos(np.pi / 2 * step / steps) ** 2)
-            for group, rate in zip(optimiser.param_groups, rates, strict=True):
-                group["lr"] = float(rate * pace)
-            frames, wanted = self.items.draw(settings.batch)
-            seen = frames.index_select(1, windows).reshape(1, -1, self.masks.shape[1])
-            centres = self.bends + self.shifts * self.widths
-            seen = seen.expand(len(centres), -1, -1)
-            places = torch.baddbmm(centres, seen, self.masks * self.support)
-            read = self._read(places) - self.rest
+            pace = min((step + 1) / (_WARMING * steps), np.cos(np.pi / 2 * step / steps) ** 2)
+            for group in optimiser.param_groups:
+                group["lr"] = float(group["peak"] * pace)
+            frames, labels = self.items.draw(recipe.batch)
+            wanted, weights = labels[:, :-1], labels[:, -1:]
+            first = self.rng.integers(pool - recipe.batch)
+            drawn = slice(first, first + recipe.batch)
+            seen = frames.index_select(1, windows).reshape(-1, self.masks.shape[1])
+            places = self._by_pattern(seen @ (self.masks * self.support) + self._centres)
+            read = self._read(places + wander * wanders[drawn]) - self.rest
             if classes:
-                first = int(self.rng.integers(15 * len(frames)))
-                read = read + noise * noises[first : first + len(frames)]
-                scores = torch.baddbmm(self.intercept, read, self.weights).log_softmax(dim=2)
-                wanted = wanted * (1 - settings.smoothing) + settings.smoothing / wanted.shape[1]
-                loss = -(scores * wanted).sum() / len(frames)
+                scores = torch.baddbmm(self.intercept, read + noise * noises[drawn], self.weights)
+                wanted = wanted * (1 - recipe.smoothing) + recipe.smoothing / wanted.shape[1]
+                loss = -(scores.log_softmax(dim=2) * (wanted * weights)).sum() / recipe.batch
             else:
                 # The likelihood of errors whose size is not known. Noise adds its variance.
                 errors = torch.baddbmm(self.intercept, read, self.weights) - wanted
-                added = (noise * self.weights).square().sum(dim=1)
-                loss = (errors.square().mean(dim=1) + added + 1e-9).log().sum() / 2
+                added = (noise.mT * self.weights).square().sum(dim=1)
+                loss = ((errors.square() * weights).mean(dim=1) + added + 1e-9).log().sum() / 2
             if penalties.any():
                 sizes = self.masks.square().sum(dim=(1, 2)) / self.masks.shape[1]
-                loss = loss + penalties @ (sizes + self.weights.square().sum(dim=(1, 2)))
-            loss = loss + 100 * len(centres) * functional.softshrink(places, _EDGE).square().mean()
+                loss = loss + (penalties * (sizes + self.weights.square().sum(dim=(1, 2)))).sum()
+            beyond = functional.softshrink(places, _EDGE).square().mean() * len(places)
             optimiser.zero_grad()
-            loss.backward()
+            (loss + _EDGE_PENALTY * beyond).backward()
             optimiser.step()
 
-    def networks(self, offset: Floats, scale: Floats) -> list[Network]:
-        """The networks in plain units, for targets that were trained as (y - offset) / scale."""
-        items, length = self.items, self.items.windows.shape[1]
-        centres = self.bends + self.shifts * self.widths
-        parts = (self.masks * self.support, centres, self.weights, self.intercept, self.rest)
-        found = []
-        for n, surface in enumerate(self.surfaces):
-            masks, centre, weights, intercept, rest = (
-                p[n].detach().double().numpy() for p in parts
-            )
-            masks = masks / np.tile(items.spread, length)[:, None]
-            centre = centre[0] - np.tile(items.mean, length) @ masks
-            weights = weights * scale / surface.height * surface.responds
-            resting = surface.values.mean() + surface.height * rest[0]
-            readout = Linear(weights, offset + scale * intercept[0] - resting @ weights)
-            found.append(Network(surface, items.windows, masks, centre, readout))
-        return found
+    @property
+    def _centres(self) -> Tensor:
+        return self.bends + self.shifts * self.widths
+
+    def network(self, number: int, offset: Floats, scale: Floats) -> Network:
+        """One surface's, in plain units, for targets that were trained as (y - offset) / scale."""
+        items, surface = self.items, self.surfaces[number]
+        parts = (self.masks * self.support, self._centres, self.weights, self.intercept, self.rest)
+        masks, centres, weights, intercept, rest = (
+            part[number].detach().double().numpy() for part in parts
+        )
+        length = items.windows.shape[1]
+        masks = masks / np.tile(items.spread, length)[:, None]
+        centres = centres[0] - np.tile(items.mean, length) @ masks
+        resting = surface.waves.offset + surface.height * rest.reshape(self.patterns, -1)
+        weights = weights * np.outer(np.tile(surface.live / surface.height, self.patterns), scale)
+        readout = Linear(weights, offset + scale * intercept[0] - resting.ravel() @ weights)
+        return Network(surface, items.windows, masks, centres, readout)
 
 
-def _spread(columns: Floats) -> Floats:
-    """Each column's standard deviation, or one where it is constant."""
-    spread = columns.std(axis=0)
-    return np.where(spread > 1e-12 * abs(columns).max(axis=0), spread, 1.0)
-
-
-def _tensor(values: Any) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(values, np.float32))
+def _spread(targets: Floats) -> Floats:
+    """Each target's standard deviation, or one where it is constant."""
+    return np.nan_to_num(spreads(targets), posinf=1.0)

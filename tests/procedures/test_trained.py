@@ -9,7 +9,7 @@ from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.transport.digits import Digits
 from mesoq.reservoir.recordings import DEMO
-from mesoq.reservoir.trained import method
+from mesoq.reservoir.trained.applying import Applier
 from tests.figures import watch_figures
 
 NEW = [DEMO / f"{digit}_espeak-gb_0.flac" for digit in (1, 6)]
@@ -25,7 +25,7 @@ def digits(tmp_path):
 
 
 def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp_path, monkeypatch):
-    rack, out, apply = rig(gates=1), tmp_path / "run", method.apply
+    rack, out, apply = rig(gates=1), tmp_path / "run", Applier.read
     faults = watch_figures(monkeypatch)
 
     def jump_and_stop(*arguments):
@@ -34,7 +34,7 @@ def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp
         raise Aborted("stopped")
 
     with monkeypatch.context() as patch, pytest.raises(Aborted):
-        patch.setattr(method, "apply", jump_and_stop)
+        patch.setattr(Applier, "read", jump_and_stop)
         run_procedure(digits, rack.station, out, yes=True)
     resume_run(out, yes=True)
     result = json.loads((out / "result.json").read_bytes())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mesoq.procedures.outcome import COLUMN, Figure
-from mesoq.reservoir.task import Answers, Fit, Task, spreads
+from mesoq.reservoir.task import Answers, Fit, Task, spread_out, spreads
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -16,42 +16,48 @@ _PERCENTS = (0, 1, 3, 10, 30, 100)
 
 
 def figures(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> list[Figure]:
-    """The readings against the table, and the score against the readings and the rack time.
+    """The readings against the model, and the score against the readings and the rack time.
 
     There are none for a method that leaves no such traces.
     """
     if "expected" not in fits["device"].traces:
         return []
     return [
-        _against_table(fits["device"].traces),
+        _against_model(fits["device"].traces),
         _against_budget(task, fits, seconds_per_reading),
     ]
 
 
-def _against_table(traces: Mapping[str, Any]) -> Figure:
-    count = traces["readings"].size
-    shown = np.random.default_rng(0).choice(count, min(count, _POINTS_SHOWN), replace=False)
-    measured, expected = (traces[name].ravel()[shown] for name in ("readings", "expected"))
-    noise = traces["noise"]
+def _against_model(traces: Mapping[str, Any]) -> Figure:
+    names, noises = ["conductance", *traces["channels"]], traces["noise"]
+    every = np.reshape([traces["readings"], traces["expected"]], (2, -1, len(names)))
+    measured, expected = every[:, spread_out(np.arange(every.shape[1]), _POINTS_SHOWN)].mT
+    labels = ["Conductance (e²/h)", *names[1:]]
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        top, bottom = canvas.subplots(2, sharex=True, height_ratios=(2, 1))
+        panels = canvas.subplots(2, len(names), sharex="col", squeeze=False, height_ratios=(2, 1))
         dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
-        top.plot(expected, measured, **dots)
-        top.axline([expected.mean()] * 2, slope=1, color="black", linewidth=0.5)
-        top.set(ylabel="Reading (e²/h)")
-        bottom.plot(expected, measured - expected, **dots)
-        for sign in (-2, 2):
-            bottom.axhline(sign * noise, color="black", linewidth=0.5, linestyle="--")
-        bottom.set(xlabel="The table's prediction (e²/h)", ylabel="Difference (e²/h)")
+        for n, (top, bottom) in enumerate(panels.T):
+            top.plot(expected[n], measured[n], **dots)
+            top.axline([expected[n].mean()] * 2, slope=1, color="black", linewidth=0.5)
+            bottom.plot(expected[n], measured[n] - expected[n], **dots)
+            for sign in (-2, 2):
+                bottom.axhline(sign * noises[n], color="black", linewidth=0.5, linestyle="--")
+            top.set_title(labels[n])
+            bottom.set_xlabel("The model's prediction")
+        panels[0, 0].set_ylabel("Reading")
+        panels[1, 0].set_ylabel("Difference")
 
+    numbers = {"predicted_e2_h": expected[0], "reading_e2_h": measured[0]}
+    for n, name in enumerate(names[1:], 1):
+        numbers |= {f"predicted_{name}": expected[n], f"reading_{name}": measured[n]}
     return Figure(
         "applied_readings",
-        f"{len(shown):,} of the test readings against the table. The dashed lines lie at twice "
-        "the noise.",
+        f"{measured.shape[1]:,} of the test readings against the sample's model, which never saw "
+        "them. The dashed lines lie at twice its error on readings that its fit held out.",
         draw,
-        {"predicted_e2_h": expected, "reading_e2_h": measured},
-        inches=(COLUMN, 3.2),
+        numbers,
+        inches=(COLUMN * min(len(names), 2), 3.2),
     )
 
 

@@ -7,11 +7,12 @@ from mesoq.errors import FaultError, InputError
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.readout.ridge import Split
-from mesoq.reservoir.task import Task
+from mesoq.reservoir.task import Settings, Task
 from mesoq.reservoir.trained import training
 from mesoq.reservoir.trained.method import TrainedMasks
 from tests.reservoir.devices import dead, live, raster
 
+TWO_GATES = PatternChoice("trained", max_patterns=1600)
 RNG = np.random.default_rng(0)
 ROWS = RNG.uniform(-1, 1, (500, 2))
 SPLITS = [Split(np.arange(300, 500), [np.arange(60)])]
@@ -34,10 +35,11 @@ class Sample:
         self.batches[stage] = volts
         return self.inner.measure(stage, volts + self.shift)
 
-    def fit(self, task, names=("device",), folder=None, readings=16):
-        self.responders = CalibratedDevice.prepare(self.probe, PatternChoice()).responders()
-        responders = {name: self.responders[name] for name in names}
-        return TrainedMasks(readings, 0, folder).fit(task, responders, lambda count: None)
+    def fit(self, task, names=("device",), folder=None, readings=16, choice=TWO_GATES):
+        device = CalibratedDevice.prepare(self.probe, choice)
+        self.responders = {name: device.responder(name) for name in names}
+        settings = Settings(choice, self.probe.gates, readings=readings, folder=folder)
+        return TrainedMasks(settings).fit(task, self.responders)
 
     def tested(self):
         return [volts for stage, volts in self.batches.items() if stage.startswith("test")]
@@ -55,7 +57,7 @@ def test_the_score_comes_from_applied_readings_and_needs_the_device():
     assert nrmse(fits["no_device"]) > 0.9
     own, network = fits["device"].traces, fits["device"].model.network
     assert sum(map(len, sample.tested())) == own["readings"].size == 200 * 16
-    assert fits["device"].test == pytest.approx(network.readout(own["readings"]))
+    assert fits["device"].test == pytest.approx(network.outputs(own["readings"]))
     assert (own["readings"] - own["expected"]).std() == pytest.approx(0.002, rel=0.3)
     errors = [np.std(answers - fits["device"].test) for answers in own["budget_answers"]]
     assert (own["budgets"], errors) == ([4, 8, 16], sorted(errors, reverse=True))
@@ -124,4 +126,4 @@ def test_shuffled_labels_score_at_chance_and_true_ones_do_not():
 @pytest.mark.parametrize("readings", [0, 1025])
 def test_a_budget_out_of_bounds_is_refused(readings):
     with pytest.raises(InputError, match="--readings must be from 1 to 1,024"):
-        TrainedMasks(readings).demand(PRODUCT)
+        TrainedMasks(Settings(TWO_GATES, 4, readings=readings)).demand(PRODUCT)

@@ -5,69 +5,68 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.lines import LINE_POINTS, zigzag
 from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.tables import MeasuredTable
-from mesoq.reservoir.trained.applying import TOLERANCE, departure
 from mesoq.reservoir.trained.frames import frames_of
 from mesoq.reservoir.trained.lookup import look_up
-from mesoq.reservoir.trained.surface import POINTS, Surface
+from mesoq.reservoir.trained.surface import Surface
+from mesoq.reservoir.trained.waves import Waves
 from mesoq.simulators import Wire
 from tests.reservoir.devices import live
 
-PLACES = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
-
-
-def measured(noise, gates=4):
-    device = CalibratedDevice.prepare(live(noise, gates=gates), PatternChoice())
-    return Surface.measured(device.volts, device.table)
+PLACES = np.random.default_rng(0).uniform(-1, 1, (2000, 8))
 
 
 @pytest.mark.parametrize(
-    ("noise", "gates", "error"), [(0.002, 4, 0.0012), (0.03, 4, 0.011), (0.002, 1, 0.002)]
+    ("noise", "gates", "active", "error"),
+    [(0.002, 4, 2, 0.0012), (0.03, 4, 2, 0.011), (0.002, 1, 2, 0.002), (0.01, 4, 4, 0.02)],
 )
-def test_between_its_points_a_table_is_closer_to_the_wire_than_one_reading(noise, gates, error):
-    surface = measured(noise, gates)
-    truth = Wire(gates=gates).conductance(surface.volts(PLACES))
-    assert np.sqrt(np.mean((surface.at(PLACES) - truth) ** 2)) < error
-    assert surface.noise == pytest.approx(noise, rel=0.2)
+def test_the_model_follows_the_wire_and_knows_its_own_error(noise, gates, active, error):
+    choice = PatternChoice("trained", active_gates=active)
+    device = CalibratedDevice.prepare(live(noise, gates=gates), choice)
+    surface = Surface.measured(device.volts, device.table)
+    places = PLACES[:, : len(surface.moving)] * (1 if active == 2 else 0.7)
+    misses = surface.waves.at(places)[:, 0] - Wire(gates=gates).conductance(surface.volts(places))
+    assert np.sqrt(np.mean(misses**2)) < error
+    assert surface.noise[0] == pytest.approx(np.hypot(noise, misses.std()), rel=0.35)
 
 
 def test_widths_and_height_follow_the_sample():
-    volts = np.indices((41, 41)).reshape(2, -1).T / 20 - 1
-    values = 0.3 * np.cos(10 * volts[:, 0]) * np.cos(20 * volts[:, 1])
-    surface = Surface.exact(volts, values)
-    assert surface.widths == pytest.approx([np.pi / 30, np.pi / 60], rel=0.15)
-    assert surface.height == pytest.approx(0.3 / 2 * np.pi / 3, rel=0.15)
-    assert Surface.exact(volts, 100 * values + 5).height == pytest.approx(100 * surface.height)
+    volts = np.indices((31, 31)).reshape(2, -1).T / 15 - 1
+    values = 0.3 * np.cos(6 * volts[:, 0]) * np.cos(12 * volts[:, 1])
+    surface = Surface.exact(volts, np.c_[values, 1e-6 * values + 5])
+    assert surface.widths == pytest.approx([np.pi / 18, np.pi / 36], rel=0.25)
+    assert surface.height == pytest.approx(0.3 / 2 * np.pi / 3 * np.array([1, 1e-6]), rel=0.25)
 
 
-def test_a_table_of_noise_is_flat():
-    volts = np.indices((9, 9)).reshape(2, -1).T / 10
-    table = MeasuredTable(np.random.default_rng(0).normal(46, 0.1, (2, 81)), responds=False)
-    assert np.ptp(Surface.measured(volts, table).values) == 0
-
-
-@given(st.lists(st.floats(allow_nan=False), min_size=2, max_size=2))
-def test_no_place_leaves_the_table(place):
+@given(st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=2))
+def test_no_place_leaves_the_box(place):
     low, high = np.array([-0.1, 0.3, 0.7]), np.array([0.2, 0.3, 0.9])
-    (volts,) = Surface(low, high, np.zeros((POINTS, POINTS)), 0, True).volts(np.array([place]))
+    (volts,) = Surface(low, high, None, None, None).volts(np.array([place]))
     assert ((low <= volts) & (volts <= high)).all()
 
 
-def test_torch_reads_a_surface_as_numpy_does():
-    surface = measured(0.002)
-    found = look_up(torch.tensor(surface.values)[None], torch.tensor(1.2 * PLACES)[None, None])
-    assert found[0, 0].numpy() == pytest.approx(surface.at(1.2 * PLACES), abs=1e-9)
+@given(st.integers(1, 8), st.floats(0.01, 1), st.integers(0, 100))
+def test_lines_are_straight_and_keep_among_their_targets(axes, reach, seed):
+    targets = reach * PLACES[:200, :axes]
+    lines = zigzag(targets, 20, np.random.default_rng(seed)).reshape(20, LINE_POINTS, axes)
+    assert abs(lines).max() <= reach + 1e-12
+    assert abs(np.diff(lines, 2, axis=1)).max() < 1e-12
 
 
-@pytest.mark.parametrize("noise", [0.002, 0.03])
-def test_a_late_jump_departs_from_the_table_and_noise_does_not(noise):
-    surface, rng = measured(noise), np.random.default_rng(1)
-    volts = surface.volts(PLACES)
-    errors = Wire().conductance(volts) + rng.normal(0, noise, len(volts)) - surface.at(PLACES)
-    assert departure(errors, surface) == 0
-    errors[-60:] += Wire().conductance(volts[-60:] + 0.01) - Wire().conductance(volts[-60:])
-    assert departure(errors, surface) > TOLERANCE * surface.height
+@pytest.mark.parametrize(("axes", "error"), [(1, 1e-3), (2, 1e-3), (4, 0.05), (8, 1e-5)])
+def test_torch_gives_the_values_and_the_gradients_of_the_formula(axes, error):
+    rng = np.random.default_rng(axes)
+    vectors, amplitudes = rng.normal(0, 1.5, (axes, 5)), rng.normal(0, 0.3, (10 + axes, 2))
+    places = torch.tensor(PLACES[:, :axes], requires_grad=True)
+    phases = places @ torch.tensor(vectors)
+    wanted = torch.cat([phases.cos(), phases.sin(), places], dim=1) @ torch.tensor(amplitudes)
+    waves = Waves(vectors, amplitudes, np.zeros(2))
+    found = look_up(waves, places)
+    assert (found - wanted).abs().max() < error
+    assert waves.quickly_at(PLACES[:, :axes]) == pytest.approx(found.detach().numpy(), abs=1e-5)
+    slopes = [torch.autograd.grad(one[:, 1].sum(), places)[0] for one in (found, wanted)]
+    assert (slopes[0] - slopes[1]).std() < 10 * error * slopes[1].std()
 
 
 def test_the_frames_are_those_that_stored_masks_were_trained_on():
