@@ -1,6 +1,8 @@
 """Flying scans and charge jumps by the hundred, in simulated time: about three minutes.
 
-python -m benchmarks.restless [accuracy] [jumps] [calm] [restless] [dead] [stepped] [fit]
+python -m benchmarks.restless [PART ...]
+
+The parts are accuracy, jumps, calm, restless, dead, stepped, floor, late, dot and fit.
 
 The rack is that of `benchmarks.rehearsal`: 30 ms, 100 mV/s, steps of 2 mV, a noise of 0.03 e^2/h.
 """
@@ -9,19 +11,25 @@ import logging
 import sys
 import time
 import tracemalloc
+from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 
-from benchmarks.rehearsal import EPOCH, Rehearsal
-from mesoq.batches import InOrder, Tabulated
+from benchmarks.judge import wrongs
+from benchmarks.rehearsal import EPOCH, SLEW, Rehearsal
+from mesoq.batches import SCATTERED, InOrder, Tabulated
 from mesoq.errors import FaultError
 from mesoq.instruments.readings import Readings
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import measure_table
+from mesoq.simulators.dot import MIDDLE_V, Dot
+from mesoq.simulators.slow_noise import SlowNoise
 
 TOLERANCE = 0.05
+FLOWN_MAP = InOrder(("g2", "g1"), fly=True)
 TABLE = Grid(61, 2).offsets(np.full(4, 0.13), np.ones(4))
 
 
@@ -189,15 +197,87 @@ def stepped(count=20):
             )
 
 
+def floor(count=20):
+    """1,000 patterns of a table, against their ramps and their settling alone."""
+    volts = TABLE[Rehearsal().short_path(TABLE, np.random.default_rng(0))][:1000]
+    volts = volts - volts[0]
+    least = np.abs(np.diff(volts, axis=0)).max(axis=1).sum() / SLEW
+    least += len(volts) * Rehearsal().settling_time()
+    ratios = []
+    for seed in range(count):
+        rack = Rehearsal(seed, knows_filter=False)
+        rack.measure(volts)
+        ratios.append(rack.now / least)
+    print(f"floor: checked, they take {np.mean(ratios):.3f} of it (at most {max(ratios):.3f})")
+
+
+def on_a_late_computer(seed, late_s):
+    """A table and a map, on a rack as quick as the tutorial's. Gives the rack and wrongs."""
+    rack = Rehearsal(seed, noise=0.002, tau=0.001, slew=10, step=0.01, late_s=late_s)
+    table, found = np.tile(serpentine(49, 0.2), (2, 1)), []
+    for batch, how in ((table, Tabulated(2)), (serpentine(21, 0.1), FLOWN_MAP)):
+        found += wrongs(rack.measure(batch, how), rack.truth(batch), rack.noise)
+    return rack, found
+
+
+def late(count=10):
+    for late_s in (0.001, 0.005, 0.03):
+        runs = [on_a_late_computer(seed, late_s) for seed in range(count)]
+        print(
+            f"late by {1e3 * late_s:g} ms in half of the steps: "
+            f"{sum(bool(rack.reported('jump')) for rack, _ in runs)} of {count} runs report a "
+            f"jump, {sum(bool(rack.reported('stepping')) for rack, _ in runs)} step, "
+            f"{sum(bool(found) for _, found in runs)} have a wrong value"
+        )
+
+
+def dot_rack(seed, fluctuator_V, **options):
+    """The dot, with 1/f noise, backlash, and a fluctuator that hops once in 300 readings."""
+    sample = Dot(8, seed)
+    return Rehearsal(
+        seed,
+        gates=8,
+        noise=0.01,
+        hysteresis=5e-4,
+        signal=lambda volts, _: sample.signals(volts + MIDDLE_V)[:, 0],
+        slow=SlowNoise(8, seed, 2e-4, fluctuator_V, seed % 8, 300),
+        **options,
+    )
+
+
+def dot(count=20):
+    """A flown table on two of its gates, and then 600 stepped patterns within it."""
+    table = Grid(61, 2).offsets(np.full(2, 0.06), np.ones(2))
+    scattered = np.random.default_rng(0).uniform(-0.06, 0.06, (600, 2))
+    scattered = scattered[Rehearsal().short_path(scattered, np.random.default_rng(0))]
+    batches = [(np.tile(table, (2, 1)), Tabulated(2)), (scattered, SCATTERED)]
+    batches = [(np.pad(volts, [(0, 0), (0, 6)]), how) for volts, how in batches]
+    for fluctuator_V in (0.002, 0.006):
+        ratios, events = [], Counter()
+        for seed in range(count):
+            rack = dot_rack(seed, fluctuator_V)
+            planned = sum(rack.estimate(*batch) for batch in batches)
+            with suppress(FaultError):
+                for batch in batches:
+                    rack.measure(*batch)
+                ratios.append(rack.now / planned)
+            events.update({kind for kind, _, _ in rack.events})
+        print(
+            f"dot with a fluctuator of {1e3 * fluctuator_V:g} mV: {len(ratios)} of {count} runs "
+            f"finish, in {np.mean(ratios):.2f} times the planned time (at most {max(ratios):.2f}); "
+            f"runs with events: {dict(events)}"
+        )
+
+
 def fit():
     """The processor's time includes the simulated sample's."""
     for points in (101, 320, 1000):
         volts, rack = serpentine(points, 0.27), Rehearsal()
         began = time.process_time()
-        error = rms(rack.measure(volts, InOrder(("g2", "g1"), fly=True)) - rack.truth(volts))
+        error = rms(rack.measure(volts, FLOWN_MAP) - rack.truth(volts))
         seconds = time.process_time() - began
         tracemalloc.start()
-        Rehearsal().measure(volts, InOrder(("g2", "g1"), fly=True))
+        Rehearsal().measure(volts, FLOWN_MAP)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(
@@ -210,5 +290,6 @@ def fit():
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    for part in sys.argv[1:] or ("accuracy", "jumps", "calm", "restless", "dead", "stepped", "fit"):
-        globals()[part]()
+    parts = accuracy, jumps, calm, restless, dead, stepped, floor, late, dot, fit
+    for part in [globals()[name] for name in sys.argv[1:]] or parts:
+        part()

@@ -97,12 +97,10 @@ class ConductorBackend(StationEntry):
     ) -> Floats:
         """(n, gates) volts -> (n, 1 + channels): the conductance, then each named channel."""
         self.require_channels(channels)
-        chunks = self.stream(volts, 0, how)
+        chunks = self.stream(volts, 0, how, Ledger(channels=channels))
         values = np.empty((len(cast(Sized, volts)), 1 + len(channels)))
         for chunk in chunks:
-            values[chunk.start : chunk.stop, 0] = chunk.conductance
-            for column, name in enumerate(channels, 1):
-                values[chunk.start : chunk.stop, column] = chunk.raw.get(name, np.nan)
+            values[chunk.start : chunk.stop] = chunk.signals(channels)
         return values
 
     def require_channels(self, names: Sequence[str]) -> None:

@@ -58,6 +58,11 @@ class Readings:
         return np.arange(self.start, self.stop)
 
     @property
+    def has_fits(self) -> bool:
+        """Whether any of the values comes from a flying scan."""
+        return Status.FITTED in self.status
+
+    @property
     def x(self) -> Floats:
         """The lock-in's in-phase signal; NaN where no lock-in took part."""
         return self.raw.get("x", np.full(len(self), np.nan))
@@ -66,6 +71,11 @@ class Readings:
     def y(self) -> Floats:
         """The lock-in's quadrature signal; NaN where no lock-in took part."""
         return self.raw.get("y", np.full(len(self), np.nan))
+
+    def signals(self, channels: Sequence[str]) -> Floats:
+        """(n, 1 + channels): the conductance, and then these channels; NaN for one not read."""
+        further = (self.raw.get(name, np.full(len(self), np.nan)) for name in channels)
+        return np.column_stack([self.conductance, *further])
 
     def rows(self, rows: slice | NDArray[np.intp], start: int) -> "Readings":
         """Some of the rows, numbered from ``start``."""
@@ -131,3 +141,4 @@ class Ledger:
     keep: Callable[[str, Readings], object] = lambda part, readings: None
     advance: Callable[[Floats], object] = lambda conductance: None
     jumps: list[int] = field(default_factory=list)  # a sweep's first patterns after charge jumps
+    channels: Sequence[str] = ()  # the further channels that a flying scan must fit

@@ -123,6 +123,7 @@ class Noise:
     white: float  # the standard deviation of one reading
     flicker_V: float = 0.0
     fluctuators: tuple[Fluctuator, ...] = ()
+    drift_V: float = 0.0  # in each unit of time
 
     @classmethod
     def of(cls, pairs: Pairs) -> "Noise":
@@ -149,12 +150,12 @@ class Noise:
     def reach_V(self, apart: ArrayLike) -> Floats:
         """The most that slow noise shifts the gates between two readings so far apart."""
         flicker = 2 * (_FLICKER_REACH * self.flicker_V) ** 2 * np.log1p(apart)
-        return np.asarray(np.sqrt(flicker + self._hops_V2))
+        return np.asarray(np.sqrt(flicker + self._hops_V2 + np.multiply(self.drift_V, apart) ** 2))
 
     def variance(self, pairs: Pairs) -> Floats:
         """Of each difference on an unchanged sample, with the slow noise at its worst."""
         slow = pairs.sensitivity * self.reach_V(pairs.apart) ** 2
-        return pairs.readings * self.white**2 + pairs.error**2 + slow
+        return np.asarray(pairs.readings * self.white**2 + pairs.error**2 + slow)
 
     @property
     def _hops_V2(self) -> float:
@@ -165,20 +166,22 @@ def slopes_along(volts: Floats, values: Floats) -> Floats:
     """The slope at each of the patterns (n, gates) of a path, as its neighbours show it."""
     moves = np.linalg.norm(np.diff(volts, axis=0), axis=1).clip(_SHORTEST_MOVE_V)
     slopes = np.r_[0, np.nan_to_num(np.abs(np.diff(values)) / moves), 0]
-    return np.maximum(slopes[:-1], slopes[1:])
+    return np.asarray(np.maximum(slopes[:-1], slopes[1:]))
 
 
-def find_changes(pairs: Pairs, noise: Noise, smallest: float, proof: float = PROOF) -> list[Change]:
+def find_changes(
+    pairs: Pairs, noise: Noise, smallest: float, proof: float = PROOF, returns: bool = True
+) -> list[Change]:
     """The changes that the noise cannot explain, the clearest first.
 
     Each moves the readings by ``smallest`` or more, RMS, and has a log-likelihood ratio above
-    ``proof``.
+    ``proof``. Without ``returns``, a jump and its return are two changes.
     """
     changes = []
     for _ in range(_MOST_CHANGES):
         if not pairs.apart.any():
             break
-        change, affected = _Test(pairs, noise, smallest).clearest(proof)
+        change, affected = _Test(pairs, noise, smallest).clearest(proof, returns)
         if change is None:
             break
         if change.size >= smallest:
@@ -199,7 +202,7 @@ class _Test:
         largest = max(np.abs(pairs.difference).max(), 2 * least)
         self._sizes = np.geomspace(least, largest, _SIZES)
 
-    def clearest(self, proof: float) -> tuple[Change | None, Mask]:
+    def clearest(self, proof: float, returns: bool) -> tuple[Change | None, Mask]:
         """The likeliest change, if it reaches the proof, and the pairs that it affects."""
         pairs = self._pairs
         ends = np.sort([pairs.first_at, pairs.second_at], axis=0)
@@ -207,7 +210,7 @@ class _Test:
         starts = self._bin_starts(ranks.reshape(ends.shape), len(times))
         bins = np.searchsorted(starts, ranks.reshape(ends.shape), "right") - 1
         scores = self._stretch_scores(bins, len(starts))
-        scores[1:] -= _RETURN_COST * proof
+        scores[1:] -= _RETURN_COST * proof if returns else np.inf
         first, last = np.unravel_index(np.argmax(scores), scores.shape)
         evidence, drifting = float(scores[first, last]), self._drift_score()
         inside = (first <= bins) & (bins <= last)
@@ -216,7 +219,8 @@ class _Test:
             return self._drift(drifting, times), np.ones_like(straddling)
         if evidence <= proof or not straddling.any():
             return None, straddling
-        firsts, lasts = np.nonzero(scores >= evidence - _MARGIN)
+        is_alike = (np.arange(len(starts)) > 0) == (first > 0)  # it returns, or it does not
+        firsts, lasts = np.nonzero((scores >= evidence - _MARGIN) & is_alike[:, None])
         opening, closing = times[starts], times[np.r_[starts[1:], 0] - 1]
         spoiled = np.r_[-np.inf, opening][firsts.min()], closing[lasts.max() + 1]
         edges = ((closing[:-1] + opening[1:]) / 2).tolist()

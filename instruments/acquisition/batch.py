@@ -1,26 +1,25 @@
 """Taking one batch on a rack in the way that it asks for, and foreseeing how long that takes."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.batches import How, InOrder, Tabulated
+from mesoq.batches import How, InOrder, Scattered, Tabulated
 from mesoq.errors import InputError
 from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
-from mesoq.instruments.acquisition.changes import time_of_day
 from mesoq.instruments.acquisition.protocols import Guarded
 from mesoq.instruments.acquisition.rack import Rack
-from mesoq.instruments.acquisition.setbacks import report
+from mesoq.instruments.acquisition.steadiness import Steadiness, report, time_of_day
 from mesoq.instruments.acquisition.stepping import (
     SHORTEST_CHECKED,
     CheckedBatch,
-    Noise,
     checking_seconds,
     settled,
 )
-from mesoq.instruments.readings import Ledger, Readings, Status
+from mesoq.instruments.readings import Ledger, Readings
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -33,39 +32,42 @@ class Acquisition:
     """Takes the batches of one conductor, each by stepping or flying, and estimates their time."""
 
     def __init__(self, conductor: Guarded) -> None:
-        self._conductor, self._noise = conductor, Noise()
+        self._conductor = conductor
+        self._steadiness = Steadiness(conductor)
 
     def seconds(self, patterns: Floats, how: How) -> float:
         """The time for checked patterns on a calm sample, from where the gates stand."""
-        further = axis_seconds(self._conductor, len(patterns), how)
+        seconds = axis_seconds(self._conductor, len(patterns), how)
         if not len(patterns):
             return 0.0
-        rack = Rack(self._conductor)
-        start = self._conductor.position()
-        if scan := _scan(rack, patterns, how):
+        rack, start = Rack(self._conductor), self._conductor.position()
+        if scan := self._scan(rack, patterns, how):
             return scan.seconds(start)
-        checks = 0.0 if isinstance(how, InOrder) else checking_seconds(rack, patterns, self._noise)
-        return further + checks + rack.stepping_seconds(np.vstack([start, patterns]))
+        if not isinstance(how, InOrder):
+            seconds += checking_seconds(rack, patterns, self._steadiness)
+        return seconds + rack.stepping_seconds(np.vstack([start, patterns]))
 
     def chunks(
         self, patterns: Floats, start: int, how: How, ledger: Ledger | None
     ) -> Iterator[Readings]:
         """Refuse a batch that cannot be taken so; else yield its readings from ``start`` on."""
-        rack, ledger = Rack(self._conductor), ledger or Ledger()
-        if ledger.readings and (ledger.readings.status == Status.FITTED).all():
+        rack = Rack(self._conductor)
+        ledger = ledger or Ledger(channels=list(self._conductor.channels))
+        if ledger.readings and ledger.readings.has_fits:
             start, ledger.readings = 0, None  # cut off as it was stored; the trace has it all
-        scan = None if start else _scan(rack, patterns, how)
-        raw = along_axes(self._conductor, patterns, start, how, partial(settled, rack))
+        scan = None if start else self._scan(rack, patterns, how)
+        unchecked = along_axes(self._conductor, patterns, start, how, partial(settled, rack))
         self._conductor.flight = None
 
         def readings() -> Iterator[Readings]:
+            self._steadiness.begin_batch()
             if scan and (flown := scan.take(ledger)):
                 fitted, self._conductor.flight = flown
                 yield fitted
-            elif isinstance(how, InOrder) or (len(patterns) < SHORTEST_CHECKED):
-                yield from raw
+            elif isinstance(how, InOrder) or len(patterns) < SHORTEST_CHECKED:
+                yield from unchecked
             else:
-                yield from CheckedBatch(rack, patterns, start, ledger, self._noise).chunks()
+                yield from CheckedBatch(rack, patterns, start, ledger, self._steadiness).chunks()
 
         def guarded() -> Iterator[Readings]:
             if start >= len(patterns) and not ledger.readings:
@@ -81,41 +83,41 @@ class Acquisition:
 
         return guarded()
 
-    def _marked_jumps(self, sweep: Readings, inner: str) -> list[int]:
+    def _marked_jumps(self, sweep: Readings, inner: str) -> Iterator[int]:
+        """Report each charge jump, and give the first pattern after it."""
         from mesoq.instruments.acquisition.seams import jumps_in_sweep
 
-        conductor = self._conductor
-        names = conductor.limits.names
+        names = self._conductor.limits.names
         values = sweep.volts[:, names.index(inner)] if inner in names else sweep.raw[inner]
-        tolerance = conductor.settings.references.tolerance_e2_h
-        found = jumps_in_sweep(sweep.conductance, values, tolerance)
-        for index, size in found.items():
+        for jump in jumps_in_sweep(sweep.conductance, values, self._steadiness):
+            index = math.ceil(jump.at)
             message = (
-                f"The sweep shows a charge jump of {size:.2g} e^2/h at about "
+                f"The sweep shows a charge jump of {jump.size:.2g} e^2/h at about "
                 f"{time_of_day(sweep.time[index])}, before its reading {sweep.start + index}."
             )
-            report(conductor, "jump", message, float(sweep.time[index]))
-        return [sweep.start + index for index in found]
+            report(self._conductor, "jump", message, float(sweep.time[index]))
+            yield sweep.start + index
 
-
-def _scan(rack: Rack, patterns: Floats, how: How) -> "FlyingScan | None":
-    """The flying scan that takes this batch, if one does."""
-    wanted = isinstance(how, InOrder) and how.fly and len(patterns) > 0
-    if not wanted and not isinstance(how, Tabulated):
-        return None
-    from mesoq.instruments.acquisition.flying import FlyingSweep
-    from mesoq.instruments.acquisition.flying_table import FlyingTable
-    from mesoq.instruments.acquisition.routes import EvenGrid
-
-    if not isinstance(how, Tabulated):
+    def _scan(self, rack: Rack, patterns: Floats, how: How) -> "FlyingScan | None":
+        """The flying scan that takes this batch, if one does."""
+        if isinstance(how, Scattered) or not len(patterns):
+            return None
+        if isinstance(how, InOrder) and not how.fly:
+            return None
         if rack.response is None:
-            raise InputError("a flying scan needs the readout's filter, and it is not known")
-        return FlyingSweep(rack, patterns)
-    grid = EvenGrid.of(patterns, how.passes)
-    if grid is None or rack.response is None:
-        return None
-    scan = FlyingTable(rack, patterns, grid)
-    # By the settings alone, so that a run and its dry run choose alike.
-    ramps = (np.abs(np.diff(patterns, axis=0)) / rack.ramps.slew).max(axis=1).sum()
-    stepping = ramps + len(patterns) * rack.settling_s
-    return scan if scan.nominal_seconds() < _WORTH_FLYING * stepping else None
+            if isinstance(how, InOrder) and how.setpoints:
+                raise InputError("a flying scan needs the readout's filter, and it is not known")
+            return None
+        from mesoq.instruments.acquisition.flying import FlyingSweep
+        from mesoq.instruments.acquisition.flying_table import FlyingTable
+        from mesoq.instruments.acquisition.routes import EvenGrid
+
+        if not isinstance(how, Tabulated):
+            return FlyingSweep(rack, patterns, self._steadiness)
+        if not (grid := EvenGrid.of(patterns, how.passes)):
+            return None
+        scan = FlyingTable(rack, patterns, self._steadiness, grid)
+        # By the settings alone, so that a run and its dry run choose alike.
+        ramps = (np.abs(np.diff(patterns, axis=0)) / rack.ramps.slew).max(axis=1).sum()
+        stepping = ramps + len(patterns) * rack.settling_s
+        return scan if scan.nominal_seconds() < _WORTH_FLYING * stepping else None

@@ -230,20 +230,16 @@ class Spectrum:
         passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
         return float(self.noise_before * passed.mean() + self.noise_behind)
 
-    @property
-    def rough_variance(self) -> float:
-        """The variance of the noise in a line that was unfiltered with the least stiffness."""
+    def noise_left(self, stiffness: float) -> float:
+        """The variance of the noise in a line that was unfiltered with this stiffness."""
         passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
-        kept = _kept(_WAVENUMBERS, passed, self.filter.least_stiffness(self.dwell_s))
+        kept = _kept(_WAVENUMBERS, passed, stiffness)
         return float(np.mean(kept**2 * (self.noise_before + self.noise_behind / passed)))
 
     @property
-    def noise_left(self) -> float:
-        """The noise variance that the best stiffness leaves, over that which it takes away."""
-        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
-        stiffness = np.array([[self.filter.least_stiffness(self.dwell_s)], [self.best_stiffness]])
-        rough, smooth = _kept(_WAVENUMBERS, passed, stiffness)
-        return float(np.sum(smooth**2) / max(np.sum((rough - smooth) ** 2), 1e-12))
+    def rough_variance(self) -> float:
+        """The same with the least stiffness."""
+        return self.noise_left(self.filter.least_stiffness(self.dwell_s))
 
     @property
     def best_stiffness(self) -> float:

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from mesoq.instruments.acquisition.deconvolution import Filter, Spectrum, lag_between, unfiltered
 from mesoq.instruments.acquisition.routes import Leg
@@ -14,6 +16,12 @@ from mesoq.instruments.readings import Readings
 from mesoq.typing import Floats
 
 _DELAY_ROUNDS = 4
+_PUNCTUAL = 0.25  # the share of its steps that even a busy computer takes in time
+_FITTED_DELAY, _NOMINAL_DELAY = 0.01, 0.1  # the shares by which each may be off
+_STIFFER = 30
+_AROUND = 5  # places that share a doubt
+_NOISE_PEAKS = 12.0  # times its median, which the local power of noise seldom exceeds
+_UNSEEN = 4.0  # a sharp step errs by so many times the finest detail that the fit still shows
 
 
 def flown_legs(trace: Readings, legs: Sequence[Leg]) -> dict[int, slice]:
@@ -37,13 +45,39 @@ class Lines:
     legs: list[int]
     rough: Floats  # with the filter undone, and hardly smoothed
     smooth: Floats  # as near the truth as one line can come
+    stiff: Floats  # smoothed far more, which shows where the fit rests on its smoothing
     time: Floats
     spectrum: Spectrum
+    misplaced: float  # rows by which a punctual line may be shifted
 
-    @property
-    def variance(self) -> float:
-        """A bound on the noise in ``smooth``, from what the smoothing has taken away."""
-        return float(np.var((self.rough - self.smooth)[:, 2:-2])) * self.spectrum.noise_left
+    @cached_property
+    def lateness(self) -> Floats:
+        """How much longer than usual each row was held, in rows. It is late by one at most."""
+        held = np.diff(self.time, axis=1)[:, 1:]
+        return np.asarray((held / np.quantile(held, _PUNCTUAL) - 1).clip(0, 1))
+
+    @cached_property
+    def flaw(self) -> Floats:
+        """How far ``smooth`` may be off beyond its noise: by the filter's blur, and by timing."""
+        lateness = np.sqrt(np.mean(self.lateness**2, axis=1, keepdims=True))
+        slope = maximum_filter1d(np.abs(np.gradient(self.smooth, axis=1)), _AROUND, axis=1)
+        blurred = _UNSEEN * standing_out(self.rough - self.stiff)
+        return np.asarray(np.hypot(blurred, (self.misplaced + lateness) * slope))
+
+    @cached_property
+    def doubt(self) -> Floats:
+        """The same with the detail that may be noise, which tells where to look first."""
+        return np.asarray(np.sqrt(self.flaw**2 + _local_power(self.rough - self.stiff) / 2))
+
+
+def standing_out(residuals: Floats) -> Floats:
+    """The RMS of the residuals around each place, as far as it exceeds their usual noise."""
+    power = _local_power(residuals)
+    return np.asarray(np.sqrt((power - _NOISE_PEAKS * np.median(power)).clip(0)))
+
+
+def _local_power(values: Floats) -> Floats:
+    return np.asarray(uniform_filter1d(values**2, _AROUND).clip(0))
 
 
 def resampled(lines: Floats, count: int) -> Floats:
@@ -52,9 +86,9 @@ def resampled(lines: Floats, count: int) -> Floats:
     return np.asarray(spline(np.linspace(0, 1, count)))
 
 
-def nearest_times(times: Floats, count: int) -> Floats:
-    """Times (lines, rows) -> those of the nearest rows to (lines, count) evenly spaced places."""
-    return times[:, np.rint(np.linspace(0, times.shape[1] - 1, count)).astype(int)]
+def nearest(lines: Floats, count: int) -> Floats:
+    """(lines, rows) -> the values of the nearest rows to (lines, count) evenly spaced places."""
+    return lines[:, np.rint(np.linspace(0, lines.shape[1] - 1, count)).astype(int)]
 
 
 def fit_lines(
@@ -100,11 +134,23 @@ def fit_lines(
             break
         filter = filter.delayed_by(filter.delay_s + float(late_s))
     spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
-    smooth = fitted(filter, {kind: spectrum.best_stiffness for kind, spectrum in spectra.items()})
+    smooth, stiff = (
+        fitted(filter, {kind: factor * spectra[kind].best_stiffness for kind in rows})
+        for factor in (1, _STIFFER)
+    )
+    unsure_s = filter.delay_s * (_FITTED_DELAY if any(lags.values()) else _NOMINAL_DELAY)
     # The gates may have waited long at a first corner, so that is dated by the step that leaves it.
     times = {kind: moved[np.maximum(own, own[:, 1:2])] for kind, own in rows.items()}
     return {
-        kind: Lines(members[kind], rough[kind], smooth[kind], times[kind], spectra[kind])
+        kind: Lines(
+            members[kind],
+            rough[kind],
+            smooth[kind],
+            stiff[kind],
+            times[kind],
+            spectra[kind],
+            unsure_s / dwell_s[kind],
+        )
         for kind in rows
     }, filter
 

@@ -63,6 +63,7 @@ class Guarded(Movable, Protocol):
     settings: Any
     ramp_limits: RampLimits
     flight: Flight | None
+    channels: dict[str, str]
 
     @property
     def shielded(self) -> Readable:

@@ -20,6 +20,8 @@ _FINE_LEVELS = 48  # from here on, every second line is enough
 _MOST_ROWS_TO_A_POINT = 4
 # How many of the patterns' spacings the filter may blur. A curve is coarser than a map.
 _MAP_BLUR, _CURVE_BLUR, _SWEEP_BLUR = 1.7, 1.0, 2.0
+# A coarse line does not mean a smooth sample, so it is flown slowly enough to show so many places.
+_SHARP_PLACES, _LEAST_BLUR = 32, 0.6
 
 
 class Leg(NamedTuple):
@@ -40,6 +42,7 @@ class Leg(NamedTuple):
         """As fast as the gates' limits allow, and the filter with a blur of so many spacings."""
         assert rack.response is not None
         distance = np.abs(end - start)
+        blur = min(blur, max(intervals / _SHARP_PLACES, _LEAST_BLUR))
         steps = max(math.ceil((distance / rack.ramps.stride).max()), intervals * (1 + (blur <= 1)))
         thinning = math.ceil(steps / (_MOST_ROWS_TO_A_POINT * intervals))
         rows = math.ceil(steps / thinning)
@@ -138,6 +141,11 @@ class EvenGrid:
         whole = (np.sort(cells) == np.arange(cells.shape[1])).all()
         return cls(low, high, gates, levels, cells) if even and whole else None
 
+    @property
+    def sides(self) -> Floats:
+        """The span of each of the grid's gates, in volts."""
+        return (self.high - self.low)[list(self.gates)]
+
     def lines(self, rack: Rack, along: int) -> int:
         """How many lines a pass has that runs along the first or the second gate.
 
@@ -147,7 +155,7 @@ class EvenGrid:
         levels, gate = self.levels[1 - along], self.gates[along]
         if levels < _FINE_LEVELS:
             return levels
-        slewing_s = (self.high - self.low)[gate] / rack.ramps.slew[gate]
+        slewing_s = self.sides[along] / rack.ramps.slew[gate]
         filtering_s = (self.levels[along] - 1) * Filter.of(rack.response).blur_s / _MAP_BLUR
         return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, 0.75, 1)))
 

@@ -1,99 +1,77 @@
 """Finding the charge jumps in a sweep, from its own readings alone.
 
-In a map, a jump leaves a seam between two neighbouring lines. On a single curve it leaves a step
-that is far sharper than anything around it.
+A smooth sample gives the same value between two readings, whether that is foreseen from the
+readings before or from those after. On a map these are neighbouring lines, and a jump leaves a
+seam between them. A curve is taken as a map whose lines have one point.
 """
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
+import itertools
+import math
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import correlate1d, uniform_filter1d
+
+from mesoq.instruments.acquisition.steadiness import Steadiness
+from mesoq.noise import Change, Pairs
 from mesoq.typing import Floats
 
 _FEWEST_LINES = 10
-_LARGEST_JUMP = 2.0  # e^2/h; a step far beyond the fluctuations is the channel closing
-_SEAM = np.array([0.5, -1.5, 1.5, -0.5])  # a step's height, from two values on either side
+_STEP = np.array([0.5, -1.5, 1.5, -0.5])  # gives a step's height, from two values on either side
+_AVERAGED = 4  # against noise, a curve is also tried with so many readings to a value
+_ECHO = 2  # values on either side, in whose seams a step shows too
+_SEAMS_AROUND = 8  # on either side, which show how rough the sample is there
+_NEIGHBOURS = 9  # points of a line, which share their roughness
+_FLANK = 2.0  # a steep flank passes for a step so many times higher than its misfit
+_PROOF = 6.0  # the log-likelihood ratio of one step of seven standard deviations
 
 
-def jumps_in_sweep(conductance: Floats, inner: Floats, tolerance: float) -> dict[int, float]:
-    """The first reading after each jump, and the jump's size in e^2/h.
+def jumps_in_sweep(conductance: Floats, inner: Floats, steadiness: Steadiness) -> list[Change]:
+    """The jumps in the order of time, which counts in readings here.
 
-    Both arrays are in the order of time; ``inner`` is the setpoint that changes fastest.
+    Both arrays are in that order; ``inner`` is the setpoint that changes fastest.
     """
     points = len(np.unique(inner))
     if len(inner) % points:
         points = len(inner)
-    lines = conductance.reshape(-1, points)
-    if points < _FEWEST_LINES:
-        return {}
-    if len(lines) >= _FEWEST_LINES:
-        found = _seams(lines, np.argsort(inner.reshape(lines.shape), kind="stable"), tolerance)
+    taken = np.arange(len(inner)).reshape(-1, points)
+    if len(taken) >= _FEWEST_LINES:
+        lines = np.take_along_axis(taken, np.argsort(inner[taken], kind="stable"), axis=1)
+        pairs = _seams(conductance[lines], lines, 1)
+        proof, echo = _PROOF * math.sqrt(points), _ECHO * points  # a line shares its errors
+    elif points >= _FEWEST_LINES:
+        widths = [width for width in (1, _AVERAGED) if points >= width * _FEWEST_LINES]
+        curves = itertools.product(taken[..., None], widths)
+        pairs = Pairs.joined([_seams(conductance[line], line, width) for line, width in curves])
+        proof, echo = _PROOF, _ECHO * _AVERAGED
     else:
-        found = {
-            number * points + place: size
-            for number, line in enumerate(lines)
-            for place, size in _steps(line, tolerance).items()
-        }
-    return {index: size for index, size in found.items() if size <= _LARGEST_JUMP}
+        return []
+    jumps: list[Change] = []
+    for jump in steadiness.changes(pairs, proof, returns=False):
+        if jump.size > steadiness.tolerance and all(abs(jump.at - j.at) > echo for j in jumps):
+            jumps.append(jump)
+    return sorted(jumps, key=lambda jump: jump.at)
 
 
-def _seams(lines: Floats, order: NDArray[np.intp], tolerance: float) -> dict[int, float]:
-    count, points = lines.shape
-    values = np.take_along_axis(lines, order, axis=1)
-    taken = order + points * np.arange(count)[:, None]
-    heights = sum(weight * values[n : count - 3 + n] for n, weight in enumerate(_SEAM))
-    squares = np.asarray(heights) ** 2  # row n lies between the lines n + 1 and n + 2
-    levels = squares.mean(axis=1)
-    # What is usual for each seam: the larger of the levels below and above it.
-    around = sliding_window_view(np.pad(levels, 7, constant_values=np.median(levels)), 15)
-    usual = np.maximum(np.median(around[:, :5], axis=1), np.median(around[:, -5:], axis=1))
-
-    def straddling(weights: Floats) -> Floats:
-        """For each reading, the sum over the pairs that were taken on either side of it."""
-        opened, closed = (
-            np.bincount(
-                own.ravel() + 1, np.broadcast_to(weights, own.shape).ravel(), lines.size + 1
-            )
-            for own in (taken[1:-2], taken[2:-1])
-        )
-        return np.cumsum(opened - closed)[:-1]
-
-    expected = straddling(usual[:, None])
-    excess = straddling(squares) - expected
-    # Neighbouring points may share their errors, so a line is worth only a few independent ones.
-    clear = excess > expected * (1.5 + 12 / np.sqrt(points)) + points * (0.8 * tolerance) ** 2
-    found, excess = {}, excess * clear
-    while excess.any():
-        index = int(np.argmax(excess))
-        found[index] = float(np.sqrt(excess[index] / points))
-        excess[max(index - 3 * points, 0) : index + 3 * points] = 0
-    return dict(sorted(found.items()))
-
-
-def _steps(line: Floats, tolerance: float) -> dict[int, float]:
-    found: dict[int, float] = {}
-    for half in (2, 8):  # readings on either side: few for a coarse curve, more against noise
-        if len(line) < 8 * half + 8:
-            continue
-        places = np.arange(-half, half) + 0.5
-        basis = np.column_stack([places > 0, np.vander(places / half, 3)])
-        heights = np.correlate(line, np.linalg.pinv(basis)[0])
-        around, gap = 8 * half, 5 * half
-        power = uniform_filter1d(heights**2, around, mode="reflect")
-        index = np.arange(len(heights))
-        sides = [
-            np.where(ok, power[own.clip(0, len(index) - 1)], 0)
-            for own, ok in ((index - gap, index >= gap), (index + gap, index + gap < len(index)))
-        ]
-        usual = np.sqrt(np.maximum(*sides).clip(0))
-        sizes = np.abs(heights) * (np.abs(heights) > np.maximum(7 * usual, tolerance)) * (usual > 0)
-        while sizes.any():
-            place = int(np.argmax(sizes))
-            # A steep flank, as at pinch-off, is spread over several readings; a jump is not.
-            changes = np.abs(np.diff(line[place + half - 2 : place + half + 2]))
-            is_sharp = changes[1] > 1.5 * max(changes[0], changes[2])
-            if is_sharp and all(abs(place + half - other) > 8 for other in found):
-                found[place + half] = float(sizes[place])
-            sizes[max(place - 2 * half, 0) : place + 2 * half] = 0
-    return dict(sorted(found.items()))
+def _seams(values: Floats, taken: NDArray[np.intp], width: int) -> Pairs:
+    """The step from each of the (lines, points) to the next line, and how well that is known."""
+    reach = 2 * width
+    inside = slice(reach, 1 - reach)
+    height = correlate1d(values, np.repeat(_STEP / width, width), axis=0)[inside]
+    # A true step shows at half its height, reversed, one width away, and not two widths away.
+    padded = np.pad(height, [(reach, reach), (0, 0)], "reflect")
+    far, near, _, next_near, next_far = (padded[n * width :][: len(height)] for n in range(5))
+    # A jump also leaves a kink, which adds to one of the nearer two what it takes from the other.
+    flank = (far**2 + next_far**2 + (near + height + next_near) ** 2 / 2) / 3
+    around = np.r_[np.ones(_SEAMS_AROUND * width), np.zeros(2 * reach - 1)]
+    around = np.r_[around, np.ones(_SEAMS_AROUND * width)]
+    rough, count = (
+        correlate1d(each, around, axis=0, mode="constant")
+        for each in (height**2, np.ones_like(height))
+    )
+    rough, flank = uniform_filter1d([rough / count, flank], _NEIGHBOURS, axis=-1).clip(0)
+    error = np.sqrt(rough + _FLANK**2 * (flank - 2 * rough).clip(0))
+    before, after = taken[reach - 1 : -reach], taken[inside]
+    # A channel may close from one point to the next, and no charge halves a conductance.
+    is_open = np.abs(height) < np.minimum(abs(values[reach - 1 : -reach]), abs(values[inside]))
+    return Pairs.of(before, after, height, readings=0, error=error).where(is_open.ravel())

@@ -1,91 +1,85 @@
 """Settled readings that all come from one state of the sample.
 
-After each block of readings, a few of them are taken again. If these or the batch's own repeats
-hint at a change, or the readings around one stray check disagree too, a survey decides: it repeats
-readings exactly as they were first approached, so that hysteresis is not mistaken for a jump. Only
-the stretch that disagrees is measured again. Blocks are compared with their neighbours alone, so a
-slow drift is followed.
+After each block of readings, a few of them are taken again. If these, or the batch's own repeats,
+hint at a change, a survey decides: it repeats readings exactly as they were first approached, so
+that hysteresis is not mistaken for a jump. Only the stretch that disagrees is measured again.
+Blocks are compared with their neighbours alone, so a slow drift is followed.
 """
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mesoq.instruments.acquisition.changes import Changes, Jump, Pairs, find_changes
+from mesoq.instruments.acquisition.checks import (
+    REPEATS,
+    UNSETTLED,
+    Indices,
+    nearest_first,
+    spread,
+    take_checks,
+)
 from mesoq.instruments.acquisition.rack import Rack
-from mesoq.instruments.acquisition.setbacks import FOLLOWED_DRIFT, Setbacks
+from mesoq.instruments.acquisition.steadiness import Steadiness
 from mesoq.instruments.guard import clock
-from mesoq.instruments.readings import CHECKS, Ledger, Readings, Status
+from mesoq.instruments.readings import Ledger, Readings, Status
+from mesoq.noise import PROOF, Change, Pairs, slopes_along
 from mesoq.typing import Floats
-
-Indices = NDArray[np.intp]
 
 SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
 _CHUNK_S = 1.0  # of readings that are stored together
-_READINGS_TO_A_CHECK, _MOST_CHECKS = 25, 256
-_HINT, _PROOF = 1.0, 10.0  # log-likelihood ratios
-_REPEATS = 4  # to learn the noise, once for each conductor
-_AROUND = 15  # readings on either side of a suspect one, where a survey looks first
-_RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16
-
-
-@dataclass
-class Noise:
-    """The variance of one reading as it was last seen, which saves a batch from asking anew."""
-
-    variance: float = 0.0
+_TIMED_PATTERNS = 2000  # from which the time of a longer batch is foreseen
+_READINGS_TO_A_CHECK = 60  # with its longer ramps, a check then costs about 3% of the time
+_FEWEST_CHECKS, _MOST_CHECKS = 2, 256  # spread over a block
+_OLDEST_CHECKS = 4  # only readings from before a jump can show it
+_HINT = 1.0  # the log-likelihood ratio that is worth a survey
+_FIRST_LOOK = 3  # readings that a survey repeats after the faintest hint
+_SURVEY_ROUNDS, _SURVEYED = 4, 10  # so many suspects a round, and as many others
+_SURE = 1.5 * PROOF  # a survey needs no further round
+_RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16  # beyond which no hysteresis remembers the path
+_SHARE_OF_A_SURVEY = 0.2  # of a batch: what a change costs that spoils only checks
 
 
 def block_length(rack: Rack, patterns: Floats) -> int:
     """Patterns from one check to the next: equal blocks of about ``references.interval_s``."""
-    sample = patterns[:2000]
+    sample = patterns[:_TIMED_PATTERNS]
     seconds = rack.stepping_seconds(sample) * len(patterns) / len(sample)
-    blocks = max(int(seconds // rack.conductor.settings.references.interval_s), 1)
-    return max(-(-len(patterns) // blocks), SHORTEST_CHECKED)
+    blocks = max(seconds // rack.conductor.settings.references.interval_s, 1)
+    return max(math.ceil(len(patterns) / blocks), SHORTEST_CHECKED)
 
 
-def checking_seconds(rack: Rack, patterns: Floats, noise: Noise) -> float:
+def checking_seconds(rack: Rack, patterns: Floats, steadiness: Steadiness) -> float:
     """What the checks add to a batch on a calm sample."""
     if len(patterns) < SHORTEST_CHECKED:
         return 0.0
     began = clock.now()
     length = block_length(rack, patterns)
-    asking = clock.now() - began  # the batch will ask the rack for its speed too
-    starts = np.arange(0, len(patterns), length)
-    seconds = []
-    for start in _spread(starts, 16):
-        block = np.arange(start, min(start + length, len(patterns)))
-        checks = _quick_checks(patterns, np.arange(max(start - length, 0), start), block)
-        onward = block[-1:] if block[-1] + 1 < len(patterns) else block[:0]
-        seconds.append(rack.stepping_seconds(patterns[np.r_[block[-1], checks, onward]]))
-    learning = 0.0 if noise.variance else rack.stepping_seconds(patterns[[0] * (_REPEATS + 1)])
-    return float(np.mean(seconds)) * len(starts) + learning + asking
+    seconds = clock.now() - began  # the batch will ask the rack for its speed too
+    checks = _quick_checks(patterns, np.arange(length))
+    blocks = math.ceil(len(patterns) / length)
+    seconds += blocks * rack.stepping_seconds(patterns[np.r_[length - 1, checks]])
+    seconds += (blocks - 1) * rack.stepping_seconds(patterns[[checks[-1], length - 1]])
+    if not steadiness.knows_white(rack.settling_s):
+        seconds += rack.stepping_seconds(patterns[[0] * REPEATS])
+    return seconds
 
 
-def _spread(indices: Indices, count: int) -> Indices:
-    """Up to ``count`` of them, evenly spaced from the first on."""
-    return indices[np.unique(np.arange(count) * len(indices) // count)] if len(indices) else indices
+def _quick_checks(patterns: Floats, block: Indices) -> Indices:
+    """A short route through a few of a block's readings, from its end."""
+    count = np.clip(len(block) // _READINGS_TO_A_CHECK, _FEWEST_CHECKS, _MOST_CHECKS)
+    oldest = spread(block[:SHORTEST_CHECKED], _OLDEST_CHECKS)
+    return nearest_first(patterns, np.r_[oldest, spread(block, count)], patterns[block[-1]])
 
 
-def _quick_checks(patterns: Floats, previous: Indices, block: Indices) -> Indices:
-    """A few readings of a block and of the one before it."""
-    count = min(len(block) // _READINGS_TO_A_CHECK, _MOST_CHECKS)
-    if len(previous):
-        checks = np.r_[_spread(previous[::-1], 3), _spread(block, max(count, 2))]
-    else:  # only the earliest readings can show an early jump
-        checks = _spread(block, max(count, 3))
-        checks = np.union1d(checks, _spread(block[: len(block) // max(count, 3)], 2))
-    return _nearest_first(patterns, checks, block[-1]) if len(block) else checks
-
-
-def _nearest_first(patterns: Floats, indices: Indices, here: int) -> Indices:
-    left, route = list(indices), []
-    while left:
-        here = left.pop(np.abs(patterns[left] - patterns[here]).max(axis=1).argmin())
-        route.append(here)
-    return np.array(route, np.intp)
+def _run_up(path: Floats) -> list[int]:
+    """The patterns to pass, so that each gate arrives at the path's end as it first did."""
+    way = np.abs(np.diff(path[-_RUN_UP_PATTERNS:][::-1], axis=0)).max(axis=1).cumsum()
+    first = len(path) - 1 - min(int(np.searchsorted(way, _RUN_UP_V)) + 1, len(way))
+    # A gate that rests along that way remembers its last move before it.
+    resting = np.ptp(path[first:], axis=0) == 0
+    last_moves = (np.flatnonzero(gate != gate[-1])[-1:] for gate in path[:, resting].T)
+    return sorted(np.concatenate([*last_moves, np.arange(first, len(path) - 1)]).tolist())
 
 
 def settled(rack: Rack, patterns: Floats, start: int) -> Iterator[Readings]:
@@ -121,211 +115,150 @@ class CheckedBatch:
     """Measures the patterns from ``start`` on, and checks them and those stored in the ledger."""
 
     def __init__(
-        self, rack: Rack, patterns: Floats, start: int, ledger: Ledger, noise: Noise
+        self, rack: Rack, patterns: Floats, start: int, ledger: Ledger, steadiness: Steadiness
     ) -> None:
-        self._rack, self._patterns, self._ledger, self._noise = rack, patterns, ledger, noise
-        self._references = rack.conductor.settings.references
-        self._tolerance = self._references.tolerance_e2_h
-        self._setbacks = Setbacks(rack.conductor)
+        self._rack, self._patterns, self._ledger = rack, patterns, ledger
+        self._steadiness = steadiness
         self._conductance, self._time = np.full((2, len(patterns)), np.nan)
         self._missing = np.arange(len(patterns)) >= start
         self._withdrawn = np.zeros(len(patterns), bool)
-        self._scatter: list[float] = []  # the variances of this batch's double readings
-        self._harmless = 0.0  # the variance of checks that drift or hysteresis has explained
         if ledger.readings:
             self._note(ledger.readings)
 
     def chunks(self) -> Iterator[Readings]:
         """Readings as they are taken. Spoiled ones come again: as withdrawn, and then anew."""
         length = block_length(self._rack, self._patterns)
-        previous = np.empty(0, np.intp)
-        unchecked = self._good()  # nothing vouches for what an interrupted run has left
+        unchecked = self._standing()  # nothing vouches for what an interrupted run has left
         while True:
             block = np.flatnonzero(self._missing)[:length]
             yield from self._measure(block)
-            block = np.r_[unchecked, block]
-            changes = self._check(previous, block)
-            if not changes.jumps and not self._missing.any():
-                changes = self._check_whole(len(self._patterns) > length)
-            if changes.jumps:
-                yield from self._withdraw(changes.jumps)
-                self._setbacks.require_patience()
-            elif not self._missing.any():
+            window = np.r_[unchecked, block]
+            changes = self._check(window)
+            if not changes and not self._missing.any():
+                changes = self._check_whole(len(window))
+            if changes:
+                yield from self._withdraw(changes)
+                # What a jump has spared is checked again, since it may have reached further.
+                unchecked = self._standing()[-length:]
+            elif self._missing.any():
+                unchecked = window[-SHORTEST_CHECKED:]  # which ties each block to the last
+            else:
                 return
-            window = np.r_[previous, block]
-            window = window[~self._missing[window]][-length:]
-            # What a jump has spared is checked again, since the jump may have reached further.
-            previous, unchecked = (window[:0], window) if changes.jumps else (window, window[:0])
 
     def _note(self, readings: Readings) -> None:
-        own = slice(readings.start, readings.stop)
-        self._conductance[own], self._time[own] = readings.conductance, readings.time
-        self._missing[own] = self._withdrawn[own] = readings.status == Status.WITHDRAWN
+        rows = slice(readings.start, readings.stop)
+        self._conductance[rows], self._time[rows] = readings.conductance, readings.time
+        self._missing[rows] = self._withdrawn[rows] = readings.status == Status.WITHDRAWN
 
-    def _good(self) -> Indices:
+    def _standing(self) -> Indices:
         """The patterns that have a reading which stands, in the order of time."""
-        good = np.flatnonzero(~self._missing & np.isfinite(self._time))
-        return good[np.argsort(self._time[good], kind="stable")]
+        standing = np.flatnonzero(~self._missing & np.isfinite(self._time))
+        return standing[np.argsort(self._time[standing], kind="stable")]
+
+    def _runs(self, indices: Indices) -> list[Indices]:
+        """Ascending indices, cut wherever they skip one, and around withdrawn ones."""
+        cuts = (np.diff(indices) != 1) | np.diff(self._withdrawn[indices])
+        return np.split(indices, np.flatnonzero(cuts) + 1) if len(indices) else []
 
     def _measure(self, block: Indices) -> Iterator[Readings]:
-        for run in _runs(block, self._withdrawn):
+        for run in self._runs(block):
             again = self._withdrawn[run[0]]
             for readings in settled(self._rack, self._patterns[: run[-1] + 1], int(run[0])):
                 self._note(readings)
                 yield readings.marked(Status.REMEASURED) if again else readings
 
-    def _withdraw(self, jumps: list[Jump]) -> Iterator[Readings]:
-        good = np.sort(self._good())
-        spoiled = good[np.any([j.spoils(self._time[good], self._time[good]) for j in jumps], 0)]
-        # One that seems to touch only the checks costs another round of them.
-        self._setbacks.jumped(jumps, len(spoiled) / len(self._patterns) or 0.2)
-        for run in _runs(spoiled, self._withdrawn):
+    def _withdraw(self, changes: list[Change]) -> Iterator[Readings]:
+        spoils = np.any([change.spoils(self._time, self._time) for change in changes], axis=0)
+        spoiled = np.flatnonzero(spoils & ~self._missing)
+        for run in self._runs(spoiled):
             status = np.full(len(run), Status.WITHDRAWN, np.int8)
             readings = Readings(
                 int(run[0]), self._patterns[run], self._conductance[run], self._time[run], status
             )
             self._note(readings)
             yield readings
+        self._steadiness.lose(changes, len(spoiled) / len(self._patterns) or _SHARE_OF_A_SURVEY)
 
-    def _check(self, previous: Indices, block: Indices) -> Changes:
-        checks = _quick_checks(self._patterns, previous, block)
-        if not len(checks):
-            return Changes()
-        again, window = self._take(checks), np.r_[previous, block]
-        if not self._noise.variance:
-            repeats = self._take(np.full(_REPEATS, checks[-1]))
+    def _check(self, window: Indices) -> list[Change]:
+        """Read a few of the window's patterns again."""
+        if not len(window):
+            return []
+        checks = _quick_checks(self._patterns, window)
+        again = take_checks(self._rack, self._ledger, self._patterns, checks)
+        if not self._steadiness.knows_white(self._rack.settling_s):
+            last = checks[[-1] * (REPEATS - 1)]
+            repeats = take_checks(self._rack, self._ledger, self._patterns, last)
             seen = np.r_[again.conductance[-1], repeats.conductance]
-            self._noise.variance = 1.3 * float(seen.var(ddof=1)) + 1e-30  # few readings say little
-        variance = max(2 * self._noise.variance, self._harmless)
-        pairs = self._pairs(checks, again.time, again.conductance, variance)
-        squares = pairs.difference**2
-        worst = np.argsort(-squares)
-        # A jump that soon went back shows in one or two checks only. The others show the noise.
-        usual = np.r_[np.minimum(squares, 8 * np.median(squares)), [variance] * _REPEATS].mean()
-        suspicious = max(3 * float(usual), self._tolerance**2 / 2)
-        hints: list[Jump] = []
-        for check in worst[: 2 + len(checks) // 10]:
-            if not hints and squares[check] > suspicious:
-                hints = self._brief_jump(window, checks[check], suspicious)
-        if not hints and (lasting := find_changes(pairs, self._tolerance, _HINT, 0.0).jumps):
-            # Noise or hysteresis will not bring the worst of the differences back.
-            route = _nearest_first(self._patterns, checks[worst[:4]], checks[-1])
-            if find_changes(self._repeated_exactly(route), self._tolerance, _HINT, 0.0).jumps:
-                hints = lasting
-        changes = self._survey(window, hints) if hints else Changes()
-        if not changes.jumps:
-            self._harmless = min(float(squares.mean()), self._tolerance**2)
-        return changes
+            self._steadiness.note_repeats(np.diff(seen), self._rack.settling_s)
+        return self._survey(window, self._pairs(checks, again.time, again.conductance), _HINT)
 
-    def _brief_jump(self, window: Indices, suspect: int, suspicious: float) -> list[Jump]:
-        """Retrace the path around a suspect reading, for as long as it keeps disagreeing.
-
-        ``suspicious`` is a squared difference that noise seldom reaches.
-        """
-        place, squares = int(np.flatnonzero(window == suspect)[0]), np.empty(0)
-        for first, stop in ((-4, -2), (-2, 0), (1, 5)):
-            stretch = window[max(place + first, 0) : max(place + stop, 0)]
-            if len(stretch):
-                differences = self._take(stretch).conductance - self._conductance[stretch]
-                squares = np.r_[squares, differences**2]
-                if squares.mean() < suspicious * min(len(squares) / 5, 0.8):
-                    return []
-        around = window[np.clip([place - _AROUND, place + _AROUND], 0, len(window) - 1)]
-        began, ended = (self._time[around] + [-1e-3, 1e-3]).tolist()
-        return [Jump(began, ended, 0.0, (began, ended), 0.0)]
-
-    def _check_whole(self, was_long: bool) -> Changes:
-        """By the batch's own repeats, and for a drift since its start."""
-        good = self._good()
-        which = np.unique(self._patterns[good], axis=0, return_inverse=True)[1].ravel()
+    def _check_whole(self, checked: int) -> list[Change]:
+        """By the batch's own repeats; failing those, by its oldest readings if it was long."""
+        standing = self._standing()
+        which = np.unique(self._patterns[standing], axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(which, kind="stable")
         repeated = np.flatnonzero(np.diff(which[order]) == 0)
-        first, second = good[order[repeated]], good[order[repeated + 1]]
+        first, second = standing[order[repeated]], standing[order[repeated + 1]]
         if len(repeated) >= SHORTEST_CHECKED:
-            squares = (self._conductance[second] - self._conductance[first]) ** 2
-            variance = np.quantile(squares, 0.3) / 0.1485  # that quantile of chi-squared
-            pairs = self._pairs(first, self._time[second], self._conductance[second], variance)
-            hints = self._changes(pairs, _PROOF).jumps
-            if hints and (changes := self._survey(good, hints)).jumps:
-                return changes
-        if was_long:
-            oldest = self._repeated_exactly(_spread(good[: len(good) // 8 + 1], 6))
-            if (oldest.difference**2 / oldest.variance).mean() > 4:
-                self._setbacks.drifted(oldest.excess, np.ptp(self._time[good]))
-        return Changes()
+            pairs = self._pairs(first, self._time[second], self._conductance[second])
+            return self._survey(standing, pairs, PROOF)
+        if checked < len(standing):
+            return self._survey(standing, self._retraced(standing[:_OLDEST_CHECKS]), _HINT)
+        return []
 
-    def _survey(self, window: Indices, hints: list[Jump]) -> Changes:
-        """Repeat more and more of the window's readings, until a jump is proved or ruled out."""
+    def _survey(self, window: Indices, pairs: Pairs, hint: float) -> list[Change]:
+        """While the pairs hint at a change, retrace more of the window, until it is proved."""
+        if not (hints := self._steadiness.changes(pairs, hint)):
+            return []
         times, unasked = self._time[window], np.ones(len(window), bool)
-        asked: list[Pairs] = []
+        retraced: list[Pairs] = []
 
-        def ask(*candidates: tuple[NDArray[np.bool_], int]) -> Changes:
-            spread = (_spread(np.flatnonzero(own & unasked)[::-1], n) for own, n in candidates)
-            if len(chosen := np.unique(np.concatenate(list(spread)))):
-                unasked[chosen] = False
-                route = _nearest_first(self._patterns, window[chosen], window[-1])
-                asked.append(self._repeated_exactly(route))
-            pairs = Pairs.joined(asked)  # the latest estimate of the noise is the best
-            variance = np.full_like(pairs.variance, pairs.variance[-1])
-            return self._changes(replace(pairs, variance=variance), _HINT)
+        def retrace(*candidates: Indices) -> Pairs:
+            """Some that are yet unasked among each of the candidates, and all before them."""
+            chosen = np.concatenate([spread(each[unasked[each]], count) for each in candidates])
+            unasked[chosen] = False
+            if len(chosen):
+                retraced.append(self._retraced(window[chosen]))
+            return Pairs.joined(retraced)
 
-        for suspects, others in ((8, 12), (10, 8), (12, 4), (16, 4)):
-            suspected = np.any([hint.covers(times) for hint in hints], axis=0)
-            changes = ask((suspected, suspects), (np.ones_like(unasked), others))
-            hints = changes.jumps
-            if not hints or hints[0].evidence >= 1.5 * _PROOF:
+        everything = np.arange(len(window))
+        count = min(_FIRST_LOOK + int(hints[0].evidence), _SURVEYED)
+        for done in range(_SURVEY_ROUNDS):
+            suspects = np.flatnonzero(hints[0].covers(times))
+            if done or not len(suspects):
+                pairs = retrace(suspects, everything[::-1])
+            else:
+                pairs = retrace(suspects)
+            hints, count = self._steadiness.changes(pairs, _HINT), _SURVEYED
+            if not hints:
+                return []
+            if done and hints[0].evidence >= _SURE:
                 break
-        if hints and hints[0].evidence >= _PROOF:  # a closer look at where it begins and ends
-            edges = hints[0].at, hints[0].back_at or times[0]
-            near = [abs(np.arange(len(times)) - np.searchsorted(times, at)) for at in edges]
-            changes = ask(*((own <= len(times) / 10, 6) for own in near))
-        self._setbacks.drifted(changes.drift, float(np.ptp(times)))
-        return Changes([jump for jump in changes.jumps if jump.evidence >= _PROOF])
+        # A closer look at where it begins and ends.
+        uncertain = hints[0].spoils(times, times)
+        edges = [edge for edge in (hints[0].at, hints[0].back_at) if edge is not None]
+        nearest = np.argsort(np.abs(times[:, None] - edges).min(axis=1))
+        pairs = retrace(np.sort(nearest[: max(uncertain.sum() // 2, _SURVEYED)]))
+        return self._steadiness.to_mend(pairs)
 
-    def _changes(self, pairs: Pairs, evidence: float) -> Changes:
-        """Allowing for the drift that may be followed over the time that the pairs span."""
-        intervals = (pairs.second_at - pairs.first_at).max() / (2 * self._references.interval_s)
-        most_drift = FOLLOWED_DRIFT * self._tolerance * max(float(intervals), 1)
-        return find_changes(pairs, self._tolerance, evidence, most_drift, wary=self._setbacks.wary)
-
-    def _repeated_exactly(self, indices: Indices) -> Pairs:
+    def _retraced(self, indices: Indices) -> Pairs:
         """Read each pattern twice, after running up to it along the batch's own path."""
+        indices = nearest_first(self._patterns, indices, self._rack.conductor.position())
         route, read = [], []
         for index in indices.tolist():
-            before = self._patterns[max(index - _RUN_UP_PATTERNS, 0) : index + 1][::-1]
-            way = np.abs(np.diff(before, axis=0)).max(axis=1).cumsum()
-            length = min(int(np.searchsorted(way, _RUN_UP_V)) + 1, len(way))
-            route += [*range(index - length, index + 1), index]
-            read += [False] * length + [True, True]
-        again = self._take(np.array(route), np.array(read))
-        doubles = again.conductance.reshape(-1, 2)
-        self._scatter += doubles.var(axis=1, ddof=1).tolist()
-        # Without the outliers, since a jump between two readings must not pass for noise.
-        scatter = np.minimum(self._scatter, 25 * np.median(self._scatter))
-        self._noise.variance = float(scatter.mean())
-        variance = 1.5 * self._noise.variance * (1 + 2 / len(scatter))
-        return self._pairs(indices, again.time[::2], doubles.mean(axis=1), variance)
+            run_up = _run_up(self._patterns[: index + 1])
+            route += [*run_up, index, index]
+            read += [False] * len(run_up) + [True, True]
+        again = take_checks(
+            self._rack, self._ledger, self._patterns, np.array(route), np.array(read)
+        )
+        first, second = again.conductance.reshape(-1, 2).T
+        self._steadiness.note_repeats(second - first, self._rack.settling_s)
+        return self._pairs(indices, again.time[::2], (first + second) / 2, readings=1.5)
 
-    def _take(self, route: Indices, read: NDArray[np.bool_] | None = None) -> Readings:
-        """Store the readings along a route as checks, even if it is interrupted."""
-        read = np.ones(len(route), bool) if read is None else read
-        taken: list[Readings] = []
-        try:
-            taken.extend(self._rack.step(self._patterns[route], read))
-        finally:
-            if taken:
-                checks = Readings.joined(taken)
-                checked = route[read][: len(checks)].astype(float)
-                self._ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": checked}))
-        return checks
-
-    def _pairs(self, indices: Indices, times: Floats, again: Floats, variance: float) -> Pairs:
-        floor = (self._tolerance / 8) ** 2
+    def _pairs(self, indices: Indices, times: Floats, again: Floats, readings: float = 2) -> Pairs:
+        slopes = slopes_along(self._patterns, self._conductance)[indices]
         difference = again - self._conductance[indices]
-        return Pairs(self._time[indices], times, difference, np.full(len(times), variance + floor))
-
-
-def _runs(indices: Indices, kind: NDArray[np.bool_]) -> list[Indices]:
-    """Ascending indices, cut wherever they skip one or their ``kind`` changes."""
-    cuts = (np.diff(indices) != 1) | np.diff(kind[indices])
-    return np.split(indices, np.flatnonzero(cuts) + 1) if len(indices) else []
+        steps = np.nan_to_num(np.diff(self._conductance, prepend=np.nan)[indices])
+        unsettled = UNSETTLED * np.hypot(steps, np.diff(again, prepend=again[0]))
+        return Pairs.of(self._time[indices], times, difference, slopes, readings, unsettled)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.instruments.backends.simulated import ComputedConductor
-from mesoq.instruments.readings import Readings, Status
+from mesoq.instruments.readings import Ledger, Readings, Status
 from mesoq.instruments.station.schema import Strict, checked
 from mesoq.instruments.station.settings import ConductorSettings, Gate
 from mesoq.instruments.storage.database import Stage, read_stages
@@ -37,6 +37,10 @@ class RecordedConductor(ComputedConductor):
     Settings = RecordedSettings
     paths_are_final = True
 
+    def __init__(self, name: str, **init: Any) -> None:
+        super().__init__(name, **init)
+        self._add_channels(self._channel_units)
+
     def resolve(self, given: RecordedSettings) -> ConductorSettings[Gate]:
         """Load the recording, and take the gates' settings from it."""
         folder = self.station.path.parent if self.station.path else Path()
@@ -58,10 +62,14 @@ class RecordedConductor(ComputedConductor):
         if not stages:
             raise InputError(f"{self.run} holds no readings that a replay can use")
         which, keys = pd.factorize(np.concatenate([_keys(stage.volts) for stage in stages]))
-        self._readings, self._times, self._statuses = (
+        self._times, self._statuses = (
             np.concatenate([getattr(stage.readings, name) for stage in stages])
-            for name in ("conductance", "time", "status")
+            for name in ("time", "status")
         )
+        header = stages[-1].header
+        self._channel_units = {name: header["units"][name] for name in header.get("channels", ())}
+        channels = list(self._channel_units)
+        self._signals = np.concatenate([stage.readings.signals(channels) for stage in stages])
         self._stage_ends = np.cumsum([len(stage.readings) for stage in stages])
         self._flights = [stage.flight for stage in stages]
         self._patterns, self._held = pd.Index(keys), np.bincount(which)
@@ -69,20 +77,11 @@ class RecordedConductor(ComputedConductor):
         self._places = np.empty_like(which)
         self._places[self._first[which] + _earlier(which)] = np.arange(len(which))
         self._used, self._planned = np.zeros_like(self._held), np.zeros_like(self._held)
-        # Calibrations come first, and applied items last; either may read a pattern only once.
-        tables = [n for n, stage in enumerate(stages) if stage.header["stage"] == "table"]
-        task = (tables or [len(stages) - 1])[-1]
-        own = which[self._stage_ends[task] - len(stages[task].readings) : self._stage_ends[task]]
-        if np.median(self._held[own]) < 2:
-            raise InputError(
-                f"{self.run} measured its patterns only once; a replay needs two passes or more, "
-                "or its frozen noise would pass for signal"
-            )
 
     @property
     def unused(self) -> int:
         """How many readings are yet to be given."""
-        return len(self._readings) - int(self._used.sum())
+        return len(self._signals) - int(self._used.sum())
 
     @contextmanager
     def rewinding(self) -> Iterator[None]:
@@ -106,7 +105,19 @@ class RecordedConductor(ComputedConductor):
         """The next unused reading of each pattern."""
         which, self._given = self._next_places(patterns, self._used)
         self._use(which, self._given)
-        return np.asarray(self._readings[self._given])
+        # A flying scan fits only the channels that were asked for; `stream` refuses the others.
+        signals: Floats = np.nan_to_num(self._signals[self._given])
+        return signals if self.channels else signals[:, 0]
+
+    def stream(
+        self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
+    ) -> Iterator[Readings]:
+        """Also refuse a channel that was not recorded with these patterns."""
+        for name in ledger.channels if ledger else ():
+            _, places = self._next_places(self._checked(volts)[start:], self._used)
+            if np.isnan(self._signals[places, 1 + list(self.channels).index(name)]).any():
+                raise InputError(f"{self.run} did not read the channel {name} at these patterns")
+        return super().stream(volts, start, how, ledger)
 
     def describe(self) -> dict[str, Any]:
         """Also which runs are replayed."""
@@ -132,10 +143,12 @@ class RecordedConductor(ComputedConductor):
     def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
         if len(patterns) - start > 1:  # all or nothing
             self._next_places(patterns[start:], self._used)
-        return (
-            replace(chunk, time=self._times[self._given], status=self._statuses[self._given])
-            for chunk in super()._acquire(patterns, start)
-        )
+        return map(self._as_recorded, super()._acquire(patterns, start))
+
+    def _as_recorded(self, chunk: Readings) -> Readings:
+        given = self._given
+        raw = dict(zip(self.channels, self._signals[given, 1:].T, strict=True))
+        return replace(chunk, time=self._times[given], status=self._statuses[given], raw=raw)
 
     def _next_places(self, patterns: Floats, taken: Indices) -> tuple[Indices, Indices]:
         """Each request's pattern and reading. ``taken`` counts each pattern's used readings."""
@@ -152,15 +165,15 @@ class RecordedConductor(ComputedConductor):
             raise InputError(
                 f"{self.run} holds {self._held[which[first]]} independent readings of the pattern "
                 f"{_spelt(patterns[first])}, and {number[which == which[first]].max() + 1} "
-                "are asked for"
+                "are asked for; a reading that is given twice would pass its noise for signal"
             )
         return which, self._places[self._first[which] + number]
 
 
 def _replayable(stage: Stage) -> Stage:
-    """Without readings that a charge jump has spoiled, or that were taken along a further axis."""
+    """Without readings that are spoiled, unchecked, or were taken along a further axis."""
     gates_alone = set(stage.header.get("extent", ())) <= set(stage.backend["gates"])
-    kept = (stage.readings.status != Status.WITHDRAWN) & gates_alone
+    kept = (stage.readings.status != Status.WITHDRAWN) & (gates_alone and not stage.unchecked)
     if kept.all():
         return stage
     return replace(stage, readings=stage.readings.rows(np.flatnonzero(kept), 0))
@@ -184,11 +197,11 @@ def _keys(patterns: Floats) -> NDArray[np.uint64]:
     """A 64-bit hash of each pattern in whole nanovolts."""
     keys = np.zeros(len(patterns), np.uint64)
     for first in range(0, len(patterns), 2**14):  # within the cache
-        own = keys[first : first + 2**14]
+        part = keys[first : first + 2**14]
         for gate in np.rint(patterns[first : first + 2**14].T * 1e9).astype(np.int64, order="C"):
-            own += gate.view(np.uint64)
-            own *= np.uint64(0xBF58476D1CE4E5B9)
-            own ^= own >> np.uint64(29)
+            part += gate.view(np.uint64)
+            part *= np.uint64(0xBF58476D1CE4E5B9)
+            part ^= part >> np.uint64(29)
     return keys
 
 

@@ -69,10 +69,14 @@ class Stage:
         return dict(self.header["backend"])
 
     @property
+    def unchecked(self) -> bool:
+        """Whether a rack was stopped before it had checked the batch."""
+        return self.header.get("needs_end", False) and self.end is None
+
+    @property
     def complete(self) -> bool:
         """Whether every pattern has its value, and on a rack, whether all have been checked."""
-        unchecked = self.header.get("needs_end", False) and self.end is None
-        return len(self.readings) == self.planned and not unchecked
+        return len(self.readings) == self.planned and not self.unchecked
 
     @property
     def flight(self) -> Flight | None:
@@ -122,7 +126,7 @@ def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
     with _reading(path) as database:
         for run in _new_rows(database, path, {}):
             runs.setdefault(run.header["stage"], []).append(run)
-        return {name: _stage(own) for name, own in runs.items()}
+        return {name: _stage(linked) for name, linked in runs.items()}
 
 
 class Follower:
@@ -232,7 +236,7 @@ def _stage(runs: list[_Run]) -> Stage:
         if run.readings.start > reached:
             raise ValueError(f"readings of {name} are missing")
         if run.header["format"] == 1:
-            chunks, reached = [own.between(0, run.readings.start) for own in chunks], 0
+            chunks, reached = [chunk.between(0, run.readings.start) for chunk in chunks], 0
         chunks.append(run.readings)
         reached = max(reached, run.readings.stop)
     readings = Readings.joined(chunks)
@@ -243,7 +247,7 @@ def _stage(runs: list[_Run]) -> Stage:
         if run.part:
             earlier = pieces.setdefault(run.part, [])
             earlier.append(replace(run.readings, start=earlier[-1].stop if earlier else 0))
-    parts = {part: Readings.joined(own) for part, own in pieces.items()}
+    parts = {part: Readings.joined(rows) for part, rows in pieces.items()}
     remeasured = sum(int((run.readings.status == Status.REMEASURED).sum()) for run in main)
     if TRACE in parts:
         remeasured += _flown_again(parts[TRACE])

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -30,15 +30,21 @@ _SHORTEST_ROW = 64  # values in a row of arrays
 class Journal:
     """Measures named batches and stores them in a readings.db, chunk by chunk.
 
-    Whatever the file holds already is taken from there, and only the rest is measured.
+    Whatever the file holds already is taken from there, and only the rest is measured. For as long
+    as the batches are the very ones that an ``earlier`` readings.db began with, they are copied.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], conductor: ConductorBackend, seed: int = 0
+        self,
+        path: str | os.PathLike[str],
+        conductor: ConductorBackend,
+        seed: int = 0,
+        earlier: str | os.PathLike[str] | None = None,
     ) -> None:
         self.path, self.conductor, self.seed = Path(path), conductor, seed
         self._stored = read_stages(self.path) if self.path.exists() else {}
-        for stage in self._stored.values():
+        self._earlier = list(read_stages(earlier).values()) if earlier else []
+        for stage in [*self._stored.values(), *self._earlier]:
             require_same_station(stage.backend, conductor)
         self._jumps = {name: stage.jumps for name, stage in self._stored.items()}
         self._begun: set[str] = set()
@@ -89,32 +95,57 @@ class Journal:
         ``on_chunk`` gets n values in all, as they are stored: each pattern's first reading, or
         in a flying scan, as many from its trace.
         """
+        return self.measure_channels(stage, volts, (), on_chunk, how)[:, 0]
+
+    def measure_channels(
+        self,
+        stage: str,
+        volts: ArrayLike,
+        channels: Sequence[str],
+        on_chunk: Callable[[Floats], object] = lambda new: None,
+        how: How = SCATTERED,
+    ) -> Floats:
+        """As ``measure``, but (n, 1 + channels): the conductance, and then each named channel."""
         if stage in self._begun:
             raise InputError(f"the stage {stage!r} was measured already; give each its own name")
+        self.conductor.require_channels(channels)
         patterns = self.conductor.limits.checked_batch(volts, to_write=False)
         axes = checked_axes(self.conductor, len(patterns), how)
-        stored = self._stored.get(stage)
-        conductance = np.empty(len(patterns))
-        done = self._replay(stored, patterns, axes, conductance) if stored else 0
+        stored, values = self._stored.get(stage), np.empty((len(patterns), 1 + len(channels)))
+        if stored and not _holds(stored, patterns, axes, channels):
+            raise InputError(f"{self.path} holds other patterns for the stage {stage!r}")
         self._begun.add(stage)
-        if done:
-            on_chunk(conductance[:done])
-        if not len(patterns) or (stored and stored.complete):
-            self.conductor.flight = stored.flight if stored else None
-            return conductance
+        if not len(patterns):
+            return values
+        original = self._next_to_copy(stage, patterns, axes, channels)
+        done = len(stored.readings) if stored else 0
+        if stored and done:
+            values[:done] = stored.readings.signals(channels)
+            self.conductor.skip(patterns[:done])
+            on_chunk(values[:done, 0])
+        if stored and stored.complete:
+            self.conductor.flight = stored.flight
+            return values
         self.conductor.reseed([self.seed, zlib.crc32(stage.encode()), done])
         self._writer.begin()
         header = self._header(stage, patterns, axes, how)
         record = _Record(self._writer, self.conductor, header, stored, on_chunk)
+        record.ledger.channels = channels
         try:
-            for chunk in self.conductor.stream(patterns, done, how, record.ledger):
-                conductance[chunk.start : chunk.stop] = chunk.conductance
+            if original:
+                chunks = iter([original.readings.between(done, len(patterns))])
+                self.conductor.skip(patterns[done:])
+                self.conductor.flight, record.ledger.jumps = original.flight, original.jumps
+            else:
+                chunks = self.conductor.stream(patterns, done, how, record.ledger)
+            for chunk in chunks:
+                values[chunk.start : chunk.stop] = chunk.signals(channels)
                 record.add(chunk)
             record.conclude()
         finally:
             record.finish()
         self._jumps[stage] = record.ledger.jumps
-        return conductance
+        return values
 
     def jumps(self, stage: str) -> list[int]:
         """In a sweep that was measured, the first pattern after each charge jump."""
@@ -147,24 +178,16 @@ class Journal:
         self._writer.settle()
         return list(read_stages(self.path).values())
 
-    def _replay(
-        self, stored: Stage, patterns: Floats, axes: dict[str, Floats], conductance: Floats
-    ) -> int:
-        done = len(stored.readings)
-        # Another machine may round the last bit of an amplitude differently.
-        same = stored.planned == len(patterns) and all(
-            np.allclose(old, new[:done], rtol=0, atol=1e-9)
-            for old, new in [
-                (stored.volts, patterns),
-                *((stored.readings.raw.get(name, np.nan), axes[name]) for name in axes),
-            ]
-        )
-        if not same:
-            name = stored.header["stage"]
-            raise InputError(f"{self.path} holds other patterns for the stage {name!r}")
-        conductance[:done] = stored.conductance
-        self.conductor.skip(patterns[:done])
-        return done
+    def _next_to_copy(
+        self, name: str, patterns: Floats, axes: dict[str, Floats], channels: Sequence[str]
+    ) -> Stage | None:
+        """The earlier file's next stage, if it is this very batch. If not, copying ends."""
+        stage = self._earlier.pop(0) if self._earlier else None
+        is_named = stage and stage.complete and stage.header["stage"] == name
+        if stage and is_named and _holds(stage, patterns, axes, channels):
+            return stage
+        self._earlier.clear()
+        return None
 
     def _header(self, stage: str, patterns: Floats, axes: dict[str, Floats], how: How) -> Header:
         conductor = self.conductor
@@ -185,7 +208,8 @@ class Journal:
             "needs_end": conductor.moves_hardware,
             "setpoints": names if isinstance(how, InOrder) and period else [],
             "period": period,
-            "extent": {n: [own[0], own[-1], len(own)] for n, (own, _) in levels.items()},
+            "extent": {n: [each[0], each[-1], len(each)] for n, (each, _) in levels.items()},
+            "channels": list(conductor.channels),
             "units": conductor.raw_units() | {name: conductor.axes[name].unit for name in axes},
             "backend": conductor.describe(),
         }
@@ -292,9 +316,22 @@ class _Record:
             self._writer.settle(0 if self._kept[TRACE] else _GLANCE_S)
 
 
+def _holds(
+    stage: Stage, patterns: Floats, axes: dict[str, Floats], channels: Sequence[str]
+) -> bool:
+    """Whether the stage is this batch, as far as it has come, and has read these channels."""
+    readings = stage.readings
+    columns = [(stage.volts, patterns)]
+    columns += [(readings.raw.get(name, np.full(1, np.nan)), axes[name]) for name in axes]
+    # Another machine may round the last bit of an amplitude differently.
+    same = (np.allclose(old, new[: len(readings)], rtol=0, atol=1e-9) for old, new in columns)
+    has_channels = not readings or readings.raw.keys() >= set(channels)
+    return stage.planned == len(patterns) and has_channels and all(same)
+
+
 def _period(places: list[Any]) -> int:
     """The length of a sweep's passes, in each of which no setpoint recurs; 0 if there is none."""
-    points = np.ravel_multi_index(places, [own.max() + 1 for own in places])
+    points = np.ravel_multi_index(places, [place.max() + 1 for place in places])
     period = len(np.unique(points))
     if len(points) % period or not np.diff(np.sort(points.reshape(-1, period))).all():
         return 0
@@ -303,8 +340,8 @@ def _period(places: list[Any]) -> int:
 
 def _counts(stages: list[Stage]) -> dict[str, int]:
     def having(status: Status) -> int:
-        everything = (own for stage in stages for own in (stage.readings, *stage.parts.values()))
-        return sum(int((own.status == status).sum()) for own in everything)
+        parts = (part for stage in stages for part in (stage.readings, *stage.parts.values()))
+        return sum(int((part.status == status).sum()) for part in parts)
 
     return {
         "retried": having(Status.RETRIED),

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lsim
 
+from benchmarks.flown import Case, draw_case, judged
+from benchmarks.judge import wrongs
 from benchmarks.rehearsal import Rehearsal
 from benchmarks.restless import TABLE, dead_signal, prepared, rms, serpentine, tabulated
 from mesoq.batches import InOrder, Tabulated
@@ -15,10 +17,11 @@ from mesoq.instruments.acquisition.deconvolution import Filter, unfiltered
 from mesoq.instruments.acquisition.rack import Rack, Waveform
 from mesoq.instruments.acquisition.routes import EvenGrid, waveforms
 from mesoq.instruments.blocks import Response
-from mesoq.instruments.readings import Readings, Status
+from mesoq.instruments.readings import Ledger, Readings, Status
 from mesoq.reservoir.device.calibration import calibrate
 from mesoq.reservoir.device.patterns import Grid
 from mesoq.reservoir.device.probe import Probe
+from mesoq.simulators import Wire
 
 FLOWN = InOrder(("g2", "g1"), fly=True)
 
@@ -121,6 +124,62 @@ def test_features_too_fine_for_a_scan_are_stepped_and_the_run_says_so(how):
     assert abs(readings.conductance - rack.truth(volts)).max() < 0.04
 
 
+def test_a_map_that_ends_in_pinch_off_is_checked_on_its_flank():
+    wire, volts = Wire(gates=2, pinch_off=-0.6), 0.0 - (serpentine(41, 0.8)[:, :2] + 0.4)
+    rack = Rehearsal(
+        gates=2, noise=0.002, tau=0.01, slew=2, step=0.01, signal=lambda v, _: wire.conductance(v)
+    )
+    assert judged(Case("pinch-off", rack, volts, FLOWN))[1] == []
+    assert kinds(rack) == ["stepping"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_flown_batch_of_an_awkward_sample_is_wrong(seed):
+    case = draw_case(seed)
+    assert judged(case)[1] == []
+    assert "jump" not in kinds(case.rack)
+
+
+def test_only_the_values_around_a_sharp_step_are_stepped_and_the_others_stay_fitted():
+    volts = serpentine(61, 0.3)[:, :2]
+    rack = Rehearsal(
+        gates=2, noise=0.01, signal=lambda v, _: 9 + 5 * v[:, 1] + np.tanh(v[:, 0] / 0.001)
+    )
+    readings, found = judged(Case("step", rack, volts, FLOWN))
+    stepped = readings.status != Status.FITTED
+    assert found == []
+    assert stepped[abs(volts[:, 0]) < 0.006].all()
+    assert not stepped[abs(volts[:, 0]) > 0.1].any()
+    assert f"so {stepped.sum()} of its 3,721 values were stepped" in rack.events[0][1]
+
+
+@pytest.mark.parametrize("how", [FLOWN, Tabulated(2)])
+@pytest.mark.parametrize("width", [0.05, 0.0005])
+def test_a_further_channel_is_fitted_and_checked_in_its_own_unit(how, width):
+    def signal(volts, _):
+        smooth = 9 + np.sin(30 * volts[:, :2]).sum(axis=1)
+        return np.column_stack([smooth, 1e-6 * np.tanh((volts[:, 0] - 0.0035) / width), 0 * smooth])
+
+    volts = np.tile(serpentine(33, 0.16), (1 if how == FLOWN else 2, 1))
+    rack = Rehearsal(noise=0.01, signal=signal, channels={"hall": 1e-8, "dead": 1e-3})
+    readings = Readings.joined(list(rack.stream(volts, how=how)))
+    conductance, hall, dead = readings.signals(["hall", "dead"]).T
+    assert wrongs(conductance, rack.truth(volts), 0.01) == []
+    assert wrongs(1e6 * hall, 1e6 * rack.signals(volts)[:, 1], 0.01, slack=0.02) == []
+    assert rms(dead) < 1.2e-3
+    assert (readings.status == Status.FITTED).all() == (width == 0.05)
+
+
+def test_a_channel_that_nobody_asked_for_costs_no_steps():
+    def signal(volts, seconds):
+        return np.column_stack([9 + 5 * volts[:, 0], seconds])
+
+    rack = Rehearsal(signal=signal, channels={"clock": 0})
+    (readings,) = rack.stream(serpentine(21, 0.1), how=FLOWN, ledger=Ledger())
+    assert (readings.status == Status.FITTED).all()
+    assert "clock" not in readings.raw
+
+
 def test_only_what_can_fly_flies():
     grid = Grid(12, 2).offsets(np.full(4, 0.03), np.ones(4))
     assert EvenGrid.of(np.vstack([grid, grid[::-1]]), 2).levels == (12, 12)
@@ -129,6 +188,7 @@ def test_only_what_can_fly_flies():
     unknown = Rehearsal(knows_filter=False)
     unknown.measure(np.tile(grid[:12], (2, 1)), Tabulated(2))
     assert unknown.flight is None
+    assert len(unknown.measure(serpentine(12, 0.1), InOrder(fly=True))) == 144
     with pytest.raises(InputError, match="needs the readout's filter"):
         unknown.estimate(serpentine(12, 0.1), FLOWN)
     with pytest.raises(InputError, match=r"lines of 12 evenly spaced points.* has 5"):

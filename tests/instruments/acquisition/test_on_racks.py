@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mesoq.batches import InOrder, Tabulated
-from mesoq.errors import Aborted, FaultError
+from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import Journal, open_conductor, read_stages
 from mesoq.instruments.readings import Status
 from mesoq.reservoir.device.patterns import Grid
@@ -60,6 +60,21 @@ def test_a_table_is_flown_stored_resumed_and_replayed(rig, options, request):
             np.testing.assert_array_equal(other.passes, flown.passes)
             assert (other.responds, other.reading_noise) == (True, flown.reading_noise)
         assert journal.notes() == []
+
+
+def test_further_channels_are_flown_stored_and_replayed(simulated_time, rig):
+    lab, volts = rig(drains=3, **FILTERED), np.tile(GRID, (2, 1))
+    names, station = ["terminal1", "terminal3"], lab.folder / "replay.yaml"
+    with lab.open() as conductor, Journal(lab.folder / "readings.db", conductor) as journal:
+        flown = journal.measure_channels("table", volts, names, how=Tabulated(2))
+        assert conductor.flight
+    np.testing.assert_allclose(flown, lab.sample.true_signals(volts)[:, [0, 1, 3]], atol=0.05)
+    entry = "{type: mesoq.instruments.RecordedConductor, init: {run: .}}"
+    station.write_text(f"instruments: {{conductor: {entry}}}")
+    with open_conductor(station) as replay:
+        with pytest.raises(InputError, match="did not read the channel terminal2"):
+            replay.measure_channels(volts, ["terminal2"])
+        np.testing.assert_array_equal(replay.measure_channels(volts, names), flown)
 
 
 def test_an_interrupted_scan_goes_on_from_its_trace_and_an_overload_is_flown_again(

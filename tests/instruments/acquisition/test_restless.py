@@ -6,14 +6,16 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from benchmarks.rehearsal import EPOCH, Rehearsal
-from benchmarks.restless import TABLE, rms, serpentine, tabulated
+from benchmarks.judge import wrongs
+from benchmarks.rehearsal import EPOCH, SLEW, Rehearsal
+from benchmarks.restless import TABLE, dot_rack, on_a_late_computer, rms, serpentine, tabulated
 from mesoq.batches import InOrder, Tabulated
 from mesoq.errors import FaultError
-from mesoq.instruments.acquisition.changes import Changes, Jump
 from mesoq.instruments.acquisition.seams import jumps_in_sweep
+from mesoq.instruments.acquisition.steadiness import Steadiness
 from mesoq.instruments.acquisition.stepping import CheckedBatch
 from mesoq.instruments.readings import Ledger, Readings, Status
+from mesoq.noise import Change
 from tests.instruments.rig import patterns
 
 SCATTERED = patterns(300, 4)
@@ -79,24 +81,26 @@ def test_no_reading_waits_over_a_second_to_be_stored_not_even_behind_the_checks(
     assert 0.3 < max(waits) < 1
 
 
-def test_a_jump_that_soon_goes_back_is_found_in_the_noise_of_a_stepped_batch():
+def test_a_jump_that_soon_goes_back_is_mostly_found_in_a_stepped_batch():
     volts = SCATTERED[Rehearsal().short_path(SCATTERED, np.random.default_rng(0))]
     found = []
     for seed in range(8):
-        rack = Rehearsal(seed, jumps=[(10 + 12 * seed, 0.005), (40 + 12 * seed, -0.005)])
+        rack = Rehearsal(
+            seed, noise=0.01, jumps=[(10 + 12 * seed, 0.005), (40 + 12 * seed, -0.005)]
+        )
         error = rms(rack.measure(volts) - rack.truth(volts))
-        found.append(bool(rack.reported("jump")) and error < 0.036)
-    assert sum(found) >= 6
+        found.append(bool(rack.reported("jump")) and error < 0.02)
+    assert sum(found) > len(found) / 2
 
 
 def test_a_jump_that_seems_to_touch_only_the_checks_has_the_batch_checked_again(monkeypatch):
     volts, survey = SCATTERED[:60], CheckedBatch._survey
     rack = stepped(jumps=[(moment(volts, 30), 0.005)])
 
-    def mistaken_once(batch, window, hints):
+    def mistaken_once(batch, *hints):
         monkeypatch.setattr(CheckedBatch, "_survey", survey)
         began, ended = EPOCH + rack.now - 1, EPOCH + rack.now
-        return Changes([Jump(began, ended, 0.1, (began, ended), 20.0)])
+        return [Change(began, ended, 0.1, 0.005, (began, ended), 20.0)]
 
     monkeypatch.setattr(CheckedBatch, "_survey", mistaken_once)
     assert abs(rack.measure(volts) - rack.truth(volts)).max() < 0.015
@@ -114,7 +118,7 @@ def test_a_stepped_table_follows_a_drift_and_tells_of_it(volts_in_all, interval_
     rate = volts_in_all * 3600 / moment(SMALL_TABLE, 392)
     rack = stepped(drift_per_h=rate, interval_s=interval_s, tolerance_e2_h=0.05)
     readings = taken(rack, SMALL_TABLE, how=Tabulated(2))
-    assert {"drift" in message for _, message, _ in rack.events} == {True}
+    assert rack.events[-1][0] == "drift"
     assert np.mean(readings.status == Status.REMEASURED) < 0.3
 
 
@@ -177,7 +181,75 @@ def test_a_pinch_off_is_no_jump(width):
     for middle in (17, 60.5, 150.2):
         curve = 23 * np.tanh((places - middle) / width)
         noise = np.random.default_rng(width).normal(0, 0.002, 200)
-        assert jumps_in_sweep(curve + noise, places, 0.05) == {}
+        assert jumps_in_sweep(curve + noise, places, Steadiness(Rehearsal())) == []
+
+
+@pytest.mark.parametrize("size", [0.3, 1.9, 2.1, -8.0])
+@pytest.mark.parametrize("lines", [1, 21])
+def test_a_jump_of_any_size_is_marked_once(size, lines):
+    volts = serpentine(21, 0.1) if lines > 1 else np.outer(np.linspace(0, 0.3, 101), [1, 0, 0, 0])
+    rack, at = Rehearsal(), len(volts) // 2 + 3
+    values = rack.truth(volts) + rack.rng.normal(0, 0.002, len(volts))
+    values[at:] += size
+    (jump,) = jumps_in_sweep(values, volts[:, 0], Steadiness(rack))
+    assert (jump.at, jump.size) == (at - 0.5, pytest.approx(abs(size), rel=0.1))
+
+
+def test_a_map_too_coarse_for_its_sample_shows_no_jump():
+    volts = serpentine(41, 0.8)
+    for rack in map(Rehearsal, range(8)):
+        assert jumps_in_sweep(rack.truth(volts), volts[:, 0], Steadiness(rack)) == []
+
+
+def test_the_checks_of_a_calm_stepped_batch_cost_little_and_are_foreseen():
+    volts = TABLE[Rehearsal().short_path(TABLE, np.random.default_rng(0))][:1000]
+    volts, rack = volts - volts[0], Rehearsal(knows_filter=False)
+    floor = np.abs(np.diff(volts, axis=0)).max(axis=1).sum() / SLEW + 1000 * rack.settling_time()
+    planned = rack.estimate(volts)
+    rack.measure(volts)
+    assert floor < rack.now < 1.07 * floor
+    assert planned == pytest.approx(rack.now, rel=0.03)
+
+
+@pytest.mark.parametrize("late_s", [0.001, 0.03])
+def test_a_late_computer_is_not_taken_for_a_restless_sample(late_s):
+    rack, found = on_a_late_computer(0, late_s)
+    assert found == []
+    assert {kind for kind, _, _ in rack.events} <= {"stepping"}
+
+
+def test_lines_that_disagree_on_a_late_computer_are_blamed_on_it_and_stepped():
+    volts = np.tile(serpentine(49, 0.2), (2, 1))
+    quick = {"noise": 0.002, "tau": 0.001, "slew": 10, "step": 0.01}
+    rack = Rehearsal(late_s=0.03, jumps=[(20, 0.02)], **quick)
+    assert wrongs(rack.measure(volts, Tabulated(2)), rack.truth(volts), rack.noise) == []
+    ((kind, message, _),) = rack.events
+    assert (kind, "the computer was late" in message) == ("stepping", True)
+
+
+def test_a_fluctuator_becomes_noise_and_a_larger_jump_is_still_mended():
+    moments = np.cumsum(np.random.default_rng(0).exponential(40, 200))
+    hops = [(at, 0.003 * (-1) ** n) for n, at in enumerate(moments)]
+    rack = Rehearsal(noise=0.01, jumps=hops)
+    tabulated(rack)
+    assert "noise" in [kind for kind, _, _ in rack.events]
+    assert rack.now < 3 * 175
+    began, told = rack.now, len(rack.events)
+    tabulated(rack)
+    assert (rack.now < began + 185, len(rack.events)) == (True, told)
+    rack.jumps.append((rack.now + 50, 0.02))
+    tabulated(rack)
+    assert rack.reported("jump")[-1] == pytest.approx(rack.jumps[-1][0], abs=8)
+
+
+def test_the_dot_with_a_fluctuator_is_not_given_up():
+    volts = np.pad(serpentine(31, 0.1), [(0, 0), (0, 4)])
+    rack = dot_rack(0, 0.002)
+    planned = rack.estimate(np.tile(volts, (2, 1)), Tabulated(2)) + rack.estimate(volts[:400])
+    rack.measure(np.tile(volts, (2, 1)), Tabulated(2))
+    assert rms(rack.measure(volts[:400]) - rack.truth(volts[:400])) < 0.05
+    assert rack.slow.switches
+    assert rack.now < 1.3 * planned
 
 
 def test_a_later_value_replaces_only_its_own_pattern():

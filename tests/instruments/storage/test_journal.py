@@ -143,8 +143,8 @@ def test_a_recording_refuses_what_it_does_not_hold(simulator, tmp_path):
     with pytest.raises(InputError, match=r"readings\.db does not exist"):
         replaying(tmp_path)
     record(simulator, tmp_path / "readings.db", {"a": VOLTS})
-    with pytest.raises(InputError, match="needs two passes or more"):
-        replaying(tmp_path)
+    with replaying(tmp_path) as replay, pytest.raises(InputError, match="its noise for signal"):
+        measure_table(Probe.of(replay), VOLTS, 2, np.random.default_rng(0))
     passes = record(simulator, tmp_path / "readings.db", {"a": VOLTS, "b": VOLTS})
     with replaying(tmp_path) as replay:
         assert replay.rehearse(VOLTS + 0.001) > 0
@@ -165,6 +165,51 @@ def test_a_replay_gives_no_reading_that_a_jump_has_spoiled(rig):
         database.execute('UPDATE "results-1-1" SET status = ? WHERE id = 1', [Status.WITHDRAWN])
     with replaying(lab.folder) as replay, pytest.raises(InputError, match="holds 1 independent"):
         replay.measure(np.tile(volts, (2, 1)))
+
+
+def test_a_replay_gives_nothing_of_a_batch_that_was_stopped_before_its_checks(simulated_time, rig):
+    lab, first, last = rig(), patterns(5), patterns(30, seed=1)
+    path = lab.folder / "readings.db"
+    kept = record(lab.station, path, {"first": first})["first"]
+    with lab.open() as conductor, Journal(path, conductor) as journal, pytest.raises(Aborted):
+        stop_at = lab.readout.readings + 20
+        conductor.should_stop = lambda: lab.readout.readings > stop_at
+        journal.measure("last", last)
+    assert len(read_stages(path)["last"].readings) > 5
+    with replaying(lab.folder) as replay:
+        np.testing.assert_array_equal(replay.measure(first), kept)
+        with pytest.raises(InputError, match="never measured 5 of these 5"):
+            replay.measure(last[:5])
+
+
+def test_channels_are_stored_resumed_and_replayed(simulator, tmp_path):
+    edit(simulator, ("impurities: 10", "impurities: 10\n        terminals: 3"))
+    names, found = ["terminal3", "terminal1"], []
+    for _ in range(2):
+        with open_conductor(simulator) as live, Journal(tmp_path / "readings.db", live) as journal:
+            found.append(journal.measure_channels("one", VOLTS, names))
+            truth = live.wire.terminal_conductances(VOLTS)
+    with replaying(tmp_path) as replay:
+        assert replay.channels == dict.fromkeys(["terminal1", "terminal2", "terminal3"], "e^2/h")
+        found.append(replay.measure_channels(VOLTS, names))
+    np.testing.assert_allclose(found[0], np.c_[truth.sum(axis=1), truth[:, [2, 0]]], atol=0.01)
+    np.testing.assert_array_equal(found[1:], found[:2])
+
+
+def test_the_batches_that_an_earlier_file_began_with_are_copied_until_one_differs(
+    simulator, tmp_path
+):
+    earlier = record(simulator, tmp_path / "earlier.db", dict.fromkeys("abc", VOLTS))
+    asked = {"a": VOLTS, "b": VOLTS[::-1], "c": VOLTS}
+    for _ in range(2):  # the second is a resume
+        with (
+            open_conductor(simulator) as conductor,
+            Journal(tmp_path / "later.db", conductor, 1, tmp_path / "earlier.db") as journal,
+        ):
+            later = {name: journal.measure(name, volts) for name, volts in asked.items()}
+        assert [np.isin(later[name], earlier[name]).mean() for name in "abc"] == [1, 0, 0]
+    old, new = (read_stages(tmp_path / name)["a"] for name in ("earlier.db", "later.db"))
+    np.testing.assert_array_equal(old.readings.time, new.readings.time)
 
 
 def test_readings_at_other_fields_are_not_replayed_as_repeats(simulator, tmp_path):

@@ -1,0 +1,133 @@
+"""What a rack does about a sample that changes: it mends jumps, follows drift, and learns noise."""
+
+import logging
+import math
+import time
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from mesoq.errors import FaultError
+from mesoq.instruments.acquisition.protocols import Guarded
+from mesoq.noise import PROOF, Change, Noise, Pairs, find_changes
+from mesoq.typing import Floats
+
+log = logging.getLogger(__name__)
+
+# Sizes of changes, in tolerances.
+SMALLEST_CHANGE = 0.75  # the readings may show only a part of a change that reaches the tolerance
+_LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
+
+_DRIFT_MARGIN = 1.5  # a drift that is followed may be so much quicker than it seemed
+_RECURRING = 4  # hops in one batch: mending cannot keep up with so many
+_REMEMBERED_REPEATS = 64
+_OUTLIER = 25  # times the median square; a jump between two repeats must not pass for noise
+
+
+def report(conductor: Guarded, kind: str, message: str, at: float | None = None) -> None:
+    """Add an event to the run's record, and tell the user."""
+    conductor.record(kind, message, at)
+    log.warning("%s", message)
+
+
+def time_of_day(seconds: float) -> str:
+    """Seconds since 1970, as the local clock shows them."""
+    return time.strftime("%H:%M:%S", time.localtime(seconds))
+
+
+class Steadiness:
+    """The noise that one conductor has shown, and what changes have cost the present batch."""
+
+    def __init__(self, conductor: Guarded) -> None:
+        self._conductor = conductor
+        self.noise = Noise(0.0)
+        self._scatter: deque[float] = deque(maxlen=_REMEMBERED_REPEATS)
+        self._settling_s = 0.0  # under which the scatter was seen
+        self._tolerated = 0.0  # the RMS size of the changes that count as noise, in e^2/h
+        self.begin_batch()
+
+    def begin_batch(self) -> None:
+        """Forget what earlier batches have lost, and their drift."""
+        self._hops = 0
+        self._lost = 0.0  # in batches
+        self.noise = replace(self.noise, drift_V=0.0)
+
+    @property
+    def tolerance(self) -> float:
+        """The station's, in e^2/h."""
+        return float(self._conductor.settings.references.tolerance_e2_h)
+
+    def knows_white(self, settling_s: float) -> bool:
+        """Whether repeats have shown the white noise under the filter that settles in this time."""
+        return bool(self._scatter) and math.isclose(settling_s, self._settling_s)
+
+    def note_repeats(self, differences: Floats, settling_s: float) -> None:
+        """Learn the white noise from differences between consecutive readings of one pattern."""
+        if not self.knows_white(settling_s):
+            self._scatter.clear()
+        self._settling_s = settling_s
+        self._scatter.extend(differences**2 / 2)
+        variance = np.minimum(self._scatter, _OUTLIER * np.median(self._scatter)).mean()
+        self.noise = replace(self.noise, white=math.sqrt(variance))
+
+    def changes(self, pairs: Pairs, proof: float = PROOF, returns: bool = True) -> list[Change]:
+        """Those that the noise known so far cannot explain."""
+        return find_changes(pairs, self.noise, SMALLEST_CHANGE * self.tolerance, proof, returns)
+
+    def to_mend(self, pairs: Pairs, proof: float = PROOF) -> list[Change]:
+        """The changes that spoil readings. A slow drift and a fluctuator are only reported."""
+        span_s = float(pairs.apart.max())
+        intervals = max(span_s / (2 * self._conductor.settings.references.interval_s), 1)
+        changes = []
+        for change in self.changes(pairs, proof):
+            if change.gradual and change.size <= _LARGEST_KEPT * self.tolerance * intervals:
+                self._follow(change, span_s)
+            else:
+                changes.append(change)
+        if changes and self._hops + _hops_of(changes) >= _RECURRING:
+            largest = max(changes, key=lambda change: change.size)
+            if math.hypot(self._tolerated, largest.size) <= _LARGEST_KEPT * self.tolerance:
+                self._tolerate(largest)
+                return []
+        return changes
+
+    def lose(self, changes: list[Change], share: float) -> None:
+        """Report changes that spoiled this share of the batch, and stop if too much is lost."""
+        for change in changes:
+            cause = "A quick drift" if change.gradual else "A charge jump"
+            back = f", and back at {time_of_day(change.back_at)}" if change.back_at else ""
+            when = f"at about {time_of_day(change.at)}{back}"
+            message = f"{cause} moved the readings by {change.size:.2g} e^2/h {when}."
+            report(self._conductor, "jump", message, change.at)
+        self._hops += _hops_of(changes)
+        self._lost += share
+        if self._lost > 2 * self._conductor.settings.references.retries:
+            raise FaultError(
+                f"the sample does not hold still: charge jumps have spoiled {self._lost:.1f} "
+                "times this batch; let it rest and resume, or raise references.tolerance_e2_h "
+                "or references.retries"
+            )
+
+    def _follow(self, drift: Change, seconds: float) -> None:
+        if not self.noise.drift_V:
+            message = (
+                f"A slow drift moved the readings by about {drift.size:.2g} e^2/h in "
+                f"{seconds:.0f} s; they are kept."
+            )
+            report(self._conductor, "drift", message)
+        rate_V = math.hypot(self.noise.drift_V, _DRIFT_MARGIN * drift.size_V / seconds)
+        self.noise = replace(self.noise, drift_V=rate_V)
+
+    def _tolerate(self, change: Change) -> None:
+        self.noise = self.noise.including(change)
+        self._tolerated = math.hypot(self._tolerated, change.size)
+        message = (
+            f"The readings keep shifting by about {self._tolerated:.2g} e^2/h, as under a "
+            "fluctuator. From now on that counts as noise, and they are kept."
+        )
+        report(self._conductor, "noise", message)
+
+
+def _hops_of(changes: list[Change]) -> int:
+    return sum(1 if change.back_at is None else 2 for change in changes)
