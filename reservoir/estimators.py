@@ -1,27 +1,91 @@
 """The commands' own method as scikit-learn estimators."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_is_fitted,
+    check_X_y,
+    validate_data,
+)
 
 from mesoq.errors import InputError
 from mesoq.reservoir.device.access import UsesDevice
+from mesoq.reservoir.device.calibrated import Responder, value_keys
+from mesoq.reservoir.device.probe import listed_gates
 from mesoq.reservoir.methods import choose_method
-from mesoq.reservoir.task import Answers, Method, Settings
+from mesoq.reservoir.readout.ridge import Split
+from mesoq.reservoir.rivals import RIVALS, fit_rival
+from mesoq.reservoir.tabular.columns import Columns
+from mesoq.reservoir.tabular.examples import Examples
+from mesoq.reservoir.task import Answers, Predictor, Settings, Task
 from mesoq.reservoir.temporal.encodings import delayed
-from mesoq.reservoir.temporal.examples import table_task
-from mesoq.typing import Floats
+from mesoq.reservoir.temporal.model import MAX_COLUMNS
+from mesoq.reservoir.temporal.sequences import as_sequences, stretched
+from mesoq.typing import Floats, Integers
 
-_USUAL_VOLTAGES = 40
-_LONGEST_SEQUENCE = 128  # steps, where a whole sequence is one item
+_USUAL_VOLTAGES = 40  # at which pixels applies each word
 _SETTLING = 64  # steps after which the running means have forgotten their start
+_MOST_COPIES = 5  # a table whose rows recur more often lists its cases, and is tested on them
+_CALIBRATING_ITEMS = 300  # held out, they fix the temperature well enough
+_LOG_SHARPNESS = (-3, 6)  # the bounds of the search for 1 / temperature
+
+
+@dataclass(frozen=True)
+class _Learner:
+    """A task, and what fits it: the method through a responder, or else a rival."""
+
+    task: Task
+    rival: str | None = None
+    settings: Settings | None = None
+    responder: Responder | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A rival's model holds functions, so a copy fits it again."""
+        return {name: value for name, value in vars(self).items() if name != "rehearsed"}
+
+    @cached_property
+    def rehearsed(self) -> Predictor:
+        """The model, as fitted without a reading."""
+        if self.rival:
+            return fit_rival(self.rival, self.task).predict
+        assert self.settings and self.responder
+        stand_in = self.responder.stand_in()
+        model = choose_method(self.task, self.settings).fit(self.task, {"": stand_in})[""].model
+        return lambda inputs: model.predict(inputs, stand_in)
+
+    @cached_property
+    def sharpness(self) -> float:
+        """The factor for which the softmax of held-out outputs is likeliest."""
+        task, folds = self.task, self.task.splits[0].validations
+        held, outputs = [], []
+        for fold in folds[: 1 + _CALIBRATING_ITEMS // len(folds[0])]:
+            rest = task.training(Split(fold, []))
+            others = [other for other in folds if other is not fold] or [rest[-len(fold) :]]
+            predict = replace(self, task=replace(task, splits=[Split(fold, others)])).rehearsed
+            held.append(fold)
+            outputs.append(
+                predict(task.inputs)[fold] if task.memory else predict(task.inputs[fold])
+            )
+        items, scores = np.concatenate(held), np.vstack(outputs)
+        # As in Platt's scaling, no label counts as certain, or a clean test would give infinity.
+        wanted = (len(items) * task.wanted[items] + 1) / (len(items) + task.classes)
+
+        def loss(log_sharpness: float) -> float:
+            likelihoods = wanted * log_softmax(np.exp(log_sharpness) * scores, axis=1)
+            return -float(np.average(likelihoods.sum(axis=1), weights=task.weights_of(items)))
+
+        return float(np.exp(minimize_scalar(loss, bounds=_LOG_SHARPNESS).x))
 
 
 @dataclass(repr=False, eq=False)
@@ -29,14 +93,15 @@ class _ConductorEstimator(UsesDevice):
     """Learns targets from inputs through a conductor, as ``mesoq run learn`` does.
 
     With ``window=1``, ``X`` is a table (rows, columns), or several sequences (steps, channels) of
-    any lengths with one target each. With a longer ``window``, ``X`` is a series (steps, channels)
-    or several, with a target for each step, which is given from the last ``window`` steps. One
-    series to predict is taken to follow the one that was fitted.
+    any lengths with one target each. A DataFrame may hold categories and gaps. With a longer
+    ``window``, ``X`` is a series (steps, channels) or several, with a target for each step, which
+    is given from the last ``window`` steps. One series to predict is taken to follow the one that
+    was fitted.
 
     ``conductor`` is an open conductor, a station file's path, or None for the simulated wire that
-    comes with mesoq. ``control`` puts "no_device" or "digital" in its place. The other parameters
-    are the command's flags. Predictions are resampled from a measured table, unless
-    ``encoding="trained"`` or ``sampling="every"`` applies each item to the sample.
+    comes with mesoq. ``control`` puts one of the controls, such as "no_device" or "software", in
+    its place. The other parameters are the command's flags. Predictions are resampled from a
+    measured table, unless ``encoding="trained"`` or ``sampling="every"`` applies each item.
 
     Once fitted, ``readings_per_item_`` and ``resampled_`` say how a prediction is read.
     """
@@ -51,52 +116,52 @@ class _ConductorEstimator(UsesDevice):
     max_patterns: int = 4096
     amplitude: float | None = None
     gates: Sequence[str] | str | None = None
+    active_gates: int = 2
+    channels: Sequence[str] | str | None = None
     control: str | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         super().__init__()
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Calibrate the conductor, measure its table, and fit the masks and the readout."""
         for name, least in {"window": 1, "readings": 1, "nodes": 0, "seed": 0}.items():
             if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
                 raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
-        sequences = _sequences(X)
-        lengths = list(map(len, sequences))
-        starts = None
-        if sequences and self.window == 1:
-            self._steps = min(int(np.median(lengths)), _LONGEST_SEQUENCE)
-        elif sequences:
-            if lengths != [len(np.atleast_1d(targets)) for targets in y]:
-                raise InputError("with a window, y holds a target for each step of each sequence")
-            y = np.concatenate(list(y))
-            starts = np.cumsum(lengths) - lengths
-        numeric = not is_classifier(self)
-        inputs, y = validate_data(
-            self,
-            self._table(X, sequences),
-            y,
-            dtype=float,
-            multi_output=numeric,
-            y_numeric=numeric,
-            ensure_min_samples=2,
+        examples = self._examples(X, y, sample_weight)
+        task = examples.task(self.seed)
+        if examples.whole and self.encoding != "masked":  # the others take rows of one length
+            longest = MAX_COLUMNS // examples.inputs.shape[1]
+            self._steps = min(len(examples.inputs) // len(task.inputs), longest)
+            task = replace(task, inputs=stretched(task.inputs, self._steps))
+        remembered = self.window + _SETTLING if task.memory else 0
+        self._history = examples.inputs[::-1][:remembered][::-1].copy()
+        if self.control in RIVALS:  # it needs no conductor
+            self._learner = _Learner(task, self.control)
+            self._learner.rehearsed(task.inputs[:1])
+            self.readings_per_item_, self.resampled_ = 0, False
+            return self
+        choice = replace(
+            self._pattern_choice(self.encoding, _USUAL_VOLTAGES),
+            active_gates=self.active_gates,
+            channels=listed_gates(self.channels),
         )
-        task = table_task(inputs, self._targets(y), self.window, starts, seed=self.seed)
-        choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES)
 
-        def method_for(gates: int) -> Method:
-            return choose_method(task, Settings(choice, gates, self.nodes, self.readings))
+        def settings(gates: int) -> Settings:
+            return Settings(choice, gates, self.nodes, self.readings)
 
-        device = self._device(choice, lambda gates: method_for(gates).demand(task))
-        method = method_for(device.probe.gates)
+        device = self._device(
+            choice, lambda gates: choose_method(task, settings(gates)).demand(task)
+        )
         self.responder_ = device.responder(self.control or "device")
+        self._learner = _Learner(task, None, settings(device.probe.gates), self.responder_)
+        method = choose_method(task, settings(device.probe.gates))
         with self._reading(self.responder_) as responder:
             self.model_ = method.fit(task, {"": responder})[""].model
         demand = method.demand(task)
         self.readings_per_item_ = demand.readings_per_item
         self.resampled_ = demand.resampled
-        self._history = (inputs[-self.window - _SETTLING :] if task.memory else inputs[:0]).copy()
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -119,27 +184,91 @@ class _ConductorEstimator(UsesDevice):
         tags.non_deterministic = self.sampling == "every" or self.encoding == "trained"
         return tags
 
-    def _table(self, X: Any, sequences: list[Floats]) -> Any:
-        """One row for each step, or for each whole sequence."""
-        if sequences and self.window > 1:
-            return np.vstack(sequences)
-        if sequences and hasattr(self, "_steps"):
-            return np.array([_resampled(steps, self._steps).ravel() for steps in sequences])
-        return np.asarray(X)[:, None] if self.window > 1 and np.ndim(X) == 1 else X
+    def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+        """Separate rows or sequences are sorted by their values, so their order does not matter."""
+        inputs, lengths = self._rows(X, reset=True)
+        whole = bool(lengths) and self.window == 1
+        if lengths and not whole:
+            if lengths != [len(np.atleast_1d(targets)) for targets in y]:
+                raise InputError("with a window, y holds a target for each step of each sequence")
+            y = np.concatenate(list(y))
+            if sample_weight is not None:  # for each sequence, or for each of its steps
+                sample_weight = np.concatenate(list(map(np.full, lengths, sample_weight)))
+        items = np.zeros((len(lengths) if whole else len(inputs), 1))
+        numeric = not is_classifier(self)
+        _, y = check_X_y(
+            items, y, multi_output=numeric, y_numeric=numeric, ensure_min_samples=2, estimator=self
+        )
+        weights = _check_sample_weight(sample_weight, items, ensure_non_negative=True)
+        if not weights.any():
+            raise InputError("every sample_weight is zero")
+        # A stretch is a sequence, the one series, or else a row.
+        sizes = np.array(lengths or ([len(y)] if self.window > 1 else [1] * len(y)))
+        firsts = sizes.cumsum() - sizes
+        steps = np.arange(len(inputs)) - firsts.repeat(sizes)
+        keys = np.add.reduceat(value_keys(np.column_stack([inputs, steps])), firsts)
+        order: Integers = np.argsort(keys)
+        if self.window == 1:
+            order, weights = _without_copies(keys, y, weights)
+        starts = sizes[order].cumsum() - sizes[order]
+        rows = np.arange(sizes[order].sum()) + np.repeat(firsts[order] - starts, sizes[order])
+        groups = None
+        if self.window > 1:
+            groups = np.repeat(range(len(order)), sizes[order]) if len(order) > 1 else None
+            order, weights = rows, weights[rows]
+        return Examples(
+            inputs[rows],
+            self._targets(y[order]),
+            starts if lengths else starts[:1],
+            self.window,
+            self.window > 1 and groups is None,
+            whole,
+            groups,
+            weights / weights.mean() if np.ptp(weights) else None,
+        )
+
+    def _rows(self, X: Any, reset: bool) -> tuple[Floats, list[int]]:
+        """All rows or steps as numbers, and the lengths of the sequences if there are several."""
+        lengths = []
+        if isinstance(X, list | tuple | np.ndarray) and len(X) and np.ndim(X[0]) == 2:
+            lengths = list(map(len, X))
+            if len(channels := {np.shape(steps)[1] for steps in X}) > 1:
+                raise InputError(f"the sequences differ in their number of channels: {channels}")
+            X = np.vstack([check_array(steps, dtype=float) for steps in X])
+        elif self.window > 1 and np.ndim(X) == 1:
+            X = np.asarray(X)[:, None]
+        is_frame = hasattr(X, "select_dtypes")
+        if reset:
+            self._columns = Columns.of(X.rename(columns=str), "drop it") if is_frame else None
+        if not (is_frame and self._columns):
+            return validate_data(self, X, dtype=float, reset=reset), lengths
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        way_out = "to allow it, give the column a pandas dtype that lists all its categories"
+        named = X.set_axis(self._columns.names, axis=1)
+        return check_array(self._columns.encoded(named, way_out)), lengths
 
     def _outputs(self, X: Any) -> Floats | list[Floats]:
         check_is_fitted(self)
-        sequences = _sequences(X)
-        inputs = validate_data(self, self._table(X, sequences), dtype=float, reset=False)
+        inputs, lengths = self._rows(X, reset=False)
+        task = self._learner.task
+        sequences = np.split(inputs, np.cumsum(lengths)[:-1])
+        if lengths and self.window > 1:
+            return [self._predicted(delayed(s, self.window), n) for n, s in enumerate(sequences)]
+        if lengths:
+            items = as_sequences(sequences)
+            return self._predicted(stretched(items, self._steps) if task.kind == "rows" else items)
+        if task.kind == "sequences":
+            raise InputError("the model was fitted to sequences, so X must be a list of them")
+        windows = delayed(np.vstack([self._history, inputs]), self.window)
+        if self.encoding == "trained":  # it has no running means, and each row costs rack time
+            windows = windows[-len(inputs) :]
+        return self._predicted(windows)[-len(inputs) :]
+
+    def _predicted(self, items: Any, call: int = 0) -> Floats:
+        if self._learner.rival:
+            return self._learner.rehearsed(items)
         with self._reading(self.responder_, not self.resampled_) as responder:
-            if sequences and self.window > 1:
-                each = (delayed(steps, self.window) for steps in sequences)
-                return [self.model_.predict(steps, responder, n) for n, steps in enumerate(each)]
-            windows = delayed(np.vstack([self._history, inputs]), self.window)
-            skipped = len(self._history)
-            if self.encoding == "trained":  # it has no running means, and each row costs rack time
-                windows, skipped = windows[skipped:], 0
-            return np.asarray(self.model_.predict(windows, responder)[skipped:])
+            return self.model_.predict(items, responder, call)
 
 
 class ConductorRegressor(MultiOutputMixin, RegressorMixin, _ConductorEstimator):  # type: ignore[misc]
@@ -170,9 +299,20 @@ class ConductorClassifier(ClassifierMixin, _ConductorEstimator):  # type: ignore
 
     def decision_function(self, X: Any) -> Floats:
         """Each class's score (rows, classes); of two classes, the second's lead (rows,)."""
-        outputs = self._outputs(X)
-        scores = np.vstack(outputs) if isinstance(outputs, list) else outputs
+        scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability (rows, classes): the softmax of the scores.
+
+        The first call finds its temperature, by fitting parts of the training items again. That
+        takes no reading.
+        """
+        return np.asarray(softmax(self._scores(X) * self._learner.sharpness, axis=1))
+
+    def _scores(self, X: Any) -> Floats:
+        outputs = self._outputs(X)
+        return np.vstack(outputs) if isinstance(outputs, list) else outputs
 
     def _targets(self, y: Any) -> Answers:
         check_classification_targets(y)
@@ -183,18 +323,16 @@ class ConductorClassifier(ClassifierMixin, _ConductorEstimator):  # type: ignore
         return np.asarray(self.classes_[outputs.argmax(axis=1)])
 
 
-def _sequences(X: Any) -> list[Floats]:
-    """The sequences (steps, channels) in ``X``, or none if it is one table."""
-    if not (isinstance(X, list | tuple | np.ndarray) and len(X) and np.ndim(X[0]) == 2):
-        return []
-    sequences = [check_array(steps, dtype=float) for steps in X]
-    if len(channels := {steps.shape[1] for steps in sequences}) > 1:
-        raise InputError(f"the sequences differ in their number of channels: {sorted(channels)}")
-    return sequences
+def _without_copies(keys: Any, y: Any, weights: Floats) -> tuple[Integers, Floats]:
+    """The items that have a weight, by their ``keys``, and with their copies' weights added.
 
-
-def _resampled(sequence: Floats, steps: int) -> Floats:
-    """The sequence's means over so many equal parts of its length."""
-    totals = np.insert(sequence, 0, 0, axis=0).cumsum(axis=0)
-    until = make_interp_spline(np.linspace(0, steps, len(totals)), totals, k=1)
-    return np.asarray(np.diff(until(range(steps + 1)), axis=0) * steps / len(sequence))
+    A copy in another fold would flatter a setting that merely remembers it.
+    """
+    kept = np.flatnonzero(weights)
+    _, answers = np.unique(y[kept], return_inverse=True)
+    keys = keys[kept] + value_keys(answers.reshape(len(kept), -1).astype(float))
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    if len(kept) > _MOST_COPIES * len(firsts):
+        kept = kept[np.argsort(keys)]
+        return kept, weights[kept]
+    return kept[firsts], np.bincount(numbers, weights[kept]).astype(float)

@@ -1,10 +1,15 @@
-"""Which items are tested, and which of the others choose a model's settings."""
+"""Which items are tested, and which of the others choose a model's settings.
 
+A group, such as a speaker, a subject or a sequence, lies wholly on one side of each split.
+"""
+
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from mesoq.reservoir.readout.ridge import Split
+from mesoq.reservoir.task import Answers
 from mesoq.typing import Integers
 
 VALIDATIONS = 4  # folds on which settings are chosen; more cost time, and change little
@@ -22,3 +27,17 @@ def in_turn(
             Split(test, (others if len(others) > 1 else folds_without(test))[:VALIDATIONS])
         )
     return splits
+
+
+def group_folds(targets: Answers, groups: Integers, most: int, seed: int) -> list[Integers]:
+    """Each group by itself or, of more than ``most``, so many folds that share out the classes."""
+    from sklearn import model_selection  # slow to import
+
+    if len(np.unique(groups)) <= most:
+        splitter = model_selection.LeaveOneGroupOut()
+    elif targets.ndim == 1 and np.bincount(targets).max() >= most:
+        splitter = model_selection.StratifiedGroupKFold(most, shuffle=True, random_state=seed)
+    else:
+        splitter = model_selection.GroupKFold(most, shuffle=True, random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a rare class
+        return [test for _, test in splitter.split(targets, targets, groups) if len(test)]

@@ -1,38 +1,31 @@
 """``mesoq run learn``: any table of inputs and targets, learnt through the conductor."""
 
 import hashlib
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
-from mesoq.procedures.models.table import TableAdapter
 from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table, literal
 from mesoq.procedures.reading import ReadsTables
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.task import ConductorTask, unequal_classes
-from mesoq.reservoir.series.record import listed
-from mesoq.reservoir.task import Answers, Task
-from mesoq.reservoir.temporal.examples import table_task
+from mesoq.reservoir.task import Answers
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
     from mesoq.procedures.context import Run
-    from mesoq.reservoir.series import Examples
 
-MAX_CLASSES = 1000
-MAX_TARGETS = 100
-_MOST_GUESSED_CLASSES = 30
-_MOST_ROWS_FOR_FOLDS = 1000
 _MOST_PANELS = 3
 _MOST_POINTS = 2000
 
 
 class Learn(ReadsSeries, ReadsTables):
-    """Learn a table's targets from its other columns, beside three controls without the device."""
+    """Learn a table's targets from its other columns, beside the controls without the device."""
 
     name = "learn"
 
@@ -41,7 +34,18 @@ class Learn(ReadsSeries, ReadsTables):
         "Targets", default="", description="The columns to learn: names or positions, with commas."
     )
     inputs = Parameter(
-        "Inputs", default="", description="Without it: all other columns, but for the time."
+        "Inputs",
+        default="",
+        description="Without it: all other columns, but the time and row numbers.",
+    )
+    sequence = Parameter(
+        "Sequence", default="", description="The column that tells to which sequence a row belongs."
+    )
+    groups = Parameter(
+        "Groups", default="", description="A column, such as the subject, that no split may cut."
+    )
+    test = Parameter(
+        "Test table", default="", description="A file to test on, in place of a split."
     )
     kind = ListParameter(
         "Targets are",
@@ -51,10 +55,11 @@ class Learn(ReadsSeries, ReadsTables):
     )
     window = IntegerParameter(
         "Window",
-        default=1,
-        minimum=1,
+        default=0,
+        minimum=0,
         maximum=1000,
-        description="Rows in view: the present one, and those just before it.",
+        description="Rows in view: the present one, and those just before it. "
+        "0 takes one, or up to ten for the steps of a sequence.",
     )
     split = ListParameter(
         "Split",
@@ -67,59 +72,50 @@ class Learn(ReadsSeries, ReadsTables):
 
     def prepare(self, run: "Run") -> Plan:
         """Read the table, split it, and plan its readings."""
-        from mesoq.reservoir.series import load_examples  # slow to import
+        from mesoq.reservoir.tabular.dataset import DataSet  # slow to import
+        from mesoq.reservoir.tabular.rows import Roles
 
-        if not (str(self.data).strip() and str(self.target).strip()):
-            raise InputError("--data must name a table, and --target must name columns of it")
+        if not str(self.data).strip():
+            raise InputError("--data must name a table")
+        if self.test and self.split != "auto":
+            raise InputError("--test takes the place of --split; give one of them")
         self.checked_probe(run.conductor)
-        self._table = table = load_examples(
-            self.data, self.target, self.inputs, self.table_format(), stretches=self.window > 1
+        roles, format = (
+            Roles(self.inputs, self.target, self.sequence, self.groups),
+            self.table_format(),
         )
-        self._classes, targets = _classes_or_values(table, self.kind)
-
-        timed = table.times is not None
-        if self.split == "shuffled" and (timed or self.window > 1):
-            raise InputError(
-                "rows with a time column or a --window are never shuffled; try --split folds, "
-                "or --time none if that column is no time"
-            )
-        ordered = False if self.split == "shuffled" else timed or None
-        rows = table.inputs, targets, self.window, np.array(table.starts)
-        task = table_task(*rows, ordered=ordered, split="folds", seed=self.seed)
-        is_cheap = self.sampling == "table" and self.encoding != "trained"
-        suits_folds = is_cheap and not task.ordered and len(targets) <= _MOST_ROWS_FOR_FOLDS
-        if self.split == "holdout" or (self.split == "auto" and not suits_folds):
-            task = table_task(*rows, ordered=ordered, split="holdout", seed=self.seed)
-        _require_something_to_learn(task, self._classes, table.target_names)
+        self._data = data = DataSet.read(self.data, format, roles, self.kind, self.window)
+        self._notes = data.notes()
+        if self.test:
+            format = format.for_new_file(self.test, vars(format) | {"data": self.data})
+            task, self._test_rows = data.tested_on(self.test, format, self.seed)
+            self._test_words = self._test_rows.name
+            self._notes += [f"{self._test_words}: {note}" for note in self._test_rows.notes]
+        else:
+            is_cheap = self.sampling == "table" and self.encoding != "trained"
+            task, self._test_words = data.split(self.split, is_cheap, self.seed)
+            self._test_rows = data.rows
         self._job = ConductorTask(self, run.conductor, task)
-        what = f"{len(self._classes)} classes" if self._classes else "values"
-        lines = [
-            f"Data: {table.name}, {len(targets):,} rows. Inputs: {listed(table.input_names)}. "
-            f"Targets: {listed(table.target_names)}, as {what}.",
-            f"Test: {_split_words(task)}.",
-            *table.notes,
-        ]
-        if task.ordered and not timed and self.window == 1:
-            lines.append(
-                "Neighbouring rows are alike, so they count as in time order. "
-                "If they are merely sorted, give --split shuffled."
-            )
-        digest = hashlib.sha256(table.inputs.tobytes() + targets.tobytes()).hexdigest()
-        return self._job.plan(lines, digest)
+        digest = hashlib.sha256(data.examples.inputs.tobytes() + task.targets.tobytes())
+        for item in task.inputs[len(data.examples.targets) :]:  # of the test file
+            digest.update(item.tobytes())
+        lines = [data.describe(), f"Test: {self._test_words}.", *self._notes]
+        return self._job.plan(lines, digest.hexdigest())
 
     def compute(self, run: "Run") -> Outcome:
         """Measure, train, store the model, and score it beside the controls."""
+        from mesoq.procedures.models.table import TableAdapter
         from mesoq.procedures.transport.figures.digits import confusion
 
-        table, task, classes = self._table, self._job.task, self._classes
+        data, task = self._data, self._job.task
+        roles, classes = data.rows.roles, data.classes
         learnt = self._job.learn(run)
-        names = table.input_names, table.target_names, classes
-        rows = table.inputs, task.targets, task.starts
-        learnt.store(TableAdapter(*names, self.window, task.ordered, *rows))
-        scores, truth = learnt.study.scores(), task.targets[task.tested]
+        examples = replace(data.examples, ordered=task.ordered)
+        learnt.store(TableAdapter(data.columns, examples, roles.targets, classes, roles.sequence))
+        scores = learnt.study.scores()
         device = scores.pop("device")
-        given = learnt.study.fits["device"].test
-        tested = f"{len(truth):,} test rows ({_split_words(task)})"
+        truth, given = task.targets[task.tested], learnt.study.fits["device"].test
+        tested = f"{len(truth):,} test {task.kind} ({self._test_words})"
         if classes:
             low, high = device["test_accuracy_interval"]
             summary = [
@@ -127,92 +123,48 @@ class Learn(ReadsSeries, ReadsTables):
                 f"of {tested}.",
                 *unequal_classes(truth, device),
             ]
-            figure = confusion(truth, given, classes, "Rows", "True class")
+            figure = confusion(truth, given, classes, task.kind.title(), "True class")
         else:
             mean = ", as the mean over the targets" if truth.shape[1] > 1 else ""
             summary = [
                 f"R² on {tested}{mean}: {device['test_r2']:.4f}; NRMSE {device['test_nrmse']:.3g}."
             ]
-            figure = _parity_figure(table.target_names, truth, given)
+            figure = _parity_figure(roles.targets, truth, given)
         details = {
-            "table": table.name,
-            "rows": len(task.targets),
-            "inputs": table.input_names,
-            "targets": table.target_names,
+            "table": data.rows.name,
+            "rows": len(examples.inputs),
+            "inputs": roles.inputs,
+            "categories": data.columns.categories,
+            "targets": roles.targets,
             "classes": classes,
             "in_time_order": task.ordered,
         }
-        chosen = {"kind": "classes" if classes else "values"}
-        if self.split == "auto":
+        chosen = {"kind": "classes" if classes else "values", "window": examples.window}
+        if self.split == "auto" and not self.test:
             chosen["split"] = "folds" if len(task.splits) > 1 else "holdout"
-        tables = [_test_rows(table, task, classes, given)]
+        tables = [self._predictions(truth, given)]
         outcome = Outcome(
-            [*summary, *table.notes], device, scores, details, [figure], tables, chosen=chosen
+            summary + self._notes, device, scores, details, [figure], tables, chosen=chosen
         )
         shown = ("test_accuracy", ".2%") if classes else ("test_r2", ".4f")
         return learnt.completed(learnt.compared(outcome, *shown))
 
-
-def _classes_or_values(table: "Examples", kind: str) -> tuple[list[str], Answers]:
-    """The names of the classes and each row's number among them; or no names, and the values."""
-    targets = table.targets
-    name, *others = table.target_names
-    found, numbers = np.unique(targets.ravel(), return_inverse=True)
-    text = targets.ndim == 1
-    if text and kind == "values":
-        raise InputError(f"the target {name} is text, so it cannot be learnt as values")
-    if len(others) >= (1 if kind == "classes" else MAX_TARGETS):
-        raise InputError(f"a run learns one target as classes, or {MAX_TARGETS} as values")
-    if kind == "auto" and not text:
-        many = len(found) > min(_MOST_GUESSED_CLASSES, len(targets) // 5)
-        kind = "values" if others or many or (found % 1).any() else "classes"
-    if kind == "values":
-        return [], targets
-    if len(found) > min(MAX_CLASSES, len(targets) // 2):
-        raise InputError(
-            f"the target {name} has {len(found):,} classes in {len(targets):,} rows; it may have "
-            f"{MAX_CLASSES:,}, of two rows or more on average"
-        )
-    return [str(one) if text else f"{one:.15g}" for one in found], numbers
-
-
-def _require_something_to_learn(task: Task, classes: list[str], names: list[str]) -> None:
-    for split in task.splits:
-        seen = task.targets[task.training(split)]
-        if classes and len(unseen := np.setdiff1d(task.targets[split.test], seen)):
-            way = "--split folds" if task.ordered and len(task.splits) == 1 else "more rows of it"
-            raise InputError(
-                f"the class {classes[unseen[0]]!r} lies only among the test rows, so it cannot be "
-                f"learnt; leave it out, or try {way}; --kind values learns numbers as values"
-            )
-    if classes:
-        return
-    for rows in (task.training(task.splits[0]), task.tested):
-        for name in np.compress(np.ptp(task.targets[rows], axis=0) == 0, names):
-            raise InputError(
-                f"the target {name} has one value in all training rows or all test rows, so "
-                "nothing can be scored; name another --target, or bring more rows"
-            )
-
-
-def _split_words(task: Task) -> str:
-    if len(task.splits) > 1:
-        return "five blocks in time order, each in turn" if task.ordered else "five random folds"
-    if not task.ordered:
-        return "a random fifth"
-    latest = task.tested[0] > task.training(task.splits[0])[-1]
-    return "the latest fifth" if latest else "the latest fifth of each class"
-
-
-def _test_rows(table: "Examples", task: Task, classes: list[str], given: Answers) -> Table:
-    rows = np.sort(task.tested)
-    both = np.stack([task.targets[rows], given[np.argsort(task.tested)]], axis=1)
-    if classes:
-        both = np.array(classes)[both, None]
-    columns = {"row of the table": table.rows[rows] + 1}
-    for name, pair in zip(table.target_names, both.T, strict=True):
-        columns[name], columns[f"{name}, predicted"] = pair
-    return Table("predictions", "Each test row, with the device's answer.", columns, verbatim=True)
+    def _predictions(self, truth: Answers, given: Answers) -> Table:
+        """Each test item in its file's order. A sequence stands at its first row."""
+        data, rows = self._data, self._test_rows
+        at = self._job.task.tested - (len(data.examples.targets) if self.test else 0)
+        if data.examples.whole:
+            at = rows.firsts[at]
+        columns = {"row of the table": rows.places[at] + 1}
+        columns |= {role: keys.to_numpy(str)[at] for role, keys in rows.keys.items()}
+        both = np.stack([truth, given], axis=1)
+        if data.classes:
+            both = np.array(data.classes)[both, None]
+        for name, pair in zip(rows.targets, both.T, strict=True):
+            columns[name], columns[f"{name}, predicted"] = pair
+        order = np.argsort(rows.places[at])
+        columns = {name: column[order] for name, column in columns.items()}
+        return Table("predictions", "Each test, with the device's answer.", columns, verbatim=True)
 
 
 def _parity_figure(names: list[str], truth: Floats, given: Floats) -> Figure:

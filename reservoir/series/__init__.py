@@ -13,10 +13,9 @@ from typing import Any
 
 from mesoq.errors import InputError
 from mesoq.reservoir.series.generated import MODELS, generate, is_generated
-from mesoq.reservoir.series.record import Examples, Names, Series, TableFormat
+from mesoq.reservoir.series.record import Names, Series, TableFormat
 
-__all__ = ["Examples", "Series", "TableFormat", "is_generated"]
-__all__ += ["load_examples", "load_many", "load_series"]
+__all__ = ["Series", "TableFormat", "is_generated", "load_many", "load_series"]
 
 _BY_RULE = TableFormat()
 
@@ -49,31 +48,12 @@ def load_many(
         return [generate(str(data), _text(column))]
     from mesoq.reservoir.series import formats, milan, stretches
 
-    with _reading(data) as source:
+    with reading(data) as source:
         if isinstance(source, Path) and milan.holds_cells(source, format):
             return milan.read_cells(source, _text(column), cells, format, just_one)
         if cells:
             raise InputError("it has no column of cells")
         return [stretches.series_from(formats.read_table(source, format), column)]
-
-
-def load_examples(
-    data: Any,
-    targets: Names,
-    inputs: Names = None,
-    format: TableFormat = _BY_RULE,
-    *,
-    stretches: bool = True,
-) -> Examples:
-    """A file's or a DataFrame's rows. The inputs default to all but the targets and the time.
-
-    Without ``stretches`` each row stands alone, so the notes tell of rows left out, not of gaps.
-    """
-    from mesoq.reservoir.series.examples import examples_from
-    from mesoq.reservoir.series.formats import read_table
-
-    with _reading(data) as source:
-        return examples_from(read_table(source, format), targets, inputs, stretches)
 
 
 def _text(column: Names) -> str:
@@ -82,7 +62,7 @@ def _text(column: Names) -> str:
 
 
 @contextmanager
-def _reading(data: Any) -> Iterator[Any]:
+def reading(data: Any) -> Iterator[Any]:
     """Yield the DataFrame or the path, and put the path before every refusal."""
     if not isinstance(data, str | Path):
         yield data

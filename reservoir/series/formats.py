@@ -143,13 +143,15 @@ def _ts_columns(path: Path) -> Columns:
     """sktime's format has a line for each sequence: its channels and its label, between colons."""
     with open_text(path) as file:
         head, body = re.split(r"(?im)^@data\s*", file.read(MAX_BYTES))
-    labelled = re.search(r"(?im)^@(class|target)label\s+true", head)
+    target = re.search(r"(?im)^@(class|target)label\s+true", head)
     sequences = []
     for number, line in enumerate(body.replace("?", "nan").strip().splitlines(), 1):
         fields = line.split(":")
-        label = fields.pop() if labelled else ""
+        known = {"sequence": f"{path.parent.name}/{path.stem} {number}"}
+        if target:
+            known[target[1].lower()] = fields.pop()
         steps = pd.DataFrame(np.loadtxt(fields, delimiter=",", ndmin=2).T).add_prefix("channel ")
-        sequences.append(steps.assign(sequence=number, label=label))
+        sequences.append(steps.assign(**known))
     return _frame_columns(pd.concat(sequences))
 
 

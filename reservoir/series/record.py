@@ -8,8 +8,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mesoq.typing import Floats, Integers
-
 MAX_BYTES = 500_000_000
 MAX_COLUMNS = 20_000
 
@@ -75,19 +73,3 @@ class Series:
     columns: tuple[str, ...] = ()  # their names, if there are several
     lyapunov_steps: float | None = None  # in which an error grows by e, if that is known
     step_seconds: float | None = None  # the mean within the stretches, if dates or clocks give it
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """The complete rows of a table, in time order if it has a time. See also ``Series``."""
-
-    inputs: Floats  # (rows, inputs)
-    targets: NDArray[Any]  # (rows, targets), or (rows,) of text for labels
-    input_names: list[str]
-    target_names: list[str]
-    name: str
-    times: NDArray[Any] | None
-    starts: tuple[int, ...]
-    notes: tuple[str, ...]
-    rows: Integers  # the place of each among the table's rows
-    row_count: int

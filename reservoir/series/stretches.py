@@ -17,6 +17,7 @@ from mesoq.typing import Floats, Integers
 _MOST_NAMED = 100  # gaps
 _MOST_CHECKED = 10_000  # unread fields, which are looked at one by one
 _STRAY = 0.1  # the share of times that may be unreadable, or repeated
+IRREGULAR = 0.25  # the share of uneven steps from which times have no usual step
 _NINES = [99.0, 99.9, 99.99, 999.0, 999.25, 999.9, 999.99, 9999.0, 9999.9, 99999.0, 999999.0]
 _NEARLY_A_NUMBER = re.compile(r"[-+]?\d*[.,]?\d[\d.,\uff0e]* ?[^\s\d]{0,3}")
 _IN_KELVIN = re.compile(r"[(\[]\s*m?K\s*[)\]]")
@@ -62,10 +63,7 @@ def measured(table: Table, position: int) -> Floats:
     # A number that cannot be read is no gap, unless the logger was cut off in the last row.
     for row in np.flatnonzero(np.isnan(values[:-1]))[:_MOST_CHECKED]:
         if _NEARLY_A_NUMBER.fullmatch(field := table.field(row, position)) and field not in marks:
-            raise InputError(
-                f"{table.where(row)}: the text '{field}' in {label} is not a number; "
-                "if it marks a gap, give it to --missing"
-            )
+            raise not_a_number(table, row, position)
     # SCPI instruments send 9.9e37 for an overload, and 9.91e37 for no reading.
     values[np.isinf(values) | (abs(abs(values) - 9.905e37) < 6e34)] = np.nan
     values[np.isin(values, pd.to_numeric(marks, errors="coerce"))] = np.nan
@@ -80,6 +78,21 @@ def measured(table: Table, position: int) -> Floats:
         ):  # a thermometer that was not read
             values[values == 0] = np.nan
     return values
+
+
+def not_a_number(table: Table, row: int, position: int) -> InputError:
+    """The refusal of a field."""
+    return InputError(
+        f"{table.where(row)}: the text '{table.field(row, position)}' in {table.label(position)} "
+        "is not a number; if it marks a gap, give it to --missing"
+    )
+
+
+def not_a_time(table: Table, row: int, axes: list[int]) -> InputError:
+    """The refusal of a row's time."""
+    return InputError(
+        f"{table.where(row)}: '{table.field(row, *axes)}' is not a time; {_WITHOUT_TIME}"
+    )
 
 
 def whole_rows(
@@ -99,25 +112,21 @@ def whole_rows(
     axes = [i for i in axes if i not in positions and len(table.columns[i]) == len(lacking)]
     # An empty row is no gap at the end, nor where the time shows that nothing is missing.
     lost = np.any([table.columns[i] != "" for i in (0, *axes, *positions)], axis=0)
-
-    def when(row: int) -> str:
-        return " ".join(table.field(row, axis) for axis in axes)
-
     times = None
     uneven = np.zeros(len(rows) - 1, bool)
     if axes and table.format.has_time:
         order, times, uneven = timeline(spelt_times(table, axes).iloc[rows])
         if len(order) < (1 - _STRAY) * len(rows):
-            row = np.delete(rows, order)[0]
-            raise InputError(f"{table.where(row)}: '{when(row)}' is not a time; {_WITHOUT_TIME}")
+            raise not_a_time(table, np.delete(rows, order)[0], axes)
         rows = rows[order]
         repeats = rows[1:][times[1:] == times[:-1]]
         if even and len(repeats) > _STRAY * len(rows):
+            row = repeats[0]
             raise InputError(
-                f"{table.where(repeats[0])}: the time {when(repeats[0])} is repeated; "
-                f"{_WITHOUT_TIME}"
+                f"{table.where(row)}: the time {table.field(row, *axes)} is repeated; "
+                + _WITHOUT_TIME
             )
-        uneven &= even or uneven.sum() < len(rows) / 4
+        uneven &= even or uneven.sum() < IRREGULAR * len(rows)
     else:
         lost[: rows[-1]] = True
     lost[rows] = False
@@ -146,7 +155,8 @@ def whole_rows(
             several = f" ({between[step]:,} rows)" if between[step] > 1 else ""
             gaps.append(flaw(left_out[left_out > min(before, after)][0]) + several)
         else:
-            gaps.append(f"{table.where(after)}, a step from {when(before)} to {when(after)}")
+            span = f"from {table.field(before, *axes)} to {table.field(after, *axes)}"
+            gaps.append(f"{table.where(after)}, a step {span}")
     for end in map(flaw, left_out[left_out > rows.max()][:1]):
         if "the remark" not in end or len(table.columns) == 1:  # a table may have a footer
             gaps.append(end)

@@ -21,7 +21,7 @@ from mesoq.reservoir.series.record import Names, TableFormat, listed
 from mesoq.typing import Floats
 
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
-COUNTER = re.compile(r"|.*(time|zeit).*|index|idx|id|sample|row|iteration|point|[ikn]|no|nr")
+_COUNTER = re.compile(r"|.*(time|zeit).*|index|idx|id|sample|row|iteration|point|[ikn]|no|nr")
 _TIME_NAME = re.compile(
     r"(t|.*(time|zeit|date|datum)(stamp|step)?|elapsed|epoch|year|month|week|day|step|xvalue)"
     r"(s|ms|us|μs|ns|sec|seconds|min|h|utc)?"
@@ -51,8 +51,7 @@ class Table:
     delimiter: str = ""
 
     def __post_init__(self) -> None:
-        filled = (column[column != ""].dropna() for column in self.columns)
-        self.samples = [list(map(str, c.iloc[:: 1 + len(c) // _SAMPLE])) for c in filled]
+        self.samples = list(map(_sample, self.columns))
         self.kinds = list(map(commonest_kind, self.samples))
         self.keys = [without_unit("".join(self.names(i)[:1])) for i in self.positions]
 
@@ -73,9 +72,9 @@ class Table:
         """A row's place in the file, for messages."""
         return f"{'line' if self.delimiter else 'row'} {max(self.columns, key=len).index[row]}"
 
-    def field(self, row: int, position: int) -> str:
+    def field(self, row: int, *positions: int) -> str:
         """What the file has there, for messages."""
-        return str(self.columns[position].iloc[row])[:40]
+        return " ".join(str(self.columns[i].iloc[row])[:40] for i in positions)
 
     def numbers(self, position: int) -> Floats:
         """A column as numbers, with NaN for whatever is none."""
@@ -136,22 +135,23 @@ class Table:
         shown = positions or self.positions
         return listed([f"{i} ({self.label(i)[:40]!r})" if self.names(i) else i for i in shown])
 
-    def time_columns(self, sweeps: bool = True) -> list[int]:
+    def time_columns(self, sweeps: bool = True, restarts: bool = False) -> list[int]:
         """The columns that say when: those with dates, and those named so whose numbers run on.
 
-        So does a first column that counts evenly, or with ``sweeps`` one that rises evenly.
+        So does a first column that counts evenly, or with ``sweeps`` one that rises evenly. Where
+        the time ``restarts`` in each sequence, its name is enough.
         """
         if self.format.has_time and self.format.time != "":
             return self.find(self.format.time)
         if sum(map(bool, self.samples)) < 2 and sum(map(bool, self.keys)) < 2:
             return []
-        return [i for i in self.positions if self._says_when(i, sweeps)]
+        return [i for i in self.positions if self._says_when(i, sweeps, restarts)]
 
     def spells_dates(self, position: int) -> bool:
         """Whether a column's numbers are dates, as 20160701 is."""
         return all(map(_DATE_IN_DIGITS.fullmatch, self.samples[position]))
 
-    def _says_when(self, position: int, sweeps: bool) -> bool:
+    def _says_when(self, position: int, sweeps: bool, restarts: bool) -> bool:
         key = self.keys[position]
         if key in CALENDAR and {"year", "month"} <= set(self.keys):
             return True
@@ -162,7 +162,7 @@ class Table:
             return bool(re.search(r"\d", self.samples[position][0]))
         if self.kinds[position] != "number" or temperature:
             return self.kinds[position] == "date"
-        counter = COUNTER.fullmatch(key)
+        counter = _COUNTER.fullmatch(key)
         first = position == 0 and (sweeps or counter) and len(self.columns[0]) > 2
         if self.spells_dates(position):
             return bool(named or first or min(map(len, self.samples[position])) >= len("20160701"))
@@ -173,9 +173,14 @@ class Table:
         steps = np.diff(numbers)
         rises, falls = ((sign * steps >= 0).sum() >= _ONE_WAY * len(steps) for sign in (1, -1))
         if named:
-            return bool(rises or falls or _are_even(np.diff(np.sort(numbers))))
+            return bool(restarts or rises or falls or _are_even(np.diff(np.sort(numbers))))
         # A gate or a field that is swept downwards is no clock, and must not turn the series round.
         return bool((rises or (falls and counter)) and _are_even(abs(steps)))
+
+
+def _sample(column: Any) -> list[str]:
+    filled = np.flatnonzero(column.notna() & (column != ""))
+    return list(map(str, column.iloc[filled[:: 1 + len(filled) // _SAMPLE]]))
 
 
 def _are_even(steps: Floats) -> bool:

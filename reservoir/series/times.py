@@ -67,7 +67,7 @@ def timeline(spelt: Any) -> Timeline:
         read = np.flatnonzero(pd.notna(times))
         order = read[_order(times[read])]
         steps = np.diff(times[order])
-        uneven = _uneven(steps, steps)
+        uneven = uneven_steps(steps, steps)
         flaws = -len(read), uneven.sum() + is_shuffled(order)
         tried.append((flaws, Timeline(order, times[order], uneven)))
         if flaws == (-len(spelt), 0):
@@ -129,12 +129,12 @@ def _order(times: NDArray[Any]) -> Integers:
         steps = np.diff(times[as_filed]).astype(float)
         if 0 < (steps < 0).sum() < len(steps) / 5:
             return min(
-                ordered, as_filed, key=lambda rows: _uneven(np.diff(times[rows]), steps).sum()
+                ordered, as_filed, key=lambda rows: uneven_steps(np.diff(times[rows]), steps).sum()
             )
     return ordered
 
 
-def _uneven(steps: NDArray[Any], typical: NDArray[Any]) -> NDArray[np.bool_]:
+def uneven_steps(steps: NDArray[Any], typical: NDArray[Any]) -> NDArray[np.bool_]:
     """A clock jitters and months differ, so a step counts as usual until it is off by half."""
     forward = pd.Series(typical.astype(float))
     usual = forward[forward > 0].quantile(interpolation="lower")

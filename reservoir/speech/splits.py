@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.model_selection import LeaveOneGroupOut, StratifiedKFold
+from sklearn.model_selection import StratifiedKFold
 
 from mesoq.errors import InputError
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.speech.labels import Clip
-from mesoq.reservoir.splits import VALIDATIONS, in_turn
+from mesoq.reservoir.splits import VALIDATIONS, group_folds, in_turn
 from mesoq.reservoir.task import no_rows
 from mesoq.typing import Integers
 
@@ -51,7 +51,7 @@ def make_splits(clips: Sequence[Clip], kind: str, seed: int) -> tuple[list[Split
         speakers = np.array([clip.speaker for clip in clips])
         if len(set(speakers)) < 2:
             raise InputError("too few speakers for --split speakers: it needs two")
-        tests = [test for _, test in LeaveOneGroupOut().split(labels, groups=speakers)]
+        tests = group_folds(labels, speakers, len(clips), seed)
     for test in tests:
         require(Counter(np.delete(labels, test)), 2)
     final = Split(no_rows(), tests[:VALIDATIONS]) if len(tests) > 1 else final_split(labels, seed)

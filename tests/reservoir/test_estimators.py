@@ -2,8 +2,10 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -50,6 +52,54 @@ def test_sequences_of_any_length_get_one_label_each():
     circles = [circle(label) for label in labels]
     model = ConductorClassifier(nodes=100).fit(circles[:80], labels[:80])
     assert model.score(circles[80:], labels[80:]) == 1
+
+
+def test_fast_structure_survives_in_long_sequences():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    tones = np.sin(np.outer(1.5 + 0.7 * labels, range(1000)) + rng.uniform(0, 7, (60, 1)))
+    X = (tones + rng.normal(size=tones.shape))[..., None]
+    assert ConductorClassifier(nodes=60).fit(X[:30], labels[:30]).score(X[30:], labels[30:]) == 1
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_the_order_of_sequences_does_not_matter(window):
+    rng, levels = np.random.default_rng(0), np.repeat(np.arange(4.0), 10)
+    X = [level + rng.normal(size=(rng.integers(8, 15), 2)) for level in levels]
+    y = [np.full(len(x), k) if window > 1 else k for x, k in zip(X, levels, strict=True)]
+    model, order = ConductorRegressor(window=window, nodes=60), rng.permutation(40)
+    as_sorted = model.fit(X, y).predict(X)
+    shuffled = model.fit([X[n] for n in order], [y[n] for n in order]).predict(X)
+    assert np.array_equal(np.hstack(as_sorted), np.hstack(shuffled))
+    assert model.score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("control", [None, "software"])
+def test_a_data_frame_may_hold_categories_and_gaps(control):
+    rng = np.random.default_rng(0)
+    site, x = rng.choice(["north", "south", "east"], 300), rng.normal(size=300)
+    gap = rng.random(300) < 0.3
+    y = np.where(gap, 3, x) * np.where(site == "south", -1, 1)
+    X = pd.DataFrame({"site": pd.Categorical(site), "x": np.where(gap, np.nan, x)})
+    model = ConductorRegressor(nodes=200, control=control).fit(X[:200], y[:200])
+    assert pickle.loads(pickle.dumps(model)).score(X[200:], y[200:]) > 0.95
+    with pytest.raises(InputError, match="site has the category 'west'"):
+        model.predict(X.assign(site="west"))
+
+
+def test_probabilities_come_close_to_the_true_ones():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 2))
+    true = 1 / (1 + np.exp(-2 * X[:, 0]))
+    y = rng.random(3000) < true
+    found = ConductorClassifier(nodes=100).fit(X[:1000], y[:1000]).predict_proba(X[1000:])
+    assert log_loss(y[1000:], found) < log_loss(y[1000:], true[1000:]) + 0.02
+
+
+def test_weights_decide_between_two_answers_for_one_input():
+    X = np.tile(np.random.default_rng(0).uniform(-1, 1, (100, 1)), (2, 1))
+    y = X[:, 0] * np.repeat([1, -1], 100)
+    model = ConductorRegressor(nodes=50).fit(X, y, sample_weight=np.repeat([3.0, 1.0], 100))
+    assert model.predict(X) == pytest.approx(0.5 * X[:, 0], abs=0.1)
 
 
 def test_several_series_with_several_targets_keep_apart():

@@ -4,14 +4,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mesoq.reservoir.temporal.examples import table_task
+from mesoq.reservoir.tabular.examples import Examples
 
 
 @given(st.integers(60, 900), st.integers(1, 4), st.booleans(), st.integers(20, 1000))
 def test_settings_are_tried_on_training_rows_alone(rows, window, ordered, most):
     numbers = np.arange(rows, dtype=float)[:, None]
-    gap = np.array([rows // 3])
-    task = table_task(numbers, numbers, window, gap, ordered=ordered, split="folds")
+    gap = np.array([0, rows // 3])
+    task = Examples(numbers, numbers, gap, window, ordered).task(0, "folds")
     for split in task.splits:
         for small in (task.pilot(split, most), task.thinned(split, most)):
             (own,) = small.splits

@@ -104,7 +104,8 @@ def test_trained_masks_apply_the_test_rows_and_each_new_one(run, tmp_path):
     ("settings", "cause"),
     [
         ({"target": "y", "inputs": "x,y"}, "y.*input"),
-        ({"target": "y"}, "name holds text"),
+        ({"target": "y", "groups": "one"}, "one has one value only"),
+        ({"target": "y", "test": "t.csv", "split": "folds"}, "--test takes the place of --split"),
         ({"target": "one", "inputs": "x", "kind": "classes"}, "only one class"),
         ({"target": "one", "inputs": "x", "kind": "values"}, "one value in all"),
         ({"target": "name", "inputs": "x", "kind": "values"}, "is text"),
@@ -138,3 +139,62 @@ def test_rows_left_out_or_extrapolated_are_named_and_headers_stay_as_written(run
     )
     with pytest.raises(InputError, match="in a list"):
         predict(folder, new)
+
+
+def test_subjects_with_random_labels_score_chance_with_groups(run, tmp_path):
+    rng, subject = np.random.default_rng(0), np.tile(range(40), 8)
+    x = rng.normal(size=(40, 6))[subject] + 0.1 * rng.normal(size=(320, 6))
+    y = rng.permutation(40)[subject] % 2
+    table = written(
+        tmp_path / "t.csv", subject=subject, y=y, **dict(zip("abcdef", x.T, strict=True))
+    )
+    result = run("learn", data=table, target="y", groups="subject", **SMALL)
+    low, high = result["metrics"]["test_accuracy_interval"]
+    assert low < 0.5 < high and high - low > 0.2  # 40 subjects, and not 320 rows, are the evidence
+    assert result["details"]["inputs"] == list("abcdef")
+
+
+def tones(path, count, seed, first=0):
+    rng, frames = np.random.default_rng(seed), []
+    for number in rng.permutation(count):
+        t = np.arange(rng.integers(200, 400))
+        wave = np.sin((1.5, 2.2)[number % 2] * t + rng.uniform(0, 7)) + rng.normal(0, 0.5, len(t))
+        columns = {"shot": first + number, "t": t, "u": wave, "tone": ("low", "high")[number % 2]}
+        frames.append(pd.DataFrame(columns))
+    pd.concat(frames).to_csv(path, index=False)
+    return path
+
+
+def test_sequences_get_a_label_each_from_a_test_file_and_anew(run, station, tmp_path):
+    train, test = tones(tmp_path / "a.csv", 30, 0), tones(tmp_path / "b.csv", 12, 1, 100)
+    result = run("learn", data=train, test=test, target="tone", sequence="shot", **SMALL)
+    assert (result["metrics"]["test_sequences"], result["metrics"]["test_accuracy"]) == (12, 1)
+    wanted = pd.read_csv(test).drop_duplicates("shot")
+    listed = pd.read_csv(result["folder"] / "predictions.csv")
+    assert listed[["sequence", "tone"]].values.tolist() == wanted[["shot", "tone"]].values.tolist()
+    assert predict(result["folder"], [test])[0].tolist() == wanted.tone.tolist()
+    other = station(("seed: 0", "seed: 1"))
+    (anew,) = predict(result["folder"], [test], other, recalibrate=True, out=tmp_path / "new")
+    assert anew.tolist() == wanted.tone.tolist()
+
+
+def test_interleaved_sequences_get_a_target_for_each_step(run, tmp_path):
+    u = np.random.default_rng(0).uniform(-1, 1, (40, 20))
+    y = u * np.vstack([u[:1], u[:-1]])
+    table = written(tmp_path / "t.csv", shot=np.tile(range(20), 40), u=u.ravel(), y=y.ravel())
+    result = run(
+        "learn", data=table, target="y", sequence="shot", window=2, split="holdout", **SMALL
+    )
+    assert result["metrics"]["test_r2"] > 0.97
+    assert np.std(predict(result["folder"], [table])[0][:, 0] - y.ravel()) < 0.2 * y.std()
+
+
+def test_new_rows_are_read_as_the_table_was(run, tmp_path):
+    x, site = np.random.default_rng(0).uniform(0, 1, 90), np.tile(["north", "south"], 45)
+    y = np.where(x < 0.3, 5, x + 2 * (site == "south"))
+    table = written(tmp_path / "t.csv", y=y, x=np.where(x < 0.3, np.nan, x), site=site)
+    folder = run("learn", data=table, target="y", split="holdout", **SMALL)["folder"]
+    (new := tmp_path / "new.csv").write_text("0.5,South\n,north\n0.8,north\n")
+    assert predict(folder, [new])[0][:, 0] == pytest.approx([2.5, 5, 0.8], abs=0.2)
+    with pytest.raises(InputError, match=r"site has the category 'west'.*north, south"):
+        predict(folder, [written(new, x=[0.5, 0.6], site="west")])

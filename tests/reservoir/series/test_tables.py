@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series import TableFormat, load_examples, load_series, text
+from mesoq.reservoir.series import TableFormat, load_series, text
 from mesoq.reservoir.series.stretches import _NINES
 
 
@@ -339,30 +339,6 @@ def test_flags_overrule_the_guess(read, content, flags, values):
 def test_own_marks_replace_the_usual_ones(load):
     series = load("x\n4\n-1.0\n-999\n2\n0 V\n3\n", missing="-1, 0 V")
     assert (series.values.tolist(), series.starts) == ([4, -999, 2, 3], (0, 1, 3))
-
-
-def test_examples_keep_their_place_in_the_file(saved):
-    path = saved("time,x,z,kind\n3,1,5,b\n2,2,,a\n1,3,7,a\n0,4,1,c\n")
-    found = load_examples(path, "kind")
-    assert (found.input_names, found.target_names) == (["x", "z"], ["kind"])
-    assert found.inputs.tolist() == [[4, 1], [3, 7], [1, 5]] and list(found.targets) == list("cab")
-    assert (found.rows.tolist(), found.row_count, found.starts) == ([3, 2, 0], 4, (0, 2))
-    swept = load_examples(saved("x,y,w\n0,4,1\n1,2,1\n2,9,3\n"), "y,w")
-    assert swept.inputs.tolist() == [[0], [1], [2]] and swept.targets.shape == (3, 2)
-
-
-@pytest.mark.parametrize(
-    ("content", "inputs", "cause"),
-    [
-        ("x,y\n1,4\n5,2\n", "x,y", "the target y is also an input"),
-        ("x,c,y\n1,red,4\n5,blue,2\n", "", "c holds text such as 'red'"),
-        ("x,y\n1,4\n5,2\nbig,3\n2,2\n", "", "line 4: the text 'big' in x"),
-        ("time,y\n0,4\n1,2\n2,9\n", "", "no column is left for the inputs"),
-    ],
-)
-def test_examples_are_refused_with_the_cause(saved, content, inputs, cause):
-    with pytest.raises(InputError, match=cause):
-        load_examples(saved(content), "y", inputs)
 
 
 def test_limits_hold_for_compressed_files_too(read, monkeypatch):

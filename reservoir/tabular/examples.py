@@ -1,0 +1,140 @@
+"""Inputs and targets as a task: their windows, their order and their splits."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mesoq.errors import InputError
+from mesoq.reservoir.readout.ridge import Split
+from mesoq.reservoir.splits import group_folds, in_turn
+from mesoq.reservoir.task import Answers, Task, no_rows, spreads
+from mesoq.reservoir.temporal.encodings import delayed
+from mesoq.reservoir.temporal.model import MAX_COLUMNS
+from mesoq.reservoir.temporal.sequences import as_sequences
+from mesoq.typing import Floats, Integers
+
+FOLDS = 5
+_ALIKE = 0.3  # the correlation of neighbouring rows above which they count as a series
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows (rows, inputs), in stretches that begin at ``starts``, and each item's targets.
+
+    An item is a row with the ``window - 1`` before it, or else a ``whole`` stretch.
+    """
+
+    inputs: Floats
+    targets: Answers
+    starts: Integers
+    window: int = 1
+    ordered: bool = False  # in time, so the rows are cut into blocks and never shuffled
+    whole: bool = False
+    groups: Integers | None = None  # of each item
+    weights: Floats | None = None
+
+    @property
+    def items(self) -> NDArray[Any]:
+        """What a model is given."""
+        if self.whole:
+            return as_sequences(np.split(self.inputs, self.starts[1:]))
+        if self.inputs.shape[1] * self.window > MAX_COLUMNS:
+            raise InputError(f"a row's inputs, times the window, must be at most {MAX_COLUMNS:,}")
+        return delayed(self.inputs, self.window, self.starts if self.window > 1 else None)
+
+    @property
+    def usable(self) -> Integers:
+        """The items that have a whole window within their stretch, and a weight."""
+        if self.whole:
+            return np.arange(len(self.starts))
+        lengths = np.diff(self.starts, append=len(self.inputs))
+        if lengths.max() < self.window:
+            raise InputError(
+                f"no stretch is as long as the window of {self.window:,} rows: the longest has "
+                f"{lengths.max():,}"
+            )
+        usable = np.arange(len(self.inputs)) - self.starts.repeat(lengths) >= self.window - 1
+        return np.flatnonzero(usable if self.weights is None else usable * self.weights)
+
+    def task(self, seed: int, split: str | None = None) -> Task:
+        """``split`` is "holdout" to test on a fifth, "folds" for each in turn, None for no test."""
+        items, least = self.usable, 2 * FOLDS if split else 2
+        if len(items) < least:
+            raise InputError(f"{len(items)} examples are too few; it takes {least} or more")
+        if self.targets.ndim == 1 and not np.ptp(self.targets[items]):
+            raise InputError("the target has only one class, so there is nothing to tell apart")
+        folds = self._folds(items, seed)
+        final = Split(no_rows(), folds[:1] if self.ordered else folds)
+        task = Task(
+            self.items,
+            self.targets,
+            [final],
+            unused=np.delete(np.arange(len(self.targets)), items),
+            groups=self.groups,
+            ordered=self.ordered,
+            memory=self.window > 1,
+            starts=no_rows() if self.whole else self.starts,
+            weights=self.weights,
+        )
+        if split is None:
+            return task
+        splits = in_turn(folds, lambda test: self._folds(np.setdiff1d(items, test), seed))
+        if split == "holdout":
+            splits = [Split(folds[0], folds[1:2]) if self.ordered else splits[0]]
+        return replace(task, splits=splits, final=final)
+
+    def tested_on(self, test: "Examples", seed: int) -> Task:
+        """The task that trains on these examples alone, and tests on those."""
+        task = self.task(seed)
+        count = len(self.targets)
+        groups = None
+        if test.groups is not None and self.groups is not None:
+            groups = np.append(self.groups, count + test.groups)
+        return replace(
+            task,
+            inputs=np.concatenate([task.inputs, test.items]),
+            targets=np.concatenate([self.targets, test.targets]),
+            splits=[replace(task.splits[0], test=count + test.usable)],
+            unused=np.append(task.unused, count + np.delete(range(len(test.targets)), test.usable)),
+            groups=groups,
+            starts=np.append(task.starts, count + test.starts),
+        )
+
+    def resemble_neighbours(self) -> bool:
+        """Whether a target, or the inputs on average, are clearly correlated from row to row."""
+        if self.targets.ndim == 1:  # a table may merely be sorted by class
+            sums = np.zeros((self.targets.max() + 1, self.inputs.shape[1]))
+            np.add.at(sums, self.targets, self.inputs)
+            means = sums / np.bincount(self.targets).clip(1)[:, None]
+            columns = [self.inputs - means[self.targets]]
+        else:
+            columns = [self.inputs, *self.targets.T[:, :, None]]
+        by_chance = 3 / np.sqrt(len(self.inputs))
+        return bool(max(map(_neighbour_correlation, columns)) > max(_ALIKE, by_chance))
+
+    def _folds(self, items: Integers, seed: int) -> list[Integers]:
+        """Five parts of the items. In time order they are blocks, the latest first."""
+        targets = self.targets[items]
+        has_classes = targets.ndim == 1
+        if self.groups is not None and np.ptp(self.groups[items]):
+            return [items[fold] for fold in group_folds(targets, self.groups[items], FOLDS, seed)]
+        if self.ordered or self.window > 1:
+            runs = np.split(items, np.flatnonzero(np.diff(targets)) + 1) if has_classes else []
+            # Where each class was recorded in one go, each gives its own blocks.
+            if len(runs) != len(np.unique(targets)):
+                runs = [items]
+            blocks = zip(*(np.array_split(run[::-1], FOLDS) for run in runs), strict=True)
+            folds = list(map(np.concatenate, blocks))
+        else:
+            order = np.random.default_rng(seed).permutation(len(items))
+            if has_classes:  # dealt out class by class, so a class may have fewer rows than folds
+                order = order[np.argsort(targets[order], kind="stable")]
+            folds = [items[order[n::FOLDS]] for n in range(FOLDS)]
+        return [np.sort(fold) for fold in folds if len(fold)]
+
+
+def _neighbour_correlation(values: Floats) -> float:
+    scaled = (values - values.mean(axis=0)) / spreads(values)
+    return float(np.sum(scaled[1:] * scaled[:-1]) / max(np.sum(scaled**2), 1))
