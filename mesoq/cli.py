@@ -25,6 +25,7 @@ COMMANDS = {
     "init": "Start a station file.",
     "check": "Connect, read, and report every problem.",
     "set": "Ramp a gate, or another axis, to a value.",
+    "save-tuning": "Write where the gates stand into the station file, as their operating point.",
     "status": "Show who has the rack, its gates and interlocks, and the run's progress.",
     "park": "Stop any run, and ramp every gate to its parking voltage.",
     "release": "Dismiss the watcher, and leave the gates where they stand.",
@@ -67,7 +68,7 @@ def _command(name: str) -> click.Command:
         return LazyGroup(summaries, _procedure, name=name, help=COMMANDS[name])
     if name in PROCEDURES:
         return _procedure(name)
-    command: click.Command = import_module(f"mesoq.commands.{name}").command
+    command: click.Command = import_module(f"mesoq.commands.{name.replace('-', '_')}").command
     return command
 
 

@@ -6,9 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 from mesoq import instruments
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import Aborted
+from mesoq.instruments.tuning import tuned_keys, tuned_point
 from mesoq.procedures.folder import FORMAT, READINGS
 from mesoq.procedures.monitor import Advance, Monitor, Progress
 from mesoq.procedures.outcome import Outcome, Plan
@@ -58,6 +61,7 @@ class Run(ExitStack):
     """
 
     folder: Path  # set once `prepare` has passed
+    rest: Floats  # the conductor's operating point, before `--over` moves it
 
     def __init__(
         self,
@@ -72,6 +76,10 @@ class Run(ExitStack):
         self.resumed, self.format = resumed_format is not None, resumed_format or FORMAT
         self.say, self.plot = monitor.say, monitor.plot
         self.is_lent = lent is not None
+        # The gates and axes that the plan sets to values of its own.
+        self.swept = {procedure.over.partition("=")[0].strip()} if procedure.over else set()
+        self.described: dict[str, Any] | None = None  # the conductor, as the run found it
+        self.tuning: Mapping[str, Mapping[str, float]] = {}  # where that differs from its file
         self.after_last_reading: Callable[[], None] = self._apply_exit_policy
         self._procedure, self._is_measured = procedure, False
         self._journal: instruments.Journal | None = None
@@ -80,6 +88,7 @@ class Run(ExitStack):
             theirs = lent.should_stop
             lent.should_stop = lambda: self.should_stop() or theirs()
             self.callback(setattr, lent, "should_stop", theirs)
+            self.work_at(lent.operating_point, lent.swing)
 
     @property
     def conductor(self) -> "instruments.ConductorBackend":
@@ -88,7 +97,21 @@ class Run(ExitStack):
             opened = instruments.open_conductor(self.station, reuse=False)
             self.opened_conductor = self.enter_context(opened)
             opened.should_stop = self.should_stop
+            self.keep_hand_tuning()
         return self.opened_conductor
+
+    def keep_hand_tuning(self) -> None:
+        """Work with each fixed gate that its user has tuned where that stands."""
+        self.work_at(tuned_point(self.conductor), self.conductor.swing)
+
+    def work_at(self, operating_point: Floats, swing: Floats) -> None:
+        """Give the conductor these for the length of the run, and note them for its record."""
+        conductor = self.conductor
+        self.callback(setattr, conductor, "operating_point", conductor.operating_point)
+        self.callback(setattr, conductor, "swing", conductor.swing)
+        conductor.operating_point = self.rest = np.array(operating_point, float)
+        conductor.swing = swing
+        self.described, self.tuning = conductor.describe(), tuned_keys(conductor)
 
     @property
     def journal(self) -> "instruments.Journal":

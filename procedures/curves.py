@@ -1,12 +1,14 @@
-"""Figures of readings against one or two gates or further axes."""
+"""Figures of the conductance and the further channels, against one or two gates or axes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure, literal
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -17,22 +19,34 @@ DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 
 
 @dataclass(frozen=True)
-class Setpoints:
-    """The evenly spaced values of one swept gate or axis."""
+class Quantity:
+    """Something that is set or read, with its unit."""
 
     name: str
     unit: str
-    values: Floats
 
     @property
     def label(self) -> str:
         """For an axis of a figure."""
-        return f"{self.name} ({self.unit})" if self.unit else self.name
+        if self == MAIN:
+            return CONDUCTANCE
+        return f"{self.name} ({self.unit.replace('^2', '²')})" if self.unit else self.name
 
-    @property
-    def header(self) -> str:
-        """For a column of a CSV file."""
-        return f"{self.name}_{self.unit}".rstrip("_")
+    def header(self, part: str = "") -> str:
+        """For a column of a CSV file. The conductance goes unnamed beside a ``part``."""
+        name = "" if part and self == MAIN else self.name
+        unit = re.sub(r"\W", "_", self.unit.replace("^", ""))
+        return "_".join(filter(None, [name, part, unit]))
+
+
+MAIN = Quantity("conductance", "e^2/h")
+
+
+@dataclass(frozen=True)
+class Setpoints(Quantity):
+    """The evenly spaced values of one swept gate or axis."""
+
+    values: Floats
 
     @property
     def edges(self) -> tuple[float, float]:
@@ -41,49 +55,72 @@ class Setpoints:
         return self.values[0] - half, self.values[-1] + half
 
 
-def line_figure(
-    name: str, caption: str, swept: Setpoints, curves: Mapping[str, Floats], jumps: Sequence[int]
-) -> Figure:
-    """Curves by their names. ``jumps`` are the points after charge jumps."""
+def signal_figures(
+    name: str,
+    caption: str,
+    swept: Sequence[Setpoints],
+    signals: Mapping[Quantity, Mapping[str, Floats]],
+    jumps: Sequence[int] = (),
+) -> list[Figure]:
+    """A figure for each signal, whose name takes the place of ``{}`` in the caption.
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = canvas.subplots()
-        for dashes, (label, curve) in zip(DASHES, curves.items(), strict=False):
-            axes.plot(swept.values, curve, linestyle=dashes, label=label)
-        for point in jumps:
-            axes.axvline(swept.values[point], color="k", linestyle=":")
-        axes.set(xlabel=swept.label, ylabel=CONDUCTANCE)
-        axes.locator_params(axis="x", nbins=5)
-        if len(curves) > 1:
-            canvas.legend(loc="outside upper center", ncols=2)
-
-    if jumps:
-        caption += " A dotted line marks a charge jump."
-    numbers = {f"{label}_e2_h": curve for label, curve in curves.items()}
-    return Figure(name, caption, draw, {swept.header: swept.values} | numbers)
-
-
-def map_figure(
-    name: str, caption: str, swept: Sequence[Setpoints], values: Floats, jumps: Sequence[int]
-) -> Figure:
-    """An image of ``values`` (slow, fast), for ``swept`` fast and slow. ``jumps`` are flat."""
-    fast, slow = swept
-    across, up = np.meshgrid(fast.values, slow.values)
-
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        axes = canvas.subplots()
-        image = axes.imshow(values, origin="lower", extent=fast.edges + slow.edges, aspect="auto")
-        axes.plot(across.flat[jumps], up.flat[jumps], "rx")
-        canvas.colorbar(image, label=CONDUCTANCE)
-        axes.set(xlabel=fast.label, ylabel=slow.label)
-        axes.locator_params(axis="x", nbins=5)
-
-    if jumps:
-        caption += " A red cross marks a charge jump."
-    taken = np.isfinite(values)
-    numbers = {
-        fast.header: across[taken],
-        slow.header: up[taken],
-        "conductance_e2_h": values[taken],
+    Against one of ``swept``, a signal has curves by their names. Against a fast and a slow one, it
+    has one map (slow, fast). ``jumps`` are the flat indices after charge jumps. The conductance
+    comes first, and its file holds the numbers of all.
+    """
+    meshes = np.meshgrid(*(setpoints.values for setpoints in swept))
+    taken = np.isfinite(next(iter(signals[MAIN].values())))
+    places = {
+        setpoints.header(): mesh[taken] for setpoints, mesh in zip(swept, meshes, strict=True)
     }
-    return Figure(name, caption, draw, numbers, (COLUMN, 2.7))
+    draw, mark = (_draw_map, "red cross") if len(swept) == 2 else (_draw_curves, "dotted line")
+    if jumps:
+        caption += f" A {mark} marks a charge jump."
+    figures, every = [], dict(places)
+    for signal, parts in signals.items():
+        numbers = {signal.header(part): values[taken] for part, values in parts.items()}
+        every |= numbers
+        figures.append(
+            Figure(
+                name if signal == MAIN else f"{name}_{signal.name}",
+                caption.replace("{}", "The conductance" if signal == MAIN else signal.name, 1),
+                partial(draw, swept, literal(signal.label), parts, list(jumps)),
+                every if signal == MAIN else places | numbers,
+                (COLUMN, 2.6),
+            )
+        )
+    return figures
+
+
+def _draw_curves(
+    swept: Sequence[Setpoints],
+    label: str,
+    curves: Mapping[str, Floats],
+    jumps: list[int],
+    canvas: "matplotlib.figure.Figure",
+) -> None:
+    axes, (along,) = canvas.subplots(), swept
+    for dashes, (name, curve) in zip(DASHES, curves.items(), strict=False):
+        axes.plot(along.values, curve, linestyle=dashes, label=name)
+    for value in along.values[jumps]:
+        axes.axvline(value, color="k", linestyle=":")
+    axes.set(xlabel=literal(along.label), ylabel=label)
+    axes.locator_params(axis="x", nbins=5)
+    if len(curves) > 1:
+        canvas.legend(loc="outside upper center", ncols=2)
+
+
+def _draw_map(
+    swept: Sequence[Setpoints],
+    label: str,
+    maps: Mapping[str, Floats],
+    jumps: list[int],
+    canvas: "matplotlib.figure.Figure",
+) -> None:
+    axes, (fast, slow), (values,) = canvas.subplots(), swept, maps.values()
+    image = axes.imshow(values, origin="lower", extent=fast.edges + slow.edges, aspect="auto")
+    rows, columns = np.divmod(np.array(jumps, int), len(fast.values))
+    axes.plot(fast.values[columns], slow.values[rows], "rx")
+    canvas.colorbar(image, label=label)
+    axes.set(xlabel=literal(fast.label), ylabel=literal(slow.label))
+    axes.locator_params(axis="x", nbins=5)

@@ -3,8 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 from mesoq import instruments
 from mesoq.errors import InputError
 from mesoq.files import replacing
-from mesoq.instruments.guard.lock import exclusive
+from mesoq.instruments.guard.lock import InUse, exclusive
 
 PathLike = str | os.PathLike[str]
 
@@ -24,10 +24,12 @@ RESULT = "result.json"
 READINGS = "readings.db"
 REPORT = "report.html"
 STATION_COPY = "station.yaml"
+_LOCK = ".lock"
+_DEBRIS = {_LOCK, f"{RESULT}.partial"}  # of a run that was killed before it began
 ALARMS = ("trip", "could_not_park")  # the kinds of event that a user must not miss
 _REQUIRED = {"procedure": str, "status": str, "parameters": dict, "station": str}
 _OPTIONAL = {"started": str, "working_directory": str, "backend": dict, "conditions": dict}
-_OPTIONAL |= {"metrics": dict, "controls": dict, "details": dict, "versions": dict}
+_OPTIONAL |= {"metrics": dict, "controls": dict, "details": dict, "versions": dict, "tuning": dict}
 _OPTIONAL |= {"events": list, "resumed": list, "summary": list}
 _LONGEST_NAME, _LONGEST_PATH = 255, 450  # bytes; SQLite opens no path of over 512
 
@@ -45,35 +47,47 @@ def check_unused(folder: Path | None) -> None:
             f"{_LONGEST_NAME} in one name; choose another --out"
         )
     try:
-        used = folder and folder.exists() and not (folder.is_dir() and not any(folder.iterdir()))
+        used = (
+            folder
+            and folder.exists()
+            and (folder.is_file() or {path.name for path in folder.iterdir()} - _DEBRIS)
+        )
     except OSError as error:
         raise InputError(f"cannot use the folder {folder}: {error.strerror}") from None
     if used:
         raise InputError(f"the output folder {folder} is already in use; choose another --out")
 
 
-def claim(folder: Path | None, procedure: str) -> Path:
-    """Make the folder this run's own, even against another run that starts at the same moment."""
-    stem = f"{procedure}-{datetime.now():%Y%m%d-%H%M%S}"
+@contextmanager
+def claim(folder: Path | None, result: Mapping[str, Any]) -> Iterator[Path]:
+    """Hold a folder for a new run, even against another run that starts at the same moment.
+
+    Its first ``result`` appears whole, so a kill leaves a run that resumes, or an unused folder.
+    """
+    stem = f"{result['procedure']}-{datetime.now():%Y%m%d-%H%M%S}"
     numbered = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
     for candidate in numbered if folder is None else [folder]:
-        try:
-            candidate.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot create the folder {candidate}: {error.strerror}") from None
-        try:
-            (candidate / RESULT).touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise InputError(f"cannot write to the folder {candidate}: {error.strerror}") from None
-        return candidate.resolve()
+        with ExitStack() as holding:
+            try:
+                candidate.mkdir(parents=True, exist_ok=True)
+                holding.enter_context(sole_writer(candidate))
+                if (candidate / RESULT).exists():
+                    continue
+                write_json(candidate / RESULT, result)
+            except InUse:
+                continue
+            except OSError as error:
+                raise InputError(
+                    f"cannot write to the folder {candidate}: {error.strerror}"
+                ) from None
+            yield candidate.resolve()
+            return
     raise InputError(f"the output folder {folder} is already in use; choose another --out")
 
 
 def sole_writer(folder: Path) -> AbstractContextManager[None]:
     """Hold the folder's lock, or refuse if another process does."""
-    return exclusive(folder / ".lock", f"the run in {folder} is still going, in another process")
+    return exclusive(folder / _LOCK, f"the run in {folder} is still going, in another process")
 
 
 def is_going(folder: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,6 +11,8 @@ from typing import Any
 
 from mesoq import __version__
 from mesoq.errors import Aborted, InputError, MesoqError
+from mesoq.files import replacing
+from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.procedures import folder as layout
 from mesoq.procedures.context import Run, Runnable, Work
 from mesoq.procedures.outcome import Outcome, Plan
@@ -36,7 +37,8 @@ def first_result(procedure: Runnable, plan: Plan, run: Run) -> dict[str, Any]:
         "inputs_digest": plan.inputs_digest,
         "versions": {"mesoq": __version__, "python": platform.python_version()}
         | {library: version(library) for library in _LIBRARIES},
-        "backend": run.opened_conductor and run.opened_conductor.describe(),
+        "backend": run.described,
+        "tuning": run.tuning,
         "metrics": {},
         "controls": {},
         "events": [],
@@ -57,7 +59,7 @@ def carry_out(work: Work, run: Run, result: dict[str, Any]) -> Outcome:
     try:
         with _recording(run, record):
             record.write()
-            if not run.resumed:
+            if not (run.folder / layout.STATION_COPY).exists():
                 _copy_station(run, record)
             outcome = work.compute(run)
             run.last_reading_taken()
@@ -100,17 +102,23 @@ def _recording(run: Run, record: RunRecord) -> Iterator[None]:
 
 
 def _copy_station(run: Run, record: RunRecord) -> None:
+    """The station as the run used it, with its tuning."""
     copy = run.folder / layout.STATION_COPY
-    if not run.is_lent or run.conductor.station.path:
-        shutil.copyfile(run.station, copy)
-        return
-    kind = type(run.conductor)
-    entry = {
-        "type": f"{kind.__module__}.{kind.__qualname__}",
-        "init": run.conductor.settings.model_dump(mode="json", exclude_unset=True),
-    }
-    copy.write_text(json.dumps({"instruments": {"conductor": entry}}, indent=2), encoding="utf-8")
-    record.write(station=str(copy))
+    if run.is_lent and not run.conductor.station.path:
+        kind = type(run.conductor)
+        entry = {
+            "type": f"{kind.__module__}.{kind.__qualname__}",
+            "init": run.conductor.settings.model_dump(mode="json", exclude_unset=True),
+        }
+        content = json.dumps({"instruments": {"conductor": entry}}, indent=2).encode()
+        record.write(station=str(copy))
+    else:
+        content = run.station.read_bytes()
+    if run.tuning:
+        with suppress(InputError):  # a recording's gates are not in its file
+            content = with_gates_changed(content, run.tuning)
+    with replacing(copy) as draft:
+        draft.write_bytes(content)
 
 
 def ending(error: BaseException) -> tuple[str, str]:

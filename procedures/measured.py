@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mesoq import instruments
-from mesoq.procedures.curves import line_figure, map_figure
+from mesoq.procedures.curves import signal_figures
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Table, literal
 
@@ -25,7 +25,7 @@ def what_was_measured(folder: Path, result: Mapping[str, Any]) -> Outcome:
         stages = instruments.read_stages(folder / READINGS)
         stages = {name: stage for name, stage in stages.items() if len(stage.readings)}
         tables = [_batches(stages)] if stages else []
-        figures = [_last_batch(*list(stages.items())[-1])] if stopped and stages else []
+        figures = _last_batch(*list(stages.items())[-1]) if stopped and stages else []
     interlocks = result.get("conditions", {}).get("interlocks", {})
     # A flag, which has no unit, is worth a panel only if it changed.
     histories = {
@@ -50,17 +50,14 @@ def _batches(stages: Mapping[str, Any]) -> Table:
     return Table("batches", f"The batches of readings in {READINGS}.", columns)
 
 
-def _last_batch(name: str, stage: Any) -> Figure:
+def _last_batch(name: str, stage: Any) -> list[Figure]:
     from mesoq.procedures.picture import Picture
 
     picture = Picture(stage.header)
     picture.add(stage.readings)
-    caption = f"The last batch, {name}: {picture.count:,} of {stage.planned:,} readings."
-    if picture.values.ndim == 2:
-        return map_figure("last_batch", caption, picture.dimensions[::-1], picture.values, [])
-    return line_figure(
-        "last_batch", caption, picture.dimensions[0], {"conductance": picture.values}, []
-    )
+    caption = f"{{}} in the last batch, {name}: {picture.count:,} of {stage.planned:,} readings."
+    signals = {signal: {"": values} for signal, values in picture.signals.items()}
+    return signal_figures("last_batch", caption, picture.dimensions[::-1], signals)
 
 
 def _interlocks(histories: Mapping[str, Any], started: datetime) -> Figure:

@@ -13,6 +13,8 @@ from mesoq import instruments
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.notifications import check_addresses, notify
 from mesoq.instruments.station.file import PACKAGED
+from mesoq.instruments.tuning import SAME_V
+from mesoq.procedures import conditions
 from mesoq.procedures import folder as layout
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.context import Run, Runnable, Work
@@ -29,7 +31,7 @@ _AFTERWARDS = {
     "park": "are parked",
     "watch": "stay live, under the watcher",
     "hold": "stay live, and nobody watches them",
-    "lent": "go back to where they stand now, or to their operating point if parked or fixed",
+    "lent": "go back to where they stand now, or to their operating point if parked",
 }
 
 
@@ -45,7 +47,7 @@ def run_procedure(
     """Check, plan, ask if hardware will move, run and report. Returns the run folder.
 
     ``station`` is a station file, or an open conductor. That stays open, and afterwards each gate
-    stands where it stood before, or at its operating point if it was parked or is fixed.
+    stands where it stood before, or at its operating point if it was parked.
     """
     monitor = monitor or Monitor()
     procedure.checked_settings()
@@ -56,6 +58,8 @@ def run_procedure(
     lent = _lent(station)
     path = _file_behind(lent) if lent else instruments.find_station(station).resolve()
     with instruments.catching_signals(), Run(procedure, path, monitor, lent) as run:
+        if lent:
+            run.keep_hand_tuning()
         work = repeated(procedure)
         plan = _plan(work, run)
         if dry_run:
@@ -63,14 +67,13 @@ def run_procedure(
             return None
         _ask(plan, yes, monitor)
         result = first_result(procedure, plan, run)
-        run.folder = layout.claim(wanted, procedure.name)
         try:
-            with layout.sole_writer(run.folder):
+            with layout.claim(wanted, result) as run.folder:
                 _carry_out_and_tell(work, plan, run, result)
         except InputError:
             # Bad input that shows only after a calibration leaves nothing of value behind,
             # unless that was measured on hardware.
-            if run.opened_conductor and not plan.ask_first:
+            if hasattr(run, "folder") and run.opened_conductor and not plan.ask_first:
                 shutil.rmtree(run.folder, ignore_errors=True)
             raise
     return run.folder
@@ -105,8 +108,9 @@ def resume_run(
             stack.enter_context(chdir(result["working_directory"] or "."))
         run = stack.enter_context(Run(procedure, path, monitor, lent, result["format"]))
         if result.get("backend"):
+            conditions.take_up_tuning(run, result)
             instruments.require_same_station(result["backend"], run.conductor)
-        plan = _plan(work, run)
+        plan = _plan(work, run, result)
         run.folder = folder
         result = resumed_result(result, plan, folder)
         if (folder / layout.READINGS).exists():
@@ -133,10 +137,16 @@ def _file_behind(conductor: "instruments.ConductorBackend") -> Path:
     return conductor.station.path or PACKAGED / "simulator.yaml"
 
 
-def _plan(work: Work, run: Run) -> Plan:
+def _plan(work: Work, run: Run, resumed: dict[str, Any] | None = None) -> Plan:
     has_file = not run.is_lent or run.conductor.station.path
     run.say(f"Station: {run.station if has_file else 'the open conductor'}")
     plan = work.prepare(run)
+    if resumed and resumed.get("backend"):
+        conditions.require_same_conditions(run, resumed)
+    if tuned := [f"{gate} at {keys['operating_point_V']:g} V" for gate, keys in run.tuning.items()]:
+        run.say(
+            f"Tuned otherwise than the station file says: {', '.join(tuned)}. The run keeps that."
+        )
     for line in plan.lines:
         run.say(line)
     if (conductor := run.opened_conductor) and conductor.moves_hardware:
@@ -158,7 +168,8 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
         conductor.announce(run=run.folder, recorder=RunRecord.WATCHERS_RECORDER)
     if run.is_lent:
         run.callback(run.conductor.announce, run="", progress="", recorder="")
-        run.after_last_reading = _way_back(run.conductor)
+    if conductor is not None:
+        run.after_last_reading = _way_back(run)
     report = f"Report: {run.folder / layout.REPORT}"
     try:
         outcome = carry_out(work, run, result)
@@ -177,15 +188,23 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
             run.say(line)
 
 
-def _way_back(conductor: "instruments.ConductorBackend") -> Callable[[], None]:
-    """What leaves a lent conductor tuned as it was found."""
+def _way_back(run: Run) -> Callable[[], None]:
+    """What leaves a lent conductor tuned as it was found, and any other by its exit policy.
+
+    A fixed gate that stayed at the end of a sweep would pass for tuned by hand.
+    """
+    conductor, exit_policy = run.conductor, run.after_last_reading
     limits, found = conductor.limits, conductor.position()
-    untuned = limits.fixed | np.isclose(found, limits.park, rtol=0, atol=1e-4)
-    tuned = np.where(untuned, conductor.operating_point, found.clip(limits.low, limits.high))
-    targets = dict(zip(limits.names, tuned.tolist(), strict=True))
+    is_untuned = limits.fixed | (abs(found - limits.park) <= SAME_V)
+    targets = np.where(is_untuned, run.rest, found.clip(limits.low, limits.high))
+    parks = conductor.moves_hardware and conductor.settings.on_exit == "park"
+    returns = run.is_lent | (limits.fixed & np.isin(limits.names, list(run.swept)) & (not parks))
 
     def go_back() -> None:
-        if conductor.moves_hardware and not np.array_equal(conductor.position(), found):
-            conductor.ramp(targets)
+        if returns.any():
+            moved = np.flatnonzero(returns & (abs(conductor.position() - found) > SAME_V))
+            conductor.ramp({limits.names[gate]: targets[gate] for gate in moved})
+        if not run.is_lent:
+            exit_policy()
 
     return go_back

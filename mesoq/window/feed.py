@@ -1,15 +1,19 @@
 """Following a run folder from a thread, whichever process writes it."""
 
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from mesoq.errors import MesoqError
 from mesoq.instruments.storage.database import Follower
+from mesoq.procedures.curves import MAIN, Quantity
 from mesoq.procedures.folder import READINGS, read_result
 from mesoq.procedures.picture import Picture
+from mesoq.typing import Floats
 
 _POLL_S = 0.2
+_SPARING = 5  # a growing map is flattened in a fifth of the time, since a run may share the process
 
 
 class Feed:
@@ -19,6 +23,11 @@ class Feed:
         self.folder = folder
         self.pictures: dict[str, Picture] = {}
         self.lines: list[str] = []
+        self.newest: Picture | None = None  # that has had a reading
+        self.computing: list[str] = []  # the signals that the run's task uses, if it is one
+        self.to_flatten: tuple[str, Quantity] | None = None  # a batch and a signal
+        self.flattened: tuple[tuple[str, Quantity], int, Floats] | None = None  # and its count
+        self._may_flatten_at = 0.0
         self._followers: dict[Path, Follower] = {}
         self._closed = threading.Event()
         threading.Thread(target=self._follow, name="feed", daemon=True).start()
@@ -29,13 +38,16 @@ class Feed:
 
     def _follow(self) -> None:
         while not self._closed.is_set():
-            with suppress(MesoqError):  # a file that is only just being made
+            with suppress(MesoqError):  # a file that is only just being made, or too few readings
                 self._read_result()
                 self._read_readings()
+                self._flatten()
             self._closed.wait(_POLL_S)
 
     def _read_result(self) -> None:
         result = read_result(self.folder)
+        if (channels := result["parameters"].get("channels")) is not None:
+            self.computing = [MAIN.name, *channels.replace(",", " ").split()]
         self.lines = [
             f"Following {self.folder}: {result['procedure']}, {result['status']}.",
             *(f"{event['time'][11:19]} {event['message']}" for event in result["events"]),
@@ -52,4 +64,14 @@ class Feed:
                 name = stage if path.parent == self.folder else f"{path.parent.name}: {stage}"
                 picture = self.pictures.get(name) or Picture(header)
                 picture.add(readings)
-                self.pictures = self.pictures | {name: picture}
+                self.pictures, self.newest = self.pictures | {name: picture}, picture
+
+    def _flatten(self) -> None:
+        if not (wanted := self.to_flatten):
+            return
+        picture, began = self.pictures[wanted[0]], time.monotonic()
+        done, count, _ = self.flattened or (None, 0, None)
+        if done == wanted and (count == picture.count or began < self._may_flatten_at):
+            return
+        self.flattened = wanted, picture.count, picture.without_background(wanted[1])
+        self._may_flatten_at = began + _SPARING * (time.monotonic() - began)

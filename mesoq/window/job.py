@@ -51,7 +51,8 @@ class Job(Procedure):  # type: ignore[misc]
             for name, parameter in self.work.declared().items()
             if getattr(self.work, name) != parameter.default
         ]
-        return " ".join([self.work.name, *changed]) + " (dry run)" * self.dry_run
+        title = " ".join([self.work.name, *changed])
+        return f"{title} (dry run)" if self.dry_run else title
 
     def execute(self) -> None:
         """Carry the job out, on the worker's thread."""

@@ -164,7 +164,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         self.rack.refresh()
         if self.rack.run != self._seen_on_rack:
             self._seen_on_rack = self.rack.run
-            if self.rack.run and self.rack.run not in [own.monitor.folder for own in self.jobs()]:
+            if self.rack.run and self.rack.run not in [ours.monitor.folder for ours in self.jobs()]:
                 self.followed = self.rack.run  # another process has started it
                 self.rack.forget_parking()
         monitor = job.monitor if job and not self.followed else None

@@ -110,7 +110,7 @@ class RackPanel(QWidget):
         try:
             volts = instruments.request_park(self._station)
             self._said = "Parked: " + ", ".join(
-                f"{gate} {own:.4g} V" for gate, own in volts.items()
+                f"{gate} {value:.4g} V" for gate, value in volts.items()
             )
         except Exception as error:
             self._said = f"NOT PARKED: {error}"
@@ -119,7 +119,7 @@ class RackPanel(QWidget):
 def _rows(status: "RackStatus") -> list[tuple[str, str]]:
     return [
         *((gate, _value(volts, "V")) for gate, volts in status.gates.items()),
-        *((axis, _value(*own)) for axis, own in status.axes.items()),
+        *((axis, _value(*found)) for axis, found in status.axes.items()),
         *(
             (name, _value(value, unit) + (f" ({age:.0f} s old)" if age > _STALE_S else ""))
             for name, (value, unit, age) in status.interlocks.items()

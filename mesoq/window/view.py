@@ -10,14 +10,15 @@ from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
     QGridLayout,
+    QLabel,
     QPlainTextEdit,
     QSplitter,
     QWidget,
 )
 
-from mesoq.procedures.outcome import CONDUCTANCE
+from mesoq.procedures.curves import Setpoints
 from mesoq.procedures.picture import Picture
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Singles
 from mesoq.window.feed import Feed
 from mesoq.window.monitor import WindowMonitor
 
@@ -27,8 +28,11 @@ class RunView(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.quantity, self.logarithmic = QComboBox(), QCheckBox("Logarithmic")
-        self.quantity.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.quantity, self.signal = QComboBox(), QComboBox()
+        for chooser in (self.quantity, self.signal):
+            chooser.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.logarithmic, self.flat = QCheckBox("Logarithmic"), QCheckBox("Without background")
+        self.live = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
         self.plot = pyqtgraph.PlotWidget(background="w")
         self.curve = self.plot.plot(pen="#0072b2", connect="finite")
         self.curve.setDownsampling(auto=True, method="peak")
@@ -36,8 +40,7 @@ class RunView(QWidget):
         self.plot.addItem(self.image)
         self.colours = pyqtgraph.ColorBarItem(colorMap="viridis", interactive=False)
         self.colours.setImageItem(self.image, insert_in=self.plot.getPlotItem())
-        self.colours.axis.setLabel(CONDUCTANCE)
-        self.colours.axis.setWidth(60)
+        self.colours.axis.setWidth(75)
         for axis in (self.plot.getAxis("left"), self.plot.getAxis("bottom"), self.colours.axis):
             axis.enableAutoSIPrefix(False)
             axis.setTextPen("k")
@@ -49,15 +52,17 @@ class RunView(QWidget):
         splitter.setSizes([360, 110])
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
-        grid.addWidget(self.quantity, 0, 0)
-        grid.addWidget(self.logarithmic, 0, 1)
-        grid.addWidget(splitter, 1, 0, 1, 3)
-        grid.setColumnStretch(2, 1)
+        for column, part in enumerate((self.quantity, self.signal, self.flat, self.logarithmic)):
+            grid.addWidget(part, 0, column)
+        grid.addWidget(self.live, 1, 0, 1, 5)
+        grid.addWidget(splitter, 2, 0, 1, 5)
+        grid.setColumnStretch(4, 1)
+        grid.setRowStretch(2, 1)
         self.logarithmic.toggled.connect(lambda on: self.plot.setLogMode(y=on))
         self._monitor: WindowMonitor | None = None
         self._feed: Feed | None = None
         self._lines: list[str] = []
-        self._drawn = ("", 0)
+        self._drawn: tuple[object, int] = (None, 0)  # what is shown, and of how many points
         self._set_axes("", "", is_map=False)
 
     def follow(self, monitor: WindowMonitor | None, folder: Path | None) -> None:
@@ -65,9 +70,9 @@ class RunView(QWidget):
         if (monitor, folder) != (self._monitor, self._feed and self._feed.folder):
             if self._feed:
                 self._feed.close()
-            self._monitor, self._drawn = monitor, ("", 0)
+            self._monitor, self._drawn = monitor, (None, 0)
             self._feed = Feed(folder) if folder else None
-            for part in (self.quantity, self.curve, self.image):
+            for part in (self.quantity, self.signal, self.live, self.curve, self.image):
                 part.clear()
         self._show_lines(monitor.lines if monitor else self._feed.lines if self._feed else [])
         drawable: dict[str, Picture | Floats] = {
@@ -77,8 +82,21 @@ class RunView(QWidget):
         if new := [name for name in drawable if self.quantity.findText(name) < 0]:
             self.quantity.addItems(new)
             self.quantity.setCurrentText(new[-1])
-        if name := self.quantity.currentText():
-            self._draw(name, drawable[name])
+        name = self.quantity.currentText()
+        shown = drawable.get(name)
+        self.flat.setEnabled(isinstance(shown, Picture) and shown.has_setpoints)
+        self.signal.setVisible(isinstance(shown, Picture) and len(shown.signals) > 1)
+        if isinstance(shown, Picture) and self._feed:
+            self.live.setText(_live_text(self._feed, shown))
+            self._draw_batch(self._feed, name, shown)
+        elif isinstance(shown, np.ndarray):
+            self._draw(
+                name,
+                len(shown),
+                [Setpoints("Epoch", "", np.arange(1, len(shown) + 1, dtype=float))],
+                shown,
+                name,
+            )
 
     def _show_lines(self, lines: list[str]) -> None:
         if lines[: len(self._lines)] != self._lines:
@@ -88,31 +106,42 @@ class RunView(QWidget):
             self.text.appendPlainText(line)
             self._lines.append(line)
 
-    def _draw(self, name: str, shown: Picture | Floats) -> None:
-        state = name, shown.count if isinstance(shown, Picture) else len(shown)
-        is_new, is_changed, self._drawn = name != self._drawn[0], state != self._drawn, state
-        if not is_changed:
-            return
-        if not isinstance(shown, Picture):
-            labels = "Epoch", name
-            self.curve.setData(np.arange(1, len(shown) + 1), shown)
-        elif shown.values.ndim == 1:
-            labels = shown.dimensions[0].label, CONDUCTANCE
-            self.curve.setData(shown.dimensions[0].values, shown.values.copy())
-        else:
-            labels = shown.dimensions[1].label, shown.dimensions[0].label
-            self._draw_map(shown)
-        if is_new:
-            self._set_axes(*labels, is_map=isinstance(shown, Picture) and shown.values.ndim == 2)
+    def _draw_batch(self, feed: Feed, name: str, picture: Picture) -> None:
+        signals = list(picture.signals)
+        if not self.signal.count():  # every batch of a run has the same
+            self.signal.addItems([signal.name for signal in signals])
+        signal = signals[self.signal.currentIndex()]
+        wanted = (name, signal) if self.flat.isChecked() and picture.has_setpoints else None
+        feed.to_flatten, flattened = wanted, feed.flattened
+        label, count, values = signal.label, picture.count, picture.signals[signal]
+        if flattened and flattened[0] == wanted:
+            label += ", less its background"
+            _, count, values = flattened
+        self._draw((name, label), count, picture.dimensions, values, label)
 
-    def _draw_map(self, picture: Picture) -> None:
-        values = picture.values.astype(np.float32)
+    def _draw(
+        self, key: object, count: int, dimensions: list[Setpoints], values: Floats, label: str
+    ) -> None:
+        """Draw a curve or a map, unless this one is shown with as many points already."""
+        earlier, self._drawn = self._drawn, (key, count)
+        if earlier == self._drawn:
+            return
+        is_map = values.ndim == 2
+        if is_map:
+            self._draw_map(dimensions, values.astype(np.float32))
+        else:
+            self.curve.setData(dimensions[0].values, values.copy())
+        if earlier[0] != key:
+            self.colours.axis.setLabel(html.escape(label))
+            self._set_axes(dimensions[-1].label, dimensions[0].label if is_map else label, is_map)
+
+    def _draw_map(self, dimensions: list[Setpoints], values: Singles) -> None:
         if not np.isfinite(values).any():
             return
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
         self.image.setImage(values, autoLevels=False)
-        self.colours.setLevels((low, max(high, low + 1e-4)))
-        (bottom, top), (left, right) = (dimension.edges for dimension in picture.dimensions)
+        self.colours.setLevels((low, high if high > low else low + 1))
+        (bottom, top), (left, right) = (dimension.edges for dimension in dimensions)
         self.image.setRect(QRectF(left, bottom, right - left, top - bottom))
 
     def _set_axes(self, bottom: str, left: str, is_map: bool) -> None:
@@ -124,3 +153,14 @@ class RunView(QWidget):
         self.logarithmic.setChecked("MSE" in left and "log" not in left)
         self.logarithmic.setEnabled(not is_map)
         self.plot.enableAutoRange()
+
+
+def _live_text(feed: Feed, shown: Picture) -> str:
+    """The run's latest reading, and the gates and channels that are at work in a batch."""
+    latest = (feed.newest or shown).latest
+    readings = "    ".join(f"{signal.label}: {value:.5g}" for signal, value in latest.items())
+    text = f"Latest reading:    {readings}\nGates driven in this batch: "
+    text += f"{', '.join(shown.driven_gates) or 'none'}."
+    return (
+        f"{text} The task computes with: {', '.join(feed.computing)}." if feed.computing else text
+    )

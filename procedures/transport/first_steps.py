@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from mesoq import instruments
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
 from mesoq.instruments.station.editing import with_gates_changed
+from mesoq.instruments.tuning import SAME_V
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
 from mesoq.procedures.curves import COLOURS, DASHES
@@ -34,7 +35,6 @@ ENOUGH = 0.25  # of the way from a current's first value to its interlock
 _TOO_NEAR = 0.6  # of that way, for the current that the next step would bring
 _BACK_OFF = 0.1  # of the way that a gate went, where it began to leak
 _MOST_STEPS = 100_000
-_SET_WITHIN_V = 1e-3
 
 
 class TakesFirstSteps(Experiment):
@@ -130,8 +130,9 @@ class Way:
         self._conductor.ramp({gate: stood[gate] for gate in self.gates})
 
 
-def plan_of(run: Run, ways: Iterable[Way], back: slice, lines: Sequence[str]) -> Plan:
+def plan_of(run: Run, ways: Collection[Way], back: slice, lines: Sequence[str]) -> Plan:
     """For going each way, and coming back through this slice of its voltages."""
+    run.swept.update(*(way.gates for way in ways))
     paths = [way.patterns(np.append(way.volts, way.volts[back])) for way in ways]
     return conductor_plan(run.conductor, [Batch(path, how=InOrder()) for path in paths], lines)
 
@@ -144,8 +145,10 @@ def current_sensors(conductor: "ConductorBackend") -> list[Any]:
 def untried_gates(conductor: "ConductorBackend") -> list[str]:
     """Every gate, but for a rack's fixed ones that have been set already."""
     limits = conductor.limits
-    is_live = abs(conductor.position() - limits.park) > _SET_WITHIN_V
-    is_set = limits.fixed & is_live & conductor.moves_hardware
+    is_there, is_parked = (
+        abs(conductor.position() - [conductor.operating_point, limits.park]) < SAME_V
+    )
+    is_set = limits.fixed & is_there & ~is_parked & conductor.moves_hardware
     return list(np.compress(~is_set, limits.names).tolist())
 
 
@@ -182,8 +185,8 @@ def fitted_into(centre: float, swing: float, low: float, high: float) -> dict[st
 
 def suggest_station(run: Run, gates: Mapping[str, Mapping[str, Any]]) -> str:
     """Write the run's station file again with these gates' keys changed, and say where it is."""
-    text, path = (run.folder / STATION_COPY).read_text(encoding="utf-8"), run.folder / SUGGESTED
-    path.write_text(with_gates_changed(text, gates), encoding="utf-8")
+    path = run.folder / SUGGESTED
+    path.write_bytes(with_gates_changed((run.folder / STATION_COPY).read_bytes(), gates))
     try:
         instruments.check_entry(path, "conductor")
     except InputError as error:

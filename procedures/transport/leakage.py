@@ -55,7 +55,7 @@ class Leakage(TakesFirstSteps):
         run.last_reading_taken()
         suggested, curves, summary, sensors, leaking = {}, {}, [], [], []
         for gate, (down, up) in walks.items():
-            keys = run.conductor.settings.gates[gate]
+            keys = run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
             low = down.safe_end if down.ended_by == "leakage" else keys.range_V[0]
             high = up.safe_end if up.ended_by == "leakage" else keys.range_V[1]
             suggested[gate] = steps.fitted_into(keys.operating_point_V, keys.swing_V, low, high)

@@ -70,7 +70,7 @@ class Pinchoff(TakesFirstSteps):
             )
             summary.append(_finding(name, walk, curve, halves[name], closings[name]))
             for gate in way.gates:
-                keys = run.conductor.settings.gates[gate]
+                keys = run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
                 suggested[gate] = _suggestion(keys, walk, open_V, halves[name])
         run.last_reading_taken()
         summary += [_SUGGESTED.format(gate, **keys) for gate, keys in suggested.items()]

@@ -1,5 +1,6 @@
 """``mesoq run sweep``: the conductance against one or two gates or further axes."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from pymeasure.experiment import BooleanParameter, IntegerParameter, Parameter
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
-from mesoq.procedures.curves import Setpoints, line_figure, map_figure
+from mesoq.procedures.curves import MAIN, Quantity, Setpoints, signal_figures
 from mesoq.procedures.outcome import Figure, Outcome, Plan
 from mesoq.procedures.over import parse_over
 from mesoq.procedures.transport.figures.sweep import binary_figure
@@ -38,7 +39,8 @@ class Sweep(Experiment):
     gates = Parameter(
         "Gates or axes",
         default="",
-        description="A name, or two with a comma, the fast one first. Without it: the first gate.",
+        description="A name, or two with a comma, the fast one first. Gates joined by + take the "
+        "same voltage. Without it: the first gate.",
     )
     start = Parameter(
         "Start",
@@ -72,13 +74,13 @@ class Sweep(Experiment):
         conductor = run.conductor
         rest = dict(zip(conductor.limits.names, conductor.operating_point, strict=True))
         swing = dict(zip(rest, conductor.swing, strict=True))
-        names = self._names = self._chosen(conductor, swing)
-        lines = 2 ** len(names) if self.binary else self.points ** (len(names) - 1)
+        groups = self._groups = self._chosen(conductor, swing)
+        lines = 2 ** len(groups) if self.binary else self.points ** (len(groups) - 1)
         count = lines * self.points * self.passes
         if count > MAX_READINGS:
             raise InputError(f"the sweep is too large: the limit is {MAX_READINGS:,} readings")
         if self.binary:
-            swept, line = self._words(rest, swing), ", ".join(names)
+            swept, line = self._words(rest, swing), ", ".join(groups)
         else:
             swept = self._grid(conductor, rest, swing)
             line = ", ".join(map(_SPAN.format, self._setpoints, self._start, self._stop))
@@ -86,55 +88,76 @@ class Sweep(Experiment):
         path = np.arange(lines * self.points).reshape(lines, -1)
         path[1::2] = path[1::2, ::-1]
         self._order = np.resize(np.append(path, np.flip(path)), count)
-        visited = {
-            name: values.ravel()[self._order] for name, values in zip(names, swept, strict=True)
-        }
+        visited: dict[str, Floats] = {}
+        for names, values in zip(groups.values(), swept, strict=True):
+            visited |= dict.fromkeys(names, values.ravel()[self._order])
+        run.swept.update(visited)
         self._patterns = np.column_stack([np.full(count, visited.pop(g, rest[g])) for g in rest])
-        self._how = InOrder(() if self.binary else tuple(names[::-1]), visited, self.fly)
+        leading = () if self.binary else tuple(names[0] for names in reversed(groups.values()))
+        self._how = InOrder(leading, visited, self.fly)
         conductor.estimate(self._patterns, self._how)
-        return conductor_plan(
-            conductor, [Batch(self._patterns, how=self._how)], [f"Sweep: {line}."]
-        )
+        told = [f"Sweep: {line}."]
+        return conductor_plan(conductor, [Batch(self._patterns, how=self._how)], told)
 
     def compute(self, run: "Run") -> Outcome:
-        """Measure the points in their order, and draw them."""
-        in_time = run.measure(_STAGE, self._patterns, self._how).reshape(self.passes, -1)
+        """Measure the points in their order, and draw each signal."""
+        channels: dict[str, str] = {}
+        in_time = run.measure(_STAGE, self._patterns, self._how)
         run.last_reading_taken()
-        passes = np.take_along_axis(in_time, self._order.reshape(self.passes, -1).argsort(), 1)
-        mean = passes.mean(axis=0)
-        summary = (
-            f"Conductance: mean {mean.mean():.4g} e²/h, standard deviation {mean.std():.3g}, "
+        signals = [MAIN, *(Quantity(*channel) for channel in channels.items())]
+        by_point = self._order.reshape(self.passes, -1).argsort()
+        passes = {
+            signal: np.take_along_axis(values.reshape(self.passes, -1), by_point, 1)
+            for signal, values in zip(signals, np.atleast_2d(in_time.T), strict=True)
+        }
+        means = {signal: values.mean(axis=0) for signal, values in passes.items()}
+        summary = [
+            f"{signal.label}: mean {mean.mean():.4g}, standard deviation {mean.std():.3g}, "
             f"from {mean.min():.4g} to {mean.max():.4g}."
-        )
+            for signal, mean in means.items()
+        ]
+        mean = means[MAIN]
         metrics = {"mean_e2_h": mean.mean(), "deviation_e2_h": mean.std(), "points": len(mean)}
-        used = {"gates": self._names, "start": self._start, "stop": self._stop}
+        used = {"gates": list(self._groups), "start": self._start, "stop": self._stop}
         chosen = {name: value for name, value in used.items() if getattr(self, name) == ""}
-        return Outcome([summary], metrics, figures=[self._figure(run, passes)], chosen=chosen)
+        return Outcome(summary, metrics, figures=self._figures(run, passes), chosen=chosen)
 
-    def _figure(self, run: "Run", passes: Floats) -> Figure:
-        """``passes`` is (passes, points), with the points in the order of the setpoints."""
-        lines = passes.mean(axis=0).reshape(-1, self.points)
+    def _figures(self, run: "Run", passes: dict[Quantity, Floats]) -> list[Figure]:
+        """Each signal is (passes, points), with the points in the order of the setpoints."""
+        lines = {signal: passes[signal].mean(axis=0).reshape(-1, self.points) for signal in passes}
         if self.binary:
-            return binary_figure(self._names, self._amplitudes, lines)
-        jumps = self._order[run.journal.jumps(_STAGE)].tolist()
+            return [binary_figure(list(self._groups), self._amplitudes, lines[s], s) for s in lines]
         caption = (
-            f"The conductance against {' and '.join(self._names)}. "
+            f"{{}} against {' and '.join(self._groups)}. "
             "Any other gates stood at their operating points."
         )
         if run.conductor.moves_hardware and run.journal.counts()["fitted"]:
             caption += " The values are fitted to a flying scan."
-        if len(lines) > 1:
-            return map_figure(_STAGE, caption, self._setpoints, lines, jumps)
-        curves = {name: passes[n::2].mean(axis=0) for n, name in enumerate(_WAYS[: self.passes])}
-        return line_figure(_STAGE, caption, self._setpoints[0], curves, jumps)
+        signals = {signal: {"": values} for signal, values in lines.items()}
+        if len(self._groups) == 1:
+            ways = list(enumerate(_WAYS[: self.passes]))
+            signals = {s: {way: passes[s][n::2].mean(axis=0) for n, way in ways} for s in passes}
+        jumps = self._order[run.journal.jumps(_STAGE)].tolist()
+        return signal_figures(_STAGE, caption, self._setpoints, signals, jumps)
 
-    def _chosen(self, conductor: "ConductorBackend", swing: dict[str, float]) -> list[str]:
+    def _chosen(
+        self, conductor: "ConductorBackend", swing: dict[str, float]
+    ) -> dict[str, list[str]]:
+        """What is swept, with the names of the gates that each stands for, or of its axis."""
         free = [name for name in swing if swing[name]]
-        names = listed_gates(self.gates) or free[: 2 if self.binary else 1]
-        if not names:
+        typed = (
+            listed_gates(re.sub(r"\s*\+\s*", "+", self.gates)) or free[: 2 if self.binary else 1]
+        )
+        if not typed:
             raise InputError("every gate is fixed; name what to sweep with --gates")
+        groups = {group: group.split("+") for group in typed}
+        names = "+".join(typed).split("+")
         require_known(names, [*swing, *conductor.axes])
         for name in names:
+            if name not in groups and (self.binary or name not in swing):
+                raise InputError(
+                    f"{name} cannot be joined by +, which is for gates in a plain sweep"
+                )
             if self.binary and name not in free:
                 raise InputError(f"--binary switches gates that have a swing, and {name} has none")
             if self.fly and name not in swing:
@@ -144,29 +167,35 @@ class Sweep(Experiment):
             if self.over and name == parse_over(self.over)[0]:
                 raise InputError(f"{name} cannot be both swept and set by --over")
         most = _MOST_BINARY_GATES if self.binary else 2
-        if len(names) > most or len(set(names)) < len(names):
+        if len(groups) > most or len(set(names)) < len(names):
             raise InputError(f"--gates takes up to {most} different gates, not {self.gates!r}")
-        return names
+        return groups
 
     def _grid(
         self, conductor: "ConductorBackend", rest: dict[str, float], swing: dict[str, float]
     ) -> Sequence[Floats]:
-        """The value of each swept gate or axis, as (lines, points)."""
-        names = self._names
-        centres, reach = np.array([(rest.get(name, 0), swing.get(name, 0)) for name in names]).T
-        values = self._spaced(centres - reach, centres + reach)
-        is_mixed = len({name in rest for name in names}) > 1
+        """The value of each swept group or axis, as (lines, points)."""
+        lows, highs, units = [], [], []
+        for group, names in self._groups.items():
+            lows.append(max(rest.get(name, 0) - swing.get(name, 0) for name in names))
+            highs.append(min(rest.get(name, 0) + swing.get(name, 0) for name in names))
+            units.append(conductor.axes[group].unit if group in conductor.axes else "V")
+            if lows[-1] >= highs[-1] and not (self._typed("start") and self._typed("stop")):
+                raise InputError(
+                    f"the swings of {group} share no voltages; give --start and --stop"
+                )
+        values = self._spaced(lows, highs)
+        is_mixed = len({group in conductor.axes for group in self._groups}) > 1
         if is_mixed and min(len(self._typed("start")), len(self._typed("stop"))) < 2:
             raise InputError(
                 "a gate and another axis need a --start and a --stop each, as in '0 1'"
             )
-        units = ["V" if name in rest else conductor.axes[name].unit for name in names]
-        self._setpoints = list(map(Setpoints, names, units, values))
+        self._setpoints = list(map(Setpoints, self._groups, units, values))
         return np.meshgrid(*values)
 
     def _words(self, rest: dict[str, float], swing: dict[str, float]) -> Sequence[Floats]:
         """The voltage of each gate, as (words, amplitudes)."""
-        names = self._names
+        names = list(self._groups)
         reach = min(swing[name] for name in names)
         (self._amplitudes,) = self._spaced([0], [reach])
         if abs(self._amplitudes).max() > reach:

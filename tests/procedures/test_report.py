@@ -123,7 +123,7 @@ def test_a_picture_puts_each_reading_in_its_place_in_any_order(rows, columns, se
     }
     picture, zeros = Picture(header), np.zeros(truth.size, np.int8)
     picture.add(Readings(0, volts.reshape(-1, 2)[order], truth.ravel()[order], zeros, zeros))
-    assert np.array_equal(picture.values, truth)
+    assert np.array_equal(*picture.signals.values(), truth)
     assert [dimension.label for dimension in picture.dimensions] == ["b (V)", "a (V)"]
 
 

@@ -293,3 +293,17 @@ def test_without_a_screen_there_is_one_line(mesoq):
     done = mesoq("gui", env={"QT_QPA_PLATFORM": "no-such-screen"})
     assert done.returncode == 2
     assert done.stderr.startswith("mesoq: no window can be opened") and done.stderr.count("\n") == 1
+
+
+def test_it_shows_the_latest_reading_and_takes_the_background_off_a_map(opened, tmp_path):
+    window = opened(PACKAGED / "dot.yaml")
+    queue(window, gates="g2,g3", start="-0.65", stop="-0.35", points=60, out="run")
+    until(lambda: mapped(window) == 60**2)
+    until_idle(window)
+    view, stored = window.view, read_stages(tmp_path / "run/readings.db")["sweep"].readings
+    assert f"Conductance (e²/h): {stored.conductance[-1]:.5g}" in view.live.text()
+    assert "Gates driven in this batch: g2, g3." in view.live.text()
+    assert view.image.image.std() > 0.5
+    click(view.flat)
+    until(lambda: "less its background" in view.colours.axis.labelText)
+    assert view.image.image.std() == pytest.approx(0.1, rel=0.3)  # the dot's fluctuations

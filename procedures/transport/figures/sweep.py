@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mesoq.procedures.curves import COLOURS, DASHES
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
+from mesoq.procedures.curves import COLOURS, DASHES, MAIN, Quantity
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure, literal
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -12,15 +12,17 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
 
-def binary_figure(gates: Sequence[str], volts: Floats, curves: Floats) -> Figure:
+def binary_figure(
+    gates: Sequence[str], volts: Floats, curves: Floats, signal: Quantity = MAIN
+) -> Figure:
     """A curve against the amplitude for each word of bits. ``curves`` is (words, amplitudes)."""
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:
-        draw_words(canvas.subplots(), volts, curves)
+        draw_words(canvas.subplots(), volts, curves, literal(signal.label))
         canvas.legend(loc="outside upper center", ncols=4)
 
     return Figure(
-        "sweep",
+        "sweep" if signal == MAIN else f"sweep_{signal.name}",
         f"Each binary encoding of {', '.join(gates)}: a 1 moves its gate by V.",
         draw,
         {"V": volts} | {f"word {word}": curve for word, curve in by_word(curves).items()},
@@ -28,11 +30,13 @@ def binary_figure(gates: Sequence[str], volts: Floats, curves: Floats) -> Figure
     )
 
 
-def draw_words(axes: "matplotlib.axes.Axes", volts: Floats, curves: Floats) -> None:
+def draw_words(
+    axes: "matplotlib.axes.Axes", volts: Floats, curves: Floats, label: str = CONDUCTANCE
+) -> None:
     """Draw one curve for each word of bits."""
     for n, (word, curve) in enumerate(by_word(curves).items()):
         axes.plot(volts, curve, linestyle=DASHES[n // COLOURS], label=word)
-    axes.set(xlabel="Amplitude V (V)", ylabel=CONDUCTANCE)
+    axes.set(xlabel="Amplitude V (V)", ylabel=label)
 
 
 def by_word(curves: Floats) -> dict[str, Floats]:
