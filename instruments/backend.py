@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Self, cast
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mesoq.batches import SCATTERED, Flight, How
 from mesoq.errors import Aborted, InputError
+from mesoq.instruments import tuning
 from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
 from mesoq.instruments.guard.axes import Axis
 from mesoq.instruments.guard.events import EventLog
@@ -166,6 +168,23 @@ class ConductorBackend(StationEntry):
         """Where the gates stand, read afresh."""
         return np.array([gate() for gate in self.gates])
 
+    def save_tuning(self, *gates: str) -> dict[str, float]:
+        """Make the position of these gates, or of all, the operating point, in the file too.
+
+        Returns those that have changed. The earlier file is kept beside it, as ``NAME.bak``.
+        """
+        self._require_open()
+        return tuning.save_tuning(self, gates)
+
+    @contextmanager
+    def as_tuned(self) -> Iterator[None]:
+        """Within this, a fixed gate that was tuned by hand has its operating point where it is."""
+        earlier, self.operating_point = self.operating_point, tuning.tuned_point(self)
+        try:
+            yield
+        finally:
+            self.operating_point = earlier
+
     def axis_position(self) -> dict[str, float]:
         """Where the further axes stand, each in its own unit, read afresh."""
         return {name: self._axis_value(name) for name in self.axes}
@@ -203,13 +222,16 @@ class ConductorBackend(StationEntry):
 
     def describe(self) -> dict[str, Any]:
         """What a result says of its backend, as JSON."""
+        settings = self.settings.model_dump(mode="json")
+        for gate, keys in tuning.tuned_keys(self).items():
+            settings["gates"][gate] |= keys
         return {
             "backend": type(self).__name__,
             "sample": self.settings.sample,
             "cooldown": self.settings.cooldown,
             "simulated": False,
             "gates": list(self.limits.names),
-            "settings": self.settings.model_dump(mode="json"),
+            "settings": settings,
         }
 
     def raw_units(self) -> dict[str, str]:

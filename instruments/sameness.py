@@ -22,8 +22,11 @@ _PROOF = 5.0  # the log-likelihood ratio; there is only one moment at which to l
 
 def require_same_station(stored: Mapping[str, Any], conductor: ConductorBackend) -> None:
     """Refuse a conductor whose ``describe()`` differs from the stored one, naming the change."""
-    changes = list(_changes(stored, conductor.describe(), ""))
-    if changes:
+    described = conductor.describe()
+    changes = list(_changes(stored, described, ""))
+    # Earlier formats described a gate that `--over` had moved as its file gives it.
+    as_filed = described | {"settings": conductor.settings.model_dump(mode="json")}
+    if changes and any(_changes(stored, as_filed, "")):
         raise InputError(f"the station has changed since the run began: {'; '.join(changes[:4])}")
 
 

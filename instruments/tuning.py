@@ -48,10 +48,7 @@ def tuned_keys(conductor: Any) -> Keys:
 
 
 def save_tuning(conductor: Any, gates: Collection[str]) -> dict[str, float]:
-    """Make the position of these gates, or of all, their operating point, in the file too.
-
-    Returns those that have changed. The file as it was is kept beside it, as ``NAME.bak``.
-    """
+    """What ``ConductorBackend.save_tuning`` does."""
     limits, path = conductor.limits, conductor.station.path
     if path is None or path.is_relative_to(PACKAGED):
         raise InputError("this conductor has no station file of yours; `mesoq init` starts one")
@@ -63,8 +60,12 @@ def save_tuning(conductor: Any, gates: Collection[str]) -> dict[str, float]:
     if differs.any() and not gates and np.allclose(found, limits.park, rtol=0, atol=SAME_V):
         raise InputError("every gate is parked, which is no tuning; name those that you mean")
     changed = {limits.names[gate]: float(found[gate]) for gate in np.flatnonzero(differs)}
+    saved = dict(conductor.settings.gates)
+    for gate, volts in changed.items():
+        saved[gate] = saved[gate].model_copy(update={"operating_point_V": volts})
     if changed:
         _rewrite(path, {gate: {"operating_point_V": volts} for gate, volts in changed.items()})
+    conductor.settings = conductor.settings.model_copy(update={"gates": saved})
     conductor.limits = replace(
         limits, operating_point=np.where(differs, found, limits.operating_point)
     )

@@ -1,6 +1,6 @@
 """What a procedure can reach while it runs, and what the runner asks of a procedure."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -62,6 +62,8 @@ class Run(ExitStack):
 
     folder: Path  # set once `prepare` has passed
     rest: Floats  # the conductor's operating point, before `--over` moves it
+    earlier_readings: Path | None = None  # a readings.db whose first batches may be shared
+    witness: Any = None  # hears each test item, for an export
 
     def __init__(
         self,
@@ -118,7 +120,8 @@ class Run(ExitStack):
         """The run's ``readings.db``, made on first use."""
         if self._journal is None:
             path, seed = self.folder / READINGS, self._procedure.seed
-            self._journal = self.enter_context(instruments.Journal(path, self.conductor, seed))
+            journal = instruments.Journal(path, self.conductor, seed, self.earlier_readings)
+            self._journal = self.enter_context(journal)
         return self._journal
 
     @property
@@ -131,10 +134,19 @@ class Run(ExitStack):
         """Whether the user has asked the run to stop."""
         return self._procedure.should_stop() or self.monitor.should_stop()
 
-    def measure(self, stage: str, volts: Floats, how: How = SCATTERED) -> Floats:
-        """Measure a named batch into ``readings.db``, or replay what that holds of it."""
+    def measure(
+        self, stage: str, volts: Floats, how: How = SCATTERED, channels: Sequence[str] = ()
+    ) -> Floats:
+        """Measure a named batch into ``readings.db``, or replay what that holds of it.
+
+        Returns the conductances (n,), or with further ``channels`` (n, 1 + channels).
+        """
         with self.progress(stage, len(volts)) as advance:
-            return self.journal.measure(stage, volts, lambda new: advance(len(new)), how=how)
+            journal = self.journal
+            found = journal.measure_channels(
+                stage, volts, channels, lambda new: advance(len(new)), how
+            )
+        return found if channels else found[:, 0]
 
     def last_reading_taken(self) -> None:
         """Say that only computing is left, so that the exit policy need not wait for it."""

@@ -13,14 +13,12 @@ from mesoq.commands.options import station_option
 @station_option
 def command(gates: tuple[str, ...], station: Path | None) -> None:
     """Make the voltage of each of the GATES, or of all, its operating point. No gate moves."""
-    from mesoq.instruments.tuning import save_tuning
-
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")
     with instruments.open_conductor(path, tolerant=True) as conductor:
-        changed = save_tuning(conductor, gates)
+        filed, changed = conductor.settings.gates, conductor.save_tuning(*gates)
         for gate, volts in changed.items():
-            earlier = conductor.settings.gates[gate].operating_point_V
+            earlier = filed[gate].operating_point_V
             click.echo(f"The operating point of {gate} is now {volts:g} V; it was {earlier:g} V.")
     kept = f"The earlier file is {path}.bak."
     click.echo(kept if changed else "The gates stand at their operating points already.")

@@ -96,13 +96,13 @@ class Sweep(Experiment):
         leading = () if self.binary else tuple(names[0] for names in reversed(groups.values()))
         self._how = InOrder(leading, visited, self.fly)
         conductor.estimate(self._patterns, self._how)
-        told = [f"Sweep: {line}."]
+        told = [f"Sweep: {line}.", f"Read: {', '.join(['the conductance', *conductor.channels])}."]
         return conductor_plan(conductor, [Batch(self._patterns, how=self._how)], told)
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the points in their order, and draw each signal."""
-        channels: dict[str, str] = {}
-        in_time = run.measure(_STAGE, self._patterns, self._how)
+        channels = run.conductor.channels
+        in_time = run.measure(_STAGE, self._patterns, self._how, list(channels))
         run.last_reading_taken()
         signals = [MAIN, *(Quantity(*channel) for channel in channels.items())]
         by_point = self._order.reshape(self.passes, -1).argsort()

@@ -5,6 +5,7 @@ import re
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -13,13 +14,13 @@ from mesoq.errors import Aborted, InputError
 from mesoq.instruments import check_entry, open_conductor, read_stages
 from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.instruments.station.file import PACKAGED
-from mesoq.instruments.tuning import save_tuning
 from mesoq.procedures import folder as layout
 from mesoq.procedures import runner
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.transport.sweep import Sweep
+from tests.figures import watch_figures
 from tests.instruments.rig import edit
 
 LINE = {"gates": "g2", "start": "0.1", "stop": "0.14", "points": 16}
@@ -129,6 +130,17 @@ def test_a_run_never_moves_a_fixed_gate_that_was_tuned_by_hand(rig, lent, capsys
     assert "g1 at -0.31 V. The run keeps that." in capsys.readouterr().out
 
 
+def test_an_operating_point_that_was_set_in_python_is_in_the_whole_record(simulator, tmp_path):
+    with open_conductor(simulator) as conductor:
+        conductor.ramp({"g2": 0.25})
+        conductor.operating_point = conductor.position()
+        folder = run_procedure(Sweep(points=3), conductor, tmp_path / "run")
+    stage = read_stages(folder / "readings.db")["sweep"]
+    assert set(stage.volts[:, 1]) == {0.25} == {operating_points(folder / "station.yaml")[1]}
+    for backend in (read_result(folder)["backend"], stage.backend):
+        assert backend["settings"]["gates"]["g2"]["operating_point_V"] == 0.25
+
+
 def test_saving_a_tuning_changes_one_number_and_keeps_the_earlier_file(rig):
     lab = rig(fixed_gates=1, on_exit="hold")
     before = lab.edit(("swing_V: 0\n", "swing_V: 0  # µ-metal\n")).station.read_bytes()
@@ -149,14 +161,14 @@ def test_a_tuning_that_cannot_be_saved_leaves_the_file_as_it_was(simulator, monk
     with open_conductor(simulator) as conductor:
         conductor.ramp({"g1": 0.9, "g2": 0.1})
         with pytest.raises(InputError, match=r"not saved.*g1.*0\.9 with swing_V 0\.4 leaves range"):
-            save_tuning(conductor, ())
+            conductor.save_tuning()
         with pytest.raises(InputError, match="no gate is named g9"):
-            save_tuning(conductor, ["g9"])
+            conductor.save_tuning("g9")
         with monkeypatch.context() as full_disk, pytest.raises(InputError, match="not saved"):
             full_disk.setattr(os, "fsync", lambda file: os.fstat(-1))
-            save_tuning(conductor, ["g2"])
+            conductor.save_tuning("g2")
         assert simulator.read_bytes() == before and not conductor.operating_point.any()
-        assert save_tuning(conductor, ["g2"]) == {"g2": 0.1}
+        assert conductor.save_tuning("g2") == {"g2": 0.1}
         assert conductor.operating_point.tolist() == operating_points(simulator) == [0, 0.1, 0, 0]
 
 
@@ -203,13 +215,15 @@ def test_a_kill_as_the_folder_is_claimed_leaves_a_run_or_none(
     assert (folder / "station.yaml").read_bytes() == simulator.read_bytes()
 
 
-def test_gates_that_are_joined_move_together(rig):
-    lab = rig(gates=3)
+def test_gates_that_are_joined_move_together_and_each_channel_is_drawn(rig, monkeypatch):
+    lab, faults = rig(gates=3, drains=2, trigger_cable=True), watch_figures(monkeypatch)
     sweep = Sweep(gates="g1 + g3,g2", start="0.1 0", stop="0.2 0.02", points=4)
     folder = run_procedure(sweep, lab.station, lab.folder / "run", yes=True)
-    assert (folder / "sweep.csv").read_text().startswith("g1+g3_V,g2_V,conductance_e2_h")
-    joined, g2, conductance = np.loadtxt(folder / "sweep.csv", delimiter=",", skiprows=1).T
-    lab.assert_true(np.column_stack([joined, g2, joined]), conductance)
+    table = pd.read_csv(folder / "sweep.csv")
+    assert " ".join(table) == "g1+g3_V g2_V conductance_e2_h terminal1_e2_h terminal2_e2_h"
+    truth = lab.sample.true_signals(table.to_numpy()[:, [0, 1, 0]])
+    np.testing.assert_allclose(table.to_numpy()[:, 2:], truth, atol=0.02)
+    assert (folder / "sweep_terminal2.png").exists() and not faults
     lab.assert_parked()
 
 

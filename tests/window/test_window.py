@@ -307,3 +307,7 @@ def test_it_shows_the_latest_reading_and_takes_the_background_off_a_map(opened, 
     click(view.flat)
     until(lambda: "less its background" in view.colours.axis.labelText)
     assert view.image.image.std() == pytest.approx(0.1, rel=0.3)  # the dot's fluctuations
+    click(view.flat)
+    view.signal.setCurrentText("hall")
+    until(lambda: view.colours.axis.labelText == "hall (V)")
+    np.testing.assert_allclose(view.image.image[0], stored.raw["hall"][:60], rtol=1e-6)
