@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import matplotlib.figure
 
+    from mesoq.reservoir.comparison import Losses
+
 COLUMN, PAGE = 3.4, 7.0  # a journal's widths, in inches
 CONDUCTANCE = "Conductance (e²/h)"
 Columns = Mapping[str, Any]  # header -> values, all of one length
@@ -73,3 +75,4 @@ class Outcome:
     subject: str = "device"  # what ``metrics`` describe, as a column's header
     engine: Mapping[str, Any] | None = None  # the circuit engine, where one was used
     chosen: Mapping[str, Any] = field(default_factory=dict)  # values of options left to the run
+    losses: "Losses | None" = None  # on which the verdict rests

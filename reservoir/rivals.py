@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -18,6 +19,11 @@ from mesoq.typing import Floats
 # Each names a function (task of rows, split, the inputs' kind) -> (the model in words, a
 # `Predictor` of rows). It is imported when it is needed, since scikit-learn takes a second.
 RIVALS: dict[str, Control[str]] = {
+    "linear": Control(
+        "nonlinearity",
+        "the best linear model of the same inputs",
+        "mesoq.reservoir.software:best_linear",
+    ),
     "software": Control(
         "ordinary computing",
         "the best of the usual models, tuned on the same inputs",
@@ -42,8 +48,8 @@ class RivalFit(Answered):
 
 def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
     """Tune and fit one of the `RIVALS` for each split. It advances by one."""
-    fit, as_rows = resolve_name(RIVALS[name].work), _AS_ROWS[task.kind]
-    flat = replace(task, inputs=as_rows(task.inputs))
+    fit = resolve_name(RIVALS[name].work)
+    flat = replace(task, inputs=_AS_ROWS[task.kind](task.inputs))
 
     def fitted(split: Split) -> tuple[str, Predictor, Floats]:
         advance(0)
@@ -53,8 +59,8 @@ def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
     with one_blas_thread():
         descriptions, models, outputs = zip(*side_by_side(fitted, task.splits), strict=True)
     advance(1)
-    return RivalFit(
-        *task.parted(outputs),
-        lambda inputs: in_blocks(models[0], as_rows(inputs), _ROWS_AT_ONCE),
-        descriptions[0],
-    )
+    return RivalFit(*task.parted(outputs), partial(_outputs, models[0], task.kind), descriptions[0])
+
+
+def _outputs(model: Predictor, kind: str, inputs: NDArray[Any]) -> Floats:
+    return in_blocks(model, _AS_ROWS[kind](inputs), _ROWS_AT_ONCE)

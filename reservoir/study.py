@@ -1,18 +1,13 @@
 """A task fitted through the device and through every control, and the scores that compare them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mesoq.reservoir.comparison import (
-    Comparison,
-    accuracy_interval,
-    compare_hits,
-    compare_losses,
-    time_blocks,
-)
+from mesoq.batches import SCATTERED, How
+from mesoq.reservoir.comparison import DRAWS, Losses, accuracy_interval, compare, time_blocks
 from mesoq.reservoir.device.calibrated import CalibratedDevice, Responder
 from mesoq.reservoir.device.controls import STAND_INS
 from mesoq.reservoir.methods import choose_method, predictor
@@ -27,10 +22,12 @@ from mesoq.reservoir.task import (
     spreads,
     unwatched,
 )
-from mesoq.typing import Integers
+from mesoq.typing import Floats, Integers
 
 CONTROLS = STAND_INS | RIVALS
 STEPS = 1 + len(CONTROLS)  # by which `Study.of` advances
+_DRAW_STRIDE = 1_000_003  # between the seeds of a run's draws, so that no other run has them
+_KEPT_USES = 1000  # of a batch of applied readings: enough to fit a smooth background
 # From the responders to a task for each of them and of the rivals. All have the same items, but
 # each may see them in its own way, as a forecaster does through its window.
 Reframe = Callable[[Mapping[str, Responder]], Mapping[str, Task]]
@@ -40,11 +37,12 @@ Reframe = Callable[[Mapping[str, Responder]], Mapping[str, Task]]
 class Study:
     """The fits of the device and of every control to one task."""
 
-    task: Task
+    tasks: Mapping[str, Task]  # as each fit saw it
+    settings: Settings
+    device: CalibratedDevice
     responders: dict[str, Responder]
     fits: dict[str, Fit]  # of the responders
     rivals: dict[str, RivalFit]
-    tasks: Mapping[str, Task]  # as each saw it
 
     @classmethod
     def of(
@@ -57,14 +55,21 @@ class Study:
     ) -> "Study":
         """Fit the device and its stand-ins by the method, and each rival by its own."""
         responders = device.responders()
-        tasks = reframe(responders) if reframe else dict.fromkeys([*responders, *RIVALS], task)
         fits: dict[str, Fit] = {}
-        for name in responders:
-            if name not in fits:  # those that share a task are fitted side by side
-                alike = {n: one for n, one in responders.items() if tasks[n] is tasks[name]}
-                fits |= choose_method(tasks[name], settings).fit(tasks[name], alike, advance)
+        tasks = reframe(responders) if reframe else dict.fromkeys([*responders, *RIVALS], task)
+        if device.table is None:  # most of what is known of it comes from the uses that it is given
+            fits, device = _fitted_first(tasks, settings, device, advance)
+            responders = device.responders()
+        fits |= _fitted(
+            tasks, settings, {n: responders[n] for n in responders if n not in fits}, advance
+        )
         rivals = {name: fit_rival(name, tasks[name], advance) for name in RIVALS}
-        return cls(tasks["device"], responders, {n: fits[n] for n in responders}, rivals, tasks)
+        return cls(tasks, settings, device, responders, fits, rivals)
+
+    @property
+    def task(self) -> Task:
+        """As the device saw it."""
+        return self.tasks["device"]
 
     @property
     def answers(self) -> dict[str, Answered]:
@@ -82,18 +87,78 @@ class Study:
         score = class_scores if self.task.classes else value_scores
         return {name: score(self.task, fit) for name, fit in self.answers.items()}
 
-    def comparisons(self) -> dict[str, Comparison]:
-        """The device against each control, in accuracy or in squared error over the variance."""
-        task, truth = self.task, self.task.targets[self.task.tested]
-        tests = {name: fit.test for name, fit in self.answers.items()}
-        if task.classes:
-            hits = tests.pop("device") == truth
-            return {
-                n: compare_hits(hits, test == truth, _groups(task)) for n, test in tests.items()
-            }
-        losses = {n: (((t - truth) / spreads(truth)) ** 2).mean(axis=1) for n, t in tests.items()}
-        ours = losses.pop("device")
-        return {name: compare_losses(ours, loss, task.ordered) for name, loss in losses.items()}
+    def losses(self, advance: Advance = unwatched) -> Losses:
+        """Each fit's loss on each test item, with the luck of the masks."""
+        task = self.task
+        by_fit = {name: task.losses(fit.test) for name, fit in self.answers.items()}
+        weights = task.weights_of(task.tested)
+        plain = Losses(task.tested, by_fit, _groups(task), weights, bool(task.classes))
+        return self.with_luck(plain, lambda name, fit, predict: task.losses(fit.test), advance)
+
+    def with_luck(
+        self,
+        losses: Losses,
+        loss_of: Callable[[str, Fit, Predictor], Floats],
+        advance: Advance = unwatched,
+    ) -> Losses:
+        """Add the luck of the masks to losses whose subject is the device. No reading is taken.
+
+        Fits are made again with other masks, but only those on which a claim would rest.
+        ``loss_of`` gives such a fit's losses, from its responder's name.
+        It advances by one for each further draw.
+        """
+        reasons = {name: control.moot(self.device.survey) for name, control in CONTROLS.items()}
+        losses = replace(losses, moot={name: why for name, why in reasons.items() if why})
+        claims = [name for name, gain in compare([losses]).items() if gain.better or gain.worse]
+        if not claims:
+            return losses
+        # Without a table, other masks would cost readings. The device then has digital's luck.
+        drawn_for = {name: name for name in claims if name in self.fits}
+        drawn_for[losses.subject] = "digital" if self.device.table is None else "device"
+        first = {"device": losses.by_fit[losses.subject], **losses.by_fit}
+        levels = {name: [losses.level(first[name])] for name in drawn_for.values()}
+        scored = {task: replace(task, final=None) for task in self.tasks.values()}
+        tasks = {name: scored[task] for name, task in self.tasks.items()}
+        for draw in range(1, DRAWS):
+            settings = self.settings.reseeded(self.settings.choice.seed + draw * _DRAW_STRIDE)
+            responders = {name: self.device.responder(name, draw).stand_in() for name in levels}
+            fits = _fitted(tasks, settings, responders, lambda steps: advance(0))
+            for name, fit in fits.items():
+                redrawn = loss_of(name, fit, predictor(fit.model, responders[name]))
+                levels[name].append(losses.level(redrawn))
+            advance(1)
+        luck = {name: float(np.std(levels[drawn], ddof=1)) for name, drawn in drawn_for.items()}
+        return replace(losses, luck=luck)
+
+
+def _fitted(
+    tasks: Mapping[str, Task],
+    settings: Settings,
+    responders: Mapping[str, Responder],
+    advance: Advance,
+) -> dict[str, Fit]:
+    """Responders that share a task are fitted side by side."""
+    fits: dict[str, Fit] = {}
+    for task in dict.fromkeys(tasks[name] for name in responders):
+        alike = {name: responders[name] for name in responders if tasks[name] is task}
+        fits |= choose_method(task, settings).fit(task, alike, advance)
+    return {name: fits[name] for name in responders}
+
+
+def _fitted_first(
+    tasks: Mapping[str, Task], settings: Settings, device: CalibratedDevice, advance: Advance
+) -> tuple[dict[str, Fit], CalibratedDevice]:
+    """The fit of a device that measures every use, and the device with some of those readings."""
+    batches = []
+
+    def measure(stage: str, volts: Floats, /, how: How = SCATTERED) -> Floats:
+        readings = device.probe.measure(stage, volts, how)
+        batches.append((volts[:_KEPT_USES].copy(), readings[:_KEPT_USES].copy()))
+        return readings
+
+    watched = replace(device.responder(), probe=replace(device.probe, measure=measure))
+    fits = _fitted(tasks, settings, {"device": watched}, advance)
+    return fits, replace(device, applied=batches[0])
 
 
 def class_scores(task: Task, fit: Answered) -> dict[str, Any]:

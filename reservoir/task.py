@@ -25,6 +25,7 @@ Predictor = Callable[[NDArray[Any]], Floats]  # inputs -> outputs (items, output
 Advance = Callable[[int], None]  # reports steps that are done, and raises if the run is stopped
 
 _KINDS = {1: "sequences", 2: "rows", 3: "clips"}  # by the number of axes of a task's inputs
+_UNEQUAL = 4  # the commonest class against the rarest, from where plain accuracy misleads
 _ALIKE_SCALES = 0.2  # two scalings that differ by less give the same model
 
 
@@ -57,7 +58,7 @@ def input_scales(seen: Floats) -> list[Floats]:
     return [by_spread] if alike else [by_spread, by_range]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     """What is to be learnt, and which items test it.
 
@@ -123,6 +124,25 @@ class Task:
         kept = np.ones(len(self.targets), bool)
         kept[split.test] = kept[self.unused] = False
         return np.flatnonzero(kept)
+
+    def balanced(self) -> "Task":
+        """With weights by which each class counts alike, where the classes are very unequal.
+
+        Otherwise always answering the commonest class would be the best that any model could do.
+        """
+        if not self.classes or self.weights is not None:
+            return self
+        counts = np.bincount(self.targets)[self.targets]
+        if counts.max() < _UNEQUAL * counts.min():
+            return self
+        return replace(self, weights=1 / counts / np.mean(1 / counts))
+
+    def losses(self, answers: Answers) -> Floats:
+        """For each test item: 1 for a wrong class, or the squared error over the variance."""
+        truth = self.targets[self.tested]
+        if self.classes:
+            return np.asarray(answers != truth, float)
+        return np.asarray((((answers - truth) / spreads(truth)) ** 2).mean(axis=1))
 
     def weights_of(self, items: Integers) -> Floats | None:
         """The weights of these items, if the task has any."""

@@ -150,7 +150,9 @@ class StoredModel:
     def refitted(self, task: Task, probe: Probe) -> "StoredModel":
         """Measure the patterns again, and fit the adapter's ``task`` through them."""
         now = replace(self, sample=self.sample.remeasured(probe, self.settings.choice))
-        fits = choose_method(task, self.settings).fit(task, {"device": now._responder(probe)})
+        fits = choose_method(task, self.settings).fit(
+            task.balanced(), {"device": now._responder(probe)}
+        )
         return replace(now, model=fits["device"].model)
 
     def save(self, folder: Path) -> None:

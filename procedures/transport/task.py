@@ -1,7 +1,7 @@
 """A task on the station's conductor: its plan, its run beside the controls, and its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from mesoq.procedures.migrations import migrated_choice, migrated_measure
 from mesoq.procedures.models.stored import Adapter, StoredModel, StoredSample
 from mesoq.procedures.outcome import Outcome, Plan, duration
+from mesoq.procedures.scores import label
 from mesoq.procedures.transport.device_report import (
     conductance_figure,
     device_details,
@@ -17,6 +18,8 @@ from mesoq.procedures.transport.device_report import (
 from mesoq.procedures.transport.figures import trained
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.planning import applied_batch, task_plan
+from mesoq.procedures.verdict import judged
+from mesoq.reservoir.comparison import DRAWS
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.device.tables import MAX_READINGS
@@ -36,7 +39,7 @@ class ConductorTask:
     """A task with the method that a procedure's options name. Nothing moves before `learn`."""
 
     def __init__(self, options: UsesConductor, conductor: "ConductorBackend", task: Task) -> None:
-        self.task, self.conductor, self.gates = task, conductor, options.gates
+        self.task, self.conductor, self.gates = task.balanced(), conductor, options.gates
         self.settings = options.method_settings(conductor)
         self.demand = choose_method(task, self.settings).demand(task)
 
@@ -91,25 +94,15 @@ class Learnt:
         StoredModel(sample, self.job.settings, model, adapter).save(self.run.folder)
 
     def compared(self, outcome: Outcome, key: str, form: str) -> Outcome:
-        """Add the paired test against each control, whose score ``key`` is shown in this form."""
-        comparisons, lines = self.study.comparisons(), []
-        for name, found in comparisons.items():
-            gain = ""
-            if self.job.task.classes:
-                low, high = 100 * np.array(found.interval)
-                gain = f": {100 * found.gain:+.2f} points ({low:+.2f} to {high:+.2f})"
-            lines.append(
-                f"Control {name}: {outcome.controls[name][key]:{form}}. "
-                f"The device {found.words}{gain}, p = {found.p_value:.2g}."
-            )
-        measure = "accuracy" if self.job.task.classes else "r2"
-        gains = {name: asdict(found) for name, found in comparisons.items()}
-        details = {
-            "beats": [name for name, found in comparisons.items() if found.better],
-            "device_minus_control": {n: {measure: g.pop("gain")} | g for n, g in gains.items()},
-        }
-        summary = [*outcome.summary, *lines]
-        return replace(outcome, summary=summary, details={**outcome.details, **details})
+        """Add the verdict, and each control's score ``key`` in this form."""
+        self.run.last_reading_taken()
+        with self.run.progress("other masks", DRAWS - 1) as advance:
+            losses = self.study.losses(advance)
+        if losses.counts and losses.weights is not None:
+            key = "test_balanced_accuracy"
+        listed = "; ".join(f"{name} {row[key]:{form}}" for name, row in outcome.controls.items())
+        summary = [*outcome.summary[:1], f"{label(key)} of the controls: {listed}."]
+        return judged(replace(outcome, summary=[*summary, *outcome.summary[1:]]), [losses])
 
     def completed(self, outcome: Outcome) -> Outcome:
         """Add how the score was read, what the method says of itself, and the device's figure."""
@@ -121,18 +114,14 @@ class Learnt:
             "readings_per_item": demand.readings_per_item,
             "resampled": demand.resampled,
             "test_rack_seconds": seconds,
-            "software": study.rivals["software"].description,
         }
+        details |= {name: rival.description for name, rival in study.rivals.items()}
         chosen: dict[str, Any] = {"gates": ",".join(device.driven)}
         if device.table and not device.table.on_lines:
             chosen["passes"] = len(device.table.passes)
         if device.choice.encoding == "pixels":
             chosen["bits"] = device.choice.bit_count(device.probe.gates)
-        notes = [
-            self._how_read(seconds),
-            *fit.notes,
-            f"The controls are free of noise. software is {details['software']}.",
-        ]
+        notes = [self._how_read(seconds), *fit.notes]
         figures = trained.figures(study.task, study.fits, self.seconds_per_reading)
         return replace(
             outcome,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from mesoq.errors import InputError
-from mesoq.reservoir.device.calibration import GateResponse, calibrate, correlation_volts
+from mesoq.reservoir.device.calibration import POINTS, GateResponse, calibrate, correlation_volts
 from mesoq.reservoir.device.controls import STAND_INS, Survey, cosines, most_orderly
 from mesoq.reservoir.device.patterns import Grid, PatternChoice
 from mesoq.reservoir.device.probe import Probe
@@ -162,6 +162,7 @@ class CalibratedDevice:
     responses: list[GateResponse]
     volts: Floats  # (patterns, gates)
     table: MeasuredTable | None  # None where every use is measured
+    applied: tuple[Floats, Floats] | None = None  # then: volts and readings of some of the uses
 
     @classmethod
     def prepare(
@@ -209,14 +210,23 @@ class CalibratedDevice:
         conductance = np.hstack([response.conductance.mean(axis=0) for response in self.responses])
         return self.probe.volts(offsets), conductance
 
+    @cached_property
+    def survey(self) -> Survey:
+        """What the stand-ins may know."""
+        is_driven = np.repeat(np.ptp(self.volts, axis=0) > 0, POINTS)
+        swept = np.hstack([response.conductance for response in self.responses])[:, is_driven]
+        swept_V = self.sweeps()[0][is_driven]
+        return Survey(self.choice, self.volts, self.table, swept_V, swept, self.applied)
+
     def responder(self, name: str = "device", draw: int = 0) -> Responder:
         """The device, or one of the `STAND_INS`."""
+        device = Responder(self.choice, self.probe, self.volts, self.table)
         if name == "device":
-            return Responder(self.choice, self.probe, self.volts, self.table)
-        values = STAND_INS[name].work(
-            Survey(self.choice, self.volts, 1 + len(self.choice.channels)), draw
-        )
-        return Responder(self.choice, self.probe, self.volts, control=values)
+            return device
+        values = STAND_INS[name].work(self.survey, draw)
+        if isinstance(values, Lookup):
+            return replace(device, table=None, control=values)
+        return replace(device, table=values, rehearses=True)
 
     def responders(self) -> dict[str, Responder]:
         """The device, and each of its stand-ins."""

@@ -4,14 +4,20 @@ A stand-in gives a value for each of the device's patterns, on any number of gat
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Generic, Literal, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 import numpy as np
 
 from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.tables import Lookup
+from mesoq.reservoir.device.significance import differ_beyond_noise
+from mesoq.reservoir.device.tables import Lookup, MeasuredTable
+from mesoq.reservoir.threads import one_blas_thread
 from mesoq.typing import Floats
+
+if TYPE_CHECKING:
+    from mesoq.reservoir.device.background import Separation
 
 Question = Literal["nonlinearity", "fine structure", "ordinary computing"]
 Work = TypeVar("Work")
@@ -23,27 +29,79 @@ _FAINT = 0.2  # of the usual table's size: one below it cannot stand out of the 
 
 
 @dataclass(frozen=True)
+class Survey:
+    """What a stand-in may know of the device. Conductances are in e^2/h."""
+
+    choice: PatternChoice
+    volts: Floats  # (patterns, gates)
+    table: MeasuredTable | None = None
+    swept_V: Floats = field(default_factory=lambda: np.zeros(0))  # the driven gates' calibration
+    swept: Floats = field(default_factory=lambda: np.zeros(0))  # (2, points): up and down
+    applied: tuple[Floats, Floats] | None = None  # without a table: volts and readings of uses
+
+    @cached_property
+    def repeated(self) -> tuple[Floats, Floats]:
+        """The patterns (n, gates) that were read twice, and their readings (2, n)."""
+        if self.table is None or self.table.on_lines:
+            return self.swept_V, self.swept
+        twice = np.hstack([self.swept, self.table.passes[[0, -1]]])
+        return np.vstack([self.swept_V, self.volts]), twice
+
+    @cached_property
+    def separation(self) -> "Separation":
+        """The sample as a smooth background and fluctuations."""
+        volts, readings = self.repeated
+        once = self.applied
+        if self.table and self.table.on_lines:
+            once = self.volts, self.table.passes[0]
+        if once:
+            volts, readings = np.vstack([volts, once[0]]), np.append(readings.mean(axis=0), once[1])
+        return _separated(volts, readings)
+
+    @cached_property
+    def background(self) -> Lookup | MeasuredTable:
+        """The sample's own readings less their fluctuations, so that their noise stays."""
+        table = self.table
+        if table and not self.separation.fluctuation:
+            return table
+        smooth = self.separation.background(self.volts)
+        if table is None:
+            # Steps from point to point leave hysteresis out. Each holds the noise of four readings.
+            noise = np.diff(self.swept[0] - self.swept[1]) / 2
+            return Lookup(smooth - smooth.mean(), noise - noise.mean(), self.choice.seed)
+        if self.choice.channels:
+            further = [_separated(self.volts, read.T) for read in table.readings.T[1:]]
+            table = replace(table, channels=np.dstack([f.background(self.volts) for f in further]))
+        return replace(table, passes=table.passes - table.passes.mean(axis=0) + smooth)
+
+    def is_linear(self) -> str:
+        """Words for a sample that is a plane within its noise, and else none."""
+        volts, readings = self.repeated
+        if not (self.table.responds if self.table else differ_beyond_noise(readings)):
+            return "it does not respond to its gates"
+        planar = np.column_stack([np.ones(len(volts)), volts])
+        bends = readings - (planar @ np.linalg.lstsq(planar, readings.T)[0]).T
+        return "" if differ_beyond_noise(bends) else "it is linear in its gates, within its noise"
+
+    def is_smooth(self) -> str:
+        """Words for a sample without fluctuations, and else none."""
+        return "" if self.separation.fluctuation else "it has none, and is smooth and classical"
+
+
+@dataclass(frozen=True)
 class Control(Generic[Work]):
     """Something to set the device against, and the question that doing so helps to answer."""
 
     question: Question
     description: str
     work: Work
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What a stand-in may know of the device."""
-
-    choice: PatternChoice
-    volts: Floats  # (patterns, gates)
-    channels: int = 1
+    moot: Callable[[Survey], str] = lambda survey: ""  # see `Losses.moot`
 
 
 def voltage_sum(survey: Survey, draw: int) -> Lookup:
     """The sum of the gate voltages. Each further channel takes them with other signs."""
-    signs = np.random.default_rng(0).choice([-1, 1], (survey.volts.shape[1], survey.channels))
-    signs[:, 0] = 1
+    gates, channels = np.indices((survey.volts.shape[1], 1 + len(survey.choice.channels)))
+    signs = (-1.0) ** np.bitwise_count(gates & channels)  # Walsh's functions, which are independent
     return _about_zero(survey.volts @ signs)
 
 
@@ -75,16 +133,28 @@ def cosines(survey: Survey, draw: int, most_waves: int | None = None) -> Lookup:
     if choice.tries_amplitudes:
         ladders = np.concatenate([drawn() for _ in range(_LADDERS)])
         return _about_zero(ladders[most_orderly(ladders, len(survey.volts)), None])
-    return _about_zero(np.column_stack([drawn() for _ in range(survey.channels)]))
+    return _about_zero(np.column_stack([drawn() for _ in ("G", *choice.channels)]))
 
 
-# Each takes the number of a draw: 0, or more where the luck of a random choice is measured.
-STAND_INS: dict[str, Control[Callable[[Survey, int], Lookup]]] = {
+# Each takes the number of a draw: 0, or more where the luck of a random choice is measured. It
+# gives values, or a table that is read as the device's is.
+STAND_INS: dict[str, Control[Callable[[Survey, int], Lookup | MeasuredTable]]] = {
     "no_device": Control(
-        "nonlinearity", "the sum of the gate voltages in place of the conductor", voltage_sum
+        "nonlinearity",
+        "the sum of the gate voltages in place of the conductor",
+        voltage_sum,
+        Survey.is_linear,
+    ),
+    "background": Control(
+        "fine structure",
+        "the sample's own smooth part, with its own noise",
+        lambda survey, draw: survey.background,
+        Survey.is_smooth,
     ),
     "digital": Control(
-        "ordinary computing", "a computed nonlinearity in place of the conductor", cosines
+        "ordinary computing",
+        "a computed nonlinearity in place of the conductor or the circuit",
+        cosines,
     ),
 }
 
@@ -101,6 +171,13 @@ def most_orderly(readings: Floats, words: int) -> slice:
     sizes = np.linalg.norm(tables, axis=1)
     best = int(np.argmax(following / np.hypot(sizes, _FAINT * np.median(sizes) + 1e-30)))
     return slice(best * words, (best + 1) * words)
+
+
+def _separated(volts: Floats, readings: Floats) -> "Separation":
+    from mesoq.reservoir.device.background import separate  # slow to import
+
+    with one_blas_thread():
+        return separate(volts, readings)
 
 
 def _about_zero(values: Floats) -> Lookup:

@@ -3,7 +3,13 @@ import pytest
 from scipy.signal import lfilter
 from scipy.stats import binomtest, ttest_rel
 
-from mesoq.reservoir.comparison import accuracy_interval, compare_hits, compare_losses
+from mesoq.reservoir.comparison import (
+    Losses,
+    accuracy_interval,
+    compare,
+    compare_hits,
+    compare_losses,
+)
 
 
 @pytest.mark.parametrize("right", [0, 37, 50])
@@ -58,3 +64,44 @@ def test_losses_that_follow_each_other_keep_the_level():
     }
     assert claims[True] < 0.08
     assert claims[False] > 0.3
+
+
+def lucky_run(rng, luck, true_gain=0.0, covered=True):
+    """Squared errors on fresh items, whose size varies with the masks by a factor of e^luck."""
+    sizes = np.exp(luck * rng.normal(size=3) - true_gain)
+    ours, theirs = rng.exponential(size=(2, 1000))
+    spread = {"device": np.log(sizes).std(ddof=1)} if covered else {}
+    return Losses(np.arange(1000), {"device": sizes[0] * ours, "rival": theirs}, luck=spread)
+
+
+@pytest.mark.parametrize("luck", [0.0, 0.04, 0.5])
+@pytest.mark.parametrize("seeds", [1, 5])
+def test_lucky_masks_make_no_claim(luck, seeds):
+    rng = np.random.default_rng(0)
+    found = [compare([lucky_run(rng, luck) for _ in range(seeds)])["rival"] for _ in range(1000)]
+    assert np.mean([one.p_value < 0.05 for one in found]) <= 0.065  # 5%, and twice its error
+
+
+def test_without_their_luck_masks_make_claims_and_with_it_a_true_gain_still_shows():
+    rng = np.random.default_rng(0)
+    bare = [compare([lucky_run(rng, 0.5, covered=False)])["rival"] for _ in range(50)]
+    assert np.mean([one.p_value < 0.05 for one in bare]) > 0.7
+    true = [compare([lucky_run(rng, 0.2, true_gain=2.0)])["rival"] for _ in range(50)]
+    assert all(one.better and one.interval[0] > 0 for one in true)
+
+
+def test_seeds_add_no_certainty_about_the_same_few_items():
+    items = np.arange(300)
+    run = Losses(items, {"device": 0.0 * items, "rival": 1.0 * (items < 4)}, counts=True)
+    assert not compare([run] * 20)["rival"].better
+
+
+@pytest.mark.parametrize(("found", "is_shown"), [(4, False), (12, True)])
+def test_a_few_items_of_a_rare_class_prove_nothing_however_much_they_weigh(found, is_shown):
+    items = np.arange(500)
+    by_fit = {"device": 0.0 * items, "rival": 1.0 * (items < found)}
+    run = Losses(items, by_fit, None, np.where(items < 20, 24.0, 1.0), True, moot={"other": "why"})
+    copy = Losses.from_arrays(run.arrays())
+    gain = compare([copy])["rival"]
+    assert (gain.gain, gain.better) == (pytest.approx(found / 40), is_shown)
+    assert (copy.moot, copy.groups) == (run.moot, None)

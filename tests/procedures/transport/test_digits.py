@@ -34,7 +34,7 @@ def test_the_command_writes_a_whole_run_and_threads_do_not_change_it(mesoq, tmp_
         200,
     )
     assert result["metrics"]["test_accuracy"] > 0.6
-    assert [own.keys() for own in result["controls"].values()] == [result["metrics"].keys()] * 3
+    assert [own.keys() for own in result["controls"].values()] == [result["metrics"].keys()] * 5
     for name in ("waveform", "cochleagram", "conductance", "learning_curve", "confusion"):
         assert (folder / f"{name}.png").exists()
         assert (folder / f"{name}.csv").read_bytes() == (
@@ -53,7 +53,9 @@ def test_the_defaults_on_the_official_test_takes(run, data):
     assert result["metrics"]["test_accuracy"] >= 0.99
     assert 2 * result["metrics"]["test_errors"] <= result["controls"]["no_device"]["test_errors"]
     assert result["controls"]["software"]["test_accuracy"] >= 0.99
-    assert result["details"]["beats"] == []  # five clips to none is no proof
+    assert result["details"]["beats"] == [
+        "linear"
+    ]  # five clips to none, against no_device, is no proof
     assert result["details"]["readings_per_item"] == 72_000
     volts = np.vstack([s.volts for s in read_stages(result["folder"] / "readings.db").values()])
     assert len(np.unique(volts, axis=0)) <= 4096
@@ -93,7 +95,7 @@ def test_copies_are_left_out_and_unequal_classes_are_named(run, tmp_path):
             shutil.copy(path, tmp_path / "set" / folder)
     result = run("digits", data=tmp_path / "set", nodes=20, max_patterns=100)
     assert (result["metrics"]["test_clips"], result["details"]["copies_left_out"]) == (56, 56)
-    assert "commonest gives 57.1%" in result["summary"][1]
+    assert "commonest gives 57.1%" in " ".join(result["summary"])
 
 
 def test_copies_at_another_level_do_not_give_random_labels_away(run, tmp_path):

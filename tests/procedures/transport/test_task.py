@@ -73,4 +73,3 @@ def test_digital_is_steady_between_samples_and_a_resampled_score_states_its_cost
     assert (details["resampled"], details["readings_per_item"]) == (True, 90)
     assert "no_device" in details["beats"]
     assert "1,500 test steps would take 11 hours, at 0.3 s a reading" in summary
-    assert "controls are free of noise" in summary

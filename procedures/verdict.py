@@ -1,0 +1,110 @@
+"""The three questions that a run answers, in the three sentences that head its summary."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from mesoq.procedures import scores
+from mesoq.procedures.outcome import Outcome, Table
+from mesoq.reservoir.comparison import Comparison, Losses, compare
+from mesoq.reservoir.study import CONTROLS
+
+_SEEDS = 10  # that a run names, where it cannot tell by itself
+# For each question: yes, no, and not shown. A reason follows each.
+_ANSWERS = {
+    "nonlinearity": (
+        "The {0}'s nonlinearity helps",
+        "The {0}'s nonlinearity does not help",
+        "No gain from the {0}'s nonlinearity is shown",
+    ),
+    "fine structure": (
+        "The {0}'s fine structure helps, though no score can show that it is interference",
+        "The {0}'s fine structure does not help",
+        "No gain from the {0}'s fine structure is shown",
+    ),
+    "ordinary computing": (
+        "The {0} beats ordinary computing",
+        "The {0} is worse than ordinary computing",
+        "No lead over ordinary computing is shown",
+    ),
+}
+
+
+def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
+    """The outcome with its verdict, from one run's losses or from those of several seeds.
+
+    A question is left out where the run has none of its controls.
+    """
+    gains, first = compare(runs), runs[0]
+    subject = "sample" if first.subject in ("device", "conductor") else first.subject
+    sentences = {}
+    for question, answers in _ANSWERS.items():
+        asked = {
+            n: g for n, g in gains.items() if n in CONTROLS and CONTROLS[n].question == question
+        }
+        if asked:
+            sentences[question] = _answer(answers, asked, runs).format(subject)
+    measure = "accuracy" if first.counts else "r2"
+    details = {
+        "verdict": sentences,
+        "beats": [name for name, gain in gains.items() if gain.better],
+        "loses_to": [name for name, gain in gains.items() if gain.worse],
+        "device_minus_control": {
+            name: {measure: gain.gain, "interval": gain.interval, "p_value": gain.p_value}
+            for name, gain in gains.items()
+        },
+    }
+    return replace(
+        outcome,
+        summary=[*sentences.values(), *outcome.summary],
+        details={**outcome.details, **details},
+        tables=[_table(gains, first), *outcome.tables],
+        losses=first if len(runs) == 1 else None,
+    )
+
+
+def _answer(answers: Sequence[str], gains: Mapping[str, Comparison], runs: Sequence[Losses]) -> str:
+    """Yes takes a win over every control of the question. One loss is enough for no."""
+    yes, no, not_shown = answers
+    if moot := [why for name, why in runs[0].moot.items() if name in gains]:
+        return f"{no}: {moot[0]}."
+    by_word: dict[str, list[str]] = {}
+    for name, gain in gains.items():
+        by_word.setdefault(_word(gain), []).append(name)
+    named = {word: " and ".join(names) for word, names in by_word.items()}
+    reasons = [f"it is {word} than {named[word]}" for word in ("worse", "better") if word in named]
+    if "worse" in named:
+        return f"{no}: {', though '.join(reasons)}."
+    if "unclear" not in named:
+        return f"{yes}: {reasons[0]}."
+    if len(runs) > 1:
+        reasons.append(f"{len(runs)} seeds cannot tell it from {named['unclear']}")
+    else:
+        remedy = f"repeat the command with --seeds {_SEEDS}"
+        reasons.append(f"one run cannot tell it from {named['unclear']} ({remedy})")
+    return f"{not_shown}: {', but '.join(reasons)}."
+
+
+def _word(gain: Comparison) -> str:
+    return "better" if gain.better else "worse" if gain.worse else "unclear"
+
+
+def _table(gains: Mapping[str, Comparison], losses: Losses) -> Table:
+    factor, unit = (100, "points of accuracy") if losses.counts else (1, "R²")
+    if losses.counts and losses.weights is not None:
+        unit += ", where each class counts alike"
+    described = scores.CONTROLS | {name: control.description for name, control in CONTROLS.items()}
+    return Table(
+        "verdict",
+        f"The gain over each control, in {unit}, with its 95% interval. A claim of better or "
+        "worse covers both the choice of test items and the luck of the masks.",
+        {
+            "control": list(gains),
+            "what it is": [described.get(name, "") for name in gains],
+            "gain": [factor * gain.gain for gain in gains.values()],
+            "from": [factor * gain.interval[0] for gain in gains.values()],
+            "to": [factor * gain.interval[1] for gain in gains.values()],
+            "p": [gain.p_value for gain in gains.values()],
+            "verdict": [*map(_word, gains.values())],
+        },
+        verbatim=True,
+    )
