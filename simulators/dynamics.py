@@ -25,6 +25,8 @@ MAX_POINTS = 5_000_000
 MAX_OPEN_LEVELS = 20
 MAX_CLOSED_LEVELS = 200
 MAX_PHASE = 1e9  # radians over the whole trace; rounding then stays below 1e-6
+_LOST_WEIGHT = 1e-4  # of a coherent state, in the levels that are cut off
+_STATES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,10 @@ class Transmon:
 
     def __post_init__(self) -> None:
         _check(self, MAX_CLOSED_LEVELS)
-        if abs(self.alpha) > self.levels or np.linalg.norm(self._coherent()) ** 2 < 1 - 1e-4:
+        if (
+            abs(self.alpha) > self.levels
+            or np.linalg.norm(self._coherent()) ** 2 < 1 - _LOST_WEIGHT
+        ):
             raise InputError(f"{self.levels} levels cannot hold alpha = {self.alpha}; raise levels")
 
     def _coherent(self) -> NDArray[np.float64]:
@@ -133,9 +138,12 @@ def trace(model: Model) -> NDArray[np.float64]:
 def _stepped(model: Model, expm: Callable[[Matrix], Matrix]) -> NDArray[np.float64]:
     system = model.system()
     step = model.duration / (model.points - 1)
-    h, c, eye = system.hamiltonian, system.collapse, np.eye(len(system.state))
+    h = system.hamiltonian
+    c = system.collapse
+    eye = np.eye(len(system.state))
     if c is None:
-        propagator, state = expm(-1j * step * h), system.state
+        propagator = expm(-1j * step * h)
+        state = system.state
     else:
         # With rho flattened by rows, A rho B becomes kron(A, B.T).
         drift = -1j * h - c.conj().T @ c / 2
@@ -144,10 +152,11 @@ def _stepped(model: Model, expm: Callable[[Matrix], Matrix]) -> NDArray[np.float
         state = np.outer(system.state, system.state.conj()).ravel()
 
     # The first block of states is stepped one by one, and each later block in one product.
-    block = min(64, model.points)
+    block = min(_STATES_AT_ONCE, model.points)
     states = np.empty((len(state), block), dtype=complex)
     for column in range(block):
-        states[:, column], state = state, propagator @ state
+        states[:, column] = state
+        state = propagator @ state
     leap = np.linalg.matrix_power(propagator, block)
     values = []
     for _ in range(-(-model.points // block)):

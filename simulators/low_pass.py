@@ -17,7 +17,8 @@ def through_poles(stages: Floats, inputs: Floats, spans: Floats) -> Floats:
     how much pole j was off before. The result is (n, channels, poles), at the end of each span.
     """
     channels, poles = stages.shape
-    outputs, weights = np.empty((len(spans), channels, poles)), np.empty(poles)
+    outputs = np.empty((len(spans), channels, poles))
+    weights = np.empty(poles)
     for i in range(len(spans)):
         weights[0] = math.exp(-spans[i])
         for k in range(1, poles):
@@ -41,7 +42,8 @@ def through_lines(
     Row i of ``volts`` lasts ``seconds[i]``, which must be above zero. ``state`` (2, gates) holds
     the voltages behind the pole and behind the backlash, and is updated.
     """
-    felt, play = np.empty_like(volts), backlash / 2
+    felt = np.empty_like(volts)
+    play = backlash / 2
     for gate in range(volts.shape[1]):
         lagged, held = state[0, gate], state[1, gate]
         for i in range(len(seconds)):
@@ -49,7 +51,8 @@ def through_lines(
             if time_constants[gate] > 0:
                 span = seconds[i] / time_constants[gate]
                 closed = (lagged - target) * math.expm1(-span)
-                mean, lagged = target - closed / span, lagged + closed
+                mean = target - closed / span
+                lagged = lagged + closed
             else:
                 lagged = target
             felt[i, gate] = min(max(held, mean - play), mean + play)

@@ -95,6 +95,7 @@ class DotConductor(ModelledConductor):
             self._felt(volts[first : first + _SKIPPED_AT_ONCE])
 
     def _felt(self, patterns: Floats) -> Floats:
-        spans, no_lag = np.ones(len(patterns)), np.zeros(len(self.gates))
+        spans = np.ones(len(patterns))
+        no_lag = np.zeros(len(self.gates))
         held = through_lines(self._lines, patterns, spans, no_lag, self.settings.backlash_V)
         return held + self.slow_noise.advance(spans)

@@ -209,7 +209,8 @@ class ScatteringConductor(ModelledConductor):
     @property
     def seconds_per_pattern(self) -> float:  # type: ignore[override]
         """A guess from the count of operations."""
-        wire, kelvin = self.wire, self._axis_values["temperature"]
+        wire = self.wire
+        kelvin = self._axis_values["temperature"]
         operations = wire.modes * wire.impurities * (min(wire.modes, wire.impurities) + 4)
         copies = wire.members if wire.coherence_length else len(wire.thermal_energies(kelvin)[0])
         return _SECONDS_PER_OPERATION * copies * (operations + 200)

@@ -23,7 +23,8 @@ class Device(ABC):
     idle_replies: ClassVar[dict[str, str]] = {}
 
     def __init__(self, sample: Sample) -> None:
-        self.sample, self.clock = sample, sample.clock
+        self.sample = sample
+        self.clock = sample.clock
 
     def commands(self, line: str) -> list[str]:
         """The commands in one line, which is in capitals."""

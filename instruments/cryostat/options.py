@@ -124,7 +124,8 @@ class CryostatOptions(DotSettings):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        is_dc, has_qdac = self.rack == "dc", self.rack != "gs200"
+        is_dc = self.rack == "dc"
+        has_qdac = self.rack != "gs200"
         on_the_dial = min(abs(self.time_constant / tau - 1) for tau in TIME_CONSTANTS) < 1e-6
         last_named = max(self.dead_gate or 0, self.fluctuator_gate)
         for is_wrong, message in (

@@ -47,7 +47,8 @@ class Readout(Device):
 
     def follow(self, edges: Floats, signals: Floats, bias: Floats, stored: Floats) -> None:
         """Take in the signals (n, 1 + channels) that held between ``edges`` (n + 1,)."""
-        seconds, before = edges[1:] - edges[:-1], self._stages.copy()
+        seconds = edges[1:] - edges[:-1]
+        before = self._stages.copy()
         inputs = np.zeros((len(seconds), 3))
         inputs[:, 0] = self._input(signals, bias)
         if self._noise_V_per_e2_h() and self.sample.options.noise:
@@ -85,7 +86,8 @@ class Readout(Device):
 
     def _seen(self, times: Floats, stages: Floats) -> tuple[Floats, Floats]:
         """The filtered signal (n,), and the noise and hum on X and Y (n, 2), in volts."""
-        options, filtered = self.sample.options, stages[:, :, self._poles() - 1]
+        options = self.sample.options
+        filtered = stages[:, :, self._poles() - 1]
         self.readings += len(times)
         noise = options.noise * filtered[:, 1:]
         if options.hum:

@@ -31,6 +31,12 @@ _MEMORY = 20  # time constants after which a filter has forgotten its input
 _PIECES = 4  # to a time constant
 _MOST_PIECES = 200_000
 _MOST_CHANGES = 4096
+_ONSET_A = 1e-9  # a gate's leak at its onset
+_LEAK_WIDTH_V = 0.02  # over which the leak grows by e
+_LEAK_WIDTHS = 10  # after which the line's own resistance limits it
+_HOUR_S = 3600
+_BIAS = -2
+_FIELD = -1  # in a state, behind each gate's voltage and each gate's jumps
 
 Values = TypeVar("Values", float, Floats)
 
@@ -56,7 +62,9 @@ class Sample:
     """
 
     def __init__(self, options: CryostatOptions, log: TextIO | None) -> None:
-        self.options, self._log, self.clock = options, log, Clock()
+        self.options = options
+        self._log = log
+        self.clock = Clock()
         gates = options.gates
         self.wire = Wire(
             gates=gates, seed=options.seed, pinch_off=options.pinch_off, terminals=options.drains
@@ -67,14 +75,19 @@ class Sample:
         self.rng, self._jump_rng, wiring = np.random.default_rng([options.seed, 1]).spawn(3)
         self._leak_onsets = options.leak_onset * (1 + np.r_[0, wiring.uniform(0, 0.1, gates - 1)])
         self._alive = (np.arange(1, gates + 1) != options.dead_gate) & (options.sample != "dead")
-        self._line_s, self._lines = np.full(gates, options.line_time_constant), np.zeros((2, gates))
+        self._line_s = np.full(gates, options.line_time_constant)
+        self._lines = np.zeros((2, gates))
 
         self._state = np.zeros(2 * gates + 2)
-        self.volts, self._jumped = self._state[:gates], self._state[gates:-2]
-        self._state[-2] = options.first_bias_V
-        self._times, self._states = [0.0], [self._state.copy()]
-        self.amplitude, self.dc_level = AMPLITUDE_V, 0.0
-        self.temperature, self.extra_leak = BASE_K, 0.0
+        self.volts = self._state[:gates]
+        self._jumped = self._state[gates:_BIAS]
+        self._state[_BIAS] = options.first_bias_V
+        self._times = [0.0]
+        self._states = [self._state.copy()]
+        self.amplitude = AMPLITUDE_V
+        self.dc_level = 0.0
+        self.temperature = BASE_K
+        self.extra_leak = 0.0
         self.jumps: list[tuple[float, float]] = []  # time.time() and volts of each charge jump
         self.followers: list[Follower] = []
         self._conductance = float(self.true_conductance([self.volts])[0])
@@ -84,18 +97,18 @@ class Sample:
     @property
     def bias(self) -> float:
         """The DC voltage across the sample and its leads."""
-        return float(self._state[-2])
+        return float(self._state[_BIAS])
 
     @property
     def field(self) -> float:
         """In tesla."""
-        return float(self._state[-1])
+        return float(self._state[_FIELD])
 
     @property
     def offset(self) -> Floats:
         """What drift, charge jumps and slow noise add to each gate by now, in volts."""
         with self.clock:
-            drifted = self.options.drift * self.clock.now / 3600
+            drifted = self.options.drift * self.clock.now / _HOUR_S
             return self._jumped + drifted + self.slow_noise.offset
 
     @property
@@ -116,7 +129,7 @@ class Sample:
     def apply(self, line: int, volts: float, logged: bool = True) -> None:
         """Put a source's output on a gate, counted from 0. The line after the last is the bias."""
         with self.clock:
-            self._state[line if line < self.options.gates else -2] = volts * self._divider(line)
+            self._state[line if line < self.options.gates else _BIAS] = volts * self._divider(line)
             self._changed()
             if logged:
                 self.log_output(line, volts)
@@ -135,7 +148,7 @@ class Sample:
     def set_field(self, tesla: float) -> None:
         """Change the magnetic field."""
         with self.clock:
-            self._state[-1] = tesla
+            self._state[_FIELD] = tesla
             self._changed()
             self.log("field", tesla)
 
@@ -156,7 +169,8 @@ class Sample:
     def leakage(self, gate: int) -> float:
         """The current into a gate, in amperes."""
         volts = float(self.volts[gate])
-        tunnelling = 1e-9 * math.exp(min((abs(volts) - self._leak_onsets[gate]) / 0.02, 10))
+        widths = (abs(volts) - self._leak_onsets[gate]) / _LEAK_WIDTH_V
+        tunnelling = _ONSET_A * math.exp(min(widths, _LEAK_WIDTHS))
         return (
             volts / self.options.insulation + float(np.sign(volts)) * tunnelling + self.extra_leak
         )
@@ -185,7 +199,9 @@ class Sample:
 
     def catch_up(self) -> None:
         """Work out the conductance up to now, and feed the readouts. The caller holds the clock."""
-        start, now, gates = self._times[0], self.clock.now, self.options.gates
+        start = self._times[0]
+        now = self.clock.now
+        gates = self.options.gates
         if now <= start:
             return
         stored = [follower.stored_times() for follower in self.followers]
@@ -197,21 +213,23 @@ class Sample:
             np.concatenate([self._times, np.arange(recent, now, piece), *stored, [now]])
         )
         states = np.array(self._states)[np.searchsorted(self._times, edges[:-1], "right") - 1]
-        self._times, self._states = [now], [self._state.copy()]
+        self._times = [now]
+        self._states = [self._state.copy()]
 
-        volts, seconds = np.ascontiguousarray(states[:, :gates]), edges[1:] - edges[:-1]
+        volts = np.ascontiguousarray(states[:, :gates])
+        seconds = edges[1:] - edges[:-1]
         felt = through_lines(self._lines, volts, seconds, self._line_s, self.options.hysteresis)
-        felt += states[:, gates:-2] + self.options.drift / 3600 * edges[1:, None]
+        felt += states[:, gates:_BIAS] + self.options.drift / _HOUR_S * edges[1:, None]
         if self.options.flicker_rms_V or self.options.fluctuator_V:
             felt += self.slow_noise.advance(seconds / (_READING * self.options.time_constant))
         # The conductor is asked once for each run of pieces that agree to a microvolt.
-        marks = np.rint(1e6 * np.column_stack([felt, states[:, -1]]))
+        marks = np.rint(1e6 * np.column_stack([felt, states[:, _FIELD]]))
         ends_a_run = np.append((marks[1:] != marks[:-1]).any(axis=1) & (edges[1:-1] > recent), True)
-        values = self._signals(felt[ends_a_run], states[ends_a_run, -1])
+        values = self._signals(felt[ends_a_run], states[ends_a_run, _FIELD])
         signals = values[np.cumsum(ends_a_run) - ends_a_run]
         self._conductance = float(values[-1, 0])
         for follower, times in zip(self.followers, stored, strict=True):
-            follower.follow(edges, signals, states[:, -2], times)
+            follower.follow(edges, signals, states[:, _BIAS], times)
 
     def _divider(self, line: int) -> float:
         return self.options.divider if line < self.options.gates else BIAS_DIVIDER
@@ -228,7 +246,8 @@ class Sample:
         self._changed()
 
     def _plan_a_jump(self) -> None:
-        options, rng = self.options, self._jump_rng
+        options = self.options
+        rng = self._jump_rng
 
         def jump() -> None:
             returns = rng.random() < options.jump_returns
@@ -238,15 +257,16 @@ class Sample:
             self._plan_a_jump()
 
         if options.jump_rate:
-            self.clock.after(rng.exponential(3600 / options.jump_rate), jump)
+            self.clock.after(rng.exponential(_HOUR_S / options.jump_rate), jump)
 
     def _signals(self, felt: Floats, field: float | Floats) -> Floats:
         options = self.options
         if options.resistor:
             return np.full((len(felt), 1), OHM / options.resistor)
         heating = _HOT_ELECTRON_K_PER_V * (self.bias + self.dc_level * EXCITATION_DIVIDER)
-        kelvin = math.hypot(self.temperature * options.heater, heating)
-        volts, tesla = felt * self._alive, field if options.magnet else 0.0
+        kelvin = math.hypot(self.temperature if options.heater else 0.0, heating)
+        volts = felt * self._alive
+        tesla = field if options.magnet else 0.0
         if options.sample == "dot":
             return self.dot.signals(volts, field_T=tesla, temperature_K=kelvin)
         if options.sample == "transistor":

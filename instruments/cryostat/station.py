@@ -27,7 +27,8 @@ def axis_limits(options: CryostatOptions) -> dict[str, Limits]:
 
 def differences(options: CryostatOptions) -> list[tuple[str, str, float]]:
     """Each pair of gates that has a limit, with the most volts between them."""
-    names, most = options.gate_names, options.max_difference
+    names = options.gate_names
+    most = options.max_difference
     return [(names[-2], names[-1], most)] if most else []
 
 
@@ -43,7 +44,7 @@ def station_text(options: CryostatOptions, servers: Mapping[str, Server]) -> str
         *_block("differences", apart),
         *_block("readout", _readout(options)),
         *_block("channels", _channels(options)),
-        *[f"trigger: {{port: {cable.PORT}}}"] * options.trigger_cable,
+        *([f"trigger: {{port: {cable.PORT}}}"] if options.trigger_cable else []),
         *_block("axes", _axes(options)),
         f"references: {{interval_s: {options.reference_interval:g}, tolerance_e2_h: 0.05}}",
         *_block("interlocks", _interlocks(options)),

@@ -110,7 +110,8 @@ def separate(volts: ArrayLike, values: ArrayLike) -> Separation:
         raise InputError(f"a background needs {LEAST_POINTS} readings, not {is_read.sum()}")
     places = np.asarray(volts, dtype=float)[is_read]
     kept = _evenly_first(_in_box(places, _box_of(places)))[:_POINTS_FOR_FIT]
-    places, passes = places[kept], passes[:, is_read][:, kept]
+    places = places[kept]
+    passes = passes[:, is_read][:, kept]
     whole, fine_size = _fitted(places, passes)
     if whole._scales.fine_widths.min() > _WIDEST_FINE:
         return whole
@@ -123,7 +124,8 @@ def separate(volts: ArrayLike, values: ArrayLike) -> Separation:
 def _fitted(volts: Floats, passes: Floats) -> tuple[Separation, float]:
     """The whole fit as a background, and the RMS of its fine part."""
     box = _box_of(volts)
-    points, means = _in_box(volts, box), passes.mean(axis=0)
+    points = _in_box(volts, box)
+    means = passes.mean(axis=0)
     spread = float(means.std()) or 1.0
     scaled = (means - means.mean()) / spread
     centred = passes - passes.mean(axis=1, keepdims=True)
@@ -177,7 +179,8 @@ def _further_steps(points: Floats, values: Floats, scales: _Scales) -> list[Floa
     shapes = _trends(points, steps)[:, -len(steps) :]
     root = cholesky(scales.noisy_covariance(points), lower=True)
     whitened = solve_triangular(root, np.column_stack([values, shapes]), lower=True)
-    rest, shapes = whitened[:, 0], whitened[:, 1:]  # views, which each projection updates
+    rest = whitened[:, 0]
+    shapes = whitened[:, 1:]  # views, which each projection updates
     chosen = []
     for _ in range(_STEPS_PER_DIRECTION * len(directions)):
         lengths = np.sqrt(1 + np.sum(shapes**2, axis=0))
@@ -200,7 +203,8 @@ def _likeliest(points: Floats, values: Floats, steps: Floats, least_noise: float
     def cost(logarithms: Floats) -> tuple[float, Floats]:
         """Minus the log likelihood, and its gradient."""
         scales = _Scales.of(logarithms, steps)
-        broad, nearness = scales.broad(squares), scales.nearness(points, points)
+        broad = scales.broad(squares)
+        nearness = scales.nearness(points, points)
         fine = (scales.fine_size * nearness) ** 2
         factor = cho_factor(vague + broad + fine + scales.noise**2 * identity, check_finite=False)
         weights = cho_solve(factor, values, check_finite=False)

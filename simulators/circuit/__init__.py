@@ -28,9 +28,9 @@ def check_limits(shape: Shape) -> None:
     breadth = shape.readout + 4 * (shape.features - 1)
     deepest = max(n for n in range(MAX_LAYERS + 1) if breadth * 4**n <= 4 ** (MAX_LAYERS + 1))
     if shape.layers > deepest:
-        why = f" with {shape.readout} qubits read and {shape.features} input" * (
-            deepest < MAX_LAYERS
-        )
+        why = ""
+        if deepest < MAX_LAYERS:
+            why = f" with {shape.readout} qubits read and {shape.features} input"
         raise InputError(
             f"the built-in engine takes at most {deepest} layers{why}, not {shape.layers}"
         )
@@ -73,9 +73,11 @@ def prepare(shape: Shape) -> tuple[Plan, Workspace, Integers]:
     """
     if getattr(_latest, "shape", None) != shape:
         check_limits(shape)
-        plan, cone = plan_circuit(shape), np.flatnonzero(shape.cone())
+        plan = plan_circuit(shape)
+        cone = np.flatnonzero(shape.cone())
         memory = workspace(len(cone) + shape.features, shape.readout, len(plan.sources))
-        _latest.prepared, _latest.shape = (plan, memory, cone), shape
+        _latest.prepared = (plan, memory, cone)
+        _latest.shape = shape
     prepared: tuple[Plan, Workspace, Integers] = _latest.prepared
     return prepared
 

@@ -33,7 +33,10 @@ def workspace(angles: int, readout: int, nodes: int) -> Workspace:
 def forward(plan: Plan, work: Workspace) -> None:
     """Leave <O> in the last row of ``work.nodes``."""
     blocks, sources = plan
-    angles, weights, factors, nodes = work.angles, work.weights, work.factors, work.nodes
+    angles = work.angles
+    weights = work.weights
+    factors = work.factors
+    nodes = work.nodes
     set_row(factors, UNIT, spread(1.0))
     for j in range(len(angles) // WIDTH):
         cos_sin(angles, j, factors, 1 + 3 * j)
@@ -43,7 +46,9 @@ def forward(plan: Plan, work: Workspace) -> None:
     set_row(nodes, ONE, spread(1.0))
     start = 2
     for block in range(len(blocks)):
-        f, g, stop = row(factors, blocks[block, 0]), blocks[block, 1], blocks[block, 2]
+        f = row(factors, blocks[block, 0])
+        g = blocks[block, 1]
+        stop = blocks[block, 2]
         if g == ABSENT:
             for i in range(start, stop):
                 set_row(nodes, i, f * row(nodes, sources[i, 0]))
@@ -63,12 +68,16 @@ def backward(plan: Plan, work: Workspace) -> None:
         set_row(factor_slopes, i, spread(0.0))
     set_row(node_slopes, len(sources) - 1, spread(1.0))
     for block in range(len(blocks) - 1, -1, -1):
-        f, g, stop = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+        f = blocks[block, 0]
+        g = blocks[block, 1]
+        stop = blocks[block, 2]
         start = blocks[block - 1, 2] if block else 2
         first, second = row(factors, f), row(factors, max(g, UNIT))
         first_sum, second_sum = spread(0.0), spread(0.0)
         for i in range(stop - 1, start - 1, -1):
-            slope, a, b = row(node_slopes, i), sources[i, 0], sources[i, 1]
+            slope = row(node_slopes, i)
+            a = sources[i, 0]
+            b = sources[i, 1]
             set_row(node_slopes, i, spread(0.0))  # ready for the next call
             add_to_row(node_slopes, a, first * slope)
             if f != UNIT:
@@ -96,8 +105,11 @@ def run_batch(
     wanted: tuple[Floats, Floats, Floats],
 ) -> None:
     """From rows of (x, flat theta, w), fill the derivatives of <O> with respect to each."""
-    (x, theta, weights), (by_x, by_theta, readings) = given, wanted
-    angles, slopes, inside = work.angles, work.slopes, len(cone)
+    x, theta, weights = given
+    by_x, by_theta, readings = wanted
+    angles = work.angles
+    slopes = work.slopes
+    inside = len(cone)
     for first in range(0, len(x), WIDTH):
         used = min(WIDTH, len(x) - first)
         for lane in range(used):

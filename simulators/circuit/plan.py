@@ -66,7 +66,9 @@ def plan_circuit(shape: Shape) -> Plan:
 
 def gates_of(qubit: int, shape: Shape) -> Iterator[tuple[str, int]]:
     """What one qubit meets inside the light cone, from the end of the circuit to its start."""
-    qubits, widths, features = shape.qubits, shape.cone_widths(), shape.features
+    qubits = shape.qubits
+    widths = shape.cone_widths()
+    features = shape.features
     for layer, width in reversed(list(enumerate(widths))):
         if qubit < width:
             yield "rotation", sum(widths[:layer]) + qubit

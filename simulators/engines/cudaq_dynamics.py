@@ -47,7 +47,9 @@ def trace(model: Model, gpu: bool) -> Floats:
 
 def operators(cudaq: Any, model: Model) -> tuple[Any, list[Any], Any]:
     """The Hamiltonian, the collapse operators and the observable of the full system."""
-    a, raised, photons = cudaq.boson.annihilate(0), cudaq.boson.create(0), cudaq.boson.number(0)
+    a = cudaq.boson.annihilate(0)
+    raised = cudaq.boson.create(0)
+    photons = cudaq.boson.number(0)
     excited = cudaq.boson.number(1)
     if isinstance(model, JaynesCummings):
         exchange = cudaq.boson.annihilate(1) * raised + cudaq.boson.create(1) * a
@@ -79,10 +81,12 @@ def _on_gpu(model: Model) -> Floats:
 def _on_cpu(model: Model) -> Floats:
     loss = 0.0
     if isinstance(model, JaynesCummings):  # nothing adds an excitation: higher levels stay empty
-        model, loss = replace(model, levels=max(2, model.photons + 1)), model.decay * model.photons
+        loss = model.decay * model.photons
+        model = replace(model, levels=max(2, model.photons + 1))
     if model.levels > MAX_CPU_LEVELS:
         raise InputError(f"on a CPU, cudaq.evolve takes at most {MAX_CPU_LEVELS} levels")
-    system, bits = model.system(), (model.levels - 1).bit_length()
+    system = model.system()
+    bits = (model.levels - 1).bit_length()
     embed = np.kron(np.eye(2), np.eye(2**bits, model.levels))
     # evolve sums 20 terms of exp(-iH dt), and takes a loss to first order in dt.
     rate = max(np.linalg.norm(system.hamiltonian, 2) / 2.5, loss / 1e-3)

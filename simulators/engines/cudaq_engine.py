@@ -38,7 +38,8 @@ class CudaqEngine:
         if shots is not None and not (shots == int(shots) and 1 <= shots <= MAX_SHOTS):
             raise InputError(f"shots must be a whole number from 1 to {MAX_SHOTS:,}, not {shots}")
         self.target = target_named(target, options or {}, emulate)
-        self.shots, self.noise = shots and int(shots), noise or Noise()
+        self.shots = None if shots is None else int(shots)
+        self.noise = noise or Noise()
         if self.target.kind == "processor" and shots is None:
             raise InputError(f"{target} is a processor, and needs a number of shots")
         if self.target.noise == "ignored" and str(self.noise):
@@ -93,15 +94,18 @@ class CudaqEngine:
         for n, row in enumerate(circuit.arguments(inputs, angles, shape)):
             shifted = self._run(row + shifts, shape) @ factors[n]
             slopes[n] = (shifted[:count] - shifted[count:]) / 2
-        by_x, by_theta, kept = np.zeros(inputs.shape), np.zeros(angles.shape), shape.cone().sum()
+        by_x = np.zeros(inputs.shape)
+        by_theta = np.zeros(angles.shape)
+        kept = shape.cone().sum()
         by_theta[:, shape.cone()] = slopes[:, :kept]
-        own = slopes[:, :1] if shape.features == 1 else slopes[:, kept:]
-        by_x[:, : own.shape[1]] = own
+        by_input = slopes[:, :1] if shape.features == 1 else slopes[:, kept:]
+        by_x[:, : by_input.shape[1]] = by_input
         return by_x.reshape(np.shape(x)), by_theta
 
     @on_lasting_thread
     def _run(self, rows: Floats, shape: Shape) -> Floats:
-        target, values = self.target, np.empty((len(rows), shape.readout))
+        target = self.target
+        values = np.empty((len(rows), shape.readout))
         # An emulator starts each circuit from the same seed. Shared shot noise would cancel in a
         # gradient, so each of its circuits gets a seed of its own.
         size = 1 if target.emulated else AT_ONCE

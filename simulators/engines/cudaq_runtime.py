@@ -51,7 +51,8 @@ def _imported() -> tuple[Any, int]:
         import_module("triton")
     # On import CUDA-Q parses any command line that holds "-target" or "--emulate", even inside a
     # file's name, and sets how multiprocessing starts its workers.
-    arguments, start = sys.argv, multiprocessing.get_start_method(allow_none=True)
+    arguments = sys.argv
+    start = multiprocessing.get_start_method(allow_none=True)
     sys.argv = ["python"]
     try:
         with warnings.catch_warnings(action="ignore"), _keeping_ctrl_c():
@@ -70,7 +71,8 @@ def _keeping_ctrl_c() -> Iterator[None]:
 
     It is set behind Python's back, and Python's signal module serves the main thread only.
     """
-    sigaction, before = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(1024)
+    sigaction = ctypes.CDLL(None).sigaction
+    before = ctypes.create_string_buffer(1024)
     sigaction(signal.SIGINT, None, before)
     try:
         yield
@@ -115,5 +117,6 @@ def on_target(name: str, options: Mapping[str, Any], *, keep: bool = True) -> It
 
 
 def _state(cudaq: Any) -> tuple[object, ...]:
-    target, thread = cudaq.get_target(), threading.get_ident()  # each thread has its own simulator
+    target = cudaq.get_target()
+    thread = threading.get_ident()  # each thread has its own simulator
     return thread, target.name, target.simulator, target.platform, target.is_emulated()

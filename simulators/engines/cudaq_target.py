@@ -68,7 +68,8 @@ def _simulator(name: str, options: dict[str, Any], described: Any) -> Target:
         if frozenset(flags) not in choices:
             known = "; ".join(",".join(sorted(choice)) for choice in choices)
             raise InputError(f"the option of {name} is one of {known}, not {options['option']!r}")
-        config, options = choices[frozenset(flags)], {"option": ",".join(sorted(flags))}
+        config = choices[frozenset(flags)]
+        options = {"option": ",".join(sorted(flags))}
     backend = config["nvqir-simulation-backend"]
     precision = "fp32" if "FP32" in str(config.get("preprocessor-defines")) else "fp64"
     most = _MOST_QUBITS[backend.split("-")[0]]
@@ -80,7 +81,8 @@ def _simulator(name: str, options: dict[str, Any], described: Any) -> Target:
 
 def _processor(name: str, options: dict[str, Any], emulate: bool, described: Any) -> Target:
     for argument in described.get("target-arguments", []):
-        spelt, meant = argument["key"], argument.get("platform-arg", argument["key"])
+        spelt = argument["key"]
+        meant = argument.get("platform-arg", argument["key"])
         if spelt in options and spelt != meant:
             raise InputError(f"CUDA-Q would ignore the option {spelt!r} of {name}; use {meant!r}")
     if emulate and not _emulates_offline(name, options):

@@ -73,7 +73,8 @@ def chain_for(shape: Shape, dtype: torch.dtype, device: torch.device) -> Chain:
     ends = np.cumsum([len(group) for group in groups])
     firsts = np.append(0, ends[:-1])
     joined = max(1, int(np.sum((firsts < shape.readout) & (2.0**ends <= _MOST_JOINED_STATES))))
-    readers, first = [], 0
+    readers = []
+    first = 0
     for link, end in zip(links[joined - 1 :], ends[joined - 1 :], strict=True):
         if first < shape.readout:
             z = np.array(list(product([1, -1], repeat=end - first)))[:, : shape.readout - first]
@@ -118,11 +119,11 @@ def _alone(gates: Gates) -> NDArray[np.complex128]:
 
 def readings(chain: Chain, angles: Tensor) -> Tensor:
     """<Z_r> of the first qubits, from rows of the light cone's angles and then the inputs."""
-    each = angles.index_select(1, chain.order).split([len(signs) for signs in chain.signs], 1)
+    groups = angles.index_select(1, chain.order).split([len(signs) for signs in chain.signs], 1)
     tensors: list[Tensor] = []
-    for own, signs in zip(each, chain.signs, strict=True):
+    for group, signs in zip(groups, chain.signs, strict=True):
         links = chain.links[len(tensors) : len(tensors) + _LINKS_AT_ONCE]
-        waves = (own @ signs + np.pi / 4).sin().split([len(link.weights) for link in links], 1)
+        waves = (group @ signs + np.pi / 4).sin().split([len(link.weights) for link in links], 1)
         for link, wave in zip(links, waves, strict=True):
             tensors.append((wave @ link.weights).unflatten(1, link.size))
     for _ in range(chain.joined - 1):
@@ -134,7 +135,8 @@ def readings(chain: Chain, angles: Tensor) -> Tensor:
     for tensor, after in zip(tensors[-2::-1], tensors[::-1], strict=False):
         right = closed[0].flatten(2) @ after.flatten(2).mT
         closed.insert(0, (tensor.flatten(1, 2) @ right).view(tensor.shape))
-    values, opened = [], tensors[0]  # a tensor, times all that lies on its left
+    values = []
+    opened = tensors[0]  # a tensor, times all that lies on its left
     for n, reader in enumerate(chain.readers):
         if n:
             left = tensors[n - 1].flatten(1, 2).mT @ opened.flatten(1, 2)

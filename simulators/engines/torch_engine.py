@@ -24,7 +24,8 @@ class TorchEngine:
     def __init__(self, device: str = "cpu", precision: str = "fp64") -> None:
         if precision not in PRECISIONS:
             raise InputError(f"precision is fp64 or fp32, not {precision!r}")
-        self.device, self.precision = _device(device), precision
+        self.device = _device(device)
+        self.precision = precision
         self.dtype = PRECISIONS[precision]
         self.gpu = (self.device.index or 0) if self.device.type == "cuda" else None
 
@@ -73,7 +74,7 @@ class TorchEngine:
                 values = self.forward_torch(given[0], given[1], shape)
                 # Torch warns if cuBLAS is the first that its gradients' thread calls.
                 slopes = torch.autograd.grad((values * self._tensor(factors[rows])).sum(), given)
-            by_x[rows], by_theta[rows, shape.cone()] = (own.numpy(force=True) for own in slopes)
+            by_x[rows], by_theta[rows, shape.cone()] = (slope.numpy(force=True) for slope in slopes)
         return by_x.reshape(np.shape(x)), by_theta
 
     def _parts(self, count: int, shape: Shape) -> list[slice]:

@@ -37,6 +37,12 @@ _THERMAL_REACH = 10.0  # in kT; the Fermi function's slope has 1e-4 of its weigh
 _MOST_ENERGIES = 2000  # on each side of the Fermi level
 _ROWS_AT_ONCE = 1 << 16
 _LOCALISED = 1e-3  # below this transmission, M - |R|^2 has too few digits left
+_SHORT = 1.1  # impurities for each mode, up to which the form for few impurities is the quicker
+_LONG = 4  # localisation lengths, beyond which every pattern is localised
+_THREAD_OPERATIONS = 10_000_000  # the least work that is worth a thread
+_OVERHEAD = 100  # operations for each pattern
+_SHUT = 200  # widths below a threshold; further on the exponential would overflow
+_DEPHASED_RADIANS = 100  # a wider kick is no more random, and would lose digits
 
 
 class Wire:
@@ -187,7 +193,7 @@ class Wire:
             self._coherent(rows, mean)
         if self.thresholds is None:
             return mean, error
-        closing = np.minimum((self.thresholds - patterns) / PINCH_OFF_WIDTH_V, 200)
+        closing = np.minimum((self.thresholds - patterns) / PINCH_OFF_WIDTH_V, _SHUT)
         openness = 1 / (1 + np.exp(closing).sum(axis=1, keepdims=True))
         return mean * openness, error * openness
 
@@ -223,7 +229,8 @@ class Wire:
         t = np.eye(self.modes, dtype=complex)
         near, far = np.zeros_like(t), np.zeros_like(t)
         for a in rows:
-            w, source = a.conj() + far @ a, a @ t
+            w = a.conj() + far @ a
+            source = a @ t
             c = 1 / (1 / self._chain.beta - a @ far @ a)
             far += c * np.outer(w, w)
             near += c * np.outer(source, source)
@@ -241,14 +248,15 @@ class Wire:
         def turns(radians: Floats) -> Floats:
             return np.pad(np.cumsum(radians / (2 * np.pi), axis=0), [(1, 0), (0, 0)])
 
-        flux, delay = turns(self._radians_per_tesla), turns(self._radians_per_kelvin)
+        flux = turns(self._radians_per_tesla)
+        delay = turns(self._radians_per_kelvin)
         return self._chain._replace(flux=flux, delay=delay)
 
     def _coherent(self, rows: Floats, out: Floats) -> None:
         in_threads(
             lambda part: self._transmit(rows[part], NO_KICKS, out[part]),
             len(rows),
-            max(WIDTH, 10_000_000 // (self.modes**2 * self.impurities + 100)),
+            max(WIDTH, _THREAD_OPERATIONS // (self.modes**2 * self.impurities + _OVERHEAD)),
         )
 
     def _thermal(self, rows: Floats, kelvin: float, out: Floats) -> None:
@@ -270,7 +278,7 @@ class Wire:
         mean: Floats,
         error: Floats,
     ) -> None:
-        widths = np.sqrt(self._lengths / coherence_length).clip(max=100) / (2 * np.pi)
+        widths = np.sqrt(self._lengths / coherence_length).clip(max=_DEPHASED_RADIANS) / (2 * np.pi)
         seeds = rng.integers(2**63, size=len(rows)).tolist()
         ensemble = (widths, self.modes, self.members)
 
@@ -284,13 +292,15 @@ class Wire:
 
     def _transmit(self, rows: Floats, kicks: Kicks, out: Floats) -> None:
         """Write the conductances (n, terminals), by the quickest form that keeps their digits."""
-        chain, mode_form = self._chain, by_modes
+        chain = self._chain
+        mode_form = by_modes
         if rows.shape[1] > self.gates:
-            chain, mode_form = self._chain_in_field, by_modes_in_field
+            chain = self._chain_in_field
+            mode_form = by_modes_in_field
         has_terminals = out.shape[1] > 1
         carrying = chain._replace(flux=-chain.flux) if has_terminals else chain
-        is_short = self.impurities <= 1.1 * self.modes
-        is_localised = self.impurities > 4 * (self.modes + 1) * self.mean_free_path
+        is_short = self.impurities <= _SHORT * self.modes
+        is_localised = self.impurities > _LONG * (self.modes + 1) * self.mean_free_path
         if is_localised or (has_terminals and not is_short):
             mode_form(carrying, kicks, rows, out, True)
         else:
@@ -299,8 +309,9 @@ class Wire:
             else:
                 mode_form(chain, kicks, rows, out, False)
             if not out.min(initial=1) > _LOCALISED:
-                # Kicks are laid out by position, so with them the whole batch is redone.
-                redo = ~(out > _LOCALISED).all(axis=1) | bool(len(kicks.widths))
+                redo = np.asarray(~(out > _LOCALISED).all(axis=1))
+                if len(kicks.widths):  # they are laid out by position in the batch
+                    redo[:] = True
                 precise = out[redo]
                 mode_form(carrying, kicks, rows[redo], precise, True)
                 out[redo] = precise

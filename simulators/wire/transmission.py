@@ -102,7 +102,8 @@ def _split_row(
     field, energy = get(left, 0)
     at_fermi_level = not left[WIDTH : 2 * WIDTH].any()
     for i in range(chain.resting.shape[1]):
-        common, turn = get(right, i), phasor(field * chain.flux[n, i])
+        common = get(right, i)
+        turn = phasor(field * chain.flux[n, i])
         if not at_fermi_level:
             common = times(common, phasor(energy * chain.delay[n, i]))
         put(right, i, times(common, turn))
@@ -168,7 +169,8 @@ def _transform(
     """Add multiples of row k to the later rows, of ``w`` and ``x`` in one loop for speed."""
     # From the last row up, so that column k is still the old one where it is read.
     for n in range(count - 1, k, -1):
-        factor, row = get(factors, n), _lower(n, 0)
+        factor = get(factors, n)
+        row = _lower(n, 0)
         updated = add_product(get(w, row + k), factor, get(w, _lower(k, k)))
         for m in range(k + 1, n + 1):
             if with_x:
@@ -193,12 +195,16 @@ def by_impurities(chain: Chain, kicks: Kicks, volts: Floats, out: Floats) -> Non
     triangle = _lower(count, 0)
     in_field = len(chain.flux) > 0
     sides_differ = in_field or terminals > 1
-    state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
-    a, x, w = complex_zeros(count * modes), complex_zeros(triangle), complex_zeros(triangle)
+    state = complex_zeros(2 * modes + 1)
+    scratch = aligned_zeros(WIDTH)
+    a = complex_zeros(count * modes)
+    x = complex_zeros(triangle)
+    w = complex_zeros(triangle)
     a_left = complex_zeros(count * modes) if in_field else a
     x_left = complex_zeros(triangle) if sides_differ else x
     w_left = complex_zeros(terminals * triangle) if sides_differ else w
-    factors, inverse_pivots = complex_zeros(count), complex_zeros(count)
+    factors = complex_zeros(count)
+    inverse_pivots = complex_zeros(count)
     for block in range(-(-len(volts) // WIDTH)):
         for n in range(count):
             at = 2 * WIDTH * modes * n
@@ -259,7 +265,8 @@ def _squared_norm(matrix: Floats) -> Lanes:
 @inlined
 def _write_columns(out: Floats, block: int, t: Floats, modes: int, scratch: Floats) -> None:
     """Give each terminal the squared norm of its columns of ``t``."""
-    terminals, column = out.shape[1], 2 * WIDTH * modes
+    terminals = out.shape[1]
+    column = 2 * WIDTH * modes
     for terminal in range(terminals):
         low, high = _modes_of(terminal, terminals, modes)
         _write_block(out, block, terminal, _squared_norm(t[low * column : high * column]), scratch)
@@ -275,9 +282,13 @@ def by_modes(chain: Chain, kicks: Kicks, volts: Floats, out: Floats, carry_t: bo
     Terminals need ``carry_t``. They get the columns of t, which are the rows of t' at -B.
     """
     count, modes = chain.resting.shape
-    state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
-    a, w, ra = complex_zeros(modes), complex_zeros(modes), complex_zeros(modes)
-    r, t = complex_zeros(_lower(modes, 0)), complex_zeros(modes * modes if carry_t else 0)
+    state = complex_zeros(2 * modes + 1)
+    scratch = aligned_zeros(WIDTH)
+    a = complex_zeros(modes)
+    w = complex_zeros(modes)
+    ra = complex_zeros(modes)
+    r = complex_zeros(_lower(modes, 0))
+    t = complex_zeros(modes * modes if carry_t else 0)
     for block in range(-(-len(volts) // WIDTH)):
         r[:] = 0.0
         _reset_to_identity(t, modes)
@@ -326,10 +337,14 @@ def by_modes_in_field(
     c = 1 / (1 / beta - A+[n]^T R A-[n]) and R += c w z^T.
     """
     count, modes = chain.resting.shape
-    state, scratch = complex_zeros(2 * modes + 1), aligned_zeros(WIDTH)
+    state = complex_zeros(2 * modes + 1)
+    scratch = aligned_zeros(WIDTH)
     right, left = complex_zeros(modes), complex_zeros(modes)
-    w, z, next_z = complex_zeros(modes), complex_zeros(modes), complex_zeros(modes)
-    r, t = complex_zeros(modes * modes), complex_zeros(modes * modes if carry_t else 0)
+    w = complex_zeros(modes)
+    z = complex_zeros(modes)
+    next_z = complex_zeros(modes)
+    r = complex_zeros(modes * modes)
+    t = complex_zeros(modes * modes if carry_t else 0)
     for block in range(-(-len(volts) // WIDTH)):
         r[:] = 0.0
         _reset_to_identity(t, modes)
