@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mesoq.reservoir.rivals import fit_rival
-from mesoq.reservoir.temporal.examples import table_task
+from mesoq.reservoir.tabular.examples import Examples
 
 CLASSIFIERS = (
     linear_model.LogisticRegression,
@@ -75,7 +75,9 @@ TABLES = {
 def table(name):
     inputs, targets = TABLES[name]()
     targets = targets[:, None] if name in ("diabetes", "Friedman's first") else targets
-    return table_task(inputs, targets, split="folds" if len(targets) <= 1000 else "holdout")
+    return Examples(inputs, targets, np.zeros(1, int)).task(
+        0, "folds" if len(targets) <= 1000 else "holdout"
+    )
 
 
 def score(task, answers):

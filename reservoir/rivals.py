@@ -13,6 +13,7 @@ from mesoq.reservoir.device.controls import Control
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.speech.encodings import banded
 from mesoq.reservoir.task import Advance, Answered, Predictor, Task, unwatched
+from mesoq.reservoir.temporal.sequences import stretched, summarised
 from mesoq.reservoir.threads import in_blocks, one_blas_thread, side_by_side
 from mesoq.typing import Floats
 
@@ -34,6 +35,8 @@ RIVALS: dict[str, Control[str]] = {
 _AS_ROWS: dict[str, Callable[[NDArray[Any]], Floats]] = {
     "rows": np.asarray,
     "clips": lambda images: np.array([banded(image).ravel() for image in images]),
+    "sequences": summarised,
+    "sequences for linear": stretched,  # without their spectra, which are not linear
 }
 _ROWS_AT_ONCE = 4096
 
@@ -49,7 +52,9 @@ class RivalFit(Answered):
 def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
     """Tune and fit one of the `RIVALS` for each split. It advances by one."""
     fit = resolve_name(RIVALS[name].work)
-    flat = replace(task, inputs=_AS_ROWS[task.kind](task.inputs))
+    kind = f"{task.kind} for {name}"
+    kind = kind if kind in _AS_ROWS else task.kind
+    flat = replace(task, inputs=_AS_ROWS[kind](task.inputs))
 
     def fitted(split: Split) -> tuple[str, Predictor, Floats]:
         advance(0)
@@ -59,7 +64,7 @@ def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
     with one_blas_thread():
         descriptions, models, outputs = zip(*side_by_side(fitted, task.splits), strict=True)
     advance(1)
-    return RivalFit(*task.parted(outputs), partial(_outputs, models[0], task.kind), descriptions[0])
+    return RivalFit(*task.parted(outputs), partial(_outputs, models[0], kind), descriptions[0])
 
 
 def _outputs(model: Predictor, kind: str, inputs: NDArray[Any]) -> Floats:

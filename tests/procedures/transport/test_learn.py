@@ -22,7 +22,7 @@ def test_wine_is_classified_and_new_rows_get_their_labels(run, mesoq, tmp_path, 
     frame.to_csv(tmp_path / "wine.csv", index=False)
     result = run("learn", data=tmp_path / "wine.csv", target="grape", nodes=300)
     assert not faults
-    assert list(result["controls"]) == ["no_device", "digital", "software"]
+    assert list(result["controls"]) == ["no_device", "background", "digital", "linear", "software"]
     assert result["metrics"]["test_rows"] == 178
     assert result["metrics"]["test_accuracy"] >= 0.97
     assert result["controls"]["software"]["test_accuracy"] >= 0.96
