@@ -20,7 +20,7 @@ from mesoq.instruments.acquisition.ordering import short_path
 from mesoq.instruments.blocks import ListLimits, Response, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.ramps import RampLimits
-from mesoq.instruments.readings import Reading, Readings
+from mesoq.instruments.readings import Ledger, Reading, Readings
 from mesoq.instruments.station.settings import References
 from mesoq.simulators import Wire
 
@@ -93,6 +93,13 @@ class Rehearsal:
 
     def measure(self, volts, how=SCATTERED):
         return Readings.joined(list(self.stream(volts, 0, how))).conductance
+
+    def require_channels(self, names):
+        assert set(names) <= self.channels.keys()
+
+    def measure_channels(self, volts, channels, how=SCATTERED):
+        chunks = self.stream(volts, 0, how, Ledger(channels=channels))
+        return Readings.joined(list(chunks)).signals(channels)
 
     def estimate(self, volts, how=SCATTERED):
         with self._in_own_time():

@@ -125,19 +125,6 @@ class Noise:
     fluctuators: tuple[Fluctuator, ...] = ()
     drift_V: float = 0.0  # in each unit of time
 
-    @classmethod
-    def of(cls, pairs: Pairs) -> "Noise":
-        """The noise in pairs from an unchanged sample, which are in the order of time.
-
-        What neighbours do not share is white. What they share counts as one fluctuator.
-        """
-        white = np.mean(np.diff(pairs.difference) ** 2) / 2
-        slow = max(np.mean(pairs.difference**2) - white, 0.0)
-        # Two readings find a fluctuator in different states half of the time.
-        size_V = math.sqrt(2 * slow / pairs.sensitivity.mean())
-        fluctuator = Fluctuator(size_V, float(pairs.apart.mean()))
-        return cls(math.sqrt(white / pairs.readings.mean()), 0.0, (fluctuator,))
-
     def including(self, change: Change) -> "Noise":
         """The same noise, with a change that keeps recurring as a further fluctuator."""
         lifetime = math.inf if change.back_at is None else change.back_at - change.at

@@ -82,15 +82,6 @@ def test_the_spread_is_that_of_the_spectrum():
     assert noise.spread_V(COUNT) == pytest.approx(np.var(offsets, axis=1).mean() ** 0.5, rel=0.05)
 
 
-def test_two_passes_show_the_white_noise_and_a_fluctuator():
-    slopes = SLOPE * np.sqrt(2) * np.sin(TIMES / 30)
-    hops = telegraph(0.002, 100, 1) - telegraph(0.002, 100, 2)
-    errors = slopes * hops + np.random.default_rng(0).normal(0, WHITE * np.sqrt(2), COUNT)
-    noise = Noise.of(Pairs.of(TIMES, TIMES + COUNT, errors, abs(slopes)))
-    assert noise.white == pytest.approx(WHITE, rel=0.1)
-    assert noise.fluctuators[0].size_V == pytest.approx(0.002, rel=0.2)
-
-
 def test_slopes_along_a_path_are_those_of_a_plane():
     volts = np.outer(np.arange(5), [0.003, 0.004])
     assert slopes_along(volts, volts @ [6, 8]) == pytest.approx(10)

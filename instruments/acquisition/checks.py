@@ -11,7 +11,7 @@ from mesoq.typing import Floats
 
 Indices = NDArray[np.intp]
 
-REPEATS = 7  # readings of one pattern, which show the white noise
+REPEATS = 11  # readings of one pattern, which show the white noise
 UNSETTLED = 0.01  # the share of the step before it that a settled reading may still lack
 
 

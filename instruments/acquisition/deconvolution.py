@@ -9,79 +9,23 @@ where Q(t) is the share of a step that the filter still lacks after t. The fit m
 and memory grow as the path does.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import solveh_banded
 from scipy.optimize import minimize
-from scipy.special import gammaincc, gammainccinv
 
-from mesoq.instruments.blocks import Response
+from mesoq.instruments.acquisition.filter import Filter
 from mesoq.instruments.readings import Readings
 from mesoq.typing import Floats
 
-_FORGOTTEN = 1e-3
-_SLOWEST_FILTER = 1.12  # times nominal; a longer delay is put down to the gate lines
 _WINDOW, _OVERLAP = 30_000, 1_000  # rows that are fitted at once
 _WIDEST_BAND = 160
+_MOST_PAIRS, _LONGEST_SHIFT = 64, 200  # of lines from which a lag is found; and in rows
+_MIRRORED = 0.4  # of their power, which shifted lines must differ by at most
 _WAVENUMBERS = (np.arange(256) + 0.5) * np.pi / 256  # per row
-
-
-@dataclass(frozen=True)
-class Filter:
-    """An impulse response: a gamma distribution, as of equal RC poles, after a pure delay.
-
-    A slow gate line is such a delay, as long as the gates move at an even speed.
-    """
-
-    poles: float
-    time_constant_s: float
-    shift_s: float
-
-    @classmethod
-    def of(cls, response: Response) -> "Filter":
-        """With the mean and the variance that the instruments' settings give."""
-        tau, poles, average = response.time_constant_s, response.poles, response.average_s
-        mean = max(poles * tau + average / 2, 1e-9)
-        variance = max(poles * tau**2 + average**2 / 12, 1e-19)
-        return cls(mean**2 / variance, variance / mean, response.line_s)
-
-    @property
-    def delay_s(self) -> float:
-        """By how long the readings lag behind a steady ramp."""
-        return self.poles * self.time_constant_s + self.shift_s
-
-    @property
-    def blur_s(self) -> float:
-        """The standard deviation of the impulse response."""
-        return float(np.sqrt(self.poles) * self.time_constant_s)
-
-    @property
-    def memory_s(self) -> float:
-        """After this time, a thousandth of a step remains."""
-        return float(gammainccinv(self.poles, _FORGOTTEN)) * self.time_constant_s + self.shift_s
-
-    def delayed_by(self, delay_s: float) -> "Filter":
-        """The nearest filter that has this delay."""
-        own_s = self.poles * self.time_constant_s
-        scale = float(np.clip((delay_s - self.shift_s) / own_s, 0.1, _SLOWEST_FILTER))
-        shift_s = max(delay_s - scale * own_s, 0.0)
-        return replace(self, time_constant_s=scale * self.time_constant_s, shift_s=shift_s)
-
-    def lacking(self, seconds: Floats) -> Floats:
-        """Q(t), the share of a step that has not come through after these times."""
-        table = np.linspace(self.shift_s, self.memory_s, 512)
-        share = gammaincc(self.poles, (table - self.shift_s) / self.time_constant_s)
-        return np.asarray(np.interp(seconds, table, share, right=0.0))
-
-    def power(self, wavenumbers: Floats, dwell_s: float) -> Floats:
-        """|H|^2, for waves of so many radians a row."""
-        return np.asarray((1 + (wavenumbers * self.time_constant_s / dwell_s) ** 2) ** -self.poles)
-
-    def least_stiffness(self, dwell_s: float) -> float:
-        """Enough to keep the fit stable, and too little to touch what the filter lets through."""
-        return max((self.blur_s / dwell_s / 3) ** 6, 1e-4)
 
 
 def unfiltered(trace: Readings, filter: Filter, stiffness: Floats) -> Floats:
@@ -146,23 +90,21 @@ def lag_between(pairs: list[tuple[Floats, Floats]]) -> float:
     Both lines of a pair are in the order of time, and all have one length. The lag is zero if no
     shift brings them together, as on a dead device.
     """
-    ahead, back = np.array(pairs).transpose(1, 0, 2)
-    back, count = back[:, ::-1], ahead.shape[1]
-    level = (ahead.mean(axis=1, keepdims=True) + back.mean(axis=1, keepdims=True)) / 2
-    ahead, back = ahead - level, back - level
-    shifts = np.arange(-(count // 3), count // 3 + 1)
-    spectra = np.fft.rfft(ahead, 2 * count) * np.fft.rfft(back, 2 * count).conj()
-    products = np.fft.irfft(spectra.sum(axis=0))[shifts]
-    squares = [np.r_[0, np.cumsum((lines**2).sum(axis=0))] for lines in (ahead, back)]
-    forward, backward = shifts.clip(0), (-shifts).clip(0)
-    energy = squares[0][count - backward] - squares[0][forward]
-    energy += squares[1][count - forward] - squares[1][backward]
-    mismatch = (energy - 2 * products) / (count - abs(shifts))
+    ahead, back = np.array(pairs[:: math.ceil(len(pairs) / _MOST_PAIRS)]).transpose(1, 0, 2)
+    level = np.mean(ahead + back, axis=1, keepdims=True) / 2
+    ahead, back = ahead - level, back[:, ::-1] - level
+    count = ahead.shape[1]
+    most = min(count // 3, _LONGEST_SHIFT)
+    mismatch, power = np.empty((2, 2 * most + 1))
+    for place, shift in enumerate(range(-most, most + 1)):
+        one = ahead[:, max(shift, 0) : count + shift]
+        other = back[:, max(-shift, 0) : count - shift]
+        mismatch[place], power[place] = np.mean((one - other) ** 2), np.mean(one**2 + other**2)
     best = int(np.argmin(mismatch))
-    if not 0 < best < len(shifts) - 1 or 2 * products[best] <= 0.6 * energy[best]:
+    if not 0 < best < 2 * most or mismatch[best] >= _MIRRORED * power[best]:
         return 0.0
     before, least, after = mismatch[best - 1 : best + 2]
-    return float(shifts[best] + (before - after) / (2 * (before + after - 2 * least))) / 2
+    return float(best - most + (before - after) / (2 * (before + after - 2 * least))) / 2
 
 
 @dataclass(frozen=True)
@@ -225,33 +167,27 @@ class Spectrum:
         return cls(level / (np.pi * length), length, before, behind, filter, dwell_s)
 
     @property
-    def reading_variance(self) -> float:
-        """The variance of one reading, settled or not."""
-        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
-        return float(self.noise_before * passed.mean() + self.noise_behind)
-
-    def noise_left(self, stiffness: float) -> float:
-        """The variance of the noise in a line that was unfiltered with this stiffness."""
-        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
-        kept = _kept(_WAVENUMBERS, passed, stiffness)
-        return float(np.mean(kept**2 * (self.noise_before + self.noise_behind / passed)))
+    def _passed(self) -> Floats:
+        return self.filter.power(_WAVENUMBERS, self.dwell_s)
 
     @property
-    def rough_variance(self) -> float:
-        """The same with the least stiffness."""
-        return self.noise_left(self.filter.least_stiffness(self.dwell_s))
+    def reading_variance(self) -> float:
+        """The variance of one reading, settled or not."""
+        return float(self.noise_before * self._passed.mean() + self.noise_behind)
+
+    def noise_left(self, stiffness: Floats | float) -> Floats:
+        """The variance of the noise in a line that was unfiltered with this stiffness."""
+        noise = self.noise_before + self.noise_behind / self._passed
+        return np.asarray(np.mean(_kept(_WAVENUMBERS, self._passed, stiffness) ** 2 * noise, -1))
 
     @property
     def best_stiffness(self) -> float:
         """The stiffness at which a line comes nearest the truth."""
-        passed = self.filter.power(_WAVENUMBERS, self.dwell_s)
         signal = np.pi * self.variance * self.length * np.exp(-_WAVENUMBERS * self.length)
-        ladder = self.filter.least_stiffness(self.dwell_s) * np.geomspace(1, 1e7, 29)
-        kept = _kept(_WAVENUMBERS, passed, ladder[:, None])
-        noise = kept**2 * (self.noise_before + self.noise_behind / passed)
+        ladder = self.filter.least_stiffness(self.dwell_s) * np.geomspace(1, 1e7, 29)[:, None]
+        lost = np.mean((1 - _kept(_WAVENUMBERS, self._passed, ladder)) ** 2 * signal, -1)
         # The signal counts thrice: smoothing away a feature misleads more than noise does.
-        lost = ((1 - kept) ** 2 * signal).mean(axis=1)
-        return float(ladder[np.argmin(noise.mean(axis=1) + 3 * lost)])
+        return float(ladder[np.argmin(self.noise_left(ladder) + 3 * lost), 0])
 
 
 def _kept(wavenumbers: Floats, passed: Floats, stiffness: Floats | float) -> Floats:

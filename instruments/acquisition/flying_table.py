@@ -5,17 +5,18 @@ spoiled are flown again.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from scipy.ndimage import map_coordinates
 
 from mesoq.instruments.acquisition.deconvolution import smoothed_map
-from mesoq.instruments.acquisition.flying import Fit, FlyingScan, Untrusted
+from mesoq.instruments.acquisition.flying import Fit, FlyingScan
 from mesoq.instruments.acquisition.lines import Lines, nearest, resampled, standing_out
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.routes import WITNESS, EvenGrid
-from mesoq.instruments.acquisition.steadiness import Steadiness
+from mesoq.instruments.acquisition.steadiness import Steadiness, typical_square
+from mesoq.instruments.acquisition.vetting import Untrusted
+from mesoq.instruments.readings import Readings
 from mesoq.noise import Pairs
 from mesoq.typing import Floats
 
@@ -25,7 +26,8 @@ _CURVE_CHECKS = 3  # a calibration has many such curves
 _FRESH_LINES = 4
 _MOST_CROSSINGS = 64  # along a side
 _UNDERRATED = 2.0  # a line's spectrum takes hum, and some of its noise, for signal
-_OUTLIER = 20  # times the median square
+_WELL_KNOWN = 0.75  # the test allows for more noise than it is told of, which a map needs little
+_MISSED = 3.0  # a pass errs by so many times what it visibly differs from the next
 
 
 class FlyingTable(FlyingScan):
@@ -47,7 +49,20 @@ class FlyingTable(FlyingScan):
         kinds = [WITNESS if n == WITNESS else n % len(grid.gates) for n in passes]
         super().__init__(rack, patterns, steadiness, list(legs), kinds)
 
-    def _complete(self, missing: list[int]) -> None:
+    def _vetted(self, missing: list[int]) -> Readings:
+        self._fly_in_one_state(missing)
+        vetting = self._vetting()
+        points = vetting.least_sure(self.checks)
+        if np.isfinite(vetting.refutation(points)).any():
+            # The sample may have jumped just before the checks, which fresh lines will show.
+            self._fly_in_one_state(sorted(np.argsort(self._leg_times()[1])[-_FRESH_LINES:]))
+            vetting = self._vetting()
+            points = np.r_[points, vetting.least_sure(self.checks, nearby=False)]
+            vetting.mend(vetting.refutation(points), self.checks)
+        return vetting.fit
+
+    def _fly_in_one_state(self, missing: list[int]) -> None:
+        """Fly these legs, and again whichever a charge jump has spoiled."""
         self._fly_and_fit(missing)
         pairs = self._crossings()
         proof = _MAP_PROOF if self._is_map else _CURVE_PROOF
@@ -65,10 +80,6 @@ class FlyingTable(FlyingScan):
             if np.sum((new - old) ** 2) < np.sum(old**2) / 2:
                 raise Untrusted("its passes keep disagreeing")
             self._steadiness.lose(changes, spoiled.mean())
-
-    def _freshen(self) -> bool:
-        self._complete(sorted(np.argsort(self._leg_times()[1])[-_FRESH_LINES:].tolist()))
-        return True
 
     def _leg_times(self) -> Floats:
         """When each leg began and ended, as (2, legs)."""
@@ -100,18 +111,6 @@ class FlyingTable(FlyingScan):
             passes.append(values.T if along else values)
         return np.array(passes)
 
-    def _by_cell(self, lines: dict[int, Lines]) -> Fit:
-        """The table, with arrays of (passes, *levels)."""
-        levels = self._grid.levels
-        if self._is_map:
-            values = np.array([self._smoothed(lines, number) for number in self._numbers])
-        else:
-            values = self._gridded(lines, "smooth", levels)
-        # What one pass blurs along its lines, the next may miss between them.
-        doubt = self._gridded(lines, "doubt", levels).max(axis=0)
-        doubt = np.hypot(doubt, 3 * standing_out(values[1] - values[0]))
-        return Fit(values, self._gridded(lines, "time", levels), doubt + np.zeros_like(values))
-
     def _smoothed(self, lines: dict[int, Lines], number: int) -> Floats:
         along = number % 2
         levels, crossing = np.array(self._grid.levels)[[1 - along, along]], lines[1 - along]
@@ -121,71 +120,65 @@ class FlyingTable(FlyingScan):
         return values if along else values.T
 
     def _fitted(self, lines: dict[int, Lines]) -> Fit:
-        cells = self._grid.cells
-        flat = np.reshape(self._by_cell(lines), (-1, *cells.shape))
-        return Fit(*np.take_along_axis(flat, cells[None], 2).reshape(-1, cells.size))
+        levels, cells = self._grid.levels, self._grid.cells
+        if self._is_map:
+            values = np.array([self._smoothed(lines, number) for number in self._numbers])
+        else:
+            values = self._gridded(lines, "smooth", levels)
+        # What one pass blurs along its lines, the next may miss between them.
+        doubt = self._gridded(lines, "doubt", levels).max(axis=0)
+        doubt = np.hypot(doubt, _MISSED * standing_out(values[1] - values[0]))
+        among_all = (cells + doubt.size * np.c_[self._numbers]).ravel()
+        times = self._gridded(lines, "time", levels)
+        return Fit(values.take(among_all), times.take(among_all), doubt.take(cells.ravel()))
 
     def _crossings(self) -> Pairs:
         """The differences from each pass to the next, and from the witnesses to a pass."""
-        values, times, doubts = (
+        values, times, flaws = (
             self._gridded(self._lines, what, self._crossing)
             for what in ("smooth" if self._is_map else "rough", "time", "flaw")
         )
-        differences, axes = np.diff(values, axis=0), range(len(self._crossing))
-        variance = np.ones(self._crossing)
-        for axis in axes:  # a line is less sure at its ends
-            np.moveaxis(variance, axis, 0)[[0, -1]] *= 2
-        # Neighbours share most of a jump but no noise: on a map diagonally, where they share no
-        # line, and on a curve two points apart.
-        scaled = differences / np.sqrt(variance)
-        if self._is_map:
-            squares = (scaled[:, 1:, 1:] - scaled[:, :-1, :-1]) ** 2 / 2
-        else:
-            squares = (scaled[:, 2:] - scaled[:, :-2]) ** 2 / 2
-        scatter = float(np.minimum(squares, _OUTLIER * np.median(squares)).mean())
-        if self._is_map:  # that still holds some of a jump, where the lines lie far apart
-            spectra = [self._lines[axis].spectrum for axis in axes]
-            by_lines = sum(spectrum.noise_left(spectrum.best_stiffness) for spectrum in spectra)
-            scatter = min(scatter, _UNDERRATED * by_lines)
-        spacing = self._grid.sides / (np.array(self._crossing) - 1)
-        slopes = [np.gradient(values.mean(axis=0), spacing[axis], axis=axis) for axis in axes]
-        slope = np.linalg.norm(slopes, axis=0)
-        # An unexplained lag may be hysteresis, which also displaces the gate that stands still.
-        speed = self._grid.sides[0] / np.ptp(self._pass(self._lines, 0, "time")[0, 1:-1])
-        hysteresis_V = abs(self._filter.delay_s - self._nominal.delay_s) * speed / 2
-        variance = (
-            variance * scatter
-            + (slope * (hysteresis_V + 0.15 * speed * self._lines[0].spectrum.dwell_s)) ** 2
+        differences = np.diff(values, axis=0)
+        noise = self._noise_in(differences)
+        spacing = self._grid.sides / np.subtract(self._crossing, 1)
+        slope = np.linalg.norm(
+            np.reshape(np.gradient(values[0], *spacing), (-1, *self._crossing)), axis=0
         )
-        error = np.sqrt(variance + doubts[1:] ** 2 + doubts[:-1] ** 2)
-        pairs = Pairs.of(times[:-1], times[1:], differences, slope, 0, error)
-        if not self._is_map:
-            return pairs
-        return Pairs.joined([pairs, *self._witnessed(np.median(variance), slope.mean())])
-
-    def _witnessed(self, variance: float, slope: float) -> Iterator[Pairs]:
-        """The first diagonal against the last pass, and the last diagonal against the first."""
-        grid, lines, count = self._grid, self._lines[WITNESS], self._crossing[1]
-        table, gates = self._by_cell(self._lines), list(grid.gates)
-        values, times = resampled(lines.smooth, count), nearest(lines.time, count)
-        doubts = nearest(lines.flaw, count)
-        table = table._replace(doubt=self._gridded(self._lines, "flaw", grid.levels))
-        for n, number in enumerate((-1, 0)):
-            leg = self._legs[lines.legs[n]]
-            shares = (np.linspace(leg.start, leg.end, count) - grid.low)[:, gates] / grid.sides
-            places = (shares * (np.array(grid.levels) - 1)).T
-            theirs, then, doubt = (
-                map_coordinates(array[number], places, order=order, mode="nearest")
-                for array, order in zip(table, (3, 0, 0), strict=True)
+        error = np.sqrt(noise + flaws[1:] ** 2 + flaws[:-1] ** 2)
+        pairs = [Pairs.of(times[:-1], times[1:], differences, slope, 0, error)]
+        # The first diagonal is set against the last pass, and the last against the first.
+        for n, number in enumerate((-1, 0) if self._is_map else ()):
+            witness, count = self._lines[WITNESS], self._crossing[1]
+            leg = self._legs[witness.legs[n]]
+            offsets = np.linspace(leg.start, leg.end, count) - self._grid.low
+            places = (offsets[:, list(self._grid.gates)] / spacing).T
+            theirs = map_coordinates(values[number], places, mode="nearest")
+            then, flaw, steepness = (
+                map_coordinates(array, places, order=0, mode="nearest")
+                for array in (times[number], flaws[number], slope)
             )
-            error = np.sqrt(variance + doubt**2 + doubts[n] ** 2)
-            yield Pairs.of(times[n], then, theirs - values[n], slope, 0, error).where(slice(1, -1))
+            error = np.sqrt(noise + flaw**2 + nearest(witness.flaw, count)[n] ** 2)
+            difference = theirs - resampled(witness.smooth[n], count)
+            when = nearest(witness.time, count)[n]
+            pairs.append(Pairs.of(when, then, difference, steepness, 0, error).where(slice(1, -1)))
+        return Pairs.joined(pairs)
+
+    def _noise_in(self, differences: Floats) -> float:
+        """Their variance without a jump, most of which neighbours share."""
+        if not self._is_map:  # values two points apart share no noise
+            return typical_square(differences[:, 2:] - differences[:, :-2]) / 2
+        # Neither do diagonal neighbours, but far apart they share too little of a jump.
+        scatter = typical_square(differences[:, 1:, 1:] - differences[:, :-1, :-1]) / 2
+        spectra = self._lines[0].spectrum, self._lines[1].spectrum
+        by_lines = sum(spectrum.noise_left(spectrum.best_stiffness) for spectrum in spectra)
+        return _WELL_KNOWN * min(scatter, _UNDERRATED * float(by_lines))
 
     def _reading_noise(self) -> float:
         """The spectrum may take some noise for signal; where the passes meet, it shows in full."""
         first, second = self._gridded(self._lines, "rough", self._crossing)[:2]
         inside = (slice(1, -1),) * first.ndim
-        expected = np.mean([self._lines[n].spectrum.rough_variance for n in range(first.ndim)])
+        spectrum = self._lines[0].spectrum
+        expected = spectrum.noise_left(self._filter.least_stiffness(spectrum.dwell_s))
         seen = np.var((first - second)[inside]) / 2
         return super()._reading_noise() * math.sqrt(max(seen / expected, 1.0))
 

@@ -1,24 +1,25 @@
 """The conductance along each leg of a flown route, fitted to the trace."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from mesoq.instruments.acquisition.deconvolution import Filter, Spectrum, lag_between, unfiltered
+from mesoq.instruments.acquisition.deconvolution import Spectrum, lag_between, unfiltered
+from mesoq.instruments.acquisition.filter import Filter
 from mesoq.instruments.acquisition.routes import Leg
 from mesoq.instruments.readings import Readings
 from mesoq.typing import Floats
 
 _DELAY_ROUNDS = 4
 _PUNCTUAL = 0.25  # the share of its steps that even a busy computer takes in time
-_FITTED_DELAY, _NOMINAL_DELAY = 0.01, 0.1  # the shares by which each may be off
-_STIFFER = 30
+_FITTED_DELAY, _NOMINAL_DELAY = 0.02, 0.1  # the shares by which each may be off
+_NO_LAG = 0.03  # rows
+_STIFFER = 30  # which about halves the finest detail that a line keeps
 _AROUND = 5  # places that share a doubt
 _NOISE_PEAKS = 12.0  # times its median, which the local power of noise seldom exceeds
 _UNSEEN = 4.0  # a sharp step errs by so many times the finest detail that the fit still shows
@@ -48,7 +49,7 @@ class Lines:
     stiff: Floats  # smoothed far more, which shows where the fit rests on its smoothing
     time: Floats
     spectrum: Spectrum
-    misplaced: float  # rows by which a punctual line may be shifted
+    unsure_s: float  # by which the filter's delay may be off
 
     @cached_property
     def lateness(self) -> Floats:
@@ -62,7 +63,9 @@ class Lines:
         lateness = np.sqrt(np.mean(self.lateness**2, axis=1, keepdims=True))
         slope = maximum_filter1d(np.abs(np.gradient(self.smooth, axis=1)), _AROUND, axis=1)
         blurred = _UNSEEN * standing_out(self.rough - self.stiff)
-        return np.asarray(np.hypot(blurred, (self.misplaced + lateness) * slope))
+        return np.asarray(
+            np.hypot(blurred, (self.unsure_s / self.spectrum.dwell_s + lateness) * slope)
+        )
 
     @cached_property
     def doubt(self) -> Floats:
@@ -99,68 +102,45 @@ def fit_lines(
     Legs of one kind have the same number of rows, and run along the same gate.
     """
     flown = flown_legs(trace, legs)
-    members = defaultdict(list)
-    for leg, kind in enumerate(kinds):
-        members[kind].append(leg)
-    rows = {
-        kind: np.array([np.arange(flown[leg].start, flown[leg].stop) for leg in own])
-        for kind, own in members.items()
-    }
-    moved = trace.raw["moved"]
-    dwell_s = {kind: float(np.median(np.diff(moved[own[:, 1:]]))) for kind, own in rows.items()}
+    members = {kind: np.flatnonzero(np.equal(kinds, kind)).tolist() for kind in set(kinds)}
+    rows = {kind: np.array([np.r_[flown[leg]] for leg in members[kind]]) for kind in members}
+    # The gates may have waited long at a first corner, so that is dated by the step that leaves it.
+    times = {kind: trace.raw["moved"][np.maximum(at, at[:, 1:2])] for kind, at in rows.items()}
+    dwell_s = {kind: float(np.median(np.diff(times[kind]))) for kind in rows}
     mirrored = {
-        kind: [n for n in range(len(own) - 1) if legs[own[n]].mirrors(legs[own[n + 1]])]
-        for kind, own in members.items()
+        kind: [n for n, (leg, after) in enumerate(pairwise(each)) if legs[leg].mirrors(legs[after])]
+        for kind, each in members.items()
     }
 
     def fitted(filter: Filter, stiffness: dict[int, float]) -> dict[int, Floats]:
-        each = _by_row(len(trace), rows, stiffness)
-        values = unfiltered(trace, filter, each)
-        return {kind: values[own] for kind, own in rows.items()}
+        by_row = np.zeros(len(trace))
+        for kind in rows:
+            by_row[rows[kind]] = stiffness[kind]
+        known = np.flatnonzero(by_row)  # the others lie on the way between legs
+        values = unfiltered(trace, filter, np.interp(range(len(trace)), known, by_row[known]))
+        return {kind: values[rows[kind]] for kind in rows}
 
     filter = nominal
     for remaining in reversed(range(_DELAY_ROUNDS)):
         rough = fitted(filter, {kind: filter.least_stiffness(dwell_s[kind]) for kind in rows})
-        lags = {
-            kind: lag_between([(rough[kind][n], rough[kind][n + 1]) for n in firsts])
+        lags_s = [
+            dwell_s[kind] * lag_between([(rough[kind][n], rough[kind][n + 1]) for n in firsts])
             for kind, firsts in mirrored.items()
             if firsts
-        }
-        if not remaining or not lags:
+        ]
+        lag_s = sum(lags_s) / max(len(lags_s), 1)
+        if not remaining or abs(lag_s) < _NO_LAG * min(dwell_s.values()):
             break
-        weights = [len(mirrored[kind]) for kind in lags]
-        late_s = np.average([lag * dwell_s[kind] for kind, lag in lags.items()], weights=weights)
-        if abs(late_s) < 0.03 * min(dwell_s.values()):
-            break
-        filter = filter.delayed_by(filter.delay_s + float(late_s))
+        filter = filter.delayed_by(filter.delay_s + lag_s)
     spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
     smooth, stiff = (
         fitted(filter, {kind: factor * spectra[kind].best_stiffness for kind in rows})
         for factor in (1, _STIFFER)
     )
-    unsure_s = filter.delay_s * (_FITTED_DELAY if any(lags.values()) else _NOMINAL_DELAY)
-    # The gates may have waited long at a first corner, so that is dated by the step that leaves it.
-    times = {kind: moved[np.maximum(own, own[:, 1:2])] for kind, own in rows.items()}
+    # A lag that the settings do not explain may be hysteresis, or a slanting feature.
+    unsure_s = max(abs(filter.delay_s - nominal.delay_s) - _NOMINAL_DELAY * nominal.delay_s, 0) / 2
+    unsure_s += filter.delay_s * (_FITTED_DELAY if lag_s else _NOMINAL_DELAY)
     return {
-        kind: Lines(
-            members[kind],
-            rough[kind],
-            smooth[kind],
-            stiff[kind],
-            times[kind],
-            spectra[kind],
-            unsure_s / dwell_s[kind],
-        )
-        for kind in rows
+        n: Lines(members[n], rough[n], smooth[n], stiff[n], times[n], spectra[n], unsure_s)
+        for n in rows
     }, filter
-
-
-def _by_row(count: int, rows: dict[int, NDArray[np.intp]], values: dict[int, float]) -> Floats:
-    """Each kind's value in its own rows, and in those on the way to them."""
-    each = np.full(count, np.nan)
-    for kind, own in rows.items():
-        each[own] = values[kind]
-    known = np.flatnonzero(np.isfinite(each))
-    return np.asarray(
-        each[known[np.searchsorted(known, np.arange(count)).clip(max=len(known) - 1)]]
-    )

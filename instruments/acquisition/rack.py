@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,9 @@ from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.readings import Reading, Readings, Spoiled, Status
 from mesoq.typing import Floats
+
+if TYPE_CHECKING:
+    from mesoq.instruments.acquisition.filter import Filter
 
 Counts = NDArray[np.int64]
 
@@ -85,6 +89,14 @@ class Rack:
     def response(self) -> Response | None:
         """How the readout follows the gates, if that is known."""
         return self._hardware.response()
+
+    @cached_property
+    def filter(self) -> "Filter":
+        """The same as an impulse response. Only a rack that knows it can fly."""
+        from mesoq.instruments.acquisition.filter import Filter  # SciPy is slow to import
+
+        assert self.response is not None
+        return Filter.of(self.response)
 
     @cached_property
     def lists(self) -> ListLimits | None:
@@ -202,7 +214,7 @@ class Rack:
             first, stop = np.searchsorted(settled, [block.start, block.stop])
             if stop > first:
                 readings = block.rows(settled[first:stop] - block.start, int(first))
-                raw = {name: own for name, own in readings.raw.items() if name != "moved"}
+                raw = {name: column for name, column in readings.raw.items() if name != "moved"}
                 yield replace(readings, raw=raw)
 
     def _rows_in_a_block(self, dwell_s: float) -> int:
@@ -214,8 +226,8 @@ class Rack:
         total, length = int(waveform.rows.sum()), self._rows_in_a_block(waveform.dwell_s)
         for first in range(0, total, length):
             block = Block(waveform.volts(first, min(first + length, total) + 1), waveform.dwell_s)
-            own = slice(*np.searchsorted(needed, [first + 1, first + len(block.volts)]))
-            trace, status = self._good_trace(block, needed[own] - first)
+            inside = slice(*np.searchsorted(needed, [first + 1, first + len(block.volts)]))
+            trace, status = self._good_trace(block, needed[inside] - first)
             yield Readings(
                 first + 1,
                 block.volts[1:],
@@ -263,8 +275,7 @@ class Rack:
         hardware.end_trace()
         conductor.require_at(block.volts[-1])
         # A reading that was held up has no known time, and the filter has moved on meanwhile.
-        assert self.response is not None
-        patience_s = max(self.response.time_constant_s, _SHORTEST_DWELL_S / 5)
+        patience_s = max(self.filter.time_constant_s, _SHORTEST_DWELL_S / 5)
         conductance[lasted > np.nanmedian(lasted) + patience_s] = np.nan
         return Trace(moved_at, read_at, conductance, raw)
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.errors import InputError
-from mesoq.instruments.acquisition.deconvolution import Filter
 from mesoq.instruments.acquisition.rack import Rack, Waveform
 from mesoq.typing import Floats
 
@@ -40,23 +39,23 @@ class Leg(NamedTuple):
     @classmethod
     def paced(cls, rack: Rack, start: Floats, end: Floats, intervals: int, blur: float) -> "Leg":
         """As fast as the gates' limits allow, and the filter with a blur of so many spacings."""
-        assert rack.response is not None
         distance = np.abs(end - start)
         blur = min(blur, max(intervals / _SHARP_PLACES, _LEAST_BLUR))
-        steps = max(math.ceil((distance / rack.ramps.stride).max()), intervals * (1 + (blur <= 1)))
+        fewest = 2 * intervals if blur <= 1 else intervals
+        steps = max(math.ceil((distance / rack.ramps.stride).max()), fewest)
         thinning = math.ceil(steps / (_MOST_ROWS_TO_A_POINT * intervals))
         rows = math.ceil(steps / thinning)
         dwell_s = max(
             rack.dwell_for(distance / (rows * thinning)),
             rack.dwell_for(4 * rack.ramps.resolution),  # for the gates that move between lines
-            intervals * Filter.of(rack.response).blur_s / blur / (rows * thinning),
+            intervals * rack.filter.blur_s / blur / (rows * thinning),
         )
         return cls(start, end, intervals, rows, thinning, dwell_s)
 
     def mirrors(self, other: "Leg") -> bool:
-        """Whether the other is as long, and runs the opposite way."""
-        own, others = self.end - self.start, other.end - other.start
-        return self.rows == other.rows and bool(own.any()) and np.allclose(own, -others, atol=1e-9)
+        """Whether the other runs as far the opposite way."""
+        way = self.end - self.start
+        return bool(way.any()) and np.allclose(way, other.start - other.end, atol=1e-9)
 
 
 def waveforms(rack: Rack, legs: Sequence[Leg]) -> list[tuple[Waveform, int, NDArray[np.intp]]]:
@@ -64,10 +63,9 @@ def waveforms(rack: Rack, legs: Sequence[Leg]) -> list[tuple[Waveform, int, NDAr
 
     With each come its thinning, and for each of its moves the leg's place, or -1 for the others.
     """
-    assert rack.response is not None
     found, here = [], legs[0].start
     for (thinning, dwell_s), group in groupby(
-        enumerate(legs), lambda own: (own[1].thinning, float(f"{own[1].dwell_s:.9g}"))
+        enumerate(legs), lambda item: (item[1].thinning, float(f"{item[1].dwell_s:.9g}"))
     ):
         dwell_s *= 1 + 1e-8
         corners, steps, places = [here], [], []
@@ -82,7 +80,7 @@ def waveforms(rack: Rack, legs: Sequence[Leg]) -> list[tuple[Waveform, int, NDAr
             places.append(place)
         if place == len(legs) - 1:
             corners.append(here)
-            steps.append(math.ceil(Filter.of(rack.response).memory_s / dwell_s / thinning))
+            steps.append(math.ceil(rack.filter.memory_s / dwell_s / thinning))
             places.append(-1)
         counts = np.array(steps) * thinning
         waveform = Waveform(np.array(corners), counts, counts, dwell_s)
@@ -137,7 +135,7 @@ class EvenGrid:
         if min(levels) < _FEWEST_LEVELS or math.prod(levels) * passes != len(patterns):
             return None
         cells = np.ravel_multi_index(places, levels).reshape(passes, -1)
-        even = all(np.abs(np.diff(own, 2)).max() < 1e-9 for own in values)
+        even = all(np.abs(np.diff(volts, 2)).max() < 1e-9 for volts in values)
         whole = (np.sort(cells) == np.arange(cells.shape[1])).all()
         return cls(low, high, gates, levels, cells) if even and whole else None
 
@@ -151,12 +149,11 @@ class EvenGrid:
 
         Lines that the slew limit slows down gather less noise, so slightly fewer will do.
         """
-        assert rack.response is not None
         levels, gate = self.levels[1 - along], self.gates[along]
         if levels < _FINE_LEVELS:
             return levels
         slewing_s = self.sides[along] / rack.ramps.slew[gate]
-        filtering_s = (self.levels[along] - 1) * Filter.of(rack.response).blur_s / _MAP_BLUR
+        filtering_s = (self.levels[along] - 1) * rack.filter.blur_s / _MAP_BLUR
         return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, 0.75, 1)))
 
     def volts(self, shares: Sequence[float] | Floats) -> Floats:

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
 from mesoq.instruments.acquisition.protocols import Guarded
@@ -16,13 +17,13 @@ from mesoq.typing import Floats
 log = logging.getLogger(__name__)
 
 # Sizes of changes, in tolerances.
-SMALLEST_CHANGE = 0.75  # the readings may show only a part of a change that reaches the tolerance
+_SMALLEST = 0.75  # the readings may show only a part of a change that reaches the tolerance
 _LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
 
 _DRIFT_MARGIN = 1.5  # a drift that is followed may be so much quicker than it seemed
 _RECURRING = 4  # hops in one batch: mending cannot keep up with so many
 _REMEMBERED_REPEATS = 64
-_OUTLIER = 25  # times the median square; a jump between two repeats must not pass for noise
+_OUTLIER = 25  # times the median square
 
 
 def report(conductor: Guarded, kind: str, message: str, at: float | None = None) -> None:
@@ -36,11 +37,19 @@ def time_of_day(seconds: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(seconds))
 
 
+def typical_square(values: ArrayLike) -> float:
+    """The mean square, but for outliers: a jump between two readings must not pass for noise."""
+    squares = np.square(values)
+    return float(np.minimum(squares, _OUTLIER * np.median(squares)).mean())
+
+
 class Steadiness:
     """The noise that one conductor has shown, and what changes have cost the present batch."""
 
     def __init__(self, conductor: Guarded) -> None:
-        self._conductor = conductor
+        self._conductor, self._references = conductor, conductor.settings.references
+        self.tolerance: float = self._references.tolerance_e2_h
+        self.smallest = _SMALLEST * self.tolerance  # of the changes that matter
         self.noise = Noise(0.0)
         self._scatter: deque[float] = deque(maxlen=_REMEMBERED_REPEATS)
         self._settling_s = 0.0  # under which the scatter was seen
@@ -53,11 +62,6 @@ class Steadiness:
         self._lost = 0.0  # in batches
         self.noise = replace(self.noise, drift_V=0.0)
 
-    @property
-    def tolerance(self) -> float:
-        """The station's, in e^2/h."""
-        return float(self._conductor.settings.references.tolerance_e2_h)
-
     def knows_white(self, settling_s: float) -> bool:
         """Whether repeats have shown the white noise under the filter that settles in this time."""
         return bool(self._scatter) and math.isclose(settling_s, self._settling_s)
@@ -67,18 +71,17 @@ class Steadiness:
         if not self.knows_white(settling_s):
             self._scatter.clear()
         self._settling_s = settling_s
-        self._scatter.extend(differences**2 / 2)
-        variance = np.minimum(self._scatter, _OUTLIER * np.median(self._scatter)).mean()
-        self.noise = replace(self.noise, white=math.sqrt(variance))
+        self._scatter.extend(differences)
+        self.noise = replace(self.noise, white=math.sqrt(typical_square(self._scatter) / 2))
 
     def changes(self, pairs: Pairs, proof: float = PROOF, returns: bool = True) -> list[Change]:
         """Those that the noise known so far cannot explain."""
-        return find_changes(pairs, self.noise, SMALLEST_CHANGE * self.tolerance, proof, returns)
+        return find_changes(pairs, self.noise, self.smallest, proof, returns)
 
     def to_mend(self, pairs: Pairs, proof: float = PROOF) -> list[Change]:
         """The changes that spoil readings. A slow drift and a fluctuator are only reported."""
         span_s = float(pairs.apart.max())
-        intervals = max(span_s / (2 * self._conductor.settings.references.interval_s), 1)
+        intervals = max(span_s / (2 * self._references.interval_s), 1)
         changes = []
         for change in self.changes(pairs, proof):
             if change.gradual and change.size <= _LARGEST_KEPT * self.tolerance * intervals:
@@ -102,7 +105,7 @@ class Steadiness:
             report(self._conductor, "jump", message, change.at)
         self._hops += _hops_of(changes)
         self._lost += share
-        if self._lost > 2 * self._conductor.settings.references.retries:
+        if self._lost > 2 * self._references.retries:
             raise FaultError(
                 f"the sample does not hold still: charge jumps have spoiled {self._lost:.1f} "
                 "times this batch; let it rest and resume, or raise references.tolerance_e2_h "

@@ -13,7 +13,8 @@ from benchmarks.restless import TABLE, dead_signal, prepared, rms, serpentine, t
 from mesoq.batches import InOrder, Tabulated
 from mesoq.errors import InputError
 from mesoq.instruments.acquisition import deconvolution
-from mesoq.instruments.acquisition.deconvolution import Filter, unfiltered
+from mesoq.instruments.acquisition.deconvolution import unfiltered
+from mesoq.instruments.acquisition.filter import Filter
 from mesoq.instruments.acquisition.rack import Rack, Waveform
 from mesoq.instruments.acquisition.routes import EvenGrid, waveforms
 from mesoq.instruments.blocks import Response
