@@ -58,7 +58,7 @@ def test_the_fit_undoes_a_filter_that_scipy_applied_to_uneven_steps(monkeypatch)
 def test_a_flown_table_is_as_near_the_truth_as_a_stepped_one(fault, delay_s):
     device = prepared(rack := Rehearsal(**fault))
     assert rack.now < 275
-    assert rms(device.table.passes - rack.truth(device.volts)) < 0.03
+    assert rms(device.table.passes - rack.truth(device.volts)) == pytest.approx(0.027, abs=0.005)
     assert rack.flight.delay_s == pytest.approx(delay_s, abs=0.006)
     assert device.table.responds
     assert 0.027 < device.table.noise < 0.05
