@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mesoq.instruments.backend import ConductorBackend as ConductorBackend
     from mesoq.instruments.backends.dot import DotConductor as DotConductor
     from mesoq.instruments.backends.hardware import HardwareConductor as HardwareConductor
+    from mesoq.instruments.backends.mapped import MappedConductor as MappedConductor
     from mesoq.instruments.backends.recorded import RecordedConductor as RecordedConductor
     from mesoq.instruments.backends.simulated import ComputedConductor as ComputedConductor
     from mesoq.instruments.backends.simulated import ScatteringConductor as ScatteringConductor
@@ -49,6 +50,7 @@ _HOMES = {
     "Interlock": "guard.interlocks",
     "Journal": "storage.journal",
     "LabConductor": "rack.conductor",
+    "MappedConductor": "backends.mapped",
     "Mover": "guard.axes",
     "RackStatus": "watcher.remote",
     "Reading": "readings",
