@@ -10,7 +10,7 @@ from benchmarks.timing import best_of
 from mesoq.instruments import open_conductor
 from mesoq.procedures.papers.transport_curves import COHERENCE, word_patterns
 from mesoq.simulators import Wire
-from tests.simulators.wire.star_product import dense_conductance, dense_in_field
+from tests.simulators.wire.star_product import dense_conductance, dense_in_field, dense_terminals
 
 SIZES = [(30, n) for n in (10, 17, 25, 28, 29, 50, 100, 1000)] + [(100, 30), (8, 200), (13, 7)]
 
@@ -47,6 +47,23 @@ def in_a_field(modes, impurities):
     print(
         f"{modes:3} modes, {impurities:4} impurities at 0.5 T: {1e6 * ours:7.2f} us a pattern, "
         f"dense {1e3 * dense:6.2f} ms: {dense / ours:,.0f} times"
+    )
+
+
+def terminals(modes, impurities, field_T):
+    wire = Wire(modes, impurities, mean_free_path=max(100 / 3, modes), terminals=3)
+    many, few = patterns(100_000 // impurities), patterns(1 + 200 // impurities)
+    ours, dense = best_of(
+        5,
+        lambda: wire.terminal_conductances(many, field_T=field_T),
+        lambda: dense_terminals(wire, few, field_T),
+        clock=time.process_time,
+    )
+    ours, dense = ours / len(many), dense / len(few)
+    error = wire.terminal_conductances(few, field_T=field_T) - dense_terminals(wire, few, field_T)
+    print(
+        f"{modes:3} modes, {impurities:4} impurities, 3 terminals at {field_T} T: "
+        f"{1e6 * ours:7.2f} us a pattern: {dense / ours:,.0f} times, within {abs(error).max():.0e}"
     )
 
 
@@ -95,5 +112,8 @@ if __name__ == "__main__":
             against_dense(*size)
         for size in [(30, 10), (30, 28), (30, 100), (100, 30), (8, 200)]:
             in_a_field(*size)
+        for size in [(30, 10), (30, 28), (30, 100)]:
+            terminals(*size, 0.0)
+            terminals(*size, 0.5)
         decoherence()
     cores(available)

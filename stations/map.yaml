@@ -10,3 +10,4 @@ instruments:
       scale_V: 1.0e-3      # volts for each unit of the gates' columns
       scale_e2_h: 1.0      # e^2/h for each unit of the signal
       # noise_e2_h: 0.01   # of one reading; by default, the map's own
+      # format: {sheet: Map, missing: "-999"}   # the table flags of `mesoq run learn`, if the file needs any

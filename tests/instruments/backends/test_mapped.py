@@ -87,7 +87,7 @@ def test_a_sharp_step_stays_sharp():
 
 def test_a_map_of_pure_noise_learns_nothing(tmp_path):
     folder = run_procedure(Narma(steps=600), station(tmp_path, table(20, 1)), tmp_path / "run")
-    assert json.loads((folder / "result.json").read_text())["metrics"]["nrmse"] > 0.95
+    assert json.loads((folder / "result.json").read_text())["metrics"]["test_nrmse"] > 0.95
 
 
 def test_no_run_goes_on_with_another_map(tmp_path):
