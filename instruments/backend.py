@@ -77,7 +77,9 @@ class ConductorBackend(StationEntry):
         events = vars(self).get("_events") or EventLog()
         events.close()
         super().close()
-        self._events, self.events, self.listeners = events, events.events, events.listeners
+        self._events = events
+        self.events = events.events
+        self.listeners = events.listeners
 
     def estimate(self, volts: ArrayLike, how: How = SCATTERED) -> float:
         """Check every limit, and return the seconds that ``measure`` needs. Nothing moves."""
@@ -179,7 +181,8 @@ class ConductorBackend(StationEntry):
     @contextmanager
     def as_tuned(self) -> Iterator[None]:
         """Within this, a fixed gate that was tuned by hand has its operating point where it is."""
-        earlier, self.operating_point = self.operating_point, tuning.tuned_point(self)
+        earlier = self.operating_point
+        self.operating_point = tuning.tuned_point(self)
         try:
             yield
         finally:
@@ -299,14 +302,15 @@ class ConductorBackend(StationEntry):
     ) -> tuple[dict[int, float], dict[str, float]]:
         """The targets of gates by column, and those of axes by name."""
         self._require_open()
-        names, gates, axes = self.limits.names, {}, {}
+        names = self.limits.names
+        gates, axes = {}, {}
         for name, value in targets.items():
             if name in names:
                 gates[names.index(name)] = self.limits.checked_target(names.index(name), value)
             elif name in self.axes:
                 axes[name] = self.axes[name].checked(value)
             else:
-                others = f"; the axes are {', '.join(self.axes)}" * bool(self.axes)
+                others = f"; the axes are {', '.join(self.axes)}" if self.axes else ""
                 raise InputError(f"no gate is named {name} (there are {', '.join(names)}{others})")
         if any(gate in group.columns for group in self.limits.groups for gate in gates):
             start = self.position()

@@ -23,7 +23,8 @@ _ROUNDING = 1e-12  # of the values
 
 def smoothed(values: Floats) -> tuple[Floats, float]:
     """What the noise of an even grid (rows, columns) supports, and the RMS of that noise."""
-    along_rows, along_columns = _noise_spectrum(values), _noise_spectrum(values.T)
+    along_rows = _noise_spectrum(values)
+    along_columns = _noise_spectrum(values.T)
     # Either axis may have been the swept one.
     noise = np.maximum(
         _spread_out(along_rows, len(values)), _spread_out(along_columns, len(values.T)).T

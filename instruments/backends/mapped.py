@@ -36,7 +36,7 @@ class MappedSettings(Strict):
     @field_validator("gates")
     @classmethod
     def _are_two(cls, gates: list[str]) -> list[str]:
-        if len(set(gates)) != 2 or len(gates) != 2:
+        if len(gates) != 2:
             raise ValueError("a map has two axes; name the column of each")
         return gates
 
@@ -56,7 +56,7 @@ class MappedConductor(ComputedConductor):
 
     def resolve(self, given: MappedSettings) -> ConductorSettings[Gate]:
         """Read the map, and take the gates from its axes."""
-        from mesoq.reservoir.series import TableFormat, load_examples
+        from mesoq.reservoir.series import TableFormat, load_series
 
         if unknown := given.format.keys() - vars(TableFormat()).keys():
             raise InputError(f"format has no key {min(unknown)}: {', '.join(vars(TableFormat()))}")
@@ -65,11 +65,12 @@ class MappedConductor(ComputedConductor):
         if not self.file.is_file():
             raise InputError(f"the map {self.file} does not exist")
         form = TableFormat.of({**given.format, "time": "none"})
-        table = load_examples(self.file, [given.signal], given.gates, form, stretches=False)
-        if table.targets.dtype.kind != "f":
-            raise InputError(f"{self.file}: the signal {given.signal} is text, and not numbers")
+        table = load_series(self.file, [*given.gates, given.signal], format=form)
+        if len(set(table.columns)) != 3:
+            raise InputError("gates and signal must name three different columns")
+        names = table.columns[:2]
         try:
-            axes, measured = _grid(table.inputs, table.targets[:, 0], table.input_names)
+            axes, measured = _grid(table.values[:, :2], table.values[:, 2], names)
         except InputError as error:
             raise InputError(f"{self.file}: {error}") from None
 
@@ -85,7 +86,7 @@ class MappedConductor(ComputedConductor):
                 "swing_V": np.ptp(axis) / 2,
                 "park_V": axis.mean(),
             }
-            for name, axis in zip(_gate_names(table.input_names), volts, strict=True)
+            for name, axis in zip(_gate_names(names), volts, strict=True)
         }
         found = {"sample": f"map {self.file.name}"[:200], "cooldown": "none", "gates": gates}
         return checked(ConductorSettings[Gate], found, str(self.file))
@@ -104,7 +105,7 @@ class MappedConductor(ComputedConductor):
         return super().describe() | {"map": found}
 
 
-def _grid(places: Floats, signal: Floats, names: list[str]) -> tuple[list[Floats], Floats]:
+def _grid(places: Floats, signal: Floats, names: Sequence[str]) -> tuple[list[Floats], Floats]:
     """The two even axes, and the signal on them, from rows (n, 2) in any order."""
     (first, row), (second, column) = map(_axis, places.T, names)
     counts = np.zeros((len(first), len(second)), int)
@@ -139,7 +140,7 @@ def _axis(values: Floats, name: str) -> tuple[Floats, Integers]:
     return np.linspace(values.min(), values.max(), len(levels)), which
 
 
-def _gate_names(columns: list[str]) -> list[str]:
+def _gate_names(columns: Sequence[str]) -> list[str]:
     """The columns' first words, as in "P4 (mV)", where those can name gates; else g1 and g2."""
     words = [re.match(r"[A-Za-z]\w{0,39}|", column, re.ASCII) for column in columns]
     names = [word[0] if word else "" for word in words]
