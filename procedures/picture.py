@@ -56,10 +56,10 @@ class Picture:
             places.append(
                 np.rint(np.interp(setpoints[dimension.name], ends, (0, last))).astype(int)
             )
-        read = {**readings.raw, MAIN.name: readings.conductance}
-        for signal, values in self.signals.items():
-            values[tuple(places)] = read[signal.name]
-        self.latest = {signal: read[signal.name][-1] for signal in self.signals}
+        read = readings.signals([signal.name for signal in self.signals if signal != MAIN])
+        for values, column in zip(self.signals.values(), read.T, strict=True):
+            values[tuple(places)] = column
+        self.latest = dict(zip(self.signals, read[-1], strict=True))
         volts = np.vstack([self._volts, readings.volts])
         self._volts = np.array([volts.min(axis=0), volts.max(axis=0)])
         self.count += len(readings)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from pyvisa.constants import StatusCode
 from pyvisa.errors import VisaIOError
@@ -22,13 +22,11 @@ def is_on_a_bus(address: str) -> bool:
 @contextmanager
 def briefly(handle: MessageBasedResource) -> Iterator[None]:
     """Around a quick question to an instrument that may be silent: hold a bus only briefly."""
-    usual_ms = handle.timeout
-    if is_on_a_bus(handle.resource_name):
-        handle.timeout = min(usual_ms, 1000 * _BRIEF_S)
-    try:
+    with ExitStack() as afterwards:
+        if is_on_a_bus(handle.resource_name):
+            afterwards.callback(setattr, handle, "timeout", handle.timeout)
+            handle.timeout = min(handle.timeout, 1000 * _BRIEF_S)
         yield
-    finally:
-        handle.timeout = usual_ms
 
 
 class PollingWriter:

@@ -27,6 +27,7 @@ _TICK_S = 1e-6  # of the QDAC-II's clock
 _PULSE_S = 2 * _TICK_S
 _LATE_S = 1.0  # by which a list may end later than planned
 _CHANNELS, _PORTS, _TRIGGERS = range(1, 25), range(1, 6), range(1, 15)
+_QUESTIONS_A_GATE, _QUESTIONS_A_BLOCK = 5, 8  # to the QDAC-II; the lock-ins get half as many
 _UPLOAD_S = 0.04  # for one channel's list, and for reading it back
 
 Settings = dict[str, str | float]
@@ -56,15 +57,17 @@ class Lists:
         self._loaded: dict[int, float] | None = None
         self._loaded_at = -1  # the link's count of faults as the block was loaded
         self._free: list[int] = []
-        self._scanned_at: tuple[int, int] | None = None  # the link's visits and faults by then
+        self._scanned_at: int | None = None  # the link's count of visits by then
+        self._taken: set[tuple[str, str | float, int]] = set()  # settings, with the faults by then
         self._start_trigger = 0
 
     def problems(self) -> list[str]:
         """Why no block could be played: its triggers are taken, or a setting cannot be read."""
-        if self._scanned_at != (news := (self.link.visits, self.link.faults)):
+        if self._scanned_at != (visits := self.link.visits):
             self._free = self._find_free_triggers()
             self.link.call(partial(self._differing, self._output_settings(0.0)))
-            self._scanned_at = news if len(self._free) > 1 else None
+            self._taken.clear()
+            self._scanned_at = visits if len(self._free) > 1 else None
         if len(self._free) > 1:
             return []
         return [
@@ -196,11 +199,14 @@ class Lists:
         return {f"outp:trig{self._port}:{name}": value for name, value in settings.items()}
 
     def _set(self, settings: Settings) -> None:
-        """Make these settings, whatever earlier use has left, and read them back."""
+        """Make these settings, whatever earlier use has left. Each is read back the first time."""
         lines = [f"{name} {value}" for name, value in settings.items()]
         self._unless_stopped(partial(self._write, lines))
-        for name in self.link.read_back(partial(self._differing, settings)):
+        faults = self.link.faults
+        new = {name: v for name, v in settings.items() if (name, v, faults) not in self._taken}
+        for name in self.link.call(partial(self._differing, new)):
             raise Spoiled(f"{self.link.name} does not take the setting {name} {settings[name]}")
+        self._taken.update((*setting, faults) for setting in new.items())
 
     def _differing(self, settings: Settings) -> list[str]:
         def differs(wanted: str | float, found: str) -> bool:
@@ -243,9 +249,7 @@ class Player:
             between = time.perf_counter()
             self._lists.playing()
             meters, dac = min(meters, between - began), min(dac, time.perf_counter() - between)
-        # Each moving gate has its settings read back, and so has the trigger output.
-        per_gate_s = (len(_LIST_SETTINGS) + 6) * dac + _UPLOAD_S
-        overhead = moving * per_gate_s + 12 * dac + 8 * meters
+        overhead = moving * (_QUESTIONS_A_GATE * dac + _UPLOAD_S) + _QUESTIONS_A_BLOCK * (dac + meters / 2)
         return ListLimits(max(*dwells, _SHORTEST_DWELL_S), MOST_ROWS, LONGEST_S, overhead)
 
     def play(self, block: Block, wait_until: Callable[[float], None]) -> Trace:

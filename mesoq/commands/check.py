@@ -125,7 +125,7 @@ def _try_a_reading(rack: "HardwareConductor") -> list[str]:
     if rack.list_limits():
         click.echo("Timing: by the source's lists, over the trigger cable; a run proves the cable")
     elif not rack.response():
-        click.echo("Note: the readout's filter is not known, so scans step and do not fly.")
+        click.echo("Note: the meters' filters are unknown or differ, so scans step and do not fly.")
     reading, problems = rack.trial_reading()
     ohm = 1 / (SIEMENS * reading.conductance) if reading.conductance else math.inf
     raw = "".join(f"; {name} = {value:.5g}" for name, value in reading.raw.items())

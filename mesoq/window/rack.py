@@ -130,4 +130,4 @@ def _rows(status: "RackStatus") -> list[tuple[str, str]]:
 def _value(value: float, unit: str) -> str:
     if math.isnan(value):
         return "not read"
-    return f"{1e12 * value:.0f} pA" if unit == "A" and abs(value) < 1e-8 else f"{value:.4g} {unit}"
+    return f"{1e12 * value:z.0f} pA" if unit == "A" and abs(value) < 1e-8 else f"{value:.4g} {unit}"

@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from mesoq.procedures.curves import Setpoints
+from mesoq.procedures.curves import Quantity, Setpoints
 from mesoq.procedures.picture import Picture
 from mesoq.typing import Floats, Singles
 from mesoq.window.feed import Feed
@@ -115,9 +115,9 @@ class RunView(QWidget):
         feed.to_flatten, flattened = wanted, feed.flattened
         label, count, values = signal.label, picture.count, picture.signals[signal]
         if flattened and flattened[0] == wanted:
-            label += ", less its background"
+            label = Quantity("Less background", signal.unit).label
             _, count, values = flattened
-        self._draw((name, label), count, picture.dimensions, values, label)
+        self._draw((name, signal, label), count, picture.dimensions, values, label)
 
     def _draw(
         self, key: object, count: int, dimensions: list[Setpoints], values: Floats, label: str
@@ -133,6 +133,7 @@ class RunView(QWidget):
             self.curve.setData(dimensions[0].values, values.copy())
         if earlier[0] != key:
             self.colours.axis.setLabel(html.escape(label))
+            self.colours.axis.resizeEvent()  # which centres the label
             self._set_axes(dimensions[-1].label, dimensions[0].label if is_map else label, is_map)
 
     def _draw_map(self, dimensions: list[Setpoints], values: Singles) -> None:

@@ -145,9 +145,8 @@ class Sweep(Experiment):
     ) -> dict[str, list[str]]:
         """What is swept, with the names of the gates that each stands for, or of its axis."""
         free = [name for name in swing if swing[name]]
-        typed = (
-            listed_gates(re.sub(r"\s*\+\s*", "+", self.gates)) or free[: 2 if self.binary else 1]
-        )
+        joined = re.sub(r" ?\+ ?", "+", " ".join(listed_gates(self.gates)))
+        typed = joined.split() or free[: 2 if self.binary else 1]
         if not typed:
             raise InputError("every gate is fixed; name what to sweep with --gates")
         groups = {group: group.split("+") for group in typed}

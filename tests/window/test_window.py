@@ -305,7 +305,7 @@ def test_it_shows_the_latest_reading_and_takes_the_background_off_a_map(opened, 
     assert "Gates driven in this batch: g2, g3." in view.live.text()
     assert view.image.image.std() > 0.5
     click(view.flat)
-    until(lambda: "less its background" in view.colours.axis.labelText)
+    until(lambda: "Less background" in view.colours.axis.labelText)
     assert view.image.image.std() == pytest.approx(0.1, rel=0.3)  # the dot's fluctuations
     click(view.flat)
     view.signal.setCurrentText("hall")
