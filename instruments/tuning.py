@@ -34,7 +34,8 @@ def tuned_point(conductor: Any) -> Floats:
 
 def tuned_keys(conductor: Any) -> Keys:
     """The keys that the station file would need, to give each gate as it works now."""
-    limits, keys = conductor.limits, {}
+    limits = conductor.limits
+    keys = {}
     centres = np.asarray(conductor.operating_point, float)
     room = np.minimum(centres - limits.low, limits.high - centres).round(9).clip(0)
     differs = (centres != limits.operating_point) | (conductor.swing != limits.swing)
@@ -49,7 +50,8 @@ def tuned_keys(conductor: Any) -> Keys:
 
 def save_tuning(conductor: Any, gates: Collection[str]) -> dict[str, float]:
     """What ``ConductorBackend.save_tuning`` does."""
-    limits, path = conductor.limits, conductor.station.path
+    limits = conductor.limits
+    path = conductor.station.path
     if path is None or path.is_relative_to(PACKAGED):
         raise InputError("this conductor has no station file of yours; `mesoq init` starts one")
     for gate in set(gates) - set(limits.names):

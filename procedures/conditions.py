@@ -16,13 +16,15 @@ _SAME_SHARE = 1e-4  # of the range, for any other axis that has no tolerance
 def take_up_tuning(run: Run, result: Mapping[str, Any]) -> None:
     """Give the conductor the operating point of a stored run, where that was not the file's."""
     conductor = run.conductor
-    point, swing = conductor.limits.operating_point.copy(), conductor.limits.swing.copy()
+    point = conductor.limits.operating_point.copy()
+    swing = conductor.limits.swing.copy()
     filed = result["backend"]["settings"].get("gates", {})
     is_same_sample = result["backend"]["sample"] == conductor.settings.sample
     for column, name in enumerate(conductor.limits.names):
         then = filed.get(name, {}).get("operating_point_V", point[column])
         if keys := result.get("tuning", {}).get(name):
-            point[column], swing[column] = keys["operating_point_V"], keys["swing_V"]
+            point[column] = keys["operating_point_V"]
+            swing[column] = keys["swing_V"]
         elif then != point[column] and is_same_sample:
             raise InputError(
                 f"the station has changed since the run began: gates.{name}.operating_point_V was "
@@ -37,11 +39,13 @@ def require_same_conditions(run: Run, result: Mapping[str, Any]) -> None:
 
     What the planned run sets by itself may stand anywhere, and so may a parked gate.
     """
-    conductor, limits = run.conductor, run.conductor.limits
+    conductor = run.conductor
+    limits = run.conductor.limits
     changes = {}  # name -> the value then, the value now, and the unit
     began = result["conditions"].get("start", {}).get("axes", {})
     for name, now in conductor.axis_position().items():
-        then, axis = began.get(name, {}).get("value"), conductor.axes[name]
+        then = began.get(name, {}).get("value")
+        axis = conductor.axes[name]
         if then is not None and abs(now - then) > _slack(conductor, name):
             changes[name] = float(np.clip(then, axis.low, axis.high)), now, axis.unit
     found = conductor.position()
@@ -69,7 +73,8 @@ def require_same_conditions(run: Run, result: Mapping[str, Any]) -> None:
 
 def _slack(conductor: Any, name: str) -> float:
     """Two readings of an axis may lie on either side of one target."""
-    axis, keys = conductor.axes[name], conductor.describe()["settings"].get("axes") or {}
+    axis = conductor.axes[name]
+    keys = conductor.describe()["settings"].get("axes") or {}
     if tolerance := keys.get(name, {}).get("tolerance"):
         return float(2 * tolerance)
     return _SAME_FIELD_T if axis.unit == "T" else float(_SAME_SHARE * (axis.high - axis.low))

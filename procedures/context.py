@@ -74,16 +74,21 @@ class Run(ExitStack):
         resumed_format: int | None = None,
     ) -> None:
         super().__init__()
-        self.station, self.monitor, self.opened_conductor = station, monitor, lent
-        self.resumed, self.format = resumed_format is not None, resumed_format or FORMAT
-        self.say, self.plot = monitor.say, monitor.plot
+        self.station = station
+        self.monitor = monitor
+        self.opened_conductor = lent
+        self.resumed = resumed_format is not None
+        self.format = resumed_format or FORMAT
+        self.say = monitor.say
+        self.plot = monitor.plot
         self.is_lent = lent is not None
         # The gates and axes that the plan sets to values of its own.
         self.swept = {procedure.over.partition("=")[0].strip()} if procedure.over else set()
         self.described: dict[str, Any] | None = None  # the conductor, as the run found it
         self.tuning: Mapping[str, Mapping[str, float]] = {}  # where that differs from its file
         self.after_last_reading: Callable[[], None] = self._apply_exit_policy
-        self._procedure, self._is_measured = procedure, False
+        self._procedure = procedure
+        self._is_measured = False
         self._journal: instruments.Journal | None = None
         self.enter_context(announcing_compilation(self.say))
         if lent is not None:
@@ -113,13 +118,15 @@ class Run(ExitStack):
         self.callback(setattr, conductor, "swing", conductor.swing)
         conductor.operating_point = self.rest = np.array(operating_point, float)
         conductor.swing = swing
-        self.described, self.tuning = conductor.describe(), tuned_keys(conductor)
+        self.described = conductor.describe()
+        self.tuning = tuned_keys(conductor)
 
     @property
     def journal(self) -> "instruments.Journal":
         """The run's ``readings.db``, made on first use."""
         if self._journal is None:
-            path, seed = self.folder / READINGS, self._procedure.seed
+            path = self.folder / READINGS
+            seed = self._procedure.seed
             journal = instruments.Journal(path, self.conductor, seed, self.earlier_readings)
             self._journal = self.enter_context(journal)
         return self._journal

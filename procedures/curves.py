@@ -76,7 +76,8 @@ def signal_figures(
     draw, mark = (_draw_map, "red cross") if len(swept) == 2 else (_draw_curves, "dotted line")
     if jumps:
         caption += f" A {mark} marks a charge jump."
-    figures, every = [], dict(places)
+    figures = []
+    every = dict(places)
     for signal, parts in signals.items():
         numbers = {signal.header(part): values[taken] for part, values in parts.items()}
         every |= numbers
@@ -99,7 +100,8 @@ def _draw_curves(
     jumps: list[int],
     canvas: "matplotlib.figure.Figure",
 ) -> None:
-    axes, (along,) = canvas.subplots(), swept
+    axes = canvas.subplots()
+    (along,) = swept
     for dashes, (name, curve) in zip(DASHES, curves.items(), strict=False):
         axes.plot(along.values, curve, linestyle=dashes, label=name)
     for value in along.values[jumps]:
@@ -117,7 +119,9 @@ def _draw_map(
     jumps: list[int],
     canvas: "matplotlib.figure.Figure",
 ) -> None:
-    axes, (fast, slow), (values,) = canvas.subplots(), swept, maps.values()
+    axes = canvas.subplots()
+    (fast, slow) = swept
+    (values,) = maps.values()
     image = axes.imshow(values, origin="lower", extent=fast.edges + slow.edges, aspect="auto")
     rows, columns = np.divmod(np.array(jumps, int), len(fast.values))
     axes.plot(fast.values[columns], slow.values[rows], "rx")

@@ -149,7 +149,8 @@ def station_of(folder: Path, result: Mapping[str, Any], named: PathLike | None) 
 
     Old limits must never drive a new sample, so on hardware any doubt is left to the user.
     """
-    used, local = Path(result["station"]), Path(STATION_COPY)
+    used = Path(result["station"])
+    local = Path(STATION_COPY)
     if named:
         return instruments.find_station(named).resolve()
     if not used.is_file():

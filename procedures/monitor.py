@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from mesoq.typing import Floats
 
 Advance = Callable[[int], None]
-_FIRST_LOG_S, _LONGEST_SILENCE_S = 2.0, 60.0
-_MARK_S, _MARKS = 0.5, 120
+_FIRST_LOG_S = 2.0
+_LONGEST_SILENCE_S = 60.0
+_MARK_S = 0.5
+_MARKS = 120
 
 
 @dataclass
@@ -109,7 +111,8 @@ class Monitor:
             yield lambda steps: bars.advance(task, steps)
 
     def _log(self, label: str, total: int) -> Advance:
-        state, began = Progress(label, total), time.monotonic()
+        state = Progress(label, total)
+        began = time.monotonic()
         due = began + _FIRST_LOG_S
 
         def advance(steps: int) -> None:

@@ -52,7 +52,8 @@ class Picture:
         setpoints = {_NUMBER: readings.index + 1} | setpoint_values(self._header, readings)
         places = []
         for dimension in self.dimensions:
-            ends, last = dimension.values[[0, -1]], len(dimension.values) - 1
+            ends = dimension.values[[0, -1]]
+            last = len(dimension.values) - 1
             places.append(
                 np.rint(np.interp(setpoints[dimension.name], ends, (0, last))).astype(int)
             )

@@ -34,7 +34,8 @@ class RunRecord:
     WATCHERS_RECORDER = f"{__name__}:add_watchers_events"
 
     def __init__(self, folder: Path, result: Mapping[str, Any]) -> None:
-        self.folder, self.result = folder, dict(result)
+        self.folder = folder
+        self.result = dict(result)
         self._earlier = len(result["events"])
         self._began = datetime.now().timestamp()
         self._lock = threading.RLock()

@@ -17,9 +17,12 @@ class Buffer:
     """Holds up to ``room`` rows of float32. A ring overwrites the oldest, and any other stops."""
 
     def __init__(self, sample: Sample) -> None:
-        self._sample, self._clock = sample, sample.clock
+        self._sample = sample
+        self._clock = sample.clock
         self.state: Literal["stopped", "waiting", "running"] = "stopped"
-        self.room, self.is_ring, self.count = 0, False, 0
+        self.room = 0
+        self.is_ring = False
+        self.count = 0
         self._rows: list[Singles] = []
         self._rate_Hz: float | None = None
         self._next_due = 0.0
@@ -34,13 +37,17 @@ class Buffer:
     def clear(self) -> None:
         """Stop, and forget every reading."""
         self.stop()
-        self._rows, self.count = [], 0
+        self._rows = []
+        self.count = 0
 
     def start(self, room: int, is_ring: bool, rate_Hz: float | None, waits: bool) -> None:
         """With no rate, each trigger takes a reading. One that ``waits`` begins at a trigger."""
         self._sample.catch_up()
-        self.room, self.is_ring, self._rate_Hz = room, is_ring, rate_Hz
-        self.state, self._next_due = "waiting" if waits else "running", self._clock.now
+        self.room = room
+        self.is_ring = is_ring
+        self._rate_Hz = rate_Hz
+        self.state = "waiting" if waits else "running"
+        self._next_due = self._clock.now
         if not self._catching_up:
             self._keep_up()
 
@@ -52,13 +59,15 @@ class Buffer:
     def trigger(self) -> None:
         """An edge at the trigger input."""
         if self.state == "waiting":
-            self.state, self._next_due = "running", self._clock.now
+            self.state = "running"
+            self._next_due = self._clock.now
         elif self.state == "running" and not self.is_timed:
             self._triggered.append(self._clock.now)
 
     def due(self) -> Floats:
         """The times up to now at which a reading is stored, each given once."""
-        times, self._triggered = np.array(self._triggered), []
+        times = np.array(self._triggered)
+        self._triggered = []
         if self.state == "running" and self._rate_Hz:
             count = max(math.ceil((self._clock.now - self._next_due) * self._rate_Hz), 0)
             times = self._next_due + np.arange(count) / self._rate_Hz

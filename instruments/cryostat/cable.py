@@ -15,7 +15,8 @@ class Cable:
     """Carries pulses to each lock-in's trigger input. Pulses that overlap merge into one."""
 
     def __init__(self, clock: Clock, lockins: Sequence[Lockin]) -> None:
-        self._clock, self._lockins = clock, lockins
+        self._clock = clock
+        self._lockins = lockins
         self.plugged_in = True
         self._high = 0
         self.faults: list[str | None] = []  # what happens to each of the next pulses
@@ -26,7 +27,8 @@ class Cable:
 
     def heal(self) -> None:
         """Carry every pulse again."""
-        self.plugged_in, self.faults = True, []
+        self.plugged_in = True
+        self.faults = []
 
     def pulse(self, delay_s: float, width_s: float, inverted: bool) -> None:
         """Send one pulse. The caller holds the clock."""
@@ -40,7 +42,8 @@ class Cable:
                 self._clock.after(delay_s + _ECHO_S, partial(self._edge, rising))
 
     def _change(self, by: int, inverted: bool) -> None:
-        was_high, self._high = self._high > 0, self._high + by
+        was_high = self._high > 0
+        self._high = self._high + by
         if was_high != (self._high > 0):
             self._edge(rising=was_high == inverted)
 

@@ -31,12 +31,15 @@ class Clock:
     """
 
     def __init__(self) -> None:
-        self._started, self.epoch = time.perf_counter(), time.time()
+        self._started = time.perf_counter()
+        self.epoch = time.time()
         self.now = 0.0
-        self._lock, self._depth = threading.RLock(), 0
+        self._lock = threading.RLock()
+        self._depth = 0
         self._planned: list[Planned] = []
         self._numbers = count()
-        self._sooner, self._stopped = threading.Event(), False
+        self._sooner = threading.Event()
+        self._stopped = False
         threading.Thread(target=self._tick, daemon=True, name="virtual clock").start()
 
     def __enter__(self) -> None:

@@ -37,7 +37,9 @@ class Lockin(Readout):
     idle_replies: ClassVar = {"OAUX?": "0.0", "AUXV?": "0.0", "CDSP?": "0", "ENBW?": "1.0"}
 
     def __init__(self, sample: Sample, excites: bool) -> None:
-        options, self._excites = sample.options, excites
+        options = sample.options
+        self._excites = excites
+        is_last = excites != options.four_terminals
         code = np.argmin(np.abs(np.array(TIME_CONSTANTS) - options.time_constant))
         self.settings = self.defaults | {
             "OFLT": str(code + self.first_time_constant),
@@ -45,7 +47,7 @@ class Lockin(Readout):
             "SLVL": str(AMPLITUDE_V),
             "FREQ": "1777.0",
             "HARM": "1",
-            "PHAS": f"{options.phase * (excites != options.four_terminals):g}",
+            "PHAS": f"{options.phase if is_last else 0:g}",
             "SYNC": "0",
             "ISRC": "0",
             "IGND": "0",
@@ -56,8 +58,9 @@ class Lockin(Readout):
         self.latched = self.trouble = 0
         self.spoil_next = 0  # status bits that the next reading will raise
         self._touched = False
-        self.buffer, self.sample = Buffer(sample), sample
-        super().__init__(sample, excites * AMPLITUDE_V * EXCITATION_DIVIDER)
+        self.buffer = Buffer(sample)
+        self.sample = sample
+        super().__init__(sample, AMPLITUDE_V * EXCITATION_DIVIDER if excites else 0.0)
 
     def press(self, command: str) -> None:
         """Change a setting as a hand on the front panel would."""
@@ -75,7 +78,8 @@ class Lockin(Readout):
     def heal(self) -> None:
         """Set back what the faults have changed."""
         self.settings.update(self._sound)
-        self._sound, self.spoil_next = {}, 0
+        self._sound = {}
+        self.spoil_next = 0
         self._drive()
 
     def time_constant(self) -> float:
@@ -126,10 +130,12 @@ class Lockin(Readout):
             values = self._values(np.array([self.clock.now]), *self._read())[0]
             return ",".join(f"{values[self._axis(axis)]:.6e}" for axis in arguments)
         if query and name == "LIAS":
-            status, self.latched = self.latched | self.trouble, 0
+            status = self.latched | self.trouble
+            self.latched = 0
             return str(status)
         if query and name == "*ESR" and arguments == ["6"]:
-            touched, self._touched = self._touched, False
+            touched = self._touched
+            self._touched = False
             return str(int(touched))
         if name not in self.settings:
             return self._work_buffer(name + query, arguments)
@@ -160,7 +166,7 @@ class Lockin(Readout):
     def _values(self, times: Floats, signal: Floats, noise: Floats) -> Floats:
         """X, Y, R and theta, as (n, 4)."""
         pinches = self._excites and self.sample.options.pinch_off is not None
-        stray = pinches * self.sample.current_signal(_STRAY_E2_H)
+        stray = self.sample.current_signal(_STRAY_E2_H) if pinches else 0.0
         z = signal + noise[:, 0] + 1j * (_QUADRATURE * signal + stray + noise[:, 1])
         z *= np.exp(-1j * math.radians(float(self.settings["PHAS"])))
         if not self._excites and self.settings[self.reference[0]] == self.reference[1]:
@@ -168,7 +174,8 @@ class Lockin(Readout):
         z = self._displayed(z)
         if self.spoil_next | self.trouble:
             z[-1] *= 0.9  # wrong, yet plausible: only the status gives it away
-            self.latched, self.spoil_next = self.latched | self.spoil_next, 0
+            self.latched = self.latched | self.spoil_next
+            self.spoil_next = 0
         return np.array([z.real, z.imag, np.abs(z), np.angle(z, deg=True)]).T
 
     def _clip(self, z: Phasors, most: float, bit: int) -> Phasors:
@@ -191,11 +198,17 @@ class Sr830(Lockin):
         **dict.fromkeys(["OEXP", "OEXP1", "OEXP2"], "0.00,0"),
     }
     indexed = ("DDEF", "OEXP")
-    first_time_constant, first_axis, input_overload = 0, 1, 1 << 0
+    first_time_constant = 0
+    first_axis = 1
+    input_overload = 1 << 0
     reference = ("FMOD", "1", "0")
     falsifying: ClassVar = {"phase": "PHAS 40", "own_reference": "FMOD 1", "notch": "ILIN 3"}
     own_faults = ("overload", "unlock", *falsifying)
-    _ROOM, _FASTEST_HZ, _ON_TRIGGERS, _MAINS_HZ, _NOTCH_Q = 16_383, 512, 14, 50.0, 4.0
+    _ROOM = 16_383
+    _FASTEST_HZ = 512
+    _ON_TRIGGERS = 14
+    _MAINS_HZ = 50.0
+    _NOTCH_Q = 4.0
     _last_trigger = -math.inf
 
     def respond(self, command: str) -> str | bytes | None:
@@ -247,7 +260,7 @@ class Sr830(Lockin):
 
     def _buffered(self, values: Floats) -> Floats:
         shown = [self.settings[name].split(",") for name in ("DDEF", "DDEF1")]
-        columns = [channel + 2 * (code != "0") for channel, (code, _) in enumerate(shown)]
+        columns = [part if code == "0" else part + 2 for part, (code, _) in enumerate(shown)]
         return values[:, columns] / [_AUXILIARY_V if ratio != "0" else 1 for _, ratio in shown]
 
 
@@ -279,7 +292,9 @@ class Sr860(Lockin):
         "RSRC": ("INT", "EXT", "DUAL", "CHOP"),
     }
     indexed = ("COFA", "COFP", "CRAT", "CEXP")
-    first_time_constant, first_axis, input_overload = 2, 0, 1 << 4
+    first_time_constant = 2
+    first_axis = 0
+    input_overload = 1 << 4
     reference = ("RSRC", "0", "1")
     falsifying: ClassVar = {
         "phase": "PHAS 40",
@@ -293,7 +308,8 @@ class Sr860(Lockin):
     # By how many octaves the fastest capture lies below 1.25 MHz, for each time constant's code.
     _SLOWER = (0, 0, 0, 1, 2, 3, 4, 5, 5, 7, 9, 10, 12, 13)
     _STOPPING_S = 0.005  # to fill the last block of a capture
-    _halvings, _stopped_at = 0, -math.inf
+    _halvings = 0
+    _stopped_at = -math.inf
 
     def leave_behind(self) -> None:
         """A slow capture of R and theta that is still running."""
@@ -318,7 +334,8 @@ class Sr860(Lockin):
         if name in ("FREQDET?", "FREQEXT?", "FREQINT?"):
             return self.settings["FREQ"]
         self.sample.catch_up()
-        buffer, length = self.buffer, 1024 * int(self.settings["CAPTURELEN"])
+        buffer = self.buffer
+        length = 1024 * int(self.settings["CAPTURELEN"])
         row_bytes = 4 * len(self._COLUMNS[int(self.settings["CAPTURECFG"])])
         fastest = 1.25e6 / 2 ** self._SLOWER[min(int(self.settings["OFLT"]), len(self._SLOWER) - 1)]
         is_busy = buffer.state != "stopped" or self.clock.now < self._stopped_at

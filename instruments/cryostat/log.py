@@ -60,7 +60,9 @@ def breaches(
     quenched or persistent. Each of ``differences`` gives two gates and how far apart they may be.
     All begins at zero, or at ``start``. What a quench or a power cut does is nobody's breach.
     """
-    found, axes, differences = [], axes or {}, list(differences)
+    found = []
+    axes = axes or {}
+    differences = list(differences)
     latest = {name: Change(0.0, name, value) for name, value in (start or {}).items()}
 
     def value(name: str) -> float:
@@ -70,7 +72,8 @@ def breaches(
     for _, together in groupby(changes, lambda change: change.time):  # as the steps of one list
         by_accident = False
         for change in together:
-            name, before = change.gate, latest.get(change.gate, Change(0.0, change.gate, 0.0))
+            name = change.gate
+            before = latest.get(change.gate, Change(0.0, change.gate, 0.0))
             latest[name] = change
             by_accident |= name == "restart" or (name == "quench" and change.volts == 1)
             if by_accident or name in _STATES:
@@ -95,7 +98,8 @@ def breaches(
 
 
 def _broken(change: Change, before: Change, limits: Limits) -> list[str]:
-    step, seconds = abs(change.volts - before.volts), change.time - before.time
+    step = abs(change.volts - before.volts)
+    seconds = change.time - before.time
     found = []
     if not limits.span[0] - _ROUNDING <= change.volts <= limits.span[1] + _ROUNDING:
         found.append(f"{change} is out of range")

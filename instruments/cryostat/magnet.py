@@ -5,7 +5,8 @@ from mesoq.instruments.cryostat.device import Device, is_on, short_form
 from mesoq.instruments.cryostat.sample import Sample
 
 _RAMPING, _HOLDING, _PAUSED, _QUENCHED = 1, 2, 3, 7
-_TESLA_PER_AMPERE, _MOST_AMPERES = 0.1, 80.0
+_TESLA_PER_AMPERE = 0.1
+_MOST_AMPERES = 80.0
 _KNEE_T = 3.0  # above this field the magnet takes only half the rate
 _TICK_S = 0.02
 
@@ -21,11 +22,14 @@ class Ami430(Device):
 
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
-        rate, most = sample.options.magnet_rate, _TESLA_PER_AMPERE * _MOST_AMPERES
+        rate = sample.options.magnet_rate
+        most = _TESLA_PER_AMPERE * _MOST_AMPERES
         self.in_tesla = self.in_seconds = not sample.options.kilogauss
         self._rated = [(rate, _KNEE_T), (rate / 2, most)]
         self.segments = list(self._rated)  # T/s, up to so many tesla
-        self.target, self.state, self.persistent = 0.0, _PAUSED, False
+        self.target = 0.0
+        self.state = _PAUSED
+        self.persistent = False
         self._ramping: Planned | None = None
         self._since = 0.0
 
@@ -57,7 +61,7 @@ class Ami430(Device):
         self._follow()
         if header.endswith("?"):
             return self._answer(header)
-        unit, minute = 1 if self.in_tesla else 10, 1 if self.in_seconds else 60
+        unit, minute = self._units()
         match header:
             case "CONF:FIEL:TARG" if abs(float(argument)) / unit <= self._rated[-1][1]:
                 self.target = float(argument) / unit
@@ -89,8 +93,12 @@ class Ami430(Device):
                 self.segments[int(number) - 1] = (rate / unit / minute, bound / unit)
         return None
 
+    def _units(self) -> tuple[int, int]:
+        """The supply's units of field in a tesla, and the seconds in its unit of time."""
+        return 1 if self.in_tesla else 10, 1 if self.in_seconds else 60
+
     def _answer(self, header: str) -> str:
-        unit, minute = 1 if self.in_tesla else 10, 1 if self.in_seconds else 60
+        unit, minute = self._units()
         if header.startswith("RAMP:RATE:FIEL:"):
             rate, bound = self.segments[int(header[:-1].rpartition(":")[2]) - 1]
             return f"{rate * unit * minute:.10g},{bound * unit:.10g}"
@@ -129,7 +137,8 @@ class Ami430(Device):
     def _enter(self, state: int) -> None:
         if self._ramping:
             self._ramping.cancel()
-        self.state, self._since = state, self.clock.now
+        self.state = state
+        self._since = self.clock.now
         self._ramping = self.clock.after(_TICK_S, self._follow) if state == _RAMPING else None
 
     def _follow(self) -> None:

@@ -85,7 +85,8 @@ class Multimeter(Readout):
     def _volts(self) -> float:
         signal, noise = self._read()
         volts = float(signal[0] + noise[0, 0]) + self.sample.options.meter_offset
-        overloads, self.spoil_next = self.spoil_next, 0
+        overloads = self.spoil_next
+        self.spoil_next = 0
         fixed_range = not is_on(self.settings["VOLT:RANG:AUTO"])
         if overloads or (fixed_range and abs(volts) > 1.2 * float(self.settings["VOLT:RANG"])):
             return _OVERLOAD

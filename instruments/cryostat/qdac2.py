@@ -16,11 +16,16 @@ from mesoq.instruments.cryostat.sample import BIAS_DIVIDER, Sample
 from mesoq.instruments.cryostat.sources import Dac
 
 _CHANNELS = range(1, 25)
-_FASTEST_V_PER_S, _SLOWEST_V_PER_S, _DC_FILTER_FLOOR_V_PER_S = 2e7, 0.01, 40.0
+_FASTEST_V_PER_S = 2e7
+_SLOWEST_V_PER_S = 0.01
+_DC_FILTER_FLOOR_V_PER_S = 40.0
 _AT_ONCE_V_PER_S = 1e3
 _GLIDE_V, _GLIDE_S = 2.5e-4, 1e-3  # a slewing output reaches the sample in steps of either size
 _DC_FILTER_S = 1 / (2 * math.pi * 10)
-_LONGEST_LIST, _LONGEST_TEXT, _SHORTEST_DWELL_S, _MOST_REPEATS = 65_536, 1024, 2e-6, 100
+_LONGEST_LIST = 65_536
+_LONGEST_TEXT = 1024
+_SHORTEST_DWELL_S = 2e-6
+_MOST_REPEATS = 100
 _NUMB_A = 2e-9
 _WAVES = ("SINE", "SQU", "TRI", "AWG")
 _MARKS = ("STAR", "END", "SST", "SEND")
@@ -79,7 +84,8 @@ class QDac2(Dac):
 
     def __init__(self, sample: Sample, cable: Cable) -> None:
         super().__init__(sample)
-        options, self.cable = sample.options, cable
+        options = sample.options
+        self.cable = cable
         self.levels = dict.fromkeys(_CHANNELS, 0.0)
         self.ranges = dict.fromkeys(_CHANNELS, "HIGH")
         self.modes = dict.fromkeys(_CHANNELS, "FIX")
@@ -107,7 +113,8 @@ class QDac2(Dac):
 
     def commands(self, line: str) -> list[str]:
         """After a semicolon, a header without a leading colon goes on from the one before it."""
-        whole, path = [], ""
+        whole = []
+        path = ""
         for command in super().commands(line):
             if not command.startswith("*"):
                 command = command if command.startswith(":") else path + command
@@ -159,7 +166,8 @@ class QDac2(Dac):
                 self._abort(number, "DC")
                 if gliding := self._channels[number].gliding:
                     gliding.cancel()
-                self._channels[number], self.modes[number] = _Channel(), "FIX"
+                self._channels[number] = _Channel()
+                self.modes[number] = "FIX"
                 self.sample.log("restart", number)
                 self._output(number, 0.0)
 
@@ -200,7 +208,8 @@ class QDac2(Dac):
             case "*OPC?":
                 return "1"
             case "SYST:ERR:ALL?":
-                errors, self.errors = ",".join(self.errors), deque(maxlen=100)
+                errors = ",".join(self.errors)
+                self.errors = deque(maxlen=100)
                 return errors or _NO_ERROR
             case "SYST:ERR?":
                 return self.errors.popleft() if self.errors else _NO_ERROR
@@ -270,7 +279,8 @@ class QDac2(Dac):
         return None
 
     def _generator(self, number: int, header: str, argument: str) -> str | None:
-        channel, (generator, _, rest) = self._channels[number], header.partition(":")
+        channel = self._channels[number]
+        (generator, _, rest) = header.partition(":")
         match generator, rest:
             case "LIST", "VOLT" | "VOLT:APP":
                 points = _points(argument) if rest == "VOLT" else channel.points + _points(argument)
@@ -355,7 +365,8 @@ class QDac2(Dac):
     def _stop_list(self, channel: _Channel) -> None:
         if channel.playing:
             channel.playing.cancel()
-        channel.playing, channel.played = None, 0
+        channel.playing = None
+        channel.played = 0
 
     def _begin_step(self, number: int) -> None:
         channel = self._channels[number]
@@ -421,10 +432,12 @@ class QDac2(Dac):
                 self._glide_on(number)
 
     def _glide_on(self, number: int) -> None:
-        channel, slew = self._channels[number], self._slew(number)
+        channel = self._channels[number]
+        slew = self._slew(number)
         if channel.gliding:
             channel.gliding.cancel()
-        channel.gliding, channel.glided_at = None, self.clock.now
+        channel.gliding = None
+        channel.glided_at = self.clock.now
         if not self.stuck and (left := abs(channel.target - self.levels[number])):
             seconds = min(left / slew + 1e-9, max(_GLIDE_V / slew, _GLIDE_S))
             channel.gliding = self.clock.after(seconds, self._glide)

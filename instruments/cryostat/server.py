@@ -36,7 +36,8 @@ class Server:
         one_client: bool = False,
         taken: Collection[str] = (),
     ) -> None:
-        self.device, self._after_reply = device, after_reply
+        self.device = device
+        self._after_reply = after_reply
         self.faults: deque[str] = deque()  # each strikes one of the next replies
         self.write_faults: deque[str] = deque()
         self.struck: list[str] = []
@@ -100,7 +101,8 @@ class Server:
 
     def release_writes(self) -> None:
         """Let the writes that are held up arrive now."""
-        release, self._release = self._release, threading.Event()
+        release = self._release
+        self._release = threading.Event()
         release.set()
 
     def heal(self) -> None:
@@ -129,9 +131,9 @@ class Server:
         if self.device.greeting:
             timeout = self.device.sample.options.timeout
             select.select([connection], [], [], min(_GREETS_AFTER_S, timeout / 4))
-        for greeting in (*self.device.greeting, _GREETING) if self.greets else self.device.greeting:
-            if not self.silent:
-                self._send(connection, self._terminated(greeting))
+        greetings = (*self.device.greeting, _GREETING) if self.greets else self.device.greeting
+        for greeting in () if self.silent else greetings:
+            self._send(connection, self._terminated(greeting))
         while line := read_line(stream):
             commands = self.device.commands(line)
             if not self.silent and self._arrives(commands):
@@ -142,7 +144,8 @@ class Server:
         """A delayed write holds up its own connection only, and lands even if that has closed."""
         if not self.write_faults or not any(map(self.device.moves, commands)):
             return True
-        options, fault = self.device.sample.options, self.write_faults.popleft()
+        options = self.device.sample.options
+        fault = self.write_faults.popleft()
         self.struck.append(fault)
         if fault == "delayed":
             release = self._release

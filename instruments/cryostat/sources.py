@@ -45,7 +45,9 @@ class Gs200(Dac):
     def __init__(self, sample: Sample, line: int) -> None:
         super().__init__(sample)
         self.identity = f"YOKOGAWA,GS210,virtual{line + 1},2.02"
-        self.line, self.on, self.shorted = line, True, False
+        self.line = line
+        self.on = True
+        self.shorted = False
         is_bias = line == sample.options.gates
         self.level = sample.bias / BIAS_DIVIDER if is_bias else 0.0
         self.range = 1.0 if is_bias or sample.options.divider == 1 else 10.0
@@ -65,7 +67,8 @@ class Gs200(Dac):
         """Obey again, with the output on at the voltage that the sample has."""
         super().heal()
         if not self.on:
-            self.level, self.on = 0.0, True
+            self.level = 0.0
+            self.on = True
 
     def _respond(self, command: str) -> str | None:
         header, _, argument = command.lstrip(":").partition(" ")
@@ -82,7 +85,8 @@ class Gs200(Dac):
                 return str(int(self.on))
             case "STAT:COND?":
                 limiting = self.shorted and self.on and self.level != 0
-                return str(limiting << (11 if self.level > 0 else 10))
+                bit = 11 if self.level > 0 else 10
+                return str(1 << bit if limiting else 0)
             case "OUTPUT":
                 self.on = is_on(argument)
                 self._output(self.level)

@@ -7,10 +7,13 @@ from mesoq.instruments.cryostat.clock import Planned
 from mesoq.instruments.cryostat.device import Device
 from mesoq.instruments.cryostat.sample import BASE_K, Sample
 
-_WARM_K, _HOTTEST_K = 4.0, 300.0
+_WARM_K = 4.0
+_HOTTEST_K = 300.0
 _TICKS = 5  # to a time constant
 _ARRIVED_K = 1e-5
-_SAMPLE_HEATER, _SAMPLE_SENSOR, _OHMS = "0", "6", "2"
+_SAMPLE_HEATER = "0"
+_SAMPLE_SENSOR = "6"
+_OHMS = "2"
 _DEFAULTS = {"OUTMODE": "0,6,0,0,0,1", "RAMP": "0,+0.000", "INTYPE": "0,4,1,17,0,1"}
 _DEFAULTS |= {"RANGE": "0", "SETP": f"{BASE_K:+.5E}"}
 
@@ -50,12 +53,14 @@ class Lakeshore372(Device):
 
     def suffer(self, kind: str) -> None:
         """Warm up to 4 K, and stay there."""
-        self._is_warm, self.sample.temperature = True, _WARM_K
+        self._is_warm = True
+        self.sample.temperature = _WARM_K
 
     def heal(self) -> None:
         """Be cold again."""
         if self._is_warm:
-            self._is_warm, self.sample.temperature = False, self._goal()
+            self._is_warm = False
+            self.sample.temperature = self._goal()
 
     def _respond(self, command: str) -> str | None:
         match command.replace(",", " ").split():

@@ -49,7 +49,8 @@ class Vxi11Server(Server):
 
     def _call(self, connection: socket.socket, procedure: int, arguments: bytes) -> bytes:
         """The result of one remote procedure. Its first word is the error."""
-        replies, has_the_bus = self._replies(connection), self._bus or nullcontext()
+        replies = self._replies(connection)
+        has_the_bus = self._bus or nullcontext()
         if procedure == _CREATE_LINK:
             return _words(0, 1, 0, _LONGEST_WRITE)
         if procedure == _WRITE:

@@ -15,7 +15,9 @@ from mesoq.instruments.readings import Spoiled
 Phasors = NDArray[np.complex128]
 _STORING_S = 0.02  # by which the last sample may come after the list has ended
 _STOPPING_S = 2.0  # for which an SR86x may go on capturing, to fill its last block
-_SAMPLE_BYTES, _BLOCK_BYTES, _LARGEST_FETCH_KB = 8, 2048, 64
+_SAMPLE_BYTES = 8
+_BLOCK_BYTES = 2048
+_LARGEST_FETCH_KB = 64
 _TEXT_VALUES = 32  # in one reply: half a second at 9,600 baud
 
 
@@ -23,7 +25,9 @@ class Buffer(ABC):
     """A lock-in's memory. Each method talks, and is run within a call of ``link``."""
 
     def __init__(self, lockin: Lockin) -> None:
-        self.name, self.link, self._driver = lockin.name, lockin.link, lockin.driver
+        self.name = lockin.name
+        self.link = lockin.link
+        self._driver = lockin.driver
         self._is_serial = isinstance(self._driver.visa_handle, SerialInstrument)
 
     def collect(self, rows: int) -> Phasors:
@@ -112,7 +116,8 @@ class Sr86xCapture(Buffer):
 
     def _fetch(self, rows: int) -> Phasors:
         """The driver's own reader drops zeros, and so mixes X with Y."""
-        handle, data = self._driver.visa_handle, b""
+        handle = self._driver.visa_handle
+        data = b""
         kilobytes = math.ceil(_SAMPLE_BYTES * rows / 1024)
         for offset in range(0, kilobytes, _LARGEST_FETCH_KB):
             handle.write(f"CAPTUREGET? {offset}, {min(_LARGEST_FETCH_KB, kilobytes - offset)}")

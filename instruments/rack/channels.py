@@ -41,11 +41,13 @@ class Tap:
 
 def tap_for(name: str, channel: Channel, rack: Connections, lockins: dict[str, Lockin]) -> Tap:
     """How to read a channel. A lock-in that it needs is taken from ``lockins``, or added there."""
-    connection, path = rack[channel.parameter], channel.parameter
+    connection = rack[channel.parameter]
+    path = channel.parameter
     chain = delegates(
         readable(rack, path, f"channel {name}", None if channel.scale else channel.unit)
     )
-    gain, shift = channel.scale or 1.0, 0.0
+    gain = channel.scale or 1.0
+    shift = 0.0
     if connection.model not in LOCKIN_MODELS or chain[-1].name not in _PARTS:
         return Tap(ParameterMeter(path, rack), np.real, gain)
     # The lock-in is asked directly, so what QCoDeS would do to the value is done here.

@@ -101,7 +101,8 @@ def open_driver(name: str, driver: type[Instrument], entry: CheckedEntry) -> Ins
 
 
 def _construct(driver: type[Instrument], name: str, arguments: dict[str, Any]) -> Instrument:
-    model, address = model_of(driver), str(arguments.get("address"))
+    model = model_of(driver)
+    address = str(arguments.get("address"))
     is_socket = issubclass(driver, VisaInstrument) and address.upper().endswith("::SOCKET")
     if is_socket:
         arguments["device_clear"] = False  # it spins for ever on a socket that the peer has closed

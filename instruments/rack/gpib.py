@@ -37,8 +37,10 @@ class PollingWriter:
     """
 
     def __init__(self, handle: MessageBasedResource) -> None:
-        self._handle, self._write = handle, handle.write_raw
-        self._flags_replies, self._trials_left = False, _TRIALS
+        self._handle = handle
+        self._write = handle.write_raw
+        self._flags_replies = False
+        self._trials_left = _TRIALS
 
     def __call__(self, message: bytes) -> int:
         """Send a message. If it is a question, return once the reply can be read."""

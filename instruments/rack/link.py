@@ -26,13 +26,14 @@ from mesoq.instruments.rack.gpib import briefly
 from mesoq.instruments.station.qcodes_internals import Method, socket_of
 
 Value = TypeVar("Value")
-_TRIES = 6
+_TRIES = 6  # for one question
 _PATIENCE = 6  # timeouts that one question may cost in all
 _WRITE_PATIENCE = 20  # the same while a write may still be on its way
 _LONGEST_TRY = 3  # timeouts; a try that took longer was held up by this computer standing still
 _HUNG_S = 5.0  # a driver counts as hung after this, or after _PATIENCE timeouts if that is longer
 _GLANCE_S = 0.1
-_STALE_LINES = 100
+_STALE_LINES = 100  # the most that are discarded
+_IDENTITY_FIELDS = 4  # maker, model, serial number and version
 _FIRST_PAUSE_S, _DOUBLINGS = 0.0125, 5  # between tries
 _SLOW_S = 0.03  # settings that take longer than this to ask are asked only now and then...
 _SPARING = 30  # ...in this many times as long as they take
@@ -62,7 +63,8 @@ def cause(error: BaseException) -> str:
 
 def identify(handle: MessageBasedResource, model: str) -> str:
     """Ask ``*IDN?`` and discard lines until the answer comes: then no stale reply is left."""
-    heard, fields = "", [""]
+    heard = ""
+    fields = [""]
     with briefly(handle):
         handle.write("*IDN?")
         for _ in range(_STALE_LINES):
@@ -71,7 +73,7 @@ def identify(handle: MessageBasedResource, model: str) -> str:
             except MesoqError:
                 raise
             except Exception:
-                if len(fields) < 4:
+                if len(fields) < _IDENTITY_FIELDS:
                     raise
                 break
             fields = re.split("[,:]", heard.upper())
@@ -88,7 +90,8 @@ class Link:
     """
 
     def __init__(self, name: str, timeout_s: float) -> None:
-        self.name, self._timeout_s = name, timeout_s
+        self.name = name
+        self._timeout_s = timeout_s
         self.faults = 0  # replies that were lost or unreadable
         self.visits = 0  # messages that the user has sent through the driver
         self.identity = ""
@@ -102,12 +105,14 @@ class Link:
         self._unanswered = False  # replies to earlier questions may still come on this session
         self._abandoned = False  # nobody waits for the running job any more, so it is not retried
         self._unconfirmed = False  # a write has gone out, and no reply has come since
-        self._written_at, self._write_lifetime_s = 0.0, LIFETIME_S["other"]
+        self._written_at = 0.0
+        self._write_lifetime_s = LIFETIME_S["other"]
         self._failure: Exception = TimeoutError()  # the latest
         self._said = ""  # the latest message
         self._read_back: Callable[[], object] = lambda: None
         self._turn = FairLock()
-        self._beat, self._hung_at = 0, -1  # the thread's signs of life, and their count as it hung
+        self._beat = 0  # the thread's signs of life
+        self._hung_at = -1  # their count as it hung
         self._jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
         # Not an executor, which refuses work at exit, when the gates must still be parked.
         self._thread = threading.Thread(target=self._serve, name=_THREAD + name, daemon=True)
@@ -123,7 +128,8 @@ class Link:
         self._timeout_s = timeout_s
         if handle is None:
             return
-        self._handle, self._model = handle, model
+        self._handle = handle
+        self._model = model
         if handle.resource_name.startswith("TCPIP"):
             self._write_lifetime_s = LIFETIME_S["network"]
         self._in_step = model is None and not isinstance(handle, TCPIPSocket)  # it may greet
@@ -153,7 +159,8 @@ class Link:
         def marked() -> None:
             if since not in (None, self.faults):
                 raise Interrupted(f"the link to {self.name} has failed since its last read-back")
-            self._unconfirmed, self._written_at = True, time.monotonic()
+            self._unconfirmed = True
+            self._written_at = time.monotonic()
             write()
 
         if threading.current_thread() is self._thread:  # a part of a call, whose retries hold
@@ -191,10 +198,12 @@ class Link:
     def result(self, job: Job[Value]) -> Value:
         """Wait for a job of this link. Raises ``FaultError`` once the driver counts as hung."""
         # Glances are counted, and not seconds, since the process may be suspended meanwhile.
-        beat, glances = self._beat, 0
+        beat = self._beat
+        glances = 0
         try:
             while self._hung_at != self._beat and not job.wait(_GLANCE_S):
-                beat, glances = self._beat, glances + 1 if beat == self._beat else 0
+                glances = glances + 1 if beat == self._beat else 0
+                beat = self._beat
                 if glances * _GLANCE_S > max(_PATIENCE * self._timeout_s, _HUNG_S):
                     self._hung_at = beat
                     self._hang_up()  # which frees most drivers
@@ -241,7 +250,8 @@ class Link:
             self._beat += 1
 
     def _retrying(self, talk: Callable[[], Value], tries: int) -> Value:
-        spent, attempt = 0.0, 0
+        spent = 0.0
+        attempt = 0
         while not self._closed:
             began = time.monotonic()
             self._beat += 1
@@ -390,18 +400,24 @@ class Sparing(Generic[Value]):
     """
 
     def __init__(self, links: Sequence[Link], ask: Callable[[], Value]) -> None:
-        self._links, self._ask = links, ask
-        self._seconds, self._due, self._visits = math.inf, 0.0, 0
+        self._links = links
+        self._ask = ask
+        self._seconds = math.inf
+        self._due = 0.0
+        self._visits = 0
         self._answer: Value
 
     def __call__(self, afresh: bool = False) -> Value:
         """The answer, new or remembered."""
-        began, visits = time.perf_counter(), sum(link.visits for link in self._links)
+        began = time.perf_counter()
+        visits = sum(link.visits for link in self._links)
         if began < self._due and visits == self._visits and not afresh:
             return self._answer
-        self._due, self._visits = 0.0, visits
+        self._due = 0.0
+        self._visits = visits
         self._answer = answer = self._ask()
-        earlier, self._seconds = self._seconds, min(self._seconds, time.perf_counter() - began)
+        earlier = self._seconds
+        self._seconds = min(self._seconds, time.perf_counter() - began)
         is_slow = earlier < math.inf and self._seconds > _SLOW_S  # once may be a busy computer
         if is_slow and not (isinstance(answer, list) and answer):
             self._due = began + _SPARING * self._seconds

@@ -14,7 +14,7 @@ from mesoq.instruments.blocks import Block, ListLimits, Trace
 from mesoq.instruments.rack.buffers import buffer_of
 from mesoq.instruments.rack.link import Interrupted, together
 from mesoq.instruments.rack.lockins import Lockin
-from mesoq.instruments.rack.qdac2 import DC_MARKS, Qdac2Channel, triggers_of
+from mesoq.instruments.rack.qdac2 import DC_MARKS, RESOLUTION_V, Qdac2Channel, triggers_of
 from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Reading, Spoiled
@@ -26,8 +26,11 @@ _SHORTEST_DWELL_S = 1e-4
 _TICK_S = 1e-6  # of the QDAC-II's clock
 _PULSE_S = 2 * _TICK_S
 _LATE_S = 1.0  # by which a list may end later than planned
-_CHANNELS, _PORTS, _TRIGGERS = range(1, 25), range(1, 6), range(1, 15)
+_CHANNELS = range(1, 25)
+_PORTS = range(1, 6)
+_TRIGGERS = range(1, 15)
 _QUESTIONS_A_GATE, _QUESTIONS_A_BLOCK = 5, 8  # to the QDAC-II; the lock-ins get half as many
+_LOOKS = 100  # at a level that still moves after its list was stopped
 _UPLOAD_S = 0.04  # for one channel's list, and for reading it back
 
 Settings = dict[str, str | float]
@@ -50,7 +53,8 @@ class Lists:
         self._gates = [gate for gate in gates if isinstance(gate, Qdac2Channel)]
         if len(self._gates) < len(gates):
             raise InputError("trigger needs every gate on one QDAC-II")
-        self.link, self._port = gates[0].link, port
+        self.link = gates[0].link
+        self._port = port
         self._dac: Any = gates[0].channel.root_instrument
         self._unless_stopped = unless_stopped
         # The last point of each loaded channel. None: another process may have left lists.
@@ -161,9 +165,9 @@ class Lists:
 
     def _steady_level(self, number: int, earlier: float) -> float:
         """It is written back, so it counts only if it was expected, or once it is said twice."""
-        for _ in range(100):
+        for _ in range(_LOOKS):
             level = float(self._dac.ask(f"sour{number}:volt?"))
-            if abs(level - earlier) <= 2e-5:
+            if abs(level - earlier) <= RESOLUTION_V:
                 return level
             earlier = level
         raise FaultError(f"channel {number} of {self.link.name} does not stop its list")
@@ -226,7 +230,8 @@ class Player:
     """Carries out blocks from lists, and lets only a whole, undisturbed one pass as data."""
 
     def __init__(self, lists: Lists, readout: Readout) -> None:
-        self._lists, self._readout = lists, readout
+        self._lists = lists
+        self._readout = readout
         for meter in readout.meters:
             if not isinstance(meter, Lockin):
                 raise InputError(
@@ -242,19 +247,24 @@ class Player:
 
     def limits(self, moving: int) -> ListLimits:
         """What can be played. The overhead is counted in replies, at the links' present speed."""
-        dac, meters = math.inf, math.inf
+        dac = math.inf
+        meters = math.inf
         for _ in range(3):
             began = time.perf_counter()
             dwells = together((buffer.link, buffer.shortest_dwell) for buffer in self._buffers)
             between = time.perf_counter()
             self._lists.playing()
-            meters, dac = min(meters, between - began), min(dac, time.perf_counter() - between)
-        overhead = moving * (_QUESTIONS_A_GATE * dac + _UPLOAD_S) + _QUESTIONS_A_BLOCK * (dac + meters / 2)
+            meters = min(meters, between - began)
+            dac = min(dac, time.perf_counter() - between)
+        overhead = moving * (_QUESTIONS_A_GATE * dac + _UPLOAD_S) + _QUESTIONS_A_BLOCK * (
+            dac + meters / 2
+        )
         return ListLimits(max(*dwells, _SHORTEST_DWELL_S), MOST_ROWS, LONGEST_S, overhead)
 
     def play(self, block: Block, wait_until: Callable[[float], None]) -> Trace:
         """One reading at the end of each row. Raises ``Spoiled`` if the block is no data."""
-        rows, lead_s = len(block.volts), self._readout.trigger_lag_s
+        rows = len(block.volts)
+        lead_s = self._readout.trigger_lag_s
         dwell = math.ceil(block.dwell_s / _TICK_S - 1e-6) * _TICK_S
         if rows > MOST_ROWS:
             raise InputError(f"a list may hold at most {MOST_ROWS:,} points")

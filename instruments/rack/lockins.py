@@ -33,7 +33,8 @@ _SR830_TRIGGER_LAG_S = 0.002  # it samples on a clock of its own, at 512 Hz
 # The harmonics of the mains that each setting takes out.
 _NOTCHES = {"off": (), "line in": (1,), "2x line in": (2,), "both": (1, 2)}
 _NOTCH_Q = 4
-_LARGEST_LOSS = 0.01
+_LARGEST_LOSS = 0.01  # of X, to a line notch
+_LOOKS = 4  # at settings, of which two in a row must agree
 _RECORDED = {
     "SR830": ("input_config", "notch_filter", "reserve"),
     "SR86": ("signal_input", "input_range", "sine_outdc"),
@@ -75,14 +76,17 @@ class Lockin(Meter):
     """
 
     def __init__(self, connection: Connection, role: Role | None = None) -> None:
-        self.name, self.link, self.model = connection.link.name, connection.link, connection.model
+        self.name = connection.link.name
+        self.link = connection.link
+        self.model = connection.model
         if self.model not in LOCKIN_MODELS:
             raise InputError(
                 f"{self.name} must be an SR830, SR860 or SR865 to serve as a lockin; "
                 "name any other meter's parameter as the signal"
             )
         self.driver: Any = connection.instrument
-        self._role, self._faults = role, 0
+        self._role = role
+        self._faults = 0
         self.reading_share = 3 / 5 if self.model == "SR830" else 4 / 6
         self.trigger_lag_s = _SR830_TRIGGER_LAG_S if self.model == "SR830" else 0.0
         self._inspect = Sparing([self.link], self._ask_for_problems)
@@ -98,11 +102,13 @@ class Lockin(Meter):
     def begin(self) -> None:
         """Clear the latched status, and read the filter and the excitation."""
         self._status()
-        for _ in range(4):
-            earlier, self._state = self._state, self._ask_state()
+        for _ in range(_LOOKS):
+            earlier = self._state
+            self._state = self._ask_state()
             if self._state.agrees(earlier):  # a change counts once it has been said twice
                 self._found = self._inspect() and self._inspect()
-                self.filter, self._faults = self._state.filter, self.link.faults
+                self.filter = self._state.filter
+                self._faults = self.link.faults
                 return
         raise FaultError(f"the settings of {self.name} keep changing")
 
@@ -165,7 +171,8 @@ class Lockin(Meter):
 
     def _ask_state(self) -> _State:
         driver = self.driver
-        time_constant, poles = driver.time_constant(), driver.filter_slope() // 6
+        time_constant = driver.time_constant()
+        poles = driver.filter_slope() // 6
         # The sync filter averages over one period. Without a reference, the status objects.
         frequency = self.frequency() if self._is_on("sync_filter") else 0.0
         # Not through the parameter, which a lab may have given its divider as a scale.
@@ -179,7 +186,8 @@ class Lockin(Meter):
         return bool(self.driver.parameters[parameter].get().lower() == "on")
 
     def _ask_for_problems(self) -> list[str]:
-        source, found = self._ask_source(), []
+        source = self._ask_source()
+        found = []
         self.follows = source.startswith("ext")
         if self.model != "SR830" and self._is_on("adv_filter"):
             found.append("has its advanced filter on; the waits are known for RC filters only")

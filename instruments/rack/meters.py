@@ -1,5 +1,6 @@
 """What reads a signal: the common interface, and the meter that is any QCoDeS parameter."""
 
+import cmath
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -89,10 +90,12 @@ def one_number(value: Any, path: str) -> complex:
 
 
 class ParameterMeter(Meter):
-    """A further channel's parameter, of which nothing else is known. An overload reads as NaN."""
+    """A parameter of which nothing else is known. An overload reads as NaN."""
 
     def __init__(self, path: str, rack: Connections) -> None:
-        self.name, self.link, self._parameter = path, rack[path].link, readable(rack, path)
+        self.name = path
+        self.link = rack[path].link
+        self._parameter = readable(rack, path)
 
     def sample(self) -> complex:
         """The parameter's value."""
@@ -100,16 +103,17 @@ class ParameterMeter(Meter):
         return value if abs(value) < SCPI_INFINITY else math.nan
 
 
-class Signal(Meter):
+class Signal(ParameterMeter):
     """The readout from any parameter: a multimeter, a source-meter, or an MFLI's sample."""
 
     def __init__(self, settings: MeterSettings, rack: Connections, in_amperes: bool | None) -> None:
         assert settings.signal
-        self.name, self._settings, self._rack = settings.signal, settings, rack
+        super().__init__(settings.signal, rack)
+        self._settings = settings
+        self._rack = rack
         self._connection = rack[self.name]
-        self.link = self._connection.link
         self._parameters = {path: readable(rack, path) for path in settings.paths}
-        self.unit = str(getattr(self._parameters[self.name], "unit", ""))
+        self.unit = str(getattr(self._parameter, "unit", ""))
         if in_amperes is not None and self.unit == ("V" if in_amperes else "A"):
             needs = "a current, since gain_V_per_A is 1" if in_amperes else "a voltage"
             raise InputError(f"{self.name} is in {self.unit!r}, and the readout expects {needs}")
@@ -124,9 +128,9 @@ class Signal(Meter):
 
     def sample(self) -> complex:
         """The parameter's value less the offset."""
-        value = one_number(self._parameters[self.name].get(), self.name)
+        value = super().sample()
         flagged = self._settings.overload and self._value(self._settings.overload)
-        self._overloaded |= bool(flagged) or not abs(value) < SCPI_INFINITY
+        self._overloaded |= bool(flagged) or cmath.isnan(value)
         return value - self._settings.offset
 
     def verify(self) -> None:
@@ -139,7 +143,7 @@ class Signal(Meter):
     def problems(self) -> list[str]:
         """A Keysight multimeter must take one plain reading at once, in the function asked."""
         driver: Any = self._connection.instrument
-        wanted = _KEYSIGHT_FUNCTIONS.get(delegates(self._parameters[self.name])[-1].name)
+        wanted = _KEYSIGHT_FUNCTIONS.get(delegates(self._parameter)[-1].name)
         if self._connection.model != "344" or not wanted:
             return []
         if driver.sense_function() != wanted:
@@ -154,7 +158,7 @@ class Signal(Meter):
 
     def conditions(self) -> dict[str, Any]:
         """The filter, if it is known, and the settings that its driver has under usual names."""
-        owner = delegates(self._parameters[self.name])[-1].instrument
+        owner = delegates(self._parameter)[-1].instrument
         offered = owner.parameters if owner else {}
         found = {
             key: offered[name].get()
@@ -189,7 +193,8 @@ def readable(
     rack: Connections, path: str, title: str = "", unit: str | None = None
 ) -> ParameterBase:
     """The parameter at ``path``, which must be gettable, and in ``unit`` if that is given."""
-    parameter, named = rack[path].parameter(path), f"{title}: {path}" if title else path
+    parameter = rack[path].parameter(path)
+    named = f"{title}: {path}" if title else path
     if unit is not None and (stated := getattr(parameter, "unit", "")) != unit:
         raise InputError(f"{named} is in {stated!r}, not {unit!r}")
     if not parameter.gettable:

@@ -7,6 +7,7 @@ from mesoq.instruments.rack.connections import Connection
 from mesoq.instruments.rack.settings import LabInterlock
 from mesoq.instruments.rack.sources import Source, delegates
 
+RESOLUTION_V = 2e-5  # 20 bits over 20 V
 _REACH_V = {"low": 2.0, "high": 10.0}
 _CUTOFF_HZ = {"dc": 10.0, "me": 1e4, "hi": 3e5}
 _GENERATORS = {
@@ -89,7 +90,7 @@ class Qdac2Channel(Source):
         return slew if slew < _FASTEST_V_PER_S else math.inf
 
     def _ask_resolution(self) -> float:
-        return 2e-5  # 20 bits over 20 V
+        return RESOLUTION_V
 
     def _ask_reach(self) -> float:
         return _REACH_V[_word(self._owner.output_range())]

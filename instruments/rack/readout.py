@@ -23,7 +23,7 @@ SIEMENS = 1.602176634e-19**2 / 6.62607015e-34  # e^2/h, exact in the SI
 _TOO_NEGATIVE = -1.0  # e^2/h; noise takes a pinched-off sample only a little below zero
 _PINCHED_OFF = {"current": 1.0, "voltage": 0.05}  # e^2/h, below which a phase says nothing
 _LARGEST_PHASE = 15  # degrees
-_LOOKS = 6
+_LOOKS = 6  # at a wrong phase, before it is believed
 _SUFFIXES = {"current": "", "voltage": "_voltage"}
 
 
@@ -39,7 +39,8 @@ class Readout:
         self, settings: LabSettings, rack: Connections, excitation: Callable[[], float]
     ) -> None:
         self._circuit = circuit = settings.readout
-        self._read_excitation, self._applied = excitation, math.nan
+        self._read_excitation = excitation
+        self._applied = math.nan
         self.latest = Reading(math.nan)  # the last sample since `begin`
         sources = {axis.source for axis in settings.axes.values()}
 
@@ -66,7 +67,8 @@ class Readout:
         """As a wait or a trace begins: clear the meters' status, and see how they are set."""
         self.latest = Reading(math.nan)
         together(((meter.link, meter.begin) for meter in self.meters), meanwhile)
-        circuit, first = self._circuit, self.meters[0]
+        circuit = self._circuit
+        first = self.meters[0]
         if circuit.series_resistance_ohm is not None:
             given = first.amplitude if isinstance(first, Lockin) else circuit.excitation_V
             volts = self._read_excitation() if given is None else given

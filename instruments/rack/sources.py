@@ -44,11 +44,18 @@ class Source:
 
     def __init__(self, name: str, output: LabGate | LabAxis, connection: Connection) -> None:
         if isinstance(output, LabGate):
-            kind, self._unit, self._range, finest = "gate", "V", output.range_V, output.resolution_V
+            kind = "gate"
+            self._unit = "V"
+            self._range = output.range_V
+            finest = output.resolution_V
         else:
-            kind, self._unit, self._range = "axis", output.unit, output.range
+            kind = "axis"
+            self._unit = output.unit
+            self._range = output.range
             finest = output.resolution
-        self._title, self._path, self.divider = f"{kind} {name}", output.source, output.divider
+        self._title = f"{kind} {name}"
+        self._path = output.source
+        self.divider = output.divider
         self.link = connection.link
         self.read_at = -1  # the link's count of faults at the last read-back
         self._parameter = connection.parameter(output.source)
@@ -119,7 +126,8 @@ class Source:
         return [f"{self._title}: {problem}" for problem in problems]
 
     def _ask_for_problems(self) -> list[str]:
-        found, reach = self._ask_wrong_settings(), self._ask_reach()
+        found = self._ask_wrong_settings()
+        reach = self._ask_reach()
         for limit in self._range:
             needed = limit / self.divider
             try:

@@ -14,7 +14,9 @@ _WIDTH = 4096  # so that no line is folded
 def with_gates_changed(content: bytes, changes: Mapping[str, Mapping[str, Any]]) -> bytes:
     """A file's content with these keys of these gates set, and every other gate's as they were."""
     yaml = YAML()
-    yaml.width, yaml.preserve_quotes, yaml.default_flow_style = _WIDTH, True, None
+    yaml.width = _WIDTH
+    yaml.preserve_quotes = True
+    yaml.default_flow_style = None
     station = yaml.load(content.replace(b"\r\n", b"\n"))
     gates = station["instruments"]["conductor"]["init"].get("gates")
     if not isinstance(gates, dict) or changes.keys() - gates.keys():

@@ -15,7 +15,8 @@ class Problems(InputError):
 
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = list(dict.fromkeys(problems))
-        shown, more = self.problems[:6], len(self.problems) - 6
+        shown = self.problems[:6]
+        more = len(self.problems) - 6
         super().__init__("; ".join(shown) + (f"; and {more} more" if more > 0 else ""))
 
     def __reduce__(self) -> tuple[Any, ...]:

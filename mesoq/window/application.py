@@ -42,7 +42,8 @@ def show_window(station: Path, procedure: str, follow: Path | None = None) -> No
     qt = application()
     from mesoq.window.main import Window  # after PySide6, so that PyMeasure binds to that Qt
 
-    window, received = Window(station, procedure, follow), []
+    window = Window(station, procedure, follow)
+    received = []
 
     def stop(number: int, _: object) -> None:
         # An exception raised here would end in Qt, which prints it and goes on.

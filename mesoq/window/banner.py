@@ -13,7 +13,8 @@ def describe_station(path: Path) -> tuple[str, bool]:
         entries = read_station(path).entries
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    parts, hardware = [], False
+    parts = []
+    hardware = False
     if "conductor" in entries:
         kind, settings = instruments.check_entry(path, "conductor")
         hardware = getattr(kind, "moves_hardware", False)

@@ -22,13 +22,16 @@ class Controls(QWidget):
 
     def __init__(self, first: str) -> None:
         super().__init__()
-        self.procedure, self.about, self.out = QComboBox(), QLabel(), QLineEdit()
+        self.procedure = QComboBox()
+        self.about = QLabel()
+        self.out = QLineEdit()
         self.procedure.addItems(list(PROCEDURES))
         self.about.setWordWrap(True)
         self.out.setPlaceholderText("a new one under runs/")
         offer_files(self.out, files=False)
         self._forms: dict[str, Form] = {}
-        page, scroller = QWidget(), QScrollArea()
+        page = QWidget()
+        scroller = QScrollArea()
         self._stack = QVBoxLayout(page)
         self._stack.setContentsMargins(0, 0, 6, 0)
         self._stack.addStretch()

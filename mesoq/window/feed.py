@@ -64,12 +64,14 @@ class Feed:
                 name = stage if path.parent == self.folder else f"{path.parent.name}: {stage}"
                 picture = self.pictures.get(name) or Picture(header)
                 picture.add(readings)
-                self.pictures, self.newest = self.pictures | {name: picture}, picture
+                self.pictures = self.pictures | {name: picture}
+                self.newest = picture
 
     def _flatten(self) -> None:
         if not (wanted := self.to_flatten):
             return
-        picture, began = self.pictures[wanted[0]], time.monotonic()
+        picture = self.pictures[wanted[0]]
+        began = time.monotonic()
         done, count, _ = self.flattened or (None, 0, None)
         if done == wanted and (count == picture.count or began < self._may_flatten_at):
             return

@@ -25,7 +25,10 @@ class Job(Procedure):  # type: ignore[misc]
     ) -> None:
         self._status = Procedure.QUEUED
         super().__init__()
-        self.work, self.station, self.out, self.dry_run = work, station, out, dry_run
+        self.work = work
+        self.station = station
+        self.out = out
+        self.dry_run = dry_run
         self.monitor = WindowMonitor(lambda: self.should_stop())
         self.agreed = False  # the user has said yes to it beforehand
         self.ending = ""  # why it did not finish
@@ -56,7 +59,9 @@ class Job(Procedure):  # type: ignore[misc]
 
     def execute(self) -> None:
         """Carry the job out, on the worker's thread."""
-        work, station, monitor = self.work, self.station, self.monitor
+        work = self.work
+        station = self.station
+        monitor = self.monitor
         try:
             if isinstance(work, Path):
                 monitor.folder = resume_run(work, station, yes=self.agreed, monitor=monitor)

@@ -15,7 +15,8 @@ def arrange(window: Any) -> None:
     """Lay out the parts of the main window, and rename or hide those of PyMeasure's."""
     window.setWindowTitle("mesoq")
     window.inputs.hide()
-    buttons, listing = QHBoxLayout(), window.browser_widget
+    buttons = QHBoxLayout()
+    listing = window.browser_widget
     window.dry_run_button = _button("Dry run", lambda: window.queue(dry_run=True))
     window.continue_button = _button("Continue queue", window.resume)
     window.report_button = _button("Open report", lambda: _open(window.selected()))
@@ -63,7 +64,8 @@ def arrange(window: Any) -> None:
 
 def show_row(item: Any, job: Job, stopping: bool) -> None:
     """Show a job's status and progress in its row of the queue."""
-    monitor, status = job.monitor, item.status_label[job.status]
+    monitor = job.monitor
+    status = item.status_label[job.status]
     if job.status == Procedure.RUNNING:
         stages = list(monitor.stages)
         if stages:

@@ -28,10 +28,14 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     def __init__(
         self, station: Path, procedure: str = "digits", follow: Path | None = None
     ) -> None:
-        self.rack, self.followed = RackPanel(station), follow
+        self.rack = RackPanel(station)
+        self.followed = follow
         self._seen_on_rack: Path | None = None
-        self.station, self.view = station, RunView()
-        self.controls, self.banner, self.message = Controls(procedure), QLabel(), QLabel()
+        self.station = station
+        self.view = RunView()
+        self.controls = Controls(procedure)
+        self.banner = QLabel()
+        self.message = QLabel()
         self.dialog: QMessageBox | None = None
         self._held = self._stopping = self._closing = False
         super().__init__(Job, enable_file_input=False, log_channel=__name__)
@@ -192,7 +196,8 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         try:
             text, hardware = describe_station(self.station)
         except InputError as error:
-            text, hardware = str(error), True
+            text = str(error)
+            hardware = True
         if text != self.banner.text():
             self._ask_again()
         self.rack.setVisible(hardware)

@@ -21,7 +21,8 @@ class WindowMonitor(Monitor):
         self.folder: Path | None = None
         self.question: str | None = None
         self._stopped = stopped
-        self._answered, self._agreed = threading.Event(), False
+        self._answered = threading.Event()
+        self._agreed = False
 
     def say(self, line: str) -> None:
         """Keep a line."""
@@ -46,7 +47,8 @@ class WindowMonitor(Monitor):
 
     def answer(self, agreed: bool) -> None:
         """Give the user's answer to the run that waits for it."""
-        self.question, self._agreed = None, agreed
+        self.question = None
+        self._agreed = agreed
         self._answered.set()
 
     def plot(self, quantity: str, values: Floats) -> None:

@@ -33,7 +33,9 @@ class RackPanel(QWidget):
 
     def __init__(self, station: Path) -> None:
         super().__init__()
-        self.holder, self.outcome, self.table = QLabel(), QLabel(), QTreeWidget()
+        self.holder = QLabel()
+        self.outcome = QLabel()
+        self.table = QTreeWidget()
         for label in (self.holder, self.outcome):
             label.setTextFormat(Qt.TextFormat.PlainText)
             label.setWordWrap(True)
@@ -48,7 +50,8 @@ class RackPanel(QWidget):
         for part in (self.park_button, self.outcome, self.table, self.holder):
             column.addWidget(part)
         self.setFixedWidth(220)
-        self._station, self._said = station, ""
+        self._station = station
+        self._said = ""
         self._status: RackStatus | None = None
         self._parking: threading.Thread | None = None
         self._closed = threading.Event()

@@ -28,10 +28,12 @@ class RunView(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.quantity, self.signal = QComboBox(), QComboBox()
+        self.quantity = QComboBox()
+        self.signal = QComboBox()
         for chooser in (self.quantity, self.signal):
             chooser.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
-        self.logarithmic, self.flat = QCheckBox("Logarithmic"), QCheckBox("Without background")
+        self.logarithmic = QCheckBox("Logarithmic")
+        self.flat = QCheckBox("Without background")
         self.live = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
         self.plot = pyqtgraph.PlotWidget(background="w")
         self.curve = self.plot.plot(pen="#0072b2", connect="finite")
@@ -70,7 +72,8 @@ class RunView(QWidget):
         if (monitor, folder) != (self._monitor, self._feed and self._feed.folder):
             if self._feed:
                 self._feed.close()
-            self._monitor, self._drawn = monitor, (None, 0)
+            self._monitor = monitor
+            self._drawn = (None, 0)
             self._feed = Feed(folder) if folder else None
             for part in (self.quantity, self.signal, self.live, self.curve, self.image):
                 part.clear()
@@ -112,8 +115,11 @@ class RunView(QWidget):
             self.signal.addItems([signal.name for signal in signals])
         signal = signals[self.signal.currentIndex()]
         wanted = (name, signal) if self.flat.isChecked() and picture.has_setpoints else None
-        feed.to_flatten, flattened = wanted, feed.flattened
-        label, count, values = signal.label, picture.count, picture.signals[signal]
+        feed.to_flatten = wanted
+        flattened = feed.flattened
+        label = signal.label
+        count = picture.count
+        values = picture.signals[signal]
         if flattened and flattened[0] == wanted:
             label = Quantity("Less background", signal.unit).label
             _, count, values = flattened
@@ -123,7 +129,8 @@ class RunView(QWidget):
         self, key: object, count: int, dimensions: list[Setpoints], values: Floats, label: str
     ) -> None:
         """Draw a curve or a map, unless this one is shown with as many points already."""
-        earlier, self._drawn = self._drawn, (key, count)
+        earlier = self._drawn
+        self._drawn = (key, count)
         if earlier == self._drawn:
             return
         is_map = values.ndim == 2

@@ -78,7 +78,8 @@ class Way:
     def __init__(
         self, conductor: "ConductorBackend", gates: list[str], sign: int, step: float
     ) -> None:
-        self._conductor, self.gates = conductor, gates
+        self._conductor = conductor
+        self.gates = gates
         limits = conductor.limits
         self._walks = np.isin(limits.names, gates)
         self._stood = conductor.position().clip(limits.low, limits.high)
@@ -103,7 +104,8 @@ class Way:
 
         With ``is_closed`` the conductance is read too, and the walk ends once that says so.
         """
-        path, conductor = run.folder / f"{name}.json", self._conductor
+        path = run.folder / f"{name}.json"
+        conductor = self._conductor
         if path.exists() and (walk := Walk(**json.loads(path.read_bytes()))).ended_by:
             return walk
         walk = Walk(self.gates, self._stood.tolist())
@@ -164,7 +166,8 @@ def _read_currents(conductor: "ConductorBackend", currents: dict[str, list[float
 
     A sensor has an offset, so only the change counts. Leakage grows exponentially.
     """
-    found, leaks = conductor.read_interlocks(), False
+    found = conductor.read_interlocks()
+    leaks = False
     for sensor in current_sensors(conductor):
         amperes = currents.setdefault(sensor.name, [])
         amperes.append(found[sensor.name])

@@ -53,7 +53,11 @@ class Leakage(TakesFirstSteps):
             walks.setdefault(gate, []).append(way.walk(run, f"leakage-{gate}-{direction}"))
             way.go_back()
         run.last_reading_taken()
-        suggested, curves, summary, sensors, leaking = {}, {}, [], [], []
+        suggested = {}
+        curves = {}
+        summary = []
+        sensors = []
+        leaking = []
         for gate, (down, up) in walks.items():
             keys = run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
             low = down.safe_end if down.ended_by == "leakage" else keys.range_V[0]

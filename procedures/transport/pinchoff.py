@@ -44,7 +44,8 @@ class Pinchoff(TakesFirstSteps):
 
     def prepare(self, run: Run) -> Plan:
         """Lay out each group's way, as far as its ranges allow."""
-        conductor, self._ways = run.conductor, {}
+        conductor = run.conductor
+        self._ways = {}
         for group in self._groups(conductor):
             name = "+".join(group)
             self._ways[name] = Way(conductor, group, SIGNS[self.direction], self.step)
@@ -56,8 +57,12 @@ class Pinchoff(TakesFirstSteps):
 
     def compute(self, run: Run) -> Outcome:
         """Walk each group out with care, and measure its curve on the way back."""
-        curves, halves, closings, suggested = {}, {}, {}, {}
-        opened, summary = [], []
+        curves = {}
+        halves = {}
+        closings = {}
+        suggested = {}
+        opened = []
+        summary = []
         for name, way in self._ways.items():
             walk = way.walk(run, f"pinchoff-{name}", _is_closed)
             back = way.patterns(walk.volts[::-1])
@@ -121,7 +126,8 @@ def _suggestion(
     gate: Any, walk: Walk, open_V: float | None, half_V: float | None
 ) -> dict[str, Any]:
     """A fixed gate halves the conductance. An input swings where the sample is still open."""
-    ends, centre = list(gate.range_V), gate.operating_point_V
+    ends = list(gate.range_V)
+    centre = gate.operating_point_V
     far = 1 if walk.volts[-1] > walk.volts[0] else 0
     if walk.ended_by != "range":
         ends[far] = walk.safe_end

@@ -80,7 +80,8 @@ class Sweep(Experiment):
         if count > MAX_READINGS:
             raise InputError(f"the sweep is too large: the limit is {MAX_READINGS:,} readings")
         if self.binary:
-            swept, line = self._words(rest, swing), ", ".join(groups)
+            swept = self._words(rest, swing)
+            line = ", ".join(groups)
         else:
             swept = self._grid(conductor, rest, swing)
             line = ", ".join(map(_SPAN.format, self._setpoints, self._start, self._stop))
