@@ -31,6 +31,7 @@ _PORTS = range(1, 6)
 _TRIGGERS = range(1, 15)
 _QUESTIONS_A_GATE, _QUESTIONS_A_BLOCK = 5, 8  # to the QDAC-II; the lock-ins get half as many
 _LOOKS = 100  # at a level that still moves after its list was stopped
+_SCAN_SPARING = 100  # looking for free triggers takes at most one part in so many of the time
 _UPLOAD_S = 0.04  # for one channel's list, and for reading it back
 
 Settings = dict[str, str | float]
@@ -62,16 +63,15 @@ class Lists:
         self._loaded_at = -1  # the link's count of faults as the block was loaded
         self._free: list[int] = []
         self._scanned_at: int | None = None  # the link's count of visits by then
+        self._scan_due = 0.0
         self._taken: set[tuple[str, str | float, int]] = set()  # settings, with the faults by then
         self._start_trigger = 0
 
     def problems(self) -> list[str]:
         """Why no block could be played: its triggers are taken, or a setting cannot be read."""
-        if self._scanned_at != (visits := self.link.visits):
-            self._free = self._find_free_triggers()
-            self.link.call(partial(self._differing, self._output_settings(0.0)))
-            self._taken.clear()
-            self._scanned_at = visits if len(self._free) > 1 else None
+        # Another program may have used the source, which only asking again can show.
+        if self._scanned_at != self.link.visits or time.monotonic() > self._scan_due:
+            self._scan()
         if len(self._free) > 1:
             return []
         return [
@@ -84,8 +84,8 @@ class Lists:
 
         The lock-ins are triggered ``lead_s`` before each row ends.
         """
-        for problem in self.problems():
-            raise FaultError(problem)
+        if self._scanned_at != self.link.visits and (found := self.problems()):
+            raise FaultError(found[0])
         self._start_trigger, marker = self._free[:2]
         moves = np.ptp(block.volts, axis=0) > 0
         if not moves.any():  # one list must run, since it gives the triggers
@@ -188,15 +188,20 @@ class Lists:
         slack = gate.resolution / gate.divider
         return held.shape == volts.shape and bool(np.all(np.abs(held - volts) <= slack))
 
-    def _find_free_triggers(self) -> list[int]:
-        """The internal triggers that nothing else waits for or fires, the last ones first."""
+    def _scan(self) -> None:
+        """Find the internal triggers that nothing else waits for or fires, the last ones first."""
+        began, visits = time.monotonic(), self.link.visits
         taken: set[str] = set()
         for number in set(_CHANNELS) - {gate.number for gate in self._gates}:
             taken |= self.link.call(partial(triggers_of, self._dac, number))
         for port in set(_PORTS) - {self._port}:
             source = self.link.call(partial(self._dac.ask, f"outp:trig{port}:sour?"))
             taken.add(source.strip().lower())
-        return [number for number in reversed(_TRIGGERS) if f"int{number}" not in taken]
+        self.link.call(partial(self._differing, self._output_settings(0.0)))
+        self._free = [number for number in reversed(_TRIGGERS) if f"int{number}" not in taken]
+        self._taken.clear()
+        self._scanned_at = visits if len(self._free) > 1 else None
+        self._scan_due = began + _SCAN_SPARING * (time.monotonic() - began)
 
     def _output_settings(self, delay_s: float) -> Settings:
         settings: Settings = {"widt": _PULSE_S, "pol": "norm", "del": delay_s}

@@ -57,6 +57,16 @@ def test_what_an_earlier_experiment_has_left_changes_no_reading_and_starts_nothi
     assert (dac.waves, set(pulsed)) == (set(), {1})
 
 
+def test_a_wave_that_is_armed_between_two_batches_is_not_started(rig):
+    lab = rig(trigger_cable=True)
+    with lab.open() as conductor:
+        play(conductor, staircase(3))
+        for line in ("sour9:sine:trig:sour int14", "sour9:sine:init"):
+            conductor.instruments["dac"].write(line)
+        play(conductor, staircase(3))
+    assert (lab.dac.device.waves, lab.dac.device.lists_played) == (set(), 2)
+
+
 def test_a_pattern_stands_until_an_sr830_has_sampled_it(rig):
     lab = rig(trigger_cable=True, lockin="sr830", time_constant=1e-3, noise=0, terminals=2)
     volts = patterns(24, reach=0.2)
