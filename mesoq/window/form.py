@@ -11,7 +11,7 @@ from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.scores import flag_of
 
-PATHS = ("data", "model")
+PATHS = ("data", "test", "model")
 _FIELDS = {BooleanParameter: BooleanInput, ListParameter: ListInput}
 
 

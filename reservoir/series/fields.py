@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from statistics import mode
 from typing import Any, Literal
 
 import dateutil.parser
@@ -61,9 +62,7 @@ def _kind_of_shape(shape: str) -> Kind:
 
 def commonest_kind(fields: Iterable[str]) -> Kind:
     """The kind of a column, which its gaps do not decide."""
-    kinds: list[Kind] = [kind for kind in map(kind_of, fields) if kind != "missing"]
-    choices: list[Kind] = ["missing", "number", "date", "text"]
-    return max(choices, key=kinds.count)
+    return mode(sorted(kind for kind in map(kind_of, fields) if kind != "missing") or ["missing"])
 
 
 def plain(name: str) -> str:
@@ -89,11 +88,12 @@ def to_numbers(column: Any, mark: str, usual_mark: str) -> Floats:
     Without a given ``mark``, the one that reads the most values holds for the whole column. Where
     both read as many, as with 1,234, the file's ``usual_mark`` decides; a point needs no proof.
     """
+    likely = mark or usual_mark
     with suppress(ValueError):  # unless a point may group thousands, plain numbers need no rules
-        if (mark or usual_mark) != ",":
+        if likely != ",":
             return np.array(pa.array(column).cast(pa.float64()))
     fits = {m: column.str.fullmatch(_NUMBER[m]) for m in _NUMBER}
-    if not (mark or usual_mark) and fits["."].equals(fits[","]):
+    if not likely and fits["."].equals(fits[","]):
         for line, field in column[fits["."] & column.str.contains(",")].items():
             raise InputError(
                 f"line {line}: the mark in '{field}' may be a decimal mark or may group "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series.record import Series
+from mesoq.reservoir.series.record import Series, listed
 from mesoq.simulators import chaos, dynamics
 from mesoq.simulators.engines import cudaq_dynamics
 
@@ -25,14 +25,15 @@ def is_generated(data: str) -> bool:
 
 def generate(data: str, column: str = "") -> Series:
     """The series of that name and settings: the columns between commas in ``column``, or all."""
-    name, *pairs = (part.strip() for part in data.lower().split(":"))
+    name, *pairs = map(str.strip, data.lower().split(":"))
     kinds: dict[str, Any] = {field.name: field.type for field in fields(MODELS[name])}
-    kinds |= {"solver": str} if name in QUANTITIES else {}
+    if name in QUANTITIES:
+        kinds["solver"] = str
     settings = {}
     for pair in pairs:
-        key, _, text = (part.strip() for part in pair.partition("="))
+        key, _, text = map(str.strip, pair.partition("="))
         if key not in kinds:
-            raise InputError(f"{name} has no setting '{key}'; it has {', '.join(kinds)}")
+            raise InputError(f"{name} has no setting '{key}'; it has {listed(kinds)}")
         if key in settings:
             raise InputError(f"{data} sets {key} twice")
         try:
@@ -49,7 +50,7 @@ def generate(data: str, column: str = "") -> Series:
     if column:
         raise InputError(f"{data} is one generated series, and has no columns")
     if solver not in SOLVERS:
-        raise InputError(f"{name}: solver is one of {', '.join(SOLVERS)}, got '{solver}'")
+        raise InputError(f"{name}: solver is one of {listed(SOLVERS)}, got '{solver}'")
     if solver == "exact":
         values = dynamics.trace(model)
     else:
@@ -60,8 +61,12 @@ def generate(data: str, column: str = "") -> Series:
 def _chaotic(model: chaos.Lorenz | chaos.MackeyGlass, title: str, column: str) -> Series:
     names = tuple(column.lower().replace(",", " ").split()) or model.columns
     if len(set(names) & set(model.columns)) < len(names):
-        raise InputError(f"{title} has the columns {', '.join(model.columns)}, not {column}")
-    values = model.trace()[:, [model.columns.index(name) for name in names]].squeeze()
-    about = title, ", ".join(names), model.step * np.arange(model.points)
-    steps = model.lyapunov_time and model.lyapunov_time / model.step
-    return Series(values, *about, columns=names * (len(names) > 1), lyapunov_steps=steps)
+        raise InputError(f"{title} has the columns {listed(model.columns)}, not {column}")
+    return Series(
+        model.trace()[:, list(map(model.columns.index, names))].squeeze(),
+        title,
+        listed(names),
+        model.step * np.arange(model.points),
+        columns=names if len(names) > 1 else (),
+        lyapunov_steps=model.lyapunov_time and model.lyapunov_time / model.step,
+    )

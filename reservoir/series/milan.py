@@ -17,12 +17,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mesoq.errors import InputError
-from mesoq.reservoir.series.fields import decimal_mark, kind_of, plain
+from mesoq.reservoir.series.fields import plain
 from mesoq.reservoir.series.formats import format_of
 from mesoq.reservoir.series.record import Series, TableFormat, listed
 from mesoq.reservoir.series.stretches import series_from
 from mesoq.reservoir.series.table import Table
-from mesoq.reservoir.series.text import Layout, find_layout, open_text, split_rows
+from mesoq.reservoir.series.text import open_text, read_text, text_of
 from mesoq.reservoir.series.times import timeline
 
 MAX_CELLS = 1000  # in one pass; their rows are held, at about 1 MB a cell for the whole set
@@ -32,33 +32,36 @@ _SUMS = {"sms": ["smsin", "smsout"], "call": ["callin", "callout"], "calls": ["c
 _ROLES = re.compile(
     r"(?P<cell>(cell|grid|square)id)|(?P<time>(date)?time.*)|(?P<country>country.*)"
 )
-_AS_IS = TableFormat(missing="none")
 _HEAD = 20_000  # characters
 
 
 def holds_cells(path: Path, format: TableFormat) -> bool:
     """Whether this is a folder, or a text file with a column of cells and one of times."""
-    if path.is_dir() or format_of(path) != "text":
-        return path.is_dir()
-    with open_text(path) as file:  # finding the layout takes longer than this look
-        likely = re.search(r"(?i)(cell|grid|square)\W?_?id|\b1\d{12}\b", file.read(_HEAD))
-    return bool(likely) and {"cell", "time"} <= set(_layout(path, format)[1])
+    if path.is_dir():
+        return True
+    # Finding the layout takes longer than this look.
+    likely = re.search(r"(?i)(cell|grid|square)\W?_?id|\b1\d{12}\b", text_of(path, _HEAD))
+    return bool(
+        likely and format_of(path) == "text" and {"cell", "time"} <= set(_head(path, format).keys)
+    )
 
 
 def read_cells(
-    path: Path, column: str, cells: Sequence[str | int] | None, format: TableFormat, just_one: bool
+    path: Path, column: str, cells: Sequence[str | int], format: TableFormat, just_one: bool
 ) -> list[Series]:
     """One activity's series in these cells, or in all, from a file or a folder of daily files."""
     activity = column.removesuffix(_ABSENT_IS_ZERO)
     if not cells and re.fullmatch(r"[89]|\d\d+", activity):  # no position, so it is a cell
         return read_cells(path, column.removeprefix(activity), [activity], format, just_one)
-    for cell in cells or ():
+    for cell in cells:
         if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(cell)):
             raise InputError(f"a cell is a whole number, got '{cell}'")
-    wanted = list(dict.fromkeys(map(int, cells or ())))
-    files = _daily_files(path)
-    activity = _activity_named(activity, _layout(files[0], format)[1])
-    blocks, seen, intervals = [], set[int](), set[Any]()
+    wanted = list(dict.fromkeys(map(int, cells)))
+    files = _daily_files(path) if path.is_dir() else [path]
+    activity = _activity_named(activity, _head(files[0], format).keys)
+    blocks = []
+    seen: set[int] = set()
+    intervals = set()
     for file in files:
         for block in _blocks(file, _SUMS.get(activity, [activity]), format):
             seen.update(pc.unique(block["cell"]).to_pylist())
@@ -82,15 +85,20 @@ def read_cells(
     sums = rows.groupby(["time", "cell"])["value"].sum().unstack()
     sums = sums.reindex(index=spelt[clock.rows], columns=wanted or sorted(seen))
     sums.index = clock.times
-    zero = _ABSENT_IS_ZERO in column
-    return [_series(sums[cell], path.name, activity, zero) for cell in sums]
+    return [_series(sums[cell], path.name, activity, _ABSENT_IS_ZERO in column) for cell in sums]
 
 
 def _series(sums: Any, name: str, activity: str, zero_if_absent: bool) -> Series:
     sums = sums.loc[sums.first_valid_index() : sums.last_valid_index()]
     filled = sums.fillna(0) if zero_if_absent else sums
     series = series_from(
-        Table(name, [sums.index.to_series(), filled], [["time", activity]], _AS_IS), 1
+        Table(
+            name,
+            [sums.index.to_series(), filled],
+            [["time", activity]],
+            TableFormat(missing="none"),
+        ),
+        1,
     )
     hint = f"; to count them as no activity, give --column {activity}{_ABSENT_IS_ZERO}"
     effect = ", and count as zero" if zero_if_absent else hint
@@ -105,24 +113,22 @@ def _series(sums: Any, name: str, activity: str, zero_if_absent: bool) -> Series
 
 
 def _daily_files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
     files = [f for f in path.iterdir() if re.fullmatch(r"(?i)[^.].*\.(txt|csv|tsv|gz)", f.name)]
     if not files:
         raise InputError("the folder holds none of Milan's daily files")
     return sorted([file for file in files if re.search(r"\d{4}-\d\d-\d\d", file.name)] or files)
 
 
-def _layout(path: Path, format: TableFormat) -> tuple[Layout, list[str]]:
-    """The layout, and each column under the name that it has in the publisher's."""
-    with open_text(path) as file:
-        layout = find_layout(file, format)
-    fields = layout.first.fields
-    if not layout.headers:
-        published = re.fullmatch(r"\d+\t1\d{12}(\t[^\t]*){6}\t*", "\t".join(fields))
-        return layout, _PUBLISHED + fields[len(_PUBLISHED) :] if published else []
-    named = zip([*layout.headers[0].fields, ""], fields, strict=False)
-    return layout, ["" if kind_of(field) == "text" else _role(name) for name, field in named]
+def _head(path: Path, format: TableFormat) -> Table:
+    """The first rows. Each column's key is the name that it has in the publisher's layout."""
+    table = read_text(text_of(path, _HEAD).rpartition("\n")[0], "", format)
+    table.keys = [
+        "" if kind == "text" else _role(key)
+        for key, kind in zip(table.keys, table.kinds, strict=True)
+    ]
+    if not table.headers and re.match(r"\d+\t1\d{12}(\t.*){6}", text_of(path, _HEAD)):
+        table.keys[: len(_PUBLISHED)] = _PUBLISHED
+    return table
 
 
 def _role(name: str) -> str:
@@ -138,39 +144,40 @@ def _activity_named(wanted: str, roles: list[str]) -> str:
         return choices[0]
     key = {str(position): role for position, role in enumerate(roles)}.get(wanted, _role(wanted))
     if key not in choices:
-        fault = f"it has no column '{wanted}'" if wanted else "it has no single activity"
-        raise InputError(f"{fault}; choose with --column from {listed(choices)}")
+        raise InputError(
+            f"it has no column '{wanted or 'sms'}'; choose with --column from {listed(choices)}"
+        )
     return key
 
 
 def _blocks(file: Path, activities: list[str], format: TableFormat) -> Iterator[Any]:
     """Arrow batches of cell, time, value and, if the file has it, country."""
-    (delimiter, _, first, _), roles = _layout(file, format)
+    head = _head(file, format)
+    roles = head.keys
     if not {"cell", "time", *activities} <= set(roles):
         raise InputError(f"{file.name} lacks a cell, a time or {' or '.join(activities)}")
-    epoch = first.fields[roles.index("time")].isdecimal()
+    epoch = head.kinds[roles.index("time")] == "number"
     keys = {"cell": "int64", "time": "int64" if epoch else "string"}
+    empty = np.nan
     if "country" in roles:
         keys["country"] = "int32"
+        empty = 0.0
     with open_text(file) as text:
         encoding = text.encoding.removesuffix("-sig")
-        head = split_rows(text.readlines(_HEAD), delimiter)
-    mark = decimal_mark(field for row in head for field in row.fields)
     reading = pyarrow.csv.ReadOptions(
-        column_names=roles, skip_rows=first.line - 1, encoding=encoding
+        column_names=roles, skip_rows=head.columns[0].index[0] - 1, encoding=encoding
     )
     converting = pyarrow.csv.ConvertOptions(
         column_types=keys | dict.fromkeys(activities, "float64"),
         include_columns=[*keys, *activities],
         null_values=[""],
         strings_can_be_null=True,
-        decimal_point="," if format.decimal == "comma" else mark or ".",
+        decimal_point=format.mark or head.usual_mark or ".",
     )
     parsing = pyarrow.csv.ParseOptions(
-        delimiter=delimiter,
+        delimiter=head.delimiter,
         invalid_row_handler=lambda row: "skip" if re.match(r"#|[\s,;]*$", row.text) else "error",
     )
-    empty = 0.0 if "country" in roles else np.nan
     try:
         with pyarrow.csv.open_csv(file, reading, parsing, converting) as reader:
             for batch in reader:

@@ -1,5 +1,6 @@
 """What the readers take and hand on. Nothing here is slow to import."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -12,6 +13,11 @@ MAX_BYTES = 500_000_000
 MAX_COLUMNS = 20_000
 
 Names = str | int | Sequence[str | int] | None  # of columns, or their positions
+
+
+def split_names(text: str) -> list[str]:
+    """What stands between the commas."""
+    return re.findall(r"[^,\s](?:[^,]*[^,\s])?", text)
 
 
 def listed(things: Iterable[Any], separator: str = ", ") -> str:
@@ -34,7 +40,12 @@ class TableFormat:
     @property
     def marks(self) -> list[str]:
         """For a missing value."""
-        return [mark.strip() for mark in self.missing.split(",") if mark.strip()]
+        return split_names(self.missing)
+
+    @property
+    def mark(self) -> str:
+        """The decimal mark, if it is given."""
+        return {"point": ".", "comma": ","}.get(self.decimal, "")
 
     @property
     def has_time(self) -> bool:

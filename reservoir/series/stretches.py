@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,6 @@ IRREGULAR = 0.25  # the share of uneven steps from which times have no usual ste
 _NINES = [99.0, 99.9, 99.99, 999.0, 999.25, 999.9, 999.99, 9999.0, 9999.9, 99999.0, 999999.0]
 _NEARLY_A_NUMBER = re.compile(r"[-+]?\d*[.,]?\d[\d.,\uff0e]* ?[^\s\d]{0,3}")
 _IN_KELVIN = re.compile(r"[(\[]\s*m?K\s*[)\]]")
-_WITHOUT_TIME = "to take the rows as even steps, give --time none"
 
 
 def series_from(table: Table, wanted: Names) -> Series:
@@ -43,11 +44,13 @@ def series_from(table: Table, wanted: Names) -> Series:
     rows = whole_rows(table, positions, np.isnan(values), axes)
     labels = tuple(map(table.label, positions))
     quantity = ", ".join(labels)
-    name = f"{table.name}, {quantity}" if len(table.columns) > 1 else table.name
-    series = replace(rows, name=name, quantity=quantity if table.names(positions[0]) else "value")
-    if len(labels) > 1:
-        return replace(series, values=values[rows.values], columns=labels)
-    return replace(series, values=values[rows.values, 0])
+    return replace(
+        rows,
+        values=values[rows.values, 0] if len(labels) == 1 else values[rows.values],
+        name=f"{table.name}, {quantity}" if len(table.columns) > 1 else table.name,
+        quantity=quantity if table.names(positions[0]) else "value",
+        columns=() if len(labels) == 1 else labels,
+    )
 
 
 def measured(table: Table, position: int) -> Floats:
@@ -57,7 +60,7 @@ def measured(table: Table, position: int) -> Floats:
     marks = table.format.marks
     if table.kinds[position] in ("text", "date") and np.isnan(values).mean() > 0.9:
         raise InputError(
-            f"{label} holds text such as '{table.samples[position][0][:40]}'; "
+            f"{label} holds text such as '{table.samples[position][0]:.40}'; "
             f"name columns of numbers from {table.listed()}"
         )
     # A number that cannot be read is no gap, unless the logger was cut off in the last row.
@@ -65,7 +68,7 @@ def measured(table: Table, position: int) -> Floats:
         if _NEARLY_A_NUMBER.fullmatch(field := table.field(row, position)) and field not in marks:
             raise not_a_number(table, row, position)
     # SCPI instruments send 9.9e37 for an overload, and 9.91e37 for no reading.
-    values[np.isinf(values) | (abs(abs(values) - 9.905e37) < 6e34)] = np.nan
+    values[np.isinf(values) | (abs(abs(values) - 9.9e37) < 2e35)] = np.nan
     values[np.isin(values, pd.to_numeric(marks, errors="coerce"))] = np.nan
     nines = np.isin(abs(values), _NINES)
     others = values[~nines & ~np.isnan(values)]
@@ -73,9 +76,8 @@ def measured(table: Table, position: int) -> Floats:
         # Nines are a mark only if they lie apart from the data; those that could be data, far.
         apart = np.maximum(others.min() - values, values - others.max())
         values[nines & (apart > np.ptp(others) * np.where(values <= -999, 0.1, 3))] = np.nan
-        if (
-            others.min() == 0 and np.sum(values == 0) > 1 and _IN_KELVIN.search(label)
-        ):  # a thermometer that was not read
+        # A thermometer that has not been read logs 0 K.
+        if others.min() == 0 and np.sum(values == 0) > 1 and _IN_KELVIN.search(label):
             values[values == 0] = np.nan
     return values
 
@@ -85,13 +87,6 @@ def not_a_number(table: Table, row: int, position: int) -> InputError:
     return InputError(
         f"{table.where(row)}: the text '{table.field(row, position)}' in {table.label(position)} "
         "is not a number; if it marks a gap, give it to --missing"
-    )
-
-
-def not_a_time(table: Table, row: int, axes: list[int]) -> InputError:
-    """The refusal of a row's time."""
-    return InputError(
-        f"{table.where(row)}: '{table.field(row, *axes)}' is not a time; {_WITHOUT_TIME}"
     )
 
 
@@ -112,20 +107,23 @@ def whole_rows(
     axes = [i for i in axes if i not in positions and len(table.columns[i]) == len(lacking)]
     # An empty row is no gap at the end, nor where the time shows that nothing is missing.
     lost = np.any([table.columns[i] != "" for i in (0, *axes, *positions)], axis=0)
+
+    def refusal(row: int, fault: str) -> InputError:
+        return InputError(
+            f"{table.where(row)}: '{table.field(row, *axes)}' {fault}; to take the rows as even "
+            "steps, give --time none"
+        )
+
     times = None
-    uneven = np.zeros(len(rows) - 1, bool)
+    uneven: Any = False  # for each step
     if axes and table.format.has_time:
         order, times, uneven = timeline(spelt_times(table, axes).iloc[rows])
         if len(order) < (1 - _STRAY) * len(rows):
-            raise not_a_time(table, np.delete(rows, order)[0], axes)
+            raise refusal(np.delete(rows, order)[0], "is not a time")
         rows = rows[order]
         repeats = rows[1:][times[1:] == times[:-1]]
         if even and len(repeats) > _STRAY * len(rows):
-            row = repeats[0]
-            raise InputError(
-                f"{table.where(row)}: the time {table.field(row, *axes)} is repeated; "
-                + _WITHOUT_TIME
-            )
+            raise refusal(repeats[0], "is a repeated time")
         uneven &= even or uneven.sum() < IRREGULAR * len(rows)
     else:
         lost[: rows[-1]] = True
@@ -142,11 +140,8 @@ def whole_rows(
     def flaw(row: int) -> str:
         if kind_of(table.field(row, 0)) == "text" != table.kinds[0]:
             return f"{table.where(row)}, the remark '{table.field(row, 0)}'"
-        for at in np.array(positions)[lacking[row]]:
-            return (
-                f"{table.where(row)}, where {table.label(at)} is {table.field(row, at) or 'empty'}"
-            )
-        return f"{table.where(row)}, where the time is missing"
+        at = [*compress(positions, lacking[row]), *axes][0]
+        return f"{table.where(row)}, where {table.label(at)} is {table.field(row, at) or 'empty'}"
 
     gaps = [flaw(row) for row in left_out[:1] if row < rows.min()]
     for step in breaks[:_MOST_NAMED]:
@@ -166,9 +161,14 @@ def whole_rows(
     if gaps:
         effect = f"split it into {len(breaks) + 1:,} stretches" if len(breaks) else "were left out"
         notes.append(f"Gaps {effect}, and nothing was filled in: {listed(gaps, '; ')}.")
-    starts = (0, *(breaks + 1).tolist())
-    series = Series(rows, "", "", times, None, tuple(notes), starts, tuple(gaps))
-    if times is None or times.dtype.kind == "f" or len(starts) == len(rows):
-        return series
-    steps = np.delete(np.diff(times), breaks) / np.timedelta64(1, "s")
-    return replace(series, step_seconds=steps.mean())
+    step = times is not None and pd.Series(times).diff().drop(breaks + 1).mean()
+    return Series(
+        rows,
+        table.name,
+        "row",
+        times,
+        notes=tuple(notes),
+        starts=(0, *(breaks + 1).tolist()),
+        gaps=tuple(gaps),
+        step_seconds=step.total_seconds() if isinstance(step, pd.Timedelta) else None,
+    )

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mesoq.errors import InputError
 from mesoq.reservoir.series.fields import (
@@ -17,7 +19,7 @@ from mesoq.reservoir.series.fields import (
     to_numbers,
     without_unit,
 )
-from mesoq.reservoir.series.record import Names, TableFormat, listed
+from mesoq.reservoir.series.record import Names, TableFormat, listed, split_names
 from mesoq.typing import Floats
 
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
@@ -32,6 +34,7 @@ _DATE_IN_DIGITS = re.compile(
     r"|(0[1-9]|1[012])\.(1[89]|20)\d\d)(\.0)?|\D.*"
 )
 _TEMPERATURE = re.compile(r"T.*|.*[(\[]\s*([mu\u00b5\u03bc]?K|\W?[CF])\s*[)\]].*")
+_DAY_DIGITS = 8  # so many that spell a date are one, whatever the column is called
 _SAMPLE = 50  # fields, spread over a column, that show its kind
 # A clock may stumble: the shares of its steps that must run one way, or be within 5% of the usual.
 _ONE_WAY, _EVEN = 0.9, 0.7
@@ -51,14 +54,14 @@ class Table:
     delimiter: str = ""
 
     def __post_init__(self) -> None:
+        self.positions = range(len(self.columns))
         self.samples = list(map(_sample, self.columns))
         self.kinds = list(map(commonest_kind, self.samples))
-        self.keys = [without_unit("".join(self.names(i)[:1])) for i in self.positions]
 
-    @property
-    def positions(self) -> range:
-        """Of all columns."""
-        return range(len(self.columns))
+    @cached_property
+    def keys(self) -> list[str]:
+        """Each column's plain name, without its unit."""
+        return [without_unit("".join(self.names(i)[:1])) for i in self.positions]
 
     def names(self, position: int) -> list[str]:
         """What the rows above a column call it."""
@@ -74,7 +77,7 @@ class Table:
 
     def field(self, row: int, *positions: int) -> str:
         """What the file has there, for messages."""
-        return " ".join(str(self.columns[i].iloc[row])[:40] for i in positions)
+        return " ".join(f"{self.columns[i].iloc[row]!s:.40}" for i in positions)
 
     def numbers(self, position: int) -> Floats:
         """A column as numbers, with NaN for whatever is none."""
@@ -83,27 +86,26 @@ class Table:
             column = column.str[:3].str.lower().map(_MONTHS).astype(float)
         if column.dtype.kind == "f":
             return np.array(column)
-        mark = {"point": ".", "comma": ","}.get(self.format.decimal, "")
-        return to_numbers(column.astype("string[pyarrow]"), mark, self._usual_mark)
+        return to_numbers(column.astype("string[pyarrow]"), self.format.mark, self.usual_mark)
 
     @cached_property
-    def _usual_mark(self) -> str:
+    def usual_mark(self) -> str:
         """The decimal mark that some column proves. Else semicolons part decimal commas."""
-        fields = [field for sample in self.samples[:_SAMPLE] for field in sample]
+        fields = list(chain(*self.samples[:_SAMPLE]))
         commas = self.delimiter == ";" and "," in "".join(fields)
         return decimal_mark(fields) or ("," if commas else "")
 
     def varies(self, position: int) -> bool:
         """Whether a column is more than a label, such as a sensor's number."""
         column = self.columns[position]
-        return bool(((column != column.iloc[0]) & (column != "")).any())
+        return not column.isin([column.iloc[0], ""]).all()
 
     def find(self, wanted: Names) -> list[int]:
         """The positions of columns, given by name or position, in a list or between commas."""
         if isinstance(wanted, str | int):
             text = str(wanted).strip()
             whole = text and any(text in row for row in self.headers)  # a name may hold a comma
-            wanted = [text] if whole else re.findall(r"[^,\s][^,]*", text)
+            wanted = [text] if whole else split_names(text)
         found = [self._position(str(name).strip()) for name in wanted or ()]
         for position in found:
             if found.count(position) > 1:
@@ -111,17 +113,15 @@ class Table:
         return found
 
     def _position(self, wanted: str) -> int:
-        exact = [i for i in self.positions if wanted == self.label(i)]
-        if not exact and wanted in map(str, self.positions):
-            return int(wanted)
-        if not exact:  # the user knows best which row holds the names
-            self.headers.sort(key=lambda row: wanted not in row)
-        key = plain(wanted) or wanted
-        found = (
-            exact
-            or [i for i in self.positions if key in map(plain, self.names(i))]
-            or [i for i in self.positions if key in map(without_unit, self.names(i))]
-        )
+        found = [i for i in self.positions if wanted == self.label(i)]
+        if not found:
+            if wanted in map(str, self.positions):
+                return int(wanted)
+            self.headers.sort(key=lambda row: wanted not in row)  # the user knows the names best
+        for loose in (plain, without_unit):
+            found = found or [
+                i for i in self.positions if plain(wanted) in map(loose, self.names(i))
+            ]
         if len(found) > 1:
             raise InputError(
                 f"'{wanted}' fits several columns; give a position: {self.listed(found)}"
@@ -133,7 +133,7 @@ class Table:
     def listed(self, positions: Iterable[int] = ()) -> str:
         """These columns, or all, by position and name."""
         shown = positions or self.positions
-        return listed([f"{i} ({self.label(i)[:40]!r})" if self.names(i) else i for i in shown])
+        return listed(f"{i} ({self.label(i)!r:.42})" if self.names(i) else i for i in shown)
 
     def time_columns(self, sweeps: bool = True, restarts: bool = False) -> list[int]:
         """The columns that say when: those with dates, and those named so whose numbers run on.
@@ -143,13 +143,16 @@ class Table:
         """
         if self.format.has_time and self.format.time != "":
             return self.find(self.format.time)
-        if sum(map(bool, self.samples)) < 2 and sum(map(bool, self.keys)) < 2:
+        # A lone column is the data.
+        if sum(map(any, zip(self.samples, self.keys, strict=True))) < 2:
             return []
         return [i for i in self.positions if self._says_when(i, sweeps, restarts)]
 
     def spells_dates(self, position: int) -> bool:
-        """Whether a column's numbers are dates, as 20160701 is."""
-        return all(map(_DATE_IN_DIGITS.fullmatch, self.samples[position]))
+        """Whether a column may hold dates: as text, or as numbers such as 20160701."""
+        if self.kinds[position] == "number":
+            return all(map(_DATE_IN_DIGITS.fullmatch, self.samples[position]))
+        return self.kinds[position] != "missing"
 
     def _says_when(self, position: int, sweeps: bool, restarts: bool) -> bool:
         key = self.keys[position]
@@ -165,24 +168,22 @@ class Table:
         counter = _COUNTER.fullmatch(key)
         first = position == 0 and (sweeps or counter) and len(self.columns[0]) > 2
         if self.spells_dates(position):
-            return bool(named or first or min(map(len, self.samples[position])) >= len("20160701"))
+            return bool(named or first or min(map(len, self.samples[position])) >= _DAY_DIGITS)
         if not (named or first):
             return False
-        numbers = self.numbers(position)
-        numbers = numbers[np.isfinite(numbers)]
-        steps = np.diff(numbers)
-        rises, falls = ((sign * steps >= 0).sum() >= _ONE_WAY * len(steps) for sign in (1, -1))
+        numbers = pd.Series(self.numbers(position)).dropna()
+        steps = numbers.diff().dropna()
+        rises, falls = (steps >= 0).mean() >= _ONE_WAY, (steps <= 0).mean() >= _ONE_WAY
         if named:
-            return bool(restarts or rises or falls or _are_even(np.diff(np.sort(numbers))))
+            return bool(restarts or rises or falls or _are_even(numbers.sort_values().diff()))
         # A gate or a field that is swept downwards is no clock, and must not turn the series round.
-        return bool((rises or (falls and counter)) and _are_even(abs(steps)))
+        return bool((rises or (falls and counter)) and _are_even(steps))
 
 
 def _sample(column: Any) -> list[str]:
     filled = np.flatnonzero(column.notna() & (column != ""))
-    return list(map(str, column.iloc[filled[:: 1 + len(filled) // _SAMPLE]]))
+    return [str(column.array[row]) for row in filled[:: 1 + len(filled) // _SAMPLE]]
 
 
-def _are_even(steps: Floats) -> bool:
-    usual = np.median(steps) if len(steps) else 0
-    return bool(usual and np.isclose(steps, usual, rtol=0.05, atol=0).mean() > _EVEN)
+def _are_even(steps: Any) -> bool:
+    return bool((abs(steps.dropna() / steps.median() - 1) <= 0.05).mean() > _EVEN)

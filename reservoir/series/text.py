@@ -13,11 +13,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from statistics import mode
-from typing import IO, Any, NamedTuple
+from statistics import fmean, mode
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -32,10 +32,12 @@ _ONE_COLUMN = "\x1f"  # a delimiter that no file uses
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _HEAD, _HEAD_LINES = 1_000_000, 2000  # characters and lines in which the data must begin
 _SAMPLE = 50  # rows, or fields of a row, that stand for all
+_LAST_ROWS = 400  # of the head, among which a footer leaves some data
 _MOST_HEADERS = 4  # names, units, and two rows of comments, as Origin and Campbell write
 _LONGEST_QUOTE = 100  # lines; a longer one has lost its end
 _NUMERAL = re.compile(r"\d+$|[^:=]*\d[.,]\d")  # a number, however damaged, and no setting
-_LIKE_A_NAME = re.compile(r"(?i)time|date|zeit|datum|\w ?[(\[]")
+_LIKE_A_NAME = re.compile(r"(?i:time|date|zeit|datum)|Year|Month|Week|Day|\w ?[(\[]")
+_VALUES = {"number", "date"}
 _COMMENT = re.compile(r"^[ \t]*(?:%|#(?!N/A|NV\b|[A-Z/0]+[!?])).*", re.MULTILINE)
 
 
@@ -46,19 +48,16 @@ class Row(NamedTuple):
     fields: list[str]
 
 
-class Layout(NamedTuple):
-    """How a file is laid out."""
-
-    delimiter: str
-    headers: list[Row]  # the rows above the data that have a field for each column; names first
-    first: Row  # of the data
-    width: int  # of most rows; the header may name more
-
-
 def open_text(path: Path) -> io.TextIOWrapper:
     """A file as text, unpacked if its name ends in .gz."""
     raw = gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
     return io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace")
+
+
+def text_of(path: Path, most: int = MAX_BYTES + 1) -> str:
+    """The first so many characters of a file."""
+    with open_text(path) as file:
+        return file.read(most)
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -74,23 +73,17 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         line = reader.line_num + 1  # a quoted field may run over several lines
 
 
-def find_layout(file: IO[str], format: TableFormat) -> Layout:
-    """The layout that the first lines of an open file show, unless ``format`` overrules it."""
-    text = file.read(_HEAD)
-    if "\0" in text:
-        raise InputError("it is not a table in a format that mesoq reads; save it as CSV")
+def _head(text: str, header: str) -> list[str]:
+    """The first lines, with those above a given ``header`` blanked."""
     head = io.StringIO(text).readlines()
-    if len(text) == _HEAD and head.pop() == text:  # the last line may be cut short
-        raise InputError(f"the limit is {_HEAD:,} characters a line")
-    header = str(format.header).strip().lower()
+    if len(text) == _HEAD:  # the last line is cut short
+        head.pop()
+    if "\0" in text or (text and not head):
+        raise InputError(f"it is binary, or has over {_HEAD:,} characters a line; save it as CSV")
     if not re.fullmatch(r"|none|[1-9][0-9]{0,5}", header):
         raise InputError(f"--header must be the number of a line, or none, not {header!r}")
     above = int(header) - 1 if header.isdecimal() else 0
-    head = ["\n"] * above + head[above:][: _HEAD_LINES + head.count("\n")]
-    delimiter = _DELIMITERS.get(format.delimiter, format.delimiter)
-    if not re.fullmatch(r"[\t -!#-~]?", delimiter):
-        raise InputError(f"--delimiter must be one character, tab or space, not {delimiter!r}")
-    return _layout(head, delimiter or _delimiter(head, format.decimal), header)
+    return ["\n"] * above + head[above:][: _HEAD_LINES + head.count("\n")]
 
 
 def _delimiter(head: list[str], decimal: str) -> str:
@@ -103,65 +96,61 @@ def _delimiter(head: list[str], decimal: str) -> str:
             rows = [row.fields for row in split_rows(lines, delimiter)] or [[""]]
         except csv.Error:  # a long line that this delimiter leaves in one piece
             return 0.0
-        kinds = Counter(kind_of(field) for row in rows for field in row[:_SAMPLE])
-        widths = list(map(len, rows))
-        if mode(widths) == 1 and delimiter != _ONE_COLUMN:
-            return 0.0
-        return (1.001 - kinds["text"] / kinds.total()) * widths.count(mode(widths))
+        words = fmean(kind_of(field) == "text" for row in rows for field in row[:_SAMPLE])
+        ((width, even),) = Counter(map(len, rows)).most_common(1)
+        return (1.001 - words) * even if width > 1 or delimiter == _ONE_COLUMN else 0.0
 
     best = max("\t;,| " + _ONE_COLUMN, key=fit)
     if best not in (",", _ONE_COLUMN) or {kind_of(x.strip()) for x in lines} != {"number"}:
         return best
     # Each line reads as one number, and 3,14 also as two.
-    pairs = _layout(head, ",", "")
-    if pairs.width > 1 and (pairs.headers or decimal == "point"):
+    headers, line, width = _layout(head, ",")
+    if width > 1 and (headers or decimal == "point"):
         return ","
     evident = re.search(r"(?m)^[-+]?\d[^,\n]*$|,0\d", "".join(filled))
-    if evident or decimal == "comma" or _layout(head, _ONE_COLUMN, "").headers:
+    if evident or decimal == "comma" or _layout(head, _ONE_COLUMN)[0]:
         return _ONE_COLUMN
     raise InputError(
-        f"line {pairs.first.line}: '{','.join(pairs.first.fields)}' may be one number with a "
+        f"line {line}: '{head[line - 1].strip()}' may be one number with a "
         "decimal comma or two columns; give --decimal comma or --decimal point"
     )
 
 
-def _layout(head: list[str], delimiter: str, header: str) -> Layout:
+def _layout(head: list[str], delimiter: str, named: bool = False) -> tuple[list[Row], int, int]:
+    """The rows of names, the first line of data, and its width. If ``named``, names come first."""
     rows = list(split_rows(head, delimiter))
     if not rows:
         raise InputError("it is empty")
-    last = [row.fields for row in rows[::-1][: 8 * _SAMPLE]]
+    last = [fields for _, fields in rows[:-_LAST_ROWS:-1]]
     body = [row for row in last if "number" in map(kind_of, row[:_SAMPLE])][:_SAMPLE] or last
     width = mode(map(len, body))
     if width > MAX_COLUMNS:
         raise InputError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     columns = zip(*(row for row in body if len(row) == width), strict=True)
     kinds = list(map(commonest_kind, columns))
-    below_names = rows[1:] if header.isdecimal() else rows
-    data: Iterator[Row] = (row for row in below_names if _is_data(row.fields, kinds))
-    if not {"number", "date"} & set(kinds):  # a table of words always has names
-        data = iter([row for row in rows if len(row.fields) == width and all(row.fields)][1:])
-    if (first := next(data, None)) is None:
+    data = list(islice((line for line, fields in rows[named:] if _is_data(fields, kinds)), 1))
+    if _VALUES.isdisjoint(kinds):  # a table of words always has names
+        data = [line for line, fields in rows if len(fields) == width and all(fields)][1:]
+    if not data:
         raise InputError(f"it holds no numbers in fields of their own: {head[-1][:60]!r}")
-    above = head[: first.line - 1]
+    above = head[: data[0] - 1]
     uncommented = [line.lstrip("#% \t") for line in above]  # as numpy.savetxt writes its header
-    if header.isdecimal():
-        headers = list(split_rows(uncommented, delimiter))[:1]
-    else:
-        headers = _headers(above, delimiter, kinds) or _headers(uncommented, delimiter, kinds)
-    for row in headers[1:]:  # below the names, a row with a number is data
-        if headers[0].line < row.line < first.line and any(map(_NUMERAL.match, row.fields[:width])):
-            first = row
-    return Layout(delimiter, [] if header == "none" else headers, first, width)
+    if named:
+        return list(split_rows(uncommented, delimiter))[:1], data[0], width
+    headers = _headers(above, delimiter, kinds) or _headers(uncommented, delimiter, kinds)
+    for line, fields in headers:  # below the names, a row with a number is data
+        if line > headers[0].line and any(map(_NUMERAL.match, fields[:width])):
+            data.append(line)
+    return headers, min(data), width
 
 
 def _is_data(fields: list[str], kinds: list[Kind]) -> bool:
-    """Whether the first column of numbers or dates has one here, or is a gap beside one."""
+    """Whether a row has numbers and dates where the others do, or at least begins as they do."""
     if len(fields) < len(kinds) or fields == ["", *map(str, range(len(kinds) - 1))]:
         return False  # the latter is pandas's header for unnamed columns
-    for field, kind in zip(fields, kinds, strict=False):
-        if kind in ("number", "date") and kind_of(field) != "missing":
-            return kind_of(field) == kind
-    return len(kinds) == 1
+    pairs = list(zip(map(kind_of, fields), kinds, strict=False))
+    fits = {found == kind for found, kind in pairs if kind in _VALUES and found != "missing"}
+    return fits == {True} or set(pairs[0]) < _VALUES or pairs == [("missing", "number")]
 
 
 def _headers(above: list[str], delimiter: str, kinds: list[Kind]) -> list[Row]:
@@ -184,14 +173,19 @@ def _headers(above: list[str], delimiter: str, kinds: list[Kind]) -> list[Row]:
     return sorted(rows, key=likeness_to_names, reverse=True)
 
 
-def read_text(file: IO[str], name: str, format: TableFormat) -> Table:
+def read_text(text: str, name: str, format: TableFormat) -> Table:
     """Every row from the first data on, as text, but for comments and empty lines."""
-    delimiter, headers, first, width = find_layout(file, format)
-    file.seek(0)
-    text = file.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES or text.count("\n") > MAX_POINTS:
         raise InputError(f"it is past the limit of {MAX_POINTS:,} rows or {MAX_BYTES:,} characters")
-    text = text.split("\n", first.line - 1)[-1]
+    header = str(format.header).strip().lower()
+    head = _head(text[:_HEAD], header)
+    delimiter = _DELIMITERS.get(format.delimiter, format.delimiter) or _delimiter(
+        head, format.decimal
+    )
+    if not re.fullmatch(r"[\t\x1f -!#-~]", delimiter):
+        raise InputError(f"--delimiter must be one character, tab or space, not {delimiter!r}")
+    headers, first_line, width = _layout(head, delimiter, header.isdecimal())
+    text = text.split("\n", first_line - 1)[-1]
     if "#" in text or "%" in text:
         text = _COMMENT.sub("#", text)
     if delimiter == " ":
@@ -201,8 +195,8 @@ def read_text(file: IO[str], name: str, format: TableFormat) -> Table:
         text = re.sub(f'(^|[\n{re.escape(delimiter)}]) +"', r'\1"', text)
     while width > 1 and "\n\n" in text:  # in a single column, an empty line is a missing value
         text = text.replace("\n\n", "\n#\n")
-    names = [row.fields for row in headers]
-    frame = _parsed(text, delimiter, first.line, width, max(map(len, names), default=width))
+    names = [row.fields for row in headers if header != "none"]
+    frame = _parsed(text, delimiter, first_line, width, max([width, *map(len, names)]))
     if '"' in text:
         spanned = frame.apply(lambda column: column.str.count("\n")).sum(axis=1)
         frame.index += spanned.cumsum() - spanned
@@ -214,7 +208,7 @@ def read_text(file: IO[str], name: str, format: TableFormat) -> Table:
 
 def _parsed(text: str, delimiter: str, first_line: int, width: int, widest: int) -> Any:
     """A DataFrame by line. Short rows are padded, and a long one must be a remark."""
-    odd: dict[int, list[str]] = {}
+    odd = {}
 
     def put_aside(row: Any) -> str:
         odd[row.number - 1] = next(split_rows([row.text], delimiter), Row(0, ["#"])).fields
@@ -234,11 +228,11 @@ def _parsed(text: str, delimiter: str, first_line: int, width: int, widest: int)
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid as error:
-        raise InputError(f"it cannot be cut into rows: {str(error)[:100]}") from None
+        raise InputError(f"it cannot be cut into rows: {error!s:.100}") from None
     columns = dict(enumerate(map(pd.arrays.ArrowStringArray, table.columns)))
-    frame = pd.DataFrame(columns, np.delete(np.arange(len(table) + len(odd)), list(odd)))
+    frame = pd.DataFrame(columns, pd.RangeIndex(len(table) + len(odd)).drop(odd))
     for row, fields in odd.items():
-        if any(fields[max(width, widest) :]):
+        if any(fields[widest:]):
             if kind_of(fields[0]) != "text":
                 raise InputError(
                     f"line {row + first_line} has {len(fields)} fields, and others have {width}"

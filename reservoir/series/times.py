@@ -45,9 +45,9 @@ class Timeline(NamedTuple):
 
 def spelt_times(table: Table, axes: list[int]) -> Any:
     """One column of text, dates or numbers from those that say when."""
-    dates = [i for i in axes if table.kinds[i] != "number" or table.spells_dates(i)]
-    clocks = [i for i in dates if any(map(_BARE_CLOCK.fullmatch, table.samples[i][:1]))]
-    days = [i for i in dates if ":" not in "".join(table.samples[i])]
+    dates = [i for i in axes if table.spells_dates(i)]
+    clocks = [i for i in dates if _BARE_CLOCK.fullmatch(table.samples[i][0])]
+    days = [i for i in dates if ":" not in table.samples[i][0]]
     parts = {table.keys[i]: table.numbers(i) for i in axes if table.keys[i] in CALENDAR}
     if {"year", "month"} <= parts.keys() and "date" not in table.kinds:
         return pd.to_datetime(pd.DataFrame({"day": 1} | parts), errors="coerce")
@@ -55,29 +55,27 @@ def spelt_times(table: Table, axes: list[int]) -> Any:
         return table.columns[days[0]].astype(str) + " " + table.columns[clocks[0]]
     # A date says more than a number, a time more than a year, and a name more than being first.
     axis = max(axes, key=lambda i: (i in dates and table.varies(i), len(set(table.samples[i])), i))
-    if axis not in dates:
-        return pd.Series(table.numbers(axis))
-    return table.columns[axis].astype(str) if table.kinds[axis] == "number" else table.columns[axis]
+    return table.columns[axis].convert_dtypes() if axis in dates else pd.Series(table.numbers(axis))
 
 
 def timeline(spelt: Any) -> Timeline:
     """The order of these times."""
     tried = []
-    for times in _readings(spelt):
-        read = np.flatnonzero(pd.notna(times))
-        order = read[_order(times[read])]
-        steps = np.diff(times[order])
-        uneven = uneven_steps(steps, steps)
-        flaws = -len(read), uneven.sum() + is_shuffled(order)
-        tried.append((flaws, Timeline(order, times[order], uneven)))
-        if flaws == (-len(spelt), 0):
-            break
+    with warnings.catch_warnings(action="ignore"):  # pandas warns of each ambiguous date
+        for times in _readings(spelt):
+            read = np.flatnonzero(pd.notna(times))
+            order = read[_order(times[read])]
+            uneven = uneven_steps(np.diff(times[order]))
+            flaws = -len(read), uneven.sum() + is_shuffled(order)
+            tried.append((flaws, Timeline(order, times[order], uneven)))
+            if flaws == (-len(spelt), 0):
+                break
     return min(tried, key=lambda attempt: attempt[0])[1]
 
 
 def is_shuffled(rows: Integers) -> bool:
     """Whether the rows run neither forwards nor backwards through their file."""
-    return len(np.unique(np.diff(rows) > 0)) > 1
+    return bool(np.diff(np.diff(rows) > 0).any())
 
 
 def _readings(spelt: Any) -> Iterator[NDArray[Any]]:
@@ -85,7 +83,7 @@ def _readings(spelt: Any) -> Iterator[NDArray[Any]]:
     if spelt.dtype.kind in "fM":
         yield spelt.to_numpy()
         return
-    text = spelt.str.removesuffix(".0")
+    text = spelt.astype("string[pyarrow]").fillna("")
     with suppress(ValueError):  # ISO 8601 has one reading, which Arrow finds ten times as fast
         yield np.asarray(pa.array(text).cast(pa.timestamp("us")))
         return
@@ -94,18 +92,15 @@ def _readings(spelt: Any) -> Iterator[NDArray[Any]]:
     first = next((field for field in text[:50] if kind_of(field) in ("date", "number")), "")
     if re.fullmatch(DURATION, first):
         yield pd.to_timedelta(text, errors="coerce").to_numpy()
-    with warnings.catch_warnings(action="ignore"):
-        guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
+    guessed = [guess_datetime_format(first, dayfirst=order) for order in (False, True)]
     all_read = False
     for form in filter(None, dict.fromkeys(["ISO8601", *guessed, *_FORMATS])):
         if pd.notna(pd.to_datetime(first, format=form, errors="coerce", utc=True)):
             yield (times := _parse(text, form))
             all_read |= pd.notna(times).all()
             if form in _CLOCKS and all_read:  # it may pass midnight
-                yield (
-                    times
-                    + _DAY * np.round(np.diff(times, prepend=times[0]) / -_DAY).astype(int).cumsum()
-                )
+                nights = np.round(np.diff(times, prepend=times[0]) / -_DAY)
+                yield times + _DAY * nights.cumsum()
     if kind_of(first) != "date":
         yield pd.to_numeric(text, errors="coerce").to_numpy(float)
     elif not all_read:  # one by one, each in its own spelling, which is slow
@@ -114,28 +109,26 @@ def _readings(spelt: Any) -> Iterator[NDArray[Any]]:
 
 
 def _parse(text: Any, form: str, dayfirst: bool = False) -> NDArray[Any]:
-    with warnings.catch_warnings(action="ignore"):
-        times = pd.to_datetime(text, format=form, dayfirst=dayfirst, errors="coerce", utc=True)
+    times = pd.to_datetime(text, format=form, dayfirst=dayfirst, errors="coerce", utc=True)
     # Two digits give a year up to 2068, which splits 1949 to 1980.
     if "%y" in form and times.max().year - times.min().year > 98:
         times = times.where(times.dt.year < 2000, times - pd.DateOffset(years=100))
-    return np.asarray(times.dt.tz_localize(None))
+    return np.asarray(times.values)
 
 
 def _order(times: NDArray[Any]) -> Integers:
     """Oldest first. A log whose clock was set back keeps its order, lest two runs interleave."""
     ordered = np.argsort(times, kind="stable")
-    for as_filed in (np.arange(len(times)), np.arange(len(times))[::-1]):
-        steps = np.diff(times[as_filed]).astype(float)
-        if 0 < (steps < 0).sum() < len(steps) / 5:
-            return min(
-                ordered, as_filed, key=lambda rows: uneven_steps(np.diff(times[rows]), steps).sum()
-            )
+    for direction in (1, -1):
+        steps = np.diff(times[::direction]).astype(float)
+        if 0 < (steps < 0).sum() < len(steps) / 5:  # in more places, the rows are just shuffled
+            filed = np.arange(len(times))[::direction]
+            return min(ordered, filed, key=lambda at: uneven_steps(np.diff(times[at]), steps).sum())
     return ordered
 
 
-def uneven_steps(steps: NDArray[Any], typical: NDArray[Any]) -> NDArray[np.bool_]:
+def uneven_steps(steps: Any, typical: Any = None) -> NDArray[np.bool_]:
     """A clock jitters and months differ, so a step counts as usual until it is off by half."""
-    forward = pd.Series(typical.astype(float))
+    forward = pd.Series((steps if typical is None else typical).astype(float))
     usual = forward[forward > 0].quantile(interpolation="lower")
     return np.asarray(~(abs(steps.astype(float) - usual) < usual / 2))

@@ -13,16 +13,16 @@ from mesoq.errors import InputError
 from mesoq.reservoir.series import reading
 from mesoq.reservoir.series.fields import kind_of
 from mesoq.reservoir.series.formats import format_of, read_table
-from mesoq.reservoir.series.record import TableFormat, listed
+from mesoq.reservoir.series.record import Series, TableFormat, listed
 from mesoq.reservoir.series.stretches import (
     IRREGULAR,
     measured,
     not_a_number,
-    not_a_time,
     whole_rows,
 )
 from mesoq.reservoir.series.table import Table
-from mesoq.reservoir.series.times import spelt_times, timeline, uneven_steps
+from mesoq.reservoir.series.text import text_of
+from mesoq.reservoir.series.times import uneven_steps
 from mesoq.reservoir.tabular.columns import Columns, spellings, spelt_as
 from mesoq.reservoir.tabular.examples import Examples
 from mesoq.reservoir.task import Answers
@@ -89,13 +89,34 @@ def read_rows(
 ) -> Rows:
     """Read a table. ``like`` are a model's columns, where the rows are new ones for it."""
     with reading(data) as source:
-        table = read_table(source, format)
-        if isinstance(source, Path) and format_of(source) == "ts":  # it says what is what
+        if isinstance(source, Path) and format_of(source) == "sktime":  # it says what is what
+            table = read_table(_ts_frame(source), format)
+            table.name = source.name
             targets = roles.targets if like else {"class", "target"}.intersection(table.keys)
             roles = replace(roles, sequence="sequence", targets=targets)
+        else:
+            table = read_table(source, format)
         if like and not (table.headers or roles.targets) and len(like.names) == len(table.columns):
             table.headers = [like.names]
         return _rows(table, roles, window, like)
+
+
+def _ts_frame(path: Path) -> Any:
+    """sktime's format has a line for each sequence: its channels and its target, between colons."""
+    sequences = []
+    try:
+        head, body = re.split(r"(?im)^@data\s*", text_of(path))
+        target = re.search(r"(?im)^@(class|target)label\s+true", head)
+        for number, line in enumerate(body.replace("?", "nan").strip().splitlines(), 1):
+            fields = line.split(":")
+            known = {"sequence": f"{path.parent.name}/{path.stem} {number}"}
+            if target:
+                known[target[1].lower()] = fields.pop()
+            steps = pd.DataFrame(np.loadtxt(fields, delimiter=",", ndmin=2).T)
+            sequences.append(steps.add_prefix("channel ").assign(**known))
+        return pd.concat(sequences)
+    except ValueError as error:
+        raise InputError(f"it cannot be read as a .ts file of even steps: {error}") from None
 
 
 def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows:
@@ -125,13 +146,13 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
     for role in ("sequence", "groups"):
         for i in found[role]:
             keys[role] = keys[role] + " " + frame[i] if role in keys else frame[i]
-    axes = [i for i in axes if i not in positions]
-    # Groups and sequences decide the split, whatever the time.
-    kept = whole_rows(table, positions, lacking.to_numpy(), [] if len(keys.T) else axes, even=False)
+    if roles.groups and not roles.sequence:
+        axes = []  # groups decide the split, whatever the time
+    kept = whole_rows(table, positions, lacking.to_numpy(), axes, even=False)
     rows, starts = kept.values, np.array(kept.starts)
     if roles.sequence:
         hashes = pd.util.hash_pandas_object(frame[inputs], index=False)
-        rows, starts = _by_sequence(table, axes, keys["sequence"], hashes, rows)
+        rows, starts = _by_sequence(keys["sequence"], hashes, kept)
     elif window > 1:
         notes += kept.notes
     frame = frame.iloc[rows].rename(columns=names)
@@ -143,7 +164,7 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
         keys.iloc[rows],
         Roles(**named),
         starts,
-        kept.times is not None,
+        kept.times is not None and not roles.sequence,
         len(keys),
         notes + _left_out(table, lacking, rows),
     )
@@ -207,29 +228,21 @@ def _lacking(table: Table, frame: Any, inputs: list[int], fillable: list[int], f
     return lacking
 
 
-def _by_sequence(
-    table: Table, axes: list[int], names: Any, hashes: Any, kept: Integers
-) -> tuple[Integers, Integers]:
+def _by_sequence(names: Any, hashes: Any, kept: Series) -> tuple[Integers, Integers]:
     """The ``kept`` rows, sequence by sequence and each in time order, and where a stretch starts.
 
     The sequences follow the ``hashes`` of their rows, so their order in the file does not matter.
     """
     steps = pd.DataFrame({"hash": hashes.groupby(names).transform("sum"), "name": names})
-    steps["time"] = steps.index
-    if axes and table.format.has_time:
-        order, times, _ = timeline(spelt_times(table, axes))
-        for row in np.setdiff1d(kept, order):
-            raise not_a_time(table, row, axes)
-        steps["time"] = pd.Series(times, order)
+    steps["time"] = names.groupby(names).cumcount()
+    steps = steps.iloc[kept.values]
+    if kept.times is not None:
+        steps = steps.assign(time=kept.times)
     steps = steps.sort_values(["hash", "name", "time"])
-    steps["place"] = range(len(steps))
-    steps = steps[steps.index.isin(kept)]
-    apart = steps.groupby("name")[["place", "time"]].diff()
-    follows = apart["place"] == 1
-    if axes and table.format.has_time:
-        uneven = uneven_steps(apart["time"].to_numpy(), apart["time"].to_numpy())
-        follows &= ~uneven | (uneven[follows].mean() > IRREGULAR)
-    return steps.index.to_numpy(), np.flatnonzero(~follows)
+    apart = steps.groupby("name")["time"].diff()
+    uneven = uneven_steps(apart.to_numpy())
+    has_usual_step = uneven[apart.notna()].sum() < IRREGULAR * len(steps)
+    return steps.index.to_numpy(), np.flatnonzero(uneven if has_usual_step else apart.isna())
 
 
 def _left_out(table: Table, lacking: Any, kept: Integers) -> list[str]:
