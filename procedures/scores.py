@@ -49,6 +49,8 @@ CONTROLS = {
     "persistence": "the last value, repeated",
     "mean": "the mean of the training part",
     "linear": "a linear autoregression",
+    "linear_changes": "a linear autoregression of the changes",
+    "lstm": "an LSTM with about as many weights, trained by the same recipe",
     "exact": "the same model on the exact engine",
 }
 

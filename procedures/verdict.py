@@ -9,6 +9,10 @@ from mesoq.reservoir.comparison import Comparison, Losses, compare
 from mesoq.reservoir.study import CONTROLS
 
 _SEEDS = 10  # that a run names, where it cannot tell by itself
+_QUESTIONS = {name: control.question for name, control in CONTROLS.items()} | {
+    "linear_changes": "nonlinearity",  # these two are a forecast's alone
+    "lstm": "ordinary computing",
+}
 # For each question: yes, no, and not shown. A reason follows each.
 _ANSWERS = {
     "nonlinearity": (
@@ -38,9 +42,7 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
     subject = "sample" if first.subject in ("device", "conductor") else first.subject
     sentences = {}
     for question, answers in _ANSWERS.items():
-        asked = {
-            n: g for n, g in gains.items() if n in CONTROLS and CONTROLS[n].question == question
-        }
+        asked = {name: gain for name, gain in gains.items() if _QUESTIONS.get(name) == question}
         if asked:
             sentences[question] = _answer(answers, asked, runs).format(subject)
     measure = "accuracy" if first.counts else "r2"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from mesoq.errors import InputError
 from mesoq.instruments import ConductorBackend
@@ -11,12 +12,22 @@ from mesoq.procedures.models.forecaster import SeriesAdapter, row_task
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.task import ConductorTask
+from mesoq.reservoir.comparison import DRAWS, Losses
+from mesoq.reservoir.device.calibrated import Responder
 from mesoq.reservoir.methods import choose_method, predictor
-from mesoq.reservoir.temporal.forecaster import Stepper
+from mesoq.reservoir.rivals import RIVALS, fit_rival
+from mesoq.reservoir.task import Fit, Predictor, Task
+from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper
 from mesoq.reservoir.temporal.intervals import Intervals
+from mesoq.reservoir.temporal.model import Mixing, RowMethod
+from mesoq.reservoir.temporal.windowed import View, WindowedSeries
+from mesoq.reservoir.threads import one_blas_thread
+from mesoq.typing import Floats
 
 MAX_WINDOW = 1000
 MAX_INPUTS = 200_000_000  # windows times the values in each
+_PILOT_ROWS, _PILOT_NODES = 1500, 200
+_PILOT_MIXING = Mixing(0, 0.7)  # between the two gains that smooth series choose
 _MOST_WEIGHTS_PER_ROW = 0.5  # past it the penalty, and not their number, limits the overfitting
 _ROUNDING = 1e-12
 
@@ -34,23 +45,25 @@ class ConductorLearner(Learner):
             raise InputError(f"--window must be at most {MAX_WINDOW:,} for the conductor")
         if len(data.rows) * data.window * data.columns > MAX_INPUTS:
             raise InputError(f"points times --window times columns must be at most {MAX_INPUTS:,}")
-        self._examples = data.examples(self.framing)
-        self._job = ConductorTask(self.options, self.conductor, row_task(self._examples))
+        self._prepared = cache(data.prepared)
+        task = row_task(self._prepared(self.usual)[1])
+        self._job = ConductorTask(self.options, self.conductor, task)
         self.is_costly = not self._job.demand.resampled
 
     def plan(self) -> Plan:
-        """What the run will ask of the conductor."""
-        return self._job.plan(self.lines, self.data.digest(self.view), further_items=self.looped)
+        """What the run will ask of the conductor. Every view has the same rows, and so readings."""
+        return self._job.plan(self.lines, self.data.digest(self.usual), further_items=self.looped)
 
     def fit(self, run: Run) -> Mapping[str, Stepper]:
-        """Measure the sample, and fit it and its controls."""
-        self._learnt = self._job.learn(run)
+        """Measure the sample, choose the views, and fit the sample and its controls."""
+        self._learnt = self._job.learn(run, partial(self._reframe, run))
         study = self._learnt.study
         return {
-            "conductor" if name == "device" else name: Stepper(
-                self.framing, study.predictor(name), fit.test
+            _shown(name): Stepper(
+                self._prepared(self._view(name))[0], study.predictor(name), fit.test
             )
             for name, fit in study.answers.items()
+            if name != "linear"
         }
 
     def backtest(self, run: Run) -> Intervals:
@@ -60,26 +73,73 @@ class ConductorLearner(Learner):
         widths are scaled by the ratio of the two training errors, and by the factor by which a
         linear fit of so many weights errs more on new rows.
         """
-        past, study = self.data.earlier(), self._learnt.study
+        past, study, view = self.data.earlier(), self._learnt.study, self._view("device")
+        framing, examples = self._prepared(view)
         if table := self._learnt.device.table:
             device = replace(study.responders["device"], table=table).stand_in()
-            framing = past.framing(self.view)
-            task = row_task(past.examples(framing))
+            earlier_framing, earlier_examples = past.prepared(view)
+            task = row_task(earlier_examples)
             before = choose_method(task, self._job.settings).fit(task, {"device": device})["device"]
             return Intervals.from_backtest(
                 past,
                 self.horizon,
-                Stepper(framing, predictor(before.model, device)),
-                Stepper(self.framing, predictor(study.fits["device"].model, device)),
+                self.usual,
+                Stepper(earlier_framing, predictor(before.model, device)),
+                Stepper(framing, predictor(study.fits["device"].model, device)),
             )
-        stand_in = Stepper(self.framing, study.predictor("digital"))
-        found = Intervals.from_backtest(past, self.horizon, stand_in)
-        wanted = self._examples.wanted[self._examples.training]
+        stand_in = Stepper(framing, study.predictor("digital"))
+        found = Intervals.from_backtest(past, self.horizon, self.usual, stand_in)
+        wanted = examples.wanted[examples.training]
         ours, theirs = ((study.fits[n].training[0] - wanted).std(0) for n in ("device", "digital"))
         share = min(self._job.demand.readings_per_item / len(wanted), _MOST_WEIGHTS_PER_ROW)
         return replace(found, widths=found.widths * ours / theirs.clip(_ROUNDING) / (1 - share))
 
+    def with_luck(self, run: Run, losses: Losses) -> Losses:
+        """Fit and run the loops again with other masks."""
+
+        def loss_of(name: str, fit: Fit, predict: Predictor) -> Floats:
+            stepper = Stepper(self._prepared(self._view(name))[0], predict, fit.test)
+            found = Forecasts.of(self.data, {name: stepper}, self.horizon, self.starts)
+            return found.losses[name][:, -1]
+
+        with run.progress("other masks", DRAWS - 1) as advance:
+            return self._learnt.study.with_luck(losses, loss_of, advance)
+
     def finish(self, run: Run, outcome: Outcome, intervals: Intervals) -> Outcome:
         """Store the model with its sample, and say how that was read."""
-        self._learnt.store(SeriesAdapter(self.framing, intervals, self._examples))
+        framing, examples = self._prepared(self._view("device"))
+        self._learnt.store(SeriesAdapter(framing, intervals, examples))
         return self._learnt.completed(outcome)
+
+    def _view(self, name: str) -> View:
+        return self.views.get(_shown(name), self.usual)
+
+    def _reframe(self, run: Run, responders: Mapping[str, Responder]) -> dict[str, Task]:
+        """Let each choose its view. The pilots read tables, and never the sample."""
+        with one_blas_thread():
+            for name, responder in responders.items():
+                # Without a table the digital control stands in for the sample, here as later.
+                stand_in = responders["digital"] if responder.measures else responder.stand_in()
+                self.choose(run, _shown(name), partial(self._pilot, stand_in), _PILOT_ROWS)
+            # Its pilots take long, so software tries only the others' views, and those unblurred.
+            chosen = [self._view(name) for name in responders]
+            among = [*chosen, *(view._replace(noise=0.0) for view in chosen)]
+            self.choose(run, "software", _software_pilot, _PILOT_ROWS // 3, among)
+        task_of = cache(lambda view: row_task(self._prepared(view)[1]))
+        return {name: task_of(self._view(name)) for name in [*responders, *RIVALS]}
+
+    def _pilot(self, responder: Responder, past: WindowedSeries, view: View) -> Stepper:
+        framing, examples = past.prepared(view)
+        task, nodes = row_task(examples), min(self._job.demand.readings_per_item, _PILOT_NODES)
+        method = RowMethod(self._job.settings)
+        model, _ = method.grown(task, task.splits[0], responder, nodes, _PILOT_MIXING)
+        return Stepper(framing, predictor(model, responder))
+
+
+def _software_pilot(past: WindowedSeries, view: View) -> Stepper:
+    framing, examples = past.prepared(view)
+    return Stepper(framing, fit_rival("software", row_task(examples)).predict)
+
+
+def _shown(name: str) -> str:
+    return "conductor" if name == "device" else name

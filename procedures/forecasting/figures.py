@@ -1,5 +1,6 @@
 """A forecast's figures, each one journal column wide."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,14 +107,12 @@ def horizon_figure(forecasts: Forecasts, reach: Floats | None) -> Figure:
     return Figure("horizon", caption, draw, {"steps ahead": ahead} | curves, inches)
 
 
-def convergence_figure(recipe: Recipe, model: Trained, control: Trained) -> Figure:
-    """A QFWP's errors after each epoch, beside its digital control's."""
+def convergence_figure(recipe: Recipe, trained: Mapping[str, Trained]) -> Figure:
+    """A QFWP's errors after each epoch, beside its controls'."""
     epochs = np.arange(1, recipe.epochs + 1)
-    curves = {
-        "QFWP, training": model.history[:, 0],
-        "QFWP, test": model.history[:, 1],
-        "digital control, test": control.history[:, 1],
-    }
+    model = trained["QFWP"]
+    curves = {"QFWP, training": model.history[:, 0]}
+    curves |= {f"{name}, test": one.history[:, 1] for name, one in trained.items()}
     names = [stage.name for stage in recipe.stages]
 
     def draw(canvas: "matplotlib.figure.Figure") -> None:

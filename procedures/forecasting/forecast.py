@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_HORIZON = 10_000
 _USUAL_WINDOW, _LONG_WINDOW = 16, 32  # a far horizon needs the longer one on a single column
-_OF_THE_QFWP = ("variant", "qubits", "layers", "recipe", "epochs", "batch", "readout")
+_OF_THE_QFWP = ("variant", "qubits", "layers", "recipe", "epochs", "batch", "readout", "lstm")
 
 
 class Forecast(TrainsProgrammers, ReadsSeries):
@@ -45,7 +45,7 @@ class Forecast(TrainsProgrammers, ReadsSeries):
         default=0,
         minimum=0,
         maximum=MAX_WINDOW,
-        description="Past values in view. 0: as many as the horizon, from 16 to 32.",
+        description="Past values in view. 0: closed loops choose up to 32, with what is learnt.",
     )
     horizon = IntegerParameter(
         "Horizon",
@@ -61,9 +61,7 @@ class Forecast(TrainsProgrammers, ReadsSeries):
     layers = IntegerParameter("Layers", default=5, minimum=1, maximum=MAX_LAYERS)
 
     def checked_settings(self) -> dict[str, Any]:
-        """Record the window in use, and only for a QFWP the epochs and the batch."""
-        Experiment.checked_settings(self)
-        self.window = self.window or min(max(self.horizon, _USUAL_WINDOW), _LONG_WINDOW)
+        """Only a QFWP has epochs and a batch to record."""
         if self.model == "conductor":
             return Experiment.checked_settings(self)
         return super().checked_settings()
@@ -84,17 +82,24 @@ class Forecast(TrainsProgrammers, ReadsSeries):
         from mesoq.reservoir.series import load_series
 
         series = load_series(self.data, self.column, self.cell, self.table_format())
-        return self.prepared(series, self.window)
+        longest = min(max(self.horizon, _USUAL_WINDOW), _LONG_WINDOW)
+        return self.prepared(series, self.window or longest)
 
     def prepare(self, run: "Run") -> Plan:
         """Read the series, and set up the model that was asked for."""
+        from mesoq.reservoir.temporal.choosing import candidate_views
+
         self.format = run.format
         data, view = self.windowed()
+        is_fixed = self.window or self.recipe == "paper" or self.encoding == "pixels"
+        candidates = [] if is_fixed else candidate_views(data, view, self.learn)
         self._learner: Learner
         if self.model == "conductor":
             from mesoq.procedures.forecasting.conductor import ConductorLearner
 
-            self._learner = ConductorLearner(data, view, self.horizon, run.conductor, self)
+            self._learner = ConductorLearner(
+                data, view, candidates, self.horizon, run.conductor, self
+            )
         else:
             from mesoq.instruments.station.circuit import open_engine
             from mesoq.procedures.forecasting.programmer import ProgrammerLearner
@@ -102,11 +107,13 @@ class Forecast(TrainsProgrammers, ReadsSeries):
             self._learner = ProgrammerLearner(
                 data,
                 view,
+                candidates,
                 self.horizon,
                 self.architecture(self.variant, self.qubits, self.layers, data.columns),
                 self.chosen_recipe(),
                 self.seed,
                 open_engine(run.station),
+                self.lstm,
             )
         return self._learner.plan()
 

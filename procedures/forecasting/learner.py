@@ -1,29 +1,46 @@
-"""What a forecast does whatever its model: closed loops beside the controls, and the verdict."""
+"""What a forecast does whatever its model: choose a view, run closed loops, and give a verdict."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
+from mesoq.errors import InputError
 from mesoq.procedures.context import Run
+from mesoq.procedures.folder import write_json
 from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.procedures.outcome import Outcome, Plan
-from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper, baselines, horizon_starts
-from mesoq.reservoir.temporal.framing import Framing
+from mesoq.reservoir.comparison import Losses
+from mesoq.reservoir.temporal.choosing import NOISES, Pilot, Trials
+from mesoq.reservoir.temporal.forecaster import (
+    Forecasts,
+    Stepper,
+    baselines,
+    fit_linear,
+    horizon_starts,
+)
 from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 from mesoq.typing import Integers
 
+_EXACT = 1e-6  # the NRMSE of an autoregression that leaves a model nothing to add
+
 
 @dataclass
 class Learner(ABC):
-    """A kind of one-step model, set to forecast a series. A subclass fits it and its controls."""
+    """A kind of one-step model, set to forecast a series. A subclass fits it and its controls.
+
+    Each sees the series in the ``usual`` view, or in the best of the ``candidates``.
+    """
 
     data: WindowedSeries
-    view: View
+    usual: View
+    candidates: Sequence[View]
     horizon: int
     # Whether each forecast takes readings of a sample, or circuits of a slow engine
     is_costly: bool = field(init=False)
+    views: dict[str, View] = field(init=False, default_factory=dict)  # those that were chosen
 
     @abstractmethod
     def plan(self) -> Plan:
@@ -38,13 +55,20 @@ class Learner(ABC):
         """Its intervals, from the training part and without the sample or the engine."""
 
     @abstractmethod
+    def with_luck(self, run: Run, losses: Losses) -> Losses:
+        """Add how far another seed would move these losses at the horizon."""
+
+    @abstractmethod
     def finish(self, run: Run, outcome: Outcome, intervals: Intervals) -> Outcome:
         """Store the model, and add what is special to its kind to the outcome."""
 
     @cached_property
-    def framing(self) -> Framing:
-        """What the model sees and gives."""
-        return self.data.framing(self.view)
+    def trials(self) -> Trials | None:
+        """The loops that choose, if there is a choice to make."""
+        trials = Trials.of(self.data, self.horizon) if self.candidates else None
+        if trials and trials.error(fit_linear(trials.past, self._linear_view)) > _EXACT:
+            return trials
+        return None
 
     @cached_property
     def starts(self) -> Integers:
@@ -60,16 +84,84 @@ class Learner(ABC):
     @property
     def lines(self) -> list[str]:
         """About the series, for the plan."""
-        return [self.data.describe(self.view), *self.data.source.notes]
+        lines = [self.data.describe(self.usual), *self.data.source.notes]
+        if self.trials:
+            lines.append(
+                "Closed loops on the training part may choose a shorter window, another thing to "
+                "learn, and noise on the training inputs."
+            )
+        return lines
+
+    def choose(
+        self,
+        run: Run,
+        name: str,
+        pilot: Pilot,
+        rows: int,
+        among: Sequence[View] = (),
+        usual: View | None = None,
+    ) -> View:
+        """The view for the model of this name, by pilots that train on so many rows.
+
+        It is kept in the run folder, since checkpoints and readings belong to it. Views to choose
+        ``among`` take the place of the candidates, and get no further noise.
+        """
+        usual = usual or self.usual
+        if self.trials and name not in self.views:
+            with run.progress(f"Choosing a window: {name}", 1) as advance:
+
+                def watched(past: WindowedSeries, view: View) -> Stepper:
+                    advance(0)
+                    return pilot(past, view)
+
+                views, noises = (among, ()) if among else (self.candidates, NOISES)
+                self.views[name] = self.trials.thinned(rows).best(watched, usual, views, noises)
+                advance(1)
+            write_json(run.folder / "views.json", self.views)
+        return self.views.get(name, usual)
 
     def outcome(self, run: Run) -> Outcome:
         """Fit, run the closed loops and the backtest, and store the model."""
+        if (path := run.folder / "views.json").exists():
+            try:
+                self.views = {n: View(*view) for n, view in json.loads(path.read_bytes()).items()}
+            except (ValueError, TypeError, AttributeError) as error:
+                raise InputError(f"{path} is damaged: {error}") from None
         (subject, model), *controls = self.fit(run).items()
-        steppers = {subject: model} | baselines(self.data, self.framing) | dict(controls)
+        simple = baselines(self.data, self.usual)
+        steppers = {subject: model} | simple | dict(controls) | {"linear": self._linear(run)}
         with run.progress("Closed loops", self.horizon * len(steppers)) as advance:
-            forecasts = Forecasts.of(
-                self.data, steppers, self.horizon, self.starts, lambda: advance(1)
-            )
+            poll = partial(advance, 1)
+            forecasts = Forecasts.of(self.data, steppers, self.horizon, self.starts, poll)
         run.last_reading_taken()
         intervals = self.backtest(run)
-        return self.finish(run, forecast_outcome(forecasts, model.framing, intervals), intervals)
+        outcome = forecast_outcome(
+            forecasts, model.framing, intervals, partial(self.with_luck, run)
+        )
+        if self.trials:
+            outcome = _with_views(outcome, self.views, self.trials.steps)
+        chosen = {"window": model.framing.window, "learn": model.framing.learnt}
+        return self.finish(run, replace(outcome, chosen=chosen), intervals)
+
+    @property
+    def _linear_view(self) -> View:
+        return View("values", self.data.highest_order)
+
+    def _linear(self, run: Run) -> Stepper:
+        """The autoregression, which chooses its order and its noise as the model does."""
+        usual = self._linear_view
+        orders = {min(view.window, usual.window) for view in self.candidates}
+        among = [View("values", order, 0, noise) for order in sorted(orders) for noise in NOISES]
+        return fit_linear(self.data, self.choose(run, "linear", fit_linear, 2000, among, usual))
+
+
+def _with_views(outcome: Outcome, views: Mapping[str, View], steps: int) -> Outcome:
+    line = (
+        f"Closed loops of {steps} steps on the training part chose: "
+        + "; ".join(f"for {name}, {view}" for name, view in views.items())
+        + "."
+    )
+    details = {"views": {name: view._asdict() for name, view in views.items()}}
+    return replace(
+        outcome, summary=[*outcome.summary, line], details={**outcome.details, **details}
+    )

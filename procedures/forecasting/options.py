@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
+from pymeasure.experiment import BooleanParameter, IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
 from mesoq.procedures.folder import FORMAT
@@ -60,6 +60,11 @@ class TrainsProgrammers(ReadsTables):
         default="four",
         description="The first four, and at least one for each column, or all.",
     )
+    lstm = BooleanParameter(
+        "LSTM",
+        default=False,
+        description="Also train an LSTM with as many weights, by the same recipe.",
+    )
 
     format = FORMAT  # of the run folder; a resumed run of format 1 sees its series as it did then
 
@@ -94,5 +99,5 @@ class TrainsProgrammers(ReadsTables):
 
         if columns > qubits:
             raise InputError(f"{columns} columns need --qubits {columns} or more: each turns one")
-        read = qubits if self.readout == "all" else min(max(4, columns), qubits)
+        read = qubits if self.readout == "all" else 0
         return Architecture(qubits, layers, variant, read, columns, columns)

@@ -58,7 +58,7 @@ class Score(Experiment):
         data, view = first.windowed()
         if data.digest(view) != trained.get("inputs_digest"):
             raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
-        self._data = data
+        self._data, self._view = data, view
         if 0 < self.targets < len(data.test):
             self._data = replace(data, end=int(data.test[self.targets - 1]) + 1)
 
@@ -97,10 +97,14 @@ class Score(Experiment):
             "QFWP": Stepper(framing, model, np.fromfile(path, "<f8")),
             "exact": Stepper(framing, self._model.predictor()),
         }
-        found = forecast_outcome(Forecasts.of(data, steppers | baselines(data, framing)), framing)
+        found = forecast_outcome(
+            Forecasts.of(data, steppers | baselines(data, self._view)), framing
+        )
         controls = dict(found.controls)
-        if data.end == len(data.values) and "digital" in self._trained["controls"]:
-            controls["digital"] = self._trained["controls"]["digital"]
+        if data.end == len(data.values):  # the first run's controls hold for the whole test only
+            controls |= {
+                n: one for n, one in self._trained["controls"].items() if n not in controls
+            }
         cost = (
             f"The same weights score {controls['exact']['test_mse']:.3g} on the exact engine, and "
             f"{found.metrics['test_mse']:.3g} on {about.target}."

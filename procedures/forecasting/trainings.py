@@ -10,8 +10,9 @@ from pathlib import Path
 from mesoq.errors import InputError
 from mesoq.procedures.folder import write_json
 from mesoq.reservoir.arrays import save_arrays
+from mesoq.reservoir.qfwp.lstm import Lstm
 from mesoq.reservoir.qfwp.progress import Checkpoint, Trained, load_state
-from mesoq.reservoir.qfwp.runners import is_compiled
+from mesoq.reservoir.qfwp.runners import DIGITAL, is_compiled
 from mesoq.reservoir.qfwp.training import Training
 from mesoq.reservoir.threads import one_blas_thread
 from mesoq.simulators.engine import Engine
@@ -84,6 +85,18 @@ def keeping(jobs: Iterable[TrainingJob]) -> Iterator[None]:
     finally:
         for job in jobs:
             job.keep(job.state)
+
+
+def with_controls(model: Training, digital: bool, lstm: bool) -> dict[str, Training]:
+    """A QFWP's training, and by the same recipe those of the controls that are asked for."""
+    trainings = {"QFWP": model}
+    if digital:
+        trainings["digital"] = replace(model, circuit=DIGITAL)
+    if lstm:  # it has no circuit, and so none that limits its size
+        trainings["lstm"] = replace(
+            model, architecture=Lstm.like(model.architecture), circuit=DIGITAL
+        )
+    return trainings
 
 
 def engine_lines(engine: Engine, trainings: Iterable[Training]) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from mesoq.procedures.forecasting.figures import horizon_figure, trajectory_figure
 from mesoq.procedures.outcome import Outcome
-from mesoq.reservoir.comparison import Comparison, compare_losses, time_blocks
+from mesoq.procedures.verdict import judged
+from mesoq.reservoir.comparison import Comparison, Losses, compare, time_blocks
 from mesoq.reservoir.temporal.forecaster import VALID_ERROR, Forecasts, valid_steps
 from mesoq.reservoir.temporal.framing import Framing
 from mesoq.reservoir.temporal.intervals import Intervals
@@ -17,19 +18,19 @@ from mesoq.typing import Floats
 _FEW_BLOCKS = 5  # with fewer, the paired test misses even a large gain
 _WELL_OUTSIDE = 1.1  # on the model's scale, which ends at 1
 _MANY_OUTSIDE = 0.05  # of the test values; a stationary series has far fewer
-_SIMPLEST = ("mean", "persistence")
-_NAMES = {
-    "mean": "the training mean",
-    "linear": "the linear autoregression",
-    "linear_changes": "the autoregression of the changes",
-    "digital": "the digital control",
-}
+_SIMPLEST = {"mean": "the training mean", "persistence": "persistence"}
 
 
 def forecast_outcome(
-    forecasts: Forecasts, framing: Framing, intervals: Intervals | None = None
+    forecasts: Forecasts,
+    framing: Framing,
+    intervals: Intervals | None = None,
+    with_luck: Callable[[Losses], Losses] = lambda losses: losses,
 ) -> Outcome:
-    """The scores of a model with this framing, and its paired tests at the horizon."""
+    """The scores of a model with this framing, and its verdict at the horizon.
+
+    ``with_luck`` adds how much the losses there owe to the masks or to the first weights.
+    """
     data, starts, subject = forecasts.data, forecasts.starts, forecasts.subject
     horizon, losses = forecasts.horizon, forecasts.losses
     scores = {name: one_step_scores(data, errors) for name, errors in forecasts.one_step.items()}
@@ -56,10 +57,13 @@ def forecast_outcome(
 
     # Starts that lie far apart share less of their errors.
     span = int(np.ceil(horizon / max(np.ptp(starts) / len(starts), 1)))
-    ours = losses[subject][:, -1]
-    gains = {name: compare_losses(ours, losses[name][:, -1], True, span) for name in scores}
-    skill = all(gains[name].better for name in _SIMPLEST)
-    summary += _claims(subject, gains, skill, horizon, time_blocks(len(ours), span).max() + 1)
+    blocks = time_blocks(len(starts), span)
+    last = Losses(starts, {name: loss[:, -1] for name, loss in losses.items()}, blocks)
+    on_items = compare([last])
+    skill = all(on_items[name].better for name in _SIMPLEST)
+    summary.append(_skill(subject, on_items, horizon, blocks.max() + 1))
+    last = with_luck(last)
+    gains = compare([last])
     cover = None
     if intervals:
         cover = np.mean(abs(forecasts.looped[subject]) * data.scale.half_range <= reach_ahead)
@@ -77,12 +81,11 @@ def forecast_outcome(
         "autoregression_order": data.highest_order,
         "horizon": horizon,
         "skill": skill,
-        "beats": [name for name, gain in gains.items() if gain.better],
         "gains": {name: vars(gain) for name, gain in gains.items()},
         "interval_cover": cover,
     }
     summary += [*_caveats(data, framing, subject), *data.source.notes]
-    return Outcome(summary, metrics, scores, details, figures, subject=subject)
+    return judged(Outcome(summary, metrics, scores, details, figures, subject=subject), [last])
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -114,37 +117,27 @@ def _valid_time(score: Mapping[str, float], horizon: int) -> str:
     return f"In the median, the error stays under {VALID_ERROR} standard deviations for {lasting}."
 
 
-def _claims(
-    subject: str, gains: Mapping[str, Comparison], skill: bool, horizon: int, blocks: int
-) -> list[str]:
+def _skill(subject: str, gains: Mapping[str, Comparison], horizon: int, blocks: int) -> str:
     """What the paired tests, over so many independent ``blocks`` of time, allow one to say."""
-
-    def named(test: Callable[[str], bool]) -> list[str]:
-        return [_NAMES.get(name, name) for name in gains if test(name)]
-
     when = f" at {horizon:,} steps" if horizon > 1 else ""
-    promising = all(gains[name].gain > 0 for name in _SIMPLEST)
-    if blocks < 2 or (blocks < _FEW_BLOCKS and promising and not skill):
-        return [f"The test part is too short to show skill{when}; give a longer series."]
-    if not skill:
-        simplest = named(lambda name: name in _SIMPLEST and not gains[name].better)
-        return [
-            f"The forecast has no skill{when}: by a paired test, the {subject} does no better "
-            f"than {' or '.join(simplest)}."
-        ]
-    beaten = named(lambda name: gains[name].better)
-    lines = [f"By a paired test{when}, the {subject} beats {', '.join(beaten)}."]
-    if others := named(lambda name: not gains[name].better):
-        lines.append(f"Here the {subject} does no better than {', or '.join(others)}.")
-    return lines
+    unbeaten = [
+        f"{'is worse' if gains[name].worse else 'does no better'} than {words}"
+        for name, words in _SIMPLEST.items()
+        if not gains[name].better
+    ]
+    if not unbeaten:
+        return f"The forecast has skill{when}: it beats {' and '.join(_SIMPLEST.values())}."
+    if blocks < 2 or (blocks < _FEW_BLOCKS and all(gains[name].gain > 0 for name in _SIMPLEST)):
+        return f"The test part is too short to show skill{when}; give a longer series."
+    return f"The forecast has no skill{when}: the {subject} {', and '.join(unbeaten)}."
 
 
 def _caveats(data: WindowedSeries, framing: Framing, subject: str) -> list[str]:
     lines = []
     if framing.linear:
         lines.append(
-            f"The {subject} adds a correction to a linear autoregression, and so do the controls "
-            "that are trained like it."
+            f"The {subject} adds a correction to a linear autoregression of order "
+            f"{framing.linear.order}, which has its share in the score."
         )
     examples = data.examples(framing)
     outside = np.mean(abs(examples.inputs[examples.test]) > _WELL_OUTSIDE)

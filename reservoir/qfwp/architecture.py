@@ -18,6 +18,7 @@ from mesoq.simulators.engine import Shape
 from mesoq.typing import Floats
 
 Array = TypeVar("Array", bound=Any)
+USUAL_READOUT = 4  # as in the paper
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,26 @@ class Architecture:
     """h = encoder(x), as wide as the qubits; heads(h) program the circuit; output(<Z>) predicts.
 
     x has ``features`` values, the first ``readout`` qubits are read, and there are ``outputs``.
+    By default four qubits are read, or one for each output.
     """
 
     qubits: int = 8
     layers: int = 5
     variant: str = "bounded-old"
-    readout: int = 4
+    readout: int = 0
     features: int = 1
     outputs: int = 1
 
     def __post_init__(self) -> None:
         rule_of(self.variant)
+        if not self.readout:
+            object.__setattr__(self, "readout", min(max(USUAL_READOUT, self.outputs), self.qubits))
         self.shape.check()
-        if self.outputs < 1:
-            raise InputError(f"outputs must be at least 1, not {self.outputs}")
+        if not 1 <= self.outputs <= self.readout:
+            raise InputError(
+                f"with {self.readout} of {self.qubits} qubits read, the circuit gives outputs from "
+                f"(batch, 1) to (batch, {self.readout}), not (batch, {self.outputs})"
+            )
 
     @property
     def rule(self) -> Rule:

@@ -83,7 +83,7 @@ class Recipe:
     ) -> Floats:
         """The weights that a fresh stage starts from. ``mean`` is that of each input feature."""
         rng = np.random.default_rng([seed, 2, stage])
-        if self.name == "tuned":
+        if self.name == "tuned" and "heads_weight" in architecture.layout:
             # Angles that add up without decay need smaller steps.
             decays = architecture.rule.keep != Factor.ONE
             gain = self.stages[stage].gain / (1 if decays else window**0.5)

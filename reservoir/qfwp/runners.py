@@ -4,6 +4,7 @@ Every engine shares the kernels before and after the circuit, and so takes the s
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
@@ -20,10 +21,11 @@ from mesoq.reservoir.qfwp.compiled.batch import (
     read,
 )
 from mesoq.reservoir.qfwp.compiled.programmer import programmer_for
-from mesoq.reservoir.qfwp.compiled.step import learn, run_steps
+from mesoq.reservoir.qfwp.compiled.step import descend, learn, run_steps
+from mesoq.reservoir.qfwp.lstm import Lstm, run_lstm
 from mesoq.reservoir.qfwp.requests import Descent, Errors, Request
 from mesoq.reservoir.windows import Windows, as_columns
-from mesoq.simulators.circuit import ExactEngine, prepare
+from mesoq.simulators.circuit import ExactEngine, check_limits, prepare
 from mesoq.simulators.engine import Engine, Shape
 from mesoq.simulators.simd.lanes import WIDTH
 from mesoq.typing import Floats, Integers
@@ -55,9 +57,7 @@ class Runner:
         if len(rows) and not self.window <= rows.min() <= rows.max() <= len(series):
             raise InputError(f"each prediction needs the {self.window} values before it")
         parts = [np.zeros((0, outputs))]
-        for chosen in self._chunks(rows):
-            self.run(weights, inputs, chosen, self.wide_batch, slopes=False)
-            parts.append(predictions(weights, self.wide_batch, len(chosen)))
+        parts += (self._values(weights, inputs, chosen) for chosen in self._chunks(rows))
         return np.concatenate(parts)
 
     def one_step(self, weights: Floats, rows: Floats) -> Floats:
@@ -69,12 +69,11 @@ class Runner:
         self, weights: Floats, inputs: Floats, rows: Integers
     ) -> Iterator[tuple[Integers, Floats]]:
         """Some rows at a time, with their predictions' derivatives: (rows x outputs, line size)."""
-        size = self.architecture.line_size
         for chosen in self._chunks(rows):
-            self.run(weights, inputs, chosen, self.wide_batch, slopes=True)
-            jacobian = np.zeros((len(chosen), self.architecture.outputs, size))
-            line_jacobian(self.programmer, self.wide_batch, jacobian)
-            yield chosen, jacobian.reshape(-1, size)
+            yield (
+                chosen,
+                self._slopes(weights, inputs, chosen).reshape(-1, self.architecture.line_size),
+            )
 
     def answer(self, examples: Windows, request: Request) -> Any:
         """Compute what a training asks for."""
@@ -94,6 +93,16 @@ class Runner:
         """Fill the batch, with its readings and, if asked, their derivatives by the angles."""
         fill(self.programmer, weights, inputs, rows, self.window, batch, slopes)
         self._read(batch, len(rows), slopes)
+
+    def _values(self, weights: Floats, inputs: Floats, rows: Integers) -> Floats:
+        self.run(weights, inputs, rows, self.wide_batch, slopes=False)
+        return predictions(weights, self.wide_batch, len(rows))
+
+    def _slopes(self, weights: Floats, inputs: Floats, rows: Integers) -> Floats:
+        self.run(weights, inputs, rows, self.wide_batch, slopes=True)
+        jacobian = np.zeros((len(rows), self.architecture.outputs, self.architecture.line_size))
+        line_jacobian(self.programmer, self.wide_batch, jacobian)
+        return jacobian
 
     def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         raise NotImplementedError
@@ -170,6 +179,39 @@ class _EngineRunner(Runner):
             batch.by_theta[output, good, :inside] = by_theta[:, self.cone]
 
 
+class _LstmRunner(Runner):
+    def __init__(self, architecture: Lstm, window: int, batch: int) -> None:
+        super().__init__(architecture, window, batch)
+        self.steps_at_once = max(1, _WORK_AT_ONCE // (batch * window * architecture.size))
+        self._run = partial(run_lstm, architecture.units, window)
+
+    def _values(self, weights: Floats, inputs: Floats, rows: Integers) -> Floats:
+        return self._run(weights, inputs, rows, False)[0]
+
+    def _slopes(self, weights: Floats, inputs: Floats, rows: Integers) -> Floats:
+        return self._run(weights, inputs, rows, True)[1]
+
+    def _descend(self, examples: Windows, request: Descent, state: Floats) -> float:
+        loss, size = 0.0, len(self.batch.x)
+        for step, rate in enumerate(request.rates):
+            rows = request.rows[step * size :][:size]
+            found, jacobian = self._run(state[0], examples.inputs, rows, True)
+            errors = (found - examples.wanted[rows]).ravel()
+            gradient = 2 * errors @ jacobian.reshape(len(errors), -1) / len(errors)
+            taken = request.done + step + 1
+            loss += descend(request.adam, state, taken, rate, gradient, float(errors @ errors))
+        return loss
+
+
+def built_in(architecture: Architecture) -> Circuit:
+    """The built-in engine or, past its depth, the digital control in its place."""
+    try:
+        check_limits(architecture.shape)
+    except InputError:
+        return DIGITAL
+    return None
+
+
 def is_compiled(circuit: Circuit) -> bool:
     """Whether whole steps run in compiled code: for the built-in engine and the digital control."""
     return circuit is None or circuit == DIGITAL or type(circuit) is ExactEngine
@@ -183,6 +225,8 @@ def reseed(circuit: Circuit, *numbers: int) -> None:
 
 def runner_for(architecture: Architecture, window: int, batch: int, circuit: Circuit) -> Runner:
     """A runner for windows of this length, whose steps of Adam take ``batch`` of them."""
+    if isinstance(architecture, Lstm):
+        return _LstmRunner(architecture, window, batch)
     if circuit is None or isinstance(circuit, str) or is_compiled(circuit):
         return _CompiledRunner(architecture, window, batch, digital=circuit == DIGITAL)
     return _EngineRunner(architecture, window, batch, circuit)

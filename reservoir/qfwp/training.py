@@ -5,7 +5,7 @@ answers, so the same code serves a runner on the CPU and a GPU that answers a th
 """
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -62,7 +62,8 @@ _schedules: WeakValueDictionary[tuple[Windows, Recipe, int], Schedule] = WeakVal
 class Training:
     """Call ``advance`` until ``finished``, then ``result``. Test errors decide nothing.
 
-    It begins afresh or at a ``checkpoint``, and takes no memory until then.
+    It begins afresh or at a ``checkpoint``, and takes no memory until then. A ``judge`` gives the
+    error of some weights; it then chooses among all stages, in place of the held-out windows.
     """
 
     architecture: Architecture
@@ -71,6 +72,7 @@ class Training:
     seed: int = 0
     circuit: Circuit = None
     checkpoint: Checkpoint | None = None
+    judge: Callable[[Floats], float] | None = None
 
     def __post_init__(self) -> None:
         model, examples = self.architecture, self.examples
@@ -210,12 +212,16 @@ class Training:
                 mse = self._test_mse(errors)
             return Trained(ends[kept], mse, last + 1, kept, history)
         kept, least = min(finalists), math.inf
-        if len(finalists) > 1 and len(self.schedule.held_out):
-            for stage in finalists:
+        if self.judge:
+            finalists |= self._completed(self.progress, range(len(ends)))
+        for stage in finalists if len(finalists) > 1 and len(self.schedule.held_out) else ():
+            if self.judge:
+                error = self.judge(ends[stage])
+            else:  # absolute errors, since one rare event can decide a comparison of squares
                 errors = yield from self._errors(ends[stage], self.schedule.held_out, most_steps)
-                # Absolute errors, since one rare event can decide a comparison of squares.
-                if (error := abs(errors).mean()) < _CLEAR_WIN * least:
-                    kept, least = stage, error
+                error = abs(errors).mean()
+            if error < _CLEAR_WIN * least:
+                kept, least = stage, error
         return Trained(ends[kept], history[self.recipe.starts[kept + 1] - 1, 1], 0, kept, history)
 
     def _pieces(self, rows: Integers, most_steps: int) -> list[Integers]:
@@ -241,7 +247,7 @@ class Training:
     def _first_lines(self) -> Floats:
         return self.architecture.as_lines(self._fresh(0))
 
-    def _completed(self, now: Checkpoint, stages: tuple[int, ...]) -> dict[int, float]:
+    def _completed(self, now: Checkpoint, stages: Iterable[int]) -> dict[int, float]:
         """The last training error of each of these stages that did not diverge."""
         errors = {index: now.history[self.recipe.starts[index + 1] - 1, 0] for index in stages}
         return {index: error for index, error in errors.items() if math.isfinite(error)}

@@ -4,6 +4,7 @@ D, M_new and M_old are outer products of affine heads of the input at step t.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -32,6 +33,15 @@ class Rule(NamedTuple):
         """The outer products that this rule uses, in the order of their weights."""
         used = {"update": True, "new": self.write == Factor.NEW, "old": self.keep != Factor.ONE}
         return tuple(filter(used.get, used))
+
+    def gates(self, heads: Mapping[str, Any], tanh: Callable[[Any], Any]) -> tuple[Any, Any]:
+        """The two factors, from whole arrays of the heads' outer products."""
+        keep = heads.get("old", 1.0)
+        if self.keep == Factor.TANH_OLD:
+            keep = tanh(keep)
+        elif self.keep == Factor.SIGMOID_OLD:
+            keep = (1 + tanh(keep / 2)) / 2
+        return 1 - keep if self.write == Factor.ONE_MINUS_KEEP else heads.get("new", 1.0), keep
 
 
 VARIANTS = {

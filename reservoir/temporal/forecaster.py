@@ -14,7 +14,7 @@ from mesoq.reservoir.temporal.framing import (
     closed_loop,
     fit_autoregression,
 )
-from mesoq.reservoir.temporal.windowed import WindowedSeries
+from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 from mesoq.reservoir.windows import OneStepModel, in_blocks, windows_before
 from mesoq.typing import Floats, Integers
 
@@ -101,23 +101,24 @@ class Forecasts:
         return {name: normalised_losses(self.data, errors) for name, errors in self.looped.items()}
 
 
-def baselines(data: WindowedSeries, framing: Framing) -> dict[str, Stepper]:
-    """The training mean, the last value, and autoregressions, for a model with this framing."""
+def baselines(data: WindowedSeries, view: View) -> dict[str, Stepper]:
+    """The training mean, the last value, and autoregressions, for a model with this view."""
     last, mean = Framing(1, data.scale), data.scaled[: data.split].mean(axis=0)
     found = {
         "mean": Stepper(last, lambda inputs: mean),
         "persistence": Stepper(last, lambda inputs: inputs),
-        "linear": fit_linear(data, Framing(data.highest_order, data.scale)),
+        "linear": fit_linear(data, View("values", data.highest_order)),
     }
-    if framing.scale.changes:  # or the gain from taking changes would pass for the model's own
+    if view.sees != "values":  # or the gain from taking changes would pass for the model's own
         window = min(data.highest_order + 1, data.window)
-        found["linear_changes"] = fit_linear(data, Framing(window, framing.scale))
+        found["linear_changes"] = fit_linear(data, View(view.sees, window))
     return found
 
 
-def fit_linear(data: WindowedSeries, framing: Framing) -> Stepper:
+def fit_linear(data: WindowedSeries, view: View) -> Stepper:
     """A least-squares autoregression."""
-    return Stepper(framing, partial(autoregression, fit_autoregression(data.examples(framing))))
+    framing, examples = data.prepared(view)
+    return Stepper(framing, partial(autoregression, fit_autoregression(examples)))
 
 
 def horizon_starts(data: WindowedSeries, horizon: int, most: int = 0) -> Integers:

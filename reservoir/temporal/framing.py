@@ -16,6 +16,7 @@ from mesoq.typing import Floats
 
 MAX_STEPS = 1_000_000
 _FURTHEST_INPUT = 5.0  # two whole training ranges past either end
+_LOST = 1e60  # an input whose powers would overflow; such a loop goes on as NaN
 _SMALLEST_SINGULAR_VALUE = 1e-12  # of the largest; below it lies only rounding
 
 
@@ -210,7 +211,9 @@ def closed_loop(
     series = np.pad(windows, ((0, 0), (0, steps), (0, 0)))
     for now in range(framing.window, framing.window + steps):
         past = series[:, now - framing.window : now]
-        outputs = model(framing.inputs(past))
+        inputs = framing.inputs(past)
+        lost = ~(abs(inputs) < _LOST).all(axis=1, keepdims=True)
+        outputs = np.where(lost, np.nan, model(np.where(lost, 0.0, inputs)))
         series[:, now] = framing.zero(past) + framing.unit(past[:, -1]) * outputs
         poll()
     return series[:, framing.window :]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mesoq.reservoir.temporal.forecaster import Stepper, affordable_starts, evenly
-from mesoq.reservoir.temporal.windowed import WindowedSeries
+from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 from mesoq.typing import Floats, Integers
 
 COVER = 0.9
@@ -36,18 +36,21 @@ class Intervals:
     memory: int
 
     @classmethod
-    def from_backtest(cls, past: WindowedSeries, horizon: int, *steppers: Stepper) -> "Intervals":
+    def from_backtest(
+        cls, past: WindowedSeries, horizon: int, usual_view: View, *steppers: Stepper
+    ) -> "Intervals":
         """The widest that any of these forecasters needs in the test part of ``past``.
 
         One should have been fitted without that part. The final model belongs among them too,
-        since two fits that agree one step ahead may differ much in a closed loop.
+        since two fits that agree one step ahead may differ much in a closed loop. The
+        ``usual_view`` of the series tells whether it drifts.
         """
         steps = min(max(horizon, _BACKTEST_STEPS), int(np.median(past.steps_left(past.test))))
         starts = evenly(past.test, affordable_starts(past, steps))
         half_ranges, ones = np.ravel(past.scale.half_range), np.ones(past.columns)
         usual = np.nan_to_num(_bends(past.values, past.source.starts)[past.test]).mean(axis=0)
         memory = min(max(past.end // 10, _SHORTEST_MEMORY), _LONGEST_MEMORY)
-        drifts = steppers[0].framing.scale.changes
+        drifts = usual_view.sees != "values"
         widest = half_ranges * (np.inf if drifts else 2)
         unit = cls(ones[None], ones, usual.clip(2 * _SMOOTHEST * half_ranges), widest, memory)
         roughness = unit.reach(past.values, starts, 1, past.source.starts) / half_ranges

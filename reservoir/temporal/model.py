@@ -1,9 +1,10 @@
 """Learning from rows of numbers: a table, or windows of a series.
 
 Nodes are random mixes of all inputs, or pairs of signals, whichever does better on validation
-rows. Pairs are grown in rounds. Each round adds nodes where the last readout still errs, and they
-may be driven by that readout's output as well as by the inputs. The readout itself sees nothing
-but readings. No true output is ever fed back, and nothing is chosen on the test rows.
+rows. Mixes that fit nearly exactly are then bred. Pairs are grown in rounds. Each round adds nodes
+where the last readout still errs, and they may be driven by that readout's output as well as by the
+inputs. The readout itself sees nothing but readings.
+No true output is ever fed back, and nothing is chosen on the test rows.
 """
 
 from collections.abc import Callable, Mapping
@@ -29,6 +30,7 @@ from mesoq.reservoir.task import (
     spreads,
     unwatched,
 )
+from mesoq.reservoir.temporal.breeding import bred
 from mesoq.reservoir.temporal.encodings import (
     Bits,
     Mixes,
@@ -52,6 +54,7 @@ _PENALTIES = np.logspace(-5, 5, 11, dtype=np.float64)
 _USUAL_RUNG = 5  # where the search for a penalty starts
 _GAINS = (0.0625, 0.125, 0.25, 0.5, 1.0, 2.0)  # of mixes, in correlation voltages
 _USUAL_GAIN = 3  # its place among them
+_NEARLY_EXACT = 0.05**2  # of the variance: an error that the readings' noise can well explain
 _SCREENED_ROWS = 8000  # of a long series, the latest so many choose the nodes
 _MOST_FED_BACK = 4  # of several outputs, so many combinations may drive gates
 _RECENT_STEPS = (1, 3, 10)  # the outputs' means over so many past steps may drive gates too
@@ -69,10 +72,11 @@ class Round(NamedTuple):
 
 
 class Mixing(NamedTuple):
-    """How random mixes scale the inputs."""
+    """How random mixes scale the inputs, and whether they are bred."""
 
     scaling: int  # of `input_scales`
     gain: float
+    breeding_penalty: float = 0.0  # for one row; 0: they stay as they were drawn
 
 
 @dataclass(frozen=True)
@@ -195,12 +199,15 @@ class RowMethod:
     ) -> Mixing | None:
         """The best scaling and gain of mixes, or None where pairs do better. It reads nothing."""
         nodes = min(nodes, _PILOT_NODES_WITH_MEMORY if task.memory else _PILOT_NODES)
+        can_breed = not (responder.measures or task.memory or task.classes)
         responder, small = responder.stand_in(), task.thinned(split, _PILOT_ROWS)
 
         @cache
+        def readout(mixing: Mixing) -> Linear:
+            return self.grown(small, small.splits[0], responder, nodes, mixing)[0].rounds[0].readout
+
         def loss(mixing: Mixing) -> float:
-            model, _ = self.grown(small, small.splits[0], responder, nodes, mixing)
-            return model.rounds[0].readout.loss
+            return readout(mixing).loss
 
         def best_of(scaling: int, places: range) -> tuple[int, float]:
             losses = side_by_side(loss, [Mixing(scaling, _GAINS[place]) for place in places])
@@ -211,6 +218,9 @@ class RowMethod:
             for scaling in range(len(input_scales(small.inputs)))
         ]
         best = min(tried, key=loss)
+        variance = np.var(small.wanted / Fitter(small, small.splits[0]).scales, axis=0).sum()
+        if can_breed and len(small.inputs) >= _PILOT_ROWS and loss(best) < _NEARLY_EXACT * variance:
+            best = best._replace(breeding_penalty=readout(best).penalty / _PILOT_ROWS)
         fewest = _FEWEST_PAIRED_STEPS if task.memory else _FEWEST_PAIRED_ROWS
         if len(task.training(split)) < fewest or task.inputs.shape[1] > _MOST_PAIRED_COLUMNS:
             return best
@@ -257,7 +267,14 @@ class RowMethod:
                 )
             elif mixing:
                 scales = input_scales(seen)[-mixing.scaling]
-                encoding = Mixes.draw(grid, seen, scales, mixing.gain, nodes, choice.seed)
+                draw = partial(Mixes.draw, grid, seen, scales, mixing.gain)
+                encoding = draw(nodes, choice.seed)
+                if penalty := mixing.breeding_penalty:
+                    lookup, targets = (
+                        responder.on(grid).lookups[0],
+                        task.wanted[rows] / fitter.scales,
+                    )
+                    encoding = bred(encoding, draw, lookup, seen, targets, penalty, rng)
             else:
                 encoding = untrained_encoding(choice, gates, nodes, seen)
             readings, shift = responder.on(encoding.grid).read_rows(

@@ -29,6 +29,15 @@ class View(NamedTuple):
     sees: str  # values, changes or relative
     window: int
     order: int = 0  # of the `LinearPart`, if there is one
+    noise: float = 0.0  # on the training inputs, in units of the series' RMS change in one step
+
+    def __str__(self) -> str:
+        words = (
+            f"a window of {self.window} on the {self.sees.replace('relative', 'relative changes')}"
+        )
+        if self.order:
+            words += f" with a linear part of order {self.order}"
+        return words + (f" and noise {self.noise:g}" if self.noise else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +53,7 @@ class WindowedSeries:
     split: int
     end: int
     scaled_until: int
+    only: Integers | None = None  # a few of the targets, in place of all
 
     @classmethod
     def of(cls, series: Series, window: int, by_whole_series: bool = False) -> "WindowedSeries":
@@ -91,7 +101,7 @@ class WindowedSeries:
     @cached_property
     def rows(self) -> Integers:
         """The places of all targets."""
-        rows = _target_rows(self.source, self.window)
+        rows = _target_rows(self.source, self.window) if self.only is None else self.only
         return rows[rows < self.end]
 
     @cached_property
@@ -136,27 +146,32 @@ class WindowedSeries:
             raise InputError(f"--learn {learn} needs a window of at least 2")
         return View(learn, self.window, self.window if learn == "changes" else 0)
 
-    def framing(self, view: View) -> Framing:
-        """A view's scale and linear part, fitted to the training part."""
-        scale = self._input_scale(view.sees)
-        if not view.order:
-            return Framing(view.window, scale)
-        lags = self.examples(Framing(min(view.order, self.highest_order), self.scale))
-        linear = LinearPart(self.scale, fit_autoregression(lags), np.ones(self.columns))
-        residuals = self.examples(Framing(view.window, scale, linear))
-        spread = abs(residuals.wanted[residuals.training]).max(axis=0).clip(np.finfo(float).eps)
-        return Framing(view.window, scale, replace(linear, spread=spread))
+    def prepared(self, view: View) -> tuple[Framing, Windows]:
+        """A view's scale and linear part, fitted to the training part, and what a model learns."""
+        seen, scale, linear = self._blurred(view.noise), self._input_scale(view.sees), None
+        if view.order:
+            lags = self.examples(Framing(min(view.order, self.highest_order), self.scale), seen)
+            linear = LinearPart(self.scale, fit_autoregression(lags), np.ones(self.columns))
+            residuals = self.examples(Framing(view.window, scale, linear), seen)
+            spread = abs(residuals.wanted[residuals.training]).max(axis=0)
+            linear = replace(linear, spread=spread.clip(np.finfo(float).eps))
+        framing = Framing(view.window, scale, linear)
+        return framing, self.examples(framing, seen)
 
-    def examples(self, framing: Framing) -> Windows:
-        """What a model with this framing learns. Its errors are reported on the values' scale."""
-        inputs, rows = framing.scale.apply(self.values), self.rows
+    def examples(self, framing: Framing, seen: Floats | None = None) -> Windows:
+        """What a model with this framing learns, if it has ``seen`` these in place of the values.
+
+        Its errors are reported on the values' scale.
+        """
+        seen = self.values if seen is None else seen
+        inputs, rows = framing.scale.apply(seen), self.rows
         if framing.learnt == "values":
-            return Windows(inputs, framing.window, self.split, rows=rows)
+            return Windows(inputs, framing.window, self.split, targets=self.scaled, rows=rows)
         lost = framing.window - framing.input_window
         targets, units = np.zeros_like(inputs), np.ones_like(inputs)
         drawn_on = framing.linear.order if framing.linear else 1
         for block in in_blocks(rows, drawn_on * self.columns):
-            past = windows_before(self.values, block, drawn_on)
+            past = windows_before(seen, block, drawn_on)
             unit = framing.unit(past[:, -1])
             targets[block - lost] = (self.values[block] - framing.zero(past)) / unit
             units[block - lost] = unit / self.scale.half_range
@@ -186,6 +201,16 @@ class WindowedSeries:
         """Of each column's scaled test targets; NaN where they are constant."""
         wanted = self.scaled[self.test]
         return np.where(np.ptp(wanted, axis=0) > 100 * _CONSTANT, wanted.var(axis=0), np.nan)
+
+    def _blurred(self, noise: float) -> Floats:
+        """The values, with noise on those that no test window holds."""
+        if not noise:
+            return self.values
+        steps = self.scaled[self.training] - self.scaled[self.training - 1]
+        size = noise * np.sqrt(np.mean(steps**2, axis=0)) * self.scale.half_range
+        draws = np.random.default_rng(0).normal(size=self.values.shape)
+        draws[self.split - self.window :] = 0
+        return np.asarray(self.values + size * draws)
 
     def _steps_before(self, end: int) -> Integers:
         """The places from which a change spans no gap, and ends before ``end``."""

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from mesoq.errors import FaultError, InputError
 from mesoq.procedures.forecasting.trainings import TrainingJob
+from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.training import Training
 from mesoq.simulators.engine import Engine
 
@@ -22,7 +23,7 @@ def fits_gpu(engine: Engine, training: Training) -> bool:
     if find_spec("numba_cuda") is None:
         raise InputError('a grid on a GPU needs numba-cuda; in the clone, run pip install ".[gpu]"')
     model = training.architecture
-    is_scalar = model.features == model.outputs == 1
+    is_scalar = type(model) is Architecture and model.features == model.outputs == 1
     return is_scalar and model.readout * 4**model.layers <= _LARGEST_CIRCUIT
 
 

@@ -8,8 +8,10 @@ import pandas as pd
 from mesoq.procedures.forecasting.grid.heat_maps import Panel, heat_figure
 from mesoq.procedures.outcome import Figure
 
-CONTROLS = ("mean", "persistence", "linear", "linear_changes", "digital")
-DIVERGENCE = {"test_mse": "diverged_at_epoch", "digital": "digital_diverged_at_epoch"}
+CONTROLS = ("mean", "persistence", "linear", "linear_changes", "digital", "lstm")
+DIVERGENCE = {"test_mse": "diverged_at_epoch"} | {
+    name: f"{name}_diverged_at_epoch" for name in ("digital", "lstm")
+}
 _PLACE = ["qubits", "window"]
 _MARKS = (
     "A diverged run counts at its last finite value. Its mark is its epoch, or among several runs "
@@ -33,8 +35,8 @@ def comparisons(runs: Any, title: str, suffix: str) -> Iterator[Figure]:
     ours = next((name for name in ("full", "bounded-old") if name in maps), list(maps)[-1])
     our_runs = runs[runs["variant"] == ours]
     errors = list(maps.values())
-    if "digital" in runs:
-        errors.append(mse_panel(f"control: digital {ours}", our_runs, "digital"))
+    for control in runs.filter(["digital", "lstm"]):
+        errors.append(mse_panel(f"control: {control}, as {ours}", our_runs, control))
     gains = {
         name: _improvement(name, maps["standard"], maps[name])
         for name in maps

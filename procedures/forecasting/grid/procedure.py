@@ -79,9 +79,12 @@ class Grid(TrainsProgrammers, UsesWorkers):
 
         results = self._grid.carry_out(run, self.workers, self._cluster)
         outcome = grid_outcome(self._grid.table(results))
+        figures = [*outcome.figures, *self._grid.inside(results)]
         notes = {note: None for one in self._grid.runs for note in one.data.source.notes}
         summary = [*outcome.summary, *list(notes)[:_MOST_NOTES]]
-        return replace(outcome, summary=summary, engine=asdict(self._grid.engine.describe()))
+        return replace(
+            outcome, summary=summary, figures=figures, engine=asdict(self._grid.engine.describe())
+        )
 
     def runs(self, engine: "Engine") -> "GridRuns":
         """A run on this engine for each combination of the lists."""
@@ -105,8 +108,7 @@ class Grid(TrainsProgrammers, UsesWorkers):
         @cache
         def prepared(series: "Series", window: int) -> tuple[Any, ...]:
             data, view = self.prepared(series, window)
-            framing = data.framing(view)
-            return data, view, framing, data.examples(framing)
+            return data, view, *data.prepared(view)
 
         runs = []
         for source in sources:
@@ -119,7 +121,7 @@ class Grid(TrainsProgrammers, UsesWorkers):
                     runs.append(GridRun(source, data, view, framing, training))
                     if len(runs) > MAX_RUNS:
                         raise InputError(f"a grid may hold at most {MAX_RUNS:,} runs")
-        return GridRuns(runs, engine, self.digital)
+        return GridRuns(runs, engine, self.digital, self.lstm)
 
 
 def _items(flag: str, given: object) -> list[str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,22 +11,26 @@ import pandas as pd
 
 from mesoq.procedures.context import Run
 from mesoq.procedures.forecasting.grid.batched import fits_gpu, run_on_gpu
+from mesoq.procedures.forecasting.inside import inside_figure
 from mesoq.procedures.forecasting.trainings import (
     TrainingJob,
     engine_lines,
     keep_to_engine,
     keeping,
+    with_controls,
 )
 from mesoq.procedures.jobs import Pool, process_pool, run_jobs, thread_pool
-from mesoq.procedures.outcome import Plan
+from mesoq.procedures.outcome import Figure, Plan
 from mesoq.reservoir.qfwp.progress import Trained
-from mesoq.reservoir.qfwp.runners import DIGITAL, is_compiled
+from mesoq.reservoir.qfwp.runners import is_compiled
 from mesoq.reservoir.qfwp.training import Training
 from mesoq.reservoir.temporal.forecaster import baselines
 from mesoq.reservoir.temporal.framing import Framing
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 from mesoq.simulators.compiled import thread_count
 from mesoq.simulators.engine import Engine
+
+_MOST_LOOKS = 4
 
 
 class GridRun(NamedTuple):
@@ -41,22 +45,28 @@ class GridRun(NamedTuple):
 
 @dataclass(frozen=True)
 class GridRuns:
-    """Runs that share a recipe and an engine, each with a digital control if ``digital``."""
+    """Runs that share a recipe and an engine, and the controls that are trained beside each."""
 
     runs: Sequence[GridRun]
     engine: Engine
     digital: bool = True
+    lstm: bool = False
 
     @cached_property
     def trainings(self) -> list[Training]:
-        """The QFWPs in the order of the runs, and then their digital controls."""
-        models = [run.training for run in self.runs]
-        return models + [replace(model, circuit=DIGITAL) for model in models if self.digital]
+        """The QFWPs in the order of the runs, then their digital controls, and then the LSTMs."""
+        each = [with_controls(run.training, self.digital, self.lstm) for run in self.runs]
+        return [trainings[name] for name in each[0] for trainings in each]
+
+    @property
+    def controls(self) -> list[str]:
+        """The names of those that are trained."""
+        return list(with_controls(self.runs[0].training, self.digital, self.lstm))[1:]
 
     def plan(self, here: bool = True) -> Plan:
         """What the grid will do, on this machine or else on a cluster."""
         each = {(run.source, run.data.source.cell): run for run in self.runs}
-        controls = ", each with its digital control" if self.digital else ""
+        controls = f", each beside {' and '.join(self.controls)}" if self.controls else ""
         lines = [
             f"{len(self.runs):,} runs on {len(each):,} series{controls}; "
             f"{self.trainings[0].recipe}",
@@ -95,9 +105,9 @@ class GridRuns:
         simple = {
             data: {
                 name: np.mean(baseline.test_errors(data) ** 2)
-                for name, baseline in baselines(data, framing).items()
+                for name, baseline in baselines(data, view).items()
             }
-            for data, framing in {run.data: run.framing for run in self.runs}.items()
+            for data, view in {run.data: run.view for run in self.runs}.items()
         }
         frame = pd.DataFrame(
             {
@@ -115,7 +125,29 @@ class GridRuns:
             | simple[data]
             for (source, data, _, framing, training), model in zip(self.runs, results, strict=False)
         )
-        if twins := results[len(self.runs) :]:
-            frame["digital"] = [twin.test_mse for twin in twins]
-            frame["digital_diverged_at_epoch"] = [twin.diverged_at or np.nan for twin in twins]
+        for number, name in enumerate(self.controls, 1):
+            twins = results[number * len(self.runs) :][: len(self.runs)]
+            frame[name] = [twin.test_mse for twin in twins]
+            frame[f"{name}_diverged_at_epoch"] = [twin.diverged_at or np.nan for twin in twins]
         return frame
+
+    def inside(self, results: Sequence[Trained]) -> list[Figure]:
+        """For the first few series, inside each variant's worst run at its longest window."""
+
+        def badness(pair: tuple[GridRun, Trained]) -> tuple[int, bool, float]:
+            run, trained = pair
+            return run.data.window, trained.diverged_at > 0, trained.test_mse
+
+        worst: dict[str, dict[str, tuple[Training, Trained]]] = {}
+        for run in self.runs:
+            worst.setdefault(run.source, {})
+        for run, trained in sorted(zip(self.runs, results, strict=False), key=badness):
+            worst[run.source][run.training.architecture.variant] = run.training, trained
+        return [
+            inside_figure(
+                dict(sorted(models.items())),
+                f"{source}, each variant's worst run at its longest window",
+                f"-{number}" if len(worst) > 1 else "",
+            )
+            for number, (source, models) in enumerate(list(worst.items())[:_MOST_LOOKS], 1)
+        ]

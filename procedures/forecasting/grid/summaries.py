@@ -11,7 +11,11 @@ _MOST_DRAWN = 24  # series times depths
 
 
 def scores(runs: Any, column: str = "test_mse") -> dict[str, float | int]:
-    """Medians and means, with diverged runs at their last finite value and without them."""
+    """Medians and means, with diverged runs at their last finite value and without them.
+
+    The spread is that of each seed's median, and has no standard deviation with one seed.
+    """
+    by_seed = runs.groupby("seed")[column].median()
     epochs = DIVERGENCE.get(column)
     completed = runs.loc[runs[epochs].isna(), column] if epochs else runs[column]
     return {
@@ -21,12 +25,23 @@ def scores(runs: Any, column: str = "test_mse") -> dict[str, float | int]:
         "test_mse_without_diverged": completed.median(),
         "mean_test_mse": runs[column].mean(),
         "mean_test_mse_without_diverged": completed.mean(),
+        "best_seed_test_mse": by_seed.min(),
+        "worst_seed_test_mse": by_seed.max(),
+        "seed_deviation_test_mse": by_seed.std(),
     }
 
 
 def _covers(runs: Any, control: str) -> bool:
     """Only some runs learn changes, and a median over those would not compare with the others."""
     return control != "linear_changes" or bool(runs[control].notna().all())
+
+
+def _over_seeds(runs: Any) -> Table:
+    settings = runs.groupby(["series", "cell", "variant", "qubits", "layers", "window"], sort=False)
+    table = settings[list(runs.filter(DIVERGENCE))].agg(["median", "min", "max", "std"])
+    table.columns = table.columns.map("_".join)
+    caption = "Each setting's test MSE over its seeds, beside that of the trained controls."
+    return Table("seeds", caption, table.reset_index().to_dict("list"))
 
 
 def grid_outcome(runs: Any) -> Outcome:
@@ -38,7 +53,7 @@ def grid_outcome(runs: Any) -> Outcome:
         | {name: part[name].median() for name in controls if _covers(part, name)}
         for (series, variant), part in runs.groupby(["series", "variant"], sort=False)
     )
-    metrics = scores(runs)
+    metrics, several_seeds = scores(runs), runs["seed"].nunique() > 1
     wins = ", ".join(
         f"{name} in {(runs['test_mse'] < runs[name]).sum():,} of {runs[name].count():,}"
         for name in controls
@@ -50,6 +65,8 @@ def grid_outcome(runs: Any) -> Outcome:
         line = "{series}, {variant}: median test MSE {test_mse:.3g}"
         if row["diverged"]:
             line += " ({test_mse_without_diverged:.3g} without {diverged} diverged)"
+        if several_seeds:
+            line += ", over seeds from {best_seed_test_mse:.3g} to {worst_seed_test_mse:.3g}"
         others = [f"{name} {row[name]:.3g}" for name in controls if pd.notna(row.get(name))]
         summary.append("; ".join([line.format(**row), *others]))
     groups = list(runs.groupby(["series", "layers"], sort=False))
@@ -69,6 +86,7 @@ def grid_outcome(runs: Any) -> Outcome:
         tables=[
             Table("variants", caption, by_variant.to_dict("list")),
             Table("runs", "Each run. Controls give their test MSE.", runs.to_dict("list")),
+            *([_over_seeds(runs)] if several_seeds else []),
         ],
         subject="QFWP",
     )

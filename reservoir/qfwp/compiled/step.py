@@ -26,14 +26,22 @@ def learn(
 
     A step that diverges changes nothing and returns NaN. Steps count from one.
     """
-    weights, first, second = state[0], state[1], state[2]
-    pulls, loss = predictions(weights, batch, len(rows)), 0.0
+    pulls = predictions(state[0], batch, len(rows))
+    loss = 0.0
     for n in range(len(rows)):
         for o in range(pulls.shape[1]):
             error = pulls[n, o] - targets[rows[n], o]
             loss += error**2
             pulls[n, o] = 2 * error / pulls.size
-    gradient = pull_back(programmer, weights, pulls, batch)
+    return descend(adam, state, step, rate, pull_back(programmer, state[0], pulls, batch), loss)
+
+
+@kernel
+def descend(
+    adam: Adam, state: Floats, step: int, rate: float, gradient: Floats, loss: float
+) -> float:
+    """The second half of `learn`, for any model's gradient."""
+    weights, first, second = state[0], state[1], state[2]
     squared_norm = 0.0
     for slope in gradient:
         squared_norm += slope * slope
@@ -62,7 +70,8 @@ def run_steps(
     batch: Batch,
 ) -> float:
     """One step for each rate, on successive batches of the rows."""
-    loss, size, slopes = 0.0, len(batch.x), len(rates) > 0  # a literal would compile all twice
+    loss, size = 0.0, len(batch.x)
+    slopes = len(rates) > 0  # a literal would compile all twice
     for step in range(len(rates)):
         chosen = rows[step * size : (step + 1) * size]
         fill(programmer, state[0], series, chosen, window, batch, slopes)

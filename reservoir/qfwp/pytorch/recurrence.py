@@ -16,12 +16,6 @@ from mesoq.reservoir.qfwp.variants import Factor, Rule
 from mesoq.simulators.engine import Shape
 from mesoq.simulators.engines.torch_support import constant, first_order
 
-_KEEP = {
-    Factor.OLD: lambda old: old,
-    Factor.TANH_OLD: torch.tanh,
-    Factor.SIGMOID_OLD: torch.sigmoid,
-}
-
 
 @constant
 def cone_places(shape: Shape, device: torch.device) -> Tensor:
@@ -35,13 +29,9 @@ def cone_angles(rule: Rule, shape: Shape, lines: Tensor, past: Tensor) -> Tensor
     ``lines`` is (..., head rows, 1 + features), the offsets first.
     """
     heads = dict(zip(rule.heads, _heads(shape, lines, past), strict=True))
-    written = heads["update"] * heads["new"] if rule.write == Factor.NEW else heads["update"]
-    if rule.keep == Factor.ONE:
-        return written.sum(-3)
-    keep = _KEEP[rule.keep](heads["old"])
-    if rule.write == Factor.ONE_MINUS_KEEP:
-        written = written * (1 - keep)
-    return _last_angles(written, keep)
+    write, keep = rule.gates(heads, torch.tanh)
+    written = heads["update"] if rule.write == Factor.ONE else heads["update"] * write
+    return written.sum(-3) if rule.keep == Factor.ONE else _last_angles(written, keep)
 
 
 def _heads(shape: Shape, lines: Tensor, past: Tensor) -> list[Tensor]:

@@ -31,7 +31,7 @@ def test_the_command_forecasts_a_users_file_in_its_own_units(mesoq, tmp_path):
     pd.DataFrame({"T $K$": kelvin[:400], "other": 1.0}).to_csv(tmp_path / "log.csv", index=False)
     done = mesoq("run", "forecast", "--data", "log.csv", "--column", "T $K$", "--out", "run")
     assert done.returncode == 0, done.stderr
-    assert "no better than the linear autoregression" in done.stdout
+    assert "nonlinearity does not help: it is worse than linear" in done.stdout
     result = json.loads((tmp_path / "run/result.json").read_bytes())
     assert result["metrics"]["points"] == 400
     assert result["metrics"]["test_mse"] < 1e-6
@@ -118,7 +118,7 @@ def test_a_run_that_overflows_at_once_is_a_finished_run(finish, monkeypatch):
     assert result["metrics"]["test_mse"] is None
     assert result["status"] == "finished"
     assert result["details"]["diverged_at_epoch"] == 1
-    assert "diverged in epoch 1" in result["summary"][0]
+    assert "QFWP diverged in epoch 1" in result["summary"][0]
 
 
 @pytest.mark.parametrize(

@@ -189,12 +189,12 @@ def test_bounded_variants_stay_finite_at_a_window_of_4096(variant, engine):
     [
         (lambda: QFWP(variant="newest"), "no variant 'newest'; there are bounded-old"),
         (lambda: QFWP(layers=11), "at most 10 layers"),
-        (lambda: QFWP(outputs=0), "outputs must be at least 1"),
-        (lambda: QFWP(qubits=3), "cannot read 4 qubits of 3"),
-        (lambda: QFWP()(torch.zeros(5)), r"\(batch, window\), not \(5,\)"),
-        (lambda: QFWP(features=2)(torch.zeros(5, 3)), r"\(batch, window, 2\), not \(5, 3\)"),
-        (lambda: QFWP(cells=2)(torch.zeros(3, 5, 4)), r"\(2, batch, window\), not"),
-        (lambda: QFWP().load_flat(np.zeros(3)), "expected 255 weights"),
+        (lambda: QFWP(outputs=0), r"from \(batch, 1\) to \(batch, 4\), not \(batch, 0\)"),
+        (lambda: QFWP(qubits=3, readout=4), "cannot read 4 qubits of 3"),
+        (lambda: QFWP()(torch.zeros(5)), r"\(batch, steps\), not \(5,\)"),
+        (lambda: QFWP(features=2)(torch.zeros(5, 3)), r"\(batch, steps, 2\), not \(5, 3\)"),
+        (lambda: QFWP(cells=2)(torch.zeros(3, 5, 4)), r"\(2, batch, steps\), not"),
+        (lambda: QFWP().load_flat(np.zeros(3)), r"has \(3,\) weights, and .* has \(255,\)"),
     ],
 )
 def test_bad_input_is_named(build, message):

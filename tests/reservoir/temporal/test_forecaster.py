@@ -12,10 +12,10 @@ from mesoq.reservoir.temporal.intervals import Intervals
 from tests.reservoir.temporal.test_windowed import framed
 
 
-def backtested(data, framing):
+def backtested(data):
     past = data.earlier()
-    *_, linear = baselines(past, framing).values()
-    return Intervals.from_backtest(past, 1, linear)
+    *_, linear = baselines(past, data.view("auto")).values()
+    return Intervals.from_backtest(past, 1, data.view("auto"), linear)
 
 
 def reach_from_the_end(intervals, values, steps):
@@ -24,14 +24,14 @@ def reach_from_the_end(intervals, values, steps):
 
 def judged(values, window):
     data, framing = framed(values, window, "values")
-    simple = baselines(data, framing)
+    simple = baselines(data, data.view("values"))
     return forecast_outcome(Forecasts.of(data, {"model": simple["linear"]} | simple), framing)
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.9, 1.0])
 def test_intervals_have_the_width_that_theory_gives(memory):
     values = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=60_000))
-    found = reach_from_the_end(backtested(*framed(values, 2)), values, 400)
+    found = reach_from_the_end(backtested(framed(values, 2)[0]), values, 400)
     theory = 1.645 * np.sqrt(np.cumsum(memory ** (2.0 * np.arange(400))))
     np.testing.assert_allclose(found, theory, rtol=0.4)
     assert found[0] == pytest.approx(1.645, rel=0.2)  # it rests on 400 errors
@@ -40,7 +40,7 @@ def test_intervals_have_the_width_that_theory_gives(memory):
 def test_intervals_follow_a_calm_spell_and_ignore_the_test_part():
     noise = np.random.default_rng(1).normal(size=4000)
     calm = np.r_[noise[:3300], noise[3300:] / 10]
-    first, second = (backtested(*framed(values, 4)) for values in (noise, calm))
+    first, second = (backtested(framed(values, 4)[0]) for values in (noise, calm))
     np.testing.assert_array_equal(first.widths, second.widths)
     assert reach_from_the_end(first, calm, 1) < reach_from_the_end(first, noise, 1) / 3
 
@@ -48,9 +48,9 @@ def test_intervals_follow_a_calm_spell_and_ignore_the_test_part():
 def test_intervals_hold_nine_values_of_ten_on_the_public_series(data):
     every = [load_series(data / "series/ETTh1.csv", name) for name in ("OT", "HUFL")]
     for series in [*every, load_series(data / "series/santafe_laser.npy")]:
-        windowed, framing = framed(series.values, 16)
-        errors = baselines(windowed, framing)["linear"].test_errors(windowed)
-        reach = backtested(windowed, framing).reach(windowed.values, windowed.test, 1)[:, 0]
+        windowed, _ = framed(series.values, 16)
+        errors = baselines(windowed, windowed.view("auto"))["linear"].test_errors(windowed)
+        reach = backtested(windowed).reach(windowed.values, windowed.test, 1)[:, 0]
         assert 0.85 < np.mean(abs(errors) * windowed.scale.half_range <= reach) < 0.95
 
 
@@ -72,7 +72,18 @@ def test_white_noise_is_seldom_said_to_be_forecast():
     assert sum(map(claims, range(40))) <= 1
 
 
+def test_worse_is_said_as_plainly_as_better():
+    data, framing = framed(np.sin(0.2 * np.arange(900)), 4)
+    steppers = {"model": Stepper(framing, lambda rows: -rows[:, :1])}
+    found = forecast_outcome(
+        Forecasts.of(data, steppers | baselines(data, data.view("auto"))), framing
+    )
+    assert found.details["loses_to"] == ["mean", "persistence", "linear"]
+    assert "it is worse than linear" in found.summary[0]
+    assert "is worse than the training mean, and is worse than persistence" in str(found.summary)
+
+
 def test_a_large_gain_on_a_short_test_is_neither_claimed_nor_denied():
     found = judged(np.sin(0.4 * np.arange(60)), 4)
     assert found.metrics["test_mse"] < 1e-6 * found.controls["persistence"]["test_mse"]
-    assert not found.details["skill"] and "too short to show skill" in found.summary[1]
+    assert not found.details["skill"] and "too short to show skill" in str(found.summary)

@@ -22,7 +22,7 @@ COOLING = 4 + 296 * np.exp(-STEPS / 150)
 
 def framed(values, window, learn="auto", **about):
     data = WindowedSeries.of(Series(values, "s", "x", **about), window)
-    return data, data.framing(data.view(learn))
+    return data, data.prepared(data.view(learn))[0]
 
 
 def forecasts(data, stepper):
@@ -66,14 +66,16 @@ def test_the_papers_recipe_and_a_window_of_one_learn_the_values():
 @given(st.integers(0, 99), st.integers(1, 9), st.integers(60, 20_000), st.integers(-200, 200))
 def test_scaling_and_controls_match_their_definitions(seed, window, points, exponent):
     values = np.random.default_rng(seed).normal(size=points).cumsum() * 10.0**exponent
-    data, framing = framed(values, window, "values")
+    data, _ = framed(values, window, "values")
     training, scaled = int(0.8 * (points - window)), data.scaled[:, 0]
     assert data.split == window + training
     assert (scaled[: data.split].min(), scaled[: data.split].max()) == (-1, 1)
     assert abs(WindowedSeries.of(data.source, window, by_whole_series=True).scaled).max() == 1
     assert_allclose(data.scale.undo(scaled), values, atol=1e-10 * 10.0**exponent)
     rows = sliding_window_view(scaled, window + 1)
-    found = {name: forecasts(data, one) for name, one in baselines(data, framing).items()}
+    found = {
+        name: forecasts(data, one) for name, one in baselines(data, data.view("values")).items()
+    }
     peer = LinearRegression().fit(rows[:training, :-1], rows[:training, -1])
     assert found.keys() == {"mean", "persistence", "linear"}
     assert_allclose(found["linear"], peer.predict(rows[training:, :-1]), atol=1e-9)
@@ -82,11 +84,11 @@ def test_scaling_and_controls_match_their_definitions(seed, window, points, expo
 
 
 def test_the_autoregression_gets_the_changes_too():
-    data, framing = framed(np.random.default_rng(0).normal(size=300).cumsum(), 2, "changes")
+    data, _ = framed(np.random.default_rng(0).normal(size=300).cumsum(), 2, "changes")
     steps = np.diff(data.scaled[:, 0])
     line = np.polyfit(steps[: data.split - 2], steps[1 : data.split - 1], 1)
     expected = data.scaled[data.split - 1 : -1, 0] + np.polyval(line, steps[data.split - 2 : -1])
-    found = forecasts(data, baselines(data, framing)["linear_changes"])
+    found = forecasts(data, baselines(data, data.view("changes"))["linear_changes"])
     assert_allclose(found, expected, atol=1e-12)
 
 
