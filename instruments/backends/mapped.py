@@ -66,8 +66,6 @@ class MappedConductor(ComputedConductor):
             raise InputError(f"the map {self.file} does not exist")
         form = TableFormat.of({**given.format, "time": "none"})
         table = load_series(self.file, [*given.gates, given.signal], format=form)
-        if len(set(table.columns)) != 3:
-            raise InputError("gates and signal must name three different columns")
         names = table.columns[:2]
         try:
             axes, measured = _grid(table.values[:, :2], table.values[:, 2], names)

@@ -25,7 +25,8 @@ VOLTAGE_GAIN = 1000.0
 CHANNEL_V_PER_E2_H = 1e-3  # what a further lock-in gets, of a terminal or of the Hall voltage
 CHANNEL_GAINS = {"e^2/h": CHANNEL_V_PER_E2_H, "V": CHANNEL_V_PER_E2_H / HALL_V_PER_E2_H}
 BASE_K = 0.05
-_READING = 10  # time constants to a settled reading, which is the slow noise's unit of time
+_SETTLING = 10  # time constants for a reading, which is the slow noise's unit of time
+_TALKING_S = 0.015  # and as long for the instruments' replies
 _HOT_ELECTRON_K_PER_V = 3199.0  # sqrt(3) e / (2 pi k), in the middle of a biased wire
 _MEMORY = 20  # time constants after which a filter has forgotten its input
 _PIECES = 4  # to a time constant
@@ -221,7 +222,8 @@ class Sample:
         felt = through_lines(self._lines, volts, seconds, self._line_s, self.options.hysteresis)
         felt += states[:, gates:_BIAS] + self.options.drift / _HOUR_S * edges[1:, None]
         if self.options.flicker_rms_V or self.options.fluctuator_V:
-            felt += self.slow_noise.advance(seconds / (_READING * self.options.time_constant))
+            reading_s = _SETTLING * self.options.time_constant + _TALKING_S
+            felt += self.slow_noise.advance(seconds / reading_s)
         # The conductor is asked once for each run of pieces that agree to a microvolt.
         marks = np.rint(1e6 * np.column_stack([felt, states[:, _FIELD]]))
         ends_a_run = np.append((marks[1:] != marks[:-1]).any(axis=1) & (edges[1:-1] > recent), True)

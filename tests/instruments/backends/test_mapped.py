@@ -114,7 +114,7 @@ def test_no_run_goes_on_with_another_map(tmp_path):
         (lambda t: t, {"gates": [0, 2], "signal": 1}, "sensor is no axis"),
         (lambda t: t, {"signal": "current"}, "current"),
         (lambda t: t.assign(sensor="high"), {}, "sensor holds text"),
-        (lambda t: t, {"signal": "P3 (mV)"}, "three different columns"),
+        (lambda t: t, {"signal": "P3 (mV)"}, "is given twice"),
         (lambda t: t, {"data": "lorenz"}, "does not exist"),
         (lambda t: t, {"format": {"shet": "A"}}, "format has no key shet"),
     ],

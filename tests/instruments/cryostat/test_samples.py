@@ -29,7 +29,7 @@ def test_each_drain_has_a_lockin_with_noise_of_its_own(rig, rack):
 
 
 def test_the_dot_is_the_simulators_and_never_rests(rig):
-    lab = rig(sample="dot", gates=2, noise=0.002, fluctuator_V=0.0002, fluctuator_readings=2)
+    lab = rig(sample="dot", gates=2, noise=0.002, fluctuator_V=0.0002, fluctuator_readings=1)
     volts = patterns(12, reach=0.02) - 0.05
     readings, expected = read(lab, volts), Dot(gates=2).signals(volts)
     assert readings.conductance == pytest.approx(expected[:, 0], abs=0.02)
