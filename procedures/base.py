@@ -24,6 +24,7 @@ class Experiment(Procedure):  # type: ignore[misc]
 
     name: ClassVar[str]
     has_seeds: ClassVar[bool] = False
+    is_one_of_seeds = False  # then the whole run gives the verdict
     DATA_COLUMNS: ClassVar[list[str]] = ["Step", "Value"]
 
     seed = IntegerParameter(

@@ -15,6 +15,10 @@ from mesoq.procedures.lifetime import carry_out, first_result, resumed_result
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.over import Over
+from mesoq.reservoir.arrays import save_arrays
+
+LOSSES = "losses.npz"  # of each test item, for the tests across seeds
+_OF_THE_VERDICT = ("verdict", "beats", "loses_to", "device_minus_control")
 
 
 @dataclass(frozen=True)
@@ -27,17 +31,20 @@ class Part:
     over: Over | None
     value: float  # on that axis
     draws_figures: bool
-    first_seed: str | None  # the part whose calibration and table it may share
+    first_seed: str | None  # with several seeds: the part whose calibration and table they share
 
     def finish_within(self, whole: Run, is_last: bool) -> None:
         """Begin or finish it on the whole run's conductor."""
         folder = whole.folder / self.name
         stored = layout.read_result(folder) if (folder / layout.RESULT).exists() else None
         begun = stored["format"] if stored else None
-        procedure = self.kind(**self.settings)
+        procedure: Any = self.kind(**self.settings)
+        procedure.is_one_of_seeds = self.first_seed is not None
         procedure.checked_settings()
         with Run(procedure, whole.station, whole.monitor, whole.opened_conductor, begun) as run:
             run.folder = folder
+            if self.first_seed not in (None, self.name) and whole.is_measuring_real_sample:
+                run.earlier_readings = whole.folder / str(self.first_seed) / layout.READINGS
             run.after_last_reading = whole.last_reading_taken if is_last else lambda: None
             plan = procedure.prepare(run)
             folder.mkdir(exist_ok=True)
@@ -46,7 +53,7 @@ class Part:
                     result = resumed_result(stored, plan, folder)
                 else:
                     result = first_result(procedure, plan, run)
-                carry_out(procedure if self.draws_figures else _Undrawn(procedure), run, result)
+                carry_out(_AsPart(procedure, self), run, result)
 
 
 @dataclass
@@ -109,10 +116,11 @@ class _Mute(Monitor):
 
 
 @dataclass(frozen=True)
-class _Undrawn:
-    """A procedure that stores the numbers behind its figures, and spends no time on drawing."""
+class _AsPart:
+    """A procedure that leaves the drawing, and the verdict on several seeds, to others."""
 
     procedure: Runnable
+    part: Part
 
     def prepare(self, run: Run) -> Plan:
         return self.procedure.prepare(run)
@@ -121,6 +129,22 @@ class _Undrawn:
         from mesoq.procedures.report import write_csv
 
         outcome = self.procedure.compute(run)
+        if self.part.first_seed and outcome.losses:
+            save_arrays(run.folder / LOSSES, outcome.losses.arrays())
+            outcome = _without_verdict(outcome)
+        if self.part.draws_figures:
+            return outcome
         for figure in outcome.figures:
             write_csv(run.folder / f"{figure.name}.csv", figure.numbers)
         return replace(outcome, figures=[])
+
+
+def _without_verdict(outcome: Outcome) -> Outcome:
+    """One seed's own verdict would not cover the luck of its masks."""
+    sentences = outcome.details["verdict"].values()
+    return replace(
+        outcome,
+        summary=[line for line in outcome.summary if line not in sentences],
+        details={key: item for key, item in outcome.details.items() if key not in _OF_THE_VERDICT},
+        tables=[table for table in outcome.tables if table.name != "verdict"],
+    )

@@ -5,9 +5,13 @@ Each repeat is a *part*: an ordinary run in a folder of its own, inside the whol
 
 import re
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures import folder as layout
@@ -15,7 +19,7 @@ from mesoq.procedures.context import Run, Runnable, Work
 from mesoq.procedures.jobs import Pool, dask_pool, process_pool, run_jobs
 from mesoq.procedures.outcome import Outcome, Plan, duration
 from mesoq.procedures.over import Over
-from mesoq.procedures.parts import Part, PartJob
+from mesoq.procedures.parts import LOSSES, Part, PartJob
 from mesoq.procedures.seeds import across_seeds
 from mesoq.simulators.compiled import thread_count
 
@@ -121,12 +125,11 @@ class Repeats:
         places: list[list[Part]] = []
         for number, value in enumerate(values, 1):
             place = [f"{over.axis}-{number:0{len(str(len(values)))}}"] if over else []
+            names = ["-".join([*place, f"seed-{seed}"]) for seed in self._seeds]
+            first_seed = names[0] if len(names) > 1 else None
             parts: list[Part] = []
-            for seed in self._seeds:
-                name = "-".join([*place, f"seed-{seed}"] if len(self._seeds) > 1 else place)
-                is_first = not places and not parts
-                draws = is_first or not self._procedure.has_seeds
-                first_seed = parts[0].name if parts else None
+            for seed, name in zip(self._seeds, names if first_seed else place, strict=True):
+                draws = not (places or parts) or not self._procedure.has_seeds
                 parts.append(Part(name, kind, self._settings(seed), over, value, draws, first_seed))
             places.append(parts)
         return places
@@ -140,7 +143,9 @@ class Repeats:
                 part.over.move(run.conductor, value)
             if len(self._seeds) > 1:
                 run.say(f"Seed {part.settings['seed']}.")
-            part.finish_within(run, is_last=part is parts[-1])
+            # Each part may use the readings of a recording, though none may use one twice.
+            with getattr(run.opened_conductor, "rewinding", nullcontext)():
+                part.finish_within(run, is_last=part is parts[-1])
 
 
 def _along(over: Over, run: Run, plan: Plan) -> Plan:
@@ -164,5 +169,22 @@ def _joined(folders: list[Path]) -> Outcome:
     """The outcome at one value of the axis, from the stored run of each seed."""
     results = [layout.read_result(folder) for folder in folders]
     if len(results) > 1:
-        return across_seeds(results)
+        return _judged(across_seeds(results), folders)
     return Outcome(*(results[0][key] for key in ("summary", "metrics", "controls", "details")))
+
+
+def _judged(means: Outcome, folders: list[Path]) -> Outcome:
+    """With the verdict across the seeds, where the task gives one."""
+    from mesoq.procedures.verdict import judged
+    from mesoq.reservoir.comparison import Losses
+
+    if not (folders[0] / LOSSES).exists():
+        return means
+    runs = []
+    for folder in folders:
+        try:
+            with np.load(folder / LOSSES, allow_pickle=False) as arrays:
+                runs.append(Losses.from_arrays(arrays))
+        except (OSError, ValueError, EOFError, BadZipFile) as error:
+            raise InputError(f"the run in {folder} is damaged: {LOSSES}: {error}") from None
+    return judged(means, runs)

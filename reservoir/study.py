@@ -43,6 +43,7 @@ class Study:
     responders: dict[str, Responder]
     fits: dict[str, Fit]  # of the responders
     rivals: dict[str, RivalFit]
+    redraws: bool = True  # false where other seeds will show the luck of the masks
 
     @classmethod
     def of(
@@ -110,7 +111,7 @@ class Study:
         reasons = {name: control.moot(self.device.survey) for name, control in CONTROLS.items()}
         losses = replace(losses, moot={name: why for name, why in reasons.items() if why})
         claims = [name for name, gain in compare([losses]).items() if gain.better or gain.worse]
-        if not claims:
+        if not (claims and self.redraws):
             return losses
         # Without a table, other masks would cost readings. The device then has digital's luck.
         drawn_for = {name: name for name in claims if name in self.fits}

@@ -12,7 +12,7 @@ from mesoq.errors import InputError
 from mesoq.instruments.storage.sharing import copy_without_station
 from mesoq.procedures import folder as layout
 from mesoq.procedures.catalog import procedure_class
-from mesoq.procedures.export.data_sets import write_readings
+from mesoq.procedures.export.data_sets import write_data_set, write_readings
 from mesoq.procedures.export.public import public_result
 from mesoq.procedures.export.replay import replayed
 from mesoq.procedures.export.texts import write_text
@@ -84,7 +84,8 @@ def _export_part(folder: Path, out: Path, monitor: Monitor) -> None:
         return
     (out / layout.STATION_COPY).write_text(_REPLAYING_STATION, encoding="utf-8")
     monitor.say(f"Replaying {folder} from the exported readings.")
-    replayed(folder, result, out / layout.STATION_COPY, monitor)
+    if items := replayed(folder, result, out / layout.STATION_COPY, monitor):
+        write_data_set(out / "items.nc", items, public)
 
 
 def _copy_figures(folder: Path, out: Path) -> None:

@@ -36,12 +36,12 @@ def write_readings(path: Path, stages: Mapping[str, Stage], result: Mapping[str,
     }
     for name, values in readings.raw.items():
         variables[f"signal_{name}"] = ("reading", values, {"units": units.get(name, "V")})
-    _write(path, variables, {"gate": result["backend"]["gates"], "batch": list(stages)}, result)
+    labels = {"gate": result["backend"]["gates"], "batch": list(stages)}
+    write_data_set(path, variables | labels, result)
 
 
-def _write(
-    path: Path, variables: Mapping[str, Any], labels: Mapping[str, Any], result: Mapping[str, Any]
-) -> None:
+def write_data_set(path: Path, variables: Mapping[str, Any], result: Mapping[str, Any]) -> None:
+    """Write xarray's variables, with the sample and the version as attributes."""
     backend = result["backend"]
     attributes = {
         "title": f"mesoq {result['procedure']}",
@@ -50,7 +50,7 @@ def _write(
         "simulated": int(backend["simulated"]),
         "mesoq_version": result["versions"]["mesoq"],
     }
-    data = xarray.Dataset(variables, labels, attributes)
+    data = xarray.Dataset(variables, attrs=attributes)
     numeric = [name for name in variables if data[name].dtype.kind in "fiu"]
     packed = {name: {"zlib": True, "complevel": 1} for name in numeric}
     data.to_netcdf(path, engine="h5netcdf", encoding=packed)

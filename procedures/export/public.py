@@ -8,7 +8,7 @@ from typing import Any
 # Only what is listed here is kept, since a lab's own backend may store anything.
 _OF_THE_RESULT = {"format", "procedure", "status", "started", "finished", "parameters", "seed"}
 _OF_THE_RESULT |= {"chosen", "idle_parameters", "inputs_digest", "versions", "engine"}
-_OF_THE_RESULT |= {"uses_hardware", "summary", "metrics", "controls", "details"}
+_OF_THE_RESULT |= {"uses_hardware", "tuning", "summary", "metrics", "controls", "details"}
 _OF_THE_BACKEND = {"backend", "sample", "cooldown", "simulated", "gates", "channels", "instruments"}
 _OF_THE_SETTINGS = {"sample", "cooldown", "gates", "differences", "readout", "channels"}
 _OF_THE_SETTINGS |= {"wire", "dot", "noise_e2_h"}

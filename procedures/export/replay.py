@@ -11,16 +11,19 @@ from mesoq.errors import InputError
 from mesoq.procedures import scores
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.context import Run
+from mesoq.procedures.export.items import ItemLog
 from mesoq.procedures.monitor import Monitor
-from mesoq.procedures.outcome import Outcome
 
 _ROUNDING = 1e-3  # of a score, between processors
 
 
-def replayed(folder: Path, result: Mapping[str, Any], station: Path, monitor: Monitor) -> Outcome:
-    """The outcome on the replaying station, unless its score differs from the stored one."""
+def replayed(
+    folder: Path, result: Mapping[str, Any], station: Path, monitor: Monitor
+) -> dict[str, Any]:
+    """The items' variables on the replaying station, unless it gives another score."""
     procedure = procedure_class(result["procedure"])(**result["parameters"])
     procedure.checked_settings()
+    procedure.is_one_of_seeds = True  # no verdict is needed, and so no further draws
     began_in = Path(result["working_directory"])  # paths among the parameters start there
     with (
         TemporaryDirectory() as scratch,
@@ -30,7 +33,9 @@ def replayed(folder: Path, result: Mapping[str, Any], station: Path, monitor: Mo
         if procedure.prepare(run).inputs_digest != result.get("inputs_digest"):
             raise InputError(f"the input data have changed since the run in {folder}")
         run.folder = Path(scratch)
-        outcome: Outcome = procedure.compute(run)
+        run.witness = log = ItemLog()
+        outcome = procedure.compute(run)
+        units = run.conductor.channels
     key = scores.headline(result["metrics"])
     if key and not math.isclose(outcome.metrics[key], result["metrics"][key], rel_tol=_ROUNDING):
         raise InputError(
@@ -38,4 +43,4 @@ def replayed(folder: Path, result: Mapping[str, Any], station: Path, monitor: Mo
             f"{scores.shown(outcome.metrics[key], key)}, and its result states "
             f"{scores.shown(result['metrics'][key], key)}"
         )
-    return outcome
+    return log.variables(result["details"], units) if hasattr(log, "study") else {}

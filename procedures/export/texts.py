@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from mesoq.procedures import scores
+from mesoq.reservoir.study import CONTROLS
 
 _MARKUP = re.compile(r"[\\`*_<>\[\]#|$&~]")
 
@@ -20,7 +21,10 @@ def write_text(path: Path, **content: Any) -> None:
         keep_trailing_newline=True,
     )
     environment.filters |= {"shown": scores.shown, "label": scores.label, "flag": scores.flag_of}
-    text = environment.get_template(f"{path.name}.j2").render(content, scores=scores)
+    controls = scores.CONTROLS | {name: control.description for name, control in CONTROLS.items()}
+    text = environment.get_template(f"{path.name}.j2").render(
+        content, scores=scores, controls=controls
+    )
     path.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 

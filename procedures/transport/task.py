@@ -40,6 +40,7 @@ class ConductorTask:
 
     def __init__(self, options: UsesConductor, conductor: "ConductorBackend", task: Task) -> None:
         self.task, self.conductor, self.gates = task.balanced(), conductor, options.gates
+        self._redraws = not options.is_one_of_seeds
         self.settings = options.method_settings(conductor)
         self.demand = choose_method(task, self.settings).demand(task)
 
@@ -63,6 +64,9 @@ class ConductorTask:
     def learn(self, run: "Run", reframe: Reframe | None = None) -> "Learnt":
         """Calibrate and measure the sample, then fit the device and the controls."""
         probe = Probe.of(self.conductor, migrated_measure(run.measure, run.format), self.gates)
+        if run.witness:
+            run.witness.expect(self.task, self.demand.readings_per_item)
+            probe = replace(probe, witness=run.witness)
         device = CalibratedDevice.prepare(probe, migrated_choice(self.settings.choice, run.format))
         seconds = USUAL_READING_S
         if self.conductor.moves_hardware:
@@ -74,6 +78,9 @@ class ConductorTask:
         with run.progress("fitting", STEPS) as advance:
             settings = replace(self.settings, folder=run.folder)
             study = Study.of(self.task, settings, device, advance, reframe)
+        study = replace(study, redraws=self._redraws)
+        if run.witness:
+            run.witness.study = study
         device = replace(device, table=study.fits["device"].table or device.table)
         return Learnt(self, run, device, study, seconds)
 

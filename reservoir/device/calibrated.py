@@ -84,7 +84,8 @@ class Responder:
         if self.measures:
             return replace(self, control=cosines(Survey(self.choice, self.volts), 0, most_waves=1))
         rehearsing = replace(self, rehearses=True)
-        vars(rehearsing)["_finer"] = self._finer  # the interpolated tables are the same
+        if not self.is_witnessed:  # a witness must be able to tell the two apart
+            vars(rehearsing)["_finer"] = self._finer  # the interpolated tables are the same
         return rehearsing
 
     def read(self, stage: str, uses: Integers, keys: Keys, test: bool) -> Singles:
@@ -101,6 +102,17 @@ class Responder:
         in_threads(fill, len(uses), _ROWS_AT_ONCE)
         return readings
 
+    @property
+    def is_witnessed(self) -> bool:
+        """Whether somebody wants to hear what the sample itself gave for each item."""
+        return self.applies and self.probe.witness is not None
+
+    def tell(self, items: Integers, uses: Integers, readings: Singles) -> None:
+        """Pass the items' readings, (items, ...) like their pattern indices, to any witness."""
+        if self.applies and self.probe.witness:
+            flat = uses.reshape(len(items), np.prod(uses.shape[1:]))
+            self.probe.witness(items, self._volts[flat], readings.reshape(*flat.shape, 1))
+
     def read_rows(self, number: int, uses: Integers, test: Integers) -> tuple[Singles, Singles]:
         """Readings (rows, nodes) of round ``number``, and the `shift` taken off the test rows."""
         # By the row, not by its patterns: a few bits repeat, and their noise must not.
@@ -109,10 +121,14 @@ class Responder:
         training[test] = False
         shift = self.shift(uses, np.flatnonzero(training))
         if self.table is None or not len(test):
-            return self.read(stage, uses, keys, test=False), shift
-        readings = np.empty(uses.shape, np.float32)
-        readings[training] = self.read(stage, uses[training], keys[training], test=False)
-        readings[test] = self.read(stage, uses[test], keys[test], test=True) - shift
+            readings = self.read(stage, uses, keys, test=False)
+        else:
+            readings = np.empty(uses.shape, np.float32)
+            readings[training] = self.read(stage, uses[training], keys[training], test=False)
+            readings[test] = self.read(stage, uses[test], keys[test], test=True) - shift
+        if self.is_witnessed:
+            for rows in np.array_split(test, 1 + len(test) // _ROWS_AT_ONCE):
+                self.tell(rows, uses[rows], readings[rows])
         return readings, shift
 
     def shift(self, uses: Integers, training: Integers) -> Singles:

@@ -34,6 +34,8 @@ class Probe:
     flight: Callable[[], Flight | None] = lambda: None  # of the latest batch, if that was flown
     columns: Sequence[int] = ()  # of the driven gates among the station's
     require_channels: Callable[[Sequence[str]], object] = len  # refuses names that it lacks
+    # Hears the items, voltages and readings behind the score: see `Responder.tell`.
+    witness: Callable[[Integers, Floats, Any], object] | None = None
 
     def __post_init__(self) -> None:
         if not self.names:

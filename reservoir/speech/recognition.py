@@ -127,6 +127,7 @@ def clip_features(
         return looked_up(images, encoding, [responder.lookups[test]])[0]
     uses = np.array([encoding.uses(image) for image in images])
     readings = responder.read("every use", uses, row_keys(len(uses), 0), test)
+    responder.tell(np.arange(len(uses)), uses, readings)
     return np.array([encoding.pool(of_clip) for of_clip in readings])
 
 
@@ -150,8 +151,18 @@ def all_features(
             halves = [clip_features(images, encoding, responder, test=False)]
         else:
             halves = [next(found) for _ in lookups[name]]
+            if responder.is_witnessed:
+                _tell_looked_up(images, encoding, responder)
         features[name] = Features(halves[0], halves[-1])
     return features
+
+
+def _tell_looked_up(images: Singles, encoding: ClipEncoding, responder: Responder) -> None:
+    """The readings that `looked_up` pools without keeping them."""
+    for clip, image in enumerate(images):
+        uses = encoding.uses(image)[None]
+        readings = responder.lookups[1].read(uses, content_keys(uses.reshape(1, -1)))
+        responder.tell(np.array([clip]), uses, readings)
 
 
 def looked_up(

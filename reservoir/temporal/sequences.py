@@ -216,7 +216,13 @@ def _mean_readings(
             name = f"{stage}, sequence {number + 1}, from step {block[0] + 1}"
             # Noise that repeats with a row in training would be something to learn from.
             keys = {False: row_keys(len(steps), number)[block], True: value_keys(rows)}
-            yield [r.read(name, uses, keys[test], test).sum(axis=0) for r, test in readers]
+            totals = []
+            for responder, test in readers:
+                readings = responder.read(name, uses, keys[test], test)
+                if test or responder.measures:
+                    responder.tell(np.array([number]), uses[None], readings[None])
+                totals.append(readings.sum(axis=0))
+            yield totals
 
     def means(number: int) -> Singles:
         return np.asarray(np.sum(list(sums(number)), axis=0) / len(sequences[number]))

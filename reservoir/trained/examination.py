@@ -128,6 +128,10 @@ class Examination:
             for block, found in self._applied(number, network, items, blocks).items():
                 done = blocks.pop(block)
                 readings[done], expected[done] = found, network.expected(items[done])
+                if self._responder.applies and (witness := self._responder.probe.witness):
+                    places = network.places(items[done])
+                    volts = network.surface.volts(places.reshape(-1, places.shape[2]))
+                    witness(split.test[done], volts.reshape(*found.shape[:2], -1), found)
                 outputs[:, done] = [readout(found.reshape(len(done), -1)) for readout in readouts]
             if not blocks:
                 parts = np.array_split(rows, 1 + len(rows) // _ITEMS_AT_ONCE)

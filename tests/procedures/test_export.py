@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from mesoq.cli import command_group
 from mesoq.errors import InputError
 from mesoq.instruments import read_stages
 from mesoq.procedures.export.bundle import export_run
@@ -18,14 +19,16 @@ from mesoq.procedures.export.public import public_result
 from mesoq.procedures.export.texts import _as_text
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.digits import Digits
 from mesoq.procedures.transport.learn import Learn
 from mesoq.procedures.transport.sweep import Sweep
+from mesoq.simulators import Wire
 from tests.procedures.test_report import result
 
 LABELS = ["=1+1", "<b>[x](y)"]
 
 
-def table(folder, rows=120):
+def table(folder, rows=60):
     inputs = np.random.default_rng(0).uniform(-1, 1, (rows, 2))
     labels = np.array(LABELS)[(inputs.prod(axis=1) > 0).astype(int)]
     path = folder / "secret lab" / "table.csv"
@@ -43,10 +46,12 @@ def everything_in(folder):
     "options", [{"nodes": 30}, {"encoding": "trained", "readings": 4}], ids=["resampled", "applied"]
 )
 def test_a_task_replays_from_its_export_by_the_command_that_it_names(
-    simulator, tmp_path, mesoq, options
+    simulator, tmp_path, monkeypatch, options
 ):
-    data, _ = table(tmp_path)
-    procedure = Learn(data=data, target="kind", max_patterns=400, seed=3, **options)
+    data, labels = table(tmp_path)
+    procedure = Learn(
+        data=data, target="kind", max_patterns=400, split="holdout", seed=3, **options
+    )
     folder, out = run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "paper"
     export_run(folder, out)
     stored = read_result(folder)
@@ -58,13 +63,37 @@ def test_a_task_replays_from_its_export_by_the_command_that_it_names(
     assert ("Each test item was applied to the sample, with 4 readings" in methods) == applied
     assert "a simulation" in methods and "| --seed | 3 |" in methods
 
+    with xarray.open_dataset(out / "items.nc") as items:
+        assert list(items.label.values) == list(labels[items.item.values])
+        hits = (items.answer.sel(fit="device") == items.label).mean()
+        assert hits == pytest.approx(stored["metrics"]["test_accuracy"])
+        assert (items.voltage.units, items.conductance.units) == ("V", "e^2/h")
+        volts = items.voltage.reindex(gate=["g1", "g2", "g3", "g4"], fill_value=0)
+        exact = Wire().conductance(volts.values.reshape(-1, 4))
+        assert np.std(items.conductance.values.ravel() - exact) < 0.05 * np.std(exact)
+
     command = shlex.split((out / "README.md").read_text(encoding="utf-8").splitlines()[-1])
     shutil.copytree(out, tmp_path, dirs_exist_ok=True)
     shutil.copy(data, tmp_path)
-    done = mesoq(*command[1:], "--out", "again")
-    assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(tmp_path)
+    command_group().main([*command[1:], "--out", "again"], standalone_mode=False)
     again = read_result(tmp_path / "again")
     assert again["metrics"] == stored["metrics"] and again["controls"] == stored["controls"]
+
+
+@pytest.mark.parametrize("sampling", ["table", "every"])
+def test_each_clip_has_its_readings_and_no_recording_is_shown(simulator, tmp_path, sampling):
+    procedure = Digits(nodes=4, max_patterns=400, split="takes", sampling=sampling)
+    export_run(run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "paper")
+    assert (tmp_path / "run/waveform.csv").exists()
+    assert not [*tmp_path.glob("paper/**/waveform*"), *tmp_path.glob("paper/**/cochleagram*")]
+    stored = read_result(tmp_path / "run")
+    with xarray.open_dataset(tmp_path / "paper/items.nc") as items:
+        shape = stored["metrics"]["test_clips"], stored["details"]["readings_per_item"]
+        assert items.conductance.shape == shape
+        volts = items.voltage.reindex(gate=["g1", "g2", "g3", "g4"], fill_value=0)
+        exact = Wire().conductance(volts.values.reshape(-1, 4))
+        assert np.std(items.conductance.values.ravel() - exact) == pytest.approx(0.002, rel=0.6)
 
 
 def test_each_value_of_an_axis_is_exported_with_its_readings(simulator, tmp_path):
@@ -81,7 +110,7 @@ def test_each_value_of_an_axis_is_exported_with_its_readings(simulator, tmp_path
 
 def test_an_unfinished_or_damaged_run_is_refused_and_leaves_nothing(simulator, tmp_path):
     data, _ = table(tmp_path)
-    procedure = Learn(data=data, target="kind", max_patterns=100, nodes=20)
+    procedure = Learn(data=data, target="kind", max_patterns=100, nodes=20, split="holdout")
     folder, out = run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "new/paper"
     whole = read_result(folder)
 

@@ -1,16 +1,20 @@
 """A task repeated with several seeds."""
 
+import json
+
 import numpy as np
 import pytest
 from distributed import LocalCluster
 
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import read_stages
+from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.seeds import across_seeds
 from mesoq.procedures.transport.narma import Narma
 from tests.figures import watch_figures
+from tests.instruments.conftest import simulated_time  # noqa: F401
 from tests.procedures.test_over import StopsAt
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp"}
@@ -37,6 +41,8 @@ def test_each_seed_scores_as_it_does_alone_and_a_stopped_run_goes_on(
     assert result["metrics"]["test_nrmse_deviation"] == pytest.approx(np.std(errors, ddof=1))
     theirs = [run["controls"]["no_device"]["test_nrmse"] for run in per_seed]
     assert result["controls"]["no_device"]["test_nrmse"] == pytest.approx(np.mean(theirs))
+    assert result["summary"][:3] == list(result["details"]["verdict"].values())
+    assert "beats" not in read_result(folder / "seed-5")["details"]
     assert (folder / "seeds.pdf").is_file() and not faults
     assert (folder / "seed-5/trace.csv").is_file() and not (folder / "seed-5/trace.png").exists()
 
@@ -50,6 +56,30 @@ def test_seeds_go_with_an_axis(simulator, tmp_path):
     last = read_result(folder / "field-2-seed-1")
     assert errors[1][1] == last["metrics"]["test_nrmse"]
     assert last["conditions"]["start"]["axes"]["field"]["value"] == 0.2
+
+
+@pytest.mark.usefixtures("simulated_time")
+def test_on_a_rack_the_seeds_share_one_table_and_replay_from_it(rig, tmp_path):
+    lab = rig()
+    folder = run_procedure(Narma(**SMALL, seeds=2), lab.station, tmp_path / "run", yes=True)
+    lab.assert_parked()
+    first, second = (read_stages(folder / f"seed-{seed}/readings.db") for seed in (0, 1))
+    assert list(first) == list(second)
+    for name, stage in first.items():
+        assert np.array_equal(stage.readings.time, second[name].readings.time)
+    per_seed = read_result(folder)["details"]["per_seed"]
+    assert per_seed[0]["metrics"] != per_seed[1]["metrics"]
+
+    entry = {"type": "mesoq.instruments.RecordedConductor", "init": {"run": "run/seed-1"}}
+    (tmp_path / "replay.yaml").write_text(json.dumps({"instruments": {"conductor": entry}}))
+    again = run_procedure(Narma(**SMALL, seeds=2), tmp_path / "replay.yaml", tmp_path / "again")
+    assert read_result(again)["details"]["per_seed"] == per_seed
+
+    export_run(folder, tmp_path / "paper")
+    exported = b"".join(path.read_bytes() for path in (tmp_path / "paper").rglob("*.*"))
+    assert b"127.0.0.1" not in exported and str(tmp_path).encode() not in exported
+    methods = (tmp_path / "paper/methods.md").read_text(encoding="utf-8")
+    assert "time constant of 0.0001 s" in methods and "2 seeds, from 0 on, which shared" in methods
 
 
 def test_processes_and_a_cluster_give_what_one_process_gives(simulator, tmp_path, monkeypatch):

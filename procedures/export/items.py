@@ -1,0 +1,63 @@
+"""Each test item's voltages and readings, gathered while a task is replayed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mesoq.reservoir.study import Study
+from mesoq.reservoir.task import Task
+from mesoq.typing import Floats, Integers, Singles
+
+MOST_READINGS = 20_000_000  # some hundred megabytes
+
+
+class ItemLog:
+    """A probe's witness. Where the test items have too many readings, it keeps the first items."""
+
+    study: Study  # set once the task is learnt
+
+    def expect(self, task: Task, readings_per_item: int) -> None:
+        """Begin to listen for a task's test items."""
+        kept = task.tested[: max(MOST_READINGS // readings_per_item, 1)]
+        self._heard: dict[int, list[Singles]] = {item: [] for item in kept.tolist()}
+
+    def __call__(self, items: Integers, volts: Floats, readings: Floats) -> None:
+        """Add readings (items, uses, channels) at voltages (items, uses, gates)."""
+        for item, *columns in zip(items.tolist(), volts, readings, strict=True):
+            if item in self._heard:
+                self._heard[item].append(np.hstack(columns, dtype=np.float32))
+
+    def variables(self, details: Mapping[str, Any], units: Mapping[str, str]) -> dict[str, Any]:
+        """The items as xarray's variables. NaN fills the rest of a shorter item."""
+        task, device = self.study.task, self.study.device
+        items = list(self._heard)
+        rows = [np.vstack(parts) for parts in self._heard.values()]
+        table = np.full((len(rows), max(map(len, rows)), rows[0].shape[1]), np.nan, np.float32)
+        for padded, row in zip(table, rows, strict=True):
+            padded[: len(row)] = row
+        volts, readings = np.split(table, [device.probe.gates], axis=2)
+        driven = [device.probe.names.index(gate) for gate in device.driven]
+        conductance, *channels = np.moveaxis(readings, 2, 0)
+
+        labels = task.targets[items]
+        answers = np.array([fit.test[: len(items)] for fit in self.study.answers.values()])
+        of_label = ("item",) if task.classes else ("item", "target")
+        if task.classes:
+            names = np.array(details["classes"], str)
+            labels, answers = names[labels], names[answers]
+        splits = [np.full(len(split.test), number) for number, split in enumerate(task.splits)]
+        obtained = {"obtained": "resampled" if details["resampled"] else "applied"}
+        variables = {
+            "item": ("item", items, {"items_tested": len(task.tested)}),
+            "gate": device.driven,
+            "fit": list(self.study.answers),
+            "voltage": (("item", "reading", "gate"), volts[..., driven], {"units": "V"}),
+            "conductance": (("item", "reading"), conductance, {"units": "e^2/h"} | obtained),
+            "label": (of_label, labels),
+            "answer": (("fit", *of_label), answers),
+            "split": ("item", np.concatenate(splits)[: len(items)]),
+        }
+        for name, values in zip(device.choice.channels, channels, strict=True):
+            variables[f"signal_{name}"] = (("item", "reading"), values, {"units": units[name]})
+        return variables
