@@ -31,8 +31,8 @@ from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.cryostat.station import axis_limits, differences
-from mesoq.instruments.guard.board import Duty, find_boards
-from mesoq.instruments.guard.lock import InUse, claim
+from mesoq.instruments.guard.board import find_boards
+from mesoq.instruments.guard.lifecycle import Presence
 
 SPAN = (-0.0876546, 0.1234567)  # no source can give either end exactly
 PATIENCE_S = 120  # for what takes a second or two on a computer that is not busy
@@ -137,18 +137,14 @@ def wait_until(condition, seconds=PATIENCE_S):
 
 
 def clear_away(rack):
-    """End the watchers of a virtual rack that is about to close, and remove its notes and locks."""
+    """End the charges and the watchers of a virtual rack that is about to close."""
     addresses = [server.address for server in rack.servers.values()]
-    for board in find_boards(addresses):
-        is_ours = board.has_source_among(addresses)
-        if is_ours and (watcher := board.watcher()):
+    for board in find_boards()[0]:
+        if board.about["resources"][0] in addresses:
+            board.requests.dismissed = True
             with suppress(psutil.Error):
-                watcher.kill()
-            wait_until(lambda board=board: not board.watcher())
-        board.close(remove=is_ours)
-    for address in addresses:  # a killed process leaves its lock's file
-        with suppress(InUse), claim(address):
-            pass
+                if board.watcher.is_taken:
+                    psutil.Process(board.watcher.pid).kill()
 
 
 class Episode:
@@ -559,13 +555,15 @@ class InAnotherProcess(Episode):
             self.mend_links()
             with suppress(MesoqError):
                 instruments.release_watcher(self.station)
-            if not wait_until(lambda: not self._any_board(lambda board: board.watcher())):
+            if not wait_until(lambda: not self._any_board(lambda board: board.watcher.is_taken)):
                 self.fail("a watcher is left running")
 
     def _torment(self, owner, kind):
         is_early = self.rng.random() < 0.2  # before the watcher has had time to get ready
         if not is_early:
-            wait_until(lambda: self._any_board(lambda board: board.duty == Duty.READY))
+            wait_until(
+                lambda: self._any_board(lambda board: board.watcher.presence() is Presence.AWAKE)
+            )
             self.suffer_passing_faults(3)
             self.count_passing_faults()
         self.pause(0.5)
@@ -592,11 +590,8 @@ class InAnotherProcess(Episode):
             self.require_parking("waking up", timed=False)
 
     def _any_board(self, condition):
-        boards = find_boards([server.address for server in self.rack.servers.values()])
-        found = any(map(condition, boards))
-        for board in boards:
-            board.close()
-        return found
+        addresses = {server.address for server in self.rack.servers.values()}
+        return any(condition(board) for board in find_boards()[0] if board.resources & addresses)
 
 
 def work_until_told(station, seed):

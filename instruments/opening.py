@@ -12,7 +12,7 @@ from mesoq.instruments.station.file import find_station, read_station
 from mesoq.instruments.station.loading import StationPath, check_entry, load_entry
 
 # The racks that are open, by their station file and the thread that opened them.
-_racks: WeakValueDictionary[tuple[Path, int], ConductorBackend] = WeakValueDictionary()
+_racks: WeakValueDictionary[tuple[Path | None, int], ConductorBackend] = WeakValueDictionary()
 
 
 def open_conductor(
@@ -37,8 +37,13 @@ def open_conductor(
     kind: type[ConductorBackend] = ConductorBackend  # type: ignore[type-abstract]
     conductor = load_entry(found, "conductor", kind, tolerant=tolerant)
     if reuse and conductor.moves_hardware:
-        _racks[key] = conductor
+        remember(conductor)
     return conductor
+
+
+def remember(rack: ConductorBackend) -> None:
+    """Let ``open_conductor`` find a rack that this thread has opened."""
+    _racks[rack.station.path, threading.get_ident()] = rack
 
 
 def _let_go(rack: ConductorBackend) -> None:

@@ -1,6 +1,9 @@
 """The backend for anything that moves. It puts the guard between the user and the instruments."""
 
+import atexit
 import math
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -21,15 +24,16 @@ from mesoq.instruments.backends.implementation import Implementation
 from mesoq.instruments.blocks import Block, Trace
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.axes import Mover, Stepped
-from mesoq.instruments.guard.board import Board, wires_of
-from mesoq.instruments.guard.exit_policy import Guard
-from mesoq.instruments.guard.handover import Post, claiming, describe_process, reopening_orders
-from mesoq.instruments.guard.movers import Movers
+from mesoq.instruments.guard.custody import Custody
+from mesoq.instruments.guard.guard import Guard
+from mesoq.instruments.guard.keeper import Keeper
+from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import Talk, travel_seconds
-from mesoq.instruments.guard.signals import catching_signals, require_caught
+from mesoq.instruments.guard.signals import catching_signals, holding_signals, require_caught
 from mesoq.instruments.guard.threads import start_thread
 from mesoq.instruments.guard.turns import Shield
+from mesoq.instruments.opening import remember
 from mesoq.instruments.readings import Ledger, Reading, Readings
 from mesoq.instruments.station.file import StationFile
 from mesoq.instruments.station.schema import Problems, Strict
@@ -38,6 +42,12 @@ from mesoq.typing import Floats
 
 _CONDITIONS_S = 5.0
 _WRITE_S = 5e-4  # what a write adds to its read-back: it waits for no reply
+_DRIVER_MODULES = ("qcodes.instrument_drivers.", "qcodes_contrib_drivers.", "pyvisa_py")
+# The settings that have no part in protecting a live gate.
+_NO_PROTECTION: dict[str, Any] = {
+    **dict.fromkeys(("sample", "cooldown", "references", "readout", "channels", "trigger"), True),
+    "gates": {"__all__": {"operating_point_V", "swing_V"}},
+}
 
 
 class HardwareConductor(Implementation, ConductorBackend):
@@ -47,68 +57,72 @@ class HardwareConductor(Implementation, ConductorBackend):
     moves_hardware = True
     has_watcher = True  # whether a watcher process stands by while gates are live
 
-    def __init__(self, name: str, *, board: Board | None = None, **init: Any) -> None:
-        """Only a watcher passes ``board``, which is that of the process it stands in for."""
+    _shares_instruments = False  # whether two conductors of one process can use one instrument
+    __process = 0
+
+    def __init__(self, name: str, *, keeper: Keeper | None = None, **init: Any) -> None:
+        """A ``keeper`` opens the rack only to keep a charge that another conductor has made."""
         super().__init__(name, **init)
-        with ExitStack() as on_close:
-            on_close.callback(self._events.close)
-            last = on_close.enter_context(ExitStack())  # once the rack is closed and unlocked
-            resources = self.resources()
-            watched = [] if board else on_close.enter_context(claiming(resources, self._events))
-            on_close.enter_context(catching_signals())
-            if self.settings.on_exit == "park":
-                require_caught()
-            self.connect(on_close)
+        self.__process = os.getpid()
+        self._role = keeper.state.role if keeper else Role.OWNER
+        with ExitStack() as opened:
+            opened.callback(self._events.close)
+            custody = Custody(self._events)
+            if not keeper:
+                opened.enter_context(catching_signals())
+                if self.settings.on_exit == "park":
+                    require_caught()
+                opened.callback(custody.close)
+                custody.open(self.__about_unopened())
+            self.connect(opened)
             self.interlocks = self.make_interlocks()
             self._add_axes(self.make_axes())
-            obstacle = self.__obstacle_to_a_watcher()
-            axes = list(self.axes.values())
-            checker = PathChecker(self.limits, self.settings.gates, axes)
+            checker = PathChecker(self.limits, self.settings.gates, list(self.axes.values()))
             self.ramp_limits = checker.ramps.first(len(self.gates))
             shield = Shield(self, one_at_a_time=self.source_of(0) is None)
             self.shielded = cast(Implementation, shield)
-            owns, board = board is None, board or Board.create(self.__about(resources, checker))
-            self.__tried_a_reading, self.__acquisition = False, Acquisition(self)
-            movers = Movers(axes, shield, board, self._events)
-            self._guard = guard = Guard(
-                shield, checker, self.interlocks, movers, self._events, board, self._stop_if_asked
-            )
-            on_close.callback(guard.stand_down)
-            if owns:
-                arguments = {key: init[key] for key in init.keys() - {"station", "tolerant"}}
-                orders = partial(reopening_orders, type(self), self.station, arguments)
-                useful = bool(self.settings.on_exit == "park" or self.interlocks)
-                post = Post(
-                    board,
-                    guard,
-                    self._events,
-                    orders if useful and self.has_watcher else None,
-                    obstacle if useful else "",
-                )
-                guard.at_exit = self.close
-                last.callback(post.close)
-                on_close.callback(post.stop_serving)
-                on_close.callback(post.prepare_to_leave)
-                on_close.callback(guard.close)
-                on_close.enter_context(self.__closing_before_its_drivers())
-                post.inherit(watched)
+            self.__tried_a_reading = False
+            self.__acquisition = Acquisition(self)
+            guard_for = partial(Guard, shield, checker, self._stop_if_asked, custody.take_charge)
+            if keeper:
+                self._guard = guard_for(keeper)
+                opened.callback(self._guard.stand_down)
+            else:
+                self._guard = custody.guard(self.__about(checker), self.__orders(), guard_for)
+                opened.callback(custody.hand_over)
+                opened.enter_context(self.__closing_before_its_drivers())
             if not self.tolerant:
                 self.__learn_sources()
-            self._on_close = on_close.pop_all()
+            self._on_close = opened.pop_all()
+        if not keeper:
+            atexit.register(self.close)  # now, so that it runs before PyVISA closes every session
+            if not init.get("station"):  # QCoDeS has loaded it
+                remember(self)
 
     @classmethod
-    def resources_of(cls, station: StationFile, settings: Any) -> list[str]:
-        """What a conductor with these settings would lock. Nothing is opened."""
+    def wiring_of(cls, station: StationFile, settings: Any) -> tuple[set[str], dict[str, str]]:
+        """What a conductor with these settings would lock, and its wires. Nothing is opened."""
         unopened = cls.__new__(cls)
         vars(unopened).update(station=station, settings=settings)
-        return unopened.resources()
+        return set(unopened.resources()), unopened.wires()
 
     def close(self) -> None:
-        """Leave the declared state, if anything was written, and let go of the rack."""
-        try:
-            vars(self).pop("_on_close", ExitStack()).close()
-        finally:
-            super().close()
+        """Leave the declared state, if anything was written, and let go of the rack.
+
+        1. The exit policy runs.
+        2. The gates are kept until a watcher is ready for them, and the guard stands down.
+        3. The instruments are closed, upon which the watcher takes over.
+        4. The rack is unlocked.
+        """
+        if self.__process not in (0, os.getpid()):  # a forked child has none of the rack
+            return
+        atexit.unregister(self.close)
+        with holding_signals(), ExitStack() as last:
+            last.callback(super().close)
+            if opened := vars(self).pop("_on_close", None):
+                last.push(opened)  # steps 2 to 4
+                if self._role is Role.OWNER:
+                    self._guard.close()
 
     # What a user calls
 
@@ -152,9 +166,9 @@ class HardwareConductor(Implementation, ConductorBackend):
         if self._is_open:
             folder = run and str(Path(run).absolute())
             given = {"run": folder, "progress": progress and progress[:200], "recorder": recorder}
-            self._guard.board.work |= {
-                key: value for key, value in given.items() if value is not None
-            }
+            self._guard.keeper.note(
+                **{key: text for key, text in given.items() if text is not None}
+            )
 
     def reading(self, heed_interlocks: bool = True) -> Reading:
         """One settled reading where the gates stand, with its raw signals. Nothing is written."""
@@ -200,9 +214,8 @@ class HardwareConductor(Implementation, ConductorBackend):
                 found.update(self.shielded.hardware_conditions())
 
         start_thread("conditions", ask).join(_CONDITIONS_S)  # an instrument may be silent
-        last = {
-            n: v if math.isfinite(v) else None for n, v in (standing | guard.board.axes()).items()
-        }
+        standing |= {name: value for name, (value, _) in guard.keeper.seat.readings().items()}
+        last = {name: value if math.isfinite(value) else None for name, value in standing.items()}
         fixed = [name for name, gate in self.settings.gates.items() if not gate.swing_V]
         last_seen = {
             "axes": {n: {"value": last[n], "unit": axis.unit} for n, axis in self.axes.items()},
@@ -302,29 +315,58 @@ class HardwareConductor(Implementation, ConductorBackend):
 
     # The rest
 
-    def __about(self, resources: list[str], checker: PathChecker) -> dict[str, Any]:
-        units = dict.fromkeys(self.limits.names, "V") | {n: a.unit for n, a in self.axes.items()}
-        outputs = {name: units[name] for name in checker.limits.names}
-        return describe_process() | {
+    def _require_open(self) -> None:
+        super()._require_open()
+        if os.getpid() != self.__process:
+            raise InputError(
+                f"process {self.__process} opened this rack, and a forked child cannot use it"
+            )
+
+    def __about_unopened(self) -> dict[str, Any]:
+        resources = self.resources()
+        return {
             "resources": resources,
+            "wires": self.wires(),
             "station": str(self.station.path or ""),
             "sample": self.settings.sample,
+            "terms": self.settings.model_dump(mode="json", exclude=_NO_PROTECTION),
+            "shares_instruments": self._shares_instruments,
+            # On a bus or over VXI-11, two processes would read each other's replies.
+            "takes_two_clients": all(name.endswith("::SOCKET") for name in resources),
+        }
+
+    def __about(self, checker: PathChecker) -> dict[str, Any]:
+        units = dict.fromkeys(self.limits.names, "V") | {n: a.unit for n, a in self.axes.items()}
+        outputs = {name: units[name] for name in checker.limits.names}
+        return {
             "gates": list(self.limits.names),
-            "wires": wires_of(self.settings.gates),
             "outputs": outputs,
+            "park": dict(zip(outputs, checker.limits.park.tolist(), strict=True)),
             "axes": {name: units[name] for name in self.axes if name not in outputs},
             "interlocks": {interlock.name: interlock.unit for interlock in self.interlocks},
         }
 
-    def __obstacle_to_a_watcher(self) -> str:
+    def __orders(self) -> dict[str, Any] | str:
+        """How another process opens this rack; or why it cannot, if that is worth saying."""
         kind, obstacle = type(self), ""
-        if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
+        if not self.has_watcher or (self.settings.on_exit == "hold" and not self.interlocks):
+            return ""
+        if kind.__module__ == "__main__" or "." in kind.__qualname__:
             obstacle = f"another process cannot import {kind.__name__}; put it in a module"
         elif not self.can_reopen():
             obstacle = "the station file alone does not open its sources and interlocks"
-        if obstacle and self.has_watcher and self.settings.on_exit == "watch" and not self.tolerant:
+        if obstacle and self.settings.on_exit == "watch" and not self.tolerant:
             raise InputError(f"on_exit: watch needs a watcher process, but {obstacle}")
-        return obstacle if self.has_watcher else ""
+        return obstacle or {
+            "instruments": {
+                name: entry.model_dump(mode="json", exclude_unset=True)
+                for name, entry in self.station.entries.items()
+            },
+            "backend": f"{kind.__module__}.{kind.__name__}",
+            "settings": self.settings.model_dump(mode="json", exclude_unset=True, by_alias=True),
+            "search_path": [str(Path(entry).absolute()) for entry in sys.path],
+            "drivers": [name for name in list(sys.modules) if name.startswith(_DRIVER_MODULES)],
+        }
 
     @contextmanager
     def __closing_before_its_drivers(self) -> Iterator[None]:
@@ -349,7 +391,7 @@ class HardwareConductor(Implementation, ConductorBackend):
         query, sources = self.query_seconds(), set(map(self.source_of, range(len(self.gates))))
         loads = self._guard.sentries.loads()
         shared = [load for name in loads if {name, None} & sources for load in loads[name]]
-        if self._guard.armed and shared:  # each of those queries may have waited for an interlock
+        if self._guard.has_charge and shared:  # each query may have waited for an interlock
             read = min(seconds for seconds, _ in shared)
             query = min(query, max(query - read, read))
         return Talk(query, min(_WRITE_S, 3 * query), shared)
@@ -393,7 +435,7 @@ class HardwareConductor(Implementation, ConductorBackend):
 
     def _refuse(self, problems: list[str]) -> None:
         if problems:
-            moved = self._guard.armed and self._guard.written
+            moved = self._guard.has_charge and self._guard.written
             raise FaultError(str(Problems(problems))) if moved else Problems(problems)
 
     @contextmanager

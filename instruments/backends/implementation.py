@@ -45,6 +45,10 @@ class Implementation:
         """Names for what no second process may use, a source's first. Asked before ``connect``."""
         return [f"{type(self).__name__} of {self.settings.sample}"]
 
+    def wires(self) -> dict[str, str]:
+        """What drives each gate, by which two station files are seen to mean the same one."""
+        return {name: f"{self.resources()[0]} {name}" for name in self.settings.gates}
+
     def connect(self, on_close: ExitStack) -> None:
         """Open the instruments, writing nothing."""
 

@@ -30,7 +30,7 @@ from mesoq.instruments.cryostat.station import (
 )
 from mesoq.instruments.cryostat.thermometer import Lakeshore372
 from mesoq.instruments.cryostat.vxi11 import Vxi11Server
-from mesoq.instruments.guard.board import resources_on_boards
+from mesoq.instruments.guard.board import find_boards
 from mesoq.instruments.station.schema import checked
 
 _LEAK_A = 1e-8
@@ -59,7 +59,7 @@ class VirtualCryostat:
         with self.sample.clock:
             self.sample.catch_up()  # loads the kernels, which would delay the first reply
         self.servers: dict[str, Server] = {}
-        taken = resources_on_boards()
+        taken = set().union(*(board.resources for board in find_boards()[0]))
         bus = threading.Lock() if self.options.transport == "gpib" else None
         for name, device in devices.items():
             one_client = self.options.one_client and name == "dac"
@@ -87,7 +87,11 @@ class VirtualCryostat:
         return self.readout
 
     def close(self) -> None:
-        """Stop every instrument, and close the log."""
+        """Stop every instrument, and close the log. No gate is left for a watcher to keep."""
+        addresses = [server.address for server in self.servers.values()]
+        for board in find_boards()[0]:
+            if board.about["resources"][0] in addresses:
+                board.requests.dismissed = True
         self._on_close.close()
 
     def write_station(self, path: str | os.PathLike[str]) -> Path:

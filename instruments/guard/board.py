@@ -1,51 +1,39 @@
-"""The notice board of an open rack: shared memory that tells other processes how it stands.
+"""The board of a rack: a file in the lasting folder, mapped into memory by all who use it.
 
-The process that opened the rack (the owner) and its watcher write the board, and anyone may read
-it. Requests to them go in a second file, which anyone may write. Both are mapped into memory, so
-that the guard never waits for a disk. This module imports nothing heavy: the watcher starts on it.
+Each conductor that is opened makes one. From its first write the board is a *charge*, which
+outlasts the process. A board has two seats, each written only by the process that holds the seat's
+lock, and a text that never changes. Terminals write to a second file, of requests. A third, which
+only its account may read, says how to open the rack. The watcher starts on this module, so it
+imports nothing heavy.
 """
 
 import json
 import math
 import mmap
 import os
-import secrets
-import struct
-import sys
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from enum import IntEnum
+from ctypes import Structure, c_bool, c_char, c_double, c_int64, sizeof
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import psutil
 
-# The same folder for every user and shell, which the usual temporary folder is not.
-FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
-STALLED_S = 2.0  # an owner whose threads have not run for this long counts as suspended
-_PREFIX = "mesoq-rack-1-"  # the number is that of the layout
-_NUMBERS, _TEXTS, _TEXT_BYTES = 16, 6, 8192
-_DOUBLE = struct.Struct("d")
-_KEPT_S = 30 * 86400  # how long a report waits for somebody to read it
+from mesoq.errors import InputError
+from mesoq.files import replacing
+from mesoq.instruments.guard.events import Event
+from mesoq.instruments.guard.lifecycle import Duty, Gates, Presence, Role, Word
+from mesoq.instruments.guard.lock import Lock, digest, is_locked, lasting_folder
 
-
-class Leave(IntEnum):
-    """What the gates need if the owner goes now."""
-
-    NOTHING = 0
-    WATCH = 1
-    PARK = 2
-
-
-class Duty(IntEnum):
-    """What the watcher is doing."""
-
-    STARTING = 0
-    READY = 1
-    WATCHING = 2  # it has the rack, and the owner must not write
-    RETURNED = 3  # it has let go, and the owner has yet to learn what it did
-    UNABLE = 4
+STALLED_S = 0.4  # of silence; it leaves the watcher time to park within a second
+MOST_VALUES = 1024  # of outputs, and of interlocks and axes
+_SUFFIX = ".board2"  # the number is that of the layout
+_LATE_S = 0.1  # a process that is silent for this long is looked at more closely
+_LAST_WRITE_S = 2.0  # for a process that was woken to see its write through
+_REPORT_KEPT_S = 30 * 86400
+_ALARMS = ("trip", "stopped", "could_not_park")
+_NEW_S = 60.0  # a younger board may be waiting for its owner to sit down
 
 
 class Output(NamedTuple):
@@ -53,314 +41,353 @@ class Output(NamedTuple):
 
     known: float
     pending: float
-    expires: float  # seconds since 1970
+    expires: float  # by `time.monotonic`, which all processes share and nobody sets
+
+    @property
+    def is_on_its_way(self) -> bool:
+        """Whether the write may still land."""
+        return not math.isnan(self.pending) and self.expires > time.monotonic()
 
 
-class _Number:
-    """A number at a fixed place in the shared memory."""
+class Requests(Structure):
+    """What any process may ask of a board's keeper."""
 
-    def __init__(self, place: int) -> None:
-        self._offset = 8 * place
-
-    def __get__(self, shared: "_Shared", kind: type) -> float:
-        try:
-            return float(_DOUBLE.unpack_from(shared.memory, self._offset)[0])
-        except (ValueError, TypeError):
-            return 0.0
-
-    def __set__(self, shared: "_Shared", value: float) -> None:
-        shared.put(self._offset, value)
+    _fields_ = (
+        ("park", c_int64),  # how often parking has been asked for
+        ("dismissed", c_bool),  # the charge has ended, and its report has been shown
+        ("retired", c_int64),  # the number of a watcher for which a new one has started
+    )
 
 
-class _Text:
-    """A piece of JSON at a fixed place. A list that is too long loses its first items."""
+class Seat(Structure):
+    """What the experiment, or the watcher, posts on a board."""
 
-    def __init__(self, place: int, empty: str) -> None:
-        self._start, self._empty = 8 * _NUMBERS + place * _TEXT_BYTES, empty
+    _fields_ = (
+        ("packed_word", c_int64),
+        ("pid", c_int64),
+        ("beat", c_double),
+        ("answered", c_int64),  # the last request to park that was carried out
+        ("playing", c_bool),  # a source may be playing a list
+        ("output_rows", c_double * 3 * MOST_VALUES),
+        ("reading_rows", c_double * 2 * MOST_VALUES),  # the interlocks, then the axes
+        ("packed_notes", c_char * 65536),
+    )
+    about: dict[str, Any]
+    lock_path: Path
+    _lock: Lock | None = None
 
-    def __get__(self, shared: "_Shared", kind: type) -> Any:
+    @property
+    def word(self) -> Word:
+        """Where the seat stands in the life cycle."""
+        duty, gates, bit = self.packed_word.to_bytes(3)
+        return Word(Duty(duty), Gates(gates), bool(bit))
+
+    def post(self, word: Word) -> None:
+        """Post a word, in one write."""
+        self.packed_word = int.from_bytes(word)
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Who sits here, the work, the latest events, and why parking failed."""
         for _ in range(10):
             with suppress(ValueError):  # caught in the middle of a change
-                content = shared.memory[self._start : self._start + _TEXT_BYTES]
-                return json.loads(content.rstrip(b"\0") or self._empty)
-        return json.loads(self._empty)
+                return dict(json.loads(self.packed_notes or "{}"))
+        return {}
 
-    def __set__(self, shared: "_Shared", value: Any) -> None:
-        while len(content := json.dumps(value).encode()) > _TEXT_BYTES:
-            value = value[len(value) // 4 + 1 :] if isinstance(value, list | str) else {}
-        with suppress(ValueError):
-            shared.memory[self._start : self._start + _TEXT_BYTES] = content.ljust(
-                _TEXT_BYTES, b"\0"
-            )
+    def note(self, **changes: object) -> None:
+        """Change some of the notes."""
+        self.packed_notes = json.dumps(self.notes | changes).encode()
 
+    def sit_down(self) -> bool:
+        """Take the seat, unless another process has it."""
+        with suppress(FileNotFoundError):  # a board that could not be written has no rival
+            self._lock = Lock(self.lock_path)
+            if not self._lock.acquire():
+                return False
+        self.beat = time.monotonic()
+        self.pid = os.getpid()
+        return True
 
-class _Shared:
-    """Mapped memory. Once closed, it reads as zeros and takes no writes."""
+    def stand_up(self) -> None:
+        """Leave the seat."""
+        self.pid = 0
+        self._lock = None
 
-    def __init__(self, memory: mmap.mmap) -> None:
-        self.memory = memory
+    @property
+    def is_taken(self) -> bool:
+        """Whether a living process sits here. The lock alone may be that of another who asks."""
+        return bool(self.pid and is_locked(self.lock_path) and psutil.pid_exists(self.pid))
 
-    def get(self, offset: int, count: int) -> tuple[float, ...]:
-        """Read numbers."""
-        try:
-            return struct.unpack(f"{count}d", self.memory[offset : offset + 8 * count])
-        except ValueError:
-            return (0.0,) * count
+    def presence(self) -> Presence:
+        """How the seat's process is doing."""
+        if not self.is_taken:
+            return Presence.GONE
+        silent_s = time.monotonic() - self.beat
+        is_in_doubt = silent_s > _LATE_S or self.word.duty is Duty.READY
+        if silent_s > STALLED_S or (is_in_doubt and self.is_suspended()):
+            return Presence.STALLED
+        return Presence.AWAKE
 
-    def put(self, offset: int, *values: float) -> None:
-        """Write numbers, in one copy."""
-        try:
-            self.memory[offset : offset + 8 * len(values)] = struct.pack("d" * len(values), *values)
-        except ValueError:
-            return
+    def is_suspended(self) -> bool:
+        """Whether the process is stopped, as by Ctrl-Z."""
+        return process_status(self.pid) == str(psutil.STATUS_STOPPED)
 
+    def wake(self) -> bool:
+        """Resume the process. Returns whether it was suspended."""
+        with suppress(psutil.Error):
+            if self.is_taken and self.is_suspended():
+                psutil.Process(self.pid).resume()
+                return True
+        return False
 
-class Requests(_Shared):
-    """What other processes ask of the owner and the watcher."""
+    def let_finish_writing(self) -> None:
+        """Wake a process that was suspended in the middle of a write, until that is read back.
 
-    wanted = _Number(0)  # when a process last asked for the rack
-    park = _Number(1)  # when parking was last asked for, which also names the request
-    release = _Number(2)
-    seen = _Number(3)  # the report has been shown
-    borrower = _Number(4)  # a process that parks for a suspended owner which has no watcher
-    hurry = _Number(5)  # the watcher is needed, and must not put off its imports
+        It would otherwise send the write on waking, wherever the gate stands by then. The caller
+        has taken the turn already, so the process starts no other.
+        """
+        if (self.is_writing() or self.playing) and self.wake():
+            deadline = time.monotonic() + _LAST_WRITE_S
+            time.sleep(0.05 if self.playing else 0)
+            while self.is_writing() and time.monotonic() < deadline:
+                time.sleep(0.002)
+            with suppress(psutil.Error):
+                psutil.Process(self.pid).suspend()
 
-
-class Board(_Shared):
-    """One opened rack. ``about`` holds what never changes: names, units and the owner."""
-
-    beat = _Number(0)
-    left = _Number(1)  # the owner has let go of the rack
-    leave = _Number(2)
-    parking = _Number(3)
-    playing = _Number(4)  # a source may be playing a list
-    duty = _Number(5)
-    watcher_pid = _Number(6)
-    watcher_born = _Number(7)
-    answered = _Number(8)  # the last request to park that was carried out
-    tried = _Number(9)  # the watcher has tried to park
-    yielded = _Number(10)  # the watcher has found the rack taken, or wanted
-    work = _Text(0, "{}")  # the run, its progress, and who records its events
-    owner_events = _Text(1, "[]")
-    watcher_events = _Text(2, "[]")
-    report = _Text(3, '""')  # what the next command must be told
-    answer = _Text(4, '""')  # why the last request to park failed
-    handback = _Text(5, "[]")  # the watcher's events, for an owner that wakes
-
-    def __init__(self, path: Path | None, memory: mmap.mmap, requests: mmap.mmap) -> None:
-        super().__init__(memory)
-        self.path, self.requests = path, Requests(requests)
-        self.about: dict[str, Any] = json.loads(memory[memory.rfind(b"\n") :])
-        self._outputs = 8 * _NUMBERS + _TEXTS * _TEXT_BYTES
-        self._interlocks = self._outputs + 24 * len(self.about["outputs"])
-        self._axes = self._interlocks + 16 * len(self.about["interlocks"])
-
-    @classmethod
-    def create(cls, about: dict[str, Any]) -> Self:
-        """A new board for this process. If no file can be written, it has no ``path``."""
-        process = psutil.Process()
-        about = about | {"pid": process.pid, "born": process.create_time(), "since": time.time()}
-        values = 3 * len(about["outputs"]) + 2 * len(about["interlocks"]) + 2 * len(about["axes"])
-        content = bytes(8 * _NUMBERS + _TEXTS * _TEXT_BYTES) + struct.pack("d", math.nan) * values
-        content += b"\n" + json.dumps(about).encode()
-        path = FOLDER / f"{_PREFIX}{secrets.token_hex(8)}.board"
-        try:
-            _write_new(path.with_suffix(".requests"), bytes(8 * _NUMBERS), 0o666)
-            _write_new(path, content, 0o644)
-            board = cls.open(path, writable=True)
-        except OSError:  # a full disk must not keep anybody from parking
-            _remove(path)
-            memory = mmap.mmap(-1, len(content))
-            memory[:] = content
-            board = cls(None, memory, mmap.mmap(-1, 8 * _NUMBERS))
-        board.beat = time.monotonic()
-        return board
-
-    @classmethod
-    def open(cls, path: Path, writable: bool = False) -> Self:
-        """An existing board."""
-        return cls(path, _map(path, writable), _map(path.with_suffix(".requests"), True))
-
-    def close(self, remove: bool = False) -> None:
-        """Unmap the board. Files that cannot be removed now go when they are next found."""
-        if remove:
-            self.requests.seen = 1
-        self.memory.close()
-        self.requests.memory.close()
-        if remove and self.path:
-            _remove(self.path)
+    def is_writing(self) -> bool:
+        """Whether a write has not been read back."""
+        return any(not math.isnan(output.pending) for output in self.outputs().values())
 
     def show_output(self, gate: int, output: Output) -> None:
         """Post the state of a gate or a stepped axis."""
-        self.put(self._outputs + 24 * gate, *output)
+        self.output_rows[gate] = output
 
     def show_interlock(self, number: int, value: float) -> None:
         """Post an interlock's latest value."""
-        self.put(self._interlocks + 16 * number, value, time.time())
+        self.reading_rows[number] = value, time.monotonic()
 
     def show_axis(self, name: str, value: float) -> None:
         """Post the latest value of an axis that ramps by itself."""
-        self.put(self._axes + 16 * list(self.about["axes"]).index(name), value, time.time())
+        self.show_interlock(list(self.readings()).index(name), value)
 
     def outputs(self) -> dict[str, Output]:
         """The gates and the stepped axes."""
-        names = enumerate(self.about["outputs"])
-        return {name: Output(*self.get(self._outputs + 24 * n, 3)) for n, name in names}
+        rows = zip(self.about["outputs"], self.output_rows, strict=False)
+        return {name: Output(*row) for name, row in rows}
 
-    def interlocks(self) -> dict[str, tuple[float, ...]]:
-        """Each interlock's latest value, and when it was read."""
-        names = enumerate(self.about["interlocks"])
-        return {name: self.get(self._interlocks + 16 * n, 2) for n, name in names}
+    def readings(self) -> dict[str, list[float]]:
+        """The latest value of each interlock, and then of each axis, with its time."""
+        names = [f"interlock {name}" for name in self.about["interlocks"]]
+        return dict(zip([*names, *self.about["axes"]], self.reading_rows, strict=False))
 
-    def axes(self) -> dict[str, float]:
-        """The latest value of each axis that ramps by itself."""
-        names = enumerate(self.about["axes"])
-        return {name: self.get(self._axes + 16 * n, 1)[0] for n, name in names}
+    def events(self) -> list[Event]:
+        """The latest events."""
+        return [Event(*event) for event in self.notes.get("events", [])]
 
-    def last_active(self) -> float:
-        """When the rack was opened, an interlock read or an event posted, whichever came last."""
-        read = [when for _, when in self.interlocks().values() if math.isfinite(when)]
-        posted = [event["time"] for event in self.owner_events + self.watcher_events]
-        return float(max([self.about["since"], *read, *posted]))
+
+class Board:
+    """One opened rack. ``about`` holds what never changes: names, units, wires and limits."""
+
+    def __init__(self, path: Path, memory: mmap.mmap, requests: Requests) -> None:
+        self.path = path
+        self.flush = memory.flush
+        self.about: dict[str, Any] = json.loads(memory[2 * sizeof(Seat) :])
+        self.resources = set(self.about["resources"])
+        self.wires = set(self.about["wires"].values())
+        self.requests = requests
+        self.experiment = self._seat(memory, 0, path)
+        self.watcher = self._seat(memory, sizeof(Seat), path.with_suffix(".requests"))
+
+    @classmethod
+    def create(cls, about: dict[str, Any], orders: dict[str, Any] | None) -> Self:
+        """A new board. With ``orders``, other processes can open its rack."""
+        if max(len(about["outputs"]), len(about["interlocks"]) + len(about["axes"])) > MOST_VALUES:
+            raise InputError(f"a rack may have at most {MOST_VALUES} axes and interlocks")
+        empty = Seat()
+        empty.post(Word(Duty.STANDBY, Gates.IDLE, False))
+        empty.output_rows[:] = [(math.nan, math.nan, 0.0)] * MOST_VALUES
+        empty.reading_rows[:] = [(math.nan, math.nan)] * MOST_VALUES
+        orders_text = json.dumps(orders)
+        made = {"pid": os.getpid(), "since": time.time(), "orders": orders and digest(orders_text)}
+        text = json.dumps(about | made)
+        content = 2 * bytes(empty) + text.encode()
+        path = lasting_folder() / f"{digest(about['resources'][0])}-{digest(text)}{_SUFFIX}"
+        try:
+            _write(path.with_suffix(".requests"), bytes(Requests()), 0o666)
+            _write(path.with_suffix(".orders"), orders_text.encode(), 0o600)
+            with replacing(path) as draft:
+                _write(draft, content, 0o644)
+            return cls.open(path)
+        except OSError:  # a full disk must not keep anybody from parking
+            remove_record(path)
+            memory = mmap.mmap(-1, len(content))
+            memory[:] = content
+            board = cls(path, memory, Requests())
+            board.about["orders"] = None
+            return board
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """An existing board. Another account's can be read and asked, but never taken on."""
+        is_ours = not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
+        memory = _map(path, is_ours)
+        if not path.stem.endswith(digest(memory[2 * sizeof(Seat) :].decode())):
+            raise ValueError("its checksum is wrong")
+        board = cls(path, memory, requests_of(path))
+        if not is_ours:  # orders name code to run
+            board.about["orders"] = None
+        return board
+
+    def orders(self) -> dict[str, Any]:
+        """How to open the rack as it stood, whatever has become of the station file."""
+        path = self.path.with_suffix(".orders")
+        with suppress(OSError, ValueError):
+            if digest(text := path.read_text(encoding="utf-8")) == self.about["orders"]:
+                return dict(json.loads(text))
+        raise InputError(damage_report(path))
+
+    def seats(self, role: Role) -> tuple[Seat, Seat]:
+        """The seat of this role, and the other one."""
+        if role is Role.WATCHER:
+            return self.watcher, self.experiment
+        return self.experiment, self.watcher
+
+    @property
+    def keeper(self) -> Seat:
+        """The seat that has the turn."""
+        is_equal = self.experiment.word.bit == self.watcher.word.bit
+        return self.experiment if is_equal else self.watcher
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the board is a charge."""
+        return self.keeper.word.gates is not Gates.IDLE and not self.requests.dismissed
+
+    @property
+    def answered(self) -> int:
+        """The last request to park that either seat has carried out."""
+        return int(max(self.experiment.answered, self.watcher.answered))
+
+    def events(self) -> list[Event]:
+        """The latest events of both seats."""
+        return sorted({*self.experiment.events(), *self.watcher.events()}, key=lambda e: e.time)
 
     def spelt(self) -> str:
         """Where the gates were last seen, in words."""
-        units = self.about["outputs"]
-        known = {name: o.known for name, o in self.outputs().items() if math.isfinite(o.known)}
-        return ", ".join(f"{name} at {value:.4g} {units[name]}" for name, value in known.items())
-
-    def has_source_among(self, resources: Collection[str]) -> bool:
-        """Whether these resources drive this board's gates, not just share its thermometer."""
-        return self.about["resources"][0] in resources
-
-    def owner(self) -> psutil.Process | None:
-        """The owner, while it lives and has the rack."""
-        if self.left:
-            return None
-        beating = abs(time.monotonic() - self.beat) < STALLED_S
-        return living(self.about["pid"], None if beating else self.about["born"])
-
-    def watcher(self) -> psutil.Process | None:
-        """The watcher, if one lives."""
-        return living(int(self.watcher_pid), self.watcher_born) if self.watcher_pid else None
-
-    def is_suspended(self, owner: psutil.Process) -> bool:
-        """Whether the owner is stopped, or none of its threads gets to run."""
-        if time.monotonic() - self.beat > STALLED_S:
-            return True
-        try:
-            stopped = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-            return time.monotonic() - self.beat > 0.1 and owner.status() in stopped
-        except psutil.Error:
-            return False
-
-    def let_owner_finish_writing(self, owner: psutil.Process) -> None:
-        """Wake an owner that was suspended in the middle of a write, until that is read back.
-
-        It would otherwise send the write on waking, wherever the gate stands by then. The
-        caller has taken the rack already, so the owner starts no other.
-        """
-
-        def writing() -> bool:
-            return any(not math.isnan(output.pending) for output in self.outputs().values())
-
-        if writing() or self.playing:
-            with suppress(psutil.Error):
-                stopped = owner.status() == psutil.STATUS_STOPPED
-                if stopped:
-                    owner.resume()
-                deadline = time.monotonic() + STALLED_S
-                time.sleep(0.05 if self.playing else 0)
-                while writing() and time.monotonic() < deadline:
-                    time.sleep(0.002)
-                if stopped:
-                    owner.suspend()
+        return ", ".join(
+            f"{name} at {output.known:.4g} {self.about['outputs'][name]}"
+            for name, output in self.keeper.outputs().items()
+            if math.isfinite(output.known)
+        )
 
     def holder(self) -> str:
         """Who has the rack, in words; empty if nobody has."""
-        about, run = self.about, self.work.get("run")
-        if owner := self.owner():
-            state = ", suspended" if self.is_suspended(owner) else ""
-            holder = f"process {about['pid']} ({about['command']}{state}) of {about['user']}"
-            return holder + (f", for the run {run}" if run else "")
-        if watcher := self.watcher():
-            return f"a watcher (process {watcher.pid}), left by `{about['command']}`"
+        seat = self.experiment
+        if seat.is_taken:
+            notes = seat.notes
+            state = ", suspended" if seat.is_suspended() else ""
+            holder = f"process {seat.pid} ({notes.get('command')}{state}) of {notes.get('user')}"
+            is_run = notes.get("run") and seat.pid == self.about["pid"]
+            return f"{holder}, for the run {notes['run']}" if is_run else holder
+        if self.watcher.is_taken:
+            return f"a watcher (process {self.watcher.pid}), left by `{self.about['command']}`"
         return ""
 
     def news(self) -> str:
-        """What somebody must be told of a rack that nobody has any more."""
-        if self.requests.seen or self.owner() or self.watcher():
+        """What somebody must be told: a trip or a failure, and live gates that nobody keeps."""
+        if self.requests.dismissed or self.experiment.is_taken:
             return ""
-        if self.report or self.leave == Leave.NOTHING:
-            return str(self.report)
-        lost = "Its watcher was lost" if self.watcher_pid else "It had no watcher"
-        return (
-            f"`{self.about['command']}` left the gates live ({self.spelt()}). {lost}, so they are "
-            "NOT WATCHED; `mesoq park` parks them."
-        )
+        if self.is_live and self.watcher.is_taken:
+            return ""
+        events, lines = self.events(), []
+        if alarms := [event for event in events if event.kind in _ALARMS]:
+            lines = [time.strftime("At %Y-%m-%d %H:%M:%S:", time.localtime(alarms[-1].time))]
+            lines += [event.message for event in [*alarms[-2:], events[-1]]]
+        if self.is_live:
+            lines.append(
+                f"`{self.about['command']}` left the gates live ({self.spelt()}). Its watcher was "
+                "lost, so they are NOT WATCHED; `mesoq park` parks them."
+            )
+        return " ".join(dict.fromkeys(lines))
+
+    def matters(self) -> bool:
+        """Whether the board is in use, is a charge, or has something to tell."""
+        if self.is_live or self.holder():
+            return True
+        return bool(self.news()) and time.time() - self.events()[-1].time < _REPORT_KEPT_S
+
+    def _seat(self, memory: mmap.mmap, offset: int, lock_path: Path) -> Seat:
+        seat = Seat.from_buffer(memory, offset)
+        seat.about = self.about
+        seat.lock_path = lock_path
+        return seat
 
 
-def wires_of(gates: Mapping[str, object]) -> list[str]:
-    """Each gate's name and source, by which two station files are seen to mean the same gate."""
-    return [f"{name} {getattr(gate, 'source', '')}" for name, gate in gates.items()]
-
-
-def living(pid: int, born: float | None) -> psutil.Process | None:
-    """The process with this number, unless it has ended or the number has passed to another."""
-    try:
-        process = psutil.Process(pid)
-        if born is not None and abs(process.create_time() - born) > 2:
-            return None
-        return None if process.status() == psutil.STATUS_ZOMBIE else process
-    except psutil.Error:
-        return None
-
-
-def find_boards(resources: Iterable[str] | None = None) -> list[Board]:
-    """The boards that have something to tell, oldest first; with ``resources``, those that use any.
-
-    The caller closes them.
-    """
-    wanted, found = None if resources is None else set(resources), []
-    for path in FOLDER.glob(f"{_PREFIX}*.board"):
+def find_boards() -> tuple[list[Board], list[Path]]:
+    """The boards that matter, oldest first, and the records that cannot be read."""
+    boards, damaged = [], []
+    for path in lasting_folder().glob(f"*{_SUFFIX}"):
         try:
             board = Board.open(path)
-            forgotten = time.time() - board.last_active() > _KEPT_S
-            matters = board.owner() or board.watcher() or (board.news() and not forgotten)
-            chosen = wanted is None or wanted.intersection(board.about["resources"])
-        except (OSError, ValueError, LookupError, TypeError, struct.error):  # going, or not whole
-            continue
-        if not matters:
-            board.close(remove=True)
-        elif chosen:
-            found.append(board)
-        else:
-            board.close()
-    return sorted(found, key=lambda board: board.about["since"])
+            if board.matters():
+                boards.append(board)
+            elif board.requests.dismissed or abs(time.time() - board.about["since"]) > _NEW_S:
+                del board  # Windows removes no file that is mapped
+                remove_record(path)
+        except (OSError, ValueError, OverflowError, LookupError, TypeError):
+            if path.exists():
+                damaged.append(path)
+    return sorted(boards, key=lambda board: board.about["since"]), damaged
 
 
-def resources_on_boards() -> set[str]:
-    """Each address that an open rack, a watcher or an unread report still refers to."""
-    found: set[str] = set()
-    for board in find_boards():
-        found.update(board.about["resources"])
-        board.close()
-    return found
+def linked(boards: Iterable[Board], resources: set[str]) -> list[Board]:
+    """The boards that share an instrument with these resources, directly or through each other."""
+    boards = list(boards)
+    found = [board for board in boards if board.resources & resources]
+    wider = resources.union(*(board.resources for board in found))
+    return found if wider == resources else linked(boards, wider)
 
 
-def _write_new(path: Path, content: bytes, mode: int) -> None:
-    with path.open("xb") as file:
-        file.write(content)
+def damage_report(path: Path) -> str:
+    """What to say of a record that cannot be read."""
+    return (
+        f"The record of live gates {path} is damaged, so gates may be live and NOT WATCHED. "
+        "`mesoq release` removes it, and `mesoq park` then parks a station's gates."
+    )
+
+
+def requests_of(path: Path) -> Requests:
+    """The requests to a board."""
+    return Requests.from_buffer(_map(path.with_suffix(".requests"), True))
+
+
+def record_files(path: Path) -> list[Path]:
+    """The files of a board."""
+    return [path, path.with_suffix(".requests"), path.with_suffix(".orders")]
+
+
+def remove_record(path: Path) -> None:
+    """Remove a board. Files that Windows still has mapped go when they are next found."""
+    with suppress(OSError):
+        for file in record_files(path):
+            file.unlink(missing_ok=True)
+
+
+def process_status(pid: int) -> str:
+    """A process's status in psutil's words. One that has ended counts as a zombie."""
+    try:
+        return str(psutil.Process(pid).status())
+    except psutil.Error:
+        return str(psutil.STATUS_ZOMBIE)
+
+
+def _write(path: Path, content: bytes, mode: int) -> None:
+    path.touch(mode, exist_ok=False)
     path.chmod(mode)
+    path.write_bytes(content)
 
 
-def _map(path: Path, writable: bool) -> mmap.mmap:
-    with path.open("r+b" if writable else "rb") as file:
-        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+def _map(path: Path, is_shared: bool) -> mmap.mmap:
+    with path.open("r+b" if is_shared else "rb") as file:
+        access = mmap.ACCESS_WRITE if is_shared else mmap.ACCESS_COPY
         return mmap.mmap(file.fileno(), 0, access=access)
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):  # another user's, or still mapped on Windows
-        path.unlink(missing_ok=True)
-        path.with_suffix(".requests").unlink(missing_ok=True)

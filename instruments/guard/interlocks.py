@@ -15,7 +15,7 @@ from mesoq.errors import FaultError
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.threads import Bell, start_thread
 
-Action = Literal["hold", "park"]
+TripAction = Literal["hold", "park"]
 GLANCE_S = 0.05
 _SLOW_S = 1.0
 _MOST_BUCKETS = 1000
@@ -23,14 +23,18 @@ _READING_SINCE = attrgetter("reading_since")
 
 
 class Tripped(FaultError):
-    """An interlock is out of bounds, or cannot be read."""
+    """An interlock is out of bounds, or worse."""
 
-    def __init__(self, message: str, action: Action) -> None:
+    def __init__(self, message: str, action: TripAction) -> None:
         super().__init__(message)
         self.action = action
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.action)
+
+
+class Unreadable(Tripped):
+    """An interlock cannot be read."""
 
 
 @dataclass
@@ -43,7 +47,7 @@ class Interlock:
 
     name: str
     read: Callable[[], ArrayLike]
-    action: Action
+    action: TripAction
     low: float = -math.inf
     high: float = math.inf
     unit: str = ""
@@ -67,7 +71,7 @@ class Interlock:
     def unreadable(self, cause: object) -> Tripped:
         """The trip for a read that failed."""
         message = f"the interlock {self.name} tripped, as it cannot be read: {cause}"
-        return Tripped(message, self.action)
+        return Unreadable(message, self.action)
 
 
 class History:

@@ -1,33 +1,80 @@
-"""One process to a rack or a run. The system holds each lock, so a crash leaves none behind."""
+"""Locks, and the lasting folder that holds them. The system ends a lock with its process."""
 
 import hashlib
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, Timeout, lock_descriptor
 
 from mesoq.errors import InputError
-from mesoq.instruments.guard.board import FOLDER, find_boards
 
-_borrowers: list[object] = []
+FOLDER_VARIABLE = "MESOQ_STATE_DIR"
+# One for every account, and neither cleaned with the temporary folder nor at a restart.
+_USUAL_FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/var/tmp", "mesoq")
 
 
 class InUse(InputError):
     """Another process or conductor holds the lock."""
 
 
+def lasting_folder() -> Path:
+    """Where this computer keeps the record of live gates."""
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or _USUAL_FOLDER).absolute()
+    with suppress(OSError):  # it is there already, or whoever writes to it says why not
+        folder.mkdir(parents=True)
+        folder.chmod(0o777)  # not sticky, so that any account can clear up after a crash
+    return folder
+
+
+def digest(text: str) -> str:
+    """A short name for a text."""
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+class Lock:
+    """The lock of a file that exists, whoever owns it. A forked child holds none of it."""
+
+    _all: "ClassVar[weakref.WeakSet[Lock]]" = weakref.WeakSet()
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self.close = weakref.finalize(self, os.close, self._descriptor)
+        self.close.atexit = False  # the gates are handed over later still
+        self._all.add(self)
+
+    def acquire(self) -> bool:
+        """Take the lock until ``close``, unless it is held."""
+        return lock_descriptor(self._descriptor, blocking=False)
+
+    @classmethod
+    def close_all(cls) -> None:
+        """Close this process's descriptors. Those of its parent keep their locks."""
+        for lock in list(cls._all):
+            lock.close()
+
+
+def is_locked(path: Path) -> bool:
+    """Whether any process holds a file's lock. If the file has gone, one may."""
+    try:
+        return not Lock(path).acquire()
+    except OSError:
+        return True
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=Lock.close_all)
+
+
 @contextmanager
 def claim(resource: str) -> Iterator[None]:
-    """Hold an instrument's lock, or refuse with the name of whoever holds it."""
-    if _borrowers:
-        yield
-        return
-    digest = hashlib.sha256(resource.encode()).hexdigest()[:24]
+    """Hold an instrument's lock, or refuse."""
     busy = f"{resource} is in use by another mesoq process or conductor; stop that one first"
-    path, process = FOLDER / f"mesoq-{digest}.lock", os.getpid()
+    path, process = lasting_folder() / f"{digest(resource)}.lock", os.getpid()
     with exclusive(path, busy):
         try:
             yield
@@ -35,35 +82,8 @@ def claim(resource: str) -> Iterator[None]:
             # Removed while it is held: filelock gives nobody a lock on a file that has gone.
             # On Windows filelock removes it, and a forked child never held it.
             if sys.platform != "win32" and os.getpid() == process:
-                with suppress(OSError):  # another user's, left by a crash
+                with suppress(OSError):
                     path.unlink()
-
-
-def who_holds(resources: list[str]) -> str:
-    """The refusal for a rack that an open conductor or a watcher has; empty if none says so."""
-    boards = find_boards(resources)
-    holders = [board for board in boards if board.owner()] or boards
-    refusal = ""
-    if holders and (holder := holders[-1].holder()):
-        resource = next(name for name in resources if name in holders[-1].about["resources"])
-        refusal = (
-            f"{resource} is in use by another mesoq process or conductor: {holder}; "
-            f"`mesoq status --station {holders[-1].about['station'] or 'FILE'}` shows it, "
-            "and `mesoq park` stops it"
-        )
-    for board in boards:
-        board.close()
-    return refusal
-
-
-@contextmanager
-def borrowing() -> Iterator[None]:
-    """Open instruments without their locks, which a suspended owner still holds."""
-    _borrowers.append(None)
-    try:
-        yield
-    finally:
-        _borrowers.pop()
 
 
 @contextmanager

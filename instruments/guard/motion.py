@@ -12,7 +12,7 @@ import numpy as np
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard import clock
-from mesoq.instruments.guard.board import Board, Output
+from mesoq.instruments.guard.board import Output, Seat
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import Step, plan_ramp
 from mesoq.instruments.guard.turns import Shield
@@ -66,8 +66,8 @@ class _Write:
 class Motion:
     """Steps the gates. Each has a lock of its own, held only while its source is spoken to."""
 
-    def __init__(self, sources: Shield, checker: PathChecker, board: Board) -> None:
-        self._sources, self._checker, self._board = sources, checker, board
+    def __init__(self, sources: Shield, checker: PathChecker, seat: Seat) -> None:
+        self._sources, self._checker, self._seat = sources, checker, seat
         self._names, self._ramps = checker.limits.names, checker.ramps
         count = len(self._names)
         self.known = [math.nan] * count  # what each source last said
@@ -135,9 +135,9 @@ class Motion:
         with self._locks[gate]:
             self._writes.pop(gate, None)
             self._confirm(gate, output.known, math.nan)
-            if not math.isnan(output.pending) and output.expires > time.time():
+            if output.is_on_its_way:
                 now = clock.now()
-                expires = now + output.expires - time.time()
+                expires = now + min(output.expires - time.monotonic(), LIFETIME_S["network"])
                 self._writes[gate] = _Write(
                     output.known, output.pending, None, expires, output.known, now
                 )
@@ -460,8 +460,11 @@ class Motion:
     def _show(self, gate: int) -> None:
         pending, expires = math.nan, 0.0
         if write := self._writes.get(gate):
-            pending, expires = write.volts, time.time() + max(write.expires - clock.now(), -1.0)
-        self._board.show_output(gate, Output(self.known[gate], pending, expires))
+            pending, expires = (
+                write.volts,
+                time.monotonic() + max(write.expires - clock.now(), -1.0),
+            )
+        self._seat.show_output(gate, Output(self.known[gate], pending, expires))
 
     def _at(self, gate: int, volts: float) -> bool:
         return volts == self._wanted[gate] or abs(volts - self.known[gate]) < 1e-12

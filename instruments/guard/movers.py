@@ -7,7 +7,7 @@ from contextlib import suppress
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard import clock
 from mesoq.instruments.guard.axes import Axis, Mover
-from mesoq.instruments.guard.board import Board
+from mesoq.instruments.guard.board import Seat
 from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.turns import Shield
 
@@ -18,18 +18,18 @@ _POLL_S = 0.1
 class Movers:
     """The magnets and heaters of one rack. Nothing but ``move`` ever gives one a target."""
 
-    def __init__(
-        self, axes: Sequence[Axis], shield: Shield, board: Board, events: EventLog
-    ) -> None:
+    def __init__(self, axes: Sequence[Axis], shield: Shield, seat: Seat, events: EventLog) -> None:
         self._movers = {axis.name: axis.mover for axis in axes if isinstance(axis.mover, Mover)}
         self._units = {axis.name: axis.unit for axis in axes}
-        self._call, self._board, self._events = shield.call, board, events
+        self._call = shield.call
+        self._seat = seat
+        self._events = events
         self.moving: str | None = None
 
     def position(self, name: str) -> float:
         """Where an axis stands, read afresh."""
         value = float(self._call(self._movers[name].position))
-        self._board.show_axis(name, value)
+        self._seat.show_axis(name, value)
         return value
 
     def problems(self, names: Iterable[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Signals end a process by an exception, so that the exit policy runs and cannot be cut short."""
 
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -31,6 +33,26 @@ def _abort(number: int, frame: FrameType | None) -> None:
         _quiet_until = time.monotonic() + 5  # supervisors send several signals at once
         terminated.set()
         raise Aborted(f"stopped by {signal.Signals(number).name}")
+
+
+def _caught() -> list[int]:
+    return [number for number in _FATAL if signal.getsignal(number) is _abort]
+
+
+def _forget_in_child() -> None:
+    """A forked child has no gates, and a pool ends its workers by SIGTERM."""
+    caught = _caught()
+    for number in caught:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, caught)
+
+
+if sys.platform != "win32":  # Python would lose a signal that reaches a child while it starts
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, _caught()),
+        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, _caught()),
+        after_in_child=_forget_in_child,
+    )
 
 
 def ready_for_signals() -> list[int]:

@@ -1,6 +1,7 @@
 """One spelling for each address, so that two station files meet at the same lock."""
 
 import os
+import re
 import socket
 
 from pyvisa.rname import parse_resource_name
@@ -19,6 +20,19 @@ def place(name: str, station: StationFile) -> str:
     if "port" in entry.arguments:  # a driver with a socket of its own
         return f"{_numeric(address.strip())}:{entry.arguments['port']}"
     return canonical(address)
+
+
+def wire(path: str, station: StationFile) -> str:
+    """Where a parameter is: its instrument's place, and its own name under any alias."""
+    name, _, parameter = path.partition(".")
+    if name in station.entries:
+        entry = station.entry(name)
+        meant = {options.alias: key for key, options in entry.parameters.items()}
+        meant |= {key: options.source or key for key, options in entry.add_parameters.items()}
+        channel, dot, short = parameter.rpartition(".")
+        parameter = meant.get(parameter) or channel + dot + meant.get(short, short).split(".")[-1]
+    parameter = re.sub(r"channels\[(\d+)\]", lambda index: f"ch{int(index[1]) + 1:02}", parameter)
+    return f"{place(name, station)} {parameter}"
 
 
 def canonical(address: str) -> str:

@@ -17,7 +17,7 @@ from mesoq.instruments.backends.hardware import HardwareConductor
 from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard.axes import Axis, Stepped
 from mesoq.instruments.guard.interlocks import Interlock
-from mesoq.instruments.rack.addresses import place
+from mesoq.instruments.rack.addresses import place, wire
 from mesoq.instruments.rack.bystanders import bystanders, last_known
 from mesoq.instruments.rack.connections import Connections, is_virtual
 from mesoq.instruments.rack.gs200 import Gs200
@@ -75,6 +75,7 @@ class LabConductor(HardwareConductor):
     Settings = LabSettings
     settings: LabSettings
     reads_follow_writes = True
+    _shares_instruments = True
 
     @property
     def instruments(self) -> dict[str, Instrument]:
@@ -92,10 +93,14 @@ class LabConductor(HardwareConductor):
                 raise InputError(f"{users[address]} and {name} are one instrument, at {address}")
         return list(users)
 
+    def wires(self) -> dict[str, str]:
+        """The address and the channel of each gate and stepped axis."""
+        return {n: wire(output.source, self.station) for n, output in self.settings.stepped.items()}
+
     def connect(self, on_close: ExitStack) -> None:
         """Open every instrument at once; or, if ``tolerant``, each when it is first needed."""
         settings = self.settings
-        self._rack = rack = Connections(self.station, settings.safe_to_open)
+        self._rack = rack = Connections(self.station, settings.safe_to_open, self._role)
         on_close.callback(rack.close)
         self._paths = [output.source for output in settings.stepped.values()]
         self._sources = [_Part(partial(self._open_source, name)) for name in settings.stepped]
@@ -176,7 +181,7 @@ class LabConductor(HardwareConductor):
         sharing = []
         for other, output in outputs.items():
             with suppress(InputError):  # which the other one reports
-                if instrument_of(output.source) == connection.link.name:
+                if instrument_of(output.source) == instrument_of(outputs[name].source):
                     channel = delegates(connection.parameter(output.source))[-1]
                     sharing += [other] if channel is source.channel else []
         if len(sharing) > 1:  # whose limits hold is unknown, so neither may move it

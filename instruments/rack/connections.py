@@ -1,15 +1,21 @@
 """Opening the instruments that a conductor names, side by side and without writing to any."""
 
+import os
+import sys
 import threading
+import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import cast
 
 from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.parameters import ParameterBase
 
 from mesoq.errors import FaultError, InputError
+from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.lock import claim
 from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.rack.addresses import canonical, place
@@ -17,12 +23,13 @@ from mesoq.instruments.rack.drivers import model_of, open_driver, timeout_of, wh
 from mesoq.instruments.rack.gpib import PollingWriter, is_on_a_bus
 from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.settings import instrument_of
-from mesoq.instruments.station.file import StationFile
+from mesoq.instruments.station.file import CheckedEntry, StationFile
 from mesoq.instruments.station.loading import apply_options, class_named, find_parameter
-from mesoq.instruments.station.qcodes_internals import intercepting, replaced
+from mesoq.instruments.station.qcodes_internals import descriptor_of, intercepting, replaced
 
 _LOCKED_BY_SERIAL_NUMBER = ("QDAC-II", "GS2")
 _OPENING_S = 10.0  # six of these may pass before a constructor counts as hung
+_FREEING_S = 2.0  # for an instrument that takes one client to notice that the last one has gone
 
 
 def is_virtual(identity: str) -> bool:
@@ -43,44 +50,65 @@ class Connection:
         return find_parameter(self.instrument, path)
 
 
+@dataclass
+class _Opening:
+    """An instrument that this process has begun to open, and the conductors that use it."""
+
+    link: Link
+    job: Job[Connection]
+    undo: ExitStack
+    entry: CheckedEntry | None  # None for one that the user has opened
+    users: set["Connections"]
+
+
+# By address: many an instrument takes one client, and on a bus two would cross their replies.
+_openings: dict[str, _Opening] = {}
+_lock = threading.RLock()
+
+
 class Connections:
     """The instruments of a station, each opened when it is first asked for, on its own link.
 
-    One that the user has opened already is shared, and stays open.
+    One that the user or another conductor has opened already is shared. Those of a charge, which
+    a ``role`` other than the owner's opens, are tried again for as long as they fail.
     """
 
-    def __init__(self, station: StationFile, vouched: Collection[str]) -> None:
-        self._station, self._vouched = station, vouched
-        self._lock = threading.Lock()
-        self._started: dict[str, tuple[Link, Job[Connection]]] = {}
-        self._undo: dict[str, ExitStack] = {}
-        self._shared: set[str] = set()
+    def __init__(self, station: StationFile, vouched: Collection[str], role: Role) -> None:
+        self._station, self._vouched, self._role = station, vouched, role
+        self._started: dict[str, _Opening] = {}
         self._closed = False
 
     def __getitem__(self, path: str) -> Connection:
         """The connection to the instrument that a name or a parameter's path begins with."""
-        link, opening = self.start(instrument_of(path))
-        return link.result(opening)
+        name, deadline = instrument_of(path), time.monotonic() + _FREEING_S
+        while True:
+            opening = self.start(name)
+            try:
+                return opening.link.result(opening.job)
+            except (InputError, FaultError):
+                if self._role is Role.OWNER or self._closed or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
 
     @property
     def open(self) -> dict[str, Connection]:
         """Those that are open by now."""
-        started = list(self._started.items())
-        return {name: job.result() for name, (_, job) in started if job.done and not job.error}
+        jobs = [(name, opening.job) for name, opening in list(self._started.items())]
+        return {name: job.result() for name, job in jobs if job.done and not job.error}
 
-    def start(self, name: str) -> tuple[Link, Job[Connection]]:
+    def start(self, name: str) -> _Opening:
         """Begin to open an instrument, unless that has been done."""
-        with self._lock:
-            if name not in self._started:
-                if self._closed:
-                    raise FaultError(f"{name} is closed")
-                shared = self.users_own(name)
-                driver = type(shared) if shared else self._driver_to_open(name)
-                link, undo = Link(name, _OPENING_S), ExitStack()
-                self._undo[name] = undo
-                self._shared |= {name} if shared else set()
-                opening = partial(self._open, driver, shared, link, undo)
-                self._started[name] = link, link.submit(opening)
+        opening = self._started.get(name)
+        if opening and (self._role is Role.OWNER or not opening.job.error):
+            return opening
+        address = place(name, self._station)
+        with _lock:
+            if self._closed:
+                raise FaultError(f"{name} is closed")
+            if self._started.get(name) is opening:  # or another thread was quicker
+                if opening:
+                    self._leave(opening)
+                self._started[name] = self._join(name, address)
             return self._started[name]
 
     def model(self, name: str) -> str | None:
@@ -111,14 +139,33 @@ class Connections:
         return instrument
 
     def close(self) -> None:
-        """Close what was opened here, and give back what was shared."""
-        with self._lock:
+        """Close what no other conductor uses, and give back what the user had opened."""
+        with _lock, ExitStack() as every:
             self._closed = True
-        with ExitStack() as every:
-            for name, (link, opening) in list(self._started.items()):
-                # The opening of a silent instrument ends only later.
-                every.callback(opening.then, self._undo[name].close)
-                every.callback(link.close, hang_up=name not in self._shared)
+            for opening in self._started.values():
+                every.callback(self._leave, opening)
+
+    def _join(self, name: str, address: str) -> _Opening:
+        opening = _openings.get(address)
+        if not opening or not opening.users or opening.job.error:
+            shared = self.users_own(name)
+            driver = type(shared) if shared else self._driver_to_open(name)
+            link, undo = Link(name, _OPENING_S), ExitStack()
+            job = link.submit(partial(self._open, driver, shared, link, undo))
+            entry = None if shared else self._station.entry(name)
+            opening = _openings[address] = _Opening(link, job, undo, entry, set())
+        elif opening.entry and name in self._station.entries:
+            _add_parameters(opening, name, self._station.entry(name))
+        opening.users.add(self)
+        return opening
+
+    def _leave(self, opening: _Opening) -> None:
+        opening.users.discard(self)
+        if not opening.users:
+            try:
+                opening.link.close(hang_up=bool(opening.entry))
+            finally:
+                opening.job.then(opening.undo.close)  # a silent instrument's opening ends later
 
     def _driver(self, name: str) -> type[Instrument]:
         return class_named(self._station.entry(name).class_path, Instrument)
@@ -150,7 +197,8 @@ class Connections:
         undo.enter_context(intercepting(instrument, link.in_turn))
         link.attach(handle, model, timeout)
         link.call(lambda: None)  # learns its identity
-        if model in _LOCKED_BY_SERIAL_NUMBER and not is_virtual(link.identity):
+        is_real_source = model in _LOCKED_BY_SERIAL_NUMBER and not is_virtual(link.identity)
+        if is_real_source and self._role is not Role.WATCHER:
             # That number is the same over LAN, USB and GPIB, and under any alias.
             undo.enter_context(claim(link.identity))
         return Connection(instrument, link, model)
@@ -167,6 +215,37 @@ class Connections:
                         undo.enter_context(intercepting(second, link.in_turn))
 
         return look
+
+
+def _add_parameters(opening: _Opening, name: str, entry: CheckedEntry) -> None:
+    """Give an open driver the names that a second station file has for its parameters."""
+    assert opening.entry
+    first, added = opening.entry, entry.add_parameters
+    new = {key: options for key, options in added.items() if key not in first.add_parameters}
+    merged = first.model_copy(update={"add_parameters": first.add_parameters | new})
+    is_alike = (entry.class_path, entry.parameters) == (first.class_path, first.parameters)
+    if not (is_alike and added.items() <= merged.add_parameters.items()):
+        raise InputError(
+            f"{name} has other parameters or another driver than when its gates went live; "
+            "`mesoq park` parks them, and `mesoq release` lets them go"
+        )
+    opening.entry = merged
+    more = CheckedEntry(type=entry.type, add_parameters=new)
+    if new:
+        apply_options(opening.link.result(opening.job).instrument, name, more)
+
+
+def _drop_in_child() -> None:
+    """An orphan that kept an instrument's only connection would keep everybody from parking."""
+    for opening in _openings.values():
+        with suppress(Exception):  # it has failed, is closed, or has no descriptor
+            handle = cast(VisaInstrument, opening.job.result().instrument).visa_handle
+            with Path(os.devnull).open("rb") as nothing:
+                os.dup2(nothing.fileno(), descriptor_of(handle), inheritable=False)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_drop_in_child)
 
 
 def _put_off_closing(instrument: Instrument, undo: ExitStack) -> None:

@@ -367,7 +367,7 @@ class LakeShore(Setpoint):
             followed = "its control input A"  # of a 372, which the stock driver cannot parse
         channel = controller.submodules.get(followed)
         sensor = delegates(self._rack[path].parameter(path))[-1].instrument
-        is_on_the_controller = instrument_of(path) == self._link.name
+        is_on_the_controller = self._rack[path].link is self._link
         if channel is None or (is_on_the_controller and channel is not sensor):
             return [
                 f"the heater of {self._link.name} regulates on {followed}, and not on {path}; "

@@ -94,3 +94,10 @@ def socket_of(handle: MessageBasedResource) -> socket.socket | None:
     interface = library.sessions[handle.session].interface
     connection = getattr(interface, "sock", interface)  # a VXI-11 client holds its socket
     return connection if isinstance(connection, socket.socket) else None
+
+
+def descriptor_of(handle: MessageBasedResource) -> int:
+    """The file descriptor behind a pyvisa-py session: a socket's, VXI-11's or a serial port's."""
+    library: Any = handle.visalib
+    interface = library.sessions[handle.session].interface
+    return int(getattr(interface, "sock", interface).fileno())

@@ -1,65 +1,85 @@
-"""A rack from another terminal: who has it, parking it, and dismissing its watcher."""
+"""A rack from another terminal: who has it, parking it, and releasing it.
 
+All three work from the record of live gates. The station file only says which rack is meant, and
+its path is enough for that.
+"""
+
+import logging
 import math
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.guard.board import Board, Duty, find_boards, wires_of
-from mesoq.instruments.guard.events import Event
+from mesoq.instruments.guard.board import (
+    Board,
+    damage_report,
+    find_boards,
+    remove_record,
+    requests_of,
+)
+from mesoq.instruments.guard.earlier import EarlierRack, earlier_racks
+from mesoq.instruments.guard.events import Event, EventLog
+from mesoq.instruments.guard.launcher import Launcher
+from mesoq.instruments.guard.lifecycle import UNPARKED, Gates, Presence
 from mesoq.instruments.station.file import find_station
 
 StationPath = str | os.PathLike[str] | None
 Standing = tuple[dict[str, float], dict[str, tuple[float, str]]]  # gates and axes, as in a status
-_ANSWER_S = 30.0  # for a holder to begin parking
+_POLL_S = 0.02
+_ANSWER_S = 60.0  # for a keeper to begin parking, or to end
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RackStatus:
-    """What the holder of a rack last posted. Nothing in it was asked of an instrument."""
+    """What the keeper of a rack last posted. Nothing in it was asked of an instrument."""
 
-    holder: str  # empty if nobody has the rack, and only ``notes`` are left
-    station: str
-    run: str
-    progress: str
-    gates: dict[str, float]  # V; NaN for one that has not been read
-    axes: dict[str, tuple[float, str]]  # value and unit
-    interlocks: dict[str, tuple[float, str, float]]  # value, unit, and age in seconds
-    events: list[Event]
-    notes: list[str]
+    holder: str = ""  # empty if nobody has the rack, and only ``notes`` are left
+    station: str = ""
+    run: str = ""
+    progress: str = ""
+    gates: dict[str, float] = field(default_factory=dict)  # V; NaN for one that has not been read
+    axes: dict[str, tuple[float, str]] = field(default_factory=dict)  # value and unit
+    interlocks: dict[str, tuple[float, str, float]] = field(default_factory=dict)  # and age in s
+    events: list[Event] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, board: Board) -> "RackStatus":
         """Read a board."""
-        about, work, owner = board.about, board.work, board.owner()
-        known = {name: output.known for name, output in board.outputs().items()}
+        about, work, seat = board.about, board.experiment.notes, board.keeper
+        known = {name: output.known for name, output in seat.outputs().items()}
         gates = {name: known.pop(name) for name in about["gates"]}
-        units = about["outputs"] | about["axes"]
+        readings = seat.readings()
+        axes = {name: (value, about["outputs"][name]) for name, value in known.items()}
+        axes |= {name: (readings[name][0], unit) for name, unit in about["axes"].items()}
+        interlocks = {
+            name: (value, unit, time.monotonic() - when)
+            for (name, unit), (value, when) in zip(
+                about["interlocks"].items(), readings.values(), strict=False
+            )
+        }
         notes = [board.news()]
-        if owner and (watcher := board.watcher()):
-            duty = "reads the interlocks" if board.duty == Duty.WATCHING else "stands by"
-            notes.append(f"A watcher (process {watcher.pid}) {duty}.")
-        if board.parking and board.holder():
+        if board.experiment.is_taken and board.watcher.is_taken:
+            duty = "reads the interlocks" if seat is board.watcher else "stands by"
+            notes.append(f"A watcher (process {board.watcher.pid}) {duty}.")
+        if seat.word.gates in UNPARKED and board.holder():
             notes.append("The gates are being parked.")
-        events = sorted(board.owner_events + board.watcher_events, key=lambda event: event["time"])
         return cls(
             board.holder(),
             about["station"],
             work.get("run", ""),
-            work.get("progress", "") if owner else "",
+            work.get("progress", "") if board.experiment.pid == about["pid"] else "",
             gates,
-            {name: (value, units[name]) for name, value in (known | board.axes()).items()},
-            {
-                name: (value, about["interlocks"][name], time.time() - when)
-                for name, (value, when) in board.interlocks().items()
-            },
-            list(dict.fromkeys(Event(**event) for event in events))[-10:],
-            [note for note in notes if note],
+            axes,
+            interlocks,
+            board.events()[-10:],
+            list(filter(None, notes)),
         )
 
     def lines(self) -> list[str]:
@@ -67,8 +87,8 @@ class RackStatus:
         if not self.holder:
             return self.notes
         lines = [f"In use by {self.holder}."]
-        lines += [f"Run: {self.run}"] * bool(self.run)
-        lines += [f"Progress: {self.progress}"] * bool(self.progress)
+        work = {"Run": self.run, "Progress": self.progress}
+        lines += [f"{title}: {text}" for title, text in work.items() if text]
         lines += [f"Gate {name}: {_spelt(volts, 'V')}" for name, volts in self.gates.items()]
         lines += [f"Axis {name}: {_spelt(*reading)}" for name, reading in self.axes.items()]
         for name, (value, unit, age) in self.interlocks.items():
@@ -80,20 +100,28 @@ class RackStatus:
         return lines + self.notes
 
 
-def rack_status(station: StationPath = None) -> list[RackStatus]:
-    """How the station's rack stands; empty if nobody has it and nothing is left to report."""
-    with _boards(find_station(station), same_file=True) as boards:
-        # Whoever holds the rack now comes before the notes that earlier processes have left.
-        return sorted(map(RackStatus.of, boards), key=lambda status: not status.holder)
+def station_meant(station: StationPath) -> Path:
+    """As ``find_station``, but a file that has gone still names the rack that it opened."""
+    path = Path(station or "station.yaml").resolve()
+    return path if str(path) in stations_in_use() else find_station(station)
 
 
 def stations_in_use() -> list[str]:
-    """The station files of all racks that are in use on this computer."""
-    boards = find_boards()
-    stations = [board.about["station"] for board in boards if board.holder()]
-    for board in boards:
-        board.close()
-    return [station for station in dict.fromkeys(stations) if station]
+    """The station files of all racks of which this computer has a record."""
+    return sorted({rack.about["station"] for rack in _all_racks()} - {""})
+
+
+def rack_status(station: StationPath = None) -> list[RackStatus]:
+    """How the station's rack stands, with any other sample on its instruments; else empty."""
+    found = [
+        RackStatus.of(rack)
+        if isinstance(rack, Board)
+        else RackStatus(rack.holder(), rack.about["station"])
+        for racks in _racks_of(station, with_neighbours=True)
+        for rack in racks
+    ]
+    found += [RackStatus(notes=[damage_report(record)]) for record in find_boards()[1]]
+    return sorted(found, key=lambda status: not status.holder)
 
 
 def request_park(station: StationPath = None) -> dict[str, float]:
@@ -107,67 +135,89 @@ def request_park(station: StationPath = None) -> dict[str, float]:
 
 def park_rack(station: StationPath, read_axes: bool) -> Standing:
     """``request_park``, which also gives the further axes. One that was not read is NaN."""
-    from mesoq.instruments.guard.lock import borrowing
-
-    path = find_station(station)
-    with _boards(path, same_file=False) as boards:
-        for board in boards:
-            resources, wires = _wiring(path, path.stat().st_mtime_ns)
-            # Another sample may share an instrument, and must not be parked for this one.
-            ours = board.has_source_among(resources) and wires & set(board.about["wires"])
-            if ours and (owner := board.owner()):
-                board.requests.park = time.time()
-                if board.is_suspended(owner) and not board.watcher():
-                    board.requests.borrower = os.getpid()
-                    try:
-                        board.let_owner_finish_writing(owner)
-                        with borrowing():
-                            return _open_and_park(path, read_axes)
-                    finally:
-                        board.requests.borrower = 0
-                if _await_answer(board) and wires <= set(board.about["wires"]):
-                    status = RackStatus.of(board)
-                    return status.gates, status.axes
+    path = station_meant(station)
+    gates: dict[str, float] = {}
+    axes: dict[str, tuple[float, str]] = {}
+    for racks in _racks_of(path):
+        # Charges first, so that a conductor that only looks parks none under its own limits.
+        for rack in sorted(racks, key=lambda rack: not rack.is_live):
+            if isinstance(rack, EarlierRack):
+                gates |= rack.park()
+            elif _park(rack):
+                status = RackStatus.of(rack)
+                gates |= status.gates
+                axes |= status.axes
+    named: Iterable[str] = ()
+    with suppress(InputError):  # a file that has been broken since can add no gate
+        named = _wiring(path)[1]
+    if gates and {*gates, *axes}.issuperset(named):
+        return gates, axes
     return _open_and_park(path, read_axes)
 
 
 def release_watcher(station: StationPath = None) -> list[str]:
-    """Dismiss the rack's watchers, and leave the gates. Returns what to tell the user."""
+    """End the watch over the station's gates, and leave them. Returns what to tell the user."""
     lines = []
-    with _boards(find_station(station), same_file=True) as boards:
-        for board in boards:
-            if board.owner():
-                lines.append(f"The rack is in use by {board.holder()}, which keeps its own watch.")
-                continue
-            lines += [board.news()] * bool(board.news())
-            board.requests.release = board.requests.seen = 1
-            if watcher := board.watcher():
-                deadline = time.monotonic() + _ANSWER_S
-                while board.watcher() and (board.parking or time.monotonic() < deadline):
-                    time.sleep(0.02)
-                if board.watcher():
-                    raise FaultError(f"the watcher (process {watcher.pid}) does not end")
-                lines.append(
-                    f"The watcher (process {watcher.pid}) is dismissed. The gates are not "
-                    f"watched any more: {board.spelt()}."
-                )
-    return lines
+    for record in find_boards()[1]:
+        with suppress(OSError, ValueError):  # its watcher may still listen
+            requests_of(record).dismissed = True
+        remove_record(record)
+        lines.append(f"The damaged record {record} is removed. Its gates may still be live.")
+    for racks in _racks_of(station):
+        lines += [
+            rack.release() if isinstance(rack, EarlierRack) else _release(rack) for rack in racks
+        ]
+    return list(filter(None, lines))
 
 
-def _await_answer(board: Board) -> bool:
-    """Whether the holder has parked; if it has gone instead, the rack is free."""
-    asked, deadline = board.requests.park, time.monotonic() + _ANSWER_S
+def _release(board: Board) -> str:
+    if board.experiment.is_taken and board.experiment.pid == board.about["pid"]:
+        return f"The rack is in use by {board.holder()}, which keeps its own watch."
+    while board.holder() and board.keeper.word.gates is Gates.PARKING:
+        time.sleep(_POLL_S)
+    line = board.news() or (
+        f"The watcher (process {board.watcher.pid}) is dismissed. The gates are not watched any "
+        f"more: {board.spelt()}."
+    )
+    _dismiss(board)
+    return line
+
+
+def _park(board: Board) -> bool:
+    """Have the board's keeper park, and say whether it has. A charge without one gets a watcher."""
+    if news := board.news():
+        log.warning("Before this: %s", news)
+    launcher, was_live = Launcher(EventLog()), board.is_live
+    board.requests.park = asked = board.requests.park + 1
+    deadline = time.monotonic() + _ANSWER_S
     while board.answered < asked:
-        if not board.owner():
-            return board.answered >= asked and not board.answer
-        if board.parking:
+        if board.experiment.is_taken:
+            if not board.watcher.is_taken:
+                board.experiment.wake()
+        elif board.is_live and launcher.may_come(board):
+            launcher.provide([board], has_written=False)
+        elif not board.watcher.is_taken:
+            break
+        if board.keeper.word.gates is Gates.PARKING and board.keeper.presence() is Presence.AWAKE:
             deadline = time.monotonic() + _ANSWER_S
         elif time.monotonic() > deadline:
             raise FaultError(f"COULD NOT PARK: no answer from {board.holder()}")
-        time.sleep(0.02)
-    if board.answer:
-        raise FaultError(board.answer)
-    return True
+        time.sleep(_POLL_S)
+    is_answered = bool(board.answered >= asked)
+    if is_answered and board.keeper.word.gates is Gates.STUCK:
+        raise FaultError(board.keeper.notes.get("failure"))
+    if not (board.is_live or board.experiment.is_taken):
+        _dismiss(board)
+    return is_answered or (was_live and board.keeper.word.gates is Gates.IDLE)
+
+
+def _dismiss(board: Board) -> None:
+    board.requests.dismissed = True
+    deadline = time.monotonic() + _ANSWER_S
+    while board.watcher.is_taken:
+        if time.monotonic() > deadline:
+            raise FaultError(f"{board.holder()} does not end")
+        time.sleep(_POLL_S)
 
 
 def _open_and_park(path: Path, read_axes: bool) -> Standing:
@@ -185,40 +235,51 @@ def _open_and_park(path: Path, read_axes: bool) -> Standing:
         return gates, axes
 
 
-@contextmanager
-def _boards(path: Path, same_file: bool) -> Iterator[list[Board]]:
-    """The boards of this station's instruments, or also those opened from the ``same_file``."""
-    boards = find_boards()
-    try:
-        chosen = [board for board in boards if same_file and board.about["station"] == str(path)]
-        if len(chosen) < len(boards):
-            try:
-                resources, _ = _wiring(path, path.stat().st_mtime_ns)
-            except InputError:
-                if not chosen:
-                    raise
-                resources = frozenset()
-            chosen = [b for b in boards if b in chosen or resources & set(b.about["resources"])]
-        yield chosen
-    finally:
-        for board in boards:
-            board.close()
+def _all_racks() -> list[Board | EarlierRack]:
+    return [*find_boards()[0], *earlier_racks()]
+
+
+def _racks_of(
+    station: StationPath, with_neighbours: bool = False
+) -> Iterator[list[Board | EarlierRack]]:
+    """Those that were opened from this path, with their wires; then those that its file names.
+
+    The path comes first, since reading the file takes a second or two of imports.
+    """
+    path, racks = station_meant(station), _all_racks()
+    by_path = [rack for rack in racks if rack.about["station"] == str(path)]
+    wires = set().union(*(rack.wires for rack in by_path))
+    yield [rack for rack in racks if rack.wires & wires]
+    if others := [rack for rack in racks if not rack.wires & wires]:
+        try:
+            resources, named = _wiring(path)
+        except InputError:
+            if by_path:
+                return
+            raise
+        wires = {*named.values(), *resources}  # an earlier mesoq knew gates by their source
+        yield [
+            r for r in others if r.wires & wires or (with_neighbours and r.resources & resources)
+        ]
+
+
+def _wiring(path: Path) -> tuple[set[str], dict[str, str]]:
+    """What the station would lock, and its gates' wires, found without opening any instrument."""
+    return _read_wiring(path, find_station(path).stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=16)
-def _wiring(path: Path, version: int) -> tuple[frozenset[str], frozenset[str]]:
-    """What the station would lock, and its gates' wires, found without opening any instrument."""
+def _read_wiring(path: Path, version: int) -> tuple[set[str], dict[str, str]]:
     from mesoq.instruments.backends.hardware import HardwareConductor
     from mesoq.instruments.station.file import read_station
     from mesoq.instruments.station.loading import check_entry
 
     station = read_station(path)
-    if "conductor" not in station.entries:
-        return frozenset(), frozenset()
-    kind, settings = check_entry(path, "conductor")
-    if not issubclass(kind, HardwareConductor):
-        return frozenset(), frozenset()
-    return frozenset(kind.resources_of(station, settings)), frozenset(wires_of(settings.gates))
+    if "conductor" in station.entries:
+        kind, settings = check_entry(path, "conductor")
+        if issubclass(kind, HardwareConductor):
+            return kind.wiring_of(station, settings)
+    return set(), {}
 
 
 def _spelt(value: float, unit: str) -> str:

@@ -16,14 +16,18 @@ def command(station: Path | None) -> None:
     It shows what the holder last read, and asks no instrument.
     """
     from mesoq.instruments.station.file import PACKAGED
-    from mesoq.instruments.watcher.remote import stations_in_use
+    from mesoq.instruments.watcher.remote import station_meant, stations_in_use
 
-    path = instruments.find_station(station)
+    path = station_meant(station)
     click.echo(f"Station: {path}")
     found = instruments.rack_status(path)
-    for line in (line for status in found for line in status.lines()):
-        click.echo(line)
+    for status in found:
+        if status.station not in ("", str(path)):
+            click.echo(f"\nOn the same instruments, from {status.station}:")
+        for line in status.lines():
+            click.echo(line)
     if not any(status.holder for status in found):
-        click.echo("No process and no watcher has this rack." + " Nothing to show." * (not found))
+        if not found:
+            click.echo("No process and no watcher has this rack. Nothing to show.")
         if station is None and path.parent == PACKAGED and (others := stations_in_use()):
             click.echo(f"Other stations are open on this computer: {', '.join(others)}")

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.fault_episodes import InThisProcess
-from mesoq.instruments.guard.exit_policy import Guard
+from mesoq.instruments.guard.guard import Guard
 
 SEEDS = [13, 6]  # lists, a magnet and a limit between gates; a stack of GS200s
 
@@ -26,7 +26,7 @@ def test_no_limit_is_broken_and_no_leaking_gate_stays_live(tmp_path, seed):
 
 
 def test_the_campaign_notices_a_guard_that_does_not_park(tmp_path, monkeypatch):
-    monkeypatch.setattr(Guard, "_order_parking", lambda self: None)
+    monkeypatch.setattr(Guard, "start_parking", lambda self: None)
     monkeypatch.setattr(InThisProcess, "parking_patience_s", 0.5)
     failures = played(tmp_path, SEEDS[0], acts=2).failures
     assert "still live" in failures[0]

@@ -7,13 +7,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from unittest import mock
 
 import pytest
 
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import Journal, catching_signals, open_conductor, read_stages
-from mesoq.instruments.guard import board, lock, signals
+from mesoq.instruments.guard import lock, signals
 from mesoq.instruments.rack.addresses import canonical
 from tests.instruments.rig import SHORT_S, patterns, wait_for
 
@@ -236,7 +235,7 @@ def test_one_process_to_a_rack_and_no_lock_after_a_crash(rig):
 
 
 def test_a_lock_leaves_no_file_and_still_admits_one_holder_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "FOLDER", tmp_path)
+    monkeypatch.setenv(lock.FOLDER_VARIABLE, str(tmp_path))
     holders, crowds = [], []
 
     def contend(_):
@@ -252,20 +251,6 @@ def test_a_lock_leaves_no_file_and_still_admits_one_holder_at_a_time(tmp_path, m
     with lock.claim("one instrument"):
         assert len(list(tmp_path.iterdir())) == 1
     assert (set(crowds), list(tmp_path.iterdir())) == ({1}, [])
-
-
-@pytest.mark.parametrize(("days_ago", "kept"), [(1, True), (31, False)])
-def test_a_report_is_kept_for_a_month_however_long_the_watch_was(
-    tmp_path, monkeypatch, days_ago, kept
-):
-    monkeypatch.setattr(board, "FOLDER", tmp_path)
-    now, about = time.time(), {"resources": ["dac"], "outputs": {}, "interlocks": {}, "axes": {}}
-    with mock.patch.object(time, "time", lambda: now - 90 * 86400):
-        left = board.Board.create(about | {"station": ""})
-    left.watcher_events = [{"time": now - days_ago * 86400, "kind": "trip", "message": "A leak."}]
-    left.report, left.left = "A leak.", 1
-    left.close()
-    assert board.resources_on_boards() == ({"dac"} if kept else set())
 
 
 def test_a_host_name_and_its_number_meet_at_one_lock(monkeypatch):

@@ -9,7 +9,7 @@ from qcodes.instrument import Instrument
 
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import HardwareConductor, Interlock, Reading, rack_status, request_park
-from mesoq.instruments.guard import exit_policy, motion
+from mesoq.instruments.guard import keeper, motion
 from tests.instruments.rig import SHORT_S, patterns, wait_for
 from tests.instruments.toys import Supply
 
@@ -95,7 +95,7 @@ def test_a_silent_instrument_delays_nothing(rig, silent):
 
 
 def test_a_dead_source_holds_up_no_other_and_is_parked_when_it_returns(rig, monkeypatch):
-    monkeypatch.setattr(exit_policy, "RETRY_S", 0.05)
+    monkeypatch.setattr(keeper, "RETRY_S", 0.05)
     lab = rig(rack="gs200").give_up_soon_on("dac1", SHORT_S / 2)
     with lab.open() as conductor:
         conductor.ramp({"g1": 0.1, "g2": 0.1})
@@ -142,7 +142,7 @@ def test_close_all_parks_first(rig):
 
 def test_the_lab_hears_of_a_trip_once(rig, monkeypatch):
     sent = []
-    monkeypatch.setattr(exit_policy, "notify", lambda *message: sent.append(message))
+    monkeypatch.setattr(keeper, "notify", lambda *message: sent.append(message))
     lab = rig()
     with lab.open() as conductor:
         conductor.g1(0.1)

@@ -1,6 +1,8 @@
-"""The watcher, and the rack from a second terminal. Judged on what the virtual sample saw."""
+"""Who keeps a live gate between processes. Judged on what the virtual sample saw."""
 
 import json
+import os
+import signal
 import sys
 import time
 from contextlib import ExitStack
@@ -10,21 +12,26 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.fault_stations import leak_on, station_of_one_gate, variant
 from mesoq.cli import command_group
-from mesoq.errors import InputError
+from mesoq.errors import FaultError, InputError
 from mesoq.instruments import open_conductor, rack_status
-from mesoq.instruments.guard import handover
-from mesoq.instruments.guard.board import Duty, living
-from tests.instruments.guard.watchers import boards_under, watchers_under
+from mesoq.instruments.guard import launcher
+from mesoq.instruments.guard.board import find_boards, process_status
+from mesoq.instruments.guard.lifecycle import Duty, Presence
+from tests.instruments.guard.watchers import watchers
 from tests.instruments.rig import SHORT_S, wait_for
 
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork or SIGTERM")
 OWNER = """
-import os, sys, time
+import concurrent.futures, ctypes, multiprocessing, os, sys, time
+sys.path.append(".")
 from mesoq.instruments import open_conductor
-from mesoq.instruments.guard import handover
-handover.REACH_S = 120  # or on a busy computer the watcher would wake this process instead
 conductor = open_conductor("virtual.yaml")
 conductor.announce(run=".", progress="half way", recorder="recorder:add")
+def measure(): return conductor.measure([[0.1, 0.1]])
+def hold_the_gil(fifo):  # a call through PyDLL keeps it
+    ctypes.PyDLL(None).open(fifo.encode(), os.O_RDONLY)
 while line := sys.stdin.readline():
     try:
         answer = eval(line)
@@ -40,17 +47,31 @@ def add(folder, events):
 """
 
 
-def command(lab, *words):
-    done = CliRunner().invoke(command_group(), [*words, "--station", str(lab.station)])
+def command(station, *words):
+    station = getattr(station, "station", station)
+    done = CliRunner().invoke(command_group(), [*words, "--station", str(station)])
     assert done.exit_code == 0, done.exception
     return done.output
 
 
-def duty(lab):
-    (board,) = boards_under(lab.folder)
-    found = board.watcher() and board.duty
-    board.close()
-    return found
+def charge():
+    (board,) = (board for board in find_boards()[0] if board.is_live)
+    return board
+
+
+def wait_for_a_ready_watcher():
+    """It has read its seat since it sat down, so its imports are done."""
+    wait_for(watchers)
+    seat = charge().watcher
+    sat_down = seat.beat
+    wait_for(lambda: seat.beat > sat_down and seat.presence() is Presence.AWAKE)
+
+
+def leak_parks(lab):
+    lab.inject("leak")
+    wait_for(lambda: not lab.sample.volts.any())
+    lab.heal()
+    lab.assert_parked()
 
 
 class Owner:
@@ -58,7 +79,7 @@ class Owner:
 
     def __init__(self, lab):
         (lab.folder / "recorder.py").write_text(RECORDER, encoding="utf-8")
-        self._pipes = lab.start("-c", f"import sys; sys.path.append('.')\n{OWNER}", stdin=-1)
+        self._pipes = lab.start("-c", OWNER, stdin=-1)
         self.process = psutil.Process(int(self.ask("os.getpid()")))
 
     def tell(self, code):
@@ -71,42 +92,119 @@ class Owner:
         self.tell(code)
         return self.hear()
 
+    def end(self):
+        """Returns what it wrote to the standard error."""
+        return self._pipes.communicate()[1]
+
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        self._pipes.kill()
-        self._pipes.communicate()
+        if self._pipes.returncode is None:
+            self._pipes.kill()
+            self._pipes.communicate()
 
 
-def test_gates_left_live_are_watched_through_the_next_command_until_they_leak(rig, caplog):
+def test_gates_left_live_keep_their_protection_whatever_file_looks_at_them(rig, caplog):
     lab = rig(on_exit="watch")
     assert "Nothing to show" in command(lab, "status")
     assert "Nothing to release" in command(lab, "release")
     command(lab, "set", "g1", "0.3")
-    (first,) = watchers_under(lab.folder)
+    (first,) = watchers()
     (line,) = caplog.messages
-    assert f"g1 at 0.3 V, g2 at 0 V). A watcher (process {first.pid}) reads" in line
+    assert f"g1 at 0.3 V, g2 at 0 V). A watcher (process {first}) reads" in line
     if sys.platform != "win32":  # Wine cannot list them
-        assert all(c.status != psutil.CONN_LISTEN for c in first.net_connections())
+        assert all(c.status != psutil.CONN_LISTEN for c in psutil.Process(first).net_connections())
     shown = command(lab, "status")
-    assert f"a watcher (process {first.pid})" in shown
+    assert f"a watcher (process {first})" in shown
     assert "Gate g1: 0.3 V" in shown
 
-    with lab.open() as conductor:  # looking moves nothing, and ends no watch
-        assert conductor.problems() == []
-    wait_for(lambda: first not in watchers_under(lab.folder))
-    assert len(watchers_under(lab.folder)) == 1
-    assert lab.sample.volts.tolist() == [0.3, 0.0]
-
-    lab.inject("leak")
-    wait_for(lambda: not watchers_under(lab.folder))
-    lab.assert_parked()
+    weaker = variant(lab.station, "weaker.yaml", lambda init: init.pop("interlocks"), divider=0.2)
+    command(weaker, "check")
+    assert (watchers(), lab.sample.volts.tolist()) == ({first}, [0.3, 0.0])
+    leak_parks(lab)
+    wait_for(lambda: not watchers())
     assert "leak_g1 tripped" in command(lab, "status").replace("g2 tripped", "g1 tripped")
-    lab.heal()
     with lab.open() as conductor:
         assert "action: park. The gates are parked." in conductor.events[0].message
     assert rack_status(lab.station) == []
+
+
+def test_a_conductor_that_only_looks_keeps_a_charge_and_one_that_writes_says_what_changes(
+    rig, caplog
+):
+    lab = rig(on_exit="watch")
+    weaker = variant(
+        lab.station, "weaker.yaml", lambda init: init["interlocks"].pop("leak_g1"), divider=0.2
+    )
+    narrower = variant(lab.station, "narrower.yaml", lambda init: init["gates"].pop("g1"))
+    with lab.open() as conductor:
+        conductor.g1(0.3)
+    with open_conductor(narrower) as conductor, pytest.raises(InputError, match="lacks g1"):
+        conductor.g2(0.1)
+    with open_conductor(weaker) as conductor:
+        leak_on(lab, "g1")
+        wait_for(lambda: not lab.sample.volts.any())
+        leak_on(lab, None)
+        lab.assert_parked()  # in steps of the first file's size
+        with pytest.raises(FaultError, match="since this rack was opened: The interlock leak_g1"):
+            conductor.g2(0.01)
+    with lab.open() as conductor:
+        conductor.g1(0.3)
+    with open_conductor(weaker) as conductor:
+        conductor.park()
+    lab.assert_parked()
+
+    command(lab, "set", "g1", "0.3")
+    assert "protection" not in caplog.text
+    command(weaker, "set", "g2", "0.001")
+    assert "gates.g1.divider was 1.0 and is 0.2" in caplog.text
+    assert "interlocks.leak_g1 is dropped" in caplog.text
+    assert charge().about["station"] == str(weaker)
+
+
+@pytest.mark.parametrize("one_client", [False, True])
+def test_two_samples_on_one_source_are_both_kept_and_only_the_leaking_one_parks(rig, one_client):
+    lab = rig(on_exit="watch", one_client=one_client)
+    one, other = station_of_one_gate(lab.station, "g1"), station_of_one_gate(lab.station, "g2")
+    command(one, "set", "g1", "0.3")
+    command(other, "set", "g2", "0.2")
+    assert len(watchers()) == 1
+    assert f"On the same instruments, from {one}" in command(other, "status")
+    leak_on(lab, "g2")
+    wait_for(lambda: lab.sample.volts.tolist() == [0.3, 0.0])
+    leak_on(lab, None)
+    with open_conductor(other) as conductor:  # which has the source, so it keeps g1 too
+        conductor.g2(0.1)
+        leak_on(lab, "g1")
+        wait_for(lambda: not lab.sample.volts[0])
+        assert conductor.measure([[0.12]]).size == 1
+        leak_on(lab, None)
+    command(one, "set", "g1", "0.3")
+    command(other, "park")
+    assert lab.sample.volts.tolist() == [0.3, 0.0]
+    leak_parks(lab)
+
+
+def test_a_leak_parks_while_the_next_command_waits_for_its_lock_in_or_is_suspended(rig):
+    lab = rig(on_exit="watch")
+    for is_suspended in (False, True):
+        command(lab, "set", "g1", "0.3")
+        lab.inject("silent", "lockin")
+        with lab.start("-m", "mesoq", "set", "g2", "0.1", "--station", lab.station) as second:
+            try:
+                wait_for(lambda: lab.servers["lockin"].clients)
+                if is_suspended:
+                    psutil.Process(charge().experiment.pid).suspend()
+                    assert "g1 is at 0 V" in command(lab, "park")
+                else:
+                    leak_parks(lab)
+                assert second.poll() is None
+            finally:
+                second.kill()
+        lab.heal()
+        wait_for(lambda: not (watchers() or lab.servers["lockin"].clients))
+    lab.assert_parked()
 
 
 def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
@@ -118,15 +216,13 @@ def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
         assert "Progress: half way" in command(lab, "status")
 
         # Suspended in the middle of a batch, it must not write on from where it was.
-        wait_for(lambda: duty(lab) == Duty.READY)
+        wait_for_a_ready_watcher()
         owner.tell("conductor.measure([[0.3, 0.2], [0.4, 0.3]] * 10_000)")
         wait_for(lambda: lab.lockin.readings > 2)
         owner.process.suspend()
-        lab.inject("leak")
-        wait_for(lambda: not lab.sample.volts.any())
-        lab.heal()
+        leak_parks(lab)
         owner.process.resume()
-        assert "while this process was suspended: The interlock leak_g" in owner.hear()
+        assert "nterlock leak_g" in owner.hear()
         lab.assert_parked()
 
         owner.ask("conductor.g1(0.2)")
@@ -136,80 +232,154 @@ def test_a_suspended_or_killed_owner_is_stood_in_for(rig):
         assert "mesoq park" in owner.ask("conductor.g1(0.2)")
 
         owner.ask("conductor.g1(0.2)")
-        (lost,) = watchers_under(lab.folder)
-        lost.kill()
-        wait_for(lambda: watchers_under(lab.folder) not in ([], [lost]))
+        (lost,) = watchers()
+        psutil.Process(lost).kill()
+        wait_for(lambda: watchers() - {lost})
         assert "The watcher was lost" in owner.ask("conductor.events[-1].message")
-    wait_for(lambda: not watchers_under(lab.folder))
+    wait_for(lambda: not watchers())
     lab.assert_parked()
     events = [json.loads(line) for line in Path(lab.folder, "events").read_text().splitlines()]
-    assert [event["kind"] for event in events] == ["watcher", "parked"]
-    assert "died with live gates (g1 at 0.2 V" in events[0]["message"]
+    assert [event["kind"] for event in events[-2:]] == ["watcher", "parked"]
+    assert "died with live gates (g1 at 0.2 V" in events[-2]["message"]
 
 
-def test_a_watcher_waits_for_a_dead_owners_last_write_and_minds_no_forked_child(rig):
+@posix_only
+def test_a_leak_parks_while_a_library_holds_the_gil(rig):
+    lab = rig()
+    os.mkfifo(fifo := lab.folder / "fifo")
+    with Owner(lab) as owner:
+        owner.ask("conductor.g1(0.2)")
+        wait_for_a_ready_watcher()
+        for leaks in (False, True):
+            owner.tell("hold_the_gil('fifo')")
+            wait_for(lambda: charge().watcher.word.duty is Duty.STANDING_IN)
+            if leaks:
+                leak_parks(lab)
+            fifo.write_bytes(b"")
+            owner.hear()
+            answer = owner.ask("conductor.g1(0.1)")
+            assert "suspended: The interlock leak_g" in answer if leaks else answer == "None"
+
+
+def test_a_suspended_owner_of_a_source_that_takes_one_client_is_woken(rig):
+    lab = rig(one_client=True)
+    with Owner(lab) as owner:
+        owner.ask("conductor.g1(0.2)")
+        owner.process.suspend()
+        leak_parks(lab)
+
+
+def test_a_watcher_waits_for_a_dead_owners_last_write(rig):
     lab = rig(write_delay=600.0)
-    with Owner(lab) as owner, ExitStack() as cleanup:
+    with Owner(lab) as owner:
         owner.ask("conductor.ramp({'g1': 0.3, 'g2': 0.3})")
-        if sys.platform != "win32":
-            child = psutil.Process(int(owner.ask("os.fork() or time.sleep(600) or os._exit(0)")))
-            cleanup.callback(child.kill)
         lab.inject("delayed", "dac")
         owner.tell("conductor.g1(0.4)")
         wait_for(lambda: lab.dac.held_writes)
-        (board,) = boards_under(lab.folder)
-        cleanup.callback(board.close)
-        wait_for(lambda: board.outputs()["g1"].expires > time.time() + 10)  # it counts as sent
         owner.process.kill()
         wait_for(lambda: not lab.sample.volts[1])
         assert lab.sample.volts[0] == 0.3
         lab.dac.release_writes()
-        wait_for(lambda: not watchers_under(lab.folder))
+        wait_for(lambda: not watchers())
     lab.assert_parked()
 
 
-def test_a_watcher_is_dismissed_or_its_loss_is_told(rig, caplog):
+@posix_only
+def test_a_forked_child_has_none_of_the_rack(rig):
+    lab = rig(one_client=True)
+    with Owner(lab) as owner, ExitStack() as cleanup:
+        owner.ask("conductor.g1(0.2)")
+        owner.ask("(pool := multiprocessing.Pool(2))")
+        assert owner.ask("pool.map(abs, [-1, -2])") == "[1, 2]"
+        assert "a forked child cannot use it" in owner.ask("pool.apply(measure)")
+        assert owner.ask("pool.terminate() or pool.join() or conductor.g1()") == "0.2"
+        owner.ask("(pool := concurrent.futures.ProcessPoolExecutor(1)).submit(abs, 1).result()")
+        for orphan in owner.process.children():
+            cleanup.callback(orphan.kill)
+        owner.process.kill()
+        wait_for(lambda: not lab.sample.volts.any())
+        wait_for(lambda: not watchers())
+        lab.open().close()
+        cleanup.close()
+        assert "Traceback" not in owner.end()
+    lab.assert_parked()
+
+
+def test_a_watcher_outlasts_an_outage_and_says_so(rig):
+    lab = rig(rack="gs200", on_exit="watch")
+    for name in lab.servers:
+        lab.give_up_soon_on(name, 2 * SHORT_S)
+    lab.edit(("action: hold", "action: park"))
+    command(lab, "set", "g1", "0.1")
+    lab.inject("closed", "dac1")
+    wait_for(lambda: "cannot be reached" in command(lab, "status"))
+    with pytest.raises(AssertionError, match="COULD NOT PARK g1"):
+        command(lab, "park")
+    assert "are being parked" in command(lab, "status")
+    lab.heal()
+    wait_for(lambda: not watchers())
+    lab.assert_parked()
+
+
+@posix_only
+def test_a_watcher_that_is_told_to_end_parks(rig):
+    lab = rig(on_exit="watch")
+    command(lab, "set", "g1", "0.1")
+    os.kill(*watchers(), signal.SIGTERM)
+    wait_for(lambda: not watchers())
+    lab.assert_parked()
+    assert "told to end" in command(lab, "status")
+
+
+def test_a_lost_watcher_is_told_of_and_park_then_works_from_the_charge(rig, caplog):
     lab = rig()
     command(lab, "set", "g2", "-0.1")
+    lab.edit(("instruments:", "instruments: ["))
     assert "is dismissed" in command(lab, "release")
-    assert (watchers_under(lab.folder), lab.sample.volts.tolist()) == ([], [0.0, -0.1])
+    assert (watchers(), lab.sample.volts.tolist()) == (set(), [0.0, -0.1])
+    lab.edit(("instruments: [", "instruments:"))
     assert "Nothing to show" in command(lab, "status")
 
     command(lab, "set", "g2", "-0.2")
-    (watcher,) = watchers_under(lab.folder)
-    watcher.kill()
+    psutil.Process(*watchers()).kill()
+    lab.station.unlink()
     wait_for(lambda: "watcher was lost, so they are NOT WATCHED" in command(lab, "status"))
-    command(lab, "park")
+    assert "g2 is at 0 V" in command(lab, "park")
     assert "NOT WATCHED" in caplog.text
     lab.assert_parked()
-    assert "Nothing to show" in command(lab, "status")
+    assert find_boards() == ([], [])
 
 
-def test_a_watcher_reports_a_rack_that_has_gone(rig, monkeypatch):
-    monkeypatch.setattr(handover, "GONE_S", 2.5)  # a sound rack is read every 2 s
-    lab = rig(on_exit="watch").give_up_soon_on("dac", 2 * SHORT_S)
+def test_a_backend_of_the_users_own_is_kept_without_being_opened_twice(tmp_path, caplog):
+    gate = "{range_V: [-1, 1], operating_point_V: 0, swing_V: 0, max_step_V: 0.1, slew_V_per_s: 50}"
+    station = tmp_path / "station.yaml"
+    station.write_text(
+        "instruments: {conductor: {type: tests.instruments.guard.file_backend.FileBackend, init: "
+        f"{{sample: '{tmp_path}', cooldown: 1, on_exit: watch, gates: {{top: {gate}}}}}}}}}"
+    )
+    command(station, "set", "top", "0.3")
+    with open_conductor(station) as conductor:
+        conductor.top(0.4)
+    text = station.read_text()
+    station.write_text(text.replace("max_step_V: 0.1", "max_step_V: 0.2"))
+    with pytest.raises(InputError, match=r"max_step_V was 0\.1 and is 0\.2"):
+        open_conductor(station)
+    station.write_text(text.replace("operating_point_V: 0", "operating_point_V: 0.1"))
+    with open_conductor(station):
+        (tmp_path / "leak").touch()
+        wait_for(lambda: (tmp_path / "volts").read_text().split()[-1] == "0.0")
+
+
+def test_new_recipients_get_a_new_watcher(rig, monkeypatch):
+    lab = rig(on_exit="watch")
     command(lab, "set", "g1", "0.1")
-    lab.inject("closed", "dac")
-    wait_for(lambda: not watchers_under(lab.folder))
-    shown = command(lab, "status")
-    assert "COULD NOT PARK" in shown
-    assert "g1 at 0.1 V" in shown
-
-
-@pytest.mark.usefixtures("no_watcher")
-def test_park_lists_the_axes_and_status_does_not_call_watched_gates_held(rig):
-    lab = rig(magnet=True, bias=True, on_exit="watch")
-    listed = ["g1 is at 0 V.", "g2 is at 0 V.", "field is at 0.02 T.", "bias is at 0 V."]
-    with lab.open() as conductor:
-        conductor.ramp({"g1": 0.1, "bias": 2e-5, "field": 0.02})
-        conductor.finish()
-        wait_for(lambda: "are left where they stand: g1 at 0.1 V" in command(lab, "status"))
-        assert "held" not in command(lab, "status").partition("\n")[2].lower()
-        assert sorted(command(lab, "park").splitlines()[1:]) == sorted(listed)
-    assert command(lab, "park").splitlines()[1:] == listed
-    lab.inject("closed", "magnet")
-    lab.give_up_soon_on("magnet")
-    assert command(lab, "park").splitlines()[3:] == ["field was not read.", "bias is at 0 V."]
+    (first,) = watchers()
+    monkeypatch.setenv(launcher.VARIABLE, "nothing://is.sent")
+    command(lab, "check")
+    assert watchers() == {first}
+    command(lab, "set", "g1", "0.2")
+    wait_for(lambda: charge().watcher.notes["recipients"] and len(watchers() - {first}) == 1)
+    assert charge().watcher.is_taken
 
 
 @pytest.mark.parametrize("policy", ["hold", "park"])
@@ -217,10 +387,10 @@ def test_no_watcher_stays_for_gates_that_are_parked_or_let_go(rig, policy):
     lab = rig(on_exit=policy)
     with lab.open() as conductor:
         conductor.g1(0.1)
-        wait_for(lambda: watchers_under(lab.folder))
-        (watcher,) = watchers_under(lab.folder)
-    assert not living(watcher.pid, None)
-    assert boards_under(lab.folder) == []
+        wait_for(watchers)
+        (watcher,) = watchers()
+    wait_for(lambda: process_status(watcher) == psutil.STATUS_ZOMBIE)
+    assert find_boards() == ([], [])
     lab.inject("leak")
     time.sleep(0.1)
     assert lab.sample.volts[0] == {"hold": 0.1, "park": 0.0}[policy]

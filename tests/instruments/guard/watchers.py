@@ -1,40 +1,29 @@
-"""Finding the watchers that a test has caused, and making sure that none outlives it."""
+"""A lasting folder for the tests alone, and making sure that no watcher outlives its test."""
 
 import os
+import shutil
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
-from mesoq.instruments.guard import handover
-from mesoq.instruments.guard.board import find_boards
+from mesoq.instruments.guard import earlier, launcher
+from mesoq.instruments.guard.board import find_boards, remove_record
+from mesoq.instruments.guard.lock import FOLDER_VARIABLE
 
 
-def boards_under(folder):
-    """The boards of racks whose station file lies in this folder. The caller closes them."""
-    ours = []
-    for board in find_boards():
-        if board.about["station"].startswith(f"{folder}{os.sep}"):
-            ours.append(board)
-        else:
-            board.close()
-    return ours
+def pytest_configure(config):
+    folder = os.environ[FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="mesoq-state-")
+    earlier.FOLDER = Path(folder)
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
-def watchers_under(folder):
-    boards = boards_under(folder)
-    found = [watcher for board in boards if (watcher := board.watcher())]
-    for board in boards:
-        board.close()
-    return found
-
-
-def _clear(folder):
-    for board in boards_under(folder) if folder else []:
-        if watcher := board.watcher():
-            with suppress(psutil.Error):
-                watcher.kill()
-        board.close(remove=True)
+def watchers():
+    """The processes that sit in a watcher's seat."""
+    seats = [board.watcher for board in find_boards()[0]]
+    return {seat.pid for seat in seats if seat.is_taken}
 
 
 @pytest.fixture
@@ -44,14 +33,17 @@ def no_watcher(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_watcher_left(request, monkeypatch):
+def no_watcher_left(monkeypatch):
     """Ends the watchers that a test leaves on purpose, with gates live on a rack that is gone."""
     # A watcher that only stands by would spend seconds on imports in every test.
-    monkeypatch.setattr(handover, "PRELOAD_AFTER_S", 600.0)
-    folder = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
-    _clear(folder)  # an earlier session that was killed may have had the same folder
+    monkeypatch.setattr(launcher, "PRELOAD_AFTER_S", 600.0)
     yield
-    _clear(folder)
-    for board in find_boards():  # reports on racks that had no station file
-        ours = board.about["pid"] == os.getpid() and not board.about["station"]
-        board.close(remove=ours and not board.owner())
+    boards, damaged = find_boards()
+    left = [board for board in boards if not board.experiment.is_taken]
+    for board in left:
+        board.requests.dismissed = True
+        with suppress(psutil.Error):
+            if board.watcher.is_taken:
+                psutil.Process(board.watcher.pid).kill()
+    for path in damaged:
+        remove_record(path)

@@ -1,0 +1,285 @@
+"""An experiment's hold on a rack: its locks, the charges that it keeps, and its watcher."""
+
+import getpass
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from mesoq.errors import InputError
+from mesoq.instruments.guard.board import Board, damage_report, find_boards, linked, record_files
+from mesoq.instruments.guard.earlier import earlier_racks
+from mesoq.instruments.guard.events import EventLog
+from mesoq.instruments.guard.guard import Guard
+from mesoq.instruments.guard.keeper import Keeper, conductor_opener, stop_reason
+from mesoq.instruments.guard.launcher import Launcher
+from mesoq.instruments.guard.lifecycle import Duty, Event, Gates, Role
+from mesoq.instruments.guard.lock import InUse, claim, digest, is_locked
+from mesoq.instruments.guard.threads import start_thread
+
+PATIENCE_S = 60.0  # for a watcher to get ready, on a busy computer
+_WATCHER_CHECK_S = 0.1
+_PARKED_WITHIN_V = 1e-4  # the coarsest usual rounding of a source
+_WAY_OUT = "`mesoq park` parks them, and `mesoq release` lets them go"
+
+
+class Custody:
+    """Whoever has a source keeps every charge on it, each under that charge's own terms.
+
+    The conductor's own charge begins at its first write, and replaces the earlier ones on the
+    same wires.
+    """
+
+    def __init__(self, events: EventLog) -> None:
+        self._about: dict[str, Any] = _this_process()
+        self._events = events
+        self._locks = ExitStack()
+        self._keepers: list[Keeper] = []
+        self._threads: list[threading.Thread] = []
+        self._guards: list[Guard] = []  # on the conductor's own connections; its own comes first
+        self._replaced: list[Board] = []
+        self._launcher = Launcher(events)
+        self._why_no_watcher = ""
+
+    def open(self, about: dict[str, Any]) -> None:
+        """Lock the rack that ``about`` describes, and keep its charges, before all else."""
+        self._about |= about
+        resources, wires = set(self._about["resources"]), set(self._about["wires"].values())
+        self._claim(resources)
+        boards, damaged = find_boards()
+        for path in damaged:
+            is_kept = any(map(is_locked, filter(Path.exists, record_files(path))))
+            if is_kept and path.name.partition("-")[0] in map(digest, resources):
+                raise InUse(f"a process keeps this rack. {damage_report(path)}")
+            self._events.tell("unwatched", damage_report(path))
+        charges = linked((board for board in boards if board.is_live), resources)
+        self._claim(set().union(*(board.resources for board in charges)) - resources)
+        self._replaced = [board for board in boards if board.wires & wires]
+        for board in self._replaced:
+            if news := board.news():
+                self._events.tell("watcher", f"Before this: {news}")
+            if not board.is_live:
+                board.requests.dismissed = True
+        for board in charges:
+            self._adopt(board)
+        while any(keeper.state.duty < Duty.KEEPING for keeper in self._keepers):
+            time.sleep(0.005)
+        for keeper in self._keepers_of_replaced():
+            if keeper.guard and keeper.state.gates is Gates.PARKING:
+                self._events.say("Waiting for the gates to be parked.")
+                keeper.await_parking()
+
+    def guard(
+        self, about: dict[str, Any], orders: dict[str, Any] | str, build: Callable[[Keeper], Guard]
+    ) -> Guard:
+        """The guard of the conductor, once it is connected. A text says why it has no orders."""
+        lacks_orders = isinstance(orders, str)
+        board = Board.create(self._about | about, None if isinstance(orders, str) else orders)
+        if not board.about["orders"]:
+            self._why_no_watcher = (
+                str(orders) if lacks_orders else f"{board.path} cannot be written"
+            )
+        self._sit_down(board, Role.OWNER, self._events, reopens=False)
+        for keeper in reversed(self._keepers):
+            if not keeper.reopens:
+                self._guards.append(build(keeper))
+                keeper.attach(self._guards[-1])
+        start_thread("watcher's watch", self._keep_a_watcher)
+        return self._guards[0]
+
+    def take_charge(self, event: Event) -> None:
+        """Deliver the event by which the conductor's own guard takes the gates in its care."""
+        guard, earlier = self._guards[0], self._keepers_of_replaced()
+        for keeper in earlier:
+            if event is Event.PARK:
+                keeper.order(event)  # under the limits that they went live with
+            keeper.await_parking()
+            if event is Event.PARK and keeper.failure:
+                raise keeper.failure
+        if event is Event.STAY and any(keeper.board.is_live for keeper in earlier):
+            return
+        if event is Event.WRITE:
+            self._require_succession(earlier)
+        guard.keeper.order(event)
+        self._replace(guard)
+        if self._why_no_watcher:
+            self._launcher.give_up(self._why_no_watcher)
+            self._why_no_watcher = ""
+        self._provide_watcher()
+
+    def hand_over(self) -> None:
+        """Keep the gates until a watcher is ready for them, and then stop guarding."""
+        deadline = time.monotonic() + PATIENCE_S
+        while waiting := [k for k in self._keepers if k.state.duty < Duty.LETTING_GO]:
+            self._provide_watcher()
+            for keeper in waiting:
+                self._ask_to_close(keeper)
+                if time.monotonic() > deadline or not self._launcher.may_come(keeper.board):
+                    keeper.deliver(Event.ABANDON)
+            time.sleep(0.005)
+        for guard in self._guards:
+            guard.stand_down()
+
+    def close(self) -> None:
+        """Once the conductor's instruments are closed: leave the seats, and unlock the rack."""
+        with self._locks:
+            self.hand_over()
+            for keeper, thread in zip(self._keepers, self._threads, strict=True):
+                if not keeper.reopens:
+                    keeper.deliver(Event.DISCONNECTED)
+                thread.join()
+                if keeper.state.role is Role.GUEST:
+                    keeper.events.close()
+                if keeper.state.role is Role.OWNER or keeper.board in self._replaced:
+                    self._tell_who_keeps(keeper.board)
+            if not any(keeper.board.is_live for keeper in self._keepers):
+                self._launcher.end()
+        self._keepers, self._replaced = [], []
+        find_boards()  # which removes those that have ended
+
+    def _claim(self, resources: set[str]) -> None:
+        for resource in sorted(resources):
+            for rack in earlier_racks():
+                if resource in rack.resources:
+                    raise InUse(f"{resource} is in use by {rack.holder()}; {_WAY_OUT}")
+        for resource in sorted(resources):
+            for board in find_boards()[0]:
+                if resource in board.resources and board.experiment.is_taken:
+                    raise InUse(
+                        f"{resource} is in use by another mesoq process or conductor: "
+                        f"{board.holder()}; `mesoq status --station "
+                        f"{board.about['station'] or 'FILE'}` shows it, and `mesoq park` stops it"
+                    )
+            self._locks.enter_context(claim(resource))
+
+    def _adopt(self, board: Board) -> None:
+        """A backend that cannot share its instruments lends its guard, on equal terms only."""
+        reopens = board.about["shares_instruments"] and self._about["shares_instruments"]
+        changes = [] if reopens else list(_changes(board.about["terms"], self._about["terms"]))
+        if board.about["orders"] and not changes:
+            if reopens:
+                conductor_opener(board)  # whatever it lacks is said while the watcher still keeps
+            self._sit_down(board, Role.GUEST, EventLog(), reopens)
+        elif board.watcher.is_taken:
+            why = "; ".join(changes[:4]) or f"they are {board.about['user']}'s"
+            raise InUse(
+                f"gates are live ({board.spelt()}) with {board.holder()}, and this conductor "
+                f"cannot take them over: {why}; {_WAY_OUT}"
+            )
+
+    def _sit_down(self, board: Board, role: Role, events: EventLog, reopens: bool) -> None:
+        while not board.experiment.sit_down():  # somebody is just asking who sits there
+            time.sleep(0.005)
+        board.experiment.note(**_this_process())
+        keeper = Keeper(board, role, events, reopens)
+        self._threads.append(start_thread("keeper", keeper.run))
+        self._keepers.append(keeper)
+
+    def _keepers_of_replaced(self) -> list[Keeper]:
+        return [keeper for keeper in self._keepers if keeper.board in self._replaced]
+
+    def _require_succession(self, earlier: list[Keeper]) -> None:
+        """Refuse a write that would leave a live gate without a keeper, and say what it changes."""
+        for keeper in earlier:
+            board = keeper.board
+            if not board.is_live:
+                self._replaced.remove(board)
+                if reason := stop_reason(keeper.events.events, "since this rack was opened"):
+                    raise reason
+            elif lacking := self._lacking(board):
+                raise InputError(
+                    f"this station lacks {', '.join(lacking)}, which went live together with its "
+                    f"gates ({board.spelt()}); {_WAY_OUT}"
+                )
+        for board in self._replaced:
+            changes = list(_changes(board.about["terms"], self._about["terms"]))
+            if board.is_live and changes:
+                message = f"The live gates' protection changes: {'; '.join(changes)}."
+                self._events.tell("protection", message)
+
+    def _lacking(self, board: Board) -> list[str]:
+        outputs = board.keeper.outputs()
+        return [
+            name
+            for name, wire in board.about["wires"].items()
+            if wire not in self._about["wires"].values()
+            and not abs(outputs[name].known - board.about["park"][name]) < _PARKED_WITHIN_V
+        ]
+
+    def _replace(self, guard: Guard) -> None:
+        """End the earlier charges, and wait for whatever write they still have on its way."""
+        wires = list(self._about["wires"].values())
+        while self._replaced:
+            board = self._replaced.pop()
+            if board.is_live and not self._lacking(board):
+                board.requests.dismissed = True
+                for name, output in board.keeper.outputs().items():
+                    if output.is_on_its_way and (wire := board.about["wires"].get(name)) in wires:
+                        guard.motion.inherit(wires.index(wire), output)
+
+    def _ask_to_close(self, keeper: Keeper) -> None:
+        if keeper.state.role is not Role.OWNER:
+            return keeper.deliver(Event.CLOSE)
+        guard, about = self._guards[0], keeper.board.about
+        is_let_go = about["terms"]["on_exit"] == "hold"
+        is_wanted = guard.are_live and about["orders"] and not is_let_go
+        with keeper.lock:
+            had_charge = guard.has_charge
+            keeper.deliver(Event.CLOSE if is_wanted or keeper.seat.is_writing() else Event.RELEASE)
+            is_expected = is_let_go and guard.stays_by_request
+            if had_charge and not guard.has_charge and guard.are_live and not is_expected:
+                held = f"The gates are HELD, and no longer watched: {keeper.board.spelt()}."
+                self._events.tell("unwatched", held)
+
+    def _tell_who_keeps(self, board: Board) -> None:
+        if not board.is_live:
+            return
+        if not board.watcher.is_taken:
+            if board.about["orders"]:
+                self._events.tell("unwatched", board.news())
+            return
+        is_stuck = board.keeper.word.gates is Gates.STUCK
+        task = "goes on trying to park" if is_stuck else "reads the interlocks"
+        # After a refusal nothing has changed, and its one line is all that is said.
+        is_refused = isinstance(sys.exception(), InputError) and board in self._replaced
+        (self._events.record if is_refused else self._events.tell)(
+            "watched",
+            f"The gates stay live ({board.spelt()}). A watcher (process {board.watcher.pid}) "
+            f"{task}, until `mesoq park` or `mesoq release`.",
+        )
+
+    def _keep_a_watcher(self) -> None:
+        while any(keeper.state.duty <= Duty.KEEPING for keeper in self._keepers):
+            self._provide_watcher()
+            time.sleep(_WATCHER_CHECK_S)
+
+    def _provide_watcher(self) -> None:
+        boards = [keeper.board for keeper in self._keepers]
+        self._launcher.provide(
+            boards, has_written=bool(self._guards and self._guards[0].has_charge)
+        )
+
+
+def _this_process() -> dict[str, str]:
+    """The command and the user, as ``mesoq status`` shows them."""
+    program = Path(sys.argv[0] if sys.argv else "")
+    name = program.parent.name if program.stem == "__main__" else program.name
+    words = ["mesoq", *sys.argv[1:3]] if Path(name).stem == "mesoq" else ["python", name]
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError, ImportError):
+        user = "an unknown user"
+    return {"command": " ".join(word for word in words if word[:1] not in "-")[:200], "user": user}
+
+
+def _changes(old: object, new: object, place: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(old.get(key), new.get(key), f"{place}.{key}".lstrip("."))
+    elif old != new and None in (old, new):
+        yield f"{place} is {'added' if old is None else 'dropped'}"
+    elif old != new:
+        yield f"{place} was {old} and is {new}"

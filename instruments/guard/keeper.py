@@ -1,0 +1,355 @@
+"""One seat at one board. It delivers events to the life cycle, and carries out its actions."""
+
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+from mesoq.errors import Aborted, FaultError
+from mesoq.instruments.guard import events, lifecycle
+from mesoq.instruments.guard.board import Board, record_files
+from mesoq.instruments.guard.lifecycle import Action, Duty, Event, Gates, Look, Role, Word
+from mesoq.instruments.guard.threads import Worker, start_thread
+from mesoq.instruments.notifications import notify
+
+LOOK_S = 0.025
+REACH_S = 0.5  # for the instruments to answer while another process has them open
+RETRY_S = 0.5  # between attempts to park
+_SURVEY_S = 2.0
+_LETTING_GO_S = 3.0  # after this, a driver that will not close holds up no handover
+_TOUCH_S = 3600.0  # so that no cleaner takes a charge's files for old ones
+_POSTED_EVENTS, _POSTED_LETTERS = 10, 500
+log = logging.getLogger(__name__)
+
+
+class Hands(Protocol):
+    """What a keeper needs of the guard of an open rack."""
+
+    def inherit(self) -> None:
+        """Start from what the seat shows of the gates."""
+
+    def survey(self) -> None:
+        """Ask each source and interlock, and raise if one does not answer."""
+
+    def halt(self, reason: Exception) -> None:
+        """Stop the work."""
+
+    def start_parking(self) -> None:
+        """Begin an attempt, unless one is under way."""
+
+    def call_off_parking(self) -> None:
+        """End any attempt."""
+
+    def keep_deadlines(self) -> None:
+        """Give up on instruments that hang."""
+
+
+class Keeper:
+    """Runs the life cycle in a seat of this process. Only ``deliver`` changes its state.
+
+    If it ``reopens``, it opens the rack from the charge's orders whenever it needs to. Otherwise
+    the experiment's own conductor lends it a guard, and closes the instruments.
+    """
+
+    def __init__(self, board: Board, role: Role, history: events.EventLog, reopens: bool) -> None:
+        self.board, self.events, self.reopens = board, history, reopens
+        self.seat, self._other = board.seats(role)
+        self.state = lifecycle.sit_down(
+            role, board.about["terms"]["on_exit"] == "park", self.seat.word
+        )
+        self.lock = threading.RLock()  # around each step and its actions, none of which waits
+        self.guard: Hands | None = None
+        self.failure: FaultError | None = None  # why the last attempt to park failed
+        self._conductor: Any = None
+        self._hands, self._messenger = Worker("keeper"), Worker("messages")
+        self._earlier_events = self.seat.events()
+        self._posted = 0  # how many of its events
+        self._serving = self.seat.answered  # the request to park that it last took up
+        self._duty_since = self._retry_at = self._touch_at = time.monotonic()
+        self._trouble: str | None = None  # what the last survey found; None before the first
+        self._post()
+
+    @property
+    def is_on_duty(self) -> bool:
+        """Whether the gates are this seat's to watch and to write to, at this very moment."""
+        return lifecycle.may_write(self.state, self._other.word.bit, self.board.requests.dismissed)
+
+    def deliver(self, event: Event | Look) -> None:
+        """Take one step. Its state is posted before anything is done."""
+        with self.lock:
+            before = self.state
+            self.state, actions = lifecycle.step(before, event)
+            self._post()
+            if self.state.duty is not before.duty:
+                self._duty_since = time.monotonic()
+            if (before.gates is Gates.IDLE) != (self.state.gates is Gates.IDLE):
+                self._messenger.submit(self.board.flush)  # a power cut must not forget it
+            for action in actions:
+                self._carry_out(action)
+
+    def order(self, event: Event) -> None:
+        """Deliver an event of the program, once any stand-in has handed the gates back."""
+        while self.state.duty < Duty.LETTING_GO:
+            with self.lock:
+                if self.is_on_duty:
+                    return self.deliver(event)
+            time.sleep(0.005)
+
+    def note(self, **changes: object) -> None:
+        """Change the seat's notes, from any thread."""
+        with self.lock:
+            self.seat.note(**changes)
+
+    def await_parking(self) -> None:
+        """Wait for the outcome of a first attempt."""
+        while self.state.gates is Gates.PARKING and self.state.duty < Duty.LETTING_GO:
+            time.sleep(0.002)
+
+    def attach(self, guard: Hands) -> None:
+        """Take on the guard of a rack that has been opened."""
+        self.guard = guard
+        if self.state.role is not Role.OWNER:
+            guard.inherit()
+            start_thread("survey", partial(self._keep_surveying, guard))
+
+    def parking_ended(self, error: FaultError | None, show: bool = True) -> None:
+        """Record the outcome of an attempt to park, and deliver it."""
+        with self.lock:
+            if not error:
+                self.events.record("parked", "The gates are parked.")
+            elif not self.failure:
+                where = self.board.spelt() or "unknown"
+                self.alarm("could_not_park", f"{error}. The gates: {where}.", show)
+            self.failure = error
+            self.seat.note(failure=str(error or ""))
+            self._retry_at = time.monotonic() + RETRY_S
+            self.deliver(Event.FAILED if error else Event.PARKED)
+
+    def alarm(self, kind: str, message: str, show: bool = True) -> None:
+        """Record an event that the lab must hear of, wherever its people are."""
+        sample = self.board.about["sample"]
+        self.events.record(kind, message)
+        if show:
+            self.events.say(f"{sample}: {message}" if self.reopens else message)
+        self._messenger.submit(partial(notify, f"{sample}: {kind.replace('_', ' ')}", message))
+
+    def run(self) -> None:
+        """Look at the board again and again, until the seat is closed; then leave it."""
+        while self.state.duty is not Duty.CLOSED:
+            before = self.state
+            self.seat.beat = time.monotonic()
+            try:
+                with self.lock:
+                    self._post_events()
+                    self._answer_terminals()
+                    self._deliver_deadlines()
+                    self._look()
+                if guard := self.guard:
+                    guard.keep_deadlines()
+            except Exception:  # whatever it was, the gates need the next look
+                log.exception("The keeper of the gates stumbled")
+            if self.state == before:
+                time.sleep(LOOK_S)
+        self._post_events()
+        self._messenger.wait(60.0 if self.state.role is Role.WATCHER else 2.0)
+        self.seat.stand_up()
+        self._messenger.stop()
+        self._hands.stop()
+
+    def _post(self) -> None:
+        self.seat.post(Word(self.state.duty, self.state.gates, self.state.bit))
+
+    def _look(self) -> None:
+        board = self.board
+        presence = self._other.presence()  # first, since a dead process's word is final
+        is_asked = board.requests.park > board.answered
+        self.deliver(Look(presence, self._other.word, is_asked, board.requests.dismissed))
+
+    def _deliver_deadlines(self) -> None:
+        now, duty = time.monotonic(), self.state.duty
+        is_contested = self._trouble != "" and self._other.word.duty is not Duty.STANDBY
+        if now > self._duty_since + REACH_S and (duty is Duty.OPENING or is_contested):
+            self.deliver(Event.UNREACHED)
+        if now > self._duty_since + _LETTING_GO_S and self.reopens:
+            self.deliver(Event.DISCONNECTED)
+        if now > self._retry_at or self.state.gates is Gates.PARKING:
+            self.deliver(Event.RETRY)
+        if now > self._touch_at:
+            self._touch_at = now + _TOUCH_S
+            for path in record_files(self.board.path):
+                with suppress(OSError):
+                    os.utime(path)
+
+    def _answer_terminals(self) -> None:
+        board = self.board
+        if not self.is_on_duty:
+            return
+        if board.requests.park > max(board.answered, self._serving):
+            self._serving = board.requests.park
+            self.events.record("stopped", "`mesoq park` stopped the work.")
+            if self.guard:
+                self.guard.halt(Aborted("the work was stopped by `mesoq park`"))
+            self.deliver(Event.PARK)
+        elif self.state.gates is not Gates.PARKING:
+            self.seat.answered = self._serving
+
+    def _post_events(self) -> None:
+        known = list(self.events.events)
+        if new := known[self._posted :]:
+            self._posted = len(known)
+            latest = map(astuple, [*self._earlier_events, *known][-_POSTED_EVENTS:])
+            self.seat.note(events=[(*head, text[:_POSTED_LETTERS]) for *head, text in latest])
+            if self.state.role is not Role.OWNER:
+                self._messenger.submit(partial(self._record_in_run, new))
+
+    def _record_in_run(self, new: list[events.Event]) -> None:
+        notes = self.board.experiment.notes
+        if notes.get("run") and notes.get("recorder"):
+            module, _, name = notes["recorder"].partition(":")
+            if module not in sys.modules:  # its imports must slow neither opening nor parking
+                time.sleep(1.0)
+                self.await_parking()
+            getattr(import_module(module), name)(Path(notes["run"]), [e.as_json() for e in new])
+
+    def _carry_out(self, action: Action) -> None:
+        """What may wait for an instrument goes to one thread, which keeps the order."""
+        match action:
+            case Action.PREPARE if self.reopens and self.board.about["takes_two_clients"]:
+                self._hands.submit(self._open)
+            case Action.PREPARE:
+                self.deliver(Event.UNREACHED)
+            case Action.OPEN if self.state.role is not Role.OWNER:
+                self._hands.submit(self._open)
+            case Action.INHERIT:
+                self._inherit()
+            case Action.PARK:
+                self._retry_at = time.monotonic() + RETRY_S
+                self._hands.submit(self._park)
+            case Action.CALL_OFF if self.guard:
+                self.guard.call_off_parking()
+            case Action.WAKE if self._other.wake():
+                message = "The rack could not be reached past a suspended process, so it was woken."
+                self.events.record("watcher", message)
+            case Action.REPORT_DEATH:
+                command = self._other.notes.get("command")
+                where = self.board.spelt()
+                message = f"`{command}` died with live gates ({where}); a watcher took over."
+                self.alarm("watcher", message)
+            case Action.DISMISS:
+                self.board.requests.dismissed = True
+            case Action.DISCONNECT if self.reopens:
+                self._hands.submit(self._disconnect)
+
+    def _inherit(self) -> None:
+        seat, other = self.seat, self._other
+        if self.state.role is Role.OWNER:
+            happened = [event for event in other.events() if event not in self.events.events]
+            if not (reason := stop_reason(happened, "while this process was suspended")):
+                return
+            for event in happened:
+                self.events.tell(event.kind, event.message, event.time)
+            assert self.guard
+            self.guard.halt(reason)
+            self._hands.submit(self.guard.inherit)
+        other.let_finish_writing()
+        seat.playing, seat.reading_rows = other.playing, other.reading_rows
+        may_yet_send = other.is_taken and other.word.duty in lifecycle.ON_DUTY
+        for gate, output in enumerate(other.outputs().values()):
+            seat.show_output(gate, output._replace(expires=math.inf) if may_yet_send else output)
+
+    def _open(self) -> None:
+        if self.guard:
+            self.guard.inherit()
+        elif self.reopens and self.state.duty < Duty.LETTING_GO:
+            try:
+                self._conductor = conductor_opener(self.board)(self)
+            except Exception as error:  # a backend of the user's own raises what it likes
+                self._note_trouble(error)
+                start_thread("reopening", self._open_later)
+            else:
+                self.attach(self._conductor._guard)
+
+    def _open_later(self) -> None:
+        time.sleep(RETRY_S)
+        if not self.guard and Duty.STANDBY < self.state.duty < Duty.LETTING_GO:
+            self._hands.submit(self._open)
+
+    def _park(self) -> None:
+        with self.lock:
+            if self.state.gates in lifecycle.UNPARKED and self.is_on_duty:
+                if self.guard:
+                    self.guard.start_parking()
+                elif self._trouble and self.state.duty is not Duty.STANDING_IN:
+                    self.parking_ended(FaultError(f"COULD NOT PARK: {self._trouble}"))
+
+    def _disconnect(self) -> None:
+        conductor, self._conductor = self._conductor, None
+        self.guard = self._trouble = None
+        try:
+            if conductor:
+                conductor.close()
+        finally:
+            self.deliver(Event.DISCONNECTED)
+
+    def _keep_surveying(self, guard: Hands) -> None:
+        """Read the rack, to show it and to say when it has gone or come back."""
+        while self.guard is guard:
+            try:
+                guard.survey()
+            except Exception as error:
+                if self.guard is guard:
+                    self._note_trouble(error)
+            else:
+                if self._trouble and self._is_lost():
+                    self.alarm("watcher", "The rack answers again.")
+                self._trouble = ""
+                self.deliver(Event.REACHED)
+            time.sleep(RETRY_S if self._trouble else _SURVEY_S)
+
+    def _note_trouble(self, error: Exception) -> None:
+        self._trouble = str(error) or type(error).__name__
+        if self.state.duty is Duty.KEEPING and not self._is_lost():
+            self.alarm("unreachable", f"The rack cannot be reached ({error}). mesoq keeps trying.")
+
+    def _is_lost(self) -> bool:
+        kinds = [e.kind for e in self.events.events if e.kind in ("unreachable", "watcher")]
+        return kinds[-1:] == ["unreachable"]
+
+
+def conductor_opener(board: Board) -> Callable[[Keeper], Any]:
+    """Import a charge's backend and drivers. The result opens its rack, as it stood."""
+    from mesoq.instruments.station.file import StationFile
+    from mesoq.instruments.station.loading import StationEntry, class_named
+    from mesoq.instruments.station.qcodes_internals import construct_unlisted
+
+    orders = board.orders()
+    sys.path += [entry for entry in orders["search_path"] if entry not in sys.path]
+    kind = class_named(orders["backend"], StationEntry)
+    for module in orders["drivers"]:
+        with suppress(Exception):  # opening the rack will say what is missing
+            import_module(module)
+    station = StationFile.of(orders, Path(board.about["station"]))
+    arguments = orders["settings"] | {"station": station, "tolerant": True}
+    return lambda keeper: construct_unlisted(kind, "keeper", arguments | {"keeper": keeper})
+
+
+def stop_reason(happened: list[events.Event], when: str) -> Exception | None:
+    """What another keeper's events mean for the work: a trip, an order to park, or nothing."""
+    from mesoq.instruments.guard.interlocks import Tripped
+
+    for event in reversed(happened):
+        why = f"{when}: {event.message.rstrip('.')}"
+        if event.kind == "trip":
+            return Tripped(why, "hold" if why.endswith("hold") else "park")
+        if event.kind == "stopped":
+            return Aborted(why)
+    return None
