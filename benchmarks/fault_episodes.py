@@ -23,6 +23,7 @@ import numpy as np
 import psutil
 from qcodes.instrument import Instrument
 
+from benchmarks.judge import wrongs
 from mesoq import instruments
 from mesoq.batches import SCATTERED, InOrder, Tabulated
 from mesoq.errors import Aborted, InputError, MesoqError
@@ -32,11 +33,9 @@ from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.cryostat.station import axis_limits, differences
 from mesoq.instruments.guard.board import find_boards
-from mesoq.instruments.guard.lifecycle import Presence
 
 SPAN = (-0.0876546, 0.1234567)  # no source can give either end exactly
 PATIENCE_S = 120  # for what takes a second or two on a computer that is not busy
-WRONG_BY_E2_H = {"step": 0.05, "fly": 0.4}  # a fit suffers from a busy computer's uneven timing
 
 SPOILING = ("overload", "unlock", "missed_trigger", "extra_trigger")
 OF_THE_RACK = (
@@ -136,6 +135,13 @@ def wait_until(condition, seconds=PATIENCE_S):
     return True
 
 
+def has_a_ready_watcher(board):
+    """Whether its watcher has finished importing, and so gives signs of life."""
+    beat = board.watcher.beat
+    time.sleep(0.1)
+    return beat and board.watcher.is_taken and board.watcher.beat > beat
+
+
 def clear_away(rack):
     """End the charges and the watchers of a virtual rack that is about to close."""
     addresses = [server.address for server in rack.servers.values()]
@@ -151,10 +157,11 @@ class Episode:
     """The rack, the faults that it can suffer, and the judge. A subclass is the rack's user."""
 
     parking_patience_s = PATIENCE_S
+    parking_within_s = 1.0  # from an alarm to the first step, wherever the source answers
 
     def __init__(self, folder, seed):
         self.folder, self.rng, self.verdict = folder, random.Random(seed), Verdict(seed)
-        options = draw_rack(self.rng)
+        options = self.draw_rack()
         self.rack = VirtualCryostat(folder / "sample.log", **options)
         self.options, self.dac = self.rack.options, next(iter(self.rack.servers.values()))
         self.park_V = self.rng.choice([0.0, 0.0, -0.03])
@@ -182,6 +189,9 @@ class Episode:
             self._judge_the_log()
             clear_away(self.rack)
         return self.verdict
+
+    def draw_rack(self):
+        return draw_rack(self.rng)
 
     def play(self):
         raise NotImplementedError
@@ -272,18 +282,35 @@ class Episode:
         parks = [self.park_V] * self.options.gates + [0.0]
         return [n for n, v in enumerate(volts) if abs(v - parks[n]) > 2e-5 and n not in off]
 
-    def require_parking(self, why, timed):
-        """Wait until every gate is parked, and note when the last ramp towards there began."""
-        began, was_live = time.time(), bool(self.live_gates())
-        if not wait_until(lambda: not self.live_gates(), self.parking_patience_s):
+    def require_parking(self, why, timed, gates=None, began=None):
+        """Wait until the gates are parked. If ``timed``, that must have begun within a second."""
+        began, names = began or time.time(), self.options.gate_names
+
+        def is_parked():
+            live = self.live_gates()
+            return (
+                not [n for n in live if n < len(names) and names[n] in gates] if gates else not live
+            )
+
+        if not wait_until(is_parked, self.parking_patience_s):
             self.fail(f"still live long after {why}: {self.rack.sample.volts}")
-        elif timed and was_live:
-            steps = [c for c in read_log(self.folder / "sample.log") if c.gate == "g2"]
-            away = [abs(change.volts - self.park_V) for change in steps]
-            while len(away) > 2 and away[-3] > away[-2] and steps[len(away) - 2].time > began:
-                away.pop()
-            if steps and steps[len(away) - 1].time > began:
-                self.verdict.parking_began_s.append(steps[len(away) - 1].time - began)
+        elif timed:
+            changes = read_log(self.folder / "sample.log")
+            starts = [self._last_ramp_began(changes, gate, began) for gate in gates or names]
+            if starts := [start - began for start in starts if start]:
+                # Of gates that are tied together, one may have to wait for another.
+                seconds = min(starts) if self.options.max_difference else max(starts)
+                self.verdict.parking_began_s.append(seconds)
+                if seconds > self.parking_within_s:
+                    self.fail(f"parking began {seconds:.2f} s after {why}")
+
+    def _last_ramp_began(self, changes, gate, since):
+        """When a gate took the first step of its last way to park, if that was after ``since``."""
+        steps = [change for change in changes if change.gate == gate]
+        away = [abs(change.volts - self.park_V) for change in steps]
+        while len(away) > 2 and away[-3] > away[-2] and steps[len(away) - 2].time > since:
+            away.pop()
+        return steps[len(away) - 1].time if steps and steps[len(away) - 1].time > since else None
 
     def is_undisturbed(self):
         """Whether the sources' links have been sound for the last moments."""
@@ -503,23 +530,26 @@ class InThisProcess(Episode):
             self.field_asked_at += [time.time()] * (name == "field")
             self.conductor.ramp(what)
             return
-        before, jumps = self.rack.sample.true_conductance(what), len(self.rack.sample.jumps)
+        sample = self.rack.sample
+        earlier_jumps = len(sample.jumps)
         if journal:
             values = journal.measure(f"batch {len(self.verdict.story)}", what, how=how)
         else:
             values = self.conductor.measure(what, how=how)
-        error = np.minimum(
-            abs(values - before), abs(values - self.rack.sample.true_conductance(what))
-        )
+        with sample.clock:
+            jumps = [volts for _, volts in sample.jumps[earlier_jumps:]]
+            states = [sample.true_conductance(what - sum(jumps[n:])) for n in range(len(jumps) + 1)]
         self.verdict.seen["readings"] += len(values)
         self.verdict.seen[f"{name} jobs finished"] += 1
-        if len(self.rack.sample.jumps) == jumps:
-            self.verdict.flown_errors += [error.max()] * (name == "fly")
-            # Far from the mains, notches are allowed. They cost 0.05% of X, which two terminals
-            # on this sample turn into 0.17 e^2/h.
-            allowance = 0.17 * any(kind == "notch" for kind, _ in self.lasting)
-            if error.max() > WRONG_BY_E2_H[name] + allowance:
-                self.fail(f"a wrong reading passed in {name}: off by {error.max():.3f} e^2/h")
+        if name == "fly" and not jumps:
+            self.verdict.flown_errors.append(abs(values - states[0]).max())
+        # Far from the mains, notches are allowed. They cost 0.05% of X, which two terminals on
+        # this sample turn into 0.17 e^2/h.
+        slack = 0.17 if any(kind == "notch" for kind, _ in self.lasting) else 0.0
+        # A sweep only marks a jump, and a short batch has no checks that could find one.
+        one_state = not isinstance(how, InOrder) and len(what) > 16
+        for wrong in wrongs(values, states, self.options.noise, slack=slack, one_state=one_state):
+            self.fail(f"a wrong reading passed in {name}: {wrong}")
 
     def _close(self):
         with suppress(MesoqError):
@@ -561,9 +591,7 @@ class InAnotherProcess(Episode):
     def _torment(self, owner, kind):
         is_early = self.rng.random() < 0.2  # before the watcher has had time to get ready
         if not is_early:
-            wait_until(
-                lambda: self._any_board(lambda board: board.watcher.presence() is Presence.AWAKE)
-            )
+            wait_until(lambda: self._any_board(has_a_ready_watcher))
             self.suffer_passing_faults(3)
             self.count_passing_faults()
         self.pause(0.5)

@@ -7,6 +7,7 @@ python -m benchmarks.faults --only 17,52    these episodes again, with their sto
 import argparse
 import gc
 import logging
+import os
 import random
 import shutil
 import signal
@@ -23,10 +24,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.fault_episodes import InAnotherProcess, InThisProcess, Verdict, clear_away
+from benchmarks.fault_neighbours import AmongNeighbours
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS
 from mesoq.instruments.cryostat.log import read_log
+from mesoq.instruments.guard.lock import FOLDER_VARIABLE
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
 RUN = ["run", "digits", "--max-patterns", "64", "--nodes", "100", "--out", "run", "--yes"]
@@ -125,7 +128,8 @@ class Trial:
 
 
 def play(seed):
-    """One episode. Every 8th has a process and a watcher, and every 150th runs the commands."""
+    """One episode. Of 8, one has a process and a watcher, and one has several samples and
+    processes. Every 150th runs the commands."""
     folder = Path(tempfile.mkdtemp(prefix=f"mesoq-faults-{seed}-"))
     for logger in map(logging.getLogger, ("mesoq", "qcodes")):
         logger.propagate, logger.handlers = False, [logging.NullHandler()]
@@ -134,7 +138,9 @@ def play(seed):
         verdict = Verdict(seed, trial.struck, Counter(steps=len(trial.seen)), trial.failures)
         verdict.seen["runs of the commands"] = 1
     else:
-        verdict = (InAnotherProcess if seed % 8 == 7 else InThisProcess)(folder, seed).carry_out()
+        verdict = {3: AmongNeighbours, 7: InAnotherProcess}.get(seed % 8, InThisProcess)(
+            folder, seed
+        ).carry_out()
     if verdict.failures:
         (folder / "story.txt").write_text("\n".join(sorted(verdict.story)), encoding="utf-8")
         print(f"episode {seed}, kept in {folder}: {verdict.failures[0][-300:]}", flush=True)
@@ -167,7 +173,10 @@ def report(verdicts):
     seen = sum((verdict.seen for verdict in verdicts), Counter())
     print(f"{struck.total():,} faults in {len(verdicts):,} episodes: {dict(struck.most_common())}")
     print(", ".join(f"{number:,} {name}" for name, number in seen.most_common()))
-    for has_process, after in ((False, "an alarm"), (True, "the loss of the process")):
+    for has_process, after in (
+        (False, "an alarm"),
+        (True, "an alarm among processes, or the loss of one"),
+    ):
         delays = [s for v in verdicts if v.has_process == has_process for s in v.parking_began_s]
         if delays:
             median, most, slowest = np.percentile(delays, [50, 95, 100])
@@ -181,7 +190,7 @@ def report(verdicts):
             f"median of {len(errors)}, and by {max(errors):.3f} at most"
         )
     failed = sorted(verdict.seed for verdict in verdicts if verdict.failures)
-    print(f"FAILED: {failed}" if failed else "No limit broken, no gate left live, no wrong reading")
+    print(f"FAILED: {failed}" if failed else "No breach, no late parking, no wrong reading")
     return not failed
 
 
@@ -192,6 +201,8 @@ if __name__ == "__main__":
     parser.add_argument("--lanes", type=int, default=8, help="episodes that run side by side")
     parser.add_argument("--only", type=lambda text: [int(seed) for seed in text.split(",")])
     asked = parser.parse_args()
+    state = tempfile.TemporaryDirectory(prefix="mesoq-faults-", ignore_cleanup_errors=True)
+    os.environ[FOLDER_VARIABLE] = state.name
     for rack in ("qdac2", "gs200", "dc"):  # loads the kernels and drivers once for all lanes
         with VirtualCryostat(rack=rack, magnet=True) as cryostat:
             for server in cryostat.servers.values():

@@ -3,6 +3,7 @@
 python -m benchmarks.guard [REPEATS]
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,10 +15,11 @@ import psutil
 from mesoq.instruments import rack_status, release_watcher
 from mesoq.instruments.cryostat import VirtualCryostat
 from mesoq.instruments.cryostat.log import read_log
+from mesoq.instruments.guard.lock import FOLDER_VARIABLE
 
 RACK = {"gates": 2, "slew": 0.1, "max_step": 0.002, "time_constant": 0.003, "timeout": 5.0}
 OWNER = """
-import logging, sys, threading
+import ctypes, logging, sys, threading, time
 from mesoq.instruments import open_conductor
 conductor = open_conductor("station.yaml")
 conductor.g1(0.1)
@@ -25,6 +27,9 @@ print("live", flush=True)
 if sys.argv[1] == "paused terminal":  # nobody reads this pipe, and the writer keeps the log's lock
     logging.basicConfig()
     logging.warning("x" * 1_000_000)
+if sys.argv[1] == "a library holds the GIL":
+    time.sleep(2)
+    ctypes.PyDLL(None).sleep(60)
 try:
     while sys.argv[1] != "idle notebook":
         conductor.measure([[0.1, 0.0], [0.104, 0.0]] * 5)
@@ -42,9 +47,10 @@ CASES = {
     "silent lock-in": (lambda lab, owner: lab.inject("silent", "lockin"), {"on_exit": "hold"}, 1),
     "magnet hangs up": (lambda lab, owner: lab.inject("closed", "magnet"), {"magnet": True}, 1),
     "after mesoq set": (lambda lab, owner: owner.wait(), {}, 1),
+    "a library holds the GIL": (lambda lab, owner: None, {}, 1),
     "suspended": (lambda lab, owner: psutil.Process(owner.pid).suspend(), {}, 1),
-    "kill -9": (lambda lab, owner: owner.kill(), {}, 5),
-    "kill -9, watch": (lambda lab, owner: owner.kill(), {"on_exit": "watch"}, 5),
+    "kill -9": (lambda lab, owner: owner.kill(), {}, 1),
+    "kill -9, watch": (lambda lab, owner: owner.kill(), {"on_exit": "watch"}, 1),
     "kill -9 at the first write": (lambda lab, owner: owner.kill(), {}, 5),
 }
 
@@ -86,6 +92,8 @@ def reaction(case, folder, phase):
 
 if __name__ == "__main__":
     repeats, late = int(sys.argv[1]) if len(sys.argv) > 1 else 3, False
+    state = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    os.environ[FOLDER_VARIABLE] = state.name
     for case, (*_, deadline) in CASES.items():
         seconds = []
         for repeat in range(repeats):

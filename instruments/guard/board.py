@@ -23,7 +23,7 @@ import psutil
 from mesoq.errors import InputError
 from mesoq.files import replacing
 from mesoq.instruments.guard.events import Event
-from mesoq.instruments.guard.lifecycle import Duty, Gates, Presence, Role, Word
+from mesoq.instruments.guard.lifecycle import ON_DUTY, Duty, Gates, Presence, Role, Word
 from mesoq.instruments.guard.lock import Lock, digest, is_locked, lasting_folder
 
 STALLED_S = 0.4  # of silence; it leaves the watcher time to park within a second
@@ -153,6 +153,13 @@ class Seat(Structure):
                 time.sleep(0.002)
             with suppress(psutil.Error):
                 psutil.Process(self.pid).suspend()
+
+    def copy(self, other: "Seat") -> None:
+        """Show what the other seat knows of the rack."""
+        self.playing, self.reading_rows = other.playing, other.reading_rows
+        may_yet_send = other.is_taken and other.word.duty in ON_DUTY
+        for gate, output in enumerate(other.outputs().values()):
+            self.show_output(gate, output._replace(expires=math.inf) if may_yet_send else output)
 
     def is_writing(self) -> bool:
         """Whether a write has not been read back."""

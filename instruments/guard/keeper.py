@@ -1,7 +1,6 @@
 """One seat at one board. It delivers events to the life cycle, and carries out its actions."""
 
 import logging
-import math
 import os
 import sys
 import threading
@@ -88,6 +87,8 @@ class Keeper:
         with self.lock:
             before = self.state
             self.state, actions = lifecycle.step(before, event)
+            if self.state.bit != before.bit and self.state.role is not Role.OWNER:
+                self.seat.copy(self._other)  # from now on, terminals read this seat
             self._post()
             if self.state.duty is not before.duty:
                 self._duty_since = time.monotonic()
@@ -259,12 +260,10 @@ class Keeper:
                 self.events.tell(event.kind, event.message, event.time)
             assert self.guard
             self.guard.halt(reason)
-            self._hands.submit(self.guard.inherit)
+            seat.copy(other)
+            return self._hands.submit(self.guard.inherit)
         other.let_finish_writing()
-        seat.playing, seat.reading_rows = other.playing, other.reading_rows
-        may_yet_send = other.is_taken and other.word.duty in lifecycle.ON_DUTY
-        for gate, output in enumerate(other.outputs().values()):
-            seat.show_output(gate, output._replace(expires=math.inf) if may_yet_send else output)
+        seat.copy(other)
 
     def _open(self) -> None:
         if self.guard:

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar
 
 from filelock import FileLock, Timeout, lock_descriptor
 
@@ -16,6 +15,7 @@ from mesoq.errors import InputError
 FOLDER_VARIABLE = "MESOQ_STATE_DIR"
 # One for every account, and neither cleaned with the temporary folder nor at a restart.
 _USUAL_FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/var/tmp", "mesoq")
+_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
 class InUse(InputError):
@@ -39,23 +39,20 @@ def digest(text: str) -> str:
 class Lock:
     """The lock of a file that exists, whoever owns it. A forked child holds none of it."""
 
-    _all: "ClassVar[weakref.WeakSet[Lock]]" = weakref.WeakSet()
-
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)
         self.close = weakref.finalize(self, os.close, self._descriptor)
         self.close.atexit = False  # the gates are handed over later still
-        self._all.add(self)
+        _locks.add(self)
 
     def acquire(self) -> bool:
         """Take the lock until ``close``, unless it is held."""
         return lock_descriptor(self._descriptor, blocking=False)
 
-    @classmethod
-    def close_all(cls) -> None:
-        """Close this process's descriptors. Those of its parent keep their locks."""
-        for lock in list(cls._all):
-            lock.close()
+
+def _drop_in_child() -> None:
+    for lock in list(_locks):
+        lock.close()
 
 
 def is_locked(path: Path) -> bool:
@@ -67,7 +64,7 @@ def is_locked(path: Path) -> bool:
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=Lock.close_all)
+    os.register_at_fork(after_in_child=_drop_in_child)
 
 
 @contextmanager

@@ -185,7 +185,7 @@ def test_a_report_is_kept_for_a_month_and_a_charge_for_good(rig, monkeypatch, da
         leak_parks(tripped)
         wait_for(lambda: not board.is_live and "parked" in [e.kind for e in board.events()])
         files = {path: path.read_bytes() for path in record_files(board.path)}
-        del board
+        board = None  # Windows removes no file that is mapped
     for path, content in files.items():
         path.write_bytes(content)
     now = time.time

@@ -161,7 +161,7 @@ class Model:
         return None
 
     def promises(self):
-        """What must come to pass by the processes' own steps, wherever somebody is left to do it."""
+        """What the processes' own steps must bring about, wherever somebody is left to do it."""
 
         def is_owed(world):
             is_somebody = any(
