@@ -73,6 +73,8 @@ class Seat(Structure):
         ("packed_notes", c_char * 65536),
     )
     about: dict[str, Any]
+    playing: bool
+    reading_rows: Any
     lock_path: Path
     _lock: Lock | None = None
 
@@ -156,7 +158,8 @@ class Seat(Structure):
 
     def copy(self, other: "Seat") -> None:
         """Show what the other seat knows of the rack."""
-        self.playing, self.reading_rows = other.playing, other.reading_rows
+        self.playing = other.playing
+        self.reading_rows = other.reading_rows
         may_yet_send = other.is_taken and other.word.duty in ON_DUTY
         for gate, output in enumerate(other.outputs().values()):
             self.show_output(gate, output._replace(expires=math.inf) if may_yet_send else output)
