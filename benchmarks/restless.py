@@ -107,7 +107,8 @@ def jumps(count=200):
         if not times:
             print(
                 f"  missed: {1e3 * size:+.1f} mV at {at:.0f} s; {shorter.mean():.1%} of the "
-                f"values lie on its shorter side, and changed by {rms(change[shorter]):.3f}"
+                f"values lie on its shorter side, and changed by {rms(change[shorter]):.3f}; "
+                f"events: {[kind for kind, _, _ in rack.events]}"
             )
     print(
         f"jumps: {sum(reported)} of {count} reported, half of them within {np.median(near):.1f} s; "

@@ -29,6 +29,7 @@ _NEGLIGIBLE = 1 / 3  # of the smallest change; so much is added to the noise of 
 _FLICKER_REACH = 2.0  # standard deviations
 _RETURN_COST = 0.5  # of the proof: chance has many more stretches than moments to choose from
 _MARGIN = 6.0  # explanations within this log-likelihood of the best cannot be ruled out
+_BENEFIT_OF_DOUBT = 0.5  # for a jump against a drift, since measuring again costs only time
 _SIZES = 5  # of change that are tried
 _EDGES = 96  # at which a stretch may begin or end: so many evenly spread, and so many likely ones
 _MOST_CHANGES = 12
@@ -199,12 +200,15 @@ class _Test:
         scores = self._stretch_scores(bins, len(starts))
         scores[1:] -= _RETURN_COST * proof if returns else np.inf
         first, last = np.unravel_index(np.argmax(scores), scores.shape)
-        evidence, drifting = float(scores[first, last]), self._drift_score()
+        evidence = float(scores[first, last])
         inside = (first <= bins) & (bins <= last)
         straddling = inside[0] != inside[1]
-        if drifting > max(evidence, proof):
-            return self._drift(drifting, times), np.ones_like(straddling)
-        if evidence <= proof or not straddling.any():
+        if not straddling.any():
+            return None, straddling
+        drift = self._drift(times)
+        if drift.evidence > max(self._evidence(straddling * 1.0) + _BENEFIT_OF_DOUBT, proof):
+            return drift, np.ones_like(straddling)
+        if evidence <= proof:
             return None, straddling
         is_alike = (np.arange(len(starts)) > 0) == (first > 0)  # it returns, or it does not
         firsts, lasts = np.nonzero((scores >= evidence - _MARGIN) & is_alike[:, None])
@@ -242,19 +246,17 @@ class _Test:
         scores[np.tri(count, k=-1, dtype=bool)] = scores[:, -1] = -np.inf
         return scores
 
-    def _drift_score(self) -> float:
+    def _drift(self, times: Floats) -> Change:
         apart = self._pairs.apart
-        if apart.min() > apart.max() / 2:  # too alike to tell a drift from a jump
-            return -math.inf
-        drifts = (size * apart / apart.max() for size in self._sizes)
-        likelihoods = (self._likelihood(scale, d**2).sum() for d in drifts for scale in _MISJUDGED)
-        return float(max(likelihoods) - self._calm)
+        shares = (apart / apart.max()) ** 2
+        size, size_V = self._size(shares)
+        spoiled = -math.inf, times[-1] - apart.max() * self._smallest / (size + _LEAST_SLOPE)
+        return Change(times.mean(), None, size, size_V, spoiled, self._evidence(shares), True)
 
-    def _drift(self, evidence: float, times: Floats) -> Change:
-        apart = self._pairs.apart
-        size, size_V = self._size((apart / apart.max()) ** 2)
-        current_since = times[-1] - apart.max() * self._smallest / max(size, _LEAST_SLOPE)
-        return Change(times.mean(), None, size, size_V, (-math.inf, current_since), evidence, True)
+    def _evidence(self, shares: Floats) -> float:
+        """For a change with these shares in the pairs' variances, at the size that they show."""
+        change = self._size(shares)[0] ** 2 * shares
+        return float(max(self._likelihood(s, change).sum() for s in _MISJUDGED) - self._calm)
 
     def _size(self, shares: Floats) -> tuple[float, float]:
         """Of a change that has these shares in the pairs' variances; and the same in volts."""

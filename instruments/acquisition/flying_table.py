@@ -17,7 +17,7 @@ from mesoq.instruments.acquisition.routes import WITNESS, EvenGrid
 from mesoq.instruments.acquisition.steadiness import Steadiness, typical_square
 from mesoq.instruments.acquisition.vetting import Untrusted
 from mesoq.instruments.readings import Readings
-from mesoq.noise import Pairs
+from mesoq.noise import Change, Pairs
 from mesoq.typing import Floats
 
 # Log-likelihood ratios. A curve shows its noise less exactly than a map.
@@ -66,20 +66,23 @@ class FlyingTable(FlyingScan):
         self._fly_and_fit(missing)
         pairs = self._crossings()
         proof = _MAP_PROOF if self._is_map else _CURVE_PROOF
-        while self._steadiness.changes(pairs, proof):
-            if self._was_late():
-                raise Untrusted("its passes disagree")
-            if not (changes := self._steadiness.to_mend(pairs, proof)):
-                return
+        if self._was_late() and self._steadiness.changes(pairs, proof):
+            raise Untrusted("its passes disagree")
+        unconfirmed: list[Change] = []
+        while changes := self._steadiness.to_mend(pairs, proof):
             spoiled = np.any([change.spoils(*self._leg_times()) for change in changes], axis=0)
             self._fly_and_fit(np.flatnonzero(spoiled).tolist())
             before, pairs = pairs, self._crossings()
-            # A disagreement that fresh lines repeat is the scan's fault, and not the sample's.
+            # What fresh lines repeat is the scan's fault, unless the sample has just come back.
             fresh = pairs.apart != before.apart
             old, new = before.difference[fresh], pairs.difference[fresh]
-            if np.sum((new - old) ** 2) < np.sum(old**2) / 2:
+            if np.sum((new - old) ** 2) >= np.sum(old**2) / 2:
+                self._steadiness.lose(unconfirmed + changes, spoiled.mean())
+                unconfirmed = []
+            elif unconfirmed:
                 raise Untrusted("its passes keep disagreeing")
-            self._steadiness.lose(changes, spoiled.mean())
+            else:
+                unconfirmed = changes
 
     def _leg_times(self) -> Floats:
         """When each leg began and ended, as (2, legs)."""
@@ -127,7 +130,8 @@ class FlyingTable(FlyingScan):
             values = self._gridded(lines, "smooth", levels)
         # What one pass blurs along its lines, the next may miss between them.
         doubt = self._gridded(lines, "doubt", levels).max(axis=0)
-        doubt = np.hypot(doubt, _MISSED * standing_out(values[1] - values[0]))
+        missed = standing_out(values[1] - values[0], 2 * self._steadiness.tolerance)
+        doubt = np.hypot(doubt, _MISSED * missed)
         among_all = (cells + doubt.size * np.c_[self._numbers]).ravel()
         times = self._gridded(lines, "time", levels)
         return Fit(values.take(among_all), times.take(among_all), doubt.take(cells.ravel()))

@@ -17,7 +17,7 @@ from mesoq.typing import Floats
 
 _DELAY_ROUNDS = 4
 _PUNCTUAL = 0.25  # the share of its steps that even a busy computer takes in time
-_FITTED_DELAY, _NOMINAL_DELAY = 0.02, 0.1  # the shares by which each may be off
+_FITTED_DELAY, _NOMINAL_DELAY = 0.01, 0.1  # the shares by which each may be off
 _NO_LAG = 0.03  # rows
 _STIFFER = 30  # which about halves the finest detail that a line keeps
 _AROUND = 5  # places that share a doubt
@@ -73,10 +73,11 @@ class Lines:
         return np.asarray(np.sqrt(self.flaw**2 + _local_power(self.rough - self.stiff) / 2))
 
 
-def standing_out(residuals: Floats) -> Floats:
+def standing_out(residuals: Floats, most_noise: float = np.inf) -> Floats:
     """The RMS of the residuals around each place, as far as it exceeds their usual noise."""
     power = _local_power(residuals)
-    return np.asarray(np.sqrt((power - _NOISE_PEAKS * np.median(power)).clip(0)))
+    noise = min(_NOISE_PEAKS * float(np.median(power)), most_noise**2)
+    return np.asarray(np.sqrt((power - noise).clip(0)))
 
 
 def _local_power(values: Floats) -> Floats:

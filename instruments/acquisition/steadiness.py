@@ -21,7 +21,6 @@ _SMALLEST = 0.75  # the readings may show only a part of a change that reaches t
 _LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
 
 _DRIFT_MARGIN = 1.5  # a drift that is followed may be so much quicker than it seemed
-_RECURRING = 4  # hops in one batch: mending cannot keep up with so many
 _REMEMBERED_REPEATS = 64
 _OUTLIER = 25  # times the median square
 
@@ -79,26 +78,37 @@ class Steadiness:
         return find_changes(pairs, self.noise, self.smallest, proof, returns)
 
     def to_mend(self, pairs: Pairs, proof: float = PROOF) -> list[Change]:
-        """The changes that spoil readings. A slow drift and a fluctuator are only reported."""
-        span_s = float(pairs.apart.max())
-        intervals = max(span_s / (2 * self._references.interval_s), 1)
+        """The changes that spoil readings. A slow drift is followed, and hopping becomes noise."""
+        interval_s, span_s = self._references.interval_s, float(pairs.apart.max())
+        # A pause, as before a resume, is no time over which a drift has been followed.
+        gaps_s = np.diff(np.sort(np.r_[pairs.first_at, pairs.second_at])).clip(max=interval_s)
+        largest = _LARGEST_KEPT * self.tolerance
         changes = []
-        for change in self.changes(pairs, proof):
-            if change.gradual and change.size <= _LARGEST_KEPT * self.tolerance * intervals:
+        for change in find_changes(pairs, self.noise, self.smallest / 2, proof):
+            if change.gradual and change.size <= largest * max(gaps_s.sum() / interval_s / 2, 1):
                 self._follow(change, span_s)
-            else:
+            elif change.size >= self.smallest:
                 changes.append(change)
-        if changes and self._hops + _hops_of(changes) >= _RECURRING:
-            largest = max(changes, key=lambda change: change.size)
-            if math.hypot(self._tolerated, largest.size) <= _LARGEST_KEPT * self.tolerance:
-                self._tolerate(largest)
-                return []
-        return changes
+            else:
+                self._tolerate(change, self.tolerance)
+        # A jump and its return are mended. The more hops follow, the less mending can keep up.
+        most = largest * min((self._hops + _hops_of(changes) - 2) / 2, 1)
+        if not changes or not self._tolerate(max(changes, key=lambda change: change.size), most):
+            return changes
+        message = (
+            f"The readings keep shifting by about {self._tolerated:.2g} e^2/h, as under a "
+            "fluctuator. From now on that counts as noise, and they are kept."
+        )
+        report(self._conductor, "noise", message)
+        return []
 
     def lose(self, changes: list[Change], share: float) -> None:
         """Report changes that spoiled this share of the batch, and stop if too much is lost."""
         for change in changes:
-            cause = "A quick drift" if change.gradual else "A charge jump"
+            is_clear = change.back_at or change.size > 2 * self.tolerance
+            cause = (
+                "A charge jump" if is_clear and not change.gradual else "A charge jump or a drift"
+            )
             back = f", and back at {time_of_day(change.back_at)}" if change.back_at else ""
             when = f"at about {time_of_day(change.at)}{back}"
             message = f"{cause} moved the readings by {change.size:.2g} e^2/h {when}."
@@ -113,7 +123,7 @@ class Steadiness:
             )
 
     def _follow(self, drift: Change, seconds: float) -> None:
-        if not self.noise.drift_V:
+        if not self.noise.drift_V and drift.size >= self.smallest:
             message = (
                 f"A slow drift moved the readings by about {drift.size:.2g} e^2/h in "
                 f"{seconds:.0f} s; they are kept."
@@ -122,14 +132,12 @@ class Steadiness:
         rate_V = math.hypot(self.noise.drift_V, _DRIFT_MARGIN * drift.size_V / seconds)
         self.noise = replace(self.noise, drift_V=rate_V)
 
-    def _tolerate(self, change: Change) -> None:
-        self.noise = self.noise.including(change)
-        self._tolerated = math.hypot(self._tolerated, change.size)
-        message = (
-            f"The readings keep shifting by about {self._tolerated:.2g} e^2/h, as under a "
-            "fluctuator. From now on that counts as noise, and they are kept."
-        )
-        report(self._conductor, "noise", message)
+    def _tolerate(self, change: Change, most: float) -> bool:
+        """Take the change for noise, unless all such changes would then exceed ``most``."""
+        total = math.hypot(self._tolerated, change.size)
+        if total <= most:
+            self.noise, self._tolerated = self.noise.including(change), total
+        return total <= most
 
 
 def _hops_of(changes: list[Change]) -> int:

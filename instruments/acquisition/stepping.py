@@ -36,7 +36,7 @@ _OLDEST_CHECKS = 4  # only readings from before a jump can show it
 _HINT = 1.0  # the log-likelihood ratio that is worth a survey
 _FIRST_LOOK = 3  # readings that a survey repeats after the faintest hint
 _SURVEY_ROUNDS, _SURVEYED = 4, 10  # so many suspects a round, and as many others
-_SURE = 1.5 * PROOF  # a survey needs no further round
+_SURE = 2 * PROOF  # a survey needs no further round
 _RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16  # beyond which no hysteresis remembers the path
 _SHARE_OF_A_SURVEY = 0.2  # of a batch: what a change costs that spoils only checks
 
@@ -186,10 +186,8 @@ class CheckedBatch:
         checks = _quick_checks(self._patterns, window)
         again = take_checks(self._rack, self._ledger, self._patterns, checks)
         if not self._steadiness.knows_white(self._rack.settling_s):
-            last = checks[[-1] * (REPEATS - 1)]
-            repeats = take_checks(self._rack, self._ledger, self._patterns, last)
-            seen = np.r_[again.conductance[-1], repeats.conductance]
-            self._steadiness.note_repeats(np.diff(seen), self._rack.settling_s)
+            repeats = take_checks(self._rack, self._ledger, self._patterns, checks[[-1] * REPEATS])
+            self._steadiness.note_repeats(np.diff(repeats.conductance), self._rack.settling_s)
         return self._survey(window, self._pairs(checks, again.time, again.conductance), _HINT)
 
     def _check_whole(self, checked: int) -> list[Change]:
@@ -211,34 +209,21 @@ class CheckedBatch:
         if not (hints := self._steadiness.changes(pairs, hint)):
             return []
         times, unasked = self._time[window], np.ones(len(window), bool)
-        retraced: list[Pairs] = []
-
-        def retrace(*candidates: Indices) -> Pairs:
-            """Some that are yet unasked among each of the candidates, and all before them."""
-            chosen = np.concatenate([spread(each[unasked[each]], count) for each in candidates])
-            unasked[chosen] = False
-            if len(chosen):
-                retraced.append(self._retraced(window[chosen]))
-            return Pairs.joined(retraced)
-
-        everything = np.arange(len(window))
+        retraced = []
         count = min(_FIRST_LOOK + int(hints[0].evidence), _SURVEYED)
         for done in range(_SURVEY_ROUNDS):
-            suspects = np.flatnonzero(hints[0].covers(times))
-            if done or not len(suspects):
-                pairs = retrace(suspects, everything[::-1])
-            else:
-                pairs = retrace(suspects)
-            hints, count = self._steadiness.changes(pairs, _HINT), _SURVEYED
-            if not hints:
+            chosen = spread(np.flatnonzero(hints[0].covers(times) & unasked), count)
+            if done or not len(chosen):  # others show where it begins and ends
+                chosen = np.r_[chosen, spread(np.flatnonzero(unasked)[::-1], count)]
+            if not len(chosen):
+                break
+            unasked[chosen], count = False, _SURVEYED
+            retraced.append(self._retraced(window[chosen]))
+            pairs = Pairs.joined(retraced)
+            if not (hints := self._steadiness.changes(pairs, _HINT)):
                 return []
             if done and hints[0].evidence >= _SURE:
                 break
-        # A closer look at where it begins and ends.
-        uncertain = hints[0].spoils(times, times)
-        edges = [edge for edge in (hints[0].at, hints[0].back_at) if edge is not None]
-        nearest = np.argsort(np.abs(times[:, None] - edges).min(axis=1))
-        pairs = retrace(np.sort(nearest[: max(uncertain.sum() // 2, _SURVEYED)]))
         return self._steadiness.to_mend(pairs)
 
     def _retraced(self, indices: Indices) -> Pairs:

@@ -22,7 +22,7 @@ from mesoq.typing import Floats
 # Doubts, in tolerances.
 SURE = 0.2  # among values that are this sure, the nearest are checked
 DOUBTFUL = 2.5  # such values are checked however far away they lie
-_HARMLESS = 1 / 3  # the RMS error that a fit may have where it is least sure
+_HARMLESS = 1 / 4  # the RMS error that a fit may have where it is least sure
 
 _STRICTER = 2  # a fit that was refuted once must meet so much smaller a tolerance
 _ROUNDS = 4  # of checks

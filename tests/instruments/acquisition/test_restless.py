@@ -58,7 +58,8 @@ def test_a_flown_table_reports_a_jump_and_flies_again_only_what_it_spoiled(jumps
 
 def test_a_flown_table_follows_a_drift():
     tabulated(rack := Rehearsal(drift_per_h=0.002 * 3600 / 175))
-    assert {"drift" in message for _, message, _ in rack.events} == {True}
+    assert "drift" in rack.events[0][1]
+    assert rack.flight
     assert rack.now < 2 * 175
 
 
