@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
 from mesoq.instruments.acquisition.protocols import Guarded
-from mesoq.noise import PROOF, Change, Noise, Pairs, find_changes
+from mesoq.noise import PROOF, Change, Fluctuator, Noise, Pairs, find_changes
 from mesoq.typing import Floats
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _SMALLEST = 0.75  # the readings may show only a part of a change that reaches the tolerance
 _LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
 
+_MOST = 0.8  # of the pairs; if more disagree, that may be the fault of how they were taken
 _DRIFT_MARGIN = 1.5  # a drift that is followed may be so much quicker than it seemed
 _REMEMBERED_REPEATS = 64
 _OUTLIER = 25  # times the median square
@@ -49,7 +50,8 @@ class Steadiness:
         self._conductor, self._references = conductor, conductor.settings.references
         self.tolerance: float = self._references.tolerance_e2_h
         self.smallest = _SMALLEST * self.tolerance  # of the changes that matter
-        self.noise = Noise(0.0)
+        known = Fluctuator(self._references.fluctuator_V, math.inf)
+        self.noise = Noise(0.0, self._references.flicker_V, (known,))
         self._scatter: deque[float] = deque(maxlen=_REMEMBERED_REPEATS)
         self._settling_s = 0.0  # under which the scatter was seen
         self._tolerated = 0.0  # the RMS size of the changes that count as noise, in e^2/h
@@ -89,7 +91,7 @@ class Steadiness:
                 self._follow(change, span_s)
             elif change.size >= self.smallest:
                 changes.append(change)
-            else:
+            elif np.mean(change.covers(pairs.first_at) != change.covers(pairs.second_at)) < _MOST:
                 self._tolerate(change, self.tolerance)
         # A jump and its return are mended. The more hops follow, the less mending can keep up.
         most = largest * min((self._hops + _hops_of(changes) - 2) / 2, 1)

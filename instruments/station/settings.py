@@ -81,6 +81,8 @@ class References(Strict):
     interval_s: Positive = 600.0
     tolerance_e2_h: Positive = 0.05
     retries: Annotated[Count, Field(le=100)] = 3
+    flicker_V: NotNegative = 0.0
+    fluctuator_V: NotNegative = 0.0
 
 
 GateType = TypeVar("GateType", bound=Gate)

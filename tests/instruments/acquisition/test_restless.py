@@ -243,6 +243,25 @@ def test_a_fluctuator_becomes_noise_and_a_larger_jump_is_still_mended():
     assert rack.reported("jump")[-1] == pytest.approx(rack.jumps[-1][0], abs=8)
 
 
+def test_a_fluctuator_that_the_station_names_is_noise_from_the_start():
+    hops = [(40, 0.003), (70, -0.003)]
+    for fluctuator_V, kinds in ((0, ["jump"]), (0.006, [])):
+        tabulated(rack := Rehearsal(jumps=hops, fluctuator_V=fluctuator_V))
+        assert [kind for kind, _, _ in rack.events] == kinds
+
+
+def test_a_pause_before_a_resume_excuses_no_drift():
+    rack = stepped()
+    stream = rack.stream(SCATTERED)
+    chunks = list(islice(stream, 100))
+    stream.close()
+    rack.jumps.append((rack.now + 1, 0.01))
+    rack.now += 12 * 3600
+    stored = Readings.joined(chunks)
+    chunks.extend(rack.stream(SCATTERED, len(stored), ledger=Ledger(stored)))
+    assert abs(Readings.joined(chunks).conductance - rack.truth(SCATTERED)).max() < 0.015
+
+
 def test_the_dot_with_a_fluctuator_is_not_given_up():
     volts = np.pad(serpentine(31, 0.1), [(0, 0), (0, 4)])
     rack = dot_rack(0, 0.002)
