@@ -1,4 +1,4 @@
-"""Resampled accuracy on FSDD with the defaults: python -m benchmarks.accuracy [NOISE]"""
+"""Resampled accuracy on FSDD with the defaults: python -m benchmarks.accuracy [NOISE [SEEDS]]"""
 
 import sys
 from collections import Counter
@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.commands import data_folder
 from benchmarks.studies import SEEDS, show, study
+from mesoq.reservoir.comparison import compare
 from mesoq.reservoir.recordings import find_recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.splits import make_splits
@@ -29,13 +30,14 @@ if __name__ == "__main__":
         ("folds", "pixels", papers),
     ):
         scores, beats = [], Counter()
-        for seed in SEEDS:
+        for seed in range(int(sys.argv[2])) if len(sys.argv) > 2 else SEEDS:
             splits, _ = make_splits([clips[n] for n in kept], split, seed)
             groups = speakers if split == "speakers" else None
             found = study(
                 Task(images[kept], labels[kept], splits, groups=groups), seed, noise, encoding
             )
-            scores.append({name: own["test_accuracy"] for name, own in found.scores().items()})
-            beats.update(name for name, own in found.comparisons().items() if own.better)
+            scores.append({name: row["test_accuracy"] for name, row in found.scores().items()})
+            gains = compare([found.losses()])
+            beats.update(name for name, gain in gains.items() if gain.better)
         show(f"{encoding}, {split}, {len(kept):,} clips, noise {noise} e^2/h", scores, ".2%")
         print(f"  seeds on which the device is better than: {dict(beats)}", flush=True)

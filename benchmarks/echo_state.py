@@ -60,7 +60,7 @@ if __name__ == "__main__":
         for seed in SEEDS:
             series = narma(order, seed)
             found = study(series.task(40), seed)
-            units = found.fits["device"].model.readings_per_item
+            units = found.fits["device"].details["nodes"]
             theirs = network_mse(series.inputs, series.targets, 20_000, units, settings, seed)
             scores.append({name: own["test_nrmse"] for name, own in found.scores().items()})
             scores[-1]["ReservoirPy"] = theirs**0.5 / series.targets[series.test].std()

@@ -110,7 +110,9 @@ def verdict(task, probe, seed, mode="resampled", nodes=100, max_patterns=1024):
     choice = PatternChoice(**MODES[mode], max_patterns=max_patterns, seed=seed)
     device = CalibratedDevice.prepare(probe, choice)
     study = Study.of(task, Settings(choice, probe.gates, nodes, readings=8), device)
-    return judged(Outcome([], {}), [study.losses()]).details
+    losses = study.losses()
+    means = {name: loss.mean() for name, loss in losses.by_fit.items()}
+    return judged(Outcome([], {}, details={"mean_loss": means}), [losses]).details
 
 
 def undeserved(impostor, kind, mode, seed):
@@ -125,7 +127,8 @@ def undeserved(impostor, kind, mode, seed):
     }
 
 
-def panel(seeds=200, *modes):
+def panel(seeds=23, *modes):
+    """Nine kinds of run for each seed, so 23 seeds give each impostor over 200."""
     passed = True
     for impostor in IMPOSTORS:
         made, cells = Counter(), list(product(TASKS, modes or MODES, range(seeds)))
@@ -144,6 +147,10 @@ def counted(title, verdicts):
     print(
         f"{title}, {len(verdicts)} seeds: beats {dict(beats)}; loses to {dict(loses)}", flush=True
     )
+    for name in verdicts[0]["mean_loss"]:
+        roots = np.sqrt([verdict["mean_loss"][name] for verdict in verdicts])
+        if title.startswith("NARMA"):
+            print(f"  {name}: NRMSE {roots.mean():.3g} ({roots.min():.3g} to {roots.max():.3g})")
     return beats, loses
 
 
@@ -166,6 +173,7 @@ def power(seeds=20, *titles):
     """With the commands' defaults."""
     tasks = {
         "NARMA10": lambda seed: draw_narma(10, 40_000, np.random.default_rng(seed)).task(40),
+        "NARMA2": lambda seed: draw_narma(2, 40_000, np.random.default_rng(seed)).task(40),
         "speakers": speakers,
     }
     passed = True

@@ -44,11 +44,12 @@ _WORDS = {word.lower(): word for word in ("MSE", "NMSE", "RMSE", "NRMSE")} | {
 }
 CONTROLS = {
     "no_device": "the sum of the gate voltages in place of the conductor",
+    "background": "the sample's own smooth part, with its own noise",
     "digital": "an ordinary computed nonlinearity in place of the conductor or the circuit",
-    "software": "a well-tuned ordinary model on the same inputs",
+    "software": "the best of the usual models, tuned on the same inputs",
     "persistence": "the last value, repeated",
     "mean": "the mean of the training part",
-    "linear": "a linear autoregression",
+    "linear": "the best linear model of the same inputs",
     "linear_changes": "a linear autoregression of the changes",
     "lstm": "an LSTM with about as many weights, trained by the same recipe",
     "exact": "the same model on the exact engine",

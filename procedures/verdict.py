@@ -13,22 +13,25 @@ _QUESTIONS = {name: control.question for name, control in CONTROLS.items()} | {
     "linear_changes": "nonlinearity",  # these two are a forecast's alone
     "lstm": "ordinary computing",
 }
-# For each question: yes, no, and not shown. A reason follows each.
+# For each question: yes, no, not shown, and no by the nature of the sample.
 _ANSWERS = {
     "nonlinearity": (
         "The {0}'s nonlinearity helps",
         "The {0}'s nonlinearity does not help",
         "No gain from the {0}'s nonlinearity is shown",
+        "The {0} has no nonlinearity to help",
     ),
     "fine structure": (
         "The {0}'s fine structure helps, though no score can show that it is interference",
         "The {0}'s fine structure does not help",
         "No gain from the {0}'s fine structure is shown",
+        "The {0} has no fine structure to help",
     ),
     "ordinary computing": (
         "The {0} beats ordinary computing",
         "The {0} is worse than ordinary computing",
         "No lead over ordinary computing is shown",
+        "The {0} is no match for ordinary computing",
     ),
 }
 
@@ -66,9 +69,9 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
 
 def _answer(answers: Sequence[str], gains: Mapping[str, Comparison], runs: Sequence[Losses]) -> str:
     """Yes takes a win over every control of the question. One loss is enough for no."""
-    yes, no, not_shown = answers
+    yes, no, not_shown, lacking = answers
     if moot := [why for name, why in runs[0].moot.items() if name in gains]:
-        return f"{no}: {moot[0]}."
+        return f"{lacking}: {moot[0]}."
     by_word: dict[str, list[str]] = {}
     for name, gain in gains.items():
         by_word.setdefault(_word(gain), []).append(name)

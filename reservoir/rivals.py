@@ -1,5 +1,6 @@
 """The controls that use neither the sample nor its masks: ordinary models of the same inputs."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mesoq.reservoir.device.controls import Control
+from mesoq.reservoir.device.controls import Control, Survey
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.speech.encodings import banded
 from mesoq.reservoir.task import Advance, Answered, Predictor, Task, unwatched
@@ -18,12 +19,13 @@ from mesoq.reservoir.threads import in_blocks, one_blas_thread, side_by_side
 from mesoq.typing import Floats
 
 # Each names a function (task of rows, split, the inputs' kind) -> (the model in words, a
-# `Predictor` of rows). It is imported when it is needed, since scikit-learn takes a second.
-RIVALS: dict[str, Control[str]] = {
+# `Predictor` of rows).
+RIVALS: dict[str, Control] = {
     "linear": Control(
         "nonlinearity",
         "the best linear model of the same inputs",
         "mesoq.reservoir.software:best_linear",
+        Survey.if_linear,
     ),
     "software": Control(
         "ordinary computing",
@@ -51,7 +53,7 @@ class RivalFit(Answered):
 
 def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
     """Tune and fit one of the `RIVALS` for each split. It advances by one."""
-    fit = resolve_name(RIVALS[name].work)
+    fit = resolve_name(RIVALS[name].function)
     kind = f"{task.kind} for {name}"
     kind = kind if kind in _AS_ROWS else task.kind
     flat = replace(task, inputs=_AS_ROWS[kind](task.inputs))
@@ -61,7 +63,9 @@ def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
         description, predict = fit(flat, split, task.kind)
         return description, predict, in_blocks(predict, flat.inputs, _ROWS_AT_ONCE)
 
-    with one_blas_thread():
+    with one_blas_thread(), warnings.catch_warnings():
+        # Of few items in a class, or of a candidate that did not converge: validation judges that.
+        warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")
         descriptions, models, outputs = zip(*side_by_side(fitted, task.splits), strict=True)
     advance(1)
     return RivalFit(*task.parted(outputs), partial(_outputs, models[0], kind), descriptions[0])

@@ -12,12 +12,12 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 from scipy.special import softmax
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.decomposition import PCA
-from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.preprocessing import PolynomialFeatures
@@ -35,14 +35,15 @@ Map = Callable[[Matrix], Matrix]
 Terms = Callable[[Floats, bool], Map]
 
 _COMPONENTS = 64  # principal ones, of clips
-_WIDTHS = (0.03, 0.1, 0.3, 1.0, 3.0)  # gamma, for inputs whose variances add up to one
-_COSTS = (1.0, 10.0, 100.0)  # of a support-vector machine
+_WIDTHS = [0.03, 0.1, 0.3, 1.0, 3.0]  # gamma, for inputs whose variances add up to one
+_COSTS = [1.0, 10.0, 100.0]  # of a support-vector machine
 _LOGISTIC_COSTS = (1.0, 30.0, 1000.0)
 _PENALTIES = np.logspace(-9, 3, 7, dtype=np.float64)
 # A degree, and how many of the inputs that matter most may be multiplied.
 _POLYNOMIALS = ((2, "quadratic", (8, 24, 42)), (3, "cubic", (5, 12)))
+_TRIAL_CENTRES, _CENTRES = 250, 1000  # of a Gaussian kernel
+_JITTER = 1e-9  # keeps a kernel positive definite where rows repeat
 # Each pair is for a trial, and for the final fit.
-_CENTRES = (250, 1000)  # of a Gaussian kernel
 _TREES = (25, 100)
 _BOOSTS = (25, 100)
 _BOOSTED_STEPS = 10  # boosts times the learning rate
@@ -50,11 +51,18 @@ _MOST_BOOSTED = 1000  # columns times outputs: each output takes trees of its ow
 _TUNING_ITEMS = {"classes": 700, "values": 2000}  # on which every candidate is tried
 _BLENDING_ITEMS = 5000  # on which the contenders are tried again
 _CONTENDING = 3  # times the best loss
-_VALIDATED = 300  # items; further validation groups are not worth their time
+_VALIDATED = {
+    "classes": 300,
+    "values": 120,
+}  # items; further validation groups are not worth their time
 _MOST_TRIALS = 20  # of a candidate, over all splits
+_LOG_ODDS = 3  # at a support-vector machine's margin, so that it can be blended
+_MORE_ITEMS = 1.5  # times the tuning items, for another trial to be worth its time
 _LEAST_SHARE = 0.1  # of a blend
 _MOST_ROWS = 200_000
 _MOST_FOR_TREES = 20_000
+_MOST_LEAF_VALUES = 200_000  # rows times outputs, which every tree of a forest keeps
+_MOST_BRANCHED = 24  # columns that one branching looks at
 _MOST_FOR_MACHINE = 8000  # its time grows with the square of the items
 _ROWS_AT_ONCE = 4096
 _OPENMP = ThreadpoolController().select(user_api="openmp")  # boosting's own threads
@@ -105,14 +113,14 @@ def best_linear(task: Task, split: Split, kind: str) -> tuple[str, Predictor]:
 def best_model(task: Task, split: Split, kind: str) -> tuple[str, Predictor]:
     """The blend of ordinary models, in words and as a function from rows to outputs."""
     candidates = _candidates(task, split, kind)
-    most = _TUNING_ITEMS["classes" if task.classes else "values"]
+    most = _TUNING_ITEMS[_targets(task)]
     trials = _Trials.of(task, split, most)
     losses = dict(zip(candidates, side_by_side(trials.loss, candidates), strict=True))
     ranked = sorted(candidates, key=losses.__getitem__)
     # Polynomials keep every size in the running, since more rows can carry more terms.
     best_of = {c if c.family.endswith("polynomial") else c.family: c for c in reversed(ranked)}
     finalists = [c for c in best_of.values() if losses[c] <= _CONTENDING * losses[ranked[0]]]
-    if len(task.training(split)) > 1.5 * most and kind != "clips":
+    if len(task.training(split)) > _MORE_ITEMS * most and kind != "clips":
         trials = _Trials.of(task, split, _BLENDING_ITEMS)
     shares = _blend(np.column_stack(side_by_side(trials.errors, finalists)))
     kept = sorted(np.flatnonzero(shares), key=lambda n: -shares[n])
@@ -137,7 +145,7 @@ class _Trials:
             held = spread_out(others, len(others) // 5 + 1)
             if task.ordered and not task.classes:
                 held = others[-len(held) :]
-            if sum(len(earlier.test) for earlier in splits) < _VALIDATED:
+            if sum(len(earlier.test) for earlier in splits) < _VALIDATED[_targets(task)]:
                 splits.append(Split(group, [held]))
         small = replace(small, splits=splits)
 
@@ -165,6 +173,10 @@ class _Trials:
         return float(np.average(losses, weights=self.task.weights_of(self.task.tested)))
 
 
+def _targets(task: Task) -> str:
+    return "classes" if task.classes else "values"
+
+
 def _blend(errors: Floats) -> Floats:
     """The shares, which add up to one, in which models with these errors (n, models) err least."""
     scaled = errors / (np.linalg.norm(errors, axis=0).min() or 1.0)
@@ -185,10 +197,10 @@ def _linear(task: Task, scalings: list[Map]) -> list[_Candidate]:
 def _candidates(task: Task, split: Split, kind: str) -> list[_Candidate]:
     training = task.training(split)
     scalings = _scalings(task.inputs[training], kind)
-    trees = _trees(task, scalings[0])
-    candidates, widths, costs = _linear(task, scalings) + trees, _WIDTHS, _COSTS
+    candidates = _trees(task, scalings[0]) + _linear(task, scalings)
+    widths, costs = _WIDTHS, _COSTS
     if kind == "clips":  # their many splits leave less time for each
-        candidates, widths, costs = trees[:1], _WIDTHS[1:3], _COSTS[1:2]  # type: ignore[assignment]
+        candidates, widths, costs = candidates[:1], widths[1:3], costs[1:2]
     if task.classes and len(training) <= _MOST_FOR_MACHINE:
         for scaling, width, cost in product(scalings, widths, costs):
             machine = _fixed(SVC(C=cost, kernel="precomputed"))
@@ -209,7 +221,8 @@ def _candidates(task: Task, split: Split, kind: str) -> list[_Candidate]:
 
 def _trees(task: Task, scaling: Map) -> list[_Candidate]:
     kind, outputs = "Classifier" if task.classes else "Regressor", task.wanted.shape[1]
-    columns = "sqrt" if task.classes else 1 / 3  # that each branching looks at
+    columns = "sqrt" if task.classes else min(task.inputs.shape[1] // 3 + 1, _MOST_BRANCHED)
+    most = min(_MOST_FOR_TREES, _MOST_LEAF_VALUES // outputs)
 
     def forest(name: str, final: bool) -> Any:
         return getattr(ensemble, name + kind)(_TREES[final], max_features=columns, random_state=0)
@@ -229,7 +242,7 @@ def _trees(task: Task, scaling: Map) -> list[_Candidate]:
     }
     if task.inputs.shape[1] * outputs <= _MOST_BOOSTED:
         makers["gradient boosting"] = boosting
-    return [_Candidate(name, scaling, None, make, _MOST_FOR_TREES) for name, make in makers.items()]
+    return [_Candidate(name, scaling, None, make, most) for name, make in makers.items()]
 
 
 def _fixed(estimator: Any) -> Callable[[bool], Any]:
@@ -277,8 +290,8 @@ def _outputs(estimator: Any, width: int, features: Matrix) -> Floats:
             outputs[:, estimator.classes_] = estimator.predict_proba(features)
             return outputs
     margins = estimator.decision_function(features)
-    margins = np.column_stack([-margins, margins]) if margins.ndim == 1 else 2 * margins
-    outputs[:, estimator.classes_] = softmax(1.5 * margins, axis=1)
+    margins = np.column_stack([0 * margins, margins]) if margins.ndim == 1 else margins
+    outputs[:, estimator.classes_] = softmax(_LOG_ODDS * margins, axis=1)
     return outputs
 
 
@@ -290,14 +303,17 @@ def _gaussian(width: float, centres: Floats, rows: Floats) -> Matrix:
     """exp(-width |row - centre|^2) as (rows, centres), with the exponent from a single product."""
     left = np.column_stack([rows, (rows**2).sum(axis=1), np.ones(len(rows))])
     right = np.column_stack([2 * centres, -np.ones(len(centres)), -(centres**2).sum(axis=1)])
-    return np.asarray(np.exp(width * left @ right.T, dtype=np.float32))
+    return np.asarray(np.exp(width * left @ right.T))
 
 
 def _some_bells(width: float, seen: Floats, final: bool) -> Map:
-    """The Gaussian kernel, through some of the rows as centres."""
-    centres = min(_CENTRES[final], len(seen))
-    transform: Map = Nystroem(gamma=width, n_components=centres, random_state=0).fit(seen).transform
-    return transform
+    """The Gaussian kernel through some of the rows as centres, by Nystroem's method."""
+    most = _CENTRES if final else min(_TRIAL_CENTRES, len(seen) // 2 + 1)
+    bells = partial(_gaussian, width, seen[spread_out(np.arange(len(seen)), most)])
+    among = bells(bells.args[1])
+    root = np.linalg.cholesky(among + _JITTER * np.eye(len(among)))
+    whitening = solve_triangular(root, np.eye(len(root)), lower=True).T
+    return partial(_chained, [bells, partial(_scaled, np.zeros(1), whitening)])
 
 
 def _products(columns: Integers, degree: int, seen: Floats, final: bool) -> Map:

@@ -77,6 +77,7 @@ class Task:
     memory: bool = False  # a row's answer may draw on the rows before it
     starts: Integers = field(default_factory=no_rows)  # rows that follow a gap, where memory ends
     weights: Floats | None = None  # how much each item counts: above zero, and about one on average
+    least_classes: int = 0  # those of a larger task, of which this part may lack some
 
     @classmethod
     def in_time(cls, inputs: Floats, targets: Answers, first_test: int, **fields: Any) -> "Task":
@@ -97,7 +98,9 @@ class Task:
     @property
     def classes(self) -> int:
         """How many classes there are; 0 where the targets are values."""
-        return int(self.targets.max()) + 1 if self.targets.ndim == 1 else 0
+        if self.targets.ndim > 1:
+            return 0
+        return max(int(self.targets.max()) + 1, self.least_classes)
 
     @cached_property
     def wanted(self) -> Floats:
@@ -151,7 +154,11 @@ class Task:
     def part(self, items: Integers, split: Split) -> "Task":
         """A task of these items alone, whose one ``split`` counts among them."""
         return Task(
-            self.inputs[items], self.targets[items], [split], weights=self.weights_of(items)
+            self.inputs[items],
+            self.targets[items],
+            [split],
+            weights=self.weights_of(items),
+            least_classes=self.classes,
         )
 
     def pilot(self, split: Split, most: int) -> "Task":

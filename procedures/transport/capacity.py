@@ -88,7 +88,7 @@ class Capacity(ReadsSeries):
                 f"Capacity, of at most {bound}: {totals}.",
                 f"A target counts above {task.threshold:.2g}. The delays are digital.",
                 f"It is {'resampled' if device.table else 'applied'}, with {self._nodes:,} "
-                "readings a step. The controls are free of noise.",
+                "readings a step. These totals carry no test; for a verdict, run narma.",
                 *device_notes(device),
             ],
             scores.pop("device"),
@@ -114,4 +114,4 @@ def _figure(tables: dict[str, Floats]) -> Figure:
 
     degrees, delays = np.indices(tables["device"].shape).reshape(2, -1)
     numbers = {"degree": degrees + 1, "delay": delays} | {n: t.ravel() for n, t in tables.items()}
-    return Figure("capacity", "Capacity by degree and delay.", draw, numbers, inches=(COLUMN, 4.2))
+    return Figure("capacity", "Capacity by degree and delay.", draw, numbers, inches=(COLUMN, 5.2))

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
     from mesoq.procedures.context import Run
 
+_COMMON = 1.5  # times an equal share, from where a class is worth a warning
 USUAL_READING_S = 0.3  # ten time constants of 30 ms; it stands in for a simulator's own time
 
 
@@ -107,8 +108,9 @@ class Learnt:
             losses = self.study.losses(advance)
         if losses.counts and losses.weights is not None:
             key = "test_balanced_accuracy"
-        listed = "; ".join(f"{name} {row[key]:{form}}" for name, row in outcome.controls.items())
-        summary = [*outcome.summary[:1], f"{label(key)} of the controls: {listed}."]
+        rows = {"device": outcome.metrics, **outcome.controls}
+        listed = "; ".join(f"{name} {row[key]:{form}}" for name, row in rows.items())
+        summary = [*outcome.summary[:1], f"{label(key)}: {listed}."]
         return judged(replace(outcome, summary=[*summary, *outcome.summary[1:]]), [losses])
 
     def completed(self, outcome: Outcome) -> Outcome:
@@ -156,7 +158,7 @@ class Learnt:
 def unequal_classes(truth: Integers, device: Mapping[str, Any]) -> list[str]:
     """A warning where one class is so common among the test items that accuracy flatters."""
     shares = np.bincount(truth) / len(truth)
-    if shares.max() <= 1.5 / max(len(shares), 2):
+    if shares.max() <= _COMMON / max(len(shares), 2):
         return []
     return [
         f"The classes are unequal: always guessing the commonest gives {shares.max():.1%}. "

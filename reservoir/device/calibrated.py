@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -239,7 +240,7 @@ class CalibratedDevice:
         device = Responder(self.choice, self.probe, self.volts, self.table)
         if name == "device":
             return device
-        values = STAND_INS[name].work(self.survey, draw)
+        values = resolve_name(STAND_INS[name].function)(self.survey, draw)
         if isinstance(values, Lookup):
             return replace(device, table=None, control=values)
         return replace(device, table=values, rehearses=True)

@@ -6,7 +6,7 @@ A stand-in gives a value for each of the device's patterns, on any number of gat
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from mesoq.reservoir.device.background import Separation
 
 Question = Literal["nonlinearity", "fine structure", "ordinary computing"]
-Work = TypeVar("Work")
 
 _HALVING_PHASE = np.pi / 3  # a cosine's autocorrelation halves over this
 _COSINES = 256  # for pixels, whose bits need a value of their own for every word
@@ -40,22 +39,14 @@ class Survey:
     applied: tuple[Floats, Floats] | None = None  # without a table: volts and readings of uses
 
     @cached_property
-    def repeated(self) -> tuple[Floats, Floats]:
-        """The patterns (n, gates) that were read twice, and their readings (2, n)."""
-        if self.table is None or self.table.on_lines:
-            return self.swept_V, self.swept
-        twice = np.hstack([self.swept, self.table.passes[[0, -1]]])
-        return np.vstack([self.swept_V, self.volts]), twice
-
-    @cached_property
     def separation(self) -> "Separation":
         """The sample as a smooth background and fluctuations."""
-        volts, readings = self.repeated
-        once = self.applied
-        if self.table and self.table.on_lines:
-            once = self.volts, self.table.passes[0]
-        if once:
-            volts, readings = np.vstack([volts, once[0]]), np.append(readings.mean(axis=0), once[1])
+        volts, readings = self.swept_V, self.swept
+        more = (self.volts, self.table.passes) if self.table else self.applied
+        if more:
+            passes = np.atleast_2d(more[1])
+            readings = readings if len(passes) > 1 else readings.mean(axis=0, keepdims=True)
+            volts, readings = np.vstack([volts, more[0]]), np.hstack([readings, passes[:2]])
         return _separated(volts, readings)
 
     @cached_property
@@ -74,28 +65,35 @@ class Survey:
             table = replace(table, channels=np.dstack([f.background(self.volts) for f in further]))
         return replace(table, passes=table.passes - table.passes.mean(axis=0) + smooth)
 
-    def is_linear(self) -> str:
+    def if_dead(self) -> str:
+        """Words for a sample whose gates do nothing, and else none."""
+        responds = self.table.responds if self.table else differ_beyond_noise(self.swept)
+        return "" if responds else "it does not respond to its gates"
+
+    def if_linear(self) -> str:
         """Words for a sample that is a plane within its noise, and else none."""
-        volts, readings = self.repeated
-        if not (self.table.responds if self.table else differ_beyond_noise(readings)):
-            return "it does not respond to its gates"
+        volts, readings = self.swept_V, self.swept
+        if self.table and not self.table.on_lines:
+            volts, readings = self.volts, self.table.passes
         planar = np.column_stack([np.ones(len(volts)), volts])
         bends = readings - (planar @ np.linalg.lstsq(planar, readings.T)[0]).T
-        return "" if differ_beyond_noise(bends) else "it is linear in its gates, within its noise"
+        words = "" if differ_beyond_noise(bends) else "it is linear in its gates, within its noise"
+        return self.if_dead() or words
 
-    def is_smooth(self) -> str:
+    def if_smooth(self) -> str:
         """Words for a sample without fluctuations, and else none."""
-        return "" if self.separation.fluctuation else "it has none, and is smooth and classical"
+        words = "" if self.separation.fluctuation else "it is smooth and classical"
+        return self.if_dead() or words
 
 
 @dataclass(frozen=True)
-class Control(Generic[Work]):
+class Control:
     """Something to set the device against, and the question that doing so helps to answer."""
 
     question: Question
     description: str
-    work: Work
-    moot: Callable[[Survey], str] = lambda survey: ""  # see `Losses.moot`
+    function: str  # as "module:name", which is imported when it is needed
+    moot: Callable[[Survey], str] = Survey.if_dead  # see `Losses.moot`
 
 
 def voltage_sum(survey: Survey, draw: int) -> Lookup:
@@ -136,25 +134,30 @@ def cosines(survey: Survey, draw: int, most_waves: int | None = None) -> Lookup:
     return _about_zero(np.column_stack([drawn() for _ in ("G", *choice.channels)]))
 
 
-# Each takes the number of a draw: 0, or more where the luck of a random choice is measured. It
-# gives values, or a table that is read as the device's is.
-STAND_INS: dict[str, Control[Callable[[Survey, int], Lookup | MeasuredTable]]] = {
+def background(survey: Survey, draw: int) -> Lookup | MeasuredTable:
+    """The same in every draw."""
+    return survey.background
+
+
+# Each function takes a `Survey` and the number of a draw: 0, or more where the luck of a random
+# choice is measured. It gives a `Lookup`, or a table that is read as the device's is.
+STAND_INS: dict[str, Control] = {
     "no_device": Control(
         "nonlinearity",
         "the sum of the gate voltages in place of the conductor",
-        voltage_sum,
-        Survey.is_linear,
+        f"{__name__}:voltage_sum",
+        Survey.if_linear,
     ),
     "background": Control(
         "fine structure",
         "the sample's own smooth part, with its own noise",
-        lambda survey, draw: survey.background,
-        Survey.is_smooth,
+        f"{__name__}:background",
+        Survey.if_smooth,
     ),
     "digital": Control(
         "ordinary computing",
         "a computed nonlinearity in place of the conductor or the circuit",
-        cosines,
+        f"{__name__}:cosines",
     ),
 }
 

@@ -54,7 +54,7 @@ def cochleagrams(
     causes = [refused[n] for n in sorted(refused)]
     if len(causes) > 1:
         listed = ". ".join(cause.rstrip(".") for cause in causes[:_LISTED])
-        more = f". And {len(causes) - _LISTED:,} more" * (len(causes) > _LISTED)
+        more = f". And {len(causes) - _LISTED:,} more" if len(causes) > _LISTED else ""
         raise InputError(f"{len(causes):,} of {len(clips):,} clips cannot be used: {listed}{more}")
     if causes:
         raise InputError(causes[0])

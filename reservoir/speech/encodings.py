@@ -18,7 +18,10 @@ USUAL_NODES = {"table": 3000, "every": 100}
 STEPS = 24  # positions of a node's window along the clip
 _HEIGHT, _LENGTH = 7, 9  # of a node's window, in bands and in pairs of frames
 _GAIN = 0.55  # the spread of a drive, in correlation voltages
-_COMPRESSION = 0.35
+_CHANGES = 0.4  # the share of a mask's mean in time that is removed: changes tell more than levels
+_COMPRESSION = 0.35  # the power of the firing rates, as loudness grows with intensity
+_QUIET = 0.05  # of a clip's mean loudness: frames below it are not raised any further
+_LOCAL = 0.6  # the share of a pixel's threshold that its neighbours in pitch set
 _SPECTRUM_REMOVED = 0.6  # the share of a clip's mean spectrum: much of it is the microphone
 
 
@@ -73,7 +76,7 @@ class Masked:
         lags, heights = np.arange(_LENGTH), np.arange(_HEIGHT)
         lag_gaps, band_gaps = np.subtract.outer(lags, lags), np.subtract.outer(heights, heights)
         masks = rng.standard_normal((2, nodes, _HEIGHT, _LENGTH)) @ _bell(lag_gaps, 0.5)
-        masks -= 0.4 * masks.mean(axis=3, keepdims=True)  # changes tell more than levels
+        masks -= _CHANGES * masks.mean(axis=3, keepdims=True)
         # Scaled for an image that is smooth over a few bands and frames, as speech is.
         variance = (_bell(band_gaps, 7 / 3) @ masks @ _bell(lag_gaps, 3) * masks).sum(axis=(2, 3))
         masks *= _GAIN / np.sqrt(variance)[:, :, None, None]
@@ -91,9 +94,9 @@ class Masked:
         windows = np.vstack([np.ones(STEPS), windows])
         drives = np.empty((len(masks), STEPS))
         for band, (start, stop) in enumerate(pairwise(edges)):
-            own = windows[band * _LENGTH : (band + _HEIGHT) * _LENGTH + 1]
-            own[0] = 1  # for the centre; no later band reads this row
-            np.dot(masks[start:stop], own, out=drives[start:stop])
+            rows = windows[band * _LENGTH : (band + _HEIGHT) * _LENGTH + 1]
+            rows[0] = 1  # for the centre; no later band reads this row
+            np.dot(masks[start:stop], rows, out=drives[start:stop])
         return Grid(self.levels, self.axes).nearest(drives.take(places, axis=0))
 
     def pool(self, readings: Singles) -> Singles:
@@ -124,7 +127,7 @@ def clip_encoding(choice: PatternChoice, gates: int, nodes: int = 0) -> ClipEnco
 def black_pixels(image: Singles) -> Integers:
     """1 where a pixel passes a blend of the image's mean and of its neighbours' in pitch."""
     conditioned = _conditioned(image)
-    threshold = 0.6 * _NEIGHBOURS @ conditioned + 0.4 * conditioned.mean()
+    threshold = _LOCAL * _NEIGHBOURS @ conditioned + (1 - _LOCAL) * conditioned.mean()
     return np.asarray(conditioned > threshold, np.uint8)
 
 
@@ -132,7 +135,7 @@ def _conditioned(image: Floats | Singles) -> Floats:
     """Compressed, with loud and quiet frames evened out and part of the mean spectrum removed."""
     compressed = np.asarray(image, float) ** _COMPRESSION
     loudness = np.sqrt((compressed**2).mean(axis=0))
-    compressed /= np.sqrt(loudness + 0.05 * loudness.mean() + 1e-30)
+    compressed /= np.sqrt(loudness + _QUIET * loudness.mean() + 1e-30)
     return np.asarray(compressed - _SPECTRUM_REMOVED * compressed.mean(axis=1, keepdims=True))
 
 

@@ -41,9 +41,9 @@ def test_yes_takes_a_win_over_every_control_of_the_question():
 
 
 def test_a_sample_cannot_beat_a_control_by_what_it_does_not_have():
-    run = replace(losses(background=200), moot={"background": "it has none"})
+    run = replace(losses(background=200), moot={"background": "it is smooth"})
     found = judged(Outcome([], {}), [run])
-    assert found.summary == ["The sample's fine structure does not help: it has none."]
+    assert found.summary == ["The sample has no fine structure to help: it is smooth."]
     assert not found.details["beats"]
 
 

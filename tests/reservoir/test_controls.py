@@ -14,6 +14,7 @@ from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.rivals import fit_rival
 from mesoq.reservoir.study import Study
+from mesoq.reservoir.tabular.examples import Examples
 from mesoq.reservoir.task import Settings
 from mesoq.simulators import Wire
 from tests.reservoir.devices import live
@@ -88,3 +89,16 @@ def test_stand_ins_have_as_many_gates_and_channels_as_the_sample():
     for stand_in in (cosines, voltage_sum):
         values = stand_in(Survey(choice, volts), 0).values
         assert values.shape == (len(volts), 3) and np.linalg.matrix_rank(values) == 3
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rivals_take_tiny_and_degenerate_tables(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.integers(10, 30), rng.integers(1, 5)
+    inputs = rng.integers(2, size=(rows, columns)) * rng.integers(2, size=columns) * 1e6
+    targets = [np.arange(rows) % 5, (np.arange(rows) == 3) * 1, rng.normal(size=(rows, 2))][
+        seed % 3
+    ]
+    task = Examples(inputs, targets, np.zeros(1, int)).task(seed, "holdout").balanced()
+    for name in ("linear", "software"):
+        assert np.isfinite(fit_rival(name, task).predict(inputs)).all()

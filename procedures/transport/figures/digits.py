@@ -71,7 +71,9 @@ def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool)
         for n, (name, (training, test)) in enumerate(curves.items()):
             axes.plot(epochs, 100 * test, f"C{n}-", label=name)
             axes.plot(epochs, 100 * training, f"C{n}:")
-        axes.set(xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' * synthetic} (%)")
+        axes.set(
+            xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' if synthetic else ''} (%)"
+        )
         axes.plot([], [], "k:", label="on training clips")
         canvas.legend(loc="outside upper center", ncols=2)
 
@@ -102,7 +104,7 @@ def confusion(
         if len(classes) > _MOST_LABELS:
             return
         names = [literal(name[:12]) for name in classes]
-        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
+        axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 2 else 0)
         axes.set_yticks(range(len(names)), names)
         for row, column in np.argwhere(counts):
             colour = "w" if counts[row, column] > counts.max() / 2 else "k"
