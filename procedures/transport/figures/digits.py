@@ -74,8 +74,8 @@ def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool)
         axes.set(
             xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' if synthetic else ''} (%)"
         )
-        axes.plot([], [], "k:", label="on training clips")
-        canvas.legend(loc="outside upper center", ncols=2)
+        axes.plot([], [], "k:", label="in training")
+        canvas.legend(loc="outside upper center", ncols=3)
 
     numbers = {
         f"{name}_{part}": values
@@ -86,7 +86,7 @@ def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool)
         "The paper's single-layer network, epoch by epoch, on the first split: "
         "test (solid) and training (dotted)."
     )
-    return Figure("learning_curve", caption, draw, {"epoch": epochs} | numbers)
+    return Figure("learning_curve", caption, draw, {"epoch": epochs} | numbers, (COLUMN, 2.8))
 
 
 def confusion(
