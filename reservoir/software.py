@@ -318,9 +318,13 @@ def _some_bells(width: float, seen: Floats, final: bool) -> Map:
 
 def _products(columns: Integers, degree: int, seen: Floats, final: bool) -> Map:
     """All inputs, and the products of those in ``columns``."""
-    products = PolynomialFeatures((2, degree), include_bias=False).fit(seen[:1, columns])
-    return partial(_with_products, products, columns)
+    factors = seen[:, columns]
+    products = PolynomialFeatures((2, degree), include_bias=False).fit(factors[:1])
+    return partial(_with_products, products, columns, (factors.min(axis=0), factors.max(axis=0)))
 
 
-def _with_products(products: Any, columns: Integers, rows: Matrix) -> Matrix:
-    return np.hstack([rows, products.transform(rows[:, columns])])
+def _with_products(
+    products: Any, columns: Integers, ends: tuple[Floats, Floats], rows: Matrix
+) -> Matrix:
+    """Factors stop at the ends of their training range, past which a polynomial runs away."""
+    return np.hstack([rows, products.transform(rows[:, columns].clip(*ends))])
