@@ -163,20 +163,11 @@ def compare_hits(hits: Hits, others: Hits, groups: Integers | None = None) -> Co
     return Comparison((won - lost) / count, interval, p_value)
 
 
-def compare_losses(
-    ours: Floats, theirs: Floats, ordered: bool = False, span: int = 1
-) -> Comparison:
-    """The fall in the mean loss, by a paired t-test on each item's loss.
-
-    Losses that are ``ordered`` in time resemble their neighbours, so the test is on the means of
-    up to 20 blocks. ``span`` is how many steps one error is known to last, such as a horizon.
-    """
-    gains = _gains(ours, theirs)
-    return _over_groups(gains, time_blocks(len(gains), span) if ordered else np.arange(len(gains)))
-
-
 def time_blocks(count: int, span: int = 1) -> Integers:
-    """A block's number for each of ``count`` steps. Blocks are long enough to stand alone."""
+    """A block's number for each of ``count`` steps. Blocks are long enough to stand alone.
+
+    ``span`` is how many steps one error is known to last, such as a horizon.
+    """
     blocks = np.clip(count // max(_SHORTEST_BLOCK, 2 * span, int(count**0.5)), 1, _MOST_BLOCKS)
     return np.asarray(np.arange(count) * blocks // max(count, 1))
 

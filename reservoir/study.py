@@ -92,7 +92,9 @@ class Study:
         """Each fit's loss on each test item, with the luck of the masks."""
         task = self.task
         by_fit = {name: task.losses(fit.test) for name, fit in self.answers.items()}
-        weights = task.weights_of(task.tested)
+        truth, weights = task.targets[task.tested], task.weights_of(task.tested)
+        if task.classes and weights is not None:  # so that a gain is one of balanced accuracy
+            weights = 1 / np.bincount(truth)[truth]
         plain = Losses(task.tested, by_fit, _groups(task), weights, bool(task.classes))
         return self.with_luck(plain, lambda name, fit, predict: task.losses(fit.test), advance)
 

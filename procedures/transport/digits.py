@@ -13,7 +13,7 @@ from mesoq.procedures.base import Experiment
 from mesoq.procedures.models.recogniser import Recogniser
 from mesoq.procedures.outcome import Outcome, Plan, Table
 from mesoq.procedures.transport.options import UsesConductor
-from mesoq.procedures.transport.task import ConductorTask, unequal_classes
+from mesoq.procedures.transport.task import ConductorTask
 from mesoq.reservoir.task import Settings
 from mesoq.typing import Integers
 
@@ -55,7 +55,7 @@ class ReadsSpeech(Experiment):
 
 
 class Digits(ReadsSpeech, UsesConductor):
-    """Recognise spoken words through the conductor, beside three controls without it."""
+    """Recognise spoken words through the conductor, beside controls without it."""
 
     name = "digits"
 
@@ -118,7 +118,7 @@ class Digits(ReadsSpeech, UsesConductor):
             ],
             tables=[_mistakes(speech, truth, guesses)],
         )
-        return learnt.completed(learnt.compared(outcome, "test_accuracy", ".2%"))
+        return learnt.compared(outcome)
 
 
 def _verdict(speech: "Speech", device: Mapping[str, Any]) -> list[str]:
@@ -127,7 +127,6 @@ def _verdict(speech: "Speech", device: Mapping[str, Any]) -> list[str]:
     lines = [
         f"Accuracy on {kind} speech, {_SPLITS[speech.split_name]}: {device['test_accuracy']:.2%} "
         f"of {device['test_clips']:,} clips (95% interval {low:.1%} to {high:.1%}).",
-        *unequal_classes(speech.task.targets[speech.task.tested], device),
     ]
     if speech.recordings.synthetic:
         lines.append(

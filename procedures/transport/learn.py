@@ -11,7 +11,7 @@ from mesoq.errors import InputError
 from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table, literal
 from mesoq.procedures.reading import ReadsTables
 from mesoq.procedures.transport.options import ReadsSeries
-from mesoq.procedures.transport.task import ConductorTask, unequal_classes
+from mesoq.procedures.transport.task import ConductorTask
 from mesoq.reservoir.task import Answers
 from mesoq.typing import Floats
 
@@ -121,7 +121,6 @@ class Learn(ReadsSeries, ReadsTables):
             summary = [
                 f"Accuracy: {device['test_accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}) "
                 f"of {tested}.",
-                *unequal_classes(truth, device),
             ]
             figure = confusion(truth, given, classes, task.kind.title(), "True class")
         else:
@@ -146,8 +145,7 @@ class Learn(ReadsSeries, ReadsTables):
         outcome = Outcome(
             summary + self._notes, device, scores, details, [figure], tables, chosen=chosen
         )
-        shown = ("test_accuracy", ".2%") if classes else ("test_r2", ".4f")
-        return learnt.completed(learnt.compared(outcome, *shown))
+        return learnt.compared(outcome)
 
     def _predictions(self, truth: Answers, given: Answers) -> Table:
         """Each test item in its file's order. A sequence stands at its first row."""

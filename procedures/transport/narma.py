@@ -21,7 +21,7 @@ _SHOWN = 40
 
 
 class Narma(ReadsSeries):
-    """Learn a NARMA system through the conductor, beside three controls without it."""
+    """Learn a NARMA system through the conductor, beside controls without it."""
 
     name = "narma"
 
@@ -63,7 +63,7 @@ class Narma(ReadsSeries):
         outcome = Outcome(
             summary, scores.pop("device"), scores, details, [trace_figure(series, outputs)]
         )
-        return learnt.completed(learnt.compared(outcome, "test_nrmse", ".3g"))
+        return learnt.compared(outcome)
 
 
 def trace_figure(series: NarmaSeries, outputs: dict[str, Floats]) -> Figure:

@@ -1,6 +1,6 @@
 """A task on the station's conductor: its plan, its run beside the controls, and its report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from mesoq.procedures.migrations import migrated_choice, migrated_measure
 from mesoq.procedures.models.stored import Adapter, StoredModel, StoredSample
 from mesoq.procedures.outcome import Outcome, Plan, duration
-from mesoq.procedures.scores import label
+from mesoq.procedures.scores import label, shown
 from mesoq.procedures.transport.device_report import (
     conductance_figure,
     device_details,
@@ -26,7 +26,6 @@ from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.reservoir.methods import choose_method
 from mesoq.reservoir.study import STEPS, Reframe, Study
 from mesoq.reservoir.task import Task
-from mesoq.typing import Integers
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
@@ -101,17 +100,26 @@ class Learnt:
         sample, model = StoredSample.of(self.device), self.study.fits["device"].model
         StoredModel(sample, self.job.settings, model, adapter).save(self.run.folder)
 
-    def compared(self, outcome: Outcome, key: str, form: str) -> Outcome:
-        """Add the verdict, and each control's score ``key`` in this form."""
+    def compared(self, outcome: Outcome) -> Outcome:
+        """Add the verdict, the controls' scores, and all that `completed` adds."""
         self.run.last_reading_taken()
         with self.run.progress("other masks", DRAWS - 1) as advance:
             losses = self.study.losses(advance)
-        if losses.counts and losses.weights is not None:
-            key = "test_balanced_accuracy"
+        task, key, lines = self.study.task, "test_nrmse", []
+        if task.classes:
+            key = "test_accuracy" if task.weights is None else "test_balanced_accuracy"
+            shares = np.bincount(task.targets[task.tested]) / len(task.tested)
+            if shares.max() > _COMMON / task.classes:
+                lines.append(
+                    f"The classes are unequal: always guessing the commonest gives "
+                    f"{shares.max():.1%}. With equal weight for each, the device has "
+                    f"{outcome.metrics['test_balanced_accuracy']:.1%}."
+                )
         rows = {"device": outcome.metrics, **outcome.controls}
-        listed = "; ".join(f"{name} {row[key]:{form}}" for name, row in rows.items())
-        summary = [*outcome.summary[:1], f"{label(key)}: {listed}."]
-        return judged(replace(outcome, summary=[*summary, *outcome.summary[1:]]), [losses])
+        listed = "; ".join(f"{name} {shown(row[key], key)}" for name, row in rows.items())
+        score, *notes = outcome.summary
+        summary = [score, *lines, f"{label(key)}: {listed}.", *notes]
+        return self.completed(judged(replace(outcome, summary=summary), [losses]))
 
     def completed(self, outcome: Outcome) -> Outcome:
         """Add how the score was read, what the method says of itself, and the device's figure."""
@@ -153,14 +161,3 @@ class Learnt:
         if self.job.conductor.describe()["simulated"]:
             return f"Each test {item} was applied to the simulated sample, with {each}."
         return f"Each test {item} was really applied to the sample, with {each}."
-
-
-def unequal_classes(truth: Integers, device: Mapping[str, Any]) -> list[str]:
-    """A warning where one class is so common among the test items that accuracy flatters."""
-    shares = np.bincount(truth) / len(truth)
-    if shares.max() <= _COMMON / max(len(shares), 2):
-        return []
-    return [
-        f"The classes are unequal: always guessing the commonest gives {shares.max():.1%}. "
-        f"With equal weight for each, the device has {device['test_balanced_accuracy']:.1%}."
-    ]

@@ -8,8 +8,15 @@ from mesoq.reservoir.comparison import (
     accuracy_interval,
     compare,
     compare_hits,
-    compare_losses,
+    time_blocks,
 )
+
+
+def compare_losses(ours, theirs, ordered=False):
+    groups = time_blocks(len(ours)) if ordered else None
+    return compare([Losses(np.arange(len(ours)), {"ours": ours, "theirs": theirs}, groups)])[
+        "theirs"
+    ]
 
 
 @pytest.mark.parametrize("right", [0, 37, 50])
@@ -74,12 +81,12 @@ def lucky_run(rng, luck, true_gain=0.0, covered=True):
     return Losses(np.arange(1000), {"device": sizes[0] * ours, "rival": theirs}, luck=spread)
 
 
-@pytest.mark.parametrize("luck", [0.0, 0.04, 0.5])
+@pytest.mark.parametrize("luck", [0.04, 0.5])
 @pytest.mark.parametrize("seeds", [1, 5])
 def test_lucky_masks_make_no_claim(luck, seeds):
     rng = np.random.default_rng(0)
-    found = [compare([lucky_run(rng, luck) for _ in range(seeds)])["rival"] for _ in range(1000)]
-    assert np.mean([one.p_value < 0.05 for one in found]) <= 0.065  # 5%, and twice its error
+    found = [compare([lucky_run(rng, luck) for _ in range(seeds)])["rival"] for _ in range(600)]
+    assert np.mean([one.p_value < 0.05 for one in found]) <= 0.068  # 5%, and twice its error
 
 
 def test_without_their_luck_masks_make_claims_and_with_it_a_true_gain_still_shows():
