@@ -35,7 +35,8 @@ class Columns:
         categories = {}
         for name, column in frame.drop(columns=numbers.columns).items():
             found = categories[name] = spellings(column)
-            if len(found) > MAX_CATEGORIES or column.nunique() > max(column.count() / 2, 2):
+            most = MAX_CATEGORIES if column.dtype == "category" else column.count() // 2
+            if len(found) > np.clip(most, 2, MAX_CATEGORIES):
                 raise InputError(
                     f"the column {name} has {len(found):,} different values in {len(frame):,} "
                     f"rows, too many for categories; {way_out}"

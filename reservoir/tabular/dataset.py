@@ -125,10 +125,15 @@ class DataSet:
     def tested_on(self, file: str | Path, format: TableFormat, seed: int) -> tuple[Task, Rows]:
         """The task that tests on another file, and that file's rows."""
         examples, roles = self.examples, self.rows.roles
+        way_out = "the --test file needs the columns of --data"
         try:
             test = read_rows(file, format, roles, examples.window, self.columns)
         except InputError as error:
-            raise InputError(f"{error}; the --test file needs the columns of --data") from None
+            raise InputError(f"{error}; {way_out}") from None
+        if test.unnamed not in (0, self.rows.unnamed):
+            raise InputError(f"{file} has no header, and {test.unnamed} columns; {way_out}")
+        if test.inputs.equals(self.rows.inputs):
+            raise InputError(f"{file} holds the rows of --data; test on others, or leave out --test")
         if examples.whole and (name := _first_that_varies(test, test.targets)) is not None:
             raise InputError(
                 f"{file}: the target changes within the sequence {name}, unlike in --data"

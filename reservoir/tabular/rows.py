@@ -60,6 +60,7 @@ class Rows:
     starts: Integers
     timed: bool
     count: int  # with those left out
+    unnamed: int  # how many columns the table has, if it has no header
     notes: list[str]
 
     @property
@@ -166,6 +167,7 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
         starts,
         kept.times is not None and not roles.sequence,
         len(keys),
+        0 if table.headers else len(table.columns),
         notes + _left_out(table, lacking, rows),
     )
 

@@ -136,6 +136,15 @@ def test_a_test_file_is_tested_on_and_never_trained_on(read, saved):
     assert task.training(task.splits[0]).tolist() == list(range(60)) and task.final is None
 
 
+def test_a_test_file_must_be_another_with_the_same_columns(read, saved):
+    text = pd.DataFrame({"x": X, "y": Y}).to_csv(index=False, header=False)
+    data = read(text, targets=1)
+    with pytest.raises(InputError, match="holds the rows of --data"):
+        data.tested_on(saved(text, "test.csv"), TableFormat(), 0)
+    with pytest.raises(InputError, match="no header, and 3 columns"):
+        data.tested_on(saved(text.replace(",", ",0.5,"), "test.csv"), TableFormat(), 0)
+
+
 def test_sequences_may_be_numbered_anew_in_a_test_file(read, saved):
     test = saved(steps(seed=1).assign(y=lambda t: 1 - t.y), "test.csv")
     assert len(read(steps(), sequence="run").tested_on(test, TableFormat(), 0)[0].tested) == 12
