@@ -133,7 +133,9 @@ class DataSet:
         if test.unnamed not in (0, self.rows.unnamed):
             raise InputError(f"{file} has no header, and {test.unnamed} columns; {way_out}")
         if test.inputs.equals(self.rows.inputs):
-            raise InputError(f"{file} holds the rows of --data; test on others, or leave out --test")
+            raise InputError(
+                f"{file} holds the rows of --data; test on others, or leave out --test"
+            )
         if examples.whole and (name := _first_that_varies(test, test.targets)) is not None:
             raise InputError(
                 f"{file}: the target changes within the sequence {name}, unlike in --data"

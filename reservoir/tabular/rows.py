@@ -156,6 +156,8 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
         rows, starts = _by_sequence(keys["sequence"], hashes, kept)
     elif window > 1:
         notes += kept.notes
+    elif kept.times is not None:  # it may start again, as for each firm of a panel
+        rows = rows[np.argsort(kept.times, kind="stable")]
     frame = frame.iloc[rows].rename(columns=names)
     named = {role: [names[i] for i in given] for role, given in found.items()}
     return Rows(

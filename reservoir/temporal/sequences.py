@@ -3,9 +3,10 @@
 Node n reads G(w_n . r_t + b_n) at each step t, and its feature is the mean over the steps. The row
 r_t holds the channels now and at a few earlier steps, and how far along the sequence t lies. The
 masks w are random: each looks back its own distance, so together they see fast and slow structure.
+A channel enters by its rank among the training values, so that a few large ones hide nothing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -23,7 +24,6 @@ from mesoq.reservoir.task import (
     Fit,
     Settings,
     Task,
-    spread_out,
     spreads,
     unwatched,
 )
@@ -40,6 +40,7 @@ _PENALTIES = np.logspace(-4, 2, 7, dtype=np.float64)
 _LEAST_GAIN = 0.15  # a drive spreads by this much to one correlation voltage
 _TAPS = 4  # earlier steps that a node looks at, beside the present one
 _SWEEP = 3.5  # correlation voltages by which a typical node that heeds the place moves on the way
+_SHARES = np.linspace(0, 1, 65)  # between whose quantiles a rank is interpolated
 _SCALING_STEPS = 4000  # that set the gains
 _STEPS_AT_ONCE = 512
 _PARTS, _BANDS = 64, 32  # of a sequence and of its spectrum, for the controls that need rows
@@ -53,6 +54,7 @@ class SequenceModel:
 
     masks: Mixes
     readout: Linear
+    quantiles: Floats  # (quantiles, channels), of the training steps
     lags: Integers  # how far back each part of a row lies
     shift: Singles  # see `Responder.shift`
     usual_steps: int
@@ -64,7 +66,8 @@ class SequenceModel:
     def predict(self, inputs: Sequences, responder: Responder, call: int = 0) -> Floats:
         """Outputs for new sequences."""
         readers = [(responder.on(self.masks.grid), True)]
-        features = _mean_readings(f"prediction {call + 1}", inputs, self.lags, self.masks, readers)
+        ranks = _ranks(inputs, self.quantiles)
+        features = _mean_readings(f"prediction {call + 1}", ranks, self.lags, self.masks, readers)
         return self.readout(features[0] - self.shift)
 
     def arrays(self) -> dict[str, Any]:
@@ -105,18 +108,23 @@ class SequenceMethod:
     ) -> dict[str, Fit]:
         """Every sequence's features through each responder, then the readouts."""
         choice, steps = self.settings.choice, _usual_steps(task.inputs)
-        training = task.inputs[task.training(task.splits[0])]
+        trained_on = task.training(task.splits[0])
+        quantiles = np.quantile(np.vstack(list(task.inputs[trained_on])), _SHARES, axis=0)
+        ranks = _ranks(task.inputs, quantiles)
         # From one step to half the usual length, each lag about 1.4 times the last.
         lags = np.unique(np.round(np.sqrt(2) ** np.arange(-3, 2 * np.log2(steps) - 1)).astype(int))
-        share = _SCALING_STEPS / (steps * len(training))
-        seen = np.vstack([_rows(s, lags, _some_steps(s, share)) for s in training])
+        stride = 1 + steps * len(trained_on) // _SCALING_STEPS
+        samples = (
+            (s, np.arange(n % stride, len(s), stride)) for n, s in enumerate(ranks[trained_on])
+        )
+        seen = np.vstack([_rows(sequence, lags, some) for sequence, some in samples])
         grid = choice.grid(self.settings.gates).finer()
         masks = _drawn_masks(grid, seen, len(lags), self._nodes, choice.rng("nodes"))
         fine = {name: responder.on(grid) for name, responder in responders.items()}
         # Only a measured table has a half for the test. Otherwise training and test read the same.
         passes = [(name, False) for name in fine] + [(n, True) for n in fine if fine[n].table]
         readers = [(fine[name], test) for name, test in passes]
-        found = _mean_readings("every use", task.inputs, lags, masks, readers, advance)
+        found = _mean_readings("every use", ranks, lags, masks, readers, advance)
         features = dict(zip(passes, found, strict=True))
         fits = {}
         for name, responder in fine.items():
@@ -128,7 +136,7 @@ class SequenceMethod:
             )
             test, _ = task.parted([readout(tested) for readout in readouts])
             _, in_training = task.parted([readout(trained) for readout in readouts])
-            model = SequenceModel(masks, readouts[task.kept_split], lags, shift, steps)
+            model = SequenceModel(masks, readouts[task.kept_split], quantiles, lags, shift, steps)
             nodes = {"nodes": self._nodes}
             fits[name] = Fit(test, in_training, model, details=nodes, chosen=nodes)
             advance(1)
@@ -161,17 +169,21 @@ def summarised(sequences: Sequences) -> Floats:
     return np.hstack([stretched(sequences), np.sqrt(stretched(as_sequences(powers), _BANDS))])
 
 
+def _ranks(sequences: Sequences, quantiles: Floats) -> Sequences:
+    def ranked(sequence: Floats) -> Floats:
+        channels = zip(sequence.T, quantiles.T, strict=True)
+        return np.column_stack([np.interp(values, known, _SHARES) for values, known in channels])
+
+    return as_sequences(list(map(ranked, sequences)))
+
+
 def _usual_steps(sequences: Sequences) -> int:
     return round(sum(map(len, sequences)) / len(sequences))
 
 
-def _some_steps(sequence: Floats, share: float) -> Integers:
-    return spread_out(np.arange(len(sequence)), 1 + int(share * len(sequence)))
-
-
 def _rows(sequence: Floats, lags: Integers, steps: Integers) -> Floats:
     """What drives the gates at these steps. Before its start, a sequence holds its first value."""
-    past = sequence[(steps[:, None] - lags).clip(0)].reshape(len(steps), -1)
+    past = np.hstack([sequence[(steps - lag).clip(0)] for lag in lags])
     return np.column_stack([past, (steps + 0.5) / len(sequence)])
 
 
@@ -207,25 +219,18 @@ def _mean_readings(
 ) -> Singles:
     """(readers, sequences, nodes). A reader is a responder, and whether it reads as a test."""
 
-    def sums(number: int) -> Iterator[list[Singles]]:
+    def means(number: int) -> Singles:
         steps = np.arange(len(sequences[number]))
+        sums = []
         for block in np.array_split(steps, 1 + len(steps) // _STEPS_AT_ONCE):
             advance(0)
             rows = _rows(sequences[number], lags, block)
             uses = masks.uses(rows)
             name = f"{stage}, sequence {number + 1}, from step {block[0] + 1}"
             # Noise that repeats with a row in training would be something to learn from.
-            keys = {False: row_keys(len(steps), number)[block], True: value_keys(rows)}
-            totals = []
-            for responder, test in readers:
-                readings = responder.read(name, uses, keys[test], test)
-                if test or responder.measures:
-                    responder.tell(np.array([number]), uses[None], readings[None])
-                totals.append(readings.sum(axis=0))
-            yield totals
-
-    def means(number: int) -> Singles:
-        return np.asarray(np.sum(list(sums(number)), axis=0) / len(sequences[number]))
+            keys = {False: row_keys(1, number) + block.astype(np.uint64), True: value_keys(rows)}
+            sums.append([r.read(name, uses, keys[test], test).sum(axis=0) for r, test in readers])
+        return np.asarray(np.sum(sums, axis=0) / len(steps))
 
     numbers = range(len(sequences))
     with one_blas_thread():

@@ -54,6 +54,12 @@ def test_sequences_of_any_length_get_one_label_each():
     assert model.score(circles[80:], labels[80:]) == 1
 
 
+def test_a_few_large_sequences_do_not_hide_the_small_ones():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 3
+    X = list(rng.normal(size=(60, 50, 1)) * np.array([1, 3, 1e4])[labels, None, None])
+    assert ConductorClassifier(nodes=60).fit(X[:30], labels[:30]).score(X[30:], labels[30:]) == 1
+
+
 def test_fast_structure_survives_in_long_sequences():
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     tones = np.sin(np.outer(1.5 + 0.7 * labels, range(1000)) + rng.uniform(0, 7, (60, 1)))

@@ -48,6 +48,12 @@ def test_rows_come_in_time_order_and_keep_their_place(read):
     assert (data.rows.places.tolist(), data.examples.ordered) == ([3, 2, 1, 0], True)
 
 
+def test_a_panel_is_tested_on_its_latest_years(read):
+    data = read({"firm": sorted(SITES), "year": [*range(2000, 2020)] * 3, "x": X, "y": Y})
+    tested = data.split("auto", True, 0)[0].tested
+    assert set(data.rows.places[tested] % 20) == {16, 17, 18, 19}
+
+
 @pytest.mark.parametrize(
     ("name", "numbers", "is_input"),
     [
