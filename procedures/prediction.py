@@ -79,7 +79,7 @@ def predict(
     if not stored.sample.responds:
         raise InputError("this model was trained on a dead device, so it could only guess")
     opening: Any = instruments.open_conductor if isinstance(station, Path) else nullcontext
-    with instruments.catching_signals(), opening(station) as conductor:
+    with instruments.catching_signals(), opening(station) as conductor, conductor.as_tuned():
         _require_same_station(result.get("backend") or {}, conductor.describe())
         return _through_conductor(stored, questions, conductor, monitor, yes, recalibrate)
 

@@ -5,7 +5,7 @@ import os
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -47,6 +47,8 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
     max_patterns: int
     amplitude: float | None
     seed: int
+    active_gates: int = 2
+    channels: Sequence[str] | str | None = None
 
     def __init__(self) -> None:
         self._known: dict[Any, Any] = {}  # calibrations and devices, with no hold on the conductor
@@ -84,6 +86,8 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
             voltages=voltages,
             amplitude=self.amplitude or 0.0,
             seed=self.seed,
+            active_gates=self.active_gates,
+            channels=listed_gates(self.channels),
         )
 
     def _device(
@@ -108,11 +112,15 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _reading(self, responder: Responder, applied: bool = False) -> Iterator[Responder]:
         """The responder, joined to the conductor for as long as it has to measure."""
-        if not responder.measures and not (applied and responder.table):
+        on_lines = responder.choice.on_lines  # a fit flies more of them
+        if not (responder.measures or (responder.applies and (applied or on_lines))):
             yield responder
             return
         with self._opened() as conductor:
-            yield replace(responder, probe=Probe.of(conductor, gates=responder.probe.names))
+            probe = Probe.of(conductor, gates=responder.probe.names)
+            if on_lines and not applied:
+                probe = _seeded(probe, conductor, self.seed)
+            yield replace(responder, probe=probe)
 
     def _identity(self) -> str:
         conductor = self.conductor
@@ -126,31 +134,37 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f"conductor must be an open conductor or a station file's path, not {conductor!r}"
             )
-        # At another field or temperature it is another sample.
-        return f"{_tokens.setdefault(conductor, uuid.uuid4().hex)} {_axes(conductor)}"
+        # At another field, temperature or tuning it is another sample.
+        return f"{_tokens.setdefault(conductor, uuid.uuid4().hex)} {_conditions(conductor)}"
 
-    def _opened(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
         if isinstance(self.conductor, LeftBehind):
             raise InputError(
                 "this copy has no conductor: it was closed, or is a rack, which needs n_jobs=1"
             )
-        if self.conductor is not None and not isinstance(self.conductor, str | os.PathLike):
-            if not _is_open(self.conductor):
-                raise InputError("the conductor is closed")
-            return nullcontext(self.conductor)
-        from mesoq import instruments  # the one place where learning opens a station
+        opening: Any = nullcontext(self.conductor)
+        if isinstance(self.conductor, str | os.PathLike | None):
+            from mesoq import instruments  # the one place where learning opens a station
 
-        shipped = str(files("mesoq.stations") / "simulator.yaml")
-        return instruments.open_conductor(self.conductor or shipped)
+            shipped = str(files("mesoq.stations") / "simulator.yaml")
+            opening = instruments.open_conductor(self.conductor or shipped)
+        elif not _is_open(self.conductor):
+            raise InputError("the conductor is closed")
+        with opening as conductor, conductor.as_tuned():
+            yield conductor
 
 
 def _is_open(conductor: Any) -> bool:
     return bool(conductor.is_valid(conductor))
 
 
-def _axes(conductor: Any) -> dict[str, str]:
-    position = conductor.axis_position() if _is_open(conductor) else {}
-    return {name: f"{value:.4g}" for name, value in position.items()}
+def _conditions(conductor: Any) -> list[str]:
+    if not _is_open(conductor):
+        return []
+    with conductor.as_tuned():
+        values = [*conductor.axis_position().values(), *conductor.operating_point]
+    return [f"{value:.4g}" for value in values]
 
 
 def _seeded(probe: Probe, conductor: Any, seed: int) -> Probe:

@@ -28,7 +28,8 @@ MAX_ACTIVE_GATES = 8
 # a model can learn in minutes, and masks gain nothing by it.
 _LINE_SPANS = (3.0, 3.0, 2.0, 1.6, 1.4, 1.25, 1.15, 1.1)
 _FEWEST_LINES = 32
-_CLOSER_ROUNDS = 3  # all splits together fly at most so many times the first lines again
+_CLOSER_SHARE = 0.5  # of the first lines: so many more does a split fly where its masks go
+_CLOSER_SPLITS = 6  # more splits than these share their lines out
 _PIXEL_REACH = 16.0  # the largest amplitude, in correlation voltages
 _TRIAL_PATTERNS = 640  # in the ladder of amplitudes that pixels tries
 _TRUSTED_READINGS = 256  # a smaller table gets more passes, before its tests can be trusted
@@ -162,7 +163,7 @@ class PatternChoice:
 
     def closer_lines(self, splits: int) -> int:
         """How many lines each of so many splits has flown where its masks go."""
-        share = min(_CLOSER_ROUNDS / splits, 1) if self.on_lines else 0
+        share = _CLOSER_SHARE * min(_CLOSER_SPLITS / splits, 1) if self.on_lines else 0
         return math.ceil(share * (self.max_patterns // LINE_POINTS))
 
     def grid(self, gates: int) -> Grid:

@@ -32,6 +32,7 @@ MAX_READINGS = 20_000_000
 FLOWN = InOrder(fly=True)
 REPEATS = 40  # readings, which give the white noise to within 15%
 REPEATED_LINES = 16  # enough to tell a faint response from chance
+_APART = 3  # points of a line, or half a correlation voltage: no slow noise shifts the gates so far
 _POOL = 8192  # draws of a flown table's noise
 _SHORTEST_STRETCH = 32  # patterns of a pass; each further stretch costs a long ramp
 _MOST_STRETCHES = 8
@@ -155,7 +156,7 @@ def measure_lines(
 ) -> MeasuredTable:
     """Fly the lines once, and then the first few again, which shows a response and any change.
 
-    A change as large as that from one point of a line to the next has them all flown again.
+    A change that is too large for slow noise has them all flown again.
     """
     white = white_noise(probe, stage, volts[0], channels)
     repeated = np.arange(min(REPEATED_LINES * LINE_POINTS, len(volts)))
@@ -163,7 +164,7 @@ def measure_lines(
         flown = probe.read(name, np.vstack([volts, volts[repeated]]), FLOWN, channels)
         first, last = flown[repeated], flown[len(volts) :]
         pairs = Pairs.of(repeated, len(volts) + repeated, (last - first)[:, 0])
-        if not find_changes(pairs, Noise(white[0]), np.diff(first[:, 0]).std()):
+        if not find_changes(pairs, Noise(white[0]), (first[_APART:, 0] - first[:-_APART, 0]).std()):
             break
     responds = any(map(agree_beyond_chance, np.stack([first.T, last.T], axis=1)))
     once = flown[None, : len(volts)]

@@ -9,12 +9,14 @@ from mesoq.batches import InOrder
 from mesoq.noise import Change, Pairs, find_changes
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.trained.surface import Surface
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Integers
 
 # Changes count in a surface's heights.
 TOLERANCE = 0.15  # what backlash and the faults of flown readings may add
 FLUCTUATOR = 0.5  # up to here a change may be slow noise, which masks compute through
 _MOST_JUDGED = 8192  # readings; of more, an even share is enough
+_WITNESSES = 24  # patterns that are read to confirm a change
+_BRIEF = 32  # readings; a shorter excursion spoils too few to matter
 
 
 class Applier:
@@ -25,6 +27,7 @@ class Applier:
         self._noises = list(surface.noises)
         self._places = np.empty((0, len(surface.moving)))  # in the order of time
         self._misses = np.empty((0, len(surface.noise)))
+        self._cleared = 0  # so many of the first misses have proved to be the surface's fault
 
     @property
     def taken(self) -> int:
@@ -37,17 +40,16 @@ class Applier:
         All the items' patterns are visited along one short path, which knows no labels.
         """
         flat = places.reshape(-1, places.shape[2])
-        volts = self._surface.volts(flat)
-        order = self._probe.short_path(volts, rng)
-        in_time = self._probe.read(stage, volts[order], InOrder(), self._channels)
+        order, in_time, misses = self._measure(stage, flat, rng)
         self._places = np.vstack([self._places, flat[order]])
-        self._misses = np.vstack([self._misses, in_time - self._surface.waves.at(flat[order])])
+        self._misses = np.vstack([self._misses, misses])
         return in_time[np.argsort(order)].reshape(*places.shape[:2], -1)
 
     def accept_misses(self) -> None:
         """Count what the readings have missed so far as the surface's error, and not as change."""
         noise = np.maximum(self._surface.noise, np.sqrt(np.mean(self._misses**2, axis=0)))
         self._surface = replace(self._surface, noise=noise)
+        self._cleared = self.taken
 
     def change(self, smallest: float = TOLERANCE) -> Change | None:
         """The largest change that the sample's noise cannot explain, with its size in heights.
@@ -55,7 +57,7 @@ class Applier:
         A small one that has come back is a fluctuator, and counts as noise from then on.
         """
         surface = self._surface
-        times = np.arange(0, self.taken, 1 + self.taken // _MOST_JUDGED)
+        times = np.arange(self._cleared, self.taken, 1 + self.taken // _MOST_JUDGED)
         slopes = surface.slope(self._places[times])
         found = []
         for channel in np.flatnonzero(surface.live):
@@ -66,5 +68,41 @@ class Applier:
             if hops := [one for one in changes if one.back_at and one.size < FLUCTUATOR * height]:
                 self._noises[channel] = self._noises[channel].including(hops[0])
                 changes = find_changes(pairs, self._noises[channel], smallest * height)
-            found += [replace(one, size=one.size / height) for one in changes if one not in hops]
+            found += [
+                replace(one, size=one.size / height)
+                for one in changes
+                if one not in hops and (one.back_at or np.inf) > one.at + _BRIEF
+            ]
         return max(found, key=lambda change: change.size, default=None)
+
+    def confirms(self, stage: str, change: Change, rng: np.random.Generator) -> bool:
+        """Whether the sample has changed, and not just its model is poor where the masks went.
+
+        A sample that has changed is off at the centre too, where the model is surest. One that has
+        come back no longer gives the readings that were off.
+        """
+        surface, stage = self._surface, f"{stage}, check"
+        scale = surface.live / surface.height / np.sqrt(surface.live.sum())
+
+        def size(differences: Floats) -> float:
+            return float(np.sqrt(np.mean(np.sum((differences * scale) ** 2, axis=1))))
+
+        if change.back_at is None:
+            centre = self._measure(stage, surface.probes[:_WITNESSES] / 2, rng)[2]
+            confirmed = size(centre) > np.hypot(size(surface.noise[None]), change.size / 3)
+        else:
+            times = np.linspace(change.at + 1, change.back_at - 1, _WITNESSES).astype(int)
+            order, _, now = self._measure(stage, self._places[times], rng)
+            confirmed = size(now - self._misses[times[order]]) > size(now)
+        if not confirmed:
+            self.accept_misses()
+        return bool(confirmed)
+
+    def _measure(
+        self, stage: str, places: Floats, rng: np.random.Generator
+    ) -> tuple[Integers, Floats, Floats]:
+        """A short path through places (n, axes); and along it the readings, and their misses."""
+        volts = self._surface.volts(places)
+        order = self._probe.short_path(volts, rng)
+        readings = self._probe.read(stage, volts[order], InOrder(), self._channels)
+        return order, readings, readings - self._surface.waves.at(places[order])

@@ -31,6 +31,7 @@ _MOST_BLOCKS = 40
 _MOST_FAILURES = 3  # new models in a row that the sample does not follow
 _FINE_TOLERANCE = 0.04  # of the height: a value suffers from a change that a class would not feel
 _PATIENCE = 1000  # readings, within which a fluctuator has nearly always hopped back
+_PILOT_ERROR = 0.3  # widths, by which the final masks may stray from a pilot's
 _SLACK = 8  # readings, by which the moment of a change is uncertain
 _ITEMS_AT_ONCE = 4096
 
@@ -64,7 +65,9 @@ class Examination:
             split = task.splits[number]
             rows = spread_out(task.training(split), _ITEMS_AT_ONCE)
             places = self._trainer.pilot(split, broad).places(task.inputs[rows])
-            return zigzag(np.concatenate(places), count, self._rng(number))
+            rng = self._rng(number)
+            targets = rng.normal(np.concatenate(places), _PILOT_ERROR * broad.widths)
+            return zigzag(targets.clip(-1, 1), count, rng)
 
         def closer(volts: Floats, readings: Floats) -> Surface:
             assert responder.table is not None
@@ -150,7 +153,8 @@ class Examination:
         found, ends, smallest = {}, {}, TOLERANCE
         for n, block in blocks.items():
             stage = self._stage(f"test items, split {number + 1}, block {n + 1}")
-            found[n] = applier.read(stage, network.places(items[block]), self._rng(number, n))
+            rng = self._rng(number, n)
+            found[n] = applier.read(stage, network.places(items[block]), rng)
             ends[n] = applier.taken
             change = applier.change(smallest)
             if change is None:
@@ -158,7 +162,9 @@ class Examination:
                 if len(found) == 1:
                     applier.accept_misses()
                     smallest = TOLERANCE if self._task.classes else _FINE_TOLERANCE
-            elif n == max(blocks) or change.size > FLUCTUATOR or ends[n] > change.at + _PATIENCE:
+                continue
+            may_hop_back = change.size < FLUCTUATOR and ends[n] < change.at + _PATIENCE
+            if (n == max(blocks) or not may_hop_back) and applier.confirms(stage, change, rng):
                 since = ends[n] - 1 if change.gradual else min(change.at + _SLACK, ends[n] - 1)
                 spoiled = [found.pop(earlier) for earlier, end in ends.items() if end > since]
                 self._record(change, sum(map(len, spoiled)))

@@ -95,7 +95,7 @@ class ConductorLayer(torch.nn.Module):
         named = self.gates + self.controls
         choice = replace(self._choice, channels=self.channels)
         choice = replace(choice, active_gates=len(named) or choice.active_gates)
-        device = CalibratedDevice.prepare(Probe.of(self._rack(), gates=named), choice)
+        device = CalibratedDevice.prepare(self._probe(named), choice)
         assert device.table is not None
         surface = Surface.measured(device.volts, device.table)
         if not surface.live.any():
@@ -197,19 +197,20 @@ class ConductorLayer(torch.nn.Module):
             raise InputError("this layer is empty: give it a conductor, or load a state")
         return self._surface
 
-    def _rack(self) -> Any:
-        """The conductor, unless there is none or it holds another sample."""
+    def _probe(self, gates: Sequence[str]) -> Probe:
+        """These gates of the conductor, unless there is none or it holds another sample."""
         if self.conductor is None:
             raise InputError("this layer has no conductor to measure; set layer.conductor first")
         if self.sample not in ("", now := _name_of(self.conductor)):
             raise InputError(f"this layer is of the sample {self.sample}, and not of {now}")
-        return self.conductor
+        with self.conductor.as_tuned():
+            return Probe.of(self.conductor, gates=gates)
 
     def _measured(self, places: Tensor) -> Tensor:
         volts = self._model().volts(places.reshape(-1, places.shape[-1]).numpy())
         if len(volts) > MAX_READINGS:
             raise InputError(f"{len(volts):,} readings are past the limit of {MAX_READINGS:,}")
-        probe = Probe.of(self._rack(), gates=self.gates + self.controls)
+        probe = self._probe(self.gates + self.controls)
         # The swing has the last word, since the station may have changed since the layer was made.
         volts = probe.volts(np.clip(volts - probe.operating_point, -probe.swing, probe.swing))
         order = probe.short_path(volts, self._rng)

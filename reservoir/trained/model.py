@@ -51,8 +51,9 @@ class TrainedModel:
         if not responder.applies:
             return network.outputs(rng.normal(network.expected(inputs), network.surface.noise))
         applier = Applier(responder.probe, responder.choice.channels, network.surface)
-        readings = applier.read(f"new items, batch {call + 1}", network.places(inputs), rng)
-        if change := applier.change():
+        stage = f"new items, batch {call + 1}"
+        readings = applier.read(stage, network.places(inputs), rng)
+        if (change := applier.change()) and applier.confirms(stage, change, rng):
             raise InputError(
                 f"the sample no longer follows its model: readings are off by {change.size:.0%} of "
                 "its fluctuations; mesoq predict --recalibrate measures it again and retunes"

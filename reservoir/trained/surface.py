@@ -16,6 +16,7 @@ from mesoq.reservoir.device.tables import MeasuredTable
 from mesoq.reservoir.trained.waves import Waves
 from mesoq.typing import Floats
 
+EDGE = 0.9  # masks keep to places within this, so that clipping at the box does no computing
 _STORED = ("low_V", "high_V", "white", "noise")
 _HELD_OUT = 8  # one line or pattern in so many measures the fit's error
 _PROBES = 2000  # random places, from which the surface's scales are taken
@@ -42,7 +43,7 @@ class Surface:
     def measured(cls, volts: Floats, table: MeasuredTable, judged: int = 0) -> Self:
         """The fit to a table. A channel that does not follow the gates is flat.
 
-        The error is taken among the patterns from ``judged`` on.
+        The error is taken among the patterns from ``judged`` on, within the `EDGE`.
         """
         low, high, places = _box(volts)
         readings = table.readings
@@ -57,7 +58,8 @@ class Surface:
             live &= [agree_beyond_chance(pair) for pair in pairs]
         mean = values.mean(axis=0)
         errors = readings[:, held] - np.where(live, predicted, mean)
-        error = np.sqrt(np.mean(errors[:, held[:judged].sum() :] ** 2, axis=(0, 1)))
+        counted = (abs(places).max(axis=1) < EDGE) & (np.arange(len(volts)) >= judged)
+        error = np.sqrt(np.average(errors**2, axis=1, weights=counted[held] + 1e-9).mean(axis=0))
         waves = Waves.of(waves.vectors, places, values)
         waves = Waves(waves.vectors, waves.amplitudes * live, np.where(live, waves.offset, mean))
         return cls(low, high, table.white, np.maximum(error, table.white), waves)
@@ -163,7 +165,7 @@ class Surface:
         curving = replace(self.waves, amplitudes=self.waves.amplitudes * gains)
         curvature = (curving.with_slopes(places)[:, 0] ** 2).sum(axis=1)
         luck = rng.gumbel(size=(count, _PROBES))
-        return np.asarray(places[np.argmax(2 * np.log(curvature + _FAINT) + luck, axis=1)])
+        return np.asarray(places[np.argmax(np.log(curvature + _FAINT) + luck, axis=1)])
 
     def distance(self, other: "Surface") -> float:
         """The RMS difference from another on the same gates, near this one's centre, in heights."""

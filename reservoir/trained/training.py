@@ -19,10 +19,9 @@ from mesoq.reservoir.task import Task, spreads
 from mesoq.reservoir.trained.items import Items, clip_items, row_items, tensor
 from mesoq.reservoir.trained.lookup import look_up
 from mesoq.reservoir.trained.network import Network
-from mesoq.reservoir.trained.surface import Surface
+from mesoq.reservoir.trained.surface import EDGE, Surface
 from mesoq.typing import Floats, Integers
 
-_EDGE = 0.9  # places beyond are penalised, so that clipping at the box does no computing
 _EDGE_PENALTY = 100
 _ROW_PENALTIES = (0.03, 1.0, 30.0)  # on the weights, of which validation rows choose one
 _TRIAL = 1 / 3  # of the usual steps
@@ -65,8 +64,8 @@ class Trainer:
 
     def pilot(self, split: Split, surface: Surface) -> Network:
         """A hasty network from the same start, which shows where the masks will go."""
-        penalty = 0.0 if self.task.kind == "clips" else _ROW_PENALTIES[1]
-        return self._fit(self.task.training(split), [surface], [penalty], _TRIAL)[0]
+        penalty, effort = (0.0, _TRIAL) if self.task.kind == "clips" else (_ROW_PENALTIES[1], 1.0)
+        return self._fit(self.task.training(split), [surface], [penalty], effort)[0]
 
     def _fit(
         self, rows: Integers, surfaces: Sequence[Surface], penalties: Any, effort: float
@@ -183,7 +182,7 @@ class _Learner:
             if penalties.any():
                 sizes = self.masks.square().sum(dim=(1, 2)) / self.masks.shape[1]
                 loss = loss + (penalties * (sizes + self.weights.square().sum(dim=(1, 2)))).sum()
-            beyond = functional.softshrink(places, _EDGE).square().mean() * len(places)
+            beyond = functional.softshrink(places, EDGE).square().mean() * len(places)
             optimiser.zero_grad()
             (loss + _EDGE_PENALTY * beyond).backward()
             optimiser.step()

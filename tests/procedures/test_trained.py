@@ -1,13 +1,18 @@
 import json
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import read_stages
+from mesoq.instruments.station.file import PACKAGED
+from mesoq.procedures.folder import read_result
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.transport.digits import Digits
+from mesoq.procedures.transport.learn import Learn
 from mesoq.reservoir.recordings import DEMO
 from mesoq.reservoir.trained.applying import Applier
 from tests.figures import watch_figures
@@ -57,6 +62,33 @@ def test_the_experiment_on_a_rack_outlives_a_stop_and_two_jumps(rig, digits, tmp
         predict(out, NEW, yes=True)
     assert predict(out, NEW, recalibrate=True, out=tmp_path / "again", yes=True) == ["1", "6"]
     rack.assert_parked()
+
+
+def test_gates_and_channels_are_planned_reported_replayed_and_predicted(
+    tmp_path, monkeypatch, capsys
+):
+    faults = watch_figures(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 150))
+    np.savetxt("table.csv", np.c_[a, b, a * b], "%.6f", ",", header="a,b,y", comments="")
+    settings = {"data": "table.csv", "target": "y", "split": "holdout", "encoding": "trained"}
+    settings |= {"readings": 4, "active_gates": 3, "max_patterns": 600}
+    with pytest.raises(InputError, match=r"no channel is named drain \(there are hall"):
+        run_procedure(Learn(**settings, channels="drain"), PACKAGED / "dot.yaml", "refused")
+    first = read_result(
+        run_procedure(Learn(**settings, channels="hall"), PACKAGED / "dot.yaml", "a")
+    )
+    assert "It picks the 3 that will compute" in capsys.readouterr().out
+    details = first["details"]
+    assert list(details["channels"]) == ["conductance", "hall"] and not faults
+    assert f"The gates {', '.join(details['driven_gates'])} compute" in " ".join(first["summary"])
+    assert len(details["driven_gates"]) == 3 and first["metrics"]["test_r2"] > 0.7
+    assert np.corrcoef(np.ravel(predict("a", ["table.csv"])), a * b)[0, 1] > 0.8
+
+    replay = "instruments: {conductor: {type: mesoq.instruments.RecordedConductor, init: {run: a}}}"
+    Path("replay.yaml").write_text(replay, encoding="utf-8")
+    again = read_result(run_procedure(Learn(**settings, channels="hall"), "replay.yaml", "b"))
+    assert again["metrics"] == first["metrics"]
 
 
 def test_without_torch_one_line_names_the_extra(rig, digits, tmp_path, monkeypatch):

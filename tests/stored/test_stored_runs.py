@@ -9,12 +9,11 @@ import pytest
 
 from mesoq.instruments import read_stages
 from mesoq.instruments.station.file import PACKAGED
-from mesoq.procedures.catalog import PROCEDURES
+from mesoq.procedures.catalog import PROCEDURES, procedure_class
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.models.stored import StoredModel
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run, run_procedure
-from mesoq.procedures.transport.narma import Narma
 from tests.figures import watch_figures
 from tests.stored.archive import KINDS, SINCE_FORMAT_2
 
@@ -48,8 +47,10 @@ def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
     before = read_stages(folder / "readings.db") if (folder / "readings.db").exists() else {}
     found, expected = read_result(resume_run(folder)), read_result(twin)
     assert found["status"] == "finished" and not faults
-    if kind == "narma":  # its method has changed, so its twin is a run that starts today
-        expected = read_result(run_procedure(Narma(**KINDS[kind][1]), PACKAGED / "simulator.yaml"))
+    if kind in ("narma", "trained"):  # its method has changed, so its twin starts today
+        name, settings = (KINDS | SINCE_FORMAT_2)[kind]
+        twin_today = procedure_class(name)(**settings)
+        expected = read_result(run_procedure(twin_today, PACKAGED / "simulator.yaml"))
     numbers = {key: own for key, own in expected["metrics"].items() if isinstance(own, int | float)}
     numbers = numbers or expected["metrics"]  # lists, in a run along an axis
     assert numbers

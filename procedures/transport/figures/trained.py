@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, Figure
+from mesoq.procedures.outcome import COLUMN, PAGE, Figure
 from mesoq.reservoir.task import Answers, Fit, Task, spread_out, spreads
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _against_model(traces: Mapping[str, Any]) -> Figure:
         "them. The dashed lines lie at twice its error on readings that its fit held out.",
         draw,
         numbers,
-        inches=(COLUMN * min(len(names), 2), 3.2),
+        inches=(PAGE if traces["channels"] else COLUMN, 3.2),
     )
 
 

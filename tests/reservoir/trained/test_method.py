@@ -8,7 +8,6 @@ from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.task import Settings, Task
-from mesoq.reservoir.trained import training
 from mesoq.reservoir.trained.method import TrainedMasks
 from tests.reservoir.devices import dead, live, raster
 
@@ -78,15 +77,6 @@ def test_two_charge_jumps_cost_two_tables_and_no_accuracy():
     assert nrmse(fit) < 0.06
     new = fit.model.predict(PRODUCT.inputs[:20], sample.responders["device"])
     assert new == pytest.approx(PRODUCT.targets[:20], abs=3)
-
-
-@pytest.fixture
-def hasty(monkeypatch):
-    """Trains for a few steps only."""
-    descend = training._Learner.descend
-    monkeypatch.setattr(
-        training._Learner, "descend", lambda own, cost, _, *rest: descend(own, cost, 0.05, *rest)
-    )
 
 
 def test_a_restless_sample_gives_no_score_until_it_rests(tmp_path, hasty):
