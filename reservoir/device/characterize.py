@@ -1,6 +1,7 @@
 """Small experiments that show how far a sample is from a steady function of its gates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -147,7 +148,7 @@ class Diagnosis:
     """What the experiments found. Conductances are in e^2/h."""
 
     responses: list[GateResponse]
-    separation: Separation  # of the sweeps and the table, by their offsets
+    offsets: Floats  # of the table's patterns
     at_rest: Floats
     noise: float
     memory: list[Estimate]
@@ -155,6 +156,13 @@ class Diagnosis:
     table: MeasuredTable
     drifted: Floats  # the change of each reference pattern over the whole run
     unrest: Unrest | None  # if it was measured
+
+    @cached_property
+    def separation(self) -> Separation:
+        """Of the sweeps and the table together, by their offsets."""
+        sweeps = [response.conductance for response in self.responses]
+        offsets = np.vstack([*swept_offsets(self.responses), self.offsets])
+        return separate(offsets, np.hstack([*sweeps, self.table.passes]))
 
     @property
     def slow_noise(self) -> float:
@@ -243,10 +251,6 @@ def diagnose(
     unrest = None
     if rest_readings:
         unrest = measure_unrest(probe, correlation_V, repeats, rest_readings, rng)
-    separation = separate(
-        np.vstack([*swept_offsets(responses), offsets]),
-        np.hstack([*(response.conductance for response in responses), table.passes]),
-    )
     return Diagnosis(
-        responses, separation, at_rest, noise, memory, loops, table, after - before, unrest
+        responses, offsets, at_rest, noise, memory, loops, table, after - before, unrest
     )

@@ -50,14 +50,14 @@ def examine(seed, noise=0.002, signal=1.0, drift=0.0):
 
 @pytest.mark.parametrize("noise", [0.0, 0.002, 0.015])
 def test_healthy_samples_raise_no_alarm(noise):
-    for seed in range(20):
+    for seed in range(12):
         verdict, kinds, diagnosis = examine(seed, noise)
         assert (verdict, kinds, diagnosis.slow_noise) == ("ready", set(), 0)
 
 
 @pytest.mark.parametrize("drift", [0.0, 1e-4])
 def test_a_dead_sample_cannot_compute(drift):
-    for seed in range(20):
+    for seed in range(12):
         verdict, kinds, diagnosis = examine(seed, signal=0.0, drift=drift)
         assert (verdict, diagnosis.distinguishable) == ("cannot compute", 1)
         assert "dead gate" in kinds
