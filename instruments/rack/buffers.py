@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ _TEXT_VALUES = 32  # in one reply: half a second at 9,600 baud
 class Buffer(ABC):
     """A lock-in's memory. Each method talks, and is run within a call of ``link``."""
 
+    needed: ClassVar[tuple[str, ...]]  # the settings and states that a block will ask for
+
     def __init__(self, lockin: Lockin) -> None:
         self.name = lockin.name
         self.link = lockin.link
@@ -42,6 +45,11 @@ class Buffer(ABC):
         if count != rows:
             raise Spoiled(f"{self.name} got {count} triggers for {rows} points; check the cable")
         return self._fetch(rows)
+
+    def require_readable(self) -> None:
+        """Ask for each setting that a block needs, so that a failure comes before any move."""
+        for setting in self.needed:
+            int(self._driver.ask(f"{setting}?"))
 
     @abstractmethod
     def shortest_dwell(self) -> float:
@@ -77,6 +85,8 @@ class Buffer(ABC):
 
 class Sr86xCapture(Buffer):
     """An SR86x's capture, which is read in kilobytes once it has stopped."""
+
+    needed = ("CAPTURECFG", "CAPTURELEN", "CAPTURESTAT", "CAPTUREBYTES")
 
     def shortest_dwell(self) -> float:
         """Two samples at the fastest rate, which depends on the time constant."""
@@ -130,6 +140,8 @@ class Sr86xCapture(Buffer):
 
 class Sr830Buffers(Buffer):
     """An SR830's two buffers, which hold what its two displays show."""
+
+    needed = ("SRAT", "SEND", "TSTR", "FAST", "SPTS")
 
     def shortest_dwell(self) -> float:
         """It takes at most 512 triggers a second."""

@@ -197,7 +197,8 @@ class Lists:
         for port in set(_PORTS) - {self._port}:
             source = self.link.call(partial(self._dac.ask, f"outp:trig{port}:sour?"))
             taken.add(source.strip().lower())
-        self.link.call(partial(self._differing, self._output_settings(0.0)))
+        needed = {f"sour{self._first}:{name}": value for name, value in _LIST_SETTINGS.items()}
+        self.link.call(partial(self._differing, needed | self._output_settings(0.0)))  # readable?
         self._free = [number for number in reversed(_TRIGGERS) if f"int{number}" not in taken]
         self._taken.clear()
         self._scanned_at = visits if len(self._free) > 1 else None
@@ -244,6 +245,7 @@ class Player:
                     "or P of an SR830 or SR86x"
                 )
         self._buffers = [buffer_of(lockin) for lockin in readout.lockins]
+        together((buffer.link, buffer.require_readable) for buffer in self._buffers)
 
     def problems(self) -> list[str]:
         """Why no block could be played."""

@@ -202,3 +202,11 @@ def test_what_would_spoil_every_block_is_refused_first(rig):
     ):
         conductor.measure(patterns(2))
     assert lab.writes == []
+
+
+def test_a_lockin_that_cannot_tell_of_its_capture_is_refused_on_opening(rig):
+    lab = rig(trigger_cable=True, terminals=2)
+    respond = lab.lockin.respond
+    lab.lockin.respond = lambda command: "?" if command == "CAPTURESTAT?" else respond(command)
+    with pytest.raises(InputError, match=r"lockin does not answer.*CAPTURESTAT"):
+        lab.open()
