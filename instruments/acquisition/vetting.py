@@ -29,7 +29,8 @@ _ROUNDS = 4  # of checks
 _DOUBTFUL_CHECKS = 16
 _APART = 4  # places in the order of doubt, since neighbours tell much the same
 _PROOF = 3.0  # a low log-likelihood ratio, since a false refutation costs only a few readings
-_MOST_STEPPED = 0.4  # of the batch
+_MOST_STEPPED = 0.25  # of the batch; a fit that is wrong so often is strained everywhere
+_STRAY = 3.5  # standard deviations beyond the tolerance, by which one check alone refutes
 
 
 class Untrusted(Exception):
@@ -69,12 +70,14 @@ class Vetting(NamedTuple):
         checks = self._settled(points)
         errors = (checks.signals(channels) - fit.signals(channels)[points]) / self.units
         slopes = slopes_along(fit.volts, fit.conductance)[points]
-        allowed = _HARMLESS * steadiness.tolerance
 
         def differ(channel: Floats, white: float) -> bool:
-            pairs = Pairs.of(fit.time[points], checks.time, channel, slopes, error=allowed)
+            pairs = Pairs.of(fit.time[points], checks.time, channel, slopes)
             noise = replace(steadiness.noise, white=white)
-            return bool(find_changes(pairs, noise, steadiness.smallest / strictness, _PROOF))
+            strays = abs(channel) > steadiness.tolerance + _STRAY * np.sqrt(noise.variance(pairs))
+            pairs = replace(pairs, error=pairs.error + _HARMLESS * steadiness.tolerance)
+            smallest = steadiness.smallest / strictness
+            return bool(strays.any() or find_changes(pairs, noise, smallest, _PROOF))
 
         found = np.full(len(fit), np.nan)
         if any(differ(channel, 0.0) for channel in errors.T):
