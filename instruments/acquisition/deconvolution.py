@@ -16,6 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import solveh_banded
 from scipy.optimize import minimize
+from scipy.signal import detrend
 
 from mesoq.instruments.acquisition.filter import Filter
 from mesoq.instruments.readings import Readings
@@ -23,6 +24,14 @@ from mesoq.typing import Floats
 
 _WINDOW, _OVERLAP = 30_000, 1_000  # rows that are fitted at once
 _WIDEST_BAND = 160
+_SEEN = 0.2  # of a wave; where the fit's smoothing keeps less, rounding and jitter rule
+_ROUNDING = 1e-16  # of a power
+_ANY_LOGARITHM = (-40, 40)
+_FINEST = 1.5  # blurs of the filter; finer features count as noise
+# Weights of the penalties.
+_ANCHOR = 1e-9  # of each row to the mean, for rows that no reading has seen
+_AT_REST = 100.0  # of a change while the gates stand still
+_KINK = 0.03  # of a corner, beside the stiffness of a straight line
 _MOST_PAIRS, _LONGEST_SHIFT = 64, 200  # of lines from which a lag is found; and in rows
 _MIRRORED = 0.4  # of their power, which shifted lines must differ by at most
 _WAVENUMBERS = (np.arange(256) + 0.5) * np.pi / 256  # per row
@@ -71,10 +80,10 @@ def _add_smoothness(normal: Floats, volts: Floats, stiffness: Floats) -> None:
     size = np.abs(steps).max(axis=1)
     straight = np.abs(np.diff(steps, axis=0)).max(axis=1) <= 1e-3 * size[1:]
     near = size <= 3 * np.quantile(size, 0.9)  # not so across the ramp to a new start
-    kink = 0.03 * stiffness[2:] ** (2 / 3) * (near[1:] & near[:-1] & ~straight)
+    kink = _KINK * stiffness[2:] ** (2 / 3) * (near[1:] & near[:-1] & ~straight)
     penalties = (
-        ([1.0], np.full(len(volts), 1e-9)),
-        ([-1.0, 1.0], np.where(size == 0, 100.0, 0.0)),
+        ([1.0], np.full(len(volts), _ANCHOR)),
+        ([-1.0, 1.0], np.where(size == 0, _AT_REST, 0.0)),
         ([1.0, -2.0, 1.0], kink),
         ([-1.0, 3.0, -3.0, 1.0], stiffness[3:] * (straight[1:] & straight[:-1])),
     )
@@ -126,42 +135,28 @@ class Spectrum:
     def of(cls, lines: Floats, filter: Filter, dwell_s: float) -> "Spectrum":
         """Whittle's fit to (lines, rows) that were unfiltered with the least stiffness."""
         count = lines.shape[1]
-        basis, taper = np.vander(np.linspace(-1, 1, count), 2), np.hanning(count + 2)[1:-1]
-        ripples = lines - (basis @ np.linalg.lstsq(basis, lines.T)[0]).T
-        power = (abs(np.fft.rfft(ripples * taper)) ** 2).mean(axis=0)[1:] / (taper @ taper)
-        waves = 2 * np.pi * np.arange(1, len(power) + 1) / count
-        starts = np.unique(np.geomspace(1, len(power) + 1, 96).astype(int)) - 1
-        sizes = np.diff(starts, append=len(power))
-        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-        power, waves = (np.add.reduceat(values, starts) / sizes for values in (power, waves))
+        taper = np.hanning(count + 2)[1:-1]
+        power = (abs(np.fft.rfft(detrend(lines) * taper)) ** 2).mean(axis=0)[1:] / (taper @ taper)
+        waves = 2 * np.pi * np.fft.rfftfreq(count)[1:]
         passed = filter.power(waves, dwell_s)
         kept = _kept(waves, passed, filter.least_stiffness(dwell_s))
-        # Beyond where the fit's own smoothing has removed nearly all, rounding and jitter rule.
-        useful = kept > 0.2
-        power, waves, passed, sizes = (
-            (power / kept**2)[useful] + 1e-16,
-            waves[useful],
-            passed[useful],
-            sizes[useful],
-        )
+        power, waves, passed = np.array([power / kept**2 + _ROUNDING, waves, passed])[
+            :, kept > _SEEN
+        ]
 
         def misfit(logarithms: Floats) -> tuple[float, Floats]:
             level, length, before, behind = np.exp(logarithms)
             signal = level * np.exp(-waves * length)
-            parts = np.array(
-                [signal, signal * -waves * length, before + 0 * waves, behind / passed]
-            )
-            expected = parts[0] + parts[2] + parts[3]
-            slope = parts @ (sizes * (expected - power) / expected**2)
-            return float(sizes @ (np.log(expected) + power / expected)), slope
+            expected = signal + before + behind / passed
+            parts = np.broadcast_arrays(signal, signal * -waves * length, before, behind / passed)
+            slope = parts @ ((expected - power) / expected**2)
+            return float(np.sum(np.log(expected) + power / expected)), slope
 
-        shortest = min(max(1.5 * filter.blur_s / dwell_s, 1.0), count)  # finer counts as noise
+        shortest = min(max(_FINEST * filter.blur_s / dwell_s, 1.0), count)
         floor = float(np.min(power * passed))
-        length = float(
-            np.clip(1 / np.average(waves, weights=power * passed * sizes), shortest, count)
-        )
+        length = float(np.clip(1 / np.average(waves, weights=power * passed), shortest, count))
         guess = np.log([power.max(), length, floor, floor])
-        bounds = [(-40, 40), np.log([shortest, count]), (-40, 40), (-40, 40)]
+        bounds = [_ANY_LOGARITHM, np.log([shortest, count]), _ANY_LOGARITHM, _ANY_LOGARITHM]
         found = minimize(misfit, guess, jac=True, method="L-BFGS-B", bounds=bounds)
         level, length, before, behind = np.exp(found.x).tolist()
         return cls(level / (np.pi * length), length, before, behind, filter, dwell_s)

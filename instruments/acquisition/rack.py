@@ -33,6 +33,10 @@ _DWELLS_TO_SETTLE = 16
 # On a slow link, the meters' and the sources' other settings are asked only now and then. Each
 # takes a thirtieth of the time, which no wait hides.
 _SLOW_ASKING_S, _RARE_QUESTIONS = 0.03, 2 / 30
+_SLEW_BOUND = 0.95  # of a dwell; a step that must wait so long for its slew rate waits no more
+_PAUSE_S = 0.05  # before a third try, and growing after it
+_MOST_LOST = 0.5  # of a flown block's readings
+_ROUNDED = 1.01  # resolutions, by which a source's step may exceed the one asked for
 _FEWEST_LISTED = 4  # patterns; fewer do not repay the upload
 
 
@@ -42,7 +46,7 @@ def settled_reading(
     """Wait for the filter, and read. Each try waits anew, since a filter remembers an overload."""
     for attempt in range(_TRIES):
         if attempt > 1:
-            wait_until(clock.now() + 0.05 * attempt**2)
+            wait_until(clock.now() + _PAUSE_S * attempt**2)
         began = clock.now()
         try:
             wait_until(began + hardware.settling_time())
@@ -121,13 +125,13 @@ class Rack:
 
     def dwell_for(self, step: Floats) -> float:
         """The shortest dwell after which each gate may take a step of this size again."""
-        slewing = np.where(step > 0, (step + 1.01 * self.ramps.resolution) / self.ramps.slew, 0)
+        slewing = np.where(step > 0, (step + _ROUNDED * self.ramps.resolution) / self.ramps.slew, 0)
         shortest_s = self.lists.shortest_dwell_s if self.lists else _SHORTEST_DWELL_S
         return max(float(slewing.max()), shortest_s)
 
     def steps_for(self, distance: Floats, dwell_s: float) -> Counts:
         """How many steps each of the moves (..., gates) needs, at one step a dwell."""
-        slewed = dwell_s * self.ramps.slew - 1.01 * self.ramps.resolution
+        slewed = dwell_s * self.ramps.slew - _ROUNDED * self.ramps.resolution
         largest = np.minimum(self.ramps.stride, slewed * (1 + 1e-12)).clip(1e-300)
         return np.asarray(np.ceil(distance / largest).max(axis=-1).clip(1), np.int64)
 
@@ -178,7 +182,7 @@ class Rack:
         reading_s = waiting_s + self._hardware.reading_share() * self._asking_s
         seconds = float(self.conductor.travel_seconds(visits).sum()) + (len(visits) - 1) * reading_s
         is_slow = self._asking_s > max(self.settling_s, _SLOW_ASKING_S)
-        return seconds * (1 + _RARE_QUESTIONS * is_slow)
+        return seconds * (1 + _RARE_QUESTIONS) if is_slow else seconds
 
     def flying_seconds(self, waveform: Waveform) -> float:
         """How long ``fly`` takes, at the speed that the links have now."""
@@ -245,7 +249,7 @@ class Rack:
                     self.visit(block.volts[0])  # back to the start, until the filter has forgotten
                 trace = self.conductor.play(block) if self.lists else self._timed_here(block)
                 lost = ~np.isfinite(trace.conductance)
-                if lost[needed].any() or (not len(needed) and lost[1:].mean() > 0.5):
+                if lost[needed].any() or (not len(needed) and lost[1:].mean() > _MOST_LOST):
                     raise Spoiled("its signals give no conductance")
                 return trace, Status.RETRIED if attempt else Status.FIRST_TRY
             except Spoiled as error:
@@ -264,7 +268,7 @@ class Rack:
             conductor.wait_until(due)
             moved_at[row] = conductor.step_to(block.volts[row])
             slewing = self.ramps.seconds(np.abs(block.volts[row] - block.volts[row - 1])).max()
-            due = moved_at[row] + block.dwell_s * (slewing < 0.95 * block.dwell_s)
+            due = moved_at[row] + block.dwell_s if slewing < _SLEW_BOUND * block.dwell_s else 0.0
             conductor.wait_until(moved_at[row] + _SHORTEST_DWELL_S / 3)  # well after the step
             asked = clock.now()
             reading = hardware.read_unsettled()

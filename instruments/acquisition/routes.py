@@ -16,6 +16,8 @@ from mesoq.typing import Floats
 WITNESS = -1  # in place of a pass, for a leg that only serves to find jumps
 _FEWEST_LEVELS = 12
 _FINE_LEVELS = 48  # from here on, every second line is enough
+_FEWER_LINES = 0.75  # at least this share of them, where the slew limit slows them down
+_SAME_V = 1e-9
 _MOST_ROWS_TO_A_POINT = 4
 # How many of the patterns' spacings the filter may blur. A curve is coarser than a map.
 _MAP_BLUR, _CURVE_BLUR, _SWEEP_BLUR = 1.7, 1.0, 2.0
@@ -55,7 +57,7 @@ class Leg(NamedTuple):
     def mirrors(self, other: "Leg") -> bool:
         """Whether the other runs as far the opposite way."""
         way = self.end - self.start
-        return bool(way.any()) and np.allclose(way, other.start - other.end, atol=1e-9)
+        return bool(way.any()) and np.allclose(way, other.start - other.end, atol=_SAME_V)
 
 
 def waveforms(rack: Rack, legs: Sequence[Leg]) -> list[tuple[Waveform, int, NDArray[np.intp]]]:
@@ -91,7 +93,7 @@ def waveforms(rack: Rack, legs: Sequence[Leg]) -> list[tuple[Waveform, int, NDAr
 def sweep_legs(rack: Rack, patterns: Floats) -> list[Leg]:
     """The sweep's own lines, in its own order."""
     steps = np.diff(patterns, axis=0)
-    bends = np.abs(np.diff(steps, axis=0)).max(axis=1, initial=0) > 1e-9
+    bends = np.abs(np.diff(steps, axis=0)).max(axis=1, initial=0) > _SAME_V
     ends = np.r_[np.flatnonzero(bends) + 1, len(patterns) - 1]
     legs, first = [], 0
     while first < len(patterns):
@@ -135,7 +137,7 @@ class EvenGrid:
         if min(levels) < _FEWEST_LEVELS or math.prod(levels) * passes != len(patterns):
             return None
         cells = np.ravel_multi_index(places, levels).reshape(passes, -1)
-        even = all(np.abs(np.diff(volts, 2)).max() < 1e-9 for volts in values)
+        even = all(np.abs(np.diff(volts, 2)).max() < _SAME_V for volts in values)
         whole = (np.sort(cells) == np.arange(cells.shape[1])).all()
         return cls(low, high, gates, levels, cells) if even and whole else None
 
@@ -154,7 +156,7 @@ class EvenGrid:
             return levels
         slewing_s = self.sides[along] / rack.ramps.slew[gate]
         filtering_s = (self.levels[along] - 1) * rack.filter.blur_s / _MAP_BLUR
-        return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, 0.75, 1)))
+        return round((levels // 2 + 1) * float(np.clip(filtering_s / slewing_s, _FEWER_LINES, 1)))
 
     def volts(self, shares: Sequence[float] | Floats) -> Floats:
         """The pattern at these shares, from 0 to 1, of each side."""
