@@ -181,8 +181,8 @@ class FlyingTable(FlyingScan):
         """The spectrum may take some noise for signal; where the passes meet, it shows in full."""
         first, second = self._gridded(self._lines, "rough", self._crossing)[:2]
         inside = (slice(1, -1),) * first.ndim
-        spectrum = self._lines[0].spectrum
-        expected = spectrum.noise_left(self._filter.least_stiffness(spectrum.dwell_s))
+        spectra = [self._lines[axis].spectrum for axis in range(first.ndim)]
+        expected = np.mean([s.noise_left(s.filter.least_stiffness(s.dwell_s)) for s in spectra])
         seen = np.var((first - second)[inside]) / 2
         return super()._reading_noise() * math.sqrt(max(seen / expected, 1.0))
 
