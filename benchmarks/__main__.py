@@ -15,7 +15,7 @@ from benchmarks.commands import ONE_CORE, data_folder
 
 SIDE_BY_SIDE = [
     "trained", "forecasts", "accuracy", "echo_state", "estimators", "engines", "restless", "qfwp",
-    "faults", "software", "impostors",
+    "faults", "flown", "software", "impostors",
 ]  # fmt: skip
 ALONE = [
     "matrix", "short_commands", "wire", "speech", "gpu", "series", "window", "guard", "lists",

@@ -116,7 +116,7 @@ def campaign(count=200, first=0):
     for sample, row in rows.items():
         wrong, jumps, flown, stepped = np.sum(row, axis=0)[:4].astype(int)
         print(
-            f"{sample}: {wrong} of {len(row)} wrong, {jumps} with a false jump; {flown} flown, "
+            f"{sample}: {wrong} of {len(row)} wrong, {jumps} with a jump marked; {flown} flown, "
             f"{len(row) - flown - stepped} partly stepped, {stepped} stepped; "
             f"{np.median(row, axis=0)[4]:.2f} of the time of stepping (median)"
         )

@@ -6,18 +6,21 @@ python -m benchmarks.rack map              a 101 x 101 map, flown, on both racks
 python -m benchmarks.rack lists            a list against the computer, at 10 ms a reply: a minute
 python -m benchmarks.rack stepping         1,000 stepped patterns against their floor: six minutes
 python -m benchmarks.rack latency          the dry run with 16 gates at 20 ms a reply: two minutes
+python -m benchmarks.rack busy [N [RUNS]]  a calm sample beside N busy processes: ten minutes
 
 Further flags go to `mesoq cryostat`, such as --filter-error 0.1 or --line-time-constant 0.03.
 `digits --fsdd` takes FSDD's recordings in place of the demo's.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, redirect_stdout
+from collections import Counter
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,9 @@ from mesoq.instruments import Journal, open_conductor, read_stages
 from mesoq.instruments.acquisition.ordering import short_path
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.station.file import PACKAGED
+from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.patterns import PatternChoice
+from mesoq.reservoir.device.probe import Probe
 from mesoq.simulators import Wire
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
@@ -78,9 +84,9 @@ def timed_command(folder, *arguments):
     mesoq(folder, *arguments, "--yes", "--out", "run")
     command = time.time() - began
     stages = read_stages(folder / "run" / "readings.db")
-    parts = [own for stage in stages.values() for own in (stage.readings, *stage.parts.values())]
+    parts = [part for stage in stages.values() for part in (stage.readings, *stage.parts.values())]
     seen = read_log(folder / "sample.log")
-    spent = max(own.time.max() for own in parts if len(own)) - seen[0].time
+    spent = max(part.time.max() for part in parts if len(part)) - seen[0].time
     events = json.loads((folder / "run" / "result.json").read_bytes())["events"]
     line = (
         f"the whole command {command:.0f} s, the rack {spent:.0f} s, the dry run said "
@@ -97,7 +103,9 @@ def error(stage):
 
 
 def on_racks(flags):
-    return [flags] if "--rack" in flags else [("--rack", own, *flags) for own in ("qdac2", "gs200")]
+    return (
+        [flags] if "--rack" in flags else [("--rack", name, *flags) for name in ("qdac2", "gs200")]
+    )
 
 
 def digits(*flags):
@@ -120,6 +128,24 @@ def digits(*flags):
         Path(name, "station.yaml").write_text(noisy, encoding="utf-8")
         mesoq(name, *task, "--out", "run")
         print(f"digits on the simulator, at the same noise: accuracy {accuracy(Path(name)):.4f}")
+
+
+def busy(processes=None, runs=10):
+    """The calibration and the table of the tutorial's rack, by default at five times the load."""
+    processes = 5 * os.cpu_count() if processes is None else int(processes)
+    events = Counter()
+    with ExitStack() as stack:
+        for _ in range(processes):
+            spinning = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+            stack.enter_context(spinning)
+            stack.callback(spinning.kill)
+        for seed in range(int(runs)):
+            flags = "--seed", seed, "--fixed-gates", 2, "--timeout", 30
+            with cryostat(*flags) as folder, open_conductor(folder / "station.yaml") as rack:
+                CalibratedDevice.prepare(Probe.of(rack), PatternChoice())
+                events.update({event.kind for event in rack.events})
+    print(f"beside {processes} busy processes, of {runs} runs so many had events: {dict(events)}")
+    sys.exit(events["jump"] > 0)
 
 
 def flown_map(*flags):
@@ -299,7 +325,7 @@ def replaying():
 
 
 if __name__ == "__main__":
-    parts = {"digits": digits, "map": flown_map, "lists": lists}
+    parts = {"digits": digits, "map": flown_map, "lists": lists, "busy": busy}
     parts |= {"stepping": stepping, "latency": latency, "replaying": replaying}
     if sys.argv[1:]:
         parts[sys.argv[1]](*sys.argv[2:])
