@@ -159,10 +159,14 @@ class Characterize(DrivesGates):
         ]
         if verdict in ("ready", "fix first"):
             pairs = ", ".join(f"{gate} {volts:g}" for gate, volts in zip(gates, swing, strict=True))
-            tolerance = found.fluctuation / judge.GOOD_CONTRAST
+            keys = {"tolerance_e2_h": found.fluctuation / judge.GOOD_CONTRAST}
+            if found.unrest:
+                keys["flicker_V"] = found.unrest.noise.flicker_V
+                keys["fluctuator_V"] = sum(hops.size_V for hops in found.unrest.noise.fluctuators)
+            rack = ", ".join(f"references.{key} {size:.2g}" for key, size in keys.items() if size)
             summary.append(
                 f"Suggested settings: swing_V of at least {pairs}, where the gates can bear it; "
-                f"on a rack, references.tolerance_e2_h {tolerance:.2g}."
+                f"on a rack, {rack}."
             )
         outcome = Outcome(
             summary,

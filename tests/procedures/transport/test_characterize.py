@@ -200,7 +200,8 @@ def test_slow_noise_that_rivals_the_fluctuations_is_a_problem():
 
 def test_the_command_tells_the_dots_slow_noise_and_draws_all_its_gates(mesoq, tmp_path):
     mesoq("init", "--template", "dot")
-    assert "mV on g1, which switches about" in mesoq("run", "characterize", "--out", "run").stdout
+    said = mesoq("run", "characterize", "--out", "run").stdout
+    assert "mV on g1, which switches about" in said and "references.fluctuator_V 0.00" in said
     found = metrics(tmp_path / "run")
     assert (found["verdict"], found["fluctuator_gate"]) == ("ready", "g1")
     for name in ("sweeps", "hysteresis"):
