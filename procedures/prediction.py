@@ -33,6 +33,7 @@ def predict(
     column: str | None = None,
     cell: str | None = None,
     intervals: bool = False,
+    named: bool = False,
     recalibrate: bool = False,
     out: PathLike | None = None,
     yes: bool = False,
@@ -42,7 +43,8 @@ def predict(
 
     A recording gets its label. A series gets its next ``steps`` values, or with ``intervals`` a
     ``Forecast`` of them. A table gets an array with a label, or a row of values, for each of its
-    rows: "" or NaN where an input is missing. ``station`` may be an open conductor.
+    rows: "" or NaN where an input is missing. Whole sequences get one each, which with ``named``
+    follows the sequence's name. ``station`` may be an open conductor.
     """
     folder, monitor = Path(folder), monitor or Monitor()
     result = read_result(folder)
@@ -58,7 +60,7 @@ def predict(
         raise InputError("no file was given")
     if out is not None and not recalibrate:
         raise InputError("--out names the folder of a recalibration, so it needs --recalibrate")
-    request = Request(origin_of(result), monitor, steps, column, cell, intervals)
+    request = Request(origin_of(result), monitor, steps, column, cell, intervals, named)
     _warn_of_no_skill(result, request)
     if not uses_conductor:
         if recalibrate or not isinstance(station, Path):

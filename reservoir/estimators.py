@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
@@ -23,7 +24,7 @@ from mesoq.errors import InputError
 from mesoq.reservoir.device.access import UsesDevice
 from mesoq.reservoir.device.calibrated import Responder, value_keys
 from mesoq.reservoir.device.probe import listed_gates
-from mesoq.reservoir.methods import choose_method
+from mesoq.reservoir.methods import choose_method, predictor
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.rivals import RIVALS, fit_rival
 from mesoq.reservoir.tabular.columns import Columns
@@ -62,22 +63,21 @@ class _Learner:
         assert self.settings and self.responder
         stand_in = self.responder.stand_in()
         model = choose_method(self.task, self.settings).fit(self.task, {"": stand_in})[""].model
-        return lambda inputs: model.predict(inputs, stand_in)
+        return predictor(model, stand_in)
 
     @cached_property
     def sharpness(self) -> float:
         """The factor for which the softmax of held-out outputs is likeliest."""
         task, folds = self.task, self.task.splits[0].validations
-        held, outputs = [], []
-        for fold in folds[: 1 + _CALIBRATING_ITEMS // len(folds[0])]:
+        held = folds[: 1 + _CALIBRATING_ITEMS // len(folds[0])]
+
+        def outputs(fold: Integers) -> Floats:
             rest = task.training(Split(fold, []))
             others = [other for other in folds if other is not fold] or [rest[-len(fold) :]]
             predict = replace(self, task=replace(task, splits=[Split(fold, others)])).rehearsed
-            held.append(fold)
-            outputs.append(
-                predict(task.inputs)[fold] if task.memory else predict(task.inputs[fold])
-            )
-        items, scores = np.concatenate(held), np.vstack(outputs)
+            return predict(task.inputs)[fold] if task.memory else predict(task.inputs[fold])
+
+        items, scores = np.concatenate(held), np.vstack(list(map(outputs, held)))
         # As in Platt's scaling, no label counts as certain, or a clean test would give infinity.
         wanted = (len(items) * task.wanted[items] + 1) / (len(items) + task.classes)
 
@@ -135,8 +135,7 @@ class _ConductorEstimator(UsesDevice):
             longest = MAX_COLUMNS // examples.inputs.shape[1]
             self._steps = min(len(examples.inputs) // len(task.inputs), longest)
             task = replace(task, inputs=stretched(task.inputs, self._steps))
-        remembered = self.window + _SETTLING if task.memory else 0
-        self._history = examples.inputs[::-1][:remembered][::-1].copy()
+        self._history = examples.inputs[-self.window - _SETTLING :].copy()
         if self.control in RIVALS:  # it needs no conductor
             self._learner = _Learner(task, self.control)
             self._learner.rehearsed(task.inputs[:1])
@@ -148,15 +147,14 @@ class _ConductorEstimator(UsesDevice):
             channels=listed_gates(self.channels),
         )
 
-        def settings(gates: int) -> Settings:
-            return Settings(choice, gates, self.nodes, self.readings)
-
+        settings = Settings(choice, 0, self.nodes, self.readings)
         device = self._device(
-            choice, lambda gates: choose_method(task, settings(gates)).demand(task)
+            choice, lambda gates: choose_method(task, replace(settings, gates=gates)).demand(task)
         )
+        settings = replace(settings, gates=device.probe.gates)
+        method = choose_method(task, settings)
         self.responder_ = device.responder(self.control or "device")
-        self._learner = _Learner(task, None, settings(device.probe.gates), self.responder_)
-        method = choose_method(task, settings(device.probe.gates))
+        self._learner = _Learner(task, None, settings, self.responder_)
         with self._reading(self.responder_) as responder:
             self.model_ = method.fit(task, {"": responder})[""].model
         demand = method.demand(task)
@@ -237,15 +235,15 @@ class _ConductorEstimator(UsesDevice):
             X = np.vstack([check_array(steps, dtype=float) for steps in X])
         elif self.window > 1 and np.ndim(X) == 1:
             X = np.asarray(X)[:, None]
-        is_frame = hasattr(X, "select_dtypes")
         if reset:
+            is_frame = isinstance(X, pd.DataFrame)
             self._columns = Columns.of(X.rename(columns=str), "drop it") if is_frame else None
-        if not (is_frame and self._columns):
+        if self._columns is None:
             return validate_data(self, X, dtype=float, reset=reset), lengths
         validate_data(self, X, reset=reset, skip_check_array=True)
         way_out = "to allow it, give the column a pandas dtype that lists all its categories"
-        named = X.set_axis(self._columns.names, axis=1)
-        return check_array(self._columns.encoded(named, way_out)), lengths
+        frame = pd.DataFrame(X).set_axis(self._columns.names, axis=1)
+        return check_array(self._columns.encoded(frame, way_out)), lengths
 
     def _outputs(self, X: Any) -> Floats | list[Floats]:
         check_is_fitted(self)
@@ -259,6 +257,8 @@ class _ConductorEstimator(UsesDevice):
             return self._predicted(stretched(items, self._steps) if task.kind == "rows" else items)
         if task.kind == "sequences":
             raise InputError("the model was fitted to sequences, so X must be a list of them")
+        if not task.memory:
+            return self._predicted(inputs)
         windows = delayed(np.vstack([self._history, inputs]), self.window)
         if self.encoding == "trained":  # it has no running means, and each row costs rack time
             windows = windows[-len(inputs) :]

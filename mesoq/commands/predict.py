@@ -24,12 +24,14 @@ def command(folder: Path, files: tuple[str, ...], **options: Any) -> None:
 
     Each line starts with the file's path, and has tabs between its fields. A recording gets its
     label. Each step of a series gets its value and the ends of its 90% interval, for each column.
-    Each row of a table gets its label, or its value of each target.
+    Each row of a table gets its label, or its value of each target. A whole sequence gets its
+    name, and then those.
     """
     from mesoq.procedures.monitor import Monitor
     from mesoq.procedures.prediction import predict
 
-    answers = predict(folder, files, intervals=True, monitor=Monitor(aside=True), **options)
+    monitor = Monitor(aside=True)
+    answers = predict(folder, files, intervals=True, named=True, monitor=monitor, **options)
     for file, answer in zip(files, answers, strict=True):
         click.echo("\n".join(f"{file}\t{fields}" for fields in _lines(answer)))
 

@@ -48,6 +48,7 @@ class Request:
     column: str | None = None
     cell: str | None = None
     intervals: bool = False
+    named: bool = False
 
     def refuse_series_options(self) -> None:
         """For a model that continues no series."""

@@ -42,7 +42,7 @@ class TableAdapter:
         tables = [self._read(file, request) for file in files]
         return Questions(
             sum(len(new.starts if new.whole else new.inputs) for _, new in tables),
-            lambda predict: [self._answers(*table, predict, False) for table in tables],
+            lambda predict: [self._answers(*table, predict, request.named) for table in tables],
         )
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -80,10 +80,8 @@ class Learn(ReadsSeries, ReadsTables):
         if self.test and self.split != "auto":
             raise InputError("--test takes the place of --split; give one of them")
         self.checked_probe(run.conductor)
-        roles, format = (
-            Roles(self.inputs, self.target, self.sequence, self.groups),
-            self.table_format(),
-        )
+        roles = Roles(self.inputs, self.target, self.sequence, self.groups)
+        format = self.table_format()
         self._data = data = DataSet.read(self.data, format, roles, self.kind, self.window)
         self._notes = data.notes()
         if self.test:
@@ -154,7 +152,8 @@ class Learn(ReadsSeries, ReadsTables):
         if data.examples.whole:
             at = rows.firsts[at]
         columns = {"row of the table": rows.places[at] + 1}
-        columns |= {role: keys.to_numpy(str)[at] for role, keys in rows.keys.items()}
+        for role, keys in rows.keys.items():
+            columns[" ".join(getattr(rows.roles, role))] = keys.to_numpy(str)[at]
         both = np.stack([truth, given], axis=1)
         if data.classes:
             both = np.array(data.classes)[both, None]

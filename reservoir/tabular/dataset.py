@@ -13,13 +13,14 @@ from mesoq.reservoir.series.record import TableFormat, listed
 from mesoq.reservoir.tabular.columns import Columns, spelt_as
 from mesoq.reservoir.tabular.examples import Examples
 from mesoq.reservoir.tabular.rows import Roles, Rows, read_rows
-from mesoq.reservoir.task import Task
+from mesoq.reservoir.task import Task, spreads
 
 MAX_CLASSES = 1000
 MAX_TARGETS = 100
 _MOST_GUESSED_CLASSES = 30
 _ROWS_A_CLASS = 5  # whole numbers that repeat so often are taken for classes
 _MOST_ITEMS_FOR_FOLDS = 1000  # beyond it, a fifth is test enough
+_ALIKE = 0.3  # the correlation of neighbouring rows above which they count as a series
 _USUAL_WINDOW = 10  # for the steps of a sequence
 _LIKE_A_GROUP = re.compile(r"(?i)(subject|patient|speaker|participant|person|session)[\W_]?(id)?")
 
@@ -44,7 +45,7 @@ class DataSet:
         columns = Columns.of(rows.inputs, "name the others with --inputs")
         whole = False
         if rows.roles.sequence and window <= 1:
-            whole = _first_that_varies(rows, rows.targets) is None
+            whole = not _first_that_varies(rows, rows.targets)
             if not (whole or window):
                 window = min(_USUAL_WINDOW, int(rows.keys["sequence"].value_counts().median()) // 2)
         classes = _classes(rows.targets.iloc[rows.firsts] if whole else rows.targets, kind)
@@ -52,16 +53,14 @@ class DataSet:
 
     def describe(self) -> str:
         """The plan's line about the data."""
-        rows, roles = self.rows, self.rows.roles
+        rows = self.rows
         size = f"{len(rows.inputs):,} rows"
-        if roles.sequence:
+        if rows.roles.sequence:
             size += f" in {len(rows.firsts):,} sequences"
-        inputs = [
-            f"{name} ({len(known)} categories)"
-            if (known := self.columns.categories.get(name))
-            else name
-            for name in self.columns.names
-        ]
+        counts = {
+            name: f" ({len(known)} categories)" for name, known in self.columns.categories.items()
+        }
+        inputs = [name + counts.get(name, "") for name in self.columns.names]
         what = f"{len(self.classes)} classes" if self.classes else "values"
         unit = "sequence" if self.examples.whole else "row"
         view = f", from the last {self.examples.window}" if self.examples.window > 1 else ""
@@ -94,16 +93,13 @@ class DataSet:
                 "rows with a time column or a --window are never shuffled; try --split folds, "
                 "or --time none if that column is no time"
             )
-        has_keys = roles.groups or roles.sequence
-        if (
-            not (has_keys or examples.ordered or split == "shuffled")
-            and examples.resemble_neighbours()
-        ):
+        keys = listed(roles.groups or roles.sequence)
+        if not (keys or examples.ordered or split == "shuffled") and _resemble_neighbours(examples):
             examples = replace(examples, ordered=True)
             why = ", since neighbouring rows are alike; if merely sorted, give --split shuffled"
         if examples.groups is not None and not examples.groups.any():
             raise InputError(
-                f"{listed(roles.groups or roles.sequence)} has one value only, so no group is "
+                f"{keys} has one value only, so no group is "
                 "left to test on; leave the flag out, or give --test"
             )
         if split == "auto":
@@ -114,7 +110,7 @@ class DataSet:
         folds = len(task.splits) > 1
         if examples.groups is not None:
             part = f"each of {len(task.splits)} folds in turn" if folds else "one fold"
-            return task, f"{part}, with each {listed(roles.groups or roles.sequence)} whole"
+            return task, f"{part}, with each {keys} whole"
         if not task.ordered:
             return task, "five random folds" if folds else "a random fifth"
         if folds:
@@ -136,7 +132,7 @@ class DataSet:
             raise InputError(
                 f"{file} holds the rows of --data; test on others, or leave out --test"
             )
-        if examples.whole and (name := _first_that_varies(test, test.targets)) is not None:
+        if examples.whole and (name := _first_that_varies(test, test.targets)):
             raise InputError(
                 f"{file}: the target changes within the sequence {name}, unlike in --data"
             )
@@ -159,18 +155,14 @@ class DataSet:
         return bool(pd.concat(labelled).drop_duplicates().iloc[:, -1].duplicated().any())
 
     def _require_something_to_learn(self, task: Task) -> None:
-        for split in task.splits:
-            seen = task.targets[task.training(split)]
-            for unseen in np.setdiff1d(task.targets[split.test], seen) if self.classes else ():
-                way = (
-                    "--split folds" if task.ordered and len(task.splits) == 1 else "more rows of it"
-                )
-                if task.groups is not None:
-                    way = "more groups with it"
+        for split in task.splits if self.classes else ():
+            for unseen in np.setdiff1d(
+                task.targets[split.test], task.targets[task.training(split)]
+            ):
                 raise InputError(
                     f"the class {self.classes[unseen]!r} lies only among the test rows, so it "
-                    f"cannot be learnt; leave it out, or try {way}; --kind values learns numbers "
-                    "as values"
+                    "cannot be learnt; leave it out, bring it in more rows and groups, or try "
+                    "--split folds; --kind values learns numbers as values"
                 )
         for items in () if self.classes else (task.training(task.splits[0]), task.tested):
             for name in self.rows.targets.columns[np.ptp(task.targets[items], axis=0) == 0]:
@@ -178,6 +170,22 @@ class DataSet:
                     f"the target {name} has one value in all training rows or all test rows, so "
                     "nothing can be scored; name another --target, or bring more rows"
                 )
+
+
+def _resemble_neighbours(examples: Examples) -> bool:
+    """Whether a target, or the inputs on average, are clearly correlated from row to row."""
+
+    def correlation(values: Any) -> float:
+        scaled = (values - values.mean(axis=0)) / spreads(values)
+        return float(np.sum(scaled[1:] * scaled[:-1]) / max(np.sum(scaled**2), 1))
+
+    inputs, targets = examples.inputs, examples.targets
+    if targets.ndim == 1:  # a table may merely be sorted by class
+        columns = [inputs - pd.DataFrame(inputs).groupby(targets).transform("mean").to_numpy()]
+    else:
+        columns = [inputs, *targets.T[:, :, None]]
+    by_chance = 3 / len(inputs) ** 0.5
+    return bool(max(map(correlation, columns)) > max(_ALIKE, by_chance))
 
 
 def _first_that_varies(rows: Rows, columns: Any) -> str | None:

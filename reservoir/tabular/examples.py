@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from mesoq.errors import InputError
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.splits import group_folds, in_turn
-from mesoq.reservoir.task import Answers, Task, no_rows, spreads
+from mesoq.reservoir.task import Answers, Task, no_rows
 from mesoq.reservoir.temporal.encodings import delayed
 from mesoq.reservoir.temporal.model import MAX_COLUMNS
 from mesoq.reservoir.temporal.sequences import as_sequences
 from mesoq.typing import Floats, Integers
 
 FOLDS = 5
-_ALIKE = 0.3  # the correlation of neighbouring rows above which they count as a series
 
 
 @dataclass(frozen=True)
@@ -102,18 +101,6 @@ class Examples:
             starts=np.append(task.starts, count + test.starts),
         )
 
-    def resemble_neighbours(self) -> bool:
-        """Whether a target, or the inputs on average, are clearly correlated from row to row."""
-        if self.targets.ndim == 1:  # a table may merely be sorted by class
-            sums = np.zeros((self.targets.max() + 1, self.inputs.shape[1]))
-            np.add.at(sums, self.targets, self.inputs)
-            means = sums / np.bincount(self.targets).clip(1)[:, None]
-            columns = [self.inputs - means[self.targets]]
-        else:
-            columns = [self.inputs, *self.targets.T[:, :, None]]
-        by_chance = 3 / np.sqrt(len(self.inputs))
-        return bool(max(map(_neighbour_correlation, columns)) > max(_ALIKE, by_chance))
-
     def _folds(self, items: Integers, seed: int) -> list[Integers]:
         """Five parts of the items. In time order they are blocks, the latest first."""
         targets = self.targets[items]
@@ -133,8 +120,3 @@ class Examples:
                 order = order[np.argsort(targets[order], kind="stable")]
             folds = [items[order[n::FOLDS]] for n in range(FOLDS)]
         return [np.sort(fold) for fold in folds if len(fold)]
-
-
-def _neighbour_correlation(values: Floats) -> float:
-    scaled = (values - values.mean(axis=0)) / spreads(values)
-    return float(np.sum(scaled[1:] * scaled[:-1]) / max(np.sum(scaled**2), 1))

@@ -157,7 +157,7 @@ def test_subjects_with_random_labels_score_chance_with_groups(run, tmp_path):
 def tones(path, count, seed, first=0):
     rng, frames = np.random.default_rng(seed), []
     for number in rng.permutation(count):
-        t = np.arange(rng.integers(200, 400))
+        t = np.arange(rng.integers(150, 250))
         wave = np.sin((1.5, 2.2)[number % 2] * t + rng.uniform(0, 7)) + rng.normal(0, 0.5, len(t))
         columns = {"shot": first + number, "t": t, "u": wave, "tone": ("low", "high")[number % 2]}
         frames.append(pd.DataFrame(columns))
@@ -166,13 +166,14 @@ def tones(path, count, seed, first=0):
 
 
 def test_sequences_get_a_label_each_from_a_test_file_and_anew(run, station, tmp_path):
-    train, test = tones(tmp_path / "a.csv", 30, 0), tones(tmp_path / "b.csv", 12, 1, 100)
+    train, test = tones(tmp_path / "a.csv", 20, 0), tones(tmp_path / "b.csv", 12, 1, 100)
     result = run("learn", data=train, test=test, target="tone", sequence="shot", **SMALL)
     assert (result["metrics"]["test_sequences"], result["metrics"]["test_accuracy"]) == (12, 1)
     wanted = pd.read_csv(test).drop_duplicates("shot")
     listed = pd.read_csv(result["folder"] / "predictions.csv")
-    assert listed[["sequence", "tone"]].values.tolist() == wanted[["shot", "tone"]].values.tolist()
-    assert predict(result["folder"], [test])[0].tolist() == wanted.tone.tolist()
+    assert listed[["shot", "tone"]].values.tolist() == wanted[["shot", "tone"]].values.tolist()
+    (named,) = predict(result["folder"], [test], named=True)
+    assert named.tolist() == wanted[["shot", "tone"]].astype(str).values.tolist()
     other = station(("seed: 0", "seed: 1"))
     (anew,) = predict(result["folder"], [test], other, recalibrate=True, out=tmp_path / "new")
     assert anew.tolist() == wanted.tone.tolist()
