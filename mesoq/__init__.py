@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # In a clone the subpackages lie beside this folder, and git makes no links to them on Windows.
 if not Path(__file__).with_name("simulators").is_dir():
