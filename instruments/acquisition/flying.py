@@ -25,7 +25,7 @@ from mesoq.typing import Floats
 _SAME_FILTER = 0.01  # relative difference of the delays
 _LONG_AGO_S = 3600
 _LATE = 0.3  # RMS lateness of the steps, in rows, from which a disagreement is the computer's
-_DELAYS_TO_SETTLE = 4  # of a slow gate line
+_DELAYS_TO_SETTLE = 6  # of a slow gate line
 _TELLING_LAG, _TELLING_LAG_S = 1.5, 0.02  # so many times the nominal delay, and so much more
 _SEAM_SHARE = 0.1  # of a curve, on either side of a jump, that the jump itself makes doubtful
 _MOST_UNREAD = 0.5  # of a channel's trace
@@ -85,16 +85,15 @@ class FlyingScan(ABC):
         try:
             readings = self._vetted([n for n in range(len(self._legs)) if n not in flown])
         except Untrusted as reason:
-            late = "the computer was late with the steps, and " if self._was_late() else ""
-            message = f"The flying scan is not used, since {late}{reason}. The batch is stepped."
-            report(self._rack.conductor, "stepping", message)
+            self._report_stepping(
+                f"The flying scan is not used, since {reason}. The batch is stepped."
+            )
             return None
         if count := np.sum(readings.status != Status.FITTED):
-            message = (
+            self._report_stepping(
                 f"Settled readings refuted the flying scan where it was least sure, so {count:,} "
                 f"of its {len(readings):,} values were stepped."
             )
-            report(self._rack.conductor, "stepping", message)
         delay_s = self._filter.delay_s
         if delay_s > _TELLING_LAG * nominal_s + _TELLING_LAG_S and self.tells_of_lag:
             message = (
@@ -121,9 +120,8 @@ class FlyingScan(ABC):
         for run in np.split(missing, np.flatnonzero(np.diff(missing) != 1) + 1) if missing else ():
             self._fly(run)
         now = self._rack.conductor.shielded.response()
-        if not now or not np.isclose(
-            Filter.of(now).delay_s, self._rack.filter.delay_s, _SAME_FILTER
-        ):
+        nominal_s = self._rack.filter.delay_s
+        if not now or not np.isclose(Filter.of(now).delay_s, nominal_s, _SAME_FILTER):
             raise Untrusted("the readout's filter was changed on the way")
         self._trace = [Readings.joined(self._trace)]
         self._lines, self._filter = self._lines_of(self._trace[0].conductance)
@@ -170,6 +168,11 @@ class FlyingScan(ABC):
     def _was_late(self) -> bool:
         return any(np.mean(kind.lateness**2) > _LATE**2 for kind in self._lines.values())
 
+    def _report_stepping(self, message: str) -> None:
+        if self._was_late():
+            message += " The computer was late with the steps, so the sample may not be to blame."
+        report(self._rack.conductor, "stepping", message)
+
     def _vetting(self) -> Vetting:
         """The fit of every channel, ready to be checked.
 
@@ -178,23 +181,23 @@ class FlyingScan(ABC):
         trace, tolerance = self._trace[0], self._steadiness.tolerance
         fit, units, further = self._fitted(self._lines), [1.0], {}
         doubt, usual = fit.doubt, np.median(fit.doubt) + SURE * tolerance
-        for name, signal in zip(
-            self._ledger.channels, trace.signals(self._ledger.channels).T[1:], strict=True
-        ):
+        for name in self._ledger.channels:
+            signal = trace.signals([name])[:, 1]
             signal[np.isnan(trace.conductance)] = np.nan
             if np.isnan(signal).mean() > _MOST_UNREAD:
                 raise Untrusted(f"the channel {name} cannot be read on the way")
-            unit = float(np.nanstd(signal) / (np.nanstd(trace.conductance) + tolerance)) or 1.0
-            channel = self._fitted(self._lines_of(signal / unit)[0])
-            further[name] = unit * channel.values
-            units.append(unit)
+            level = np.nanmedian(signal)
+            unit = np.nanstd(signal - level) / (np.nanstd(trace.conductance) + tolerance) or 1.0
+            channel = self._fitted(self._lines_of((signal - level) / unit)[0])
+            further[name] = level + unit * channel.values
+            units.append(float(unit))
             # A noisy channel is doubtful everywhere, which must not hide the flaws of the others.
-            doubt = np.maximum(doubt, channel.doubt * min(usual / np.median(channel.doubt), 1))
+            doubt = np.maximum(doubt, channel.doubt * usual / max(np.median(channel.doubt), usual))
         status = np.full(len(doubt), Status.FITTED, np.int8)
         readings = Readings(0, self._patterns, fit.values, fit.time, status, further)
         # If the readings lag more than the settings explain, so does a settled one.
         lag_s = self._filter.delay_s - SLOWEST_FILTER * self._rack.filter.delay_s
-        waits = 1 + max(math.ceil(_DELAYS_TO_SETTLE * lag_s / self._rack.settling_s - 0.2), 0)
+        waits = 1 + max(round(_DELAYS_TO_SETTLE * lag_s / self._rack.settling_s), 0)
         return Vetting(
             self._rack, self._steadiness, self._ledger, readings, doubt, np.array(units), waits
         )
@@ -223,9 +226,8 @@ class FlyingSweep(FlyingScan):
         """The first pattern that was flown on the sample as it is now."""
         first = self._legs[0]
         inner = self._patterns[:, np.argmax(np.abs(first.end - first.start))]
-        jumps = [
-            jump.at for jump in jumps_in_sweep(vetting.fit.conductance, inner, self._steadiness)
-        ]
+        found = jumps_in_sweep(vetting.fit.conductance, inner, self._steadiness)
+        jumps = [jump.at for jump in found]
         if not jumps:
             return 0
         if self._was_late():

@@ -65,11 +65,8 @@ class FlyingTable(FlyingScan):
         """Fly these legs, and again whichever a charge jump has spoiled."""
         self._fly_and_fit(missing)
         pairs = self._crossings()
-        proof = _MAP_PROOF if self._is_map else _CURVE_PROOF
-        if self._was_late() and self._steadiness.changes(pairs, proof):
-            raise Untrusted("its passes disagree")
         unconfirmed: list[Change] = []
-        while changes := self._steadiness.to_mend(pairs, proof):
+        while changes := self._to_mend(pairs):
             spoiled = np.any([change.spoils(*self._leg_times()) for change in changes], axis=0)
             self._fly_and_fit(np.flatnonzero(spoiled).tolist())
             before, pairs = pairs, self._crossings()
@@ -83,6 +80,12 @@ class FlyingTable(FlyingScan):
                 raise Untrusted("its passes keep disagreeing")
             else:
                 unconfirmed = changes
+
+    def _to_mend(self, crossings: Pairs) -> list[Change]:
+        proof = _MAP_PROOF if self._is_map else _CURVE_PROOF
+        if self._was_late() and self._steadiness.changes(crossings, proof):
+            raise Untrusted("its passes disagree")
+        return self._steadiness.to_mend(crossings, proof)
 
     def _leg_times(self) -> Floats:
         """When each leg began and ended, as (2, legs)."""
@@ -145,9 +148,8 @@ class FlyingTable(FlyingScan):
         differences = np.diff(values, axis=0)
         noise = self._noise_in(differences)
         spacing = self._grid.sides / np.subtract(self._crossing, 1)
-        slope = np.linalg.norm(
-            np.reshape(np.gradient(values[0], *spacing), (-1, *self._crossing)), axis=0
-        )
+        gradient = np.reshape(np.gradient(values[0], *spacing), (-1, *self._crossing))
+        slope = np.linalg.norm(gradient, axis=0)
         error = np.sqrt(noise + flaws[1:] ** 2 + flaws[:-1] ** 2)
         pairs = [Pairs.of(times[:-1], times[1:], differences, slope, 0, error)]
         # The first diagonal is set against the last pass, and the last against the first.

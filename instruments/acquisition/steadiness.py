@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 # Sizes of changes, in tolerances.
 _SMALLEST = 0.75  # the readings may show only a part of a change that reaches the tolerance
+_LIKE_DRIFT = 2.0  # a lasting jump up to this size is hard to tell from a drift
 _LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
 
 _MOST = 0.8  # of the pairs; if more disagree, that may be the fault of how they were taken
@@ -107,10 +108,11 @@ class Steadiness:
     def lose(self, changes: list[Change], share: float) -> None:
         """Report changes that spoiled this share of the batch, and stop if too much is lost."""
         for change in changes:
-            is_clear = change.back_at or change.size > 2 * self.tolerance
-            cause = (
-                "A charge jump" if is_clear and not change.gradual else "A charge jump or a drift"
-            )
+            cause = "A charge jump"
+            if change.gradual or (
+                not change.back_at and change.size < _LIKE_DRIFT * self.tolerance
+            ):
+                cause += " or a drift"
             back = f", and back at {time_of_day(change.back_at)}" if change.back_at else ""
             when = f"at about {time_of_day(change.at)}{back}"
             message = f"{cause} moved the readings by {change.size:.2g} e^2/h {when}."

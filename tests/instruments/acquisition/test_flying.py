@@ -171,6 +171,11 @@ def test_a_further_channel_is_fitted_and_checked_in_its_own_unit(how, width):
     assert (readings.status == Status.FITTED).all() == (width == 0.05)
 
 
+def test_a_constant_channel_is_fitted_as_that():
+    rack = Rehearsal(signal=lambda v, _: np.c_[9 + v[:, 0], 0.3 + 0 * v[:, 0]], channels={"K": 0})
+    assert rack.measure_channels(serpentine(13, 0.1), ["K"], FLOWN)[:, 1] == pytest.approx(0.3)
+
+
 def test_a_channel_that_nobody_asked_for_costs_no_steps():
     def signal(volts, seconds):
         return np.column_stack([9 + 5 * volts[:, 0], seconds])

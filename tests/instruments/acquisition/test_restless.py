@@ -220,12 +220,11 @@ def test_a_late_computer_is_not_taken_for_a_restless_sample(late_s):
 
 
 def test_lines_that_disagree_on_a_late_computer_are_blamed_on_it_and_stepped():
-    volts = np.tile(serpentine(49, 0.2), (2, 1))
-    quick = {"noise": 0.002, "tau": 0.001, "slew": 10, "step": 0.01}
-    rack = Rehearsal(late_s=0.03, jumps=[(20, 0.02)], **quick)
+    volts = np.tile(serpentine(14, 0.06), (2, 1))
+    rack = Rehearsal(noise=0.002, late_s=0.1, jumps=[(30, 0.02)])
     assert wrongs(rack.measure(volts, Tabulated(2)), rack.truth(volts), rack.noise) == []
     ((kind, message, _),) = rack.events
-    assert (kind, "the computer was late" in message) == ("stepping", True)
+    assert (kind, "The computer was late" in message) == ("stepping", True)
 
 
 def test_a_fluctuator_becomes_noise_and_a_larger_jump_is_still_mended():
