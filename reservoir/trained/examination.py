@@ -100,7 +100,10 @@ class Examination:
         traces |= {"readings": np.vstack(readings), "expected": np.vstack(expected)}
         traces |= {"noise": kept.surface.noise, "channels": self._channels}
         details, notes = findings(kept.surface, traces, self._changes)
-        return replace(fit, details=details, notes=notes, table=self._responder.table)
+        table = self._responder.table
+        if table and table.responds:
+            notes += unlearnt(kept.surface)
+        return replace(fit, details=details, notes=notes, table=table)
 
     @property
     def _channels(self) -> Sequence[str]:

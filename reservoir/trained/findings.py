@@ -61,11 +61,11 @@ def findings(
             else f"{name} does not follow the gates, and is left out"
             for name, found in channels.items()
         ]
+        wander = f"{1e3 * surface.wander_V:.2g} mV"
         notes.append(
             f"Of each channel's fluctuations, it misses: {'; '.join(shares)}. Masks were trained "
-            f"with that noise, its slow part as {1e3 * surface.wander_V:.2g} mV on the gates."
+            f"with the white noise, and for the rest with gates that wander by {wander}."
         )
-        notes += unlearnt(surface)
     if changes:
         times = "once" if len(changes) == 1 else f"{len(changes)} times"
         notes.append(

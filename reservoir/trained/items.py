@@ -122,7 +122,7 @@ def clip_items(
 def _clip_style(patterns: int) -> _ClipStyle:
     """A few masks must each see much of a clip. Many can keep to a part, and bear more haze."""
     if patterns < _FEW:
-        return _ClipStyle(Recipe(1800, 128, 0.3, 0.06, 0.04, 0.15, 0.1, 0.15), 6, 6, 0.8, 0.5, 0.3)
+        return _ClipStyle(Recipe(1800, 128, 0.3, 0.06, 0.04, 0.15, 0.1, 0.15), 6, 6, 0.8, 0.4, 0.2)
     strength = min(np.sqrt(patterns / 256), 1)
     steps, frames, bands = (1800, 4, 3) if patterns < _MANY else (1000, np.inf, 2)
     recipe = Recipe(steps, 128, 0.5, 0.03, 0.02, 0.4 * strength, 0.1 * strength**2, 0.05)

@@ -80,7 +80,6 @@ class ConductorLayer(torch.nn.Module):
             amplitude=amplitude or 0.0,
             seed=seed,
             active_gates=active_gates,
-            channels=self.channels,
         )
         self._rng = self._choice.rng("layer")
         self._surface: Surface | None = None
@@ -93,8 +92,8 @@ class ConductorLayer(torch.nn.Module):
     def recalibrate(self) -> None:
         """Measure the sample again, as after a charge jump. It keeps to the same gates."""
         named = self.gates + self.controls
-        choice = replace(self._choice, channels=self.channels)
-        choice = replace(choice, active_gates=len(named) or choice.active_gates)
+        count = len(named) or self._choice.active_gates
+        choice = replace(self._choice, active_gates=count, channels=self.channels)
         device = CalibratedDevice.prepare(self._probe(named), choice)
         assert device.table is not None
         surface = Surface.measured(device.volts, device.table)
@@ -133,9 +132,8 @@ class ConductorLayer(torch.nn.Module):
         every = torch.cat([volts.cpu().double(), held], dim=-1)
         if every.isnan().any():
             raise InputError("the voltages hold NaN; the network has diverged")
-        places = ((every - torch.tensor(surface.low_V)) / torch.tensor(surface.reach_V) - 1).clamp(
-            -1, 1
-        )
+        shares = (every - torch.tensor(surface.low_V)) / torch.tensor(surface.reach_V)
+        places = (shares - 1).clamp(-1, 1)
         outputs = look_up(surface.waves, places) + torch.tensor(surface.waves.offset)
         if self.on_device and volts.numel():
             outputs = self._measured(places.detach()) + (outputs - outputs.detach())

@@ -24,9 +24,8 @@ _fitted: WeakKeyDictionary[MeasuredTable, Surface] = WeakKeyDictionary()
 
 def surface_of(responder: Responder) -> Surface:
     """The surface of a control, or of the device's table. Searches and backtests share the fit."""
-    if control := responder.control:
-        noise = control.residuals.std(axis=0) if len(control.residuals) else 0.0
-        return Surface.exact(responder.volts, control.values, noise)
+    if responder.control:
+        return Surface.exact(responder.volts, responder.control.values)
     assert responder.table is not None
     if responder.table not in _fitted:
         _fitted[responder.table] = Surface.measured(responder.volts, responder.table)

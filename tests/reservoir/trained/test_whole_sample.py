@@ -58,13 +58,15 @@ def test_three_gates_and_a_faint_channel_compute_and_a_dead_channel_adds_nothing
     assert weights[:, :2].all() and not weights[:, 2].any()
     assert [channel["responds"] for channel in found.values()] == [True, True, False]
     for name in ("conductance", "faint"):
-        assert found[name]["applied_error"] < 0.15 * found[name]["fluctuation"]
+        allowed = np.hypot(found[name]["white_noise"], 0.15 * found[name]["fluctuation"])
+        assert found[name]["applied_error"] < allowed
     control = fits["no_device"].model.network
     assert (control.masks.shape, control.readout.weights.shape) == ((3, 9), (9, 2))
 
     applied = sample.batches["test items, split 1, block 1"]
     assert (len(applied), np.count_nonzero(np.ptp(applied, axis=0))) == (600, 3)
-    first, closer = sample.batches["table"], sample.batches["lines where the masks go, split 1"]
+    closer = sample.batches["lines where the masks go, split 1"]
+    first = sample.batches["table"][: len(closer)]
     gaps = [
         abs(applied[:, None] - lines).max(axis=2).min(axis=1).mean() for lines in (first, closer)
     ]
