@@ -88,7 +88,7 @@ def growth(folder):
     """CPU time and the peak of the memory that Python traces, for ten times the rows or steps."""
     learnt(**table(folder, 100))  # imports and compiles
     for name, make, few in (
-        ("rows", lambda size: table(folder, size), 3000),
+        ("rows", lambda size: table(folder, size), 2000),
         ("steps", lambda size: tones(folder, 60, size), 500),
     ):
         costs = []

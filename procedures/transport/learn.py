@@ -82,7 +82,8 @@ class Learn(ReadsSeries, ReadsTables):
         self.checked_probe(run.conductor)
         roles = Roles(self.inputs, self.target, self.sequence, self.groups)
         format = self.table_format()
-        self._data = data = DataSet.read(self.data, format, roles, self.kind, self.window)
+        plainly = run.format < 3  # an older run goes on with the rows and columns that it had
+        self._data = data = DataSet.read(self.data, format, roles, self.kind, self.window, plainly)
         self._notes = data.notes()
         if self.test:
             format = format.for_new_file(self.test, vars(format) | {"data": self.data})

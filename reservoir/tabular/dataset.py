@@ -36,12 +36,18 @@ class DataSet:
 
     @classmethod
     def read(
-        cls, data: Any, format: TableFormat, roles: Roles, kind: str, window: int
+        cls,
+        data: Any,
+        format: TableFormat,
+        roles: Roles,
+        kind: str,
+        window: int,
+        plainly: bool = False,
     ) -> "DataSet":
         """``kind`` is classes, values or auto. A ``window`` of 0 leaves that to the data."""
         if window > 1:  # no window may reach from one group into another
             roles = replace(roles, sequence=roles.sequence or roles.groups)
-        rows = read_rows(data, format, roles, window or 1)
+        rows = read_rows(data, format, roles, window or 1, plainly=plainly)
         columns = Columns.of(rows.inputs, "name the others with --inputs")
         whole = False
         if rows.roles.sequence and window <= 1:

@@ -86,9 +86,18 @@ class Rows:
 
 
 def read_rows(
-    data: Any, format: TableFormat, roles: Roles, window: int = 1, like: Columns | None = None
+    data: Any,
+    format: TableFormat,
+    roles: Roles,
+    window: int = 1,
+    like: Columns | None = None,
+    plainly: bool = False,
 ) -> Rows:
-    """Read a table. ``like`` are a model's columns, where the rows are new ones for it."""
+    """Read a table. ``like`` are a model's columns, where the rows are new ones for it.
+
+    Read ``plainly``, row numbers count as any others, no gap is filled, and a time that starts
+    again keeps its order.
+    """
     with reading(data) as source:
         if isinstance(source, Path) and format_of(source) == "sktime":  # it says what is what
             table = read_table(_ts_frame(source), format)
@@ -99,7 +108,7 @@ def read_rows(
             table = read_table(source, format)
         if like and not (table.headers or roles.targets) and len(like.names) == len(table.columns):
             table.headers = [like.names]
-        return _rows(table, roles, window, like)
+        return _rows(table, roles, window, like, plainly)
 
 
 def _ts_frame(path: Path) -> Any:
@@ -120,16 +129,18 @@ def _ts_frame(path: Path) -> Any:
         raise InputError(f"it cannot be read as a .ts file of even steps: {error}") from None
 
 
-def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows:
+def _rows(table: Table, roles: Roles, window: int, like: Columns | None, plainly: bool) -> Rows:
     found = {role: table.find(names) for role, names in vars(roles).items()}
     if not (like or found["targets"]):
         raise InputError(f"--target must name the columns to learn, from {table.listed()}")
     others = sorted({*found["targets"], *found["sequence"], *found["groups"]})
     axes = table.time_columns(sweeps=False, restarts=bool(roles.sequence))
-    if window == 1 and not table.format.time:
+    if window == 1 and not (table.format.time or plainly):
         axes = [i for i in axes if not _ROW_NUMBER.fullmatch(table.label(i))]
     notes: list[str] = []
-    inputs = found["inputs"] = found["inputs"] or _default_inputs(table, others + axes, notes)
+    if not found["inputs"]:
+        found["inputs"] = _default_inputs(table, others + axes, notes, plainly)
+    inputs = found["inputs"]
     for position in set(inputs).intersection(others):
         raise InputError(f"{table.label(position)} is also an input; take it out of --inputs")
     positions = inputs + others
@@ -142,7 +153,7 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
         is_text[i] = names[i] in like.categories if like else _holds_categories(table, i)
     frame = pd.DataFrame({i: (_text if is_text[i] else measured)(table, i) for i in positions})
     fillable = [i for i in inputs if not like or names[i] in like.often_missing]
-    lacking = _lacking(table, frame, inputs, fillable, 0 if like else _FEW_LOST)
+    lacking = _lacking(table, frame, inputs, [] if plainly else fillable, 0 if like else _FEW_LOST)
     keys = pd.DataFrame(index=frame.index)
     for role in ("sequence", "groups"):
         for i in found[role]:
@@ -156,7 +167,7 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
         rows, starts = _by_sequence(keys["sequence"], hashes, kept)
     elif window > 1:
         notes += kept.notes
-    elif kept.times is not None:  # it may start again, as for each firm of a panel
+    elif kept.times is not None and not plainly:  # it may start again, as for each firm of a panel
         rows = rows[np.argsort(kept.times, kind="stable")]
     frame = frame.iloc[rows].rename(columns=names)
     named = {role: [names[i] for i in given] for role, given in found.items()}
@@ -174,13 +185,13 @@ def _rows(table: Table, roles: Roles, window: int, like: Columns | None) -> Rows
     )
 
 
-def _default_inputs(table: Table, taken: list[int], notes: list[str]) -> list[int]:
+def _default_inputs(table: Table, taken: list[int], notes: list[str], plainly: bool) -> list[int]:
     inputs = []
     for position in table.positions:
         kind = table.kinds[position]
         if position in taken or kind in ("missing", "date"):
             continue
-        if kind == "number" and _numbers_the_rows(table, position):
+        if kind == "number" and not plainly and _numbers_the_rows(table, position):
             notes.append(f"{table.label(position)} only numbers the rows, so it is no input.")
         elif kind == "number" or table.varies(position):
             inputs.append(position)

@@ -93,6 +93,13 @@ def test_a_few_rows_with_a_gap_are_left_out_and_many_are_kept(read):
     assert "rare is missing in 57 of 60 rows" in many.notes()[0] and "--inputs" in many.notes()[0]
 
 
+def test_an_older_run_reads_its_table_plainly(saved):
+    table = {"Id": range(60), "code": RNG.permutation(60), "x": ["?"] * 20 + [*X[20:]], "y": Y}
+    data = DataSet.read(saved(table), TableFormat(), Roles(targets="y"), "auto", 1, plainly=True)
+    assert data.examples.ordered
+    assert np.array_equal(data.examples.inputs, np.column_stack([table["code"], X])[20:])
+
+
 def test_a_repeated_header_and_a_footer_are_no_rows(read):
     text = pd.DataFrame({"site": SITES, "x": X, "y": SITES}).to_csv(index=False)
     data = read(2 * text + "Source: a logger\n")
