@@ -62,11 +62,10 @@ def save_tuning(conductor: Any, gates: Collection[str]) -> dict[str, float]:
     if differs.any() and not gates and np.allclose(found, limits.park, rtol=0, atol=SAME_V):
         raise InputError("every gate is parked, which is no tuning; name those that you mean")
     changed = {limits.names[gate]: float(found[gate]) for gate in np.flatnonzero(differs)}
-    saved = dict(conductor.settings.gates)
-    for gate, volts in changed.items():
-        saved[gate] = saved[gate].model_copy(update={"operating_point_V": volts})
-    if changed:
-        _rewrite(path, {gate: {"operating_point_V": volts} for gate, volts in changed.items()})
+    keys = {gate: {"operating_point_V": volts} for gate, volts in changed.items()}
+    if keys:
+        _rewrite(path, keys)
+    saved = {n: gate.model_copy(update=keys.get(n)) for n, gate in conductor.settings.gates.items()}
     conductor.settings = conductor.settings.model_copy(update={"gates": saved})
     conductor.limits = replace(
         limits, operating_point=np.where(differs, found, limits.operating_point)

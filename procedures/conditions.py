@@ -40,30 +40,26 @@ def require_same_conditions(run: Run, result: Mapping[str, Any]) -> None:
     What the planned run sets by itself may stand anywhere, and so may a parked gate.
     """
     conductor = run.conductor
-    limits = run.conductor.limits
-    changes = {}  # name -> the value then, the value now, and the unit
+    limits = conductor.limits
+    stood = {}  # where each axis and fixed gate stood that is elsewhere now
     began = result["conditions"].get("start", {}).get("axes", {})
     for name, now in conductor.axis_position().items():
         then = began.get(name, {}).get("value")
         axis = conductor.axes[name]
-        if then is not None and abs(now - then) > _slack(conductor, name):
-            changes[name] = float(np.clip(then, axis.low, axis.high)), now, axis.unit
-    found = conductor.position()
-    is_elsewhere = (abs(found - [run.rest, limits.park]) > SAME_V).all(axis=0)
+        if then is not None and abs(now - then) > _slack(conductor, axis):
+            stood[name] = np.clip(then, axis.low, axis.high)
+    is_elsewhere = (abs(conductor.position() - [run.rest, limits.park]) > SAME_V).all(axis=0)
     for gate in np.flatnonzero(is_elsewhere & limits.fixed & conductor.moves_hardware):
-        changes[limits.names[gate]] = run.rest[gate], found[gate], "V"
-    changes = {name: change for name, change in changes.items() if name not in run.swept}
-    targets = {name: float(f"{then:.7g}") for name, (then, _, _) in changes.items()}
+        stood[limits.names[gate]] = run.rest[gate]
+    targets = {name: float(f"{then:.7g}") for name, then in stood.items() if name not in run.swept}
     if not (conductor.moves_hardware or run.is_lent):  # a simulator has only just been opened
         conductor.ramp(targets)
-    elif changes:
-        told = [
-            f"{n} was {then:.6g} {unit} and is {now:.6g} {unit}"
-            for n, (then, now, unit) in changes.items()
-        ]
-        commands = [
-            f'`mesoq set {n} {value} --station "{run.station}"`' for n, value in targets.items()
-        ]
+    elif targets:
+        told, commands = [], []
+        for name, then in targets.items():
+            read: Any = conductor.parameters[name]
+            told.append(f"{name} was {then:g} {read.unit} and is {read():g} {read.unit}")
+            commands.append(f'`mesoq set {name} {then} --station "{run.station}"`')
         way_back = f"`conductor.ramp({targets})`" if run.is_lent else " and ".join(commands)
         raise InputError(
             f"the run began under other conditions: {', '.join(told)}; "
@@ -71,10 +67,9 @@ def require_same_conditions(run: Run, result: Mapping[str, Any]) -> None:
         )
 
 
-def _slack(conductor: Any, name: str) -> float:
+def _slack(conductor: Any, axis: Any) -> float:
     """Two readings of an axis may lie on either side of one target."""
-    axis = conductor.axes[name]
     keys = conductor.describe()["settings"].get("axes") or {}
-    if tolerance := keys.get(name, {}).get("tolerance"):
+    if tolerance := keys.get(axis.name, {}).get("tolerance"):
         return float(2 * tolerance)
     return _SAME_FIELD_T if axis.unit == "T" else float(_SAME_SHARE * (axis.high - axis.low))

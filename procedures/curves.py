@@ -65,17 +65,17 @@ def signal_figures(
     """A figure for each signal, whose name takes the place of ``{}`` in the caption.
 
     Against one of ``swept``, a signal has curves by their names. Against a fast and a slow one, it
-    has one map (slow, fast). ``jumps`` are the flat indices after charge jumps. The conductance
-    comes first, and its file holds the numbers of all.
+    has one map (slow, fast) with no name. ``jumps`` are the flat indices after charge jumps.
+    The conductance comes first, and its file holds the numbers of all.
     """
     meshes = np.meshgrid(*(setpoints.values for setpoints in swept))
     taken = np.isfinite(next(iter(signals[MAIN].values())))
     places = {
         setpoints.header(): mesh[taken] for setpoints, mesh in zip(swept, meshes, strict=True)
     }
-    draw, mark = (_draw_map, "red cross") if len(swept) == 2 else (_draw_curves, "dotted line")
+    jumped = [mesh.flat[list(jumps)] for mesh in meshes]
     if jumps:
-        caption += f" A {mark} marks a charge jump."
+        caption += f" A {'red cross' if len(swept) == 2 else 'dotted line'} marks a charge jump."
     figures = []
     every = dict(places)
     for signal, parts in signals.items():
@@ -85,7 +85,7 @@ def signal_figures(
             Figure(
                 name if signal == MAIN else f"{name}_{signal.name}",
                 caption.replace("{}", "The conductance" if signal == MAIN else signal.name, 1),
-                partial(draw, swept, literal(signal.label), parts, list(jumps)),
+                partial(_draw, swept, literal(signal.label), parts, jumped),
                 every if signal == MAIN else places | numbers,
                 (COLUMN, 2.6),
             )
@@ -93,38 +93,29 @@ def signal_figures(
     return figures
 
 
-def _draw_curves(
+def _draw(
     swept: Sequence[Setpoints],
     label: str,
-    curves: Mapping[str, Floats],
-    jumps: list[int],
+    parts: Mapping[str, Floats],
+    jumps: list[Floats],
     canvas: "matplotlib.figure.Figure",
 ) -> None:
+    """``jumps`` holds their places along each of ``swept``."""
     axes = canvas.subplots()
-    (along,) = swept
-    for dashes, (name, curve) in zip(DASHES, curves.items(), strict=False):
-        axes.plot(along.values, curve, linestyle=dashes, label=name)
-    for value in along.values[jumps]:
+    axes.set(xlabel=literal(swept[0].label), ylabel=label)
+    axes.locator_params(axis="x", nbins=5)
+    if len(swept) == 2:
+        fast, slow = swept
+        image = axes.imshow(
+            parts[""], origin="lower", extent=fast.edges + slow.edges, aspect="auto"
+        )
+        axes.plot(*jumps, "rx")
+        axes.set_ylabel(literal(slow.label))
+        canvas.colorbar(image, label=label)
+        return
+    for dashes, (name, curve) in zip(DASHES, parts.items(), strict=False):
+        axes.plot(swept[0].values, curve, linestyle=dashes, label=name)
+    for value in jumps[0]:
         axes.axvline(value, color="k", linestyle=":")
-    axes.set(xlabel=literal(along.label), ylabel=label)
-    axes.locator_params(axis="x", nbins=5)
-    if len(curves) > 1:
+    if len(parts) > 1:
         canvas.legend(loc="outside upper center", ncols=2)
-
-
-def _draw_map(
-    swept: Sequence[Setpoints],
-    label: str,
-    maps: Mapping[str, Floats],
-    jumps: list[int],
-    canvas: "matplotlib.figure.Figure",
-) -> None:
-    axes = canvas.subplots()
-    (fast, slow) = swept
-    (values,) = maps.values()
-    image = axes.imshow(values, origin="lower", extent=fast.edges + slow.edges, aspect="auto")
-    rows, columns = np.divmod(np.array(jumps, int), len(fast.values))
-    axes.plot(fast.values[columns], slow.values[rows], "rx")
-    canvas.colorbar(image, label=label)
-    axes.set(xlabel=literal(fast.label), ylabel=literal(slow.label))
-    axes.locator_params(axis="x", nbins=5)

@@ -166,10 +166,9 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
     conductor = run.opened_conductor
     if conductor is not None:
         conductor.announce(run=run.folder, recorder=RunRecord.WATCHERS_RECORDER)
+        run.after_last_reading = _way_back(run)
     if run.is_lent:
         run.callback(run.conductor.announce, run="", progress="", recorder="")
-    if conductor is not None:
-        run.after_last_reading = _way_back(run)
     report = f"Report: {run.folder / layout.REPORT}"
     try:
         outcome = carry_out(work, run, result)
@@ -194,16 +193,19 @@ def _way_back(run: Run) -> Callable[[], None]:
     A fixed gate that stayed at the end of a sweep would pass for tuned by hand.
     """
     conductor, exit_policy = run.conductor, run.after_last_reading
-    limits, found = conductor.limits, conductor.position()
-    is_untuned = limits.fixed | (abs(found - limits.park) <= SAME_V)
-    targets = np.where(is_untuned, run.rest, found.clip(limits.low, limits.high))
+    limits = conductor.limits
     parks = conductor.moves_hardware and conductor.settings.on_exit == "park"
     returns = run.is_lent | (limits.fixed & np.isin(limits.names, list(run.swept)) & (not parks))
+    if not returns.any():
+        return exit_policy
+    found = conductor.position().clip(limits.low, limits.high)
+    was_parked = abs(found - limits.park) <= SAME_V
+    targets = np.where(limits.fixed | was_parked, run.rest, found)
 
     def go_back() -> None:
-        if returns.any():
-            moved = np.flatnonzero(returns & (abs(conductor.position() - found) > SAME_V))
-            conductor.ramp({limits.names[gate]: targets[gate] for gate in moved})
+        may_stay = np.where(was_parked, limits.park, targets)
+        moved = np.flatnonzero(returns & (abs(conductor.position() - may_stay) > SAME_V))
+        conductor.ramp({limits.names[gate]: targets[gate] for gate in moved})
         if not run.is_lent:
             exit_policy()
 

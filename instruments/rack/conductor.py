@@ -21,7 +21,7 @@ from mesoq.instruments.rack.addresses import place, wire
 from mesoq.instruments.rack.bystanders import bystanders, last_known
 from mesoq.instruments.rack.connections import Connections, is_virtual
 from mesoq.instruments.rack.gs200 import Gs200
-from mesoq.instruments.rack.link import Sparing, together
+from mesoq.instruments.rack.link import SpacedCheck, together
 from mesoq.instruments.rack.lists import Lists, Player
 from mesoq.instruments.rack.meters import Meter, one_number, readable
 from mesoq.instruments.rack.movers import Magnet, mover_for
@@ -43,7 +43,8 @@ class _Part(Generic[Value]):
     """A part of the rack that is built on first use, so that parking opens only its sources."""
 
     def __init__(self, build: Callable[[], Value]) -> None:
-        self._build, self._lock = build, threading.Lock()
+        self._build = build
+        self._lock = threading.Lock()
         self._built: list[Value] = []
 
     def __call__(self) -> Value:
@@ -188,19 +189,19 @@ class LabConductor(HardwareConductor):
             raise InputError(f"gates {' and '.join(sharing)} share one channel")
         return source
 
-    def _open_output_filters(self) -> Sparing[float]:
+    def _open_output_filters(self) -> SpacedCheck[float]:
         sources = [source() for source in self._sources]
         links = [source.link for source in sources]
-        return Sparing(links, lambda: max(source.time_constant() for source in sources))
+        return SpacedCheck(links, lambda: max(source.time_constant() for source in sources))
 
-    def _open_sensor_checks(self) -> Sparing[list[str]]:
+    def _open_sensor_checks(self) -> SpacedCheck[list[str]]:
         checks = [
             (name, lock, self._rack[lock.parameter])
             for name, lock in self.settings.interlocks.items()
             if self._rack[lock.parameter].model == "QDAC-II"
         ]
         links = [connection.link for *_, connection in checks]
-        return Sparing(links, lambda: [p for check in checks for p in sensor_problems(*check)])
+        return SpacedCheck(links, lambda: [p for check in checks for p in sensor_problems(*check)])
 
     def _open_lists(self) -> Lists:
         assert self.settings.trigger
@@ -261,7 +262,8 @@ class LabConductor(HardwareConductor):
 
     def settling_time(self) -> float:
         """Of the slowest meter and the slowest output filter, plus the station's extra wait."""
-        readout, wanted = self._readout(), self.settings.readout
+        readout = self._readout()
+        wanted = self.settings.readout
         readout.begin()
         lag = -math.log(wanted.settle_to) * self._lag()()
         return lag + readout.settling_time() + wanted.extra_wait_s
@@ -378,7 +380,8 @@ class LabConductor(HardwareConductor):
         asked = {key: p.link.start(p.conditions) for key, p in parts.items() if not p.link.is_dead}
         deadline = time.monotonic() + _CONDITIONS_S + 0.1 * len(asked)
         for group, name in parts:
-            known, job = self._conditions.setdefault(group, {}), asked.get((group, name))
+            known = self._conditions.setdefault(group, {})
+            job = asked.get((group, name))
             if job and job.wait(deadline - time.monotonic()) and not job.error:
                 known[name] = job.result()
             else:

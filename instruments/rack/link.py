@@ -392,7 +392,7 @@ def together(
     return [link.result(job) for link, job in started]
 
 
-class Sparing(Generic[Value]):
+class SpacedCheck(Generic[Value]):
     """Questions about settings, which on a slow bus may take only a thirtieth of the time.
 
     In between, the last answer stands. They are asked again at once if that was a list of problems,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.rack.connections import Connection
-from mesoq.instruments.rack.link import Sparing
+from mesoq.instruments.rack.link import SpacedCheck
 from mesoq.instruments.rack.meters import Filter, Meter
 from mesoq.instruments.readings import Spoiled
 
@@ -89,7 +89,7 @@ class Lockin(Meter):
         self._faults = 0
         self.reading_share = 3 / 5 if self.model == "SR830" else 4 / 6
         self.trigger_lag_s = _SR830_TRIGGER_LAG_S if self.model == "SR830" else 0.0
-        self._inspect = Sparing([self.link], self._ask_for_problems)
+        self._inspect = SpacedCheck([self.link], self._ask_for_problems)
         self._state = _State(Filter(math.nan, 0), math.nan)
         self._found: list[str] = []
         self.follows = False  # an external reference, as the last look at its settings found

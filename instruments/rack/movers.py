@@ -42,7 +42,9 @@ class RackMover(Mover):
     """What the movers share: an axis has arrived once it has stayed there for ``settling_s``."""
 
     def __init__(self, name: str, axis: LabAxis, rack: Connections) -> None:
-        self._name, self._axis, self._rack = name, axis, rack
+        self._name = name
+        self._axis = axis
+        self._rack = rack
         self._there_since = math.inf
 
     def arrived(self, target: float) -> bool:
@@ -107,7 +109,8 @@ class Magnet(RackMover):
 
     def seconds(self, start: float, target: float) -> float:
         """The ramp through the supply's segments of rate, and the settling."""
-        seconds, inner = self._axis.settling_s, 0.0
+        seconds = self._axis.settling_s
+        inner = 0.0
         for rate, outer in self._link.call(self._ask_segments):
             for low, high in ((inner, outer), (-outer, -inner)):
                 covered = min(high, max(start, target)) - max(low, min(start, target))
@@ -119,12 +122,18 @@ class Magnet(RackMover):
 
     def problems(self) -> list[str]:
         """A quench, a persistent or moving magnet, and a rate above the station's."""
-        found = self._link.call(self._ask_for_problems)
+        found = [_QUENCHED] if self.quenched() else self._link.call(self._ask_for_problems)
         if most := self._axis.rate_per_s:
             fastest = max(rate for rate, _ in self._link.call(self._ask_segments))
             if fastest > most * (1 + 1e-6):
                 found.append(f"ramps at {fastest:g} T/s, above the rate_per_s of {most:g}")
         return [f"axis {self._name}: {self._link.name} {problem}" for problem in found]
+
+    def arrived(self, target: float) -> bool:
+        """Whether the field has been at its target for long enough. Raises after a quench."""
+        if self.quenched():
+            raise FaultError(f"the magnet on {self._link.name} has quenched")
+        return super().arrived(target)
 
     def _is_near(self, target: float) -> bool:
         return abs(self.position() - target) <= (self._axis.tolerance or _FIELD_TOLERANCE_T)
@@ -165,7 +174,8 @@ class Ami430(Magnet):
         self._link.read_back(self._owner.ramping_state.get)
 
     def _start(self, target: float) -> None:
-        supply, unit = self._owner, self._link.call(self._ask_unit)
+        supply = self._owner
+        unit = self._link.call(self._ask_unit)
         self._halted = False
         self._link.send(supply.pause)  # or it would set off before the target is confirmed
         confirmed = self._set_and_confirm(
@@ -178,8 +188,6 @@ class Ami430(Magnet):
 
     def _is_at(self, target: float) -> bool:
         state = self._link.call(self._owner.ramping_state.get)
-        if state == "quench detected" or self.quenched():
-            raise FaultError(f"the magnet on {self._link.name} has quenched")
         if self._halted:  # by the guard, which tells why
             return False
         if state not in ("ramping", "holding", "at zero current"):
@@ -196,18 +204,19 @@ class Ami430(Magnet):
         return self._ask_unit() * float(self._owner.ask(question))
 
     def _ask_segments(self) -> list[tuple[float, float]]:
-        supply, unit = self._owner, self._ask_unit()
-        per, segments = _SECONDS[supply.ramp_rate_units()], []
+        supply = self._owner
+        unit = self._ask_unit()
+        per = _SECONDS[supply.ramp_rate_units()]
+        segments = []
         for number in range(1, int(supply.ask("RAMP:RATE:SEG?")) + 1):
             rate, outer, *_ = map(float, supply.ask(f"RAMP:RATE:FIELD:{number}?").split(","))
             segments.append((rate * unit / per, outer * unit))
         return [*segments[:-1], (segments[-1][0], math.inf)]
 
     def _ask_for_problems(self) -> list[str]:
-        supply, switch = self._owner, self._owner.switch_heater
+        supply = self._owner
+        switch = self._owner.switch_heater
         state = supply.ramping_state()
-        if state == "quench detected" or supply.is_quenched():
-            return [_QUENCHED]
         if switch.in_persistent_mode() or (switch.enabled() and not switch.state()):
             return [_PERSISTENT]
         if state not in ("holding", "paused", "at zero current"):
@@ -243,8 +252,6 @@ class MercuryIps(Magnet):
 
     def _is_at(self, target: float) -> bool:
         state = self._link.call(self._owner.ramp_status.get)
-        if self.quenched():
-            raise FaultError(f"the magnet on {self._link.name} has quenched")
         if state not in ("TO SET", "HOLD"):
             raise FaultError(f"{self._link.name} has left its ramp for {state}, as after a quench")
         return state == "HOLD" and self._is_near(target)
@@ -262,10 +269,8 @@ class MercuryIps(Magnet):
         return bool(self._ask_status() & _MERCURY_QUENCH)
 
     def _ask_for_problems(self) -> list[str]:
-        state, status = self._owner.ramp_status(), self._ask_status()
-        if status & _MERCURY_QUENCH:
-            return [_QUENCHED]
-        if status & _MERCURY_HEATER_MISMATCH:
+        state = self._owner.ramp_status()
+        if self._ask_status() & _MERCURY_HEATER_MISMATCH:
             return ["reports a mismatch of its switch heater; see to it on the supply"]
         if state == "CLAMP":
             return ["is clamped, as after a quench; see to the magnet, and set it to hold"]
@@ -279,7 +284,8 @@ class Setpoint(RackMover):
 
     def verify_wiring(self) -> None:
         """The sensor must be in the axis' unit, and so must the setpoint if it states one."""
-        axis, source = self._axis, self._source
+        axis = self._axis
+        source = self._source
         if not axis.sensor:
             raise InputError(
                 f"axis {self._name}: {axis.source} is no magnet that mesoq knows; give max_step "
@@ -357,7 +363,8 @@ class LakeShore(Setpoint):
         return super().problems() + [f"axis {self._name}: {problem}" for problem in found]
 
     def _ask_for_problems(self) -> list[str]:
-        controller, path = self._owner.root_instrument, str(self._axis.sensor)
+        controller = self._owner.root_instrument
+        path = str(self._axis.sensor)
         names = controller.input_channel_parameter_values_to_channel_name_on_instrument
         try:
             followed = names.get(self._owner.input_channel(), "no input")

@@ -8,7 +8,7 @@ from qcodes.parameters import DelegateParameter, Parameter, ParameterBase
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.rack.connections import Connection
-from mesoq.instruments.rack.link import Sparing
+from mesoq.instruments.rack.link import SpacedCheck
 from mesoq.instruments.rack.settings import LabAxis, LabGate
 from mesoq.instruments.station.qcodes_internals import only_remembers
 
@@ -68,7 +68,7 @@ class Source:
         if only_remembers(self.channel) or not (self.channel.gettable and self.channel.settable):
             raise InputError(f"{self._title}: {self._path} must be settable and read back")
         self._owner: Any = self.channel.instrument
-        self._inspect = Sparing([self.link], self._ask_for_problems)
+        self._inspect = SpacedCheck([self.link], self._ask_for_problems)
         usual = self.link.call(self._ask_resolution)
         self.resolution = self.divider * (finest or usual)
 

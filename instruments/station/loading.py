@@ -1,7 +1,6 @@
 """Checking and opening one entry of a station file."""
 
 import inspect
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,18 +21,6 @@ from mesoq.instruments.station.schema import Problems, Strict, checked
 
 StationPath = str | os.PathLike[str] | None
 _COSMETIC = {"alias", "label", "monitor"}
-
-
-@contextmanager
-def quiet_qcodes() -> Iterator[None]:
-    """Keep QCoDeS from logging failures that mesoq reports in its own words."""
-    logger = logging.getLogger("qcodes")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 class StationEntry(Instrument):

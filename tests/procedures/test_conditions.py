@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from matplotlib.figure import Figure
 
 from mesoq.cli import command_group
 from mesoq.errors import Aborted, InputError
@@ -16,6 +17,7 @@ from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures import folder as layout
 from mesoq.procedures import runner
+from mesoq.procedures.curves import MAIN, Setpoints, signal_figures
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.runner import resume_run, run_procedure
@@ -240,3 +242,10 @@ def test_gates_that_are_joined_move_together_and_each_channel_is_drawn(rig, monk
 def test_gates_that_cannot_be_joined_are_refused(simulator, settings, cause):
     with pytest.raises(InputError, match=cause):
         run_procedure(Sweep(**settings), simulator, dry_run=True)
+
+
+def test_a_charge_jump_is_marked_where_it_fell():
+    fast, slow = Setpoints("a", "V", np.arange(3.0)), Setpoints("b", "T", np.arange(2.0) + 5)
+    (figure,) = signal_figures("map", "{}.", [fast, slow], {MAIN: {"": np.ones((2, 3))}}, [5])
+    figure.draw(canvas := Figure())
+    assert canvas.axes[0].lines[0].get_xydata().tolist() == [[2, 6]] and "cross" in figure.caption

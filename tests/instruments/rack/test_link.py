@@ -143,7 +143,7 @@ def test_settings_on_a_slow_bus_are_asked_sparingly_until_somebody_talks_to_the_
     wire, asked = link.Link("slow", 1.0), []
     monkeypatch.setattr(link, "_SLOW_S", 0.03)
     monkeypatch.setattr(link, "time", SimpleNamespace(perf_counter=lambda: 0.04 * len(asked)))
-    settings = link.Sparing([wire], lambda: asked.append(None))
+    settings = link.SpacedCheck([wire], lambda: asked.append(None))
     for _ in range(5):
         settings()
     assert len(asked) == 2
