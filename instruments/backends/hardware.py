@@ -30,7 +30,7 @@ from mesoq.instruments.guard.keeper import Keeper
 from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import Talk, travel_seconds
-from mesoq.instruments.guard.signals import catching_signals, holding_signals, require_caught
+from mesoq.instruments.guard.signals import catching_signals, require_caught
 from mesoq.instruments.guard.threads import start_thread
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.opening import remember
@@ -88,7 +88,13 @@ class HardwareConductor(Implementation, ConductorBackend):
                 self._guard = guard_for(keeper)
                 opened.callback(self._guard.stand_down)
             else:
-                self._guard = custody.guard(self.__about(checker), self.__orders(), guard_for)
+                is_useful = self.has_watcher and (
+                    self.settings.on_exit != "hold" or self.interlocks
+                )
+                obstacle = self.__obstacle_to_a_watcher() if is_useful else ""
+                orders = self.__orders() if is_useful and not obstacle else None
+                about = self.__about(checker) | {"why_no_watcher": obstacle}
+                self._guard = custody.guard(about, orders, guard_for)
                 opened.callback(custody.hand_over)
                 opened.enter_context(self.__closing_before_its_drivers())
             if not self.tolerant:
@@ -117,7 +123,7 @@ class HardwareConductor(Implementation, ConductorBackend):
         if self.__process not in (0, os.getpid()):  # a forked child has none of the rack
             return
         atexit.unregister(self.close)
-        with holding_signals(), ExitStack() as last:
+        with ExitStack() as last:
             last.callback(super().close)
             if opened := vars(self).pop("_on_close", None):
                 last.push(opened)  # steps 2 to 4
@@ -346,18 +352,20 @@ class HardwareConductor(Implementation, ConductorBackend):
             "interlocks": {interlock.name: interlock.unit for interlock in self.interlocks},
         }
 
-    def __orders(self) -> dict[str, Any] | str:
-        """How another process opens this rack; or why it cannot, if that is worth saying."""
+    def __obstacle_to_a_watcher(self) -> str:
         kind, obstacle = type(self), ""
-        if not self.has_watcher or (self.settings.on_exit == "hold" and not self.interlocks):
-            return ""
         if kind.__module__ == "__main__" or "." in kind.__qualname__:
             obstacle = f"another process cannot import {kind.__name__}; put it in a module"
         elif not self.can_reopen():
             obstacle = "the station file alone does not open its sources and interlocks"
         if obstacle and self.settings.on_exit == "watch" and not self.tolerant:
             raise InputError(f"on_exit: watch needs a watcher process, but {obstacle}")
-        return obstacle or {
+        return obstacle
+
+    def __orders(self) -> dict[str, Any]:
+        """How another process opens this rack."""
+        kind = type(self)
+        return {
             "instruments": {
                 name: entry.model_dump(mode="json", exclude_unset=True)
                 for name, entry in self.station.entries.items()

@@ -233,7 +233,7 @@ class Board:
             memory = mmap.mmap(-1, len(content))
             memory[:] = content
             board = cls(path, memory, Requests())
-            board.about["orders"] = None
+            board.about |= {"orders": None, "why_no_watcher": f"{path} cannot be written"}
             return board
 
     @classmethod
@@ -319,6 +319,13 @@ class Board:
                 "lost, so they are NOT WATCHED; `mesoq park` parks them."
             )
         return " ".join(dict.fromkeys(lines))
+
+    def await_watcher(self) -> None:
+        """Once the experiment has left: give a watcher that runs the moment to take the turn."""
+        while self.is_live and self.keeper is self.experiment:
+            if self.watcher.presence() is not Presence.AWAKE:
+                return
+            time.sleep(0.005)
 
     def matters(self) -> bool:
         """Whether the board is in use, is a charge, or has something to tell."""

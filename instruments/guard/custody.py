@@ -11,13 +11,14 @@ from typing import Any
 
 from mesoq.errors import InputError
 from mesoq.instruments.guard.board import Board, damage_report, find_boards, linked, record_files
-from mesoq.instruments.guard.earlier import earlier_racks
+from mesoq.instruments.guard.earlier import EarlierRack, earlier_racks
 from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.guard import Guard
 from mesoq.instruments.guard.keeper import Keeper, conductor_opener, stop_reason
 from mesoq.instruments.guard.launcher import Launcher
 from mesoq.instruments.guard.lifecycle import Duty, Event, Gates, Role
 from mesoq.instruments.guard.lock import InUse, claim, digest, is_locked
+from mesoq.instruments.guard.signals import holding_signals
 from mesoq.instruments.guard.threads import start_thread
 
 PATIENCE_S = 60.0  # for a watcher to get ready, on a busy computer
@@ -42,7 +43,6 @@ class Custody:
         self._guards: list[Guard] = []  # on the conductor's own connections; its own comes first
         self._replaced: list[Board] = []
         self._launcher = Launcher(events)
-        self._why_no_watcher = ""
 
     def open(self, about: dict[str, Any]) -> None:
         """Lock the rack that ``about`` describes, and keep its charges, before all else."""
@@ -73,15 +73,10 @@ class Custody:
                 keeper.await_parking()
 
     def guard(
-        self, about: dict[str, Any], orders: dict[str, Any] | str, build: Callable[[Keeper], Guard]
+        self, about: dict[str, Any], orders: dict[str, Any] | None, build: Callable[[Keeper], Guard]
     ) -> Guard:
-        """The guard of the conductor, once it is connected. A text says why it has no orders."""
-        lacks_orders = isinstance(orders, str)
-        board = Board.create(self._about | about, None if isinstance(orders, str) else orders)
-        if not board.about["orders"]:
-            self._why_no_watcher = (
-                str(orders) if lacks_orders else f"{board.path} cannot be written"
-            )
+        """The guard of the conductor, once it is connected."""
+        board = Board.create(self._about | about, orders)
         self._sit_down(board, Role.OWNER, self._events, reopens=False)
         for keeper in reversed(self._keepers):
             if not keeper.reopens:
@@ -105,11 +100,11 @@ class Custody:
             self._require_succession(earlier)
         guard.keeper.order(event)
         self._replace(guard)
-        if self._why_no_watcher:
-            self._launcher.give_up(self._why_no_watcher)
-            self._why_no_watcher = ""
+        if why := guard.keeper.board.about["why_no_watcher"]:
+            self._launcher.give_up(why)
         self._provide_watcher()
 
+    @holding_signals()
     def hand_over(self) -> None:
         """Keep the gates until a watcher is ready for them, and then stop guarding."""
         deadline = time.monotonic() + PATIENCE_S
@@ -123,6 +118,7 @@ class Custody:
         for guard in self._guards:
             guard.stand_down()
 
+    @holding_signals()
     def close(self) -> None:
         """Once the conductor's instruments are closed: leave the seats, and unlock the rack."""
         with self._locks:
@@ -131,28 +127,27 @@ class Custody:
                 if not keeper.reopens:
                     keeper.deliver(Event.DISCONNECTED)
                 thread.join()
+                keeper.board.await_watcher()
                 if keeper.state.role is Role.GUEST:
                     keeper.events.close()
                 if keeper.state.role is Role.OWNER or keeper.board in self._replaced:
                     self._tell_who_keeps(keeper.board)
             if not any(keeper.board.is_live for keeper in self._keepers):
                 self._launcher.end()
-        self._keepers, self._replaced = [], []
+        self._keepers.clear()  # Windows removes no file that is still mapped
         find_boards()  # which removes those that have ended
 
     def _claim(self, resources: set[str]) -> None:
+        opened = [board for board in find_boards()[0] if board.experiment.is_taken]
+        racks: list[Board | EarlierRack] = [*opened, *earlier_racks()]
+        for rack in racks:
+            for resource in resources & rack.resources:
+                raise InUse(
+                    f"{resource} is in use by another mesoq process or conductor: {rack.holder()}; "
+                    f"`mesoq status --station {rack.about['station'] or 'FILE'}` shows it, and "
+                    "`mesoq park` stops it"
+                )
         for resource in sorted(resources):
-            for rack in earlier_racks():
-                if resource in rack.resources:
-                    raise InUse(f"{resource} is in use by {rack.holder()}; {_WAY_OUT}")
-        for resource in sorted(resources):
-            for board in find_boards()[0]:
-                if resource in board.resources and board.experiment.is_taken:
-                    raise InUse(
-                        f"{resource} is in use by another mesoq process or conductor: "
-                        f"{board.holder()}; `mesoq status --station "
-                        f"{board.about['station'] or 'FILE'}` shows it, and `mesoq park` stops it"
-                    )
             self._locks.enter_context(claim(resource))
 
     def _adopt(self, board: Board) -> None:

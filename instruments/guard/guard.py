@@ -232,6 +232,7 @@ class Guard:
         self._events.flush()
         self._raise_failure()
 
+    @holding_signals()
     def close(self) -> None:
         """Run the exit policy. The interlocks are read until ``stand_down``."""
         self._closing = True  # a measurement on another thread ends at its next glance

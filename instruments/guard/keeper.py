@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,8 +15,8 @@ from typing import Any, Protocol
 from mesoq.errors import Aborted, FaultError
 from mesoq.instruments.guard import events, lifecycle
 from mesoq.instruments.guard.board import Board, record_files
-from mesoq.instruments.guard.lifecycle import Action, Duty, Event, Gates, Look, Role, Word
-from mesoq.instruments.guard.threads import Worker, start_thread
+from mesoq.instruments.guard.lifecycle import Action, Duty, Event, Gates, Look, Role
+from mesoq.instruments.guard.threads import Job, Worker, start_thread
 from mesoq.instruments.notifications import notify
 
 LOOK_S = 0.025
@@ -26,7 +25,8 @@ RETRY_S = 0.5  # between attempts to park
 _SURVEY_S = 2.0
 _LETTING_GO_S = 3.0  # after this, a driver that will not close holds up no handover
 _TOUCH_S = 3600.0  # so that no cleaner takes a charge's files for old ones
-_POSTED_EVENTS, _POSTED_LETTERS = 10, 500
+_POSTED_EVENTS = 10
+_POSTED_LETTERS = 500
 log = logging.getLogger(__name__)
 
 
@@ -70,12 +70,12 @@ class Keeper:
         self.failure: FaultError | None = None  # why the last attempt to park failed
         self._conductor: Any = None
         self._hands, self._messenger = Worker("keeper"), Worker("messages")
-        self._earlier_events = self.seat.events()
         self._posted = 0  # how many of its events
         self._serving = self.seat.answered  # the request to park that it last took up
         self._duty_since = self._retry_at = self._touch_at = time.monotonic()
-        self._trouble: str | None = None  # what the last survey found; None before the first
-        self._post()
+        self._is_reached = False  # by the last survey
+        self._is_outage_told = False
+        self.seat.post(self.state.word)
 
     @property
     def is_on_duty(self) -> bool:
@@ -89,7 +89,7 @@ class Keeper:
             self.state, actions = lifecycle.step(before, event)
             if self.state.bit != before.bit and self.state.role is not Role.OWNER:
                 self.seat.copy(self._other)  # from now on, terminals read this seat
-            self._post()
+            self.seat.post(self.state.word)
             if self.state.duty is not before.duty:
                 self._duty_since = time.monotonic()
             if (before.gates is Gates.IDLE) != (self.state.gates is Gates.IDLE):
@@ -166,9 +166,6 @@ class Keeper:
         self._messenger.stop()
         self._hands.stop()
 
-    def _post(self) -> None:
-        self.seat.post(Word(self.state.duty, self.state.gates, self.state.bit))
-
     def _look(self) -> None:
         board = self.board
         presence = self._other.presence()  # first, since a dead process's word is final
@@ -176,9 +173,9 @@ class Keeper:
         self.deliver(Look(presence, self._other.word, is_asked, board.requests.dismissed))
 
     def _deliver_deadlines(self) -> None:
-        now, duty = time.monotonic(), self.state.duty
-        is_contested = self._trouble != "" and self._other.word.duty is not Duty.STANDBY
-        if now > self._duty_since + REACH_S and (duty is Duty.OPENING or is_contested):
+        now = time.monotonic()
+        is_contested = not self._is_reached and self._other.word.duty is not Duty.STANDBY
+        if now > self._duty_since + REACH_S and (self.state.duty is Duty.OPENING or is_contested):
             self.deliver(Event.UNREACHED)
         if now > self._duty_since + _LETTING_GO_S and self.reopens:
             self.deliver(Event.DISCONNECTED)
@@ -204,11 +201,10 @@ class Keeper:
             self.seat.answered = self._serving
 
     def _post_events(self) -> None:
-        known = list(self.events.events)
-        if new := known[self._posted :]:
-            self._posted = len(known)
-            latest = map(astuple, [*self._earlier_events, *known][-_POSTED_EVENTS:])
-            self.seat.note(events=[(*head, text[:_POSTED_LETTERS]) for *head, text in latest])
+        if new := self.events.events[self._posted :]:
+            self._posted += len(new)
+            latest = [*self.seat.events(), *new][-_POSTED_EVENTS:]
+            self.seat.note(events=[(e.time, e.kind, e.message[:_POSTED_LETTERS]) for e in latest])
             if self.state.role is not Role.OWNER:
                 self._messenger.submit(partial(self._record_in_run, new))
 
@@ -267,61 +263,46 @@ class Keeper:
 
     def _open(self) -> None:
         if self.guard:
-            self.guard.inherit()
-        elif self.reopens and self.state.duty < Duty.LETTING_GO:
+            return self.guard.inherit()
+        while self.reopens and self.state.duty < Duty.LETTING_GO:
             try:
                 self._conductor = conductor_opener(self.board)(self)
+                return self.attach(self._conductor._guard)
             except Exception as error:  # a backend of the user's own raises what it likes
-                self._note_trouble(error)
-                start_thread("reopening", self._open_later)
-            else:
-                self.attach(self._conductor._guard)
-
-    def _open_later(self) -> None:
-        time.sleep(RETRY_S)
-        if not self.guard and Duty.STANDBY < self.state.duty < Duty.LETTING_GO:
-            self._hands.submit(self._open)
+                self._note_survey(error)
+                if self.state.duty is Duty.KEEPING and self.state.gates is Gates.PARKING:
+                    self.parking_ended(FaultError(f"COULD NOT PARK: {error}"))
+            time.sleep(RETRY_S)
 
     def _park(self) -> None:
         with self.lock:
-            if self.state.gates in lifecycle.UNPARKED and self.is_on_duty:
-                if self.guard:
-                    self.guard.start_parking()
-                elif self._trouble and self.state.duty is not Duty.STANDING_IN:
-                    self.parking_ended(FaultError(f"COULD NOT PARK: {self._trouble}"))
+            if self.guard and self.state.gates in lifecycle.UNPARKED and self.is_on_duty:
+                self.guard.start_parking()
 
     def _disconnect(self) -> None:
-        conductor, self._conductor = self._conductor, None
-        self.guard = self._trouble = None
-        try:
-            if conductor:
-                conductor.close()
-        finally:
-            self.deliver(Event.DISCONNECTED)
+        self.guard = None
+        self._is_reached = False
+        if conductor := self._conductor:
+            self._conductor = None
+            conductor.close()
+        self.deliver(Event.DISCONNECTED)
 
     def _keep_surveying(self, guard: Hands) -> None:
         """Read the rack, to show it and to say when it has gone or come back."""
         while self.guard is guard:
-            try:
-                guard.survey()
-            except Exception as error:
-                if self.guard is guard:
-                    self._note_trouble(error)
-            else:
-                if self._trouble and self._is_lost():
-                    self.alarm("watcher", "The rack answers again.")
-                self._trouble = ""
-                self.deliver(Event.REACHED)
-            time.sleep(RETRY_S if self._trouble else _SURVEY_S)
+            survey = Job(guard.survey)
+            survey.run()
+            if self.guard is guard:
+                self._note_survey(survey.error)
+            time.sleep(RETRY_S if survey.error else _SURVEY_S)
 
-    def _note_trouble(self, error: Exception) -> None:
-        self._trouble = str(error) or type(error).__name__
-        if self.state.duty is Duty.KEEPING and not self._is_lost():
-            self.alarm("unreachable", f"The rack cannot be reached ({error}). mesoq keeps trying.")
-
-    def _is_lost(self) -> bool:
-        kinds = [e.kind for e in self.events.events if e.kind in ("unreachable", "watcher")]
-        return kinds[-1:] == ["unreachable"]
+    def _note_survey(self, error: BaseException | None) -> None:
+        self._is_reached = not error
+        self.deliver(Event.UNREACHED if error else Event.REACHED)
+        if self.state.duty is Duty.KEEPING and self._is_outage_told != bool(error):
+            self._is_outage_told = bool(error)
+            outage = f"The rack cannot be reached ({error}). mesoq keeps trying."
+            self.alarm("outage", outage if error else "The rack answers again.")
 
 
 def conductor_opener(board: Board) -> Callable[[Keeper], Any]:

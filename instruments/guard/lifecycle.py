@@ -120,6 +120,11 @@ class State(NamedTuple):
     gates: Gates
     bit: bool
 
+    @property
+    def word(self) -> Word:
+        """The part that is posted."""
+        return Word(self.duty, self.gates, self.bit)
+
 
 Move = tuple[State, tuple[Action, ...]]
 ON_DUTY = (Duty.KEEPING, Duty.STANDING_IN, Duty.LEAVING)

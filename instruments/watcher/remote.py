@@ -138,15 +138,21 @@ def park_rack(station: StationPath, read_axes: bool) -> Standing:
     path = station_meant(station)
     gates: dict[str, float] = {}
     axes: dict[str, tuple[float, str]] = {}
+    failure = None
     for racks in _racks_of(path):
         # Charges first, so that a conductor that only looks parks none under its own limits.
-        for rack in sorted(racks, key=lambda rack: not rack.is_live):
-            if isinstance(rack, EarlierRack):
-                gates |= rack.park()
-            elif _park(rack):
-                status = RackStatus.of(rack)
-                gates |= status.gates
-                axes |= status.axes
+        for rack in sorted(racks, key=lambda rack: (not rack.is_live, -rack.about["since"])):
+            try:
+                if isinstance(rack, EarlierRack):
+                    gates |= rack.park()
+                elif (rack.is_live or not failure) and _park(rack):
+                    status = RackStatus.of(rack)
+                    gates |= status.gates
+                    axes |= status.axes
+            except FaultError as error:  # a rack that has gone holds up no other
+                failure = error
+    if failure:
+        raise failure
     named: Iterable[str] = ()
     with suppress(InputError):  # a file that has been broken since can add no gate
         named = _wiring(path)[1]

@@ -60,7 +60,7 @@ class Violation(AssertionError):
 
 @cache
 def word_of(seat):
-    return Word(*seat.state[2:])
+    return seat.state.word
 
 
 changed = cache(Seat._replace)
