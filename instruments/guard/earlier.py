@@ -16,7 +16,7 @@ from mesoq.instruments.guard.lock import digest, is_locked
 
 FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
 _PARK, _RELEASE = 8, 16  # bytes into its file of requests
-_NUMBERS = "48x d 8x d"  # its watcher's process, and the last request to park that was answered
+_HAS_LEFT, _WATCHER, _ANSWERED = 1, 6, 8  # places among its numbers
 _ANSWER = slice(128 + 4 * 8192, 128 + 5 * 8192)
 _OUTPUTS = 128 + 6 * 8192
 
@@ -31,22 +31,23 @@ class EarlierRack:
         with path.open("rb") as file:
             self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.about = json.loads(self._memory[self._memory.rfind(b"\n") :])
+        self._numbers = memoryview(self._memory)[:128].cast("d")
         self.resources = set(self.about["resources"])
         self.wires = set(self.about["resources"][:1])
 
     def holder(self) -> str:
         """Who has the rack, in words; empty if nobody has."""
         lock = FOLDER / f"mesoq-{digest(self.about['resources'][0])}.lock"
-        watcher = int(struct.unpack_from(_NUMBERS, self._memory)[0])
-        for who, pid in (("a program", self.about["pid"]), ("a watcher", watcher)):
-            if pid and psutil.pid_exists(pid) and lock.exists() and is_locked(lock):
-                return f"{who} (process {pid}) of an earlier mesoq"
+        has_left = self._numbers[_HAS_LEFT] or not psutil.pid_exists(self.about["pid"])
+        pid = int(self._numbers[_WATCHER]) if has_left else self.about["pid"]
+        if pid and psutil.pid_exists(pid) and lock.exists() and is_locked(lock):
+            return f"{'a watcher' if has_left else 'a program'} (process {pid}) of an earlier mesoq"
         return ""
 
     def park(self) -> dict[str, float]:
         """Have it park, and return where the gates stand; or nothing, if it has gone instead."""
         asked = self._ask(_PARK)
-        while struct.unpack_from(_NUMBERS, self._memory)[1] < asked:
+        while self._numbers[_ANSWERED] < asked:
             if not self.holder():
                 return {}
             time.sleep(0.02)
@@ -57,11 +58,12 @@ class EarlierRack:
 
     def release(self) -> str:
         """Dismiss its watcher, and say so."""
-        holder = self.holder()
+        if "watcher" not in (holder := self.holder()):
+            return f"The rack is in use by {holder}, which keeps its own watch."
         self._ask(_RELEASE)
-        while "watcher" in self.holder():
+        while self.holder():
             time.sleep(0.02)
-        return f"The watch by {holder} ends. The gates stay where they are."
+        return f"The gates stay where they are, and are no longer watched by {holder}."
 
     def _ask(self, place: int) -> float:
         asked = time.time()

@@ -1,7 +1,9 @@
 """The record of live gates, against a broken station file, a clock, a cleaner and damage."""
 
+import json
 import os
 import shutil
+import struct
 import sys
 import tempfile
 import time
@@ -17,7 +19,7 @@ from benchmarks.fault_stations import variant
 from mesoq.cli import command_group
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import open_conductor, rack_status, request_park
-from mesoq.instruments.guard import lock
+from mesoq.instruments.guard import earlier, lock
 from mesoq.instruments.guard.board import find_boards, record_files
 from mesoq.instruments.guard.lifecycle import Presence
 from mesoq.instruments.rack.addresses import wire
@@ -229,3 +231,31 @@ def test_each_spelling_of_a_channel_is_one_wire():
     spellings = ["ch02.dc_constant_V", "channels[1].dc_constant_V", "plunger", "ch02.level"]
     wires = {wire(f"dac.{spelling}", station) for spelling in spellings}
     assert wires == {"TCPIP::127.0.0.1::5025::SOCKET ch02.dc_constant_V"}
+
+
+def test_a_watcher_of_the_earlier_release_is_found_and_parked(rig, tmp_path, monkeypatch):
+    """Its part is played here, on a board of its layout."""
+    monkeypatch.setattr(earlier, "FOLDER", tmp_path)
+    lab, board = rig(), tmp_path / "mesoq-rack-1-0123.board"
+    about = {"resources": [lab.dac.address], "station": "", "gates": ["g1"], "pid": 0, "since": 0}
+    numbers = struct.pack("16d", 0, 1, 0, 0, 0, 0, os.getpid(), *[0] * 9)
+    texts = bytes(4 * 8192) + b'""'.ljust(2 * 8192, b"\0")
+    gate = struct.pack("3d", 0.25, 0, 0)
+    board.write_bytes(numbers + texts + gate + b"\n" + json.dumps(about).encode())
+    (requests := board.with_suffix(".requests")).write_bytes(bytes(128))
+    assert rack_status(lab.station) == []
+
+    def answer():
+        wait_for(lambda: any(requests.read_bytes()))
+        with board.open("r+b") as file:
+            file.seek(64)
+            file.write(requests.read_bytes()[8:16])
+
+    one_gate = variant(lab.station, "g1.yaml", lambda init: init["gates"].pop("g2"))
+    held = lock.exclusive(tmp_path / f"mesoq-{lock.digest(lab.dac.address)}.lock", "")
+    with held, ThreadPoolExecutor(1) as pool:
+        assert f"a watcher (process {os.getpid()}) of an earlier" in command(lab, "status")
+        with pytest.raises(InputError, match="earlier mesoq"):
+            lab.open()
+        pool.submit(answer)
+        assert request_park(one_gate) == {"g1": 0.25}
