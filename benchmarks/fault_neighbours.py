@@ -59,7 +59,7 @@ class AmongNeighbours(Episode):
             "slew": 2.0,
             "max_step": 0.01,
             "time_constant": 0.003,
-            "timeout": 5.0,
+            "timeout": 2.0,
             "latency": self.rng.choice([0.0, 0.002]),
             "drift": 0.0,
             "on_exit": "watch",
@@ -165,7 +165,9 @@ class AmongNeighbours(Episode):
         self._await(lambda: all("NOT PARK" in str(board.events()) for board in self._charges()))
         self.pause(2.0)
         self.mend_links()
-        return self._require_parking(self._gates, "its end")
+        # A question that was put during the outage gets no answer, and has its timeout to run.
+        began = time.time() + self.options.timeout
+        return self._require_parking(self._gates, "its end and a timeout", began)
 
     def _clock_step(self):
         self._start(measure)

@@ -327,6 +327,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             raise InputError(
                 f"process {self.__process} opened this rack, and a forked child cannot use it"
             )
+        self._guard.keeper.await_turn()  # on a bus, a stand-in could be given this one's replies
 
     def __about_unopened(self) -> dict[str, Any]:
         resources = self.resources()

@@ -1,6 +1,7 @@
 """What a run may set besides the gates: a magnetic field, a bias, a temperature."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -73,13 +74,16 @@ class Axis:
 
     def validator(self) -> Numbers:
         """Lets QCoDeS sweeps check their setpoints before they start."""
-        return _AxisRange(self)
+        return CheckedRange(self.low, self.high, self.checked)
 
 
-class _AxisRange(Numbers):
-    def __init__(self, axis: Axis) -> None:
-        super().__init__(axis.low, axis.high)
-        self._axis = axis
+class CheckedRange(Numbers):
+    """A QCoDeS validator that refuses in mesoq's words."""
+
+    def __init__(self, low: float, high: float, check: Callable[[object], float]) -> None:
+        super().__init__(float(low), float(high))
+        self._check = check
 
     def validate(self, value: object, context: str = "") -> None:
-        self._axis.checked(value)
+        """Raise ``InputError`` for a value outside the range."""
+        self._check(value)

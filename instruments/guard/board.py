@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from ctypes import Structure, c_bool, c_char, c_double, c_int64, sizeof
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,13 +27,14 @@ from mesoq.instruments.guard.events import Event
 from mesoq.instruments.guard.lifecycle import ON_DUTY, Duty, Gates, Presence, Role, Word
 from mesoq.instruments.guard.lock import Lock, digest, is_locked, lasting_folder
 
-STALLED_S = 0.4  # of silence; it leaves the watcher time to park within a second
+STALLED_S = 0.3  # of silence; it leaves the watcher time to park within a second
 MOST_VALUES = 1024  # of outputs, and of interlocks and axes
 _SUFFIX = ".board2"  # the number is that of the layout
 _LATE_S = 0.1  # a process that is silent for this long is looked at more closely
 _LAST_WRITE_S = 2.0  # for a process that was woken to see its write through
 _REPORT_KEPT_S = 30 * 86400
 _ALARMS = ("trip", "stopped", "could_not_park")
+_NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
 _NEW_S = 60.0  # a younger board may be waiting for its owner to sit down
 
 
@@ -239,12 +241,11 @@ class Board:
     @classmethod
     def open(cls, path: Path) -> Self:
         """An existing board. Another account's can be read and asked, but never taken on."""
-        is_ours = not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
-        memory = _map(path, is_ours)
+        memory, account = _map(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
         if not path.stem.endswith(digest(memory[2 * sizeof(Seat) :].decode())):
             raise ValueError("its checksum is wrong")
         board = cls(path, memory, requests_of(path))
-        if not is_ours:  # orders name code to run
+        if hasattr(os, "getuid") and account != os.getuid():  # orders name code to run
             board.about["orders"] = None
         return board
 
@@ -375,7 +376,7 @@ def damage_report(path: Path) -> str:
 
 def requests_of(path: Path) -> Requests:
     """The requests to a board."""
-    return Requests.from_buffer(_map(path.with_suffix(".requests"), True))
+    return Requests.from_buffer(_map(path.with_suffix(".requests"), os.O_RDWR)[0])
 
 
 def record_files(path: Path) -> list[Path]:
@@ -399,12 +400,15 @@ def process_status(pid: int) -> str:
 
 
 def _write(path: Path, content: bytes, mode: int) -> None:
-    path.touch(mode, exist_ok=False)
-    path.chmod(mode)
-    path.write_bytes(content)
+    """By descriptor, since other accounts can put links into the folder."""
+    with open(path, "xb", opener=partial(os.open, mode=mode)) as file:
+        if hasattr(os, "fchmod"):
+            os.fchmod(file.fileno(), mode)  # whatever the umask
+        file.write(content)
 
 
-def _map(path: Path, is_shared: bool) -> mmap.mmap:
-    with path.open("r+b" if is_shared else "rb") as file:
-        access = mmap.ACCESS_WRITE if is_shared else mmap.ACCESS_COPY
-        return mmap.mmap(file.fileno(), 0, access=access)
+def _map(path: Path, flags: int) -> tuple[mmap.mmap, int]:
+    """A file's memory, and its account. Writes reach the file only if it is opened for them."""
+    with os.fdopen(os.open(path, flags | _NO_LINKS), "rb") as file:
+        access = mmap.ACCESS_WRITE if flags == os.O_RDWR else mmap.ACCESS_COPY
+        return mmap.mmap(file.fileno(), 0, access=access), os.fstat(file.fileno()).st_uid

@@ -97,13 +97,18 @@ class Keeper:
             for action in actions:
                 self._carry_out(action)
 
-    def order(self, event: Event) -> None:
-        """Deliver an event of the program, once any stand-in has handed the gates back."""
-        while self.state.duty < Duty.LETTING_GO:
-            with self.lock:
-                if self.is_on_duty:
-                    return self.deliver(event)
+    def await_turn(self) -> None:
+        """Wait until any stand-in has handed the gates back."""
+        while not self.is_on_duty and self.state.duty < Duty.LETTING_GO:
             time.sleep(0.005)
+
+    def order(self, event: Event) -> None:
+        """Deliver an event of the program, which must not be lost to a stand-in."""
+        while True:
+            self.await_turn()
+            with self.lock:
+                if self.is_on_duty or self.state.duty >= Duty.LETTING_GO:
+                    return self.deliver(event)
 
     def note(self, **changes: object) -> None:
         """Change the seat's notes, from any thread."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
+from mesoq.instruments.guard.axes import CheckedRange
 from mesoq.instruments.station.settings import ROUNDING_V, Difference, Gate
 from mesoq.typing import Floats
 
@@ -116,7 +117,10 @@ class Limits:
 
     def validator(self, name: str) -> Numbers:
         """Lets QCoDeS sweeps check their setpoints before they start."""
-        return _GateRange(self, name)
+        column = self.names.index(name)
+        return CheckedRange(
+            self.low[column], self.high[column], partial(self.checked_target, column)
+        )
 
     @cached_property
     def _bounds(self) -> tuple[Floats, Floats]:
@@ -129,16 +133,6 @@ class Limits:
             f"{volts:.9g} V is outside the range of gate {self.names[column]}, "
             f"{self.low[column]:g} to {self.high[column]:g} V"
         )
-
-
-class _GateRange(Numbers):
-    def __init__(self, limits: Limits, name: str) -> None:
-        column = limits.names.index(name)
-        super().__init__(float(limits.low[column]), float(limits.high[column]))
-        self._limits, self._column = limits, column
-
-    def validate(self, value: object, context: str = "") -> None:
-        self._limits.checked_target(self._column, value)
 
 
 def _real(volts: ArrayLike) -> Floats:

@@ -103,12 +103,14 @@ class RackStatus:
 def station_meant(station: StationPath) -> Path:
     """As ``find_station``, but a file that has gone still names the rack that it opened."""
     path = Path(station or "station.yaml").resolve()
-    return path if str(path) in stations_in_use() else find_station(station)
+    is_on_record = any(rack.about["station"] == str(path) for rack in _all_racks())
+    return path if is_on_record else find_station(station)
 
 
 def stations_in_use() -> list[str]:
-    """The station files of all racks of which this computer has a record."""
-    return sorted({rack.about["station"] for rack in _all_racks()} - {""})
+    """The station files of all racks that are open or live on this computer."""
+    racks = [rack for rack in _all_racks() if rack.is_live or rack.holder()]
+    return sorted({rack.about["station"] for rack in racks} - {""})
 
 
 def rack_status(station: StationPath = None) -> list[RackStatus]:
