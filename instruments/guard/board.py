@@ -275,6 +275,12 @@ class Board:
         return self.keeper.word.gates is not Gates.IDLE and not self.requests.dismissed
 
     @property
+    def has_retiring_watcher(self) -> bool:
+        """Whether its watcher is to make way for a new one, as it can while an experiment keeps."""
+        is_named = self.requests.retired == self.watcher.pid
+        return bool(is_named and self.watcher.is_taken and self.experiment.is_taken)
+
+    @property
     def answered(self) -> int:
         """The last request to park that either seat has carried out."""
         return int(max(self.experiment.answered, self.watcher.answered))

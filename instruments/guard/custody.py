@@ -110,9 +110,11 @@ class Custody:
         deadline = time.monotonic() + PATIENCE_S
         while waiting := [k for k in self._keepers if k.state.duty < Duty.LETTING_GO]:
             self._provide_watcher()
+            is_late = time.monotonic() > deadline
             for keeper in waiting:
-                self._ask_to_close(keeper)
-                if time.monotonic() > deadline or not self._launcher.may_come(keeper.board):
+                if is_late or not keeper.board.has_retiring_watcher:
+                    self._ask_to_close(keeper)
+                if is_late or not self._launcher.may_come(keeper.board):
                     keeper.deliver(Event.ABANDON)
             time.sleep(0.005)
         for guard in self._guards:

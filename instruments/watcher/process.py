@@ -42,8 +42,8 @@ class Watcher:
         while True:
             is_awaited = self._take_seats()
             keepers = [keeper for keeper, thread in self._keepers.values() if thread.is_alive()]
-            is_retired = any(k.board.requests.retired == os.getpid() for k in keepers)
-            if is_retired and all(keeper.state.duty is Duty.STANDBY for keeper in keepers):
+            is_retired = any(keeper.board.has_retiring_watcher for keeper in keepers)
+            if is_retired and all(keeper.state.duty < Duty.TAKING for keeper in keepers):
                 return
             if not (keepers or is_awaited) or (self._ends_at and self._has_parked(keepers)):
                 return
@@ -84,9 +84,7 @@ class Watcher:
                     start_thread("keeper", partial(self._keep, keeper)),
                 )
             else:
-                is_awaited |= (
-                    board.requests.retired == board.watcher.pid or not board.watcher.is_taken
-                )
+                is_awaited |= board.has_retiring_watcher or not board.watcher.is_taken
         return is_awaited
 
     def _keep(self, keeper: Keeper) -> None:
