@@ -19,6 +19,7 @@ from scipy.special import expit
 from benchmarks.commands import data_folder
 from mesoq.procedures.outcome import Outcome
 from mesoq.procedures.verdict import judged
+from mesoq.reservoir import study
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe
@@ -102,15 +103,14 @@ def speakers(seed):
     return Task(images, labels, make_splits(clips, "speakers", seed)[0], groups=groups)
 
 
-TASKS = {"speech": speech, "table": table, "series": series}
+TASKS = {"speech": cache(speech), "table": cache(table), "series": cache(series)}
 
 
 def verdict(task, probe, seed, mode="resampled", nodes=100, max_patterns=1024):
     """The details of a run's verdict."""
     choice = PatternChoice(**MODES[mode], max_patterns=max_patterns, seed=seed)
     device = CalibratedDevice.prepare(probe, choice)
-    study = Study.of(task, Settings(choice, probe.gates, nodes, readings=8), device)
-    losses = study.losses()
+    losses = Study.of(task, Settings(choice, probe.gates, nodes, readings=8), device).losses()
     means = {name: loss.mean() for name, loss in losses.by_fit.items()}
     return judged(Outcome([], {}, details={"mean_loss": means}), [losses]).details
 
@@ -189,5 +189,6 @@ def power(seeds=20, *titles):
 if __name__ == "__main__":
     parts, words = {"panel": panel, "steady": steady, "power": power}, sys.argv[1:]
     arguments = [*map(int, words[1:2]), *words[2:]]
+    study.fit_rival = cache(study.fit_rival)  # a task's rivals are the same on every sample
     passed = [parts[name](*arguments) for name in words[:1] or parts]
     sys.exit(not all(passed))
