@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
+
+import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.instruments import ConductorBackend
@@ -15,7 +18,8 @@ from mesoq.procedures.transport.task import ConductorTask
 from mesoq.reservoir.comparison import DRAWS, Losses
 from mesoq.reservoir.device.calibrated import Responder
 from mesoq.reservoir.methods import choose_method, predictor
-from mesoq.reservoir.rivals import RIVALS, fit_rival
+from mesoq.reservoir.readout.ridge import fit_ridge
+from mesoq.reservoir.rivals import RIVALS
 from mesoq.reservoir.task import Fit, Predictor, Task
 from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper
 from mesoq.reservoir.temporal.intervals import Intervals
@@ -28,6 +32,7 @@ MAX_WINDOW = 1000
 MAX_INPUTS = 200_000_000  # windows times the values in each
 _PILOT_ROWS, _PILOT_NODES = 1500, 200
 _PILOT_MIXING = Mixing(0, 0.7)  # between the two gains that smooth series choose
+_PILOT_PENALTIES = np.logspace(-8, 4, 5, dtype=np.float64)
 _MOST_WEIGHTS_PER_ROW = 0.5  # past it the penalty, and not their number, limits the overfitting
 _ROUNDING = 1e-12
 
@@ -120,11 +125,10 @@ class ConductorLearner(Learner):
             for name, responder in responders.items():
                 # Without a table the digital control stands in for the sample, here as later.
                 stand_in = responders["digital"] if responder.measures else responder.stand_in()
-                self.choose(run, _shown(name), partial(self._pilot, stand_in), _PILOT_ROWS)
-            # Its pilots take long, so software tries only the others' views, and those unblurred.
-            chosen = [self._view(name) for name in responders]
-            among = [*chosen, *(view._replace(noise=0.0) for view in chosen)]
-            self.choose(run, "software", _software_pilot, _PILOT_ROWS // 3, among)
+                self.choose(run, _shown(name), [partial(self._pilot, stand_in)], _PILOT_ROWS)
+            # Software's whole search would take too long, so two of its kinds stand in for it.
+            pilots = _cubic_pilot, partial(self._pilot, responders["digital"])
+            self.choose(run, "software", pilots, _PILOT_ROWS)
         task_of = cache(lambda view: row_task(self._prepared(view)[1]))
         return {name: task_of(self._view(name)) for name in [*responders, *RIVALS]}
 
@@ -136,9 +140,20 @@ class ConductorLearner(Learner):
         return Stepper(framing, predictor(model, responder))
 
 
-def _software_pilot(past: WindowedSeries, view: View) -> Stepper:
+def _cubic_pilot(past: WindowedSeries, view: View) -> Stepper:
+    """A cubic ridge regression, by its kernel."""
     framing, examples = past.prepared(view)
-    return Stepper(framing, fit_rival("software", row_task(examples)).predict)
+    task = row_task(examples)
+    seen = task.inputs[: len(examples.training)]
+    middle = seen.mean(axis=0)
+    directions = (seen[:: len(seen) // _PILOT_NODES + 1] - middle).T / seen.var(axis=0).sum()
+
+    def cubes(rows: Floats) -> Any:
+        sums = 1 + (rows - middle) @ directions
+        return sums * sums * sums
+
+    (readout,) = fit_ridge(cubes(task.inputs), task.targets, task.splits, _PILOT_PENALTIES)
+    return Stepper(framing, lambda rows: readout(cubes(rows)))
 
 
 def _shown(name: str) -> str:

@@ -19,6 +19,7 @@ _CLOSE_UP = slice(-100, None)
 _MOST_DRAWN = 20_000
 _MOST_GAPS_DRAWN = 100
 _MOST_COLUMNS = 3
+_COLOURS = 7  # of the figures' cycle, after which they repeat
 _MOST_DOTS = 30
 _LONGEST_LABEL = 24
 _ROUNDING = 1e-16  # stands for an error of zero on a logarithmic axis
@@ -138,6 +139,8 @@ def _errors(axes: Any, steps: Integers, curves: dict[str, Floats]) -> None:
     for name, curve in curves.items():
         axes.semilogy(steps, curve.clip(_ROUNDING**2), label=name, linewidth=0.8)
     axes.lines[0].set(linewidth=1.5, zorder=3)
+    for line in axes.lines[_COLOURS:]:
+        line.set(linestyle="--")
 
 
 def _beside_truth(axes: Any, steps: Any, truth: Floats, forecast: Floats, *band: Floats) -> None:

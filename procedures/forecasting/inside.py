@@ -76,7 +76,8 @@ def _sizes(training: Training, weights: Floats) -> dict[str, Floats]:
     model, examples = training.architecture, training.examples
     length = min(examples.window, _MOST_STEPS)
     affordable = _MOST_ANGLES // (length * model.layers * model.qubits)
-    rows = evenly(examples.training, min(affordable + 1, _MOST_WINDOWS))
+    within_an_epoch = len(examples.training) // _MOST_POINTS
+    rows = evenly(examples.training, min(affordable + 1, within_an_epoch + 1, _MOST_WINDOWS))
     steps = evenly(np.arange(1, length + 1), _MOST_POINTS)
     found = trace(model, model.split(weights), windows_before(examples.inputs, rows, length))
     sizes = {

@@ -12,7 +12,7 @@ from mesoq.procedures.folder import write_json
 from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.reservoir.comparison import Losses
-from mesoq.reservoir.temporal.choosing import NOISES, Pilot, Trials
+from mesoq.reservoir.temporal.choosing import Pilot, Trials
 from mesoq.reservoir.temporal.forecaster import (
     Forecasts,
     Stepper,
@@ -24,6 +24,7 @@ from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 from mesoq.typing import Integers
 
+_LINEAR_ROWS = 2000  # for the autoregression's pilots
 _EXACT = 1e-6  # the NRMSE of an autoregression that leaves a model nothing to add
 
 
@@ -96,26 +97,20 @@ class Learner(ABC):
         self,
         run: Run,
         name: str,
-        pilot: Pilot,
+        pilots: Sequence[Pilot],
         rows: int,
-        among: Sequence[View] = (),
-        usual: View | None = None,
+        views: Sequence[View] = (),
     ) -> View:
         """The view for the model of this name, by pilots that train on so many rows.
 
-        It is kept in the run folder, since checkpoints and readings belong to it. Views to choose
-        ``among`` take the place of the candidates, and get no further noise.
+        It is kept in the run folder, since checkpoints and readings belong to it. Other
+        ``views`` take the place of the usual one and the candidates.
         """
-        usual = usual or self.usual
+        usual, *candidates = views or [self.usual, *self.candidates]
         if self.trials and name not in self.views:
             with run.progress(f"Choosing a window: {name}", 1) as advance:
-
-                def watched(past: WindowedSeries, view: View) -> Stepper:
-                    advance(0)
-                    return pilot(past, view)
-
-                views, noises = (among, ()) if among else (self.candidates, NOISES)
-                self.views[name] = self.trials.thinned(rows).best(watched, usual, views, noises)
+                trials = self.trials.thinned(rows)
+                self.views[name] = trials.best(pilots, usual, candidates, partial(advance, 0))
                 advance(1)
             write_json(run.folder / "views.json", self.views)
         return self.views.get(name, usual)
@@ -150,9 +145,9 @@ class Learner(ABC):
     def _linear(self, run: Run) -> Stepper:
         """The autoregression, which chooses its order and its noise as the model does."""
         usual = self._linear_view
-        orders = {min(view.window, usual.window) for view in self.candidates}
-        among = [View("values", order, 0, noise) for order in sorted(orders) for noise in NOISES]
-        return fit_linear(self.data, self.choose(run, "linear", fit_linear, 2000, among, usual))
+        shorter = [View("values", min(view.window, usual.window)) for view in self.candidates]
+        views = [usual, *dict.fromkeys(shorter)]
+        return fit_linear(self.data, self.choose(run, "linear", [fit_linear], _LINEAR_ROWS, views))
 
 
 def _with_views(outcome: Outcome, views: Mapping[str, View], steps: int) -> Outcome:

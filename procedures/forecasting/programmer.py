@@ -84,12 +84,10 @@ class ProgrammerLearner(Learner):
         recipe = recipe_for("tuned", max(self.recipe.epochs // _FEWER_EPOCHS, 1), self.recipe.batch)
         for name, training in self._trainings.items():
             with one_blas_thread():
-                view = self.choose(run, name, partial(_pilot, _free(training, recipe)), rows)
+                view = self.choose(run, name, [partial(_pilot, _free(training, recipe))], rows)
             framings[name], training.examples = self.data.prepared(view)
-            if self.trials:
-                training.judge = partial(
-                    _judge, self.trials, framings[name], _free(training, recipe)
-                )
+            if self.trials and is_compiled(training.circuit):
+                training.judge = partial(_judge, self.trials, framings[name], replace(training))
         self._trained = _train(run, self._trainings)
         reseed(self.engine, self.seed, self.recipe.epochs)
         self._steppers = {}

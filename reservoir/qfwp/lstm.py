@@ -11,9 +11,14 @@ from functools import cached_property
 
 import numpy as np
 
+from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers
+
+MAX_WEIGHTS = (
+    4000  # a Levenberg-Marquardt step takes their square in memory, and their cube in time
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Lstm(Architecture):
     @classmethod
     def like(cls, model: Architecture) -> "Lstm":
         """The LSTM whose number of weights is nearest to this model's."""
+        if model.size > MAX_WEIGHTS:
+            raise InputError(f"an LSTM has at most {MAX_WEIGHTS:,} weights, not {model.size:,}")
         return cls(**asdict(model))
 
     @cached_property

@@ -19,7 +19,7 @@ from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 
 Pilot = Callable[[WindowedSeries, View], Stepper]  # fits a small model
 
-NOISES = (0.0, 0.01, 0.05, 0.25)
+_NOISES = (0.01, 0.05, 0.25)
 _FEWEST_STEPS = 16  # even for a shorter horizon, since a stored model may be asked for more
 _MOST_STEPS = 100  # by then a loop that will be lost has shown it
 _FEWEST_ROWS = 200  # in the backtest; on fewer, the best of many views is mostly the luckiest
@@ -75,20 +75,25 @@ class Trials:
         return float(np.exp(np.average(np.log(losses.mean(axis=0)), weights=weights) / 2))
 
     def best(
-        self, pilot: Pilot, usual: View, views: Sequence[View], noises: Sequence[float] = NOISES
+        self,
+        pilots: Sequence[Pilot],
+        usual: View,
+        views: Sequence[View],
+        poll: Callable[[], object] = lambda: None,
     ) -> View:
         """The usual view, unless another is clearly better, or again clearly better with noise."""
 
         @cache
         def error(view: View) -> float:
-            return self.error(pilot(self.past, view))
+            poll()
+            return min(self.error(pilot(self.past, view)) for pilot in pilots)
 
         ranked = sorted(views, key=error)
         # A long linear part is the most exact, and the least stable until noise tames it.
         finalists = [*ranked[:_FINALISTS], *(view for view in views if view.order > 1)]
-        blurred = [view._replace(noise=noise) for view, noise in product(finalists, noises)]
+        blurred = [view._replace(noise=noise) for view, noise in product(finalists, _NOISES)]
         kept = usual
-        for best in (ranked[0], min(blurred, key=error, default=usual)):
+        for best in (ranked[0], min(blurred, key=error)):
             if error(best) < _CLEAR_WIN * error(kept):
                 kept = best
         return kept

@@ -138,9 +138,7 @@ class GridRuns:
             run, trained = pair
             return run.data.window, trained.diverged_at > 0, trained.test_mse
 
-        worst: dict[str, dict[str, tuple[Training, Trained]]] = {}
-        for run in self.runs:
-            worst.setdefault(run.source, {})
+        worst: dict[str, dict[str, Any]] = {run.source: {} for run in self.runs}
         for run, trained in sorted(zip(self.runs, results, strict=False), key=badness):
             worst[run.source][run.training.architecture.variant] = run.training, trained
         return [

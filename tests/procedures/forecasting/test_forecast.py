@@ -135,6 +135,11 @@ def test_a_run_that_overflows_at_once_is_a_finished_run(finish, monkeypatch):
         (np.sin(range(198)).reshape(-1, 2), {"column": "0,1", "qubits": 1}, "need --qubits 2"),
         (np.r_[0:99, 1e300], {}, "step 99 is too far off scale"),
         (np.arange(99.0), {"layers": 11}, "at most 10 layers, not 11"),
+        (
+            np.arange(99.0),
+            {"lstm": True, "qubits": 50},
+            "LSTM has at most 4,000 weights, not 5,715",
+        ),
         (np.arange(99.0), {"variant": "newest"}, "--variant must be one of bounded-old"),
         (np.arange(99.0), {"column": "7"}, "column"),
         (np.arange(99.0), {"cell": "7"}, "cell"),

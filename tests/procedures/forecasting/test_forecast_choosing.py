@@ -8,6 +8,7 @@ import pytest
 from scipy.integrate import odeint
 
 from mesoq.errors import Aborted
+from mesoq.instruments import read_stages
 from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.forecasting.grid.procedure import Grid
 from mesoq.procedures.forecasting.score import Score
@@ -33,10 +34,10 @@ def roessler(points):
 
 
 def test_the_conductor_keeps_the_roessler_system_at_no_further_readings(finish, capsys):
-    values = roessler(3050)
-    np.save("xyz.npy", values[:3000])
+    values = roessler(2050)
+    np.save("xyz.npy", values[:2000])
     settings = {"data": "xyz.npy", "column": "0,1,2", "model": "conductor", "horizon": 50}
-    result = finish(Forecast(nodes=300, **settings))
+    result = finish(Forecast(nodes=200, **settings))
     views, printed = result["details"]["views"], capsys.readouterr().out
     assert result["metrics"]["horizon_nrmse"] < 0.1
     assert views.keys() >= {"conductor", "no_device", "digital", "software", "linear"}
@@ -44,8 +45,16 @@ def test_the_conductor_keeps_the_roessler_system_at_no_further_readings(finish, 
     assert f"for conductor, {View(**views['conductor'])};" in printed
     assert result["controls"]["software"]["horizon_nrmse"] < 0.05
     (ahead,) = predict("run", ["xyz.npy"], steps=50)
-    assert (abs(ahead - values[3000:]) / values.std(axis=0)).max() < 0.4
+    assert (abs(ahead - values[2000:]) / values.std(axis=0)).max() < 0.4
     assert "for 7,962 readings" in printed  # the calibration and two passes of the table
+
+
+def test_choosing_takes_no_reading_where_every_use_is_measured(finish, capsys):
+    np.save("x.npy", roessler(900)[:, 0])
+    result = finish(Forecast(data="x.npy", model="conductor", sampling="every", nodes=6))
+    assert result["details"]["views"]["conductor"] == result["details"]["views"]["digital"]
+    taken = sum(len(stage.conductance) for stage in read_stages("run/readings.db").values())
+    assert taken == 6 * 884 + 520 and f"for {taken:,} readings" in capsys.readouterr().out
 
 
 def test_a_qfwp_keeps_its_choice_through_a_stop_and_is_scored_again(finish, tmp_path, monkeypatch):
@@ -99,7 +108,7 @@ def test_white_noise_keeps_the_usual_view():
         )
         usual = data.view("auto")
         views = candidate_views(data, usual, "auto")
-        assert Trials.of(data, 1).best(fit_linear, usual, views) == usual
+        assert Trials.of(data, 1).best([fit_linear], usual, views) == usual
 
 
 def test_the_intervals_hold_on_an_engine_with_shots(finish, monkeypatch):

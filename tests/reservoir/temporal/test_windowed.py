@@ -120,3 +120,12 @@ def test_every_stretch_is_used_and_no_window_spans_a_gap(lengths, window, learn,
     assert_allclose(Stepper(stored, model).test_errors(data), 0, atol=1e-9)
     outputs += 0.1
     assert_allclose(Stepper(stored, model).test_errors(data), examples.test_errors(outputs))
+
+
+def test_a_stored_autoregression_has_its_oldest_lag_first():
+    scale = {"low": [-1, -1], "high": [1, 1]}
+    weights = [[0, 0], [1, 0], [10, 0], [100, 0], [1000, 1]]
+    linear = {"scale": scale, "weights": weights, "spread": [1, 1]}
+    framing = Framing.from_stored({"window": 2, "scale": scale, "linear": linear})
+    assert framing.zero(np.array([[[1.0, 2], [3, 4]]])).tolist() == [[4321, 4]]
+    assert framing.stored()["linear"]["weights"] == weights
