@@ -46,6 +46,9 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
     sentences = {}
     for question, answers in _ANSWERS.items():
         asked = {name: gain for name, gain in gains.items() if _QUESTIONS.get(name) == question}
+        if question == "ordinary computing" and asked and all(g.better for g in asked.values()):
+            # Whatever else it loses to is ordinary computing too.
+            asked |= {name: g for name, g in gains.items() if g.worse and name != "background"}
         if asked:
             sentences[question] = _answer(answers, asked, runs).format(subject)
     measure = "accuracy" if first.counts else "r2"

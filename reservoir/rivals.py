@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from mesoq.reservoir.device.controls import Control, Survey
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.speech.encodings import banded
-from mesoq.reservoir.task import Advance, Answered, Predictor, Task, unwatched
+from mesoq.reservoir.task import Advance, Answered, Predictor, Task, no_rows, unwatched
+from mesoq.reservoir.temporal.encodings import with_running_means
 from mesoq.reservoir.temporal.sequences import stretched, summarised
 from mesoq.reservoir.threads import in_blocks, one_blas_thread, side_by_side
 from mesoq.typing import Floats
@@ -33,14 +34,21 @@ RIVALS: dict[str, Control] = {
         "mesoq.reservoir.software:best_model",
     ),
 }
-# Each kind of inputs as rows. Clips are conditioned as for the masks, so both see one picture.
+_ROWS_AT_ONCE = 4096
+
+
+def _banded_rows(images: NDArray[Any]) -> Floats:
+    """Conditioned as for the masks, so that both start from the same picture."""
+    return np.array([banded(image).ravel() for image in images])
+
+
+# Each kind of inputs as rows.
 _AS_ROWS: dict[str, Callable[[NDArray[Any]], Floats]] = {
     "rows": np.asarray,
-    "clips": lambda images: np.array([banded(image).ravel() for image in images]),
+    "clips": _banded_rows,
     "sequences": summarised,
     "sequences for linear": stretched,  # without their spectra, which are not linear
 }
-_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -54,9 +62,11 @@ class RivalFit(Answered):
 def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
     """Tune and fit one of the `RIVALS` for each split. It advances by one."""
     fit = resolve_name(RIVALS[name].function)
-    kind = f"{task.kind} for {name}"
-    kind = kind if kind in _AS_ROWS else task.kind
-    flat = replace(task, inputs=_AS_ROWS[kind](task.inputs))
+    as_rows = _AS_ROWS.get(f"{task.kind} for {name}", _AS_ROWS[task.kind])
+    flat = replace(task, inputs=as_rows(task.inputs))
+    if task.memory:  # the masks' running means are the computer's memory, and not the sample's
+        as_rows = partial(with_running_means, window=task.window, starts=no_rows())
+        flat = replace(task, inputs=with_running_means(task.inputs, task.window, task.starts))
 
     def fitted(split: Split) -> tuple[str, Predictor, Floats]:
         advance(0)
@@ -68,8 +78,8 @@ def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
         warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")
         descriptions, models, outputs = zip(*side_by_side(fitted, task.splits), strict=True)
     advance(1)
-    return RivalFit(*task.parted(outputs), partial(_outputs, models[0], kind), descriptions[0])
+    return RivalFit(*task.parted(outputs), partial(_outputs, models[0], as_rows), descriptions[0])
 
 
-def _outputs(model: Predictor, kind: str, inputs: NDArray[Any]) -> Floats:
-    return in_blocks(model, _AS_ROWS[kind](inputs), _ROWS_AT_ONCE)
+def _outputs(model: Predictor, as_rows: Predictor, inputs: NDArray[Any]) -> Floats:
+    return in_blocks(model, as_rows(inputs), _ROWS_AT_ONCE)

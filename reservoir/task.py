@@ -77,6 +77,7 @@ class Task:
     memory: bool = False  # a row's answer may draw on the rows before it
     starts: Integers = field(default_factory=no_rows)  # rows that follow a gap, where memory ends
     weights: Floats | None = None  # how much each item counts: above zero, and about one on average
+    window: int = 1  # with memory: the steps that a row holds, latest first
     least_classes: int = 0  # those of a larger task, of which this part may lack some
 
     @classmethod
@@ -135,10 +136,11 @@ class Task:
         """
         if not self.classes or self.weights is not None:
             return self
-        counts = np.bincount(self.targets)[self.targets]
-        if counts.max() < _UNEQUAL * counts.min():
+        training = self.training(self.splits[0])  # the test's labels have no say
+        counts = np.bincount(self.targets[training], minlength=self.classes).clip(1)[self.targets]
+        if counts[training].max() < _UNEQUAL * counts[training].min():
             return self
-        return replace(self, weights=1 / counts / np.mean(1 / counts))
+        return replace(self, weights=1 / counts / np.mean(1 / counts[training]))
 
     def losses(self, answers: Answers) -> Floats:
         """For each test item: 1 for a wrong class, or the squared error over the variance."""

@@ -74,6 +74,7 @@ class Examples:
             groups=self.groups,
             ordered=self.ordered,
             memory=self.window > 1,
+            window=self.window,
             starts=no_rows() if self.whole else self.starts,
             weights=self.weights,
         )

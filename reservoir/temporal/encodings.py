@@ -201,6 +201,15 @@ def untrained_encoding(choice: PatternChoice, gates: int, nodes: int, seen: Floa
     return Pairs.draw(choice.grid(gates), rng.integers(seen.shape[1], size=(2, nodes)), seen, rng)
 
 
+def with_running_means(rows: Floats, window: int, starts: Integers) -> Floats:
+    """Windows, and each running mean that a node can take of their latest step."""
+    latest = rows[:, : rows.shape[1] // window]
+    means = np.tile(latest, len(_LEAKS) - 1).astype(np.float32)
+    for stretch in np.split(means, starts):
+        _running_means(stretch, np.repeat(_LEAKS[1:], latest.shape[1]))
+    return np.hstack([rows, means])
+
+
 def _worth_of_products(signals: Floats, errors: Floats, leaks: Floats) -> Floats:
     """(leaks, signals, signals): how well each product's running mean follows the errors."""
     scaled = (signals - signals.mean(axis=0)) / spreads(signals)

@@ -48,7 +48,7 @@ class NarmaSeries:
         """To give y(t) from the last ``window`` inputs."""
         rows, washout = delayed(self.inputs, window), np.arange(WASHOUT)
         return Task.in_time(
-            rows, self.targets[:, None], self.test.start, unused=washout, memory=True
+            rows, self.targets[:, None], self.test.start, unused=washout, memory=True, window=window
         )
 
     def outputs(self, fit: Answered) -> Floats:

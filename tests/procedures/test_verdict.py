@@ -70,3 +70,8 @@ def test_the_verdict_sees_what_is_there():
         assert found["verdict"]["nonlinearity"].startswith("The sample's nonlinearity helps")
     assert "classical" in smooth["verdict"]["fine structure"]
     assert "classical" not in wire["verdict"]["fine structure"]
+
+
+def test_a_loss_to_a_linear_model_is_a_loss_to_ordinary_computing():
+    found = judged(Outcome([], {}), [losses(linear=10, digital=90, software=90)]).details
+    assert found["verdict"]["ordinary computing"].startswith("The sample is worse than ordinary")

@@ -15,7 +15,8 @@ from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.rivals import fit_rival
 from mesoq.reservoir.study import Study
 from mesoq.reservoir.tabular.examples import Examples
-from mesoq.reservoir.task import Settings
+from mesoq.reservoir.task import Settings, Task
+from mesoq.reservoir.temporal.narma import draw_narma
 from mesoq.simulators import Wire
 from tests.reservoir.devices import live
 
@@ -69,7 +70,7 @@ def test_no_test_item_takes_part_in_a_rival_which_can_be_copied(name):
     inputs[task.tested], targets[task.tested] = 7, -3
     other = fit_rival(name, replace(task, inputs=inputs, targets=targets))
     copied = pickle.loads(pickle.dumps(other.predict))
-    assert copied(task.inputs[task.tested]) == pytest.approx(fit_rival(name, task).test)
+    assert copied(task.inputs)[task.tested] == pytest.approx(fit_rival(name, task).test)
 
 
 def test_a_rare_class_is_found_and_tells_the_device_from_a_linear_model():
@@ -102,3 +103,13 @@ def test_rivals_take_tiny_and_degenerate_tables(seed):
     task = Examples(inputs, targets, np.zeros(1, int)).task(seed, "holdout").balanced()
     for name in ("linear", "software"):
         assert np.isfinite(fit_rival(name, task).predict(inputs)).all()
+
+
+def test_rivals_have_the_memory_that_the_computer_gives_the_masks():
+    task = draw_narma(2, 1000, np.random.default_rng(0)).task(1)
+    assert accuracy("linear", task) > 0.99  # R^2; the last input alone gives 0.66
+
+
+def test_the_tests_labels_have_no_say_in_the_weights():
+    labels = np.r_[np.arange(100) % 2, np.zeros(400, int)]
+    assert Task.in_time(np.zeros((500, 1)), labels, 100).balanced().weights is None
