@@ -25,8 +25,8 @@ def group_of(result: Result) -> str:
 
 def task_of(result: Result) -> tuple[Any, ...]:
     """What two runs must have in common for their scores to be comparable."""
-    given = result["parameters"].items()
-    options = sorted(f"{name}={value}" for name, value in given if name in _OF_THE_TASK and value)
+    used = {**result["parameters"], **result.get("chosen", {})}.items()
+    options = sorted(f"{name}={value}" for name, value in used if name in _OF_THE_TASK and value)
     return result["procedure"], result.get("inputs_digest"), *options
 
 
@@ -59,10 +59,7 @@ def repeats(results: Iterable[Result]) -> list[Repeated]:
         key = scores.headline(result["metrics"])
         if not (key and result["controls"] and isinstance(result["metrics"][key], float)):
             continue
-        axes = result["conditions"].get("start", {}).get("axes", {})
-        # An axis is read back with noise, so only its leading digits tell conditions apart.
-        conditions = {name: f"{axis['value'] or 0:.2g}" for name, axis in axes.items()}
-        identity = repr((result["backend"], _experiment(result), conditions))
+        identity = repr((result["backend"], task_of(result), _settings(result)))
         repeated = found.setdefault(identity, Repeated(result, key))
         for run in result["details"].get("per_seed", [result]):
             repeated.by_seed.setdefault(run.get("seed", 0), []).append(run["metrics"][key])
@@ -83,7 +80,7 @@ def compare_groups(groups: Mapping[str, list[Result]]) -> list[str]:
             "so their scores cannot be compared"
         )
     if len(pairs) > 1:
-        pairs = [(a, b) for a, b in pairs if _experiment(a.first) == _experiment(b.first)]
+        pairs = [(a, b) for a, b in pairs if _settings(a.first) == _settings(b.first)]
     if not pairs:
         raise InputError(
             f"{' and '.join(groups)} hold several settings of a task, and none in common; "
@@ -92,9 +89,14 @@ def compare_groups(groups: Mapping[str, list[Result]]) -> list[str]:
     return [line for pair in pairs for line in _compared(dict(zip(groups, pair, strict=True)))]
 
 
-def _experiment(result: Result) -> tuple[Any, ...]:
+def _settings(result: Result) -> dict[str, Any]:
+    """How a task was done, and in which field, bias or temperature."""
     given = result["parameters"].items()
-    return task_of(result), {name: value for name, value in given if name not in _WITHOUT_EFFECT}
+    settings = {scores.flag_of(name): value for name, value in given if name not in _WITHOUT_EFFECT}
+    for name, axis in result["conditions"].get("start", {}).get("axes", {}).items():
+        # An axis is read back with noise, so only its leading digits tell conditions apart.
+        settings[name] = f"{axis['value'] or 0:.2g}"
+    return settings
 
 
 def _compared(pair: Mapping[str, Repeated]) -> list[str]:
@@ -103,6 +105,9 @@ def _compared(pair: Mapping[str, Repeated]) -> list[str]:
 
     (name, first), (other, second) = pair.items()
     lines = [f"{side}, {runs.first['procedure']}: {runs}." for side, runs in pair.items()]
+    ours, theirs = _settings(first.first), _settings(second.first)
+    if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+        lines.append(f"They also differ in {', '.join(differing)}, which may be the cause.")
     if min(len(first.values), len(second.values)) < 2:
         return [*lines, "One seed cannot tell them apart. Run each with --seeds 5."]
     test = ttest_ind(first.values, second.values, equal_var=False)

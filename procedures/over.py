@@ -79,6 +79,8 @@ class Over:
         for name, control in controls.items():
             summary.append(f"Control {name}: {scores.shown(control[key], key)}.")
         summary += scores.caveats(details)
+        if "beats" in points[0].details and len(points) > 1:
+            summary.append("Each value is tested by itself, so one claim in twenty may be chance.")
         for listed in ("beats", "loses_to", "per_seed"):
             if listed in points[0].details:
                 details["over"][listed] = [point.details[listed] for point in points]

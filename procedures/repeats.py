@@ -74,7 +74,9 @@ class Repeats:
             for model in (run.folder / parts[0].name).glob("model.*"):  # for `mesoq predict`
                 shutil.copy(model, run.folder)
         names = [part.name for part in parts]
-        return replace(outcome, details={**outcome.details, "parts": names})
+        chosen = layout.read_result(run.folder / names[0]).get("chosen", {})
+        split = {"split": chosen["split"]} if "split" in chosen else {}  # it holds for all parts
+        return replace(outcome, details={**outcome.details, "parts": names}, chosen=split)
 
     def _settings(self, seed: int) -> dict[str, Any]:
         """Those of a run that repeats nothing."""

@@ -25,8 +25,8 @@ def across_seeds(results: Sequence[Result]) -> Outcome:
     details["per_seed"] = [
         {field: result[field] for field in ("seed", "metrics", "controls")} for result in results
     ]
-    key = scores.headline(metrics)
-    if key is None:
+    key = scores.headline(results[0]["metrics"])
+    if key is None or key not in metrics:
         return Outcome(["Not every seed has a score."], metrics, controls, details)
 
     values = {"device": [result["metrics"][key] for result in results]}

@@ -14,7 +14,7 @@ _OF_THE_SETTINGS = {"sample", "cooldown", "gates", "differences", "readout", "ch
 _OF_THE_SETTINGS |= {"wire", "dot", "noise_e2_h"}
 _OF_THE_CONDITIONS = {"axes", "fixed_gates", "operating_point", "meters", "sources"}
 
-_PATH_OPTIONS = ("data", "test", "run")
+_PATH_OPTIONS = ("data", "test", "model")
 _ADDRESS = re.compile(r"\w+://\S+|\S+::\S+|\b\d{1,3}(\.\d{1,3}){3}\b")
 _FOLDERS = re.compile(r"(?<![^\s(\"'])(?:[A-Za-z]:|~|\.+|\\)?[\\/](?:[^\\/\s]+[\\/])+")
 
@@ -29,6 +29,7 @@ def public_result(result: Mapping[str, Any]) -> dict[str, Any]:
         moment: _only(conditions, _OF_THE_CONDITIONS)
         for moment, conditions in _only(result["conditions"], {"start", "end"}).items()
     }
+    kept["parameters"] = _only(result["parameters"], result["parameters"].keys() - {"scheduler"})
     named = _only(result["parameters"], set(_PATH_OPTIONS)).values()
     paths = [path for listed in named for path in str(listed).split(",") if path]
     return dict(_cleaned(kept, [*paths, result["station"]]))

@@ -135,7 +135,7 @@ def test_addresses_and_paths_are_left_out():
     ]
     stored = result(
         summary=lines,
-        parameters={"data": "../my data/t.csv"},
+        parameters={"data": "../my data/t.csv", "scheduler": "rack7:87", "model": "a rack7/run"},
         backend={"sample": "s", "settings": {"sample": "s", "host": "rack7"}},
         conditions={"start": {"axes": {}, "others": {"fridge": {"address": "rack7"}}}},
         events=[{"message": "rack7"}],

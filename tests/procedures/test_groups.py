@@ -40,6 +40,15 @@ def test_groups_get_their_mean_and_welchs_test_by_name_or_by_folder(tmp_path):
     )
 
 
+def test_other_settings_are_named_and_a_split_counts_as_it_was_chosen(tmp_path):
+    store(tmp_path, COLD, 1, parameters={"nodes": 9, "split": "auto"}, chosen={"split": "folds"})
+    store(tmp_path, WARM, 2, parameters={"nodes": 5, "split": "auto"}, chosen={"split": "folds"})
+    store(tmp_path, WARM, 3, parameters={"nodes": 9, "split": "auto"}, chosen={"split": "holdout"})
+    assert "They also differ in --nodes," in runs(tmp_path, "--compare", "dot/1", "dot/2")
+    with pytest.raises(InputError, match="other data or splits"):
+        runs(tmp_path, "--compare", "dot/1", "dot/3")
+
+
 def test_a_lower_error_is_better(tmp_path):
     for name, errors in (("a", [0.10, 0.11, 0.12]), ("b", [0.30, 0.31, 0.33])):
         per_seed = [{"seed": n, "metrics": {"test_nrmse": e}} for n, e in enumerate(errors)]

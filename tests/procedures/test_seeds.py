@@ -113,6 +113,17 @@ def test_the_interval_holds_95_percent_of_further_runs(seeds):
     assert np.mean(held) == pytest.approx(0.95, abs=0.025)
 
 
+def test_a_seed_without_a_score_is_not_averaged_away():
+    results = [
+        {"seed": seed, "metrics": {"horizon_nrmse": error, "test_rmse": 1}}
+        | {"controls": {}, "details": {}}
+        for seed, error in enumerate([0.1, None])
+    ]
+    outcome = across_seeds(results)
+    assert outcome.summary == ["Not every seed has a score."]
+    assert "horizon_nrmse" not in outcome.metrics
+
+
 def test_seeds_past_the_last_are_refused_before_a_run_exists(simulator, tmp_path):
     with pytest.raises(InputError, match="--seed must be"):
         run_procedure(Narma(**SMALL, seed=2**31 - 1, seeds=2), simulator, tmp_path / "run")
