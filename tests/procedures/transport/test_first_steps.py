@@ -60,7 +60,8 @@ def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, mesoq, tmp_path
     closes = run("pinchoff", "--step", 0.01)["metrics"]["pinch_off_V"]
     assert list(closes) == ["g1+g2+g3+g4", "g5+g6+g7+g8"] and all(closes.values())
     station = tmp_path / "pinchoff/suggested.yaml"
-    assert run("characterize", "--patterns", 32)["metrics"]["verdict"] in ("ready", "fix first")
+    found = run("characterize", "--patterns", 32, "--rest-readings", 0)
+    assert found["metrics"]["verdict"] in ("ready", "fix first")
     tuned, seen = lab.sample.volts[:4].copy(), len(lab.seen)
     assert tuned == pytest.approx([gates_of(station.parent)["g1"].operating_point_V] * 4, abs=1e-4)
 
