@@ -134,10 +134,17 @@ class DataSet:
             raise InputError(f"{error}; {way_out}") from None
         if test.unnamed not in (0, self.rows.unnamed):
             raise InputError(f"{file} has no header, and {test.unnamed} columns; {way_out}")
-        if test.inputs.equals(self.rows.inputs):
-            raise InputError(
-                f"{file} holds the rows of --data; test on others, or leave out --test"
-            )
+        ours, theirs = (
+            pd.util.hash_pandas_object(rows.inputs.join(rows.targets), index=False)
+            for rows in (self.rows, test)
+        )
+        copies = theirs.isin(ours)
+        note = f"{copies.sum():,} of its {len(copies):,} rows also stand in --data"
+        # A table of few cases repeats them, and then so does its test.
+        if copies.mean() > (1 + ours.duplicated(keep=False).mean()) / 2:
+            raise InputError(f"{file}: {note}; test on others, or leave out --test")
+        if copies.any() and not roles.sequence:
+            test.notes.append(f"{note}.")
         if examples.whole and (name := _first_that_varies(test, test.targets)):
             raise InputError(
                 f"{file}: the target changes within the sequence {name}, unlike in --data"

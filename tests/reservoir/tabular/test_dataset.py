@@ -152,8 +152,11 @@ def test_a_test_file_is_tested_on_and_never_trained_on(read, saved):
 def test_a_test_file_must_be_another_with_the_same_columns(read, saved):
     text = pd.DataFrame({"x": X, "y": Y}).to_csv(index=False, header=False)
     data = read(text, targets=1)
-    with pytest.raises(InputError, match="holds the rows of --data"):
-        data.tested_on(saved(text, "test.csv"), TableFormat(), 0)
+    last = "".join(text.splitlines(keepends=True)[-20:])
+    with pytest.raises(InputError, match="20 of its 20 rows also stand in --data"):
+        data.tested_on(saved(last, "test.csv"), TableFormat(), 0)
+    _, test = data.tested_on(saved(last + "0.5,7.5\n" * 30, "test.csv"), TableFormat(), 0)
+    assert test.notes == ["20 of its 50 rows also stand in --data."]
     with pytest.raises(InputError, match="no header, and 3 columns"):
         data.tested_on(saved(text.replace(",", ",0.5,"), "test.csv"), TableFormat(), 0)
 
