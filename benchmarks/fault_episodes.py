@@ -147,7 +147,7 @@ def clear_away(rack):
     addresses = [server.address for server in rack.servers.values()]
     for board in find_boards()[0]:
         if board.about["resources"][0] in addresses:
-            board.requests.dismissed = True
+            board.requests.dismiss()
             with suppress(psutil.Error):
                 if board.watcher.is_taken:
                     psutil.Process(board.watcher.pid).kill()

@@ -91,7 +91,7 @@ class VirtualCryostat:
         addresses = [server.address for server in self.servers.values()]
         for board in find_boards()[0]:
             if board.about["resources"][0] in addresses:
-                board.requests.dismissed = True
+                board.requests.dismiss()
         self._on_close.close()
 
     def write_station(self, path: str | os.PathLike[str]) -> Path:

@@ -35,6 +35,7 @@ _LAST_WRITE_S = 2.0  # for a process that was woken to see its write through
 _REPORT_KEPT_S = 30 * 86400
 _ALARMS = ("trip", "stopped", "could_not_park")
 _NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
+_DISMISSED = 0x6D65736F71454E44  # which no damage is likely to write
 _NEW_S = 60.0  # a younger board may be waiting for its owner to sit down
 
 
@@ -56,9 +57,18 @@ class Requests(Structure):
 
     _fields_ = (
         ("park", c_int64),  # how often parking has been asked for
-        ("dismissed", c_bool),  # the charge has ended, and its report has been shown
+        ("dismissal", c_int64),
         ("retired", c_int64),  # the number of a watcher for which a new one has started
     )
+
+    @property
+    def dismissed(self) -> bool:
+        """Whether the charge has ended, and its report has been shown."""
+        return bool(self.dismissal == _DISMISSED)
+
+    def dismiss(self) -> None:
+        """End the charge for both seats."""
+        self.dismissal = _DISMISSED
 
 
 class Seat(Structure):
@@ -70,6 +80,7 @@ class Seat(Structure):
         ("beat", c_double),
         ("answered", c_int64),  # the last request to park that was carried out
         ("playing", c_bool),  # a source may be playing a list
+        ("is_reaching", c_bool),  # the rack answered its last survey
         ("output_rows", c_double * 3 * MOST_VALUES),
         ("reading_rows", c_double * 2 * MOST_VALUES),  # the interlocks, then the axes
         ("packed_notes", c_char * 65536),
@@ -83,12 +94,14 @@ class Seat(Structure):
     @property
     def word(self) -> Word:
         """Where the seat stands in the life cycle."""
-        duty, gates, bit = self.packed_word.to_bytes(3)
+        duty, gates, bit, *copy = self.packed_word.to_bytes(6)
+        if copy != [duty, gates, bit]:
+            raise ValueError("the word is damaged")
         return Word(Duty(duty), Gates(gates), bool(bit))
 
     def post(self, word: Word) -> None:
-        """Post a word, in one write."""
-        self.packed_word = int.from_bytes(word)
+        """Post a word, in one write, with a copy that shows damage."""
+        self.packed_word = int.from_bytes(2 * bytes(word))
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -137,12 +150,13 @@ class Seat(Structure):
         return process_status(self.pid) == str(psutil.STATUS_STOPPED)
 
     def wake(self) -> bool:
-        """Resume the process. Returns whether it was suspended."""
-        with suppress(psutil.Error):
-            if self.is_taken and self.is_suspended():
+        """Resume a stalled process. Returns whether the system showed it as suspended."""
+        was_suspended = False
+        if self.presence() is Presence.STALLED:
+            was_suspended = self.is_suspended()  # Wine never does
+            with suppress(psutil.Error):
                 psutil.Process(self.pid).resume()
-                return True
-        return False
+        return was_suspended
 
     def let_finish_writing(self) -> None:
         """Wake a process that was suspended in the middle of a write, until that is read back.
@@ -150,7 +164,7 @@ class Seat(Structure):
         It would otherwise send the write on waking, wherever the gate stands by then. The caller
         has taken the turn already, so the process starts no other.
         """
-        if (self.is_writing() or self.playing) and self.wake():
+        if (self.is_writing() or self.playing) and self.is_suspended() and self.wake():
             deadline = time.monotonic() + _LAST_WRITE_S
             time.sleep(0.05 if self.playing else 0)
             while self.is_writing() and time.monotonic() < deadline:
@@ -372,11 +386,16 @@ def linked(boards: Iterable[Board], resources: set[str]) -> list[Board]:
     return found if wider == resources else linked(boards, wider)
 
 
+def is_record_of(path: Path, resources: set[str]) -> bool:
+    """Whether a board's name, which outlasts any damage, shows its source among these."""
+    return path.name.partition("-")[0] in map(digest, resources)
+
+
 def damage_report(path: Path) -> str:
     """What to say of a record that cannot be read."""
     return (
         f"The record of live gates {path} is damaged, so gates may be live and NOT WATCHED. "
-        "`mesoq release` removes it, and `mesoq park` then parks a station's gates."
+        "`mesoq release` with its station removes it, and `mesoq park` then parks the gates."
     )
 
 

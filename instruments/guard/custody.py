@@ -1,6 +1,7 @@
 """An experiment's hold on a rack: its locks, the charges that it keeps, and its watcher."""
 
 import getpass
+import math
 import sys
 import threading
 import time
@@ -10,18 +11,27 @@ from pathlib import Path
 from typing import Any
 
 from mesoq.errors import InputError
-from mesoq.instruments.guard.board import Board, damage_report, find_boards, linked, record_files
+from mesoq.instruments.guard.board import (
+    Board,
+    damage_report,
+    find_boards,
+    is_record_of,
+    linked,
+    record_files,
+)
 from mesoq.instruments.guard.earlier import EarlierRack, earlier_racks
 from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.guard import Guard
 from mesoq.instruments.guard.keeper import Keeper, conductor_opener, stop_reason
 from mesoq.instruments.guard.launcher import Launcher
-from mesoq.instruments.guard.lifecycle import Duty, Event, Gates, Role
-from mesoq.instruments.guard.lock import InUse, claim, digest, is_locked
+from mesoq.instruments.guard.lifecycle import UNPARKED, Duty, Event, Gates, Role
+from mesoq.instruments.guard.lock import InUse, claim, is_locked
 from mesoq.instruments.guard.signals import holding_signals
 from mesoq.instruments.guard.threads import start_thread
 
 PATIENCE_S = 60.0  # for a watcher to get ready, on a busy computer
+_TAKE_BACK_S = 15.0  # for sources that answered the watcher to answer this process
+_CONNECTING_S = 3.0  # for a backend that cannot share its instruments to open them
 _WATCHER_CHECK_S = 0.1
 _PARKED_WITHIN_V = 1e-4  # the coarsest usual rounding of a source
 _WAY_OUT = "`mesoq park` parks them, and `mesoq release` lets them go"
@@ -52,21 +62,24 @@ class Custody:
         boards, damaged = find_boards()
         for path in damaged:
             is_kept = any(map(is_locked, filter(Path.exists, record_files(path))))
-            if is_kept and path.name.partition("-")[0] in map(digest, resources):
+            if is_kept and is_record_of(path, resources):
                 raise InUse(f"a process keeps this rack. {damage_report(path)}")
             self._events.tell("unwatched", damage_report(path))
-        charges = linked((board for board in boards if board.is_live), resources)
+        # One that has lost its watcher may be of another sample by now, so it is only named.
+        charges = linked((b for b in boards if b.is_live and b.watcher.is_taken), resources)
         self._claim(set().union(*(board.resources for board in charges)) - resources)
         self._replaced = [board for board in boards if board.wires & wires]
         for board in self._replaced:
             if news := board.news():
                 self._events.tell("watcher", f"Before this: {news}")
             if not board.is_live:
-                board.requests.dismissed = True
+                board.requests.dismiss()
+        reached = [board for board in charges if board.watcher.is_reaching]
         for board in charges:
             self._adopt(board)
         while any(keeper.state.duty < Duty.KEEPING for keeper in self._keepers):
             time.sleep(0.005)
+        self._require_reach(reached)
         for keeper in self._keepers_of_replaced():
             if keeper.guard and keeper.state.gates is Gates.PARKING:
                 self._events.say("Waiting for the gates to be parked.")
@@ -82,6 +95,7 @@ class Custody:
             if not keeper.reopens:
                 self._guards.append(build(keeper))
                 keeper.attach(self._guards[-1])
+                keeper.awake_until = math.inf
         start_thread("watcher's watch", self._keep_a_watcher)
         return self._guards[0]
 
@@ -107,11 +121,16 @@ class Custody:
     @holding_signals()
     def hand_over(self) -> None:
         """Keep the gates until a watcher is ready for them, and then stop guarding."""
+        for keeper in self._keepers_of_replaced() if self._guards else ():
+            for name, (value, _) in self._guards[0].keeper.seat.readings().items():
+                if name in keeper.board.about["axes"] and math.isfinite(value):
+                    keeper.seat.show_axis(name, value)  # a magnet moves without a new charge
         deadline = time.monotonic() + PATIENCE_S
         while waiting := [k for k in self._keepers if k.state.duty < Duty.LETTING_GO]:
             self._provide_watcher()
             is_late = time.monotonic() > deadline
             for keeper in waiting:
+                keeper.awake_until = math.inf
                 if is_late or not keeper.board.has_retiring_watcher:
                     self._ask_to_close(keeper)
                 if is_late or not self._launcher.may_come(keeper.board):
@@ -160,12 +179,25 @@ class Custody:
             if reopens:
                 conductor_opener(board)  # whatever it lacks is said while the watcher still keeps
             self._sit_down(board, Role.GUEST, EventLog(), reopens)
-        elif board.watcher.is_taken:
+        else:
             why = "; ".join(changes[:4]) or f"they are {board.about['user']}'s"
             raise InUse(
                 f"gates are live ({board.spelt()}) with {board.holder()}, and this conductor "
                 f"cannot take them over: {why}; {_WAY_OUT}"
             )
+
+    def _require_reach(self, reached: list[Board]) -> None:
+        """The watcher gets back a charge that it could keep, and this process cannot in time."""
+        deadline = time.monotonic() + _TAKE_BACK_S
+        for keeper in self._keepers:
+            if not keeper.reopens:  # it has no guard until the conductor is connected
+                keeper.awake_until = time.monotonic() + _CONNECTING_S
+            while keeper.reopens and keeper.board in reached and not keeper.seat.is_reaching:
+                if not keeper.is_on_duty or keeper.state.gates in UNPARKED:
+                    break
+                if time.monotonic() > deadline:
+                    raise InUse(f"the live gates' sources do not answer; {_WAY_OUT}")
+                time.sleep(0.005)
 
     def _sit_down(self, board: Board, role: Role, events: EventLog, reopens: bool) -> None:
         while not board.experiment.sit_down():  # somebody is just asking who sits there
@@ -181,21 +213,24 @@ class Custody:
     def _require_succession(self, earlier: list[Keeper]) -> None:
         """Refuse a write that would leave a live gate without a keeper, and say what it changes."""
         for keeper in earlier:
-            board = keeper.board
-            if not board.is_live:
-                self._replaced.remove(board)
+            if not keeper.board.is_live:
+                self._replaced.remove(keeper.board)
                 if reason := stop_reason(keeper.events.events, "since this rack was opened"):
                     raise reason
-            elif lacking := self._lacking(board):
+            elif why := self._guards[0].keeper.board.about["why_no_watcher"]:
+                raise InputError(
+                    f"the live gates would lose their watcher, since {why}; {_WAY_OUT}"
+                )
+        charges = [board for board in self._replaced if board.is_live]
+        for board in charges:
+            if lacking := self._lacking(board):
                 raise InputError(
                     f"this station lacks {', '.join(lacking)}, which went live together with its "
                     f"gates ({board.spelt()}); {_WAY_OUT}"
                 )
-        for board in self._replaced:
-            changes = list(_changes(board.about["terms"], self._about["terms"]))
-            if board.is_live and changes:
-                message = f"The live gates' protection changes: {'; '.join(changes)}."
-                self._events.tell("protection", message)
+        for board in charges:
+            if changes := "; ".join(_changes(board.about["terms"], self._about["terms"])):
+                self._events.tell("protection", f"The live gates' protection changes: {changes}.")
 
     def _lacking(self, board: Board) -> list[str]:
         outputs = board.keeper.outputs()
@@ -212,7 +247,7 @@ class Custody:
         while self._replaced:
             board = self._replaced.pop()
             if board.is_live and not self._lacking(board):
-                board.requests.dismissed = True
+                board.requests.dismiss()
                 for name, output in board.keeper.outputs().items():
                     if output.is_on_its_way and (wire := board.about["wires"].get(name)) in wires:
                         guard.motion.inherit(wires.index(wire), output)

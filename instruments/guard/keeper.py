@@ -1,6 +1,7 @@
 """One seat at one board. It delivers events to the life cycle, and carries out its actions."""
 
 import logging
+import math
 import os
 import sys
 import threading
@@ -23,7 +24,7 @@ LOOK_S = 0.025
 REACH_S = 0.5  # for the instruments to answer while another process has them open
 RETRY_S = 0.5  # between attempts to park
 _SURVEY_S = 2.0
-_LETTING_GO_S = 3.0  # after this, a driver that will not close holds up no handover
+_FREEING_S = 3.0  # for a process to free instruments that only one may have
 _TOUCH_S = 3600.0  # so that no cleaner takes a charge's files for old ones
 _POSTED_EVENTS = 10
 _POSTED_LETTERS = 500
@@ -73,7 +74,8 @@ class Keeper:
         self._posted = 0  # how many of its events
         self._serving = self.seat.answered  # the request to park that it last took up
         self._duty_since = self._retry_at = self._touch_at = time.monotonic()
-        self._is_reached = False  # by the last survey
+        self.seat.is_reaching = False
+        self.awake_until = math.inf  # from then on it gives no sign of life, so the other stands in
         self._is_outage_told = False
         self.seat.post(self.state.word)
 
@@ -152,7 +154,7 @@ class Keeper:
         """Look at the board again and again, until the seat is closed; then leave it."""
         while self.state.duty is not Duty.CLOSED:
             before = self.state
-            self.seat.beat = time.monotonic()
+            self.seat.beat = min(time.monotonic(), self.awake_until)
             try:
                 with self.lock:
                     self._post_events()
@@ -179,10 +181,12 @@ class Keeper:
 
     def _deliver_deadlines(self) -> None:
         now = time.monotonic()
-        is_contested = not self._is_reached and self._other.word.duty is not Duty.STANDBY
+        is_contested = not self.seat.is_reaching and self._other.word.duty is not Duty.STANDBY
         if now > self._duty_since + REACH_S and (self.state.duty is Duty.OPENING or is_contested):
             self.deliver(Event.UNREACHED)
-        if now > self._duty_since + _LETTING_GO_S and self.reopens:
+        # A driver that will not close holds up no handover.
+        closing_s = REACH_S if self.board.about["takes_two_clients"] else _FREEING_S
+        if now > self._duty_since + closing_s:
             self.deliver(Event.DISCONNECTED)
         if now > self._retry_at or self.state.gates is Gates.PARKING:
             self.deliver(Event.RETRY)
@@ -247,7 +251,7 @@ class Keeper:
                 message = f"`{command}` died with live gates ({where}); a watcher took over."
                 self.alarm("watcher", message)
             case Action.DISMISS:
-                self.board.requests.dismissed = True
+                self.board.requests.dismiss()
             case Action.DISCONNECT if self.reopens:
                 self._hands.submit(self._disconnect)
 
@@ -275,7 +279,7 @@ class Keeper:
                 return self.attach(self._conductor._guard)
             except Exception as error:  # a backend of the user's own raises what it likes
                 self._note_survey(error)
-                if self.state.duty is Duty.KEEPING and self.state.gates is Gates.PARKING:
+                if self.is_on_duty and self.state.gates is Gates.PARKING:
                     self.parking_ended(FaultError(f"COULD NOT PARK: {error}"))
             time.sleep(RETRY_S)
 
@@ -286,11 +290,15 @@ class Keeper:
 
     def _disconnect(self) -> None:
         self.guard = None
-        self._is_reached = False
-        if conductor := self._conductor:
-            self._conductor = None
-            conductor.close()
-        self.deliver(Event.DISCONNECTED)
+        self.seat.is_reaching = False
+        conductor, self._conductor = self._conductor, None
+
+        def close() -> None:
+            if conductor:
+                conductor.close()
+            self.deliver(Event.DISCONNECTED)
+
+        start_thread("closing", close)  # it may hang, and the next opening must not wait for it
 
     def _keep_surveying(self, guard: Hands) -> None:
         """Read the rack, to show it and to say when it has gone or come back."""
@@ -302,9 +310,9 @@ class Keeper:
             time.sleep(RETRY_S if survey.error else _SURVEY_S)
 
     def _note_survey(self, error: BaseException | None) -> None:
-        self._is_reached = not error
+        self.seat.is_reaching = not error
         self.deliver(Event.UNREACHED if error else Event.REACHED)
-        if self.state.duty is Duty.KEEPING and self._is_outage_told != bool(error):
+        if self.is_on_duty and self._is_outage_told != bool(error):
             self._is_outage_told = bool(error)
             outage = f"The rack cannot be reached ({error}). mesoq keeps trying."
             self.alarm("outage", outage if error else "The rack answers again.")

@@ -56,7 +56,7 @@ class Launcher:
             if charges and not (self._pid or fit):
                 if self._has_seen_one and not seated and self._launches < _MOST_WATCHERS:
                     self._events.tell("watcher", "The watcher was lost, and a new one has started.")
-                self._launch(charges[-1])
+                self._launch([board.path for board in charges])
             chosen = self._pid or max(fit, default=0)
             self._has_seen_one |= bool(chosen and charges)
             for board in boards:
@@ -86,18 +86,18 @@ class Launcher:
             if self._pid:
                 psutil.Process(self._pid).kill()
 
-    def _launch(self, board: Board) -> None:
+    def _launch(self, charges: list[Path]) -> None:
         if self._launches >= _MOST_WATCHERS:
             return self.give_up(f"it was lost {_MOST_WATCHERS} times")
         self._launches += 1
-        watcher = ["-P", "-m", "mesoq.instruments.watcher.process", board.path, PRELOAD_AFTER_S]
+        watcher = ["-P", "-m", "mesoq.instruments.watcher.process", PRELOAD_AFTER_S, *charges]
         search = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         try:
             printed = subprocess.check_output(
                 [sys.executable, "-I", "-S", "-c", _GO_BETWEEN, sys.executable, *map(str, watcher)],
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": search, FOLDER_VARIABLE: str(board.path.parent)},
+                env=os.environ | {"PYTHONPATH": search, FOLDER_VARIABLE: str(charges[0].parent)},
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )

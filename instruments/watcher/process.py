@@ -24,10 +24,13 @@ _LINGER_S = 5.0  # once told to end: at a logout the experiment ends too, and ha
 
 
 class Watcher:
-    """Keeps every charge that shares an instrument with ``resources``."""
+    """Keeps every charge that it is given, and each that an experiment makes on their rack."""
 
-    def __init__(self, resources: set[str], preload_after_s: float) -> None:
-        self._resources = resources
+    def __init__(self, given: list[Path], preload_after_s: float) -> None:
+        boards = find_boards()[0]
+        self._resources = set().union(*(b.resources for b in boards if b.path in given))
+        # What was left before it started, and nobody has taken up, is not its to move.
+        self._strangers = {b.path for b in boards if not b.experiment.is_taken} - set(given)
         self._preload_at = time.monotonic() + preload_after_s
         self._keepers: dict[Path, tuple[Keeper, threading.Thread]] = {}
         self._importing = threading.Lock()
@@ -71,7 +74,11 @@ class Watcher:
     def _take_seats(self) -> bool:
         """Returns whether a charge needs a watcher whose seat is not to be had just now."""
         is_awaited = False
-        wanting = (b for b in find_boards()[0] if b.is_live or b.experiment.is_taken)
+        wanting = [
+            board
+            for board in find_boards()[0]
+            if board.experiment.is_taken or (board.is_live and board.path not in self._strangers)
+        ]
         for board in linked(wanting, self._resources):
             self._resources |= board.resources
             if board.path in self._keepers or not board.about["orders"]:
@@ -108,5 +115,5 @@ def _is_needed(board: Board) -> bool:
 
 
 if __name__ == "__main__":
-    Watcher(Board.open(Path(sys.argv[1])).resources, float(sys.argv[2])).run()
+    Watcher(list(map(Path, sys.argv[2:])), float(sys.argv[1])).run()
     os._exit(0)  # without waiting for a driver that hangs

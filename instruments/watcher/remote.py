@@ -19,6 +19,7 @@ from mesoq.instruments.guard.board import (
     Board,
     damage_report,
     find_boards,
+    is_record_of,
     remove_record,
     requests_of,
 )
@@ -26,6 +27,7 @@ from mesoq.instruments.guard.earlier import EarlierRack, earlier_racks
 from mesoq.instruments.guard.events import Event, EventLog
 from mesoq.instruments.guard.launcher import Launcher
 from mesoq.instruments.guard.lifecycle import UNPARKED, Gates, Presence
+from mesoq.instruments.guard.lock import is_locked
 from mesoq.instruments.station.file import find_station
 
 StationPath = str | os.PathLike[str] | None
@@ -153,6 +155,9 @@ def park_rack(station: StationPath, read_axes: bool) -> Standing:
                     axes |= status.axes
             except FaultError as error:  # a rack that has gone holds up no other
                 failure = error
+    for record in _damaged_records(path):
+        with suppress(OSError, ValueError):  # its keeper may still listen
+            requests_of(record).park += 1
     if failure:
         raise failure
     named: Iterable[str] = ()
@@ -166,9 +171,11 @@ def park_rack(station: StationPath, read_axes: bool) -> Standing:
 def release_watcher(station: StationPath = None) -> list[str]:
     """End the watch over the station's gates, and leave them. Returns what to tell the user."""
     lines = []
-    for record in find_boards()[1]:
+    for record in _damaged_records(station):
+        if is_locked(record):
+            raise InputError(f"a program still has the rack, so {record} stays; end that first")
         with suppress(OSError, ValueError):  # its watcher may still listen
-            requests_of(record).dismissed = True
+            requests_of(record).dismiss()
         remove_record(record)
         lines.append(f"The damaged record {record} is removed. Its gates may still be live.")
     for racks in _racks_of(station):
@@ -220,7 +227,7 @@ def _park(board: Board) -> bool:
 
 
 def _dismiss(board: Board) -> None:
-    board.requests.dismissed = True
+    board.requests.dismiss()
     deadline = time.monotonic() + _ANSWER_S
     while board.watcher.is_taken:
         if time.monotonic() > deadline:
@@ -241,6 +248,13 @@ def _open_and_park(path: Path, read_axes: bool) -> Standing:
             with suppress(FaultError, InputError):  # the gates are parked all the same
                 axes[name] = conductor.parameters[name](), unit
         return gates, axes
+
+
+def _damaged_records(station: StationPath) -> list[Path]:
+    damaged = find_boards()[1]
+    with suppress(InputError):  # which the command tells, unless the rack is known by its path
+        return [path for path in damaged if is_record_of(path, _wiring(station_meant(station))[0])]
+    return []
 
 
 def _all_racks() -> list[Board | EarlierRack]:

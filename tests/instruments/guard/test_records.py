@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -20,7 +21,7 @@ from benchmarks.fault_stations import variant
 from mesoq.cli import command_group
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import open_conductor, rack_status, request_park
-from mesoq.instruments.guard import earlier, lock
+from mesoq.instruments.guard import board, earlier, lock
 from mesoq.instruments.guard.board import find_boards, record_files
 from mesoq.instruments.guard.lifecycle import Presence
 from mesoq.instruments.rack.addresses import wire
@@ -142,12 +143,12 @@ def test_another_accounts_charge_can_be_parked_but_its_code_is_never_run(rig):
     lab.assert_parked()
 
 
-def copy_of(board, folder):
+def copy_of(charge, folder):
     """The board as a crash of the computer would leave it now, in another lasting folder."""
     folder.mkdir(exist_ok=True)
-    for path in record_files(board.path):
+    for path in record_files(charge.path):
         shutil.copy(path, folder)
-    return folder / board.path.name
+    return folder / charge.path.name
 
 
 def leave_a_charge(lab, folder):
@@ -157,11 +158,39 @@ def leave_a_charge(lab, folder):
         return copy_of(charge(), folder)
 
 
+@pytest.mark.parametrize("requests", [bytes(24), b"x" * 24])
+def test_looking_never_moves_the_gates_of_a_charge_that_nobody_keeps(
+    rig, caplog, monkeypatch, requests
+):
+    lab = rig()
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+        record = copy_of(charge(), lab.folder / "lasting")
+    record.with_suffix(".requests").write_bytes(requests)
+    monkeypatch.setenv(lock.FOLDER_VARIABLE, str(record.parent))
+    seen = lab.turn_knob(1, 0.02)
+    command(lab, "check")
+    assert (len(lab.seen), "NOT WATCHED" in caplog.text) == (seen, True)
+    narrower = variant(lab.station, "narrower.yaml", lambda init: init["gates"].pop("g1"))
+    with open_conductor(narrower) as conductor, pytest.raises(InputError, match="lacks g1"):
+        conductor.g2(0.01)
+
+
+def test_a_write_that_could_not_be_recorded_replaces_no_charge(rig, monkeypatch):
+    lab = rig(on_exit="watch")
+    command(lab, "set", "g1", "0.1")
+    monkeypatch.setattr(board, "_write", mock.Mock(side_effect=OSError("No space left")))
+    with lab.open() as conductor, pytest.raises(InputError, match="would lose their watcher"):
+        conductor.g2(0.1)
+    leak_parks(lab)
+
+
 DAMAGE = {
     "empty": lambda content: b"",
     "cut short": lambda content: content[:-20],
     "zeros": lambda content: bytes(len(content)),
     "a zeroed page": lambda content: bytes(4096) + content[4096:],
+    "the turn": lambda content: b"\x07" + content[1:],
     "another limit": lambda content: content.replace(b'"max_step_V": 0.02', b'"max_step_V": 0.92'),
 }
 
@@ -179,6 +208,7 @@ def test_a_damaged_record_is_named_and_never_read_as_nothing_live(rig, caplog, m
     assert (f"{record} is damaged" in shown, "Nothing to show" in shown) == (True, False)
     assert "g1 is at 0 V" in command(lab, "park")
     assert f"{record} is damaged" in caplog.text
+    assert "is removed" not in command(rig(), "release")
     assert "is removed" in command(lab, "release")
     assert find_boards() == ([], [])
 

@@ -19,6 +19,8 @@ from mesoq.instruments import open_conductor, rack_status
 from mesoq.instruments.guard import launcher
 from mesoq.instruments.guard.board import find_boards, process_status
 from mesoq.instruments.guard.lifecycle import Duty, Presence
+from mesoq.instruments.rack.connections import Connections
+from tests.instruments.guard.file_backend import FileBackend
 from tests.instruments.guard.watchers import watchers
 from tests.instruments.rig import SHORT_S, wait_for
 
@@ -350,7 +352,7 @@ def test_a_lost_watcher_is_told_of_and_park_then_works_from_the_charge(rig, capl
     assert find_boards() == ([], [])
 
 
-def test_a_backend_of_the_users_own_is_kept_without_being_opened_twice(tmp_path, caplog):
+def test_a_backend_of_the_users_own_is_kept_without_being_opened_twice(tmp_path, monkeypatch):
     gate = "{range_V: [-1, 1], operating_point_V: 0, swing_V: 0, max_step_V: 0.1, slew_V_per_s: 50}"
     station = tmp_path / "station.yaml"
     station.write_text(
@@ -365,18 +367,36 @@ def test_a_backend_of_the_users_own_is_kept_without_being_opened_twice(tmp_path,
     with pytest.raises(InputError, match=r"max_step_V was 0\.1 and is 0\.2"):
         open_conductor(station)
     station.write_text(text.replace("operating_point_V: 0", "operating_point_V: 0.1"))
-    with open_conductor(station):
+
+    def leak():
         (tmp_path / "leak").touch()
         wait_for(lambda: (tmp_path / "volts").read_text().split()[-1] == "0.0")
+        (tmp_path / "leak").unlink()
+        raise InputError("parked")
+
+    with open_conductor(station), pytest.raises(InputError, match="parked"):
+        leak()
+    command(station, "set", "top", "0.3")
+    monkeypatch.setattr(FileBackend, "connect", lambda *arguments: leak())  # it hangs until then
+    with pytest.raises(InputError, match="parked"):
+        open_conductor(station)
+
+
+def test_a_leak_parks_while_a_driver_will_not_close(rig, monkeypatch):
+    lab, close = rig(on_exit="watch"), Connections.close
+    monkeypatch.setattr(Connections, "close", lambda rack: leak_parks(lab) or close(rack))
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+    lab.assert_parked()
 
 
 def test_new_recipients_get_a_new_watcher(rig, monkeypatch):
-    lab = rig(on_exit="watch")
+    lab = rig(on_exit="watch", magnet=True)
     command(lab, "set", "g1", "0.1")
     (first,) = watchers()
     monkeypatch.setenv(launcher.VARIABLE, "nothing://is.sent")
-    command(lab, "check")
-    assert watchers() == {first}
+    command(lab, "set", "field", "0.02")  # which moves no gate
+    assert (watchers(), "Axis field: 0.02 T" in command(lab, "status")) == ({first}, True)
     command(lab, "set", "g1", "0.2")
     wait_for(lambda: charge().watcher.notes["recipients"] and len(watchers() - {first}) == 1)
     assert charge().watcher.is_taken

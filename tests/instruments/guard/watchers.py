@@ -41,7 +41,7 @@ def no_watcher_left(monkeypatch):
     boards, damaged = find_boards()
     left = [board for board in boards if not board.experiment.is_taken]
     for board in left:
-        board.requests.dismissed = True
+        board.requests.dismiss()
         with suppress(psutil.Error):
             if board.watcher.is_taken:
                 psutil.Process(board.watcher.pid).kill()

@@ -3,10 +3,11 @@
 One charge, and its two seats. The owner and then a second experiment sit in one; a watcher, and
 any that replaces it, in the other. A terminal may ask to park and may release. Each step of each
 process is interleaved with every other. A process may die or be suspended at any step, also between
-looking at the board and acting on what it saw, and between being allowed to write and writing.
+looking at the board and acting on what it saw.
 
 What ``keeper.py`` does for an action is stood in for by a few flags. The decisions are the real
-``step`` and ``may_write``.
+``step`` and ``may_write``. Outside this proof, and tried on real processes instead, are: a write
+that is on its way, a driver that hangs, and the write by which one charge replaces another.
 """
 
 import gc
@@ -180,7 +181,8 @@ class Model:
             seat = world.seats[EXPERIMENT]
             has_gone = seat.presence is Presence.GONE and seat.state.role is Role.OWNER
             is_working = seat.state.gates is Gates.LIVE and seat.state.parks_on_exit
-            return has_gone and is_working
+            is_held = world.seats[WATCHER].state.gates is Gates.HELD  # a trip replaces the policy
+            return has_gone and is_working and not is_held
 
         def is_parked(world):
             return not world.is_live
@@ -253,6 +255,9 @@ class Model:
             is_allowed = self.may_write(world, EXPERIMENT) and self.reaches(world, EXPERIMENT)
             if role is Role.OWNER and is_allowed and experiment.state.gates is Gates.LIVE:
                 yield "OWNER writes", world._replace(is_live=True)
+        for who, seat in enumerate(world.seats):
+            if seat.presence is Presence.AWAKE and not seat.seen:
+                yield f"{seat.state.role.name} HOLD", self._deliver(world, who, Event.HOLD)
         if experiment.presence is Presence.GONE and not world.has_guest_come and world.is_live:
             guest = self._newcomer(Role.GUEST, experiment)
             yield "GUEST comes", world._replace(seats=(guest, watcher), has_guest_come=True)
