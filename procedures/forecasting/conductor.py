@@ -21,6 +21,7 @@ from mesoq.reservoir.methods import choose_method, predictor
 from mesoq.reservoir.readout.ridge import fit_ridge
 from mesoq.reservoir.rivals import RIVALS
 from mesoq.reservoir.task import Fit, Predictor, Task
+from mesoq.reservoir.temporal.choosing import Pilot
 from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper
 from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.model import Mixing, RowMethod
@@ -31,7 +32,8 @@ from mesoq.typing import Floats
 MAX_WINDOW = 1000
 MAX_INPUTS = 200_000_000  # windows times the values in each
 _PILOT_ROWS, _PILOT_NODES = 1500, 200
-_PILOT_MIXING = Mixing(0, 0.7)  # between the two gains that smooth series choose
+_USUAL_GAIN = 0.7  # of a pilot's mixes: between the two that smooth series choose on a sample
+_HIGH_GAIN = 2.0  # a control without fine structure bends only over the whole table
 _PILOT_PENALTIES = np.logspace(-8, 4, 5, dtype=np.float64)
 _MOST_WEIGHTS_PER_ROW = 0.5  # past it the penalty, and not their number, limits the overfitting
 _ROUNDING = 1e-12
@@ -125,18 +127,24 @@ class ConductorLearner(Learner):
             for name, responder in responders.items():
                 # Without a table the digital control stands in for the sample, here as later.
                 stand_in = responders["digital"] if responder.measures else responder.stand_in()
-                self.choose(run, _shown(name), [partial(self._pilot, stand_in)], _PILOT_ROWS)
+                gains = (
+                    [_USUAL_GAIN] if name in ("device", "digital") else [_USUAL_GAIN, _HIGH_GAIN]
+                )
+                pilots: list[Pilot] = [partial(self._pilot, stand_in, gain) for gain in gains]
+                self.choose(run, _shown(name), pilots, _PILOT_ROWS)
             # Software's whole search would take too long, so two of its kinds stand in for it.
-            pilots = _cubic_pilot, partial(self._pilot, responders["digital"])
+            pilots = [_cubic_pilot, partial(self._pilot, responders["digital"], _USUAL_GAIN)]
             self.choose(run, "software", pilots, _PILOT_ROWS)
         task_of = cache(lambda view: row_task(self._prepared(view)[1]))
         return {name: task_of(self._view(name)) for name in [*responders, *RIVALS]}
 
-    def _pilot(self, responder: Responder, past: WindowedSeries, view: View) -> Stepper:
+    def _pilot(
+        self, responder: Responder, gain: float, past: WindowedSeries, view: View
+    ) -> Stepper:
         framing, examples = past.prepared(view)
         task, nodes = row_task(examples), min(self._job.demand.readings_per_item, _PILOT_NODES)
         method = RowMethod(self._job.settings)
-        model, _ = method.grown(task, task.splits[0], responder, nodes, _PILOT_MIXING)
+        model, _ = method.grown(task, task.splits[0], responder, nodes, Mixing(0, gain))
         return Stepper(framing, predictor(model, responder))
 
 
