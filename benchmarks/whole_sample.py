@@ -71,11 +71,14 @@ def wire(gates=4):
     )
 
 
-def accuracies(conductor, task, choice, readings, names=("device",), measure=None):
-    """Each responder's accuracy on each split, and the device's details."""
+def calibrated(conductor, choice, measure=None):
     conductor.reseed(choice.seed)
-    device = CalibratedDevice.prepare(Probe.of(conductor, measure), choice)
-    method = TrainedMasks(Settings(choice, device.probe.gates, readings=readings))
+    return CalibratedDevice.prepare(Probe.of(conductor, measure), choice)
+
+
+def accuracies(device, task, readings, names=("device",)):
+    """Each responder's accuracy on each split, and the device's details."""
+    method = TrainedMasks(Settings(device.choice, device.probe.gates, readings=readings))
     fits = method.fit(task, {name: device.responder(name) for name in names})
     truth = task.targets[task.tested]
     shares = {n: (f.test == truth).reshape(len(task.splits), -1).mean(1) for n, f in fits.items()}
@@ -95,7 +98,7 @@ def scores(seeds=range(5), splits=("takes", "speakers"), names=("device", "no_de
         for seed in seeds:
             choice = PatternChoice("trained", seed=seed, active_gates=4, channels=TERMINALS)
             with wire() as conductor:
-                shares, details = accuracies(conductor, task, choice, 8, names)
+                shares, details = accuracies(calibrated(conductor, choice), task, 8, names)
             found.append(shares)
             said = ", ".join(f"{name} {share.mean():.2%}" for name, share in shares.items())
             error = details["table_error_e2_h"]
@@ -116,7 +119,8 @@ def gates():
     for (colour, count), channels in product(enumerate((2, 4, 8)), ((), TERMINALS)):
         choice = PatternChoice("trained", active_gates=count, channels=channels)
         with wire(8) as conductor:
-            found = [accuracies(conductor, task, choice, n)[0]["device"] for n in budgets]
+            device = calibrated(conductor, choice)
+            found = [accuracies(device, task, n)[0]["device"] for n in budgets]
         with (
             tempfile.TemporaryDirectory() as folder,
             VirtualCryostat(gates=8, **REAL) as cryostat,
@@ -149,7 +153,7 @@ def dot(seeds=range(20)):
 
             said = plan_of(conductor, task, choice, 16).lines[-1]
             planned = int(re.search(r"for (\S+) readings", said)[1].replace(",", ""))
-            shares, details = accuracies(conductor, task, choice, 16, measure=measure)
+            shares, details = accuracies(calibrated(conductor, choice, measure), task, 16)
         print(
             f"seed {seed}, {choice.active_gates} gates: {shares['device'][0]:.1%} with "
             f"{sum(taken) / planned:.2f} times the planned readings; slow noise "

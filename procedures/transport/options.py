@@ -106,13 +106,13 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
     )
 
     def idle_options(self) -> Mapping[str, str]:
-        """Each encoding has options of its own, and only a table has passes."""
+        """These encodings have options of their own, and a further one may heed any of them."""
         owners = {"nodes": "masked", "bits": "pixels", "voltages": "pixels"}
         owners |= dict.fromkeys(("readings", "active_gates", "channels"), "trained")
         idle = {
             name: f"with --encoding {self.encoding}"
             for name, encoding in owners.items()
-            if encoding != self.encoding and name in self.declared()
+            if self.encoding in {*owners.values()} - {encoding} and name in self.declared()
         }
         if self.sampling == "every":
             idle["passes"] = "with --sampling every"
