@@ -63,7 +63,8 @@ class Applier:
         for channel in np.flatnonzero(surface.live):
             height = surface.height[channel]
             misses = self._misses[times, channel]
-            pairs = Pairs.of(-1, times, misses, slopes[:, channel], 1, surface.error[channel])
+            error = surface.error[channel]
+            pairs = Pairs.of(self._cleared - 1, times, misses, slopes[:, channel], 1, error)
             changes = find_changes(pairs, self._noises[channel], smallest * height)
             if hops := [one for one in changes if one.back_at and one.size < FLUCTUATOR * height]:
                 self._noises[channel] = self._noises[channel].including(hops[0])

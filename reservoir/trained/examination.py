@@ -162,9 +162,9 @@ class Examination:
             change = applier.change(smallest)
             if change is None:
                 self._failures = 0
-                if len(found) == 1:
+                if len(found) == 1 and not self._task.classes:
                     applier.accept_misses()
-                    smallest = TOLERANCE if self._task.classes else _FINE_TOLERANCE
+                    smallest = _FINE_TOLERANCE
                 continue
             may_hop_back = change.size < FLUCTUATOR and ends[n] < change.at + _PATIENCE
             if (n == max(blocks) or not may_hop_back) and applier.confirms(stage, change, rng):

@@ -27,7 +27,7 @@ _AMPLITUDE_RATE = 0.004  # for values with a spread of one
 _VECTOR_RATE = 0.015  # of the longest vectors
 _SHRINKAGE = 5e-4  # of each wave's size, so that idle waves fade and wander on
 _WIDEST_SPACING = 2.5  # of a lattice, whose period must exceed the box by a few widths
-_FEWEST_LATTICE_WAVES = 96  # and one for every four points; the cost is the cube of their number
+_FEWEST_LATTICE_WAVES = 96  # and one for every two points; the cost is the cube of their number
 _GROUP = 16  # waves that share a variance
 _REWEIGHTINGS = 4
 _FIRST_UNEXPLAINED = 1e-3  # of the variance
@@ -152,7 +152,7 @@ def _regression(terms: Singles, values: Floats, waves: int) -> Floats:
 def _lattice(places: Floats, values: Floats) -> Floats:
     """Half of a square lattice, from its centre outwards, as far as the points can resolve."""
     count, axes = places.shape
-    waves = min(_FEWEST_LATTICE_WAVES + count // 4, _MOST_WAVES)
+    waves = min(_FEWEST_LATTICE_WAVES + count // 2, _MOST_WAVES)
     steps = np.indices([2 * int(waves ** (1 / axes)) + 1] * axes).reshape(axes, -1)
     steps = steps[:, steps.shape[1] // 2 + 1 :] - steps.max() // 2
     lengths = np.linalg.norm(steps, axis=0)
