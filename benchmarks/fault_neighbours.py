@@ -83,6 +83,7 @@ class AmongNeighbours(Episode):
     def _go_live(self):
         leak_on(self.rack, None)
         self.rack.heal()
+        self._await(lambda: all(board.watcher.is_taken for board in self._charges()))
         for gate, station in self._stations.items():
             with open_conductor(station, reuse=False) as conductor:
                 conductor.ramp({gate: LIVE_V})

@@ -158,7 +158,7 @@ def leave_a_charge(lab, folder):
         return copy_of(charge(), folder)
 
 
-@pytest.mark.parametrize("requests", [bytes(24), b"x" * 24])
+@pytest.mark.parametrize("requests", [bytes(24), b"x" * 24], ids=["sound", "damaged"])
 def test_looking_never_moves_the_gates_of_a_charge_that_nobody_keeps(
     rig, caplog, monkeypatch, requests
 ):

@@ -271,6 +271,20 @@ def test_a_suspended_owner_of_a_source_that_takes_one_client_is_woken(rig):
         leak_parks(lab)
 
 
+@posix_only
+def test_the_lab_hears_of_a_frozen_owner_that_has_the_only_connection(rig):
+    lab = rig(one_client=True).give_up_soon_on("dac", 2 * SHORT_S)
+    os.mkfifo(fifo := lab.folder / "fifo")
+    with Owner(lab) as owner:
+        owner.ask("conductor.g1(0.2)")
+        wait_for_a_ready_watcher()
+        owner.tell("hold_the_gil('fifo')")
+        wait_for(lambda: "The rack cannot be reached" in command(lab, "status"))
+        fifo.write_bytes(b"")
+        owner.hear()
+        assert owner.ask("conductor.g1(0.1)") == "None"  # nothing was taken for a trip
+
+
 def test_a_watcher_waits_for_a_dead_owners_last_write(rig):
     lab = rig(write_delay=600.0)
     with Owner(lab) as owner:
