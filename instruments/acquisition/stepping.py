@@ -30,7 +30,7 @@ from mesoq.typing import Floats
 SHORTEST_CHECKED = 17  # patterns; in a smaller batch the checks would take much of the time
 _CHUNK_S = 1.0  # of readings that are stored together
 _TIMED_PATTERNS = 2000  # from which the time of a longer batch is foreseen
-_READINGS_TO_A_CHECK = 60  # with its longer ramps, a check then costs about 3% of the time
+_READINGS_TO_A_CHECK = 25  # with fewer checks, a jump that soon goes back is mostly missed
 _FEWEST_CHECKS, _MOST_CHECKS = 2, 256  # spread over a block
 _OLDEST_CHECKS = 4  # only readings from before a jump can show it
 _HINT = 1.0  # the log-likelihood ratio that is worth a survey

@@ -82,16 +82,14 @@ def test_no_reading_waits_over_a_second_to_be_stored_not_even_behind_the_checks(
     assert 0.3 < max(waits) < 1
 
 
-def test_a_jump_that_soon_goes_back_is_mostly_found_in_a_stepped_batch():
+def test_a_jump_that_soon_goes_back_is_found_in_the_noise_of_a_stepped_batch():
     volts = SCATTERED[Rehearsal().short_path(SCATTERED, np.random.default_rng(0))]
     found = []
     for seed in range(8):
-        rack = Rehearsal(
-            seed, noise=0.01, jumps=[(10 + 12 * seed, 0.005), (40 + 12 * seed, -0.005)]
-        )
+        rack = Rehearsal(seed, jumps=[(10 + 12 * seed, 0.005), (40 + 12 * seed, -0.005)])
         error = rms(rack.measure(volts) - rack.truth(volts))
-        found.append(bool(rack.reported("jump")) and error < 0.02)
-    assert sum(found) > len(found) / 2
+        found.append(bool(rack.reported("jump")) and error < 0.036)
+    assert sum(found) >= 6
 
 
 def test_a_jump_that_seems_to_touch_only_the_checks_has_the_batch_checked_again(monkeypatch):
@@ -208,7 +206,7 @@ def test_the_checks_of_a_calm_stepped_batch_cost_little_and_are_foreseen():
     floor = np.abs(np.diff(volts, axis=0)).max(axis=1).sum() / SLEW + 1000 * rack.settling_time()
     planned = rack.estimate(volts)
     rack.measure(volts)
-    assert floor < rack.now < 1.07 * floor
+    assert rack.now / floor == pytest.approx(1.073, abs=0.005)
     assert planned == pytest.approx(rack.now, rel=0.03)
 
 
