@@ -124,9 +124,10 @@ def _through_conductor(
     if conductor.moves_hardware:
         batches = [] if checks_itself else [Batch(references)]
         if uses:
-            batches.append(
-                applied_batch(conductor, probe.widened(sample.volts), uses, demand.block)
-            )
+            volts = probe.widened(sample.volts)
+            batches.append(applied_batch(conductor, volts, uses, demand.block))
+            # A few stand-ins would understate how far the gates may go.
+            batches.append(Batch(volts[[*volts.argmin(axis=0), *volts.argmax(axis=0)]], 0))
         for line in conductor_plan(conductor, batches, []).lines:
             monitor.say(line)
         if not yes and (uses or not just_calibrated):
