@@ -10,7 +10,7 @@ import pytest
 from mesoq.instruments import read_stages
 from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import PROCEDURES, procedure_class
-from mesoq.procedures.folder import read_result
+from mesoq.procedures.folder import FORMAT, read_result
 from mesoq.procedures.models.stored import StoredModel
 from mesoq.procedures.prediction import predict
 from mesoq.procedures.runner import resume_run, run_procedure
@@ -18,7 +18,7 @@ from tests.figures import watch_figures
 from tests.stored.archive import KINDS, SINCE_FORMAT_2
 
 
-@pytest.fixture(params=[1, 2], autouse=True)
+@pytest.fixture(params=range(1, FORMAT + 1), autouse=True)
 def unpacked(request, tmp_path, monkeypatch):
     with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -29,7 +29,7 @@ def of_format(number):
     return pytest.mark.parametrize("unpacked", [number], indirect=True)
 
 
-@of_format(2)
+@of_format(FORMAT)
 def test_every_procedure_has_a_stored_run():
     stored = {read_result(folder)["procedure"] for folder in Path("finished").iterdir()}
     # The first stores only what a grid does; the second needs a rack, and stores as pinchoff does.
@@ -38,7 +38,9 @@ def test_every_procedure_has_a_stored_run():
 
 @pytest.mark.parametrize(
     ("unpacked", "kind"),
-    [(1, kind) for kind in KINDS] + [(2, kind) for kind in KINDS | SINCE_FORMAT_2],
+    [(1, kind) for kind in KINDS]
+    + [(2, kind) for kind in KINDS | SINCE_FORMAT_2]
+    + [(3, kind) for kind in ("pixels", "learn", "trained")],
     indirect=["unpacked"],
 )
 def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
@@ -47,7 +49,11 @@ def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
     before = read_stages(folder / "readings.db") if (folder / "readings.db").exists() else {}
     found, expected = read_result(resume_run(folder)), read_result(twin)
     assert found["status"] == "finished" and not faults
-    if kind in ("narma", "trained"):  # its method has changed, so its twin starts today
+    is_older = expected["format"] < 3
+    if is_older and kind in (
+        "narma",
+        "trained",
+    ):  # its method has changed, so its twin starts today
         name, settings = (KINDS | SINCE_FORMAT_2)[kind]
         twin_today = procedure_class(name)(**settings)
         expected = read_result(run_procedure(twin_today, PACKAGED / "simulator.yaml"))
@@ -78,13 +84,14 @@ def test_a_stored_forecaster_predicts(kind):
     assert ahead[0, 0] == pytest.approx(20 + np.sin(0.3 * 200), abs=0.1)
 
 
-@of_format(2)
+@pytest.mark.parametrize("unpacked", [2, 3], indirect=True)
 @pytest.mark.parametrize("kind", ["learn", "trained"])
 def test_a_stored_model_of_a_table_predicts(kind):
     answers = np.array(predict(Path("finished", kind), ["table.csv"]))
     assert answers == pytest.approx(np.load(f"{kind}-answers.npy"), abs=1e-4)
 
 
+@pytest.mark.parametrize("unpacked", [1, 2], indirect=True)
 @pytest.mark.parametrize("kind", ["masked", "pixels", "conductor"])
 def test_a_stored_model_is_fitted_again_as_it_was_at_first(kind):
     old = StoredModel.load(Path("finished", kind))
