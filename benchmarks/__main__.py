@@ -15,11 +15,11 @@ from benchmarks.commands import ONE_CORE, data_folder
 
 SIDE_BY_SIDE = [
     "trained", "forecasts", "accuracy", "echo_state", "estimators", "engines", "restless", "qfwp",
-    "faults", "flown", "software", "impostors",
+    "flown", "software", "impostors", "characterize", "datasets",
 ]  # fmt: skip
 ALONE = [
     "matrix", "short_commands", "wire", "speech", "gpu", "series", "window", "guard", "lists",
-    "rack",
+    "rack", "faults", "whole_sample",
 ]  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """One repeat of a procedure: an ordinary run in a folder inside that of the whole run."""
 
 import os
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from mesoq.procedures.over import Over
 from mesoq.reservoir.arrays import save_arrays
 
 LOSSES = "losses.npz"  # of each test item, for the tests across seeds
+# On the threads of a Dask worker: QCoDeS's names and Matplotlib's style belong to the process.
+_ONE_AT_A_TIME = threading.Lock()
 _OF_THE_VERDICT = ("verdict", "beats", "loses_to", "device_minus_control")
 
 
@@ -73,7 +76,7 @@ class PartJob:
         if self.working_directory.is_dir():  # paths among the settings start there
             os.chdir(self.working_directory)
         procedure = self.part.kind(**self.part.settings)
-        with TemporaryDirectory() as scratch:
+        with _ONE_AT_A_TIME, TemporaryDirectory() as scratch:
             copy = Path(scratch, layout.STATION_COPY)
             copy.write_bytes(self.station_text)
             station = self.station if self.station.is_file() else copy

@@ -117,7 +117,7 @@ def test_a_stepped_table_follows_a_drift_and_tells_of_it(volts_in_all, interval_
     rate = volts_in_all * 3600 / moment(SMALL_TABLE, 392)
     rack = stepped(drift_per_h=rate, interval_s=interval_s, tolerance_e2_h=0.05)
     readings = taken(rack, SMALL_TABLE, how=Tabulated(2))
-    assert rack.events[-1][0] == "drift"
+    assert {"drift" in message for _, message, _ in rack.events} == {True}
     assert np.mean(readings.status == Status.REMEASURED) < 0.3
 
 
