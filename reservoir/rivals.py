@@ -73,7 +73,8 @@ def fit_rival(name: str, task: Task, advance: Advance = unwatched) -> RivalFit:
         description, predict = fit(flat, split, task.kind)
         return description, predict, in_blocks(predict, flat.inputs, _ROWS_AT_ONCE)
 
-    with one_blas_thread(), warnings.catch_warnings():
+    # Recorded, since forests on several threads can empty the filters for a moment.
+    with one_blas_thread(), warnings.catch_warnings(record=True):
         # Of few items in a class, or of a candidate that did not converge: validation judges that.
         warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")
         descriptions, models, outputs = zip(*side_by_side(fitted, task.splits), strict=True)
