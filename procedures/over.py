@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures import scores
-from mesoq.procedures.outcome import Figure, Outcome, Table
+from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Table
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
 
 MOST_VALUES = 1000
+_SQUEEZED = 4  # times the span of the device's bars
 _STYLES = ("o-", "s--", "^:", "v-.", "d--", "x:", "+-.", "*--")
 
 
@@ -97,16 +99,29 @@ class Over:
         intervals = [point.metrics.get(f"{key}_interval") for point in points]
         bars = np.array(intervals).T if all(intervals) else None
 
+        shown = factor * np.array(list(curves.values()), float)  # (fits, values)
+        near = shown[0] if bars is None else factor * bars
+        # A control that lies far off would squeeze the device's bars into its markers.
+        is_squeezed = bars is not None and 0 < _SQUEEZED * np.ptp(near) < np.ptp(shown)
+
         def draw(canvas: "matplotlib.figure.Figure") -> None:
-            axes = canvas.subplots()
-            for (name, curve), style in zip(curves.items(), _STYLES, strict=False):
-                shown = f"{name} ({how})" if how and name == "device" else name.replace("_", " ")
-                axes.plot(self.values, factor * np.array(curve, float), style, label=shown)
-            if bars is not None:
-                axes.vlines(self.values, *(factor * bars), color="C0")
-            axes.set(xlabel=f"{self.axis} ({self.unit})", ylabel=label)
+            panels = canvas.subplots(1 + is_squeezed, sharex=True, squeeze=False)[:, 0]
+            for axes in panels:
+                lines = [
+                    axes.plot(self.values, curve, style)[0]
+                    for curve, style in zip(shown, cycle(_STYLES))
+                ]
+                lines[0].set_zorder(3)
+                if bars is not None:
+                    axes.vlines(self.values, *near, color="C0", zorder=3)
+            if is_squeezed:
+                panels[0].set_ylim(near.min() - np.ptp(near) / 4, near.max() + np.ptp(near) / 4)
+            panels[-1].set_xlabel(f"{self.axis} ({self.unit})")
+            canvas.supylabel(label)
             if len(curves) > 1:
-                canvas.legend(loc="outside upper center", ncols=3)
+                names = [name.replace("_", " ") for name in curves]
+                names[0] += f" ({how})" if how else ""
+                canvas.legend(lines, names, loc="outside upper center", ncols=3)
 
         numbers: dict[str, Any] = {f"{self.axis}_{self.unit}": self.values}
         numbers |= {f"{name}_{key}": curve for name, curve in curves.items()}
@@ -114,7 +129,9 @@ class Over:
         if bars is not None:
             numbers |= {"device_low": bars[0], "device_high": bars[1]}
             caption += _meaning_of_bars(len(points[0].details.get("per_seed", ())))
-        return Figure("over", caption, draw, numbers)
+        if is_squeezed:
+            caption += " The upper panel enlarges the lower one around the device."
+        return Figure("over", caption, draw, numbers, (COLUMN, 3.6 if is_squeezed else 2.5))
 
 
 def parse_over(text: str) -> tuple[str, Floats]:

@@ -13,6 +13,7 @@ from mesoq.instruments.storage.sharing import copy_without_station
 from mesoq.procedures import folder as layout
 from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.export.data_sets import write_data_set, write_readings
+from mesoq.procedures.export.items import ItemLog
 from mesoq.procedures.export.public import public_result
 from mesoq.procedures.export.replay import replayed
 from mesoq.procedures.export.texts import write_text
@@ -43,7 +44,7 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
             for part in parts:
                 if Path(part).name != part.strip("."):
                     raise InputError(f"the run in {folder} is damaged: it names a part {part!r}")
-                _export_part(folder / part, draft / part, monitor or Monitor())
+                _export_part(folder / part, draft / part, monitor or Monitor(), ItemLog(len(parts)))
             public, first = public_result(result), public_result(_finished(folder / parts[0]))
             _copy_figures(folder, draft)
             layout.write_json(draft / layout.RESULT, public)
@@ -65,7 +66,7 @@ def _finished(folder: Path) -> dict[str, Any]:
     return result
 
 
-def _export_part(folder: Path, out: Path, monitor: Monitor) -> None:
+def _export_part(folder: Path, out: Path, monitor: Monitor, log: ItemLog) -> None:
     """One ordinary run: its result, its figures and its readings."""
     result = _finished(folder)
     public = public_result(result)
@@ -84,7 +85,7 @@ def _export_part(folder: Path, out: Path, monitor: Monitor) -> None:
         return
     (out / layout.STATION_COPY).write_text(_REPLAYING_STATION, encoding="utf-8")
     monitor.say(f"Replaying {folder} from the exported readings.")
-    if items := replayed(folder, result, out / layout.STATION_COPY, monitor):
+    if items := replayed(folder, result, out / layout.STATION_COPY, monitor, log):
         write_data_set(out / "items.nc", items, public)
 
 

@@ -9,7 +9,7 @@ from mesoq.reservoir.study import Study
 from mesoq.reservoir.task import Task
 from mesoq.typing import Floats, Integers, Singles
 
-MOST_READINGS = 20_000_000  # some hundred megabytes
+MOST_READINGS = 20_000_000  # in one export; about 120 MB
 
 
 class ItemLog:
@@ -17,9 +17,12 @@ class ItemLog:
 
     study: Study  # set once the task is learnt
 
+    def __init__(self, parts: int) -> None:
+        self._most = MOST_READINGS // parts
+
     def expect(self, task: Task, readings_per_item: int) -> None:
         """Begin to listen for a task's test items."""
-        kept = task.tested[: max(MOST_READINGS // readings_per_item, 1)]
+        kept = task.tested[: max(self._most // readings_per_item, 1)]
         self._heard: dict[int, list[Singles]] = {item: [] for item in kept.tolist()}
 
     def __call__(self, items: Integers, volts: Floats, readings: Floats) -> None:

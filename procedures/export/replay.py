@@ -18,7 +18,7 @@ _ROUNDING = 1e-3  # of a score, between processors
 
 
 def replayed(
-    folder: Path, result: Mapping[str, Any], station: Path, monitor: Monitor
+    folder: Path, result: Mapping[str, Any], station: Path, monitor: Monitor, log: ItemLog
 ) -> dict[str, Any]:
     """The items' variables on the replaying station, unless it gives another score."""
     procedure = procedure_class(result["procedure"])(**result["parameters"])
@@ -33,7 +33,7 @@ def replayed(
         if procedure.prepare(run).inputs_digest != result.get("inputs_digest"):
             raise InputError(f"the input data have changed since the run in {folder}")
         run.folder = Path(scratch)
-        run.witness = log = ItemLog()
+        run.witness = log
         outcome = procedure.compute(run)
         units = run.conductor.channels
     key = scores.headline(result["metrics"])
