@@ -16,7 +16,7 @@ from mesoq.errors import InputError
 from mesoq.instruments import read_stages
 from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.export.public import public_result
-from mesoq.procedures.export.texts import _as_text
+from mesoq.procedures.export.texts import _as_text, write_text
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import run_procedure
 from mesoq.procedures.transport.digits import Digits
@@ -126,6 +126,16 @@ def test_an_unfinished_or_damaged_run_is_refused_and_leaves_nothing(simulator, t
     refused("input data have changed", inputs_digest="other")
     (folder / "readings.db").write_bytes(b"torn")
     refused("readings.db")
+
+
+def test_a_fixed_gate_is_given_where_it_was_measured_and_not_where_it_was_parked(tmp_path):
+    gates = {"g1": {"operating_point_V": -0.543}}
+    stored = result(
+        backend={"sample": "s", "cooldown": 1, "settings": {"gates": gates}},
+        conditions={"start": {"fixed_gates": {"g1": 0.0}}},
+    )
+    write_text(tmp_path / "methods.md", whole=stored, run=stored)
+    assert "operating point at -0.543 V" in (tmp_path / "methods.md").read_text(encoding="utf-8")
 
 
 def test_addresses_and_paths_are_left_out():
