@@ -8,6 +8,7 @@ from mesoq.procedures.outcome import Outcome, Table
 from mesoq.reservoir.comparison import Comparison, Losses, compare
 from mesoq.reservoir.study import CONTROLS
 
+DESCRIPTIONS = scores.CONTROLS | {name: control.description for name, control in CONTROLS.items()}
 _SEEDS = 10  # that a run names, where it cannot tell by itself
 _QUESTIONS = {name: control.question for name, control in CONTROLS.items()} | {
     "linear_changes": "nonlinearity",  # these two are a forecast's alone
@@ -100,14 +101,13 @@ def _table(gains: Mapping[str, Comparison], losses: Losses) -> Table:
     factor, unit = (100, "points of accuracy") if losses.counts else (1, "R²")
     if losses.counts and losses.weights is not None:
         unit += ", where each class counts alike"
-    described = scores.CONTROLS | {name: control.description for name, control in CONTROLS.items()}
     return Table(
         "verdict",
         f"The gain over each control, in {unit}, with its 95% interval. A claim of better or "
         "worse covers both the choice of test items and the luck of the masks.",
         {
             "control": list(gains),
-            "what it is": [described.get(name, "") for name in gains],
+            "what it is": [DESCRIPTIONS.get(name, "") for name in gains],
             "gain": [factor * gain.gain for gain in gains.values()],
             "from": [factor * gain.interval[0] for gain in gains.values()],
             "to": [factor * gain.interval[1] for gain in gains.values()],

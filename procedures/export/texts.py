@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from mesoq.procedures import scores
-from mesoq.reservoir.study import CONTROLS
+from mesoq.procedures.verdict import DESCRIPTIONS
 
 _MARKUP = re.compile(r"[\\`*_<>\[\]#|$&~]")
 
@@ -21,9 +21,8 @@ def write_text(path: Path, **content: Any) -> None:
         keep_trailing_newline=True,
     )
     environment.filters |= {"shown": scores.shown, "label": scores.label, "flag": scores.flag_of}
-    controls = scores.CONTROLS | {name: control.description for name, control in CONTROLS.items()}
     text = environment.get_template(f"{path.name}.j2").render(
-        content, scores=scores, controls=controls
+        content, scores=scores, controls=DESCRIPTIONS
     )
     path.write_text(text, encoding="utf-8", errors="backslashreplace")
 
