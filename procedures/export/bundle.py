@@ -46,8 +46,9 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
                     raise InputError(f"the run in {folder} is damaged: it names a part {part!r}")
                 _export_part(folder / part, draft / part, monitor or Monitor(), ItemLog(len(parts)))
             public, first = public_result(result), public_result(_finished(folder / parts[0]))
-            _copy_figures(folder, draft)
-            layout.write_json(draft / layout.RESULT, public)
+            if parts != ["."]:  # a single run is its own part, and has these already
+                _copy_figures(folder, draft)
+                layout.write_json(draft / layout.RESULT, public)
             write_text(draft / "methods.md", whole=public, run=first)
             files = {path.name for path in (draft / parts[0]).iterdir()}
             command = _replaying_command(first)
