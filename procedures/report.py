@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -14,50 +14,25 @@ import numpy as np
 from mesoq.files import replacing
 from mesoq.procedures import scores
 from mesoq.procedures.catalog import PROCEDURES
+from mesoq.procedures.drawing import draw_figures
 from mesoq.procedures.folder import ALARMS, REPORT
 from mesoq.procedures.measured import what_was_measured
 from mesoq.procedures.outcome import PAGE, Columns, Figure, Outcome, Table
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-
-# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-_STYLE: Any = {
-    "axes.prop_cycle": f"cycler(color={_COLOURS})",
-    "axes.formatter.useoffset": False,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": "medium",
-    "figure.constrained_layout.use": True,
-    "figure.labelsize": "medium",
-    # The physics journals' own typeface, which is also much quicker to embed in a PDF.
-    "font.family": ["STIXGeneral", "DejaVu Sans"],
-    "font.size": 8.5,
-    "image.cmap": "viridis",
-    "legend.columnspacing": 1.2,
-    "legend.frameon": False,
-    "legend.handlelength": 1.6,
-    "lines.linewidth": 1.0,
-    "lines.markersize": 3.5,
-    "mathtext.fontset": "stix",
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "xtick.major.width": 0.6,
-    "ytick.major.width": 0.6,
-}
 _ROWS_SHOWN = 200
 _MANY_ROWS = 10_000
 
 
 def write_report(folder: Path, result: Mapping[str, Any], outcome: Outcome) -> None:
     """Write ``report.html``, and the files of its figures and tables."""
+    measured = what_was_measured(folder, result)
+    draw_figures(folder, [*outcome.figures, *measured.figures])
     found, recorded = (
         {
             "figures": [(figure, _write_figure(folder, figure)) for figure in part.figures],
             "tables": [(table, _write_table(folder, table)) for table in part.tables],
         }
-        for part in (outcome, what_was_measured(folder, result))
+        for part in (outcome, measured)
     )
     page = _template("report.html.j2").render(
         result=result,
@@ -111,28 +86,9 @@ def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def _write_figure(folder: Path, figure: Figure) -> str:
-    """Write the PNG, the PDF and the numbers, and return the PNG as base 64."""
-    import matplotlib.figure
-
-    path = folder / f"{figure.name}.png"
-    with matplotlib.rc_context(_STYLE):
-        canvas = matplotlib.figure.Figure(figsize=figure.inches, dpi=220)
-        figure.draw(canvas)
-        _lay_out_once(canvas)
-        canvas.savefig(path, dpi="figure", pil_kwargs={"compress_level": 3})
-        canvas.savefig(folder / f"{figure.name}.pdf", dpi=600)
+    """Write the numbers of a figure that is drawn, and return its PNG as base 64."""
     write_csv(folder / f"{figure.name}.csv", figure.numbers)
-    return base64.b64encode(path.read_bytes()).decode("ascii")
-
-
-def _lay_out_once(canvas: "matplotlib.figure.Figure") -> None:
-    """Each ``savefig`` would otherwise draw twice, and lay the figure out anew."""
-    import matplotlib
-
-    if engine := canvas.get_layout_engine():
-        engine.execute(canvas)
-    matplotlib.rcParams["figure.constrained_layout.use"] = False
-    canvas.set_layout_engine(None)
+    return base64.b64encode((folder / f"{figure.name}.png").read_bytes()).decode("ascii")
 
 
 def _write_table(folder: Path, table: Table) -> list[tuple[Any, ...]]:

@@ -5,7 +5,7 @@ from itertools import combinations
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from mesoq.procedures import report
+from mesoq.procedures import drawing
 from mesoq.procedures.outcome import COLUMN, PAGE
 
 
@@ -36,7 +36,7 @@ def collisions(canvas):
 
 def watch_figures(monkeypatch):
     """From now on, the list that is returned gains a line for each fault in a report's figure."""
-    faults, lay_out = [], report._lay_out_once
+    faults, lay_out = [], drawing._lay_out_once
 
     def checked(canvas):
         lay_out(canvas)
@@ -45,5 +45,5 @@ def watch_figures(monkeypatch):
         if canvas.get_figwidth() not in (COLUMN, PAGE):
             faults.append(f"a figure is {canvas.get_figwidth()} inches wide")
 
-    monkeypatch.setattr(report, "_lay_out_once", checked)
+    monkeypatch.setattr(drawing, "_lay_out_once", checked)
     return faults

@@ -104,8 +104,10 @@ class Characterize(DrivesGates):
 
     def _diagnosis(self, probe: Probe, run: Run) -> Diagnosis:
         watched = self.rest_readings
-        if isinstance(run.conductor, instruments.RecordedConductor):
-            recorded = instruments.read_stages(run.conductor.run / READINGS)
+        conductor = run.conductor
+        # The first test spares other runs the import of recordings, which is slow.
+        if conductor.paths_are_final and isinstance(conductor, instruments.RecordedConductor):
+            recorded = instruments.read_stages(conductor.run / READINGS)
             watched = watched if REST_STAGE in recorded else 0
         return diagnose(probe, self.patterns, np.random.default_rng(self.seed), watched)
 

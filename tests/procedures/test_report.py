@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import re
+import sys
 import threading
 
 import matplotlib.figure
@@ -12,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mesoq.instruments.readings import Readings
-from mesoq.procedures import record, report
+from mesoq.procedures import drawing, record, report
 from mesoq.procedures.folder import read_result, sole_writer
 from mesoq.procedures.outcome import Figure, Outcome, Table
 from mesoq.procedures.picture import Picture
@@ -91,6 +93,27 @@ def test_what_the_watcher_tells_while_the_report_is_drawn_gets_into_it(tmp_path,
         RunRecord(folder, read_result(folder)).finish(Outcome([], {}))
     assert (read_result(folder)["status"], read_result(folder)["events"]) == ("finished", [WATCHED])
     assert WATCHED["message"] in (folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="figures are drawn in turn")
+def test_painters_share_the_figures_and_what_one_fails_at_is_drawn_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(drawing, "_can_fork", lambda: True)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(3))
+    here, drawn_here = os.getpid(), []
+
+    def figure(name):
+        def draw(canvas):
+            drawn_here.append(name)
+            canvas.subplots()
+            assert name != "shy" or os.getpid() == here
+            assert name != "faulty"
+
+        return Figure(name, "", draw, {})
+
+    drawing.draw_figures(tmp_path, [*map(figure, ["first", "second", "shy"])])
+    assert drawn_here == ["first", "shy"] and len(list(tmp_path.glob("*.p[dn][fg]"))) == 6
+    with pytest.raises(AssertionError, match="faulty"):
+        drawing.draw_figures(tmp_path, [*map(figure, ["first", "faulty"])])
 
 
 @pytest.mark.parametrize("rows", [3, 20_000])

@@ -3,6 +3,8 @@
 import html
 import json
 import queue
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -213,6 +215,19 @@ def test_running_out_of_memory_is_one_line_and_a_run_that_resumes(simulator, tmp
                 resume_run(tmp_path / "run")
         elif key in ("started", "working_directory", "backend", "events", "versions"):
             assert read_result(resume_run(tmp_path / "run"))["status"] == "finished", value
+
+
+def test_a_short_command_imports_only_what_it_needs_and_the_rest_on_demand(tmp_path):
+    code = """
+import sys
+from mesoq.cli import command_group
+command_group().main(["run", "sweep", "--dry-run"], standalone_mode=False)
+assert not sys.modules.keys() & {"pandas", "IPython", "matplotlib", "sklearn", "scipy.stats"}
+from pymeasure.experiment import Procedure, Results, Worker
+from mesoq.procedures.base import Experiment
+assert issubclass(Experiment, Procedure)
+"""
+    subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, check=True)
 
 
 def test_redirected_output_logs_progress_ever_more_rarely(monkeypatch, capsys):
