@@ -98,11 +98,9 @@ class Grid:
 
     def nearest(self, drives: Floats) -> Integers:
         """Two drives (2, ...), in correlation voltages -> the nearest pattern's index (...)."""
-        flat = drives.reshape(2, -1)
-        if self.axes == 1:
-            flat = flat.mean(axis=0, keepdims=True)
-        uses = np.zeros(flat.shape[1], self.index_type)
-        _quantise(flat, self.density, self.points, uses)
+        first, second = drives.reshape(2, -1)
+        uses = np.empty(len(first), self.index_type)
+        _quantise(first, second, self.density, self.points, self.axes, uses)
         return uses.reshape(drives.shape[1:])
 
     def centres(self, nodes: int, rng: np.random.Generator) -> Floats:
@@ -121,16 +119,24 @@ def binary_offsets(bits: int, amplitudes_V: Floats) -> Floats:
 
 
 @inlined
-def nearest_point(drive: float, density: float, points: int) -> np.int32:
-    """A drive's place along one axis of a grid, for use in kernels."""
+def nearest_pattern(x: float, y: float, density: float, points: int, axes: int) -> np.int32:
+    """`Grid.nearest` for use in kernels. A grid of one gate takes the mean of the two drives."""
+    if axes == 1:
+        return _nearest_point((x + y) / 2, density, points)
+    return np.int32(
+        _nearest_point(x, density, points) * points + _nearest_point(y, density, points)
+    )
+
+
+@inlined
+def _nearest_point(drive: float, density: float, points: int) -> np.int32:
     return np.int32(min(max(drive * density + points / 2, 0.0), points - 1.0))
 
 
 @kernel
-def _quantise(drives: Floats, density: float, points: int, uses: Integers) -> None:
-    for drive in drives:
-        for n in range(len(uses)):
-            uses[n] = uses[n] * points + nearest_point(drive[n], density, points)
+def _quantise(x: Floats, y: Floats, density: float, points: int, axes: int, uses: Integers) -> None:
+    for n in range(len(uses)):
+        uses[n] = nearest_pattern(x[n], y[n], density, points, axes)
 
 
 @dataclass(frozen=True)

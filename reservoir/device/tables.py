@@ -191,8 +191,10 @@ def content_keys(uses: Integers) -> NDArray[np.uint64]:
     """A hash of each row's patterns, so that an item's noise does not depend on its neighbours."""
     keys = np.zeros(len(uses), np.uint64)
     for item, row in enumerate(uses):
-        for n, use in enumerate(row):
-            keys[item] += _scrambled(np.uint64(n << 16 | use))
+        key = np.uint64(0)
+        for n in range(len(row)):
+            key += _scrambled(np.uint64(n << 16 | row[n]))
+        keys[item] = key
     return keys
 
 

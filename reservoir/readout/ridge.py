@@ -11,14 +11,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import cho_solve, inv
 
+from mesoq.reservoir.readout.cholesky import Matrix as Matrix
+from mesoq.reservoir.readout.cholesky import factor, invert, solve
 from mesoq.reservoir.threads import in_blocks, side_by_side
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers
-
-Matrix = NDArray[Any]  # in single or double precision
 
 _ROWS_AT_ONCE = 1024
 _CACHED_VALUES = 2**16  # a block of so many stays in the processor's cache
@@ -80,12 +78,16 @@ def fit_ridge(
     if len(splits) == 1:
         rows = rows[~np.isin(rows, splits[0].test)]
         splits = [Split(rows[:0], splits[0].validations)]
+    is_small = len(rows) <= _FEW_ROWS
+    # Of many rows, one validation group is enough. Further ones are kept only where they are free.
+    if not is_small and sum(len(split.test) for split in splits) < len(rows):
+        splits = [Split(split.test, split.validations[:1]) for split in splits]
     precision = features.dtype if single and len(rows) <= _MOST_ROWS_IN_SINGLE else np.dtype(float)
     weights = np.ones(len(targets)) if weights is None else weights
     problem = _Problem(features, targets, weights, rows, splits, ladder, least, precision)
-    # Only the dual form heeds several validation groups, which a small data set needs.
-    is_small = len(splits[0].validations) > 1 and len(rows) <= _FEW_ROWS
-    if is_small or len(rows) <= _PRIMAL_ROWS * features.shape[1]:
+    # Only the dual form heeds several validation groups.
+    needs_groups = is_small and len(splits[0].validations) > 1
+    if needs_groups or len(rows) <= _PRIMAL_ROWS * features.shape[1]:
         return problem.dual()
     return problem.primal({} if known is None else known)
 
@@ -119,9 +121,13 @@ class _Problem:
         """For few rows.
 
         With H the inverse of X X^T + penalty / w, bordered for the intercept, and a = H Y, the
-        errors on rows i of the model that is fitted without them are H_ii^-1 a_i.
+        errors on rows i of the model that is fitted without them are H_ii^-1 a_i. Rows that are
+        ever left out come last, since their corner of H needs only that corner of the factor.
         """
-        rows, precision = self.rows, self.precision
+        left_out = [group for split in self.splits for group in (split.test, *split.validations)]
+        is_left_out = np.isin(self.rows, np.concatenate(left_out))
+        rows = self.rows[np.argsort(is_left_out, kind="stable")]
+        first, precision = np.sum(~is_left_out), self.precision
         targets, row_weights = self.targets[rows], self.weights[rows]
         centred = self.features[rows].astype(precision, copy=False)
         centre = centred.mean(axis=0, dtype=float).astype(precision)
@@ -134,16 +140,25 @@ class _Problem:
         ladders = [*map(self.penalties, shares @ products.diagonal() - (means**2).sum(axis=1))]
 
         def models(penalty: float) -> list[Linear]:
-            scale = float(products.diagonal().mean()) + penalty
-            h = _bordered_inverse(products / precision.type(scale), penalty / scale / row_weights)
-            duals = h @ targets.astype(precision)
+            matrix = products.copy()
+            matrix[np.diag_indices(len(rows))] += penalty / row_weights
+            root = factor(matrix)
+            border = solve(root, np.ones(len(rows)))
+            border /= np.sqrt(border.sum())
+
+            def duals_of(values: Floats) -> Floats:
+                return solve(root, values) - np.outer(border, border @ values)
+
+            duals = duals_of(targets)
+            corner = invert(root[first:, first:].copy())
 
             @cache  # two folds often swap roles
             def errors(left_out: bytes) -> Floats:
                 places = np.flatnonzero(np.frombuffer(left_out, bool))
                 found = np.zeros(targets.shape)
                 if len(places):
-                    found[places] = _solve(h, places, duals[places])
+                    block = _bordered_block(corner, border[first:], places - first)
+                    found[places] = solve(factor(block), duals[places])
                 return found
 
             def loss(n: int) -> float:
@@ -152,9 +167,9 @@ class _Problem:
                 counts = np.concatenate([row_weights[group] for group in groups])
                 return float(np.average((missed**2).sum(axis=1), weights=counts))
 
-            corrections = np.hstack([errors(bytes(~train)) for train in trains]).astype(precision)
-            remaining = duals[:, None] - (h @ corrections).reshape(len(rows), len(trains), -1)
-            weights = np.tensordot(centred, remaining * trains.T[:, :, None], (0, 0)) / scale
+            mended = np.hstack([targets - errors(bytes(~train)) for train in trains])
+            remaining = duals_of(mended).reshape(len(rows), len(trains), -1) * trains.T[:, :, None]
+            weights = np.tensordot(centred, remaining.astype(precision), (0, 0))
             return [
                 Linear(w, shares[n] @ targets - (centre + means[n]) @ w, penalty, loss(n))
                 for n, w in enumerate(weights.swapaxes(0, 1).astype(float, order="C"))
@@ -189,7 +204,10 @@ class _Problem:
 
         def solved(sums: Matrix, penalty: float) -> Floats:
             """The intercept for centred features, and the weights below it."""
-            return _solve(sums, np.arange(ones, len(sums)), sums[ones:, :ones], penalty)
+            matrix = sums[ones:, ones:].copy()
+            penalised = np.arange(1, len(matrix))
+            matrix[penalised, penalised] += penalty
+            return solve(factor(matrix), sums[ones:, :ones])
 
         def fitted(twins: list[Split]) -> list[Linear]:
             """Splits that validate on each other's test rows share their trials."""
@@ -236,18 +254,6 @@ def _misfit(moments: Matrix, solution: Floats) -> float:
     return float(np.sum(residual * (moments @ residual), dtype=float) / moments[ones, ones])
 
 
-def _bordered_inverse(matrix: Matrix, diagonal: Floats) -> Matrix:
-    """H - H 1 1^T H / (1^T H 1), for H the inverse of the matrix plus a diagonal. In place."""
-    matrix[np.diag_indices(len(matrix))] += diagonal
-    h: Matrix = inv(matrix.T, overwrite_a=True, check_finite=False, assume_a="pos")
-    h = h.T if h.flags.f_contiguous else h
-    border = h.sum(axis=1, dtype=float)
-    border = (border / np.sqrt(border.sum())).astype(h.dtype)
-    for row, factor in zip(h, border, strict=True):
-        row -= factor * border
-    return h
-
-
 def _moments(
     leading: Floats,
     features: Matrix,
@@ -282,22 +288,14 @@ def _moments(
     return new if before is None else np.hstack([np.vstack([before, new[:old].T]), new])
 
 
-def _solve(matrix: Matrix, rows: Integers, right: Matrix, penalty: float = 0.0) -> Floats:
-    """B^-1 right in the matrix's own precision, for the positive definite B of `_block_factor`."""
-    factor = _block_factor(matrix, rows, penalty).T, False  # the transpose spares LAPACK a copy
-    return np.asarray(cho_solve(factor, right, check_finite=False), float)
-
-
 @kernel
-def _block_factor(matrix: Matrix, rows: Integers, penalty: float) -> Matrix:
-    """The Cholesky factor of B = matrix[rows][:, rows] + diag(0, penalty, penalty, ...)."""
-    block = np.empty((len(rows), len(rows)), matrix.dtype)
-    for n in range(len(rows)):
-        source = matrix[rows[n]]
-        for m in range(len(rows)):
-            block[n, m] = source[rows[m]]
-        block[n, n] += penalty if n else 0.0
-    return np.linalg.cholesky(block)
+def _bordered_block(matrix: Matrix, border: Floats, rows: Integers) -> Matrix:
+    """The upper triangle of matrix - border border^T, for these rows and columns."""
+    block = np.zeros((len(rows), len(rows)), matrix.dtype)
+    for n, row in enumerate(rows):
+        for m in range(n, len(rows)):
+            block[n, m] = matrix[row, rows[m]] - border[row] * border[rows[m]]
+    return block
 
 
 @kernel

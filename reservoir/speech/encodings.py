@@ -4,18 +4,18 @@ Neither encoding is fitted to data, so a clip's patterns depend on that clip alo
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
-from mesoq.reservoir.device.patterns import Grid, PatternChoice
+from mesoq.reservoir.device.patterns import Grid, PatternChoice, nearest_pattern
 from mesoq.reservoir.speech.cochleagram import FRAMES
 from mesoq.reservoir.speech.ear import CHANNELS
+from mesoq.simulators.compiled import inlined, kernel
+from mesoq.simulators.simd.lanes import WIDTH, Lanes, aligned_zeros, load, spread, store
 from mesoq.typing import Floats, Integers, Singles
 
 USUAL_NODES = {"table": 3000, "every": 100}
-STEPS = 24  # positions of a node's window along the clip
+STEPS = 3 * WIDTH  # positions of a node's window along the clip
 _HEIGHT, _LENGTH = 7, 9  # of a node's window, in bands and in pairs of frames
 _GAIN = 0.55  # the spread of a drive, in correlation voltages
 _CHANGES = 0.4  # the share of a mask's mean in time that is removed: changes tell more than levels
@@ -90,27 +90,21 @@ class Masked:
 
     def uses(self, image: Singles) -> Integers:
         """The pattern indices (nodes, steps) of one cochleagram."""
-        windows, (masks, edges, places) = _windows(banded(image)), self._by_band
-        windows = np.vstack([np.ones(STEPS), windows])
-        drives = np.empty((len(masks), STEPS))
-        for band, (start, stop) in enumerate(pairwise(edges)):
-            rows = windows[band * _LENGTH : (band + _HEIGHT) * _LENGTH + 1]
-            rows[0] = 1  # for the centre; no later band reads this row
-            np.dot(masks[start:stop], rows, out=drives[start:stop])
-        return Grid(self.levels, self.axes).nearest(drives.take(places, axis=0))
+        grid = Grid(self.levels, self.axes)
+        masks = self.masks.reshape(*self.centres.shape, -1)
+        return _slid(
+            banded(image),
+            masks,
+            self.lowest_bands,
+            self.centres,
+            grid.density,
+            grid.points,
+            grid.axes,
+        )
 
     def pool(self, readings: Singles) -> Singles:
         """Readings (nodes, steps) -> features (nodes,)."""
         return np.asarray(np.einsum("kt,kt->k", readings, self.pooling))
-
-    @cached_property
-    def _by_band(self) -> tuple[Floats, list[int], Integers]:
-        """Each drive's centre and mask, sorted so that one product serves each lowest band."""
-        bands = self.lowest_bands.ravel()
-        order = np.argsort(bands, kind="stable")
-        masks = np.column_stack([self.centres.ravel(), self.masks.reshape(len(bands), -1)])
-        edges = np.searchsorted(bands[order], range(bands.max() + 2)).tolist()
-        return masks[order], edges, np.argsort(order).reshape(2, -1)
 
 
 ClipEncoding = Pixels | Masked
@@ -147,8 +141,47 @@ def banded(image: Singles) -> Floats:
     return np.asarray(bands / (bands.std() or 1.0))
 
 
-def _windows(bands: Floats) -> Floats:
-    """(bands * length, steps): a row for each band and lag, with the clip's ends repeated."""
-    overhang = (STEPS + _LENGTH - 1 - bands.shape[1]) // 2
-    frames = np.add.outer(np.arange(_LENGTH), np.arange(STEPS)) - overhang
-    return np.asarray(bands[:, frames.clip(0, bands.shape[1] - 1)].reshape(-1, STEPS))
+@kernel
+def _slid(
+    bands: Floats,
+    masks: Floats,
+    lowest_bands: Integers,
+    centres: Floats,
+    density: float,
+    points: int,
+    axes: int,
+) -> Integers:
+    """`Grid.nearest` of each node's two drives, at each step. The clip's ends are repeated."""
+    frames = bands.shape[1]
+    overhang = (STEPS + _LENGTH - 1 - frames) // 2
+    windows = aligned_zeros(len(bands) * _LENGTH * STEPS)
+    for n, (band, lag, step) in enumerate(np.ndindex(len(bands), _LENGTH, STEPS)):
+        windows[n] = bands[band, min(max(lag + step - overhang, 0), frames - 1)]
+    drives = np.empty((2, STEPS))
+    uses = np.empty((centres.shape[1], STEPS), np.uint16)
+    for node in range(len(uses)):
+        # Both gates advance together, or each addition would wait for the one before it.
+        x = y = (spread(0.0), spread(0.0), spread(0.0))
+        x_row = lowest_bands[0, node] * _LENGTH
+        y_row = lowest_bands[1, node] * _LENGTH
+        for tap in range(_HEIGHT * _LENGTH):
+            x = _plus_row(x, masks[0, node, tap], windows, x_row + tap)
+            y = _plus_row(y, masks[1, node, tap], windows, y_row + tap)
+        for part in range(3):
+            store(drives, part * WIDTH, x[part] + centres[0, node])
+            store(drives, part * WIDTH + STEPS, y[part] + centres[1, node])
+        for step in range(STEPS):
+            uses[node, step] = nearest_pattern(
+                drives[0, step], drives[1, step], density, points, axes
+            )
+    return uses
+
+
+@inlined
+def _plus_row(sums: Lanes, weight: float, windows: Floats, row: int) -> Lanes:
+    """The sums at all steps, in three parts, plus so much of one row of the windows."""
+    return (
+        sums[0] + weight * load(windows, row * STEPS),
+        sums[1] + weight * load(windows, row * STEPS + WIDTH),
+        sums[2] + weight * load(windows, row * STEPS + 2 * WIDTH),
+    )

@@ -21,6 +21,7 @@ from mesoq.typing import Floats, Integers, Singles
 
 MAX_FEATURES = 300_000_000  # clips times nodes
 _PENALTIES = np.array([0.01, 0.1, 1.0, 10.0])
+_WITH_CURVE = ("device", "no_device")  # a learning curve costs as much as all other fitting
 _SILENCE = np.zeros((CHANNELS, FRAMES), np.float32)  # every clip uses as many patterns as this one
 
 
@@ -64,7 +65,7 @@ class ClipModel:
 class ClipMethod:
     """A fixed encoding, and a readout that is "ridge" or the paper's softmax "network".
 
-    In a run, each fit's traces hold that network's ``curve`` of accuracy against the epoch.
+    In a run, the traces of two fits hold that network's ``curve`` of accuracy against the epoch.
     """
 
     settings: Settings
@@ -89,7 +90,7 @@ class ClipMethod:
 
         def fitted(name: str) -> Fit:
             fit = self.fit_features(task, features[name])
-            if self.settings.folder:
+            if self.settings.folder and name in _WITH_CURVE:
                 curve = learning_curve(task, features[name], self.settings.epochs)
                 fit = replace(fit, traces={"curve": curve})
             advance(1)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mesoq.reservoir.device.patterns import Grid, PatternChoice, nearest_point
+from mesoq.reservoir.device.patterns import Grid, PatternChoice, nearest_pattern
 from mesoq.reservoir.task import spreads
 from mesoq.reservoir.threads import in_blocks, side_by_side
 from mesoq.simulators.compiled import kernel
@@ -261,9 +261,5 @@ def _paired_uses(
         for row in range(len(use)):
             x = a[row] * gain_a + shift_a
             y = b[row] * gain_b + shift_b
-            if axes == 1:
-                use[row] = nearest_point((x + y) / 2, density, points)
-            else:
-                line = nearest_point(x, density, points)
-                use[row] = line * points + nearest_point(y, density, points)
+            use[row] = nearest_pattern(x, y, density, points, axes)
     return uses.T
