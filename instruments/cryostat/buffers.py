@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from mesoq.instruments.cryostat.clock import Planned
+from mesoq.instruments.cryostat.clock import Timer
 from mesoq.instruments.cryostat.sample import Sample
 from mesoq.typing import Floats, Singles
 
@@ -27,12 +27,7 @@ class Buffer:
         self._rate_Hz: float | None = None
         self._next_due = 0.0
         self._triggered: list[float] = []
-        self._catching_up: Planned | None = None
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether a timer, and not the trigger input, takes the readings."""
-        return self._rate_Hz is not None
+        self._catching_up = Timer(sample.clock)
 
     def clear(self) -> None:
         """Stop, and forget every reading."""
@@ -48,8 +43,7 @@ class Buffer:
         self._rate_Hz = rate_Hz
         self.state = "waiting" if waits else "running"
         self._next_due = self._clock.now
-        if not self._catching_up:
-            self._keep_up()
+        self._keep_up()
 
     def stop(self) -> None:
         """Take no more readings."""
@@ -61,7 +55,7 @@ class Buffer:
         if self.state == "waiting":
             self.state = "running"
             self._next_due = self._clock.now
-        elif self.state == "running" and not self.is_timed:
+        elif self.state == "running" and not self._rate_Hz:
             self._triggered.append(self._clock.now)
 
     def due(self) -> Floats:
@@ -89,6 +83,6 @@ class Buffer:
 
     def _keep_up(self) -> None:
         self._sample.catch_up()
-        seconds = _READINGS_AT_ONCE / (self._rate_Hz or _USUAL_TRIGGER_HZ)
-        is_over = self.state == "stopped"
-        self._catching_up = None if is_over else self._clock.after(seconds, self._keep_up)
+        if self.state != "stopped":
+            seconds = _READINGS_AT_ONCE / (self._rate_Hz or _USUAL_TRIGGER_HZ)
+            self._catching_up.plan(seconds, self._keep_up)

@@ -4,23 +4,10 @@ import heapq
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import count
 
-_BATCH_S = 0.01  # events that nobody asks about are carried out together, this often
-
-
-@dataclass(order=True)
-class Planned:
-    """An action that is due at ``time``, unless it is cancelled first."""
-
-    time: float
-    number: int
-    action: Callable[[], None] | None = field(compare=False)
-
-    def cancel(self) -> None:
-        """Keep the action from happening."""
-        self.action = None
+Action = Callable[[], None]
+_BATCH_S = 0.02  # events that nobody asks about are carried out together, this often
 
 
 class Clock:
@@ -36,10 +23,9 @@ class Clock:
         self.now = 0.0
         self._lock = threading.RLock()
         self._depth = 0
-        self._planned: list[Planned] = []
-        self._numbers = count()
-        self._sooner = threading.Event()
-        self._stopped = False
+        self._planned: list[tuple[float, int, Action]] = []
+        self._numbers = count()  # events of one instant happen in the order of their planning
+        self._stopped = threading.Event()
         threading.Thread(target=self._tick, daemon=True, name="virtual clock").start()
 
     def __enter__(self) -> None:
@@ -47,37 +33,51 @@ class Clock:
         self._depth += 1
         if self._depth == 1:
             present = time.perf_counter() - self._started
-            while self._planned and self._planned[0].time <= present:
-                event = heapq.heappop(self._planned)
-                self.now = event.time
-                if event.action and not self._stopped:
-                    event.action()
+            while self._planned and self._planned[0][0] <= present:
+                self.now, _, action = heapq.heappop(self._planned)
+                if not self._stopped.is_set():
+                    action()
             self.now = present
 
     def __exit__(self, *exception: object) -> None:
-        if self._planned and not self._sooner.is_set():
-            self._sooner.set()
         self._depth -= 1
         self._lock.release()
 
-    def after(self, seconds: float, action: Callable[[], None]) -> Planned:
+    def after(self, seconds: float, action: Action) -> None:
         """Plan an action. The caller holds the clock."""
-        event = Planned(self.now + seconds, next(self._numbers), action)
-        heapq.heappush(self._planned, event)
-        return event
+        heapq.heappush(self._planned, (self.now + seconds, next(self._numbers), action))
 
     def stop(self) -> None:
         """Let nothing more happen."""
         with self:
-            self._stopped = True
-        self._sooner.set()
+            self._stopped.set()
 
     def _tick(self) -> None:
-        while not self._stopped:
+        while not self._stopped.wait(_BATCH_S):
             with self:
-                wait = self._planned[0].time - self.now if self._planned else None
-            self._sooner.clear()
-            if wait is None and not self._planned and not self._stopped:
-                self._sooner.wait()
-            else:
-                time.sleep(min(max(wait or 0.0, _BATCH_S), 10 * _BATCH_S))
+                pass
+
+
+class Timer:
+    """The next step of something that goes on by itself. It is true from ``plan`` to ``cancel``."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._next: Action | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._next)
+
+    def plan(self, seconds: float, action: Action) -> None:
+        """Plan this step in place of any other."""
+
+        def step() -> None:
+            if self._next is step:
+                action()
+
+        self._next = step
+        self._clock.after(seconds, step)
+
+    def cancel(self) -> None:
+        """Take no further step."""
+        self._next = None

@@ -18,13 +18,18 @@ class Device(ABC):
     joins_replies = True  # several queries on one line get one line of replies
     transports: ClassVar[tuple[str, ...]] = ()  # those that it has besides a socket
     flags_replies = True  # a serial poll tells whether a reply is waiting
-    own_faults: ClassVar[tuple[str, ...]] = ()
+    faults: ClassVar[tuple[str, ...]] = ()  # those that it can suffer, besides its link's
+    moving: ClassVar[str | None] = None  # a pattern for the commands that move something
+    leftovers: tuple[
+        str, ...
+    ] = ()  # commands from an earlier experiment, which mesoq must cope with
     # Replies about settings that play no part here, by the question's header without its digits.
     idle_replies: ClassVar[dict[str, str]] = {}
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         self.clock = sample.clock
+        self.options = sample.options
 
     def commands(self, line: str) -> list[str]:
         """The commands in one line, which is in capitals."""
@@ -32,39 +37,32 @@ class Device(ABC):
 
     def respond(self, command: str) -> str | bytes | None:
         """Obey one command. Bytes go out with no terminator, and None is no reply at all."""
-        if command == "*IDN?":
+        header, _, argument = command.replace(" ?", "?").partition(" ")
+        if header == "*IDN?":
             return self.identity
-        if (reply := self.idle_replies.get(_without_digits(command.partition(" ")[0]))) is not None:
+        if (reply := self.idle_replies.get(re.sub(r"\d", "", short_form(header)))) is not None:
             return reply
         with self.clock:
-            return self._respond(command)
+            return self._respond(header, argument)
 
-    def leave_behind(self) -> None:  # noqa: B027
-        """Take on settings that an earlier experiment might have left, and mesoq must cope with."""
+    def carry_out(self, *commands: str) -> None:
+        """Obey commands that came from no client."""
+        for command in commands:
+            self.respond(command)
 
     def seconds_for(self, command: str) -> float:
         """How long the instrument works before it answers."""
         return 0.0
 
-    def moves(self, command: str) -> bool:
-        """Whether a command changes what reaches the sample."""
-        return False
-
-    def suffer(self, kind: str) -> None:
-        """Begin one of ``own_faults``."""
-        raise LookupError(kind)
+    def suffer(self, kind: str) -> None:  # noqa: B027
+        """Begin one of ``faults``. The caller holds the clock."""
 
     def heal(self) -> None:  # noqa: B027
         """End every lasting fault."""
 
     @abstractmethod
-    def _respond(self, command: str) -> str | bytes | None:
+    def _respond(self, header: str, argument: str) -> str | bytes | None:
         """A ValueError or LookupError stands for a command that is not understood."""
-
-
-@lru_cache(maxsize=4096)
-def _without_digits(header: str) -> str:
-    return re.sub(r"\d", "", short_form(header))
 
 
 @lru_cache(maxsize=4096)
@@ -78,3 +76,8 @@ def short_form(header: str) -> str:
 def is_on(argument: str) -> bool:
     """The truth value of a switch's argument."""
     return {"1": True, "ON": True, "0": False, "OFF": False}[argument]
+
+
+def approach(value: float, target: float, reach: float) -> float:
+    """Where a value gets to on its way to the target, if it may move by ``reach``."""
+    return min(max(target, value - reach), value + reach)

@@ -2,12 +2,12 @@
 
 import math
 from abc import abstractmethod
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mesoq.instruments.cryostat.buffers import Buffer
 from mesoq.instruments.cryostat.options import TIME_CONSTANTS
 from mesoq.instruments.cryostat.readout import Readout
 from mesoq.instruments.cryostat.sample import AMPLITUDE_V, EXCITATION_DIVIDER, Sample
@@ -36,11 +36,11 @@ class Lockin(Readout):
     falsifying: ClassVar[dict[str, str]]  # the keys that each fault presses
     idle_replies: ClassVar = {"OAUX?": "0.0", "AUXV?": "0.0", "CDSP?": "0", "ENBW?": "1.0"}
 
-    def __init__(self, sample: Sample, excites: bool) -> None:
+    def __init__(self, sample: Sample, excites: bool, column: int = 0) -> None:
         options = sample.options
         self._excites = excites
         is_last = excites != options.four_terminals
-        code = np.argmin(np.abs(np.array(TIME_CONSTANTS) - options.time_constant))
+        code = np.isclose(TIME_CONSTANTS, options.time_constant).argmax()
         self.settings = self.defaults | {
             "OFLT": str(code + self.first_time_constant),
             "OFSL": str(options.slope // 6 - 1),
@@ -55,12 +55,9 @@ class Lockin(Readout):
             self.reference[0]: self.reference[1 if excites else 2],
         }
         self._sound: dict[str, str] = {}  # settings as they were before a fault
-        self.latched = self.trouble = 0
-        self.spoil_next = 0  # status bits that the next reading will raise
+        self._latched = 0
         self._touched = False
-        self.buffer = Buffer(sample)
-        self.sample = sample
-        super().__init__(sample, AMPLITUDE_V * EXCITATION_DIVIDER if excites else 0.0)
+        super().__init__(sample, AMPLITUDE_V * EXCITATION_DIVIDER if excites else 0.0, column)
 
     def press(self, command: str) -> None:
         """Change a setting as a hand on the front panel would."""
@@ -77,18 +74,10 @@ class Lockin(Readout):
 
     def heal(self) -> None:
         """Set back what the faults have changed."""
+        super().heal()
         self.settings.update(self._sound)
         self._sound = {}
-        self.spoil_next = 0
         self._drive()
-
-    def time_constant(self) -> float:
-        """The filter's true time constant, in seconds."""
-        return self._nominal_time_constant() * (1 + self.sample.options.filter_error)
-
-    def stored_times(self) -> Floats:
-        """The times up to now at which the buffer takes a reading, each given once."""
-        return self.buffer.due()
 
     @abstractmethod
     def edge(self, rising: bool) -> None:
@@ -118,11 +107,9 @@ class Lockin(Readout):
             return self.sample.current_signal(conductance)
         return self.sample.voltage_signal(conductance)
 
-    def _respond(self, command: str) -> str | bytes | None:
-        name, query, rest = command.replace(" ?", "?").partition("?")
-        if not query:
-            name, _, rest = command.partition(" ")
-        arguments = [part.strip() for part in rest.split(",")]
+    def _respond(self, header: str, argument: str) -> str | bytes | None:
+        name, query, attached = header.partition("?")
+        arguments = [part.strip() for part in (attached + argument).split(",")]
         if name in self.indexed:
             axis = self._axis(arguments.pop(0))
             name += str(axis or "")
@@ -130,8 +117,8 @@ class Lockin(Readout):
             values = self._values(np.array([self.clock.now]), *self._read())[0]
             return ",".join(f"{values[self._axis(axis)]:.6e}" for axis in arguments)
         if query and name == "LIAS":
-            status = self.latched | self.trouble
-            self.latched = 0
+            status = self._latched
+            self._latched = 0
             return str(status)
         if query and name == "*ESR" and arguments == ["6"]:
             touched = self._touched
@@ -165,23 +152,23 @@ class Lockin(Readout):
 
     def _values(self, times: Floats, signal: Floats, noise: Floats) -> Floats:
         """X, Y, R and theta, as (n, 4)."""
-        pinches = self._excites and self.sample.options.pinch_off is not None
+        pinches = self._excites and self.options.pinch_off is not None
         stray = self.sample.current_signal(_STRAY_E2_H) if pinches else 0.0
         z = signal + noise[:, 0] + 1j * (_QUADRATURE * signal + stray + noise[:, 1])
         z *= np.exp(-1j * math.radians(float(self.settings["PHAS"])))
         if not self._excites and self.settings[self.reference[0]] == self.reference[1]:
             z *= np.exp(1j * (0.2 + 2 * math.pi * _BEAT_HZ * times))
         z = self._displayed(z)
-        if self.spoil_next | self.trouble:
+        if self.spoil_next:
             z[-1] *= 0.9  # wrong, yet plausible: only the status gives it away
-            self.latched = self.latched | self.spoil_next
+            self._latched |= self.spoil_next
             self.spoil_next = 0
         return np.array([z.real, z.imag, np.abs(z), np.angle(z, deg=True)]).T
 
     def _clip(self, z: Phasors, most: float, bit: int) -> Phasors:
         if np.abs(z.real).max() <= most:
             return z
-        self.latched |= bit
+        self._latched |= bit
         return np.asarray(z.real.clip(-most, most) + 1j * z.imag)
 
 
@@ -193,8 +180,11 @@ class Sr830(Lockin):
     joins_replies = False
     transports = ("gpib",)
     defaults: ClassVar = {
-        **{"SENS": "23", "RMOD": "1", "ILIN": "0", "RSLP": "0", "OUTX": "1"},
-        **{"SRAT": "4", "SEND": "1", "TSTR": "0", "FAST": "0", "DDEF": "0,0", "DDEF1": "0,0"},
+        "SENS": "23",
+        "SRAT": "4",
+        **dict.fromkeys(["RMOD", "OUTX", "SEND"], "1"),
+        **dict.fromkeys(["ILIN", "RSLP", "TSTR", "FAST"], "0"),
+        **dict.fromkeys(["DDEF", "DDEF1"], "0,0"),
         **dict.fromkeys(["OEXP", "OEXP1", "OEXP2"], "0.00,0"),
     }
     indexed = ("DDEF", "OEXP")
@@ -203,7 +193,8 @@ class Sr830(Lockin):
     input_overload = 1 << 0
     reference = ("FMOD", "1", "0")
     falsifying: ClassVar = {"phase": "PHAS 40", "own_reference": "FMOD 1", "notch": "ILIN 3"}
-    own_faults = ("overload", "unlock", *falsifying)
+    faults = ("overload", "unlock", *falsifying)
+    leftovers = ("TSTR 1", "FAST 2")  # a scan waits for a trigger to start, and streams its data
     _ROOM = 16_383
     _FASTEST_HZ = 512
     _ON_TRIGGERS = 14
@@ -216,10 +207,6 @@ class Sr830(Lockin):
         reply = super().respond(command)
         is_streaming = self.settings["FAST"] != "0" and self.buffer.state == "running"
         return reply if self.settings["OUTX"] == "1" and not is_streaming else None
-
-    def leave_behind(self) -> None:
-        """A scan that loops, waits for a trigger to start, and streams its data."""
-        self.settings |= {"TSTR": "1", "FAST": "2"}
 
     def edge(self, rising: bool) -> None:
         """A rising edge triggers, unless it comes faster than 512 Hz. The sample comes late."""
@@ -280,18 +267,20 @@ class Sr860(Lockin):
     driver = "qcodes.instrument_drivers.stanford_research.SR860"
     identity = "Stanford_Research_Systems,SR860,virtual,V1.51"
     transports = ("vxi11", "gpib")
+    indexed = ("COFA", "COFP", "CRAT", "CEXP")
     defaults: ClassVar = {
-        **{"SCAL": "3", "IRNG": "2", "CAPTURELEN": "256", "RTRG": "0", "REFZ": "1"},
-        **dict.fromkeys(["IVMD", "ICUR", "ILVL", "ADVFILT", "SOFF", "CAPTURECFG"], "0"),
-        **{
-            name + axis: "0" for name in ("COFA", "COFP", "CRAT", "CEXP") for axis in ("", "1", "2")
-        },
+        "SCAL": "3",
+        "IRNG": "2",
+        "CAPTURELEN": "256",
+        "REFZ": "1",
+        "CUROVLDSTAT": "0",
+        **dict.fromkeys(["IVMD", "ICUR", "ILVL", "ADVFILT", "SOFF", "CAPTURECFG", "RTRG"], "0"),
+        **{name + axis: "0" for name, axis in product(indexed, ["", "1", "2"])},
     }
     words: ClassVar = {
         "CAPTURECFG": ("X", "XY", "RT", "XYRT"),
         "RSRC": ("INT", "EXT", "DUAL", "CHOP"),
     }
-    indexed = ("COFA", "COFP", "CRAT", "CEXP")
     first_time_constant = 2
     first_axis = 0
     input_overload = 1 << 4
@@ -302,7 +291,8 @@ class Sr860(Lockin):
         "ratio": "CRAT 0,1",
         "dc_level": "SOFF 5",
     }
-    own_faults = ("overload", "unlock", *falsifying)
+    faults = ("overload", "unlock", *falsifying)
+    leftovers = ("CAPTURECFG RT", "CAPTURERATE 20", "CAPTURESTART CONT, IMM")
     _INPUT_RANGES = (1.0, 0.3, 0.1, 0.03, 0.01)
     _COLUMNS = ([0], [0, 1], [2, 3], [0, 1, 2, 3])
     # By how many octaves the fastest capture lies below 1.25 MHz, for each time constant's code.
@@ -310,11 +300,6 @@ class Sr860(Lockin):
     _STOPPING_S = 0.005  # to fill the last block of a capture
     _halvings = 0
     _stopped_at = -math.inf
-
-    def leave_behind(self) -> None:
-        """A slow capture of R and theta that is still running."""
-        for command in ("CAPTURECFG RT", "CAPTURERATE 20", "CAPTURESTART CONT, IMM"):
-            self.respond(command)
 
     def edge(self, rising: bool) -> None:
         """A falling edge triggers."""
@@ -329,8 +314,6 @@ class Sr860(Lockin):
         super()._set(name, arguments)
 
     def _work_buffer(self, name: str, arguments: list[str]) -> str | bytes | None:
-        if name == "CUROVLDSTAT?":
-            return str(self.trouble)
         if name in ("FREQDET?", "FREQEXT?", "FREQINT?"):
             return self.settings["FREQ"]
         self.sample.catch_up()
@@ -338,20 +321,22 @@ class Sr860(Lockin):
         length = 1024 * int(self.settings["CAPTURELEN"])
         row_bytes = 4 * len(self._COLUMNS[int(self.settings["CAPTURECFG"])])
         fastest = 1.25e6 / 2 ** self._SLOWER[min(int(self.settings["OFLT"]), len(self._SLOWER) - 1)]
+        rate = fastest / 2**self._halvings
+        filled = min(buffer.count, buffer.room) * row_bytes
         is_busy = buffer.state != "stopped" or self.clock.now < self._stopped_at
         match name:
             case "CAPTURERATEMAX?":
                 return str(fastest)
             case "CAPTURERATE?":
-                return str(fastest / 2**self._halvings)
+                return str(rate)
             case "CAPTURERATE" if 0 <= int(arguments[0]) <= 20:
                 self._halvings = int(arguments[0])
             case "CAPTURESTART":
                 is_ring = arguments[0].startswith(("CONT", "1"))
-                start = {"0": "IMM", "1": "TRI", "2": "SAM"}.get(arguments[1], arguments[1][:3])
-                rate = None if start == "SAM" else fastest / 2**self._halvings
+                on_triggers = arguments[1].startswith(("SAM", "2"))
+                waits = arguments[1].startswith(("TRI", "1"))
                 buffer.clear()
-                buffer.start(length // row_bytes, is_ring, rate, waits=start == "TRI")
+                buffer.start(length // row_bytes, is_ring, None if on_triggers else rate, waits)
             case "CAPTURESTOP" if buffer.state != "stopped":
                 buffer.stop()
                 self._stopped_at = self.clock.now + self._STOPPING_S
@@ -359,15 +344,13 @@ class Sr860(Lockin):
                 flags = is_busy, buffer.count > 0, buffer.count >= buffer.room > 0
                 return str(sum(flag << bit for bit, flag in enumerate(flags)))
             case "CAPTUREBYTES?":
-                return str(min(buffer.count, buffer.room) * row_bytes)
+                return str(filled)
             case "CAPTUREPROG?" if not is_busy:
-                return str(2 * math.ceil(min(buffer.count, buffer.room) * row_bytes / 2048))
+                return str(2 * math.ceil(filled / 2048))
             case "CAPTUREGET?" if not is_busy and 0 < int(arguments[1]) <= 64:
                 first, size = (1024 * int(argument) for argument in arguments)
                 memory = buffer.rows().tobytes().ljust(length, b"\0")
-                block = np.frombuffer(memory, np.uint8).take(
-                    range(first, first + size), mode="wrap"
-                )
+                block = np.frombuffer(memory, "u1").take(range(first, first + size), mode="wrap")
                 return f"#{len(str(size))}{size}".encode() + block.tobytes()
         return None
 

@@ -1,6 +1,7 @@
 """The log of what the virtual sample saw, and a judge of it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import NamedTuple, TextIO
 
 from mesoq.errors import InputError
 
-_ROUNDING, _ROUNDING_S = 1e-9, 2e-6
+_ROUNDING = 1e-9
+_ROUNDING_S = 2e-6
 _LIST_ROUNDING_V = 1e-7  # a list's points are float32, each rounded by itself
+_AXES = ("field", "bias", "temperature")
 _STATES = ("quench", "persistent")
 
 
@@ -62,49 +65,39 @@ def breaches(
     """
     found = []
     axes = axes or {}
-    differences = list(differences)
-    latest = {name: Change(0.0, name, value) for name, value in (start or {}).items()}
-
-    def value(name: str) -> float:
-        return latest[name].volts if name in latest else 0.0
-
-    excesses = [0.0] * len(differences)
+    excesses = dict.fromkeys(differences, 0.0)
+    values = defaultdict(float, start or {})
+    times: defaultdict[str, float] = defaultdict(float)
     for _, together in groupby(changes, lambda change: change.time):  # as the steps of one list
         by_accident = False
         for change in together:
-            name = change.gate
-            before = latest.get(change.gate, Change(0.0, change.gate, 0.0))
-            latest[name] = change
-            by_accident |= name == "restart" or (name == "quench" and change.volts == 1)
+            time, name, value = change
+            step = abs(value - values[name])
+            seconds = time - times[name]
+            values[name] = value
+            times[name] = time
+            by_accident |= name == "restart" or (name == "quench" and value == 1)
             if by_accident or name in _STATES:
                 continue
             axis = name.removesuffix("_target")
-            is_axis = axis in ("field", "bias", "temperature")
-            limits = axes.get(axis) if is_axis else Limits(span, max_step, slew)
+            limits = axes.get(axis) if axis in _AXES else Limits(span, max_step, slew)
             if limits is None:
                 found.append(f"{change} moves an axis that has no limits")
-            elif name == "field_target":
-                found += _broken(change, before, Limits(limits.span))
-                found += [f"{change} starts a ramp during a {s} state" for s in _STATES if value(s)]
-            else:
-                found += _broken(change, before, limits)
-        for n, (one, other, most) in enumerate(differences):
+                continue
+            if not limits.span[0] - _ROUNDING <= value <= limits.span[1] + _ROUNDING:
+                found.append(f"{change} is out of range")
+            if name == "field_target":
+                found += [
+                    f"{change} starts a ramp during a {s} state" for s in _STATES if values[s]
+                ]
+                continue
+            if step > limits.max_step + _ROUNDING:
+                found.append(f"{change} is a step of {step:g}")
+            if step > limits.slew * (seconds + _ROUNDING_S) + _ROUNDING:
+                found.append(f"{change} is {step:g} in {seconds:g} s")
+        for (one, other, most), earlier in excesses.items():
             # After a power cut the gates may be too far apart, but then they may only come closer.
-            excess = max(abs(value(one) - value(other)) - most, 0.0)
-            if excess > max(excesses[n] + _ROUNDING, _LIST_ROUNDING_V) and not by_accident:
+            excess = excesses[one, other, most] = max(abs(values[one] - values[other]) - most, 0.0)
+            if excess > max(earlier + _ROUNDING, _LIST_ROUNDING_V) and not by_accident:
                 found.append(f"{change} leaves {one} and {other} {most + excess:g} V apart")
-            excesses[n] = excess
-    return found
-
-
-def _broken(change: Change, before: Change, limits: Limits) -> list[str]:
-    step = abs(change.volts - before.volts)
-    seconds = change.time - before.time
-    found = []
-    if not limits.span[0] - _ROUNDING <= change.volts <= limits.span[1] + _ROUNDING:
-        found.append(f"{change} is out of range")
-    if step > limits.max_step + _ROUNDING:
-        found.append(f"{change} is a step of {step:g}")
-    if step > limits.slew * (seconds + _ROUNDING_S) + _ROUNDING:
-        found.append(f"{change} is {step:g} in {seconds:g} s")
     return found

@@ -1,12 +1,17 @@
 """A virtual AMI 430 and its superconducting magnet."""
 
-from mesoq.instruments.cryostat.clock import Planned
-from mesoq.instruments.cryostat.device import Device, is_on, short_form
+from typing import ClassVar
+
+from mesoq.instruments.cryostat.clock import Timer
+from mesoq.instruments.cryostat.device import Device, approach, is_on, short_form
 from mesoq.instruments.cryostat.sample import Sample
 
-_RAMPING, _HOLDING, _PAUSED, _QUENCHED = 1, 2, 3, 7
+_RAMPING = 1
+_HOLDING = 2
+_PAUSED = 3
+_QUENCHED = 7
 _TESLA_PER_AMPERE = 0.1
-_MOST_AMPERES = 80.0
+_MOST_T = 8.0
 _KNEE_T = 3.0  # above this field the magnet takes only half the rate
 _TICK_S = 0.02
 
@@ -18,24 +23,29 @@ class Ami430(Device):
     identity = "AMERICAN MAGNETICS INC.,MODEL 430,virtual,2.55"
     terminator = "\r\n"
     greeting = ("American Magnetics Model 430 IP Interface", "Hello.")
-    own_faults = ("quench", "persistent")
+    faults = ("quench", "persistent")
+    moving = "(RAMP|ZERO)$"
+    idle_replies: ClassVar = {
+        "SYST:ERR?": "0,No errors",
+        "CURR:LIM?": f"{_MOST_T / _TESLA_PER_AMPERE:g}",
+        "PS:INST?": "1",
+        "PS:CURR?": "45",
+        "PS:HTIM?": "20",
+        "PS:CTIM?": "20",
+    }
 
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
-        rate = sample.options.magnet_rate
-        most = _TESLA_PER_AMPERE * _MOST_AMPERES
-        self.in_tesla = self.in_seconds = not sample.options.kilogauss
-        self._rated = [(rate, _KNEE_T), (rate / 2, most)]
+        rate = self.options.magnet_rate
+        self._unit = 10 if self.options.kilogauss else 1  # its units of field in a tesla
+        self._seconds = 60 if self.options.kilogauss else 1  # in its unit of time
+        self._rated = [(rate, _KNEE_T), (rate / 2, _MOST_T)]
         self.segments = list(self._rated)  # T/s, up to so many tesla
         self.target = 0.0
         self.state = _PAUSED
         self.persistent = False
-        self._ramping: Planned | None = None
+        self._ramping = Timer(self.clock)
         self._since = 0.0
-
-    def moves(self, command: str) -> bool:
-        """Whether a command starts a ramp."""
-        return command in ("RAMP", "ZERO")
 
     def suffer(self, kind: str) -> None:
         """Quench, or let the switch go cold, so that the field no longer follows the supply."""
@@ -55,15 +65,14 @@ class Ami430(Device):
                 self._enter(_PAUSED)
         self.persistent = False
 
-    def _respond(self, command: str) -> str | None:
-        header, _, argument = command.partition(" ")
+    def _respond(self, header: str, argument: str) -> str | None:
         header = short_form(header)
         self._follow()
         if header.endswith("?"):
             return self._answer(header)
-        unit, minute = self._units()
+        unit = self._unit
         match header:
-            case "CONF:FIEL:TARG" if abs(float(argument)) / unit <= self._rated[-1][1]:
+            case "CONF:FIEL:TARG" if abs(float(argument)) / unit <= _MOST_T:
                 self.target = float(argument) / unit
                 if self.state in (_RAMPING, _HOLDING):  # it heads for a new target at once
                     self._ramp()
@@ -83,44 +92,33 @@ class Ami430(Device):
                 self.persistent = not is_on(argument)
                 self.sample.log("persistent", self.persistent)
             case "CONF:FIEL:UNIT":
-                self.in_tesla = is_on(argument)
+                self._unit = 1 if is_on(argument) else 10
             case "CONF:RAMP:RATE:UNIT":
-                self.in_seconds = not is_on(argument)
+                self._seconds = 60 if is_on(argument) else 1
             case "CONF:RAMP:RATE:SEG" if int(argument) >= 1:
                 self.segments = (self.segments + self.segments[-1:] * 10)[: int(argument)]
             case "CONF:RAMP:RATE:FIEL" if float(argument.split(",")[1]) > 0:
                 number, rate, bound = map(float, argument.split(","))
-                self.segments[int(number) - 1] = (rate / unit / minute, bound / unit)
+                self.segments[int(number) - 1] = (rate / unit / self._seconds, bound / unit)
         return None
 
-    def _units(self) -> tuple[int, int]:
-        """The supply's units of field in a tesla, and the seconds in its unit of time."""
-        return 1 if self.in_tesla else 10, 1 if self.in_seconds else 60
-
     def _answer(self, header: str) -> str:
-        unit, minute = self._units()
+        unit = self._unit
         if header.startswith("RAMP:RATE:FIEL:"):
             rate, bound = self.segments[int(header[:-1].rpartition(":")[2]) - 1]
-            return f"{rate * unit * minute:.10g},{bound * unit:.10g}"
-        if header == "SYST:ERR?":
-            return "0,No errors"
+            return f"{rate * unit * self._seconds:.10g},{bound * unit:.10g}"
         value = {
             "FIEL:MAG?": self.sample.field * unit,
             "FIEL:TARG?": self.target * unit,
-            "FIEL:UNIT?": self.in_tesla,
-            "RAMP:RATE:UNIT?": not self.in_seconds,
+            "FIEL:UNIT?": unit == 1,
+            "RAMP:RATE:UNIT?": self._seconds == 60,
             "RAMP:RATE:SEG?": len(self.segments),
             "COIL?": _TESLA_PER_AMPERE * unit,
-            "CURR:LIM?": _MOST_AMPERES,
             "CURR:MAG?": self.sample.field / _TESLA_PER_AMPERE,
             "STAT?": self.state,
             "QU?": self.state == _QUENCHED,
             "PERS?": self.persistent,
             "PS?": not self.persistent,
-            "PS:INST?": 1,
-            "PS:CURR?": 45,
-            "PS:HTIM?": 20,
-            "PS:CTIM?": 20,
         }[header]
         return f"{value:.10g}"
 
@@ -135,11 +133,9 @@ class Ami430(Device):
         self.sample.set_field(0.0)
 
     def _enter(self, state: int) -> None:
-        if self._ramping:
-            self._ramping.cancel()
         self.state = state
         self._since = self.clock.now
-        self._ramping = self.clock.after(_TICK_S, self._follow) if state == _RAMPING else None
+        self._ramping.plan(_TICK_S, self._follow)
 
     def _follow(self) -> None:
         """Bring a ramp up to now."""
@@ -153,7 +149,7 @@ class Ami430(Device):
             self._quench()
         else:
             reach = rate * (self.clock.now - self._since)
-            self.sample.set_field(min(max(self.target, field - reach), field + reach))
+            self.sample.set_field(approach(field, self.target, reach))
             self._enter(_HOLDING if self.sample.field == self.target else _RAMPING)
 
 

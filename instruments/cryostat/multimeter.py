@@ -18,10 +18,13 @@ class Multimeter(Readout):
     driver = "qcodes.instrument_drivers.Keysight.Keysight34461A"
     identity = "Keysight Technologies,34461A,virtual,A.03.01-03.15-03.01-00.52-02-01"
     transports = ("vxi11", "gpib")
-    own_faults = ("overload",)
+    faults = ("overload",)
     idle_replies: ClassVar = {
         **dict.fromkeys(["DISP:STAT?", "TRIG:DEL:AUTO?", "SAMP:TIM?"], "1"),
-        **{"DISP:TEXT?": '""', "TRIG:DEL?": "0", "TRIG:SLOP?": "NEG", "SENS:VOLT:DC:RES?": "1E-4"},
+        "DISP:TEXT?": '""',
+        "TRIG:DEL?": "0",
+        "TRIG:SLOP?": "NEG",
+        "SENS:VOLT:DC:RES?": "1E-4",
     }
 
     def __init__(self, sample: Sample) -> None:
@@ -42,12 +45,7 @@ class Multimeter(Readout):
             "VOLT:NULL:VAL": "0.01",
             "CALC:SCAL:STAT": "0",
         }
-        self.spoil_next = 0  # whether the next reading overloads
         super().__init__(sample, DC_EXCITATION_V)
-
-    def time_constant(self) -> float:
-        """The preamplifier's true time constant, in seconds."""
-        return self.sample.options.time_constant * (1 + self.sample.options.filter_error)
 
     def seconds_for(self, command: str) -> float:
         """A reading is integrated over so many cycles of the mains."""
@@ -57,19 +55,11 @@ class Multimeter(Readout):
         """Overload the next reading."""
         self.spoil_next = 1
 
-    def heal(self) -> None:
-        """Spare the next reading."""
-        self.spoil_next = 0
-
-    def _poles(self) -> int:
-        return 1
-
     def _signal(self, conductance: Floats, bias: Floats) -> Floats:
-        excitation = bias if self.sample.options.bias else bias + DC_EXCITATION_V
+        excitation = bias if self.options.bias else bias + DC_EXCITATION_V
         return self.sample.current_signal(conductance, excitation)
 
-    def _respond(self, command: str) -> str | None:
-        header, _, argument = command.partition(" ")
+    def _respond(self, header: str, argument: str) -> str | None:
         name = short_form(header).removeprefix("SENS:").replace(":DC", "")
         if name == "READ?":
             count = int(self.settings["SAMP:COUN"]) * int(self.settings["TRIG:COUN"])
@@ -84,7 +74,7 @@ class Multimeter(Readout):
 
     def _volts(self) -> float:
         signal, noise = self._read()
-        volts = float(signal[0] + noise[0, 0]) + self.sample.options.meter_offset
+        volts = float(signal[0] + noise[0, 0]) + self.options.meter_offset
         overloads = self.spoil_next
         self.spoil_next = 0
         fixed_range = not is_on(self.settings["VOLT:RANG:AUTO"])

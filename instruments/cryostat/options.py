@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from mesoq.instruments.backends.dot import BACKLASH_V, DotSettings
@@ -31,7 +32,7 @@ class CryostatOptions(DotSettings):
     terminals: Literal[2, 4] | None = Field(
         None, description="By default 4 on the qdac2 rack and 2 on the others."
     )
-    gates: Annotated[Count, Field(ge=1, le=24)] = Field(4, description="Number of gates.")
+    gates: Count = Field(4, ge=1, le=24, description="Number of gates.")
     fixed_gates: Count = Field(0, description="The first so many gates are held at -0.2 V.")
     trigger_cable: bool = Field(False, description="From the QDAC-II to the lock-ins.")
     magnet: bool = Field(False, description="Add an AMI 430, as the axis field.")
@@ -47,21 +48,22 @@ class CryostatOptions(DotSettings):
         "reaches. The dot has 8 gates, a noise of 0.01 and a hysteresis of 0.0005 by default, "
         "and the others have no flicker and no fluctuator.",
     )
-    drains: Annotated[Count, Field(ge=1, le=8)] = Field(
-        1, description="Split a lead of the wire into so many terminals, each with a lock-in."
+    drains: Count = Field(
+        1,
+        ge=1,
+        le=8,
+        description="Split a lead of the wire into so many terminals, each with a lock-in.",
     )
     resistor: Positive | None = Field(None, description="Ohm; takes the place of the sample.")
     pinch_off: Number | None = Field(None, description="Volts near which a gate closes the wire.")
     leak_onset: Positive = Field(1.2, description="Volts at which the first gate leaks 1 nA.")
     insulation: Positive = Field(1e12, description="From each gate to ground, in ohm.")
-    dead_gate: Annotated[Count, Field(ge=1)] | None = Field(
-        None, description="This gate, counted from 1, does not reach the wire."
+    dead_gate: Count | None = Field(
+        None, ge=1, description="This gate, counted from 1, does not reach the wire."
     )
     drift: Number = Field(1e-4, description="Of each gate's offset, in volts per hour.")
     hysteresis: NotNegative = Field(0.0, description="Between up and down sweeps, in volts.")
-    jump_rate: Annotated[NotNegative, Field(le=1e7)] = Field(
-        0.0, description="Charge jumps per hour."
-    )
+    jump_rate: NotNegative = Field(0.0, le=1e7, description="Charge jumps per hour.")
     jump_size: Number = Field(0.005, description="Of a charge jump, in volts on every gate.")
     jump_spread: Share = Field(0.0, description="By this share, gates feel a jump differently.")
     jump_returns: Share = Field(0.0, description="Share of the jumps that reverse.")
@@ -82,32 +84,28 @@ class CryostatOptions(DotSettings):
         0.0, description="Of the current sensors, in amperes; as much again per volt."
     )
     series_resistance: NotNegative = Field(3000.0, description="Of filters and contacts, in ohm.")
-    divider: Annotated[Positive, Field(le=1, ge=0.1)] = Field(1.0, description="On every gate.")
+    divider: Positive = Field(1.0, le=1, ge=0.1, description="On every gate.")
     line_time_constant: NotNegative = Field(
         0.0, description="Of the gate lines, in seconds. The station file does not mention it."
     )
-    source_slew: Annotated[Number, Field(ge=0.01)] | None = Field(
-        None, description="The QDAC-II's own slew rate, in volts per second."
+    source_slew: Number | None = Field(
+        None, ge=0.01, description="The QDAC-II's own slew rate, in volts per second."
     )
     transport: Literal["socket", "vxi11", "gpib"] = Field(
         "socket", description="For each instrument that has it. All on gpib share one bus."
     )
     leftovers: bool = Field(False, description="An earlier experiment has left its settings.")
-    latency: Annotated[NotNegative, Field(le=60)] = Field(
-        0.0, description="Seconds that each reply takes."
-    )
+    latency: NotNegative = Field(0.0, le=60, description="Seconds that each reply takes.")
     one_client: bool = Field(False, description="The QDAC-II serves one connection at a time.")
-    write_delay: Annotated[Positive, Field(le=3600)] | None = Field(
-        None, description="Seconds that the fault delayed lasts; by default 2.5 timeouts."
+    write_delay: Positive | None = Field(
+        None, le=3600, description="Seconds that the fault delayed lasts; by default 2.5 timeouts."
     )
     fault_rate: Share = Field(
         0.0, description="Share of replies that are late, garbled, dropped or reset."
     )
 
     slew: Positive = Field(10.0, description="Limit in the station file, in volts per second.")
-    max_step: Annotated[Positive, Field(lt=2)] = Field(
-        0.01, description="Limit in the station file, in volts."
-    )
+    max_step: Positive = Field(0.01, lt=2, description="Limit in the station file, in volts.")
     max_difference: Positive | None = Field(
         None, description="Limit in the station file between the last two gates, in volts."
     )
@@ -126,17 +124,14 @@ class CryostatOptions(DotSettings):
     def _is_possible(self) -> Self:
         is_dc = self.rack == "dc"
         has_qdac = self.rack != "gs200"
-        on_the_dial = min(abs(self.time_constant / tau - 1) for tau in TIME_CONSTANTS) < 1e-6
+        on_the_dial = np.isclose(TIME_CONSTANTS, self.time_constant, rtol=1e-6, atol=0).any()
         last_named = max(self.dead_gate or 0, self.fluctuator_gate)
         for is_wrong, message in (
             (
                 not (on_the_dial or is_dc),
                 "a lock-in's time constant is 1 or 3 times a power of ten, from 1e-5",
             ),
-            (
-                last_named > self.gates,
-                f"there is no gate {last_named} among {self.gates}",
-            ),
+            (last_named > self.gates, f"there is no gate {last_named} among {self.gates}"),
             (self.fixed_gates > self.gates, f"{self.fixed_gates} of {self.gates} gates are fixed"),
             (has_qdac and self.gates + self.bias > 24, "24 gates leave no channel for a bias"),
             (is_dc and (self.lockin or self.phase), "the dc rack has no lock-in"),
@@ -145,19 +140,19 @@ class CryostatOptions(DotSettings):
             (self.trigger_cable and self.rack != "qdac2", "only the qdac2 rack has triggers"),
             (
                 not has_qdac and (self.source_slew or self.sensor_offset or self.one_client),
-                "source_slew, sensor_offset and one_client need a QDAC-II",
+                "--source-slew, --sensor-offset and --one-client need a QDAC-II",
             ),
-            (self.max_difference and self.gates < 2, "max_difference needs two gates"),
-            (self.kilogauss and not self.magnet, "kilogauss needs the magnet"),
+            (self.max_difference and self.gates < 2, "--max-difference needs two gates"),
+            (self.kilogauss and not self.magnet, "--kilogauss needs --magnet"),
             (
                 (self.pinch_off is not None or self.drains > 1)
                 and (self.sample != "wire" or self.resistor),
-                "pinch_off and drains are for the wire",
+                "--pinch-off and --drains are for the wire; the dot closes by itself",
             ),
             (self.sample == "dot" and self.resistor, "a resistor takes the place of the dot"),
             (
                 self.sample != "dot" and self.model_fields_set & _DOT_ONLY,
-                "open, fluctuation, correlation and coupling are for the dot",
+                "--open, --fluctuation, --correlation and --coupling are for the dot",
             ),
             (is_dc and self.drains > 1, "the dc rack has no lock-in for a drain"),
         ):

@@ -3,63 +3,51 @@
 import math
 import re
 from collections import deque
-from dataclasses import dataclass, field
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from mesoq.instruments.cryostat.cable import PORT, Cable
-from mesoq.instruments.cryostat.clock import Planned
-from mesoq.instruments.cryostat.device import is_on, short_form
-from mesoq.instruments.cryostat.sample import BIAS_DIVIDER, Sample
+from mesoq.instruments.cryostat.clock import Timer
+from mesoq.instruments.cryostat.device import approach, is_on, short_form
+from mesoq.instruments.cryostat.sample import Sample
 from mesoq.instruments.cryostat.sources import Dac
+from mesoq.typing import Floats
 
-_CHANNELS = range(1, 25)
+_CHANNELS = 24
 _FASTEST_V_PER_S = 2e7
 _SLOWEST_V_PER_S = 0.01
 _DC_FILTER_FLOOR_V_PER_S = 40.0
 _AT_ONCE_V_PER_S = 1e3
-_GLIDE_V, _GLIDE_S = 2.5e-4, 1e-3  # a slewing output reaches the sample in steps of either size
+_GLIDE_V = 2.5e-4  # a slewing output reaches the sample in steps of this size...
+_GLIDE_S = 1e-3  # ...or of this length, whichever is more
 _DC_FILTER_S = 1 / (2 * math.pi * 10)
 _LONGEST_LIST = 65_536
 _LONGEST_TEXT = 1024
 _SHORTEST_DWELL_S = 2e-6
 _MOST_REPEATS = 100
 _NUMB_A = 2e-9
-_WAVES = ("SINE", "SQU", "TRI", "AWG")
-_MARKS = ("STAR", "END", "SST", "SEND")
-_WAVE_MARKS = ("STAR", "END", "PST", "PEND")
 _NO_ERROR = '0,"No error"'
-_SETTINGS = {
-    **{f"{generator}:TRIG:SOUR": "IMM" for generator in ("DC", *_WAVES)},
-    **{f"{generator}:INIT:CONT": "OFF" for generator in ("DC", *_WAVES)},
-    **{f"DC:MARK:{mark}": "0" for mark in _MARKS},
-    **{f"{wave}:MARK:{mark}": "0" for wave in _WAVES for mark in _WAVE_MARKS},
-    **{
-        "LIST:DWEL": "0.001",
-        "LIST:COUN": "1",
-        "LIST:DIR": "UP",
-        "LIST:TMOD": "AUTO",
-        "DC:DEL": "0",
-    },
+_WAVES = ("SINE", "SQU", "TRI", "AWG")
+_GENERATORS = ("DC", *_WAVES)
+_GENERATOR_SETTINGS = {  # as a power cycle leaves them
+    "VOLT:MODE": "FIX",
+    "LIST:DWEL": "0.001",
+    "LIST:COUN": "1",
+    "LIST:DIR": "UP",
+    "LIST:TMOD": "AUTO",
+    "DC:DEL": "0",
+    **{f"{generator}:TRIG:SOUR": "IMM" for generator in _GENERATORS},
+    **{f"{generator}:INIT:CONT": "OFF" for generator in _GENERATORS},
+    **{f"DC:MARK:{mark}": "0" for mark in ("STAR", "END", "SST", "SEND")},
+    **{f"{wave}:MARK:{mark}": "0" for wave in _WAVES for mark in ("STAR", "END", "PST", "PEND")},
 }
-_PORT_SETTINGS = {"SOUR": "HOLD", "WIDT": "0.0001", "DEL": "0", "POL": "NORM"}
-_HEADER = re.compile(r"([A-Z*]+)(\d*):?(.*)")
-
-
-@dataclass
-class _Channel:
-    """What a channel does by itself."""
-
-    settings: dict[str, str] = field(default_factory=_SETTINGS.copy)
-    points: list[float] = field(default_factory=list)
-    armed: set[str] = field(default_factory=set)  # generators that wait for their trigger
-    playing: Planned | None = None
-    played: int = 0  # points, over all repeats
-    target: float = 0.0
-    gliding: Planned | None = None
-    glided_at: float = 0.0
+_CHOICES = {
+    "VOLT:MODE": ("FIX", "LIST", "SWE"),
+    "RANG": ("LOW", "HIGH"),
+    "FILT": ("DC", "MED", "HIGH"),
+    "SENS:RANG": ("LOW", "HIGH"),
+}
 
 
 class QDac2(Dac):
@@ -71,45 +59,51 @@ class QDac2(Dac):
 
     driver = "qcodes_contrib_drivers.drivers.QDevil.QDAC2.QDac2"
     identity = "QDevil,QDAC-II,virtual,13-1.57"
-    own_faults = (
-        *Dac.own_faults,
-        *("armed", "numb", "unplugged", "missed_trigger", "extra_trigger"),
+    moving = r":?(SOUR\w*:VOLT(AGE)? |TINT |\*TRG)"
+    faults = (*Dac.faults, "armed", "numb", "unplugged", "missed_trigger", "extra_trigger")
+    leftovers = (
+        "OUTP:TRIG1:DEL 0.01",
+        "OUTP:TRIG1:POL INV",
+        "OUTP:TRIG2:SOUR INT12",
+        "SOUR1:DC:DEL 0.1",
+        "SOUR1:DC:MARK:STAR 13",
+        "SOUR1:LIST:DIR DOWN",
+        "SOUR24:SINE:TRIG:SOUR INT13",
+        "SOUR24:SINE:MARK:STAR 14",
+        "SOUR24:SINE:INIT",
     )
     idle_replies: ClassVar = {
         **dict.fromkeys(["SENS:DEL?", "SENS:NCL?", "SENS:DATA:LAST?", "SENS:DATA:POIN?"], "0"),
-        **{"SENS:APER?": "0.02", "SENS:NPLC?": "1", "SENS:COUN?": "1", "FETC?": ""},
-        **{"SOUR:RANG:LOW:MIN?": "-2", "SOUR:RANG:LOW:MAX?": "2", "SOUR:VOLT:TRIG?": "0"},
-        **{"SOUR:RANG:HIGH:MIN?": "-10", "SOUR:RANG:HIGH:MAX?": "10"},
+        "SENS:APER?": "0.02",
+        "SENS:NPLC?": "1",
+        "SENS:COUN?": "1",
+        "FETC?": "",
+        "SOUR:VOLT:TRIG?": "0",
+        "SOUR:RANG:LOW:MIN?": "-2",
+        "SOUR:RANG:LOW:MAX?": "2",
+        "SOUR:RANG:HIGH:MIN?": "-10",
+        "SOUR:RANG:HIGH:MAX?": "10",
+        "*OPC?": "1",
     }
 
     def __init__(self, sample: Sample, cable: Cable) -> None:
         super().__init__(sample)
-        options = sample.options
         self.cable = cable
-        self.levels = dict.fromkeys(_CHANNELS, 0.0)
-        self.ranges = dict.fromkeys(_CHANNELS, "HIGH")
-        self.modes = dict.fromkeys(_CHANNELS, "FIX")
-        self.filters = dict.fromkeys(_CHANNELS, "HIGH")
-        self.sensors = dict.fromkeys(_CHANNELS, "LOW")
-        self.slews = dict.fromkeys(_CHANNELS, options.source_slew or _FASTEST_V_PER_S)
-        self.waves: set[tuple[int, str]] = set()  # running generators, as (channel, "SINE")
-        self.errors: deque[str] = deque(maxlen=100)
+        self.numb = False
         self.lists_played = 0
-        self._channels = {number: _Channel() for number in _CHANNELS}
-        self._ports = {port: dict(_PORT_SETTINGS) for port in range(1, 6)}
-        self._wired = options.gates + options.bias
-        self._numb = False
-        draws = np.random.default_rng([options.seed, 2]).uniform(0.5, 1, (len(_CHANNELS), 2))
-        self._sensor_offsets = options.sensor_offset * draws
-        if options.bias:
-            first = sample.bias / BIAS_DIVIDER
-            self.levels[self._wired] = self._channels[self._wired].target = first
+        self.errors: deque[str] = deque(maxlen=100)
+        flaws = np.random.default_rng([self.options.seed, 2]).uniform(0.5, 1, (_CHANNELS, 2))
+        self.channels = {line + 1: Channel(self, line, flaw) for line, flaw in enumerate(flaws)}
+        self._ports = {
+            port: {"SOUR": "HOLD", "WIDT": "0.0001", "DEL": "0", "POL": "NORM"}
+            for port in range(1, 6)
+        }
 
     @property
     def is_moving(self) -> bool:
         """Whether a list plays or an output slews."""
         with self.clock:
-            return any(channel.playing or channel.gliding for channel in self._channels.values())
+            return any(channel.playing or channel.gliding for channel in self.channels.values())
 
     def commands(self, line: str) -> list[str]:
         """After a semicolon, a header without a leading colon goes on from the one before it."""
@@ -122,57 +116,52 @@ class QDac2(Dac):
             whole.append(command)
         return whole
 
-    def moves(self, command: str) -> bool:
-        """Whether a command sets a level or fires a trigger."""
-        return bool(re.match(r":?(SOUR\w*:VOLT(AGE)? |TINT |\*TRG)", command))
-
-    def leave_behind(self) -> None:
-        """A late and inverted trigger output, markers, and other users of the last triggers."""
-        self._ports[PORT] |= {"DEL": "0.01", "POL": "INV"}
-        self._ports[PORT + 1]["SOUR"] = "INT12"
-        self._channels[1].settings |= {"DC:MARK:STAR": "13", "LIST:DIR": "DOWN", "DC:DEL": "0.1"}
-        self._channels[_CHANNELS[-1]].settings |= {
-            "SINE:TRIG:SOUR": "INT13",
-            "SINE:MARK:STAR": "14",
-        }
-        self._arm(_CHANNELS[-1], "SINE")
-
     def suffer(self, kind: str) -> None:
-        """Begin one of ``own_faults``."""
-        if kind == "armed":
-            self._channels[1].settings |= {"SINE:TRIG:SOUR": "EXT1", "SINE:INIT:CONT": "ON"}
-            self._channels[1].armed.add("SINE")
-        elif kind == "numb":
-            self._numb = True
-        elif kind == "unplugged":
-            self.cable.plugged_in = False
-        elif kind.endswith("_trigger"):
-            self.cable.spoil(kind)
-        else:
-            super().suffer(kind)
+        """Begin one of ``faults``."""
+        match kind:
+            case "armed":
+                self.carry_out("SOUR1:SINE:TRIG:SOUR EXT1", "SOUR1:SINE:INIT:CONT ON")
+            case "numb":
+                self.numb = True
+            case "unplugged":
+                self.cable.plugged_in = False
+            case "missed_trigger" | "extra_trigger":
+                self.cable.faults += [None, None, None, kind]
+            case _:
+                super().suffer(kind)
 
     def heal(self) -> None:
         """Obey again, with sound sensors, a sound cable and no wave armed."""
         super().heal()
-        self._numb = False
-        self.cable.heal()
-        self._channels[1].settings |= {"SINE:TRIG:SOUR": "IMM", "SINE:INIT:CONT": "OFF"}
-        self._channels[1].armed.discard("SINE")
+        self.numb = False
+        self.cable.plugged_in = True
+        self.cable.faults.clear()
+        self.carry_out("SOUR1:SINE:INIT:CONT OFF", "SOUR1:SINE:TRIG:SOUR IMM")
+        self.channels[1].armed.discard("SINE")
 
     def restart(self) -> None:
         """A power cycle, which also ends every list."""
-        with self.clock:
-            for number in range(1, self._wired + 1):
-                self._abort(number, "DC")
-                if gliding := self._channels[number].gliding:
-                    gliding.cancel()
-                self._channels[number] = _Channel()
-                self.modes[number] = "FIX"
-                self.sample.log("restart", number)
-                self._output(number, 0.0)
+        for channel in self.channels.values():
+            if channel.is_wired:
+                channel.restart()
 
-    def _respond(self, command: str) -> str | None:
-        header, _, argument = command.partition(" ")
+    def fire(self, trigger: str) -> None:
+        """Start whatever waits for this trigger."""
+        for channel in self.channels.values():
+            for generator in channel.armed:
+                if channel.settings[f"{generator}:TRIG:SOUR"] == trigger:
+                    channel.start(generator)
+        for port, settings in self._ports.items():
+            if settings["SOUR"] == trigger:
+                self._pulse(port)
+
+    def glide(self) -> None:
+        """Bring all slewing outputs up to now, so that the log shows their true differences."""
+        for channel in self.channels.values():
+            if channel.gliding:
+                channel.glide()
+
+    def _respond(self, header: str, argument: str) -> str | None:
         try:
             return self._dispatch(short_form(header), argument.strip())
         except LookupError:
@@ -182,271 +171,243 @@ class QDac2(Dac):
         return None
 
     def _dispatch(self, header: str, argument: str) -> str | None:
-        match = _HEADER.fullmatch(header)
-        if not match:
-            raise LookupError(header)
-        root, number, rest = match.groups()
-        if root not in ("SOUR", "READ", "SENS"):
-            return self._global(header, argument)
-        argument, _, listed = argument.partition("(@")
-        numbers = _channel_list(listed) if listed else [int(number or 1)]
-        obey = self._source if root == "SOUR" else self._sensor
-        replies = [obey(n, rest, argument.rstrip(", ")) for n in numbers]
-        return ",".join(reply for reply in replies if reply is not None) if "?" in rest else None
-
-    def _global(self, header: str, argument: str) -> str | None:
-        if port := re.fullmatch(r"OUTP:TRIG(\d):([A-Z]+)(\??)", header):
-            settings = self._ports[int(port[1])]
-            if port[3]:
-                return settings[port[2]]
-            if port[2] == "SIGN":
-                self._pulse(int(port[1]))
-            else:
-                settings[port[2]] = _like(settings[port[2]], argument)
-            return None
-        match header:
-            case "*OPC?":
-                return "1"
-            case "SYST:ERR:ALL?":
+        if found := re.fullmatch(r"(SOUR|READ|SENS)(\d*):?(.*)", header):
+            root, number, rest = found.groups()
+            argument, _, listed = argument.partition("(@")
+            rest = rest if root == "SOUR" else f"SENS:{rest}"
+            numbers = _channel_list(listed or number or "1")
+            replies = [self.channels[n].respond(rest, argument.rstrip(", ")) for n in numbers]
+            return ",".join(filter(None, replies)) if "?" in rest else None
+        match header.split(":"):
+            case "OUTP", trigger, "SIGN":
+                self._pulse(int(trigger.removeprefix("TRIG")))
+            case "OUTP", trigger, name:
+                return _setting(self._ports[int(trigger.removeprefix("TRIG"))], name, argument)
+            case "SYST", "ERR", "ALL?":
                 errors = ",".join(self.errors)
-                self.errors = deque(maxlen=100)
+                self.errors.clear()
                 return errors or _NO_ERROR
-            case "SYST:ERR?":
+            case "SYST", "ERR?":
                 return self.errors.popleft() if self.errors else _NO_ERROR
-            case "SYST:ERR:COUN?":
+            case "SYST", "ERR", "COUN?":
                 return str(len(self.errors))
-            case "TINT" if 1 <= int(argument) <= 14:
-                self._fire(f"INT{int(argument)}")
-            case "*TRG":
-                self._fire("BUS")
-            case "ABOR":
-                for number in _CHANNELS:
-                    self._source(number, "ALL:ABOR", "")
+            case ["TINT"] if 1 <= int(argument) <= 14:
+                self.fire(f"INT{int(argument)}")
+            case ["*TRG"]:
+                self.fire("BUS")
+            case ["ABOR"]:
+                self._dispatch("SOUR:ALL:ABOR", f"(@1:{_CHANNELS})")
             case _:
                 raise LookupError(header)
         return None
 
-    def _sensor(self, number: int, header: str, argument: str) -> str | None:
-        match header:
-            case "?":
-                constant, per_volt = self._sensor_offsets[number - 1]
-                amperes = constant + per_volt * self.levels[number]
-                if number <= self.sample.options.gates:
-                    amperes += self.sample.leakage(number - 1)
-                most = 200e-9 if self.sensors[number] == "LOW" else 10e-3
-                return f"{_NUMB_A if self._numb else min(max(amperes, -most), most):.6g}"
-            case "RANG?":
-                return self.sensors[number]
-            case "RANG" if argument in ("LOW", "HIGH"):
-                self.sensors[number] = argument
-                return None
-        raise LookupError(header)
+    def _pulse(self, port: int) -> None:
+        settings = self._ports[port]
+        if port == PORT:
+            inverted = settings["POL"] == "INV"
+            self.cable.pulse(float(settings["DEL"]), float(settings["WIDT"]), inverted)
 
-    def _source(self, number: int, header: str, argument: str) -> str | None:
-        channel = self._channels[number]
+
+class Channel:
+    """One output, with its generators and its current sensor, whose offsets are ``flaw``."""
+
+    def __init__(self, dac: QDac2, line: int, flaw: Floats) -> None:
+        self._dac = dac
+        self._line = line
+        self._sample = dac.sample
+        options = self._options = dac.options
+        self._sensor_offsets = options.sensor_offset * flaw
+        self.is_wired = line < options.gates + options.bias
+        self.settings = _GENERATOR_SETTINGS | {"RANG": "HIGH", "FILT": "HIGH", "SENS:RANG": "LOW"}
+        self._slew_setting = options.source_slew or _FASTEST_V_PER_S
+        self.level = self._target = dac.sample.first_output(line)
+        self.armed: set[str] = set()  # generators that wait for their trigger
+        self.waves: set[str] = set()  # those that run
+        self._points: list[float] = []
+        self._played = 0  # points, over all repeats
+        self.playing = Timer(dac.clock)
+        self.gliding = Timer(dac.clock)
+        self._glided_at = 0.0
+
+    def restart(self) -> None:
+        """Forget the generators' settings, and fall to zero."""
+        self._stop_list()
+        self.gliding.cancel()
+        self.settings |= _GENERATOR_SETTINGS
+        self.armed.clear()
+        self._points = []
+        self._target = 0.0
+        self._sample.log("restart", self._line + 1)
+        self._output(0.0)
+
+    def respond(self, header: str, argument: str) -> str | None:
+        """Obey what follows the channel's number in a command."""
         header = header.replace("DC:VOLT", "VOLT").replace("DC:LIST", "LIST")
-        match header:
-            case "VOLT?":
-                self._glide()
-                return f"{self.levels[number]:.9g}"
-            case "VOLT" if self.modes[number] == "FIX":
-                self._move(number, *self._within_reach(number, [float(argument)]))
-            case "VOLT":
-                self.errors.append('-221,"Settings conflict; not in fixed mode"')
-            case "VOLT:LAST?":
-                return f"{channel.target:.9g}"
-            case "VOLT:MODE?":
-                return self.modes[number]
-            case "VOLT:MODE" if short_form(argument) in ("FIX", "LIST", "SWE"):
-                self.modes[number] = short_form(argument)
-                self._stop_list(channel)
-            case "VOLT:SLEW?":
-                return f"{self.slews[number]:g}"
-            case "VOLT:SLEW" if float(argument) >= _SLOWEST_V_PER_S:
-                self._glide()
-                self.slews[number] = min(float(argument), _FASTEST_V_PER_S)
-            case "RANG?":
-                return self.ranges[number]
-            case "RANG" if argument in ("LOW", "HIGH"):
-                self.ranges[number] = argument
-            case "FILT?":
-                return self.filters[number]
-            case "FILT" if argument in ("DC", "MED", "HIGH"):
-                self.filters[number] = argument
-                self.sample.filter_line(number - 1, _DC_FILTER_S if argument == "DC" else 0.0)
-            case _:
-                return self._generator(number, header, argument)
-        return None
-
-    def _generator(self, number: int, header: str, argument: str) -> str | None:
-        channel = self._channels[number]
-        (generator, _, rest) = header.partition(":")
+        if header in _CHOICES and short_form(argument) not in _CHOICES[header]:
+            raise LookupError(argument)
+        generator, _, rest = header.partition(":")
         match generator, rest:
+            case "SENS", "?":
+                return f"{self._current():.6g}"
+            case "VOLT?", "":
+                self._dac.glide()
+                return f"{self.level:.9g}"
+            case "VOLT", "" if self.settings["VOLT:MODE"] == "FIX":
+                self._move(*self._within_reach([float(argument)]))
+            case "VOLT", "":
+                self._dac.errors.append('-221,"Settings conflict; not in fixed mode"')
+            case "VOLT", "LAST?":
+                return f"{self._target:.9g}"
+            case "VOLT", "MODE":
+                self.settings[header] = short_form(argument)
+                self._stop_list()
+            case "VOLT", "SLEW?":
+                return f"{self._slew_setting:g}"
+            case "VOLT", "SLEW" if float(argument) >= _SLOWEST_V_PER_S:
+                self._dac.glide()
+                self._slew_setting = min(float(argument), _FASTEST_V_PER_S)
+            case "FILT", "":
+                self.settings[header] = short_form(argument)
+                self._sample.filter_line(self._line, _DC_FILTER_S if argument == "DC" else 0.0)
             case "LIST", "VOLT" | "VOLT:APP":
-                points = _points(argument) if rest == "VOLT" else channel.points + _points(argument)
-                if len(points) > _LONGEST_LIST:
-                    raise ValueError(header)
-                self._stop_list(channel)
-                channel.points = self._within_reach(number, points)
+                kept = [] if rest == "VOLT" else self._points
+                points = self._within_reach(kept + _points(argument))
+                self._stop_list()
+                self._points = points
             case "LIST", "VOLT?":
-                return ",".join(f"{volts:.9g}" for volts in channel.points)
+                return ",".join(f"{volts:.9g}" for volts in self._points)
             case "LIST", "POIN?":
-                return str(len(channel.points))
-            case "LIST", "NCL?":
-                done = (channel.played - 1) // len(channel.points) if channel.playing else None
-                return "0" if done is None else str(int(channel.settings["LIST:COUN"]) - done)
+                return str(len(self._points))
+            case "LIST", "NCL?" if self.playing:
+                done = (self._played - 1) // len(self._points)
+                return str(int(self.settings["LIST:COUN"]) - done)
+            case _, "NCL?" if generator in ("LIST", "SWE", *_WAVES):
+                return "-1" if generator in self.waves else "0"
             case "LIST", "DWEL" if not float(argument) >= _SHORTEST_DWELL_S:
                 raise ValueError(header)
             case "LIST", "COUN" if not 1 <= int(argument) <= _MOST_REPEATS:
                 raise ValueError(header)
-            case _, "NCL?" if generator in (*_WAVES, "SWE"):
-                return "-1" if (number, generator) in self.waves else "0"
             case _, "ABOR":
-                for each in ("DC", *_WAVES) if generator == "ALL" else (generator,):
-                    self._abort(number, each)
+                for each in _GENERATORS if generator == "ALL" else [generator]:
+                    self._abort(each)
             case _, "INIT":
-                self._arm(number, generator)
+                self._arm(generator)
             case _, "INIT:CONT":
-                channel.settings[header] = "ON" if is_on(argument) else "OFF"
+                self.settings[header] = "ON" if is_on(argument) else "OFF"
                 if is_on(argument):
-                    self._arm(number, generator)
-            case _ if header.endswith("?"):
-                return channel.settings[header[:-1]]
+                    self._arm(generator)
             case _:
-                channel.settings[header] = _like(channel.settings[header], argument)
+                return _setting(self.settings, header, argument)
         return None
 
-    def _within_reach(self, number: int, points: list[float]) -> list[float]:
-        reach = 10 if self.ranges[number] == "HIGH" else 2
-        if not all(abs(volts) <= reach for volts in points):
-            raise ValueError(points)
+    def start(self, generator: str) -> None:
+        """Start a wave or the list, as its trigger does."""
+        if generator != "DC":
+            self.waves.add(generator)
+            self._mark("STAR", generator)
+        elif self.settings["VOLT:MODE"] == "LIST" and self._points and not self.playing:
+            if self.settings["LIST:TMOD"] != "STEP":
+                self._played = 0
+            self.playing.plan(float(self.settings["DC:DEL"]), self._begin_step)
+
+    def glide(self) -> None:
+        """Bring the slewing output up to now."""
+        if reach := self._slew * (self._dac.clock.now - self._glided_at):
+            self._output(approach(self.level, self._target, reach), self._shows_its_slope)
+            self._glide_on()
+
+    def _current(self) -> float:
+        constant, per_volt = self._sensor_offsets
+        amperes = constant + per_volt * self.level
+        if self._line < self._options.gates:
+            amperes += self._sample.leakage(self._line)
+        most = 200e-9 if self.settings["SENS:RANG"] == "LOW" else 10e-3
+        return _NUMB_A if self._dac.numb else approach(0.0, amperes, most)
+
+    def _within_reach(self, points: list[float]) -> list[float]:
+        reach = 10 if self.settings["RANG"] == "HIGH" else 2
+        if len(points) > _LONGEST_LIST or not all(abs(volts) <= reach for volts in points):
+            raise ValueError("out of range")
         return points
 
-    def _arm(self, number: int, generator: str) -> None:
-        if self._channels[number].settings[f"{generator}:TRIG:SOUR"] == "IMM":
-            self._start(number, generator)
+    def _arm(self, generator: str) -> None:
+        if self.settings[f"{generator}:TRIG:SOUR"] == "IMM":
+            self.start(generator)
         else:
-            self._channels[number].armed.add(generator)
+            self.armed.add(generator)
 
-    def _abort(self, number: int, generator: str) -> None:
-        channel = self._channels[number]
-        if channel.settings[f"{generator}:INIT:CONT"] == "OFF":
-            channel.armed.discard(generator)
+    def _abort(self, generator: str) -> None:
+        if self.settings[f"{generator}:INIT:CONT"] == "OFF":
+            self.armed.discard(generator)
         if generator == "DC":
-            self._stop_list(channel)
-        self.waves.discard((number, generator))
+            self._stop_list()
+        self.waves.discard(generator)
 
-    def _fire(self, trigger: str) -> None:
-        for number, channel in self._channels.items():
-            for generator in channel.armed:
-                if channel.settings[f"{generator}:TRIG:SOUR"] == trigger:
-                    self._start(number, generator)
-        for port, settings in self._ports.items():
-            if settings["SOUR"] == trigger:
-                self._pulse(port)
+    def _stop_list(self) -> None:
+        self.playing.cancel()
+        self._played = 0
 
-    def _pulse(self, port: int) -> None:
-        if port == PORT:
-            settings = self._ports[port]
-            inverted = settings["POL"] == "INV"
-            self.cable.pulse(float(settings["DEL"]), float(settings["WIDT"]), inverted)
-
-    def _start(self, number: int, generator: str) -> None:
-        channel = self._channels[number]
-        if generator != "DC":
-            self.waves.add((number, generator))
-            self._mark(channel, "STAR", generator)
-        elif self.modes[number] == "LIST" and channel.points and not channel.playing:
-            if channel.settings["LIST:TMOD"] != "STEP":
-                channel.played = 0
-            delay = float(channel.settings["DC:DEL"])
-            channel.playing = self.clock.after(delay, partial(self._begin_step, number))
-
-    def _stop_list(self, channel: _Channel) -> None:
-        if channel.playing:
-            channel.playing.cancel()
-        channel.playing = None
-        channel.played = 0
-
-    def _begin_step(self, number: int) -> None:
-        channel = self._channels[number]
-        if self.stuck:
-            self._stop_list(channel)
+    def _begin_step(self) -> None:
+        if self._dac.stuck:
+            self._stop_list()
             return
-        if not channel.played:
-            self.lists_played += 1
-            self._mark(channel, "STAR")
-        index = channel.played % len(channel.points)
-        self._move(
-            number, channel.points[index if channel.settings["LIST:DIR"] == "UP" else ~index]
-        )
-        channel.played += 1
-        self._mark(channel, "SST")
-        dwell = float(channel.settings["LIST:DWEL"])
-        channel.playing = self.clock.after(dwell, partial(self._end_step, number))
+        if not self._played:
+            self._dac.lists_played += 1
+            self._mark("STAR")
+        index = self._played % len(self._points)
+        self._move(self._points[index if self.settings["LIST:DIR"] == "UP" else ~index])
+        self._played += 1
+        self._mark("SST")
+        self.playing.plan(float(self.settings["LIST:DWEL"]), self._end_step)
 
-    def _end_step(self, number: int) -> None:
-        channel = self._channels[number]
-        self._mark(channel, "SEND")
-        if channel.played >= len(channel.points) * int(channel.settings["LIST:COUN"]):
-            self._stop_list(channel)
-            self._mark(channel, "END")
-        elif channel.settings["LIST:TMOD"] == "STEP":
-            channel.playing = None
+    def _end_step(self) -> None:
+        self._mark("SEND")
+        if self._played >= len(self._points) * int(self.settings["LIST:COUN"]):
+            self._stop_list()
+            self._mark("END")
+        elif self.settings["LIST:TMOD"] == "STEP":
+            self.playing.cancel()
         else:
-            self._begin_step(number)
+            self._begin_step()
 
-    def _mark(self, channel: _Channel, mark: str, generator: str = "DC") -> None:
-        if (trigger := channel.settings[f"{generator}:MARK:{mark}"]) != "0":
-            self._fire(f"INT{trigger}")
+    def _mark(self, mark: str, generator: str = "DC") -> None:
+        if (trigger := self.settings[f"{generator}:MARK:{mark}"]) != "0":
+            self._dac.fire(f"INT{trigger}")
 
-    def _slew(self, number: int) -> float:
-        floor = _DC_FILTER_FLOOR_V_PER_S if self.filters[number] == "DC" else 0.0
-        return max(self.slews[number], floor)
+    @property
+    def _slew(self) -> float:
+        floor = _DC_FILTER_FLOOR_V_PER_S if self.settings["FILT"] == "DC" else 0.0
+        return max(self._slew_setting, floor)
 
-    def _is_slower_than_the_limit(self, number: int) -> bool:
-        """A faster slew only rounds a step's edge, so the log shows the step and not the slope."""
-        return self._slew(number) * self.sample.options.divider <= self.sample.options.slew
+    @property
+    def _shows_its_slope(self) -> bool:
+        """A slew above the station's limit only rounds a step's edge, so the log shows the step."""
+        return self._slew * self._options.divider <= self._options.slew
 
-    def _move(self, number: int, volts: float) -> None:
-        if self.stuck:
+    def _move(self, volts: float) -> None:
+        if self._dac.stuck:
             return
-        self._glide()
-        channel = self._channels[number]
-        channel.target = volts
-        if self._slew(number) >= _AT_ONCE_V_PER_S:
-            self._output(number, volts)
+        self._dac.glide()
+        self._target = volts
+        if self._slew >= _AT_ONCE_V_PER_S:
+            self._output(volts)
             return
-        if number <= self._wired and not self._is_slower_than_the_limit(number):
-            self.sample.log_output(number - 1, volts)
-        self._glide_on(number)
+        if self.is_wired and not self._shows_its_slope:
+            self._sample.log_output(self._line, volts)
+        self._glide_on()
 
-    def _glide(self) -> None:
-        """Bring all slewing outputs up to now, so that the log shows their true differences."""
-        for number, channel in self._channels.items():
-            if channel.gliding and channel.glided_at < self.clock.now:
-                reach = self._slew(number) * (self.clock.now - channel.glided_at)
-                level = self.levels[number]
-                level = min(max(channel.target, level - reach), level + reach)
-                self._output(number, level, self._is_slower_than_the_limit(number))
-                self._glide_on(number)
+    def _glide_on(self) -> None:
+        self.gliding.cancel()
+        self._glided_at = self._dac.clock.now
+        if not self._dac.stuck and (left := abs(self._target - self.level)):
+            seconds = min(left / self._slew + 1e-9, max(_GLIDE_V / self._slew, _GLIDE_S))
+            self.gliding.plan(seconds, self._dac.glide)
 
-    def _glide_on(self, number: int) -> None:
-        channel = self._channels[number]
-        slew = self._slew(number)
-        if channel.gliding:
-            channel.gliding.cancel()
-        channel.gliding = None
-        channel.glided_at = self.clock.now
-        if not self.stuck and (left := abs(channel.target - self.levels[number])):
-            seconds = min(left / slew + 1e-9, max(_GLIDE_V / slew, _GLIDE_S))
-            channel.gliding = self.clock.after(seconds, self._glide)
-
-    def _output(self, number: int, volts: float, logged: bool = True) -> None:
-        if not self.stuck:
-            self.levels[number] = volts
-            if number <= self._wired:
-                self.sample.apply(number - 1, volts, logged)
+    def _output(self, volts: float, logged: bool = True) -> None:
+        if not self._dac.stuck:
+            self.level = volts
+            if self.is_wired:
+                self._sample.apply(self._line, volts, logged)
 
 
 def _channel_list(text: str) -> list[int]:
@@ -458,16 +419,18 @@ def _channel_list(text: str) -> list[int]:
 def _points(argument: str) -> list[float]:
     """A list's voltages, from text or from a binary block in hexadecimal."""
     if argument.startswith("#"):
-        return list(np.frombuffer(bytes.fromhex(argument[1:]), "<f4").astype(float).tolist())
+        return list(map(float, np.frombuffer(bytes.fromhex(argument[1:]), "<f4")))
     if argument.count(",") >= _LONGEST_TEXT:
         raise ValueError("too long")
-    return [float(word) for word in argument.split(",")]
+    return list(map(float, argument.split(",")))
 
 
-def _like(present: str, argument: str) -> str:
-    """A setting's new value: a number that is not negative where it holds one, or else a word."""
-    if present[0].isalpha():
-        return short_form(argument) or present
-    if not 0 <= float(argument) < math.inf:
+def _setting(settings: dict[str, str], header: str, argument: str) -> str | None:
+    """Tell or change a setting, which holds a word, or a number that is not negative."""
+    present = settings[header.removesuffix("?")]
+    if header.endswith("?"):
+        return present
+    if not (present[0].isalpha() or 0 <= float(argument) < math.inf):
         raise ValueError(argument)
-    return argument
+    settings[header] = short_form(argument) or present
+    return None

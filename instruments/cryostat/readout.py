@@ -5,13 +5,13 @@ from abc import abstractmethod
 
 import numpy as np
 
+from mesoq.instruments.cryostat.buffers import Buffer
 from mesoq.instruments.cryostat.device import Device
 from mesoq.instruments.cryostat.sample import CHANNEL_V_PER_E2_H, Sample
 from mesoq.simulators.low_pass import through_poles
 from mesoq.typing import Floats
 
 _BANDWIDTHS = (1 / 4, 1 / 8, 3 / 32, 5 / 64)  # times 1 / tau, for one to four poles
-_NO_TIMES = np.empty(0)
 
 
 class Readout(Device):
@@ -21,29 +21,33 @@ class Readout(Device):
     It has the size of the option ``noise`` at the filter's first setting.
     """
 
-    def __init__(self, sample: Sample, excitation_V: float) -> None:
-        """``excitation_V`` turns noise and hum into volts; a readout that gives 0 has neither."""
+    def __init__(self, sample: Sample, excitation_V: float, column: int = 0) -> None:
+        """It reads this ``column`` of the sample's signals: the conductance, or a further channel.
+
+        ``excitation_V`` turns noise and hum into volts; a readout that gives 0 has neither.
+        """
         super().__init__(sample)
         self.readings = 0
+        self.spoil_next = 0  # status bits that the next reading will raise
+        self.buffer = Buffer(sample)
         self._excitation_V = excitation_V
         self._first_bandwidth = _BANDWIDTHS[self._poles() - 1] / self.time_constant()
         self._stages = np.zeros((3, 4))  # the signal, and the noise of X and of Y
-        self.wire_to(0)
+        self._column = column
+        self._stages[0] = self._input(sample.true_signals([sample.volts]), np.full(1, sample.bias))
         sample.followers.append(self)
 
-    def wire_to(self, column: int) -> None:
-        """Read this column of the sample's signals: the conductance, or a further channel."""
-        self._column = column
-        first = self.sample.true_signals([self.sample.volts])
-        self._stages[0] = self._input(first, np.full(1, self.sample.bias))
+    def heal(self) -> None:
+        """Spare the next reading."""
+        self.spoil_next = 0
 
-    @abstractmethod
     def time_constant(self) -> float:
         """The filter's true time constant, in seconds."""
+        return self._nominal_time_constant() * (1 + self.options.filter_error)
 
     def stored_times(self) -> Floats:
         """The times up to now at which it stores a reading by itself, each given once."""
-        return _NO_TIMES
+        return self.buffer.due()
 
     def follow(self, edges: Floats, signals: Floats, bias: Floats, stored: Floats) -> None:
         """Take in the signals (n, 1 + channels) that held between ``edges`` (n + 1,)."""
@@ -51,7 +55,7 @@ class Readout(Device):
         before = self._stages.copy()
         inputs = np.zeros((len(seconds), 3))
         inputs[:, 0] = self._input(signals, bias)
-        if self._noise_V_per_e2_h() and self.sample.options.noise:
+        if self._noise_V_per_e2_h() and self.options.noise:
             sizes = np.sqrt(0.5 / self._first_bandwidth / seconds)
             inputs[:, 1:] = sizes[:, None] * self.sample.rng.standard_normal((len(seconds), 2))
         outputs = through_poles(self._stages, inputs, seconds / self.time_constant())
@@ -59,8 +63,11 @@ class Readout(Device):
             at_edges = np.concatenate([before[None], outputs])
             self._store(stored, *self._seen(stored, at_edges[np.searchsorted(edges, stored)]))
 
-    @abstractmethod
-    def _poles(self) -> int: ...
+    def _nominal_time_constant(self) -> float:
+        return self.options.time_constant
+
+    def _poles(self) -> int:
+        return 1
 
     @abstractmethod
     def _signal(self, conductance: Floats, bias: Floats) -> Floats:
@@ -78,7 +85,6 @@ class Readout(Device):
 
     def _store(self, times: Floats, signal: Floats, noise: Floats) -> None:
         """Keep the readings that were due at ``stored_times``."""
-        raise NotImplementedError
 
     def _read(self) -> tuple[Floats, Floats]:
         self.sample.catch_up()
@@ -86,7 +92,7 @@ class Readout(Device):
 
     def _seen(self, times: Floats, stages: Floats) -> tuple[Floats, Floats]:
         """The filtered signal (n,), and the noise and hum on X and Y (n, 2), in volts."""
-        options = self.sample.options
+        options = self.options
         filtered = stages[:, :, self._poles() - 1]
         self.readings += len(times)
         noise = options.noise * filtered[:, 1:]

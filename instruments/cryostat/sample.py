@@ -59,7 +59,7 @@ class Sample:
     """Feels each gate through an RC line and a backlash, shifted by drift, jumps and slow noise.
 
     A change is only noted. The conductance and the filters are worked out in one batch, when a
-    readout calls ``catch_up``.
+    readout calls ``catch_up``. The instruments hold the clock as they call it.
     """
 
     def __init__(self, options: CryostatOptions, log: TextIO | None) -> None:
@@ -127,13 +127,16 @@ class Sample:
         """Likewise (n, 1 + channels), each in its own unit."""
         return self._signals(np.asarray(volts) + self.offset, self.field)
 
+    def first_output(self, line: int) -> float:
+        """The volts at which a line's source has been left."""
+        return self.options.first_bias_V / BIAS_DIVIDER if line == self.options.gates else 0.0
+
     def apply(self, line: int, volts: float, logged: bool = True) -> None:
         """Put a source's output on a gate, counted from 0. The line after the last is the bias."""
-        with self.clock:
-            self._state[line if line < self.options.gates else _BIAS] = volts * self._divider(line)
-            self._changed()
-            if logged:
-                self.log_output(line, volts)
+        self._state[line if line < self.options.gates else _BIAS] = volts * self._divider(line)
+        self._changed()
+        if logged:
+            self.log_output(line, volts)
 
     def log_output(self, line: int, volts: float) -> None:
         """Note in the log what a source's output comes to at the sample."""
@@ -141,17 +144,16 @@ class Sample:
         self.log(name, volts * self._divider(line))
 
     def log(self, name: str, value: float) -> None:
-        """Add a line to the log. The caller holds the clock."""
+        """Add a line to the log."""
         if self._log:
             self._log.write(f"{self.clock.epoch + self.clock.now:.6f},{name},{value:.12g}\n")
             self._log.flush()
 
     def set_field(self, tesla: float) -> None:
         """Change the magnetic field."""
-        with self.clock:
-            self._state[_FIELD] = tesla
-            self._changed()
-            self.log("field", tesla)
+        self._state[_FIELD] = tesla
+        self._changed()
+        self.log("field", tesla)
 
     def jump(self, volts: float, lasting_s: float | None = None) -> None:
         """Shift every gate, as a moving charge does, and shift it back after ``lasting_s``."""
@@ -163,9 +165,8 @@ class Sample:
 
     def filter_line(self, line: int, time_constant: float) -> None:
         """Put a source's output filter on a gate's line. The slower pole stands for both."""
-        with self.clock:
-            self.catch_up()
-            self._line_s[line : line + 1] = max(self.options.line_time_constant, time_constant)
+        self.catch_up()
+        self._line_s[line : line + 1] = max(self.options.line_time_constant, time_constant)
 
     def leakage(self, gate: int) -> float:
         """The current into a gate, in amperes."""
@@ -199,7 +200,7 @@ class Sample:
         return abs(CURRENT_GAIN) * excitation_V * slope / OHM
 
     def catch_up(self) -> None:
-        """Work out the conductance up to now, and feed the readouts. The caller holds the clock."""
+        """Work out the conductance up to now, and feed the readouts."""
         start = self._times[0]
         now = self.clock.now
         gates = self.options.gates
@@ -248,18 +249,14 @@ class Sample:
         self._changed()
 
     def _plan_a_jump(self) -> None:
+        if rate := self.options.jump_rate:
+            self.clock.after(self._jump_rng.exponential(_HOUR_S / rate), self._jump_at_random)
+
+    def _jump_at_random(self) -> None:
         options = self.options
-        rng = self._jump_rng
-
-        def jump() -> None:
-            returns = rng.random() < options.jump_returns
-            self.jump(
-                options.jump_size * rng.choice([-1, 1]), options.jump_lasts if returns else None
-            )
-            self._plan_a_jump()
-
-        if options.jump_rate:
-            self.clock.after(rng.exponential(_HOUR_S / options.jump_rate), jump)
+        lasting_s = options.jump_lasts if self._jump_rng.random() < options.jump_returns else None
+        self.jump(options.jump_size * self._jump_rng.choice([-1, 1]), lasting_s)
+        self._plan_a_jump()
 
     def _signals(self, felt: Floats, field: float | Floats) -> Floats:
         options = self.options

@@ -3,7 +3,6 @@
 import random
 import re
 import select
-import socket
 import struct
 import sys
 import threading
@@ -11,7 +10,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
-from io import BufferedIOBase, BufferedReader
+from io import BufferedIOBase
+from socket import IPPROTO_TCP, SHUT_RDWR, SO_LINGER, SOL_SOCKET, TCP_NODELAY, create_server, socket
 
 from mesoq.instruments.cryostat.device import Device
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
@@ -37,22 +37,22 @@ class Server:
         taken: Collection[str] = (),
     ) -> None:
         self.device = device
+        self._options = device.options
         self._after_reply = after_reply
         self.faults: deque[str] = deque()  # each strikes one of the next replies
         self.write_faults: deque[str] = deque()
         self.struck: list[str] = []
         self.writes: deque[str] = deque(maxlen=10_000)  # the latest commands that were no queries
-        self.silent = self.greets = self.refuses = False
-        self.latency = device.sample.options.latency
+        self.silent = self.refuses = False
         self.held_writes = 0
         self._release = threading.Event()
         self._random = random.Random(seed)
         self._busy = threading.Lock()  # an instrument does one thing at a time
         self._admitted = threading.Lock() if one_client else nullcontext()
-        self._connections: set[socket.socket] = set()
-        self._lost: set[socket.socket] = set()
+        self._connections: set[socket] = set()
+        self._lost: set[socket] = set()
         while True:
-            self._listener = socket.create_server(("127.0.0.1", 0))
+            self._listener = create_server(("127.0.0.1", 0))
             self.port: int = self._listener.getsockname()[1]
             if self.address not in taken:
                 break
@@ -72,7 +72,7 @@ class Server:
     def close(self) -> None:
         """Stop listening, and hang up."""
         with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)
+            self._listener.shutdown(SHUT_RDWR)
         self._listener.close()
         self.hang_up()
 
@@ -80,11 +80,11 @@ class Server:
         """End every open connection."""
         for connection in list(self._connections):
             with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+                connection.shutdown(SHUT_RDWR)
 
     def lose_power(self) -> None:
         """Hang up, and forget whatever was on its way. The caller holds the device's clock."""
-        self._lost = set(self._connections)
+        self._lost = self._connections.copy()
         self.hang_up()
 
     def suffer(self, kind: str) -> None:
@@ -119,22 +119,23 @@ class Server:
                 self._connections.add(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
-    def _serve(self, connection: socket.socket) -> None:
+    def _serve(self, connection: socket) -> None:
         with suppress(OSError, ValueError), connection, connection.makefile("rb") as stream:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
             with self._admitted:
                 if not self.refuses:
                     self._converse(connection, stream)
         self._connections.discard(connection)
 
-    def _converse(self, connection: socket.socket, stream: BufferedReader) -> None:
+    def _converse(self, connection: socket, stream: BufferedIOBase) -> None:
         if self.device.greeting:
-            timeout = self.device.sample.options.timeout
-            select.select([connection], [], [], min(_GREETS_AFTER_S, timeout / 4))
-        greetings = (*self.device.greeting, _GREETING) if self.greets else self.device.greeting
-        for greeting in () if self.silent else greetings:
+            select.select([connection], [], [], min(_GREETS_AFTER_S, self._options.timeout / 4))
+        for greeting in () if self.silent else self.device.greeting:
             self._send(connection, self._terminated(greeting))
-        while line := read_line(stream):
+        self._listen(connection, stream)
+
+    def _listen(self, connection: socket, stream: BufferedIOBase) -> None:
+        while line := _read_line(stream):
             commands = self.device.commands(line)
             if not self.silent and self._arrives(commands):
                 with self._busy:
@@ -142,21 +143,21 @@ class Server:
 
     def _arrives(self, commands: list[str]) -> bool:
         """A delayed write holds up its own connection only, and lands even if that has closed."""
-        if not self.write_faults or not any(map(self.device.moves, commands)):
+        moving = self.device.moving
+        if not (self.write_faults and moving and any(re.match(moving, each) for each in commands)):
             return True
-        options = self.device.sample.options
         fault = self.write_faults.popleft()
         self.struck.append(fault)
         if fault == "delayed":
             release = self._release
             self.held_writes += 1
-            release.wait(options.write_delay or 2.5 * options.timeout)
+            release.wait(self._options.write_delay or 2.5 * self._options.timeout)
             self.held_writes -= 1
         return fault != "lost"
 
-    def _obey(self, connection: socket.socket, commands: list[str]) -> None:
+    def _obey(self, connection: socket, commands: list[str]) -> None:
         # The instrument acts in the middle of the round trip.
-        half_way = self.latency / 2 if any("?" in command for command in commands) else 0.0
+        half_way = self._options.latency / 2 if any("?" in command for command in commands) else 0.0
         replies: list[str | bytes] = []
         if wait := half_way + sum(map(self.device.seconds_for, commands)):
             time.sleep(wait)
@@ -178,15 +179,14 @@ class Server:
             self._reply(connection, reply)
             self._after_reply()
 
-    def _reply(self, connection: socket.socket, reply: str | bytes) -> None:
-        options = self.device.sample.options
+    def _reply(self, connection: socket, reply: str | bytes) -> None:
         fault = self.faults.popleft() if self.faults else None
-        if not fault and options.fault_rate and self._random.random() < options.fault_rate:
+        if not fault and self._random.random() < self._options.fault_rate:
             fault = self._random.choice(REPLY_FAULTS)
         if fault:
             self.struck.append(fault)
         if fault == "late":
-            time.sleep(1.3 * options.timeout)
+            time.sleep(1.3 * self._options.timeout)
         elif fault == "garbled":
             at = self._random.randrange(len(reply) or 1)
             if isinstance(reply, bytes):  # no client could tell damaged numbers from sound ones
@@ -197,7 +197,7 @@ class Server:
             self._send(connection, self._terminated(_GREETING))
         elif fault == "reset":
             linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+            connection.setsockopt(SOL_SOCKET, SO_LINGER, linger)
             raise ConnectionResetError
         if fault != "dropped":
             self._send(connection, reply if isinstance(reply, bytes) else self._terminated(reply))
@@ -205,12 +205,12 @@ class Server:
     def _terminated(self, line: str) -> bytes:
         return (line + self.device.terminator).encode("latin-1", "replace")
 
-    def _send(self, connection: socket.socket, message: bytes) -> None:
+    def _send(self, connection: socket, message: bytes) -> None:
         with suppress(OSError):  # the commands of a client that has left are still obeyed
             connection.sendall(message)
 
 
-def read_line(stream: BufferedIOBase) -> str:
+def _read_line(stream: BufferedIOBase) -> str:
     """The next line in capitals, with a binary block as # and hexadecimal; empty at the end."""
     line = stream.readline(_LONGEST_LINE)
     if block := _BLOCK.match(line):

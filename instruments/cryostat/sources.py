@@ -4,13 +4,13 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from mesoq.instruments.cryostat.device import Device, is_on
-from mesoq.instruments.cryostat.sample import BIAS_DIVIDER, Sample
+from mesoq.instruments.cryostat.sample import Sample
 
 
 class Dac(Device):
     """A voltage source."""
 
-    own_faults: ClassVar[tuple[str, ...]] = ("stuck", "restart")
+    faults: ClassVar[tuple[str, ...]] = ("stuck", "restart")
     stuck = False  # takes commands, and stays where it is
 
     def suffer(self, kind: str) -> None:
@@ -34,12 +34,21 @@ class Gs200(Dac):
 
     driver = "qcodes.instrument_drivers.yokogawa.YokogawaGS200"
     transports = ("vxi11", "gpib")
+    moving = ":?SOUR:LEV "
     idle_replies: ClassVar = {
-        **dict.fromkeys(["PROG:INT?", "PROG:SLOP?", "PROG:REP?", "PROG:COUN?", "*STB?"], "0"),
-        **dict.fromkeys(["SENS:REM?", "SENS:GUAR?", "*ESR?", "STAT:EVEN?"], "0"),
-        **dict.fromkeys(["ROUT:BNCO?", "ROUT:BNCI?"], "TRIG"),
-        **{"PROG:LOAD?": '""', "SOUR:PROT:VOLT?": "30", "SOUR:PROT:CURR?": "0.001"},
-        **{"SYST:LFR?": "50", "SYST:ERR?": '0,"No error"'},
+        **dict.fromkeys(["PROG:INT?", "PROG:SLOP?", "PROG:REP?", "PROG:COUN?"], "0"),
+        **dict.fromkeys(["*STB?", "*ESR?", "STAT:EVEN?", "STAT:COND?"], "0"),
+        "SENS:REM?": "0",
+        "SENS:GUAR?": "0",
+        "ROUT:BNCO?": "TRIG",
+        "ROUT:BNCI?": "TRIG",
+        "PROG:LOAD?": '""',
+        "SOUR:FUNC?": "VOLT",
+        "SOUR:PROT:VOLT?": "30",
+        "SOUR:PROT:CURR?": "0.001",
+        "SYST:LFR?": "50",
+        "SYST:ERR?": '0,"No error"',
+        "*OPT?": "NONE",
     }
 
     def __init__(self, sample: Sample, line: int) -> None:
@@ -47,21 +56,14 @@ class Gs200(Dac):
         self.identity = f"YOKOGAWA,GS210,virtual{line + 1},2.02"
         self.line = line
         self.on = True
-        self.shorted = False
-        is_bias = line == sample.options.gates
-        self.level = sample.bias / BIAS_DIVIDER if is_bias else 0.0
-        self.range = 1.0 if is_bias or sample.options.divider == 1 else 10.0
-
-    def moves(self, command: str) -> bool:
-        """Whether a command sets the level."""
-        return command.lstrip(":").startswith("SOUR:LEV ")
+        self.level = sample.first_output(line)
+        self.range = 1.0 if line == self.options.gates or self.options.divider == 1 else 10.0
 
     def restart(self) -> None:
         """A power cycle, after which the output is off."""
-        with self.clock:
-            self.on = False
-            self.sample.log("restart", self.line + 1)
-            self._output(0.0)
+        self.on = False
+        self.sample.log("restart", self.line + 1)
+        self._output(0.0)
 
     def heal(self) -> None:
         """Obey again, with the output on at the voltage that the sample has."""
@@ -70,23 +72,14 @@ class Gs200(Dac):
             self.level = 0.0
             self.on = True
 
-    def _respond(self, command: str) -> str | None:
-        header, _, argument = command.lstrip(":").partition(" ")
-        match header:
-            case "*OPT?":
-                return "NONE"
-            case "SOUR:FUNC?":
-                return "VOLT"
+    def _respond(self, header: str, argument: str) -> str | None:
+        match header.lstrip(":"):
             case "SOUR:RANG?":
                 return f"{self.range:.0E}"
             case "SOUR:LEV?":
                 return f"{self.level:+.5E}"
             case "OUTPUT?":
                 return str(int(self.on))
-            case "STAT:COND?":
-                limiting = self.shorted and self.on and self.level != 0
-                bit = 11 if self.level > 0 else 10
-                return str(1 << bit if limiting else 0)
             case "OUTPUT":
                 self.on = is_on(argument)
                 self._output(self.level)

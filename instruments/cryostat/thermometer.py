@@ -3,8 +3,8 @@
 import math
 from typing import ClassVar
 
-from mesoq.instruments.cryostat.clock import Planned
-from mesoq.instruments.cryostat.device import Device
+from mesoq.instruments.cryostat.clock import Timer
+from mesoq.instruments.cryostat.device import Device, approach
 from mesoq.instruments.cryostat.sample import BASE_K, Sample
 
 _WARM_K = 4.0
@@ -14,8 +14,13 @@ _ARRIVED_K = 1e-5
 _SAMPLE_HEATER = "0"
 _SAMPLE_SENSOR = "6"
 _OHMS = "2"
-_DEFAULTS = {"OUTMODE": "0,6,0,0,0,1", "RAMP": "0,+0.000", "INTYPE": "0,4,1,17,0,1"}
-_DEFAULTS |= {"RANGE": "0", "SETP": f"{BASE_K:+.5E}"}
+_DEFAULTS = {
+    "OUTMODE": "0,6,0,0,0,1",
+    "RAMP": "0,+0.000",
+    "INTYPE": "0,4,1,17,0,1",
+    "RANGE": "0",
+    "SETP": f"{BASE_K:+.5E}",
+}
 
 
 class Lakeshore372(Device):
@@ -29,27 +34,30 @@ class Lakeshore372(Device):
     terminator = "\r\n"
     transports = ("gpib",)
     flags_replies = False
-    own_faults = ("warm",)
+    faults = ("warm",)
+    moving = "SETP "
     idle_replies: ClassVar = {
-        **{"RDGS?": "000", "TLIM?": "0", "SRDG?": "2000", "INN?": "sensor"},
-        **{"INS?": "1,10,3,21,1", "PID?": "10,20,0", "HTRS?": "0,1,1,0,1", "HTR?": "0"},
+        "RDGS?": "000",
+        "TLIM?": "0",
+        "SRDG?": "2000",
+        "INN?": "sensor",
+        "INS?": "1,10,3,21,1",
+        "PID?": "10,20,0",
+        "HTRS?": "0,1,1,0,1",
+        "HTR?": "0",
     }
 
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
         self.setpoint = self._target = BASE_K
-        self._settings = {("OUTMODE", _SAMPLE_HEATER): f"5,{_SAMPLE_SENSOR},0,0,0,1"}
-        self._settings["RANGE", _SAMPLE_HEATER] = "5" if sample.options.heater else "0"
+        self._settings = {
+            ("OUTMODE", _SAMPLE_HEATER): f"5,{_SAMPLE_SENSOR},0,0,0,1",
+            ("RANGE", _SAMPLE_HEATER): "5" if self.options.heater else "0",
+        }
         self._is_warm = False
-        self._tick: Planned | None = None
-
-    def moves(self, command: str) -> bool:
-        """Whether a command changes the setpoint."""
-        return command.startswith("SETP ")
-
-    def leave_behind(self) -> None:
-        """The setpoint ramps, by 0.1 K in a time constant."""
-        self._settings["RAMP", _SAMPLE_HEATER] = f"1,{6 / self.sample.options.thermal_time:g}"
+        self._following = Timer(self.clock)
+        self._tick_s = self.options.thermal_time / _TICKS
+        self.leftovers = (f"RAMP 0,1,{6 / self.options.thermal_time:g}",)  # 0.1 K a time constant
 
     def suffer(self, kind: str) -> None:
         """Warm up to 4 K, and stay there."""
@@ -62,24 +70,24 @@ class Lakeshore372(Device):
             self._is_warm = False
             self.sample.temperature = self._goal()
 
-    def _respond(self, command: str) -> str | None:
-        match command.replace(",", " ").split():
+    def _respond(self, header: str, argument: str) -> str | None:
+        match header, *argument.replace(",", " ").split():
             case "KRDG?", _:
                 return f"{self.sample.temperature:+.5E}"
             case "SETP?", "0":
                 return f"{self.setpoint:+.5E}"
             case "RAMPST?", heater:
                 return str(int(heater == _SAMPLE_HEATER and self.setpoint != self._target))
-            case header, number if header.endswith("?"):
+            case _, number if header.endswith("?"):
                 return ",".join(self._setting(header[:-1], number))
             case "SETP", "0", value if 0 <= float(value) <= _HOTTEST_K:
                 self._target = float(value)
                 self.sample.log("temperature", self._target)
                 self._ramp(0.0)
-            case header, number, *values if header in _DEFAULTS:
+            case _, number, *values if header in _DEFAULTS:
                 self._settings[header, number] = ",".join(values)
-        if not self._tick:
-            self._plan()
+        if not self._following:
+            self._following.plan(self._tick_s, self._follow)
         return None
 
     def _setting(self, header: str, number: str = _SAMPLE_HEATER) -> list[str]:
@@ -88,7 +96,7 @@ class Lakeshore372(Device):
     def _ramp(self, seconds: float) -> None:
         is_on, per_minute = map(float, self._setting("RAMP"))
         reach = per_minute / 60 * seconds if is_on and per_minute else math.inf
-        self.setpoint = min(max(self._target, self.setpoint - reach), self.setpoint + reach)
+        self.setpoint = approach(self.setpoint, self._target, reach)
 
     def _goal(self) -> float:
         if self._setting("RANGE") == ["0"]:
@@ -99,15 +107,12 @@ class Lakeshore372(Device):
             return _WARM_K if self._target != BASE_K else BASE_K
         return max(self.setpoint, BASE_K)
 
-    def _plan(self) -> None:
-        self._tick = self.clock.after(self.sample.options.thermal_time / _TICKS, self._approach)
-
-    def _approach(self) -> None:
-        self._tick = None
-        self._ramp(self.sample.options.thermal_time / _TICKS)
+    def _follow(self) -> None:
+        self._following.cancel()
+        self._ramp(self._tick_s)
         if not self._is_warm:
             gap = (self.sample.temperature - self._goal()) * math.exp(-1 / _TICKS)
             has_arrived = abs(gap) <= _ARRIVED_K
             self.sample.temperature = self._goal() + (0.0 if has_arrived else gap)
             if not has_arrived or self.setpoint != self._target:
-                self._plan()
+                self._following.plan(self._tick_s, self._follow)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from bisect import insort
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -43,33 +44,28 @@ class VirtualCryostat:
     """
 
     def __init__(self, log: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self.options = checked(CryostatOptions, options, "cryostat")
+        chosen = self.options = checked(CryostatOptions, options, "cryostat")
         self._on_close = ExitStack()
         file = self._on_close.enter_context(open_log(Path(log))) if log else None
-        self.sample = Sample(self.options, file)
+        self.sample = Sample(chosen, file)
         self._on_close.callback(self.sample.clock.stop)
         self._planned: list[tuple[int, str, str]] = []
         self._planning = threading.Lock()
-        readouts = self._readouts()
-        self.readout = next(iter(readouts.values()))
-        lockins = [device for device in readouts.values() if isinstance(device, Lockin)]
-        devices = self._sources(lockins) | readouts | {"fridge": Lakeshore372(self.sample)}
-        if self.options.magnet:
-            devices["magnet"] = Ami430(self.sample)
+        devices = _devices(self.sample)
+        self.readout = next(device for device in devices.values() if isinstance(device, Readout))
         with self.sample.clock:
             self.sample.catch_up()  # loads the kernels, which would delay the first reply
         self.servers: dict[str, Server] = {}
-        taken = set().union(*(board.resources for board in find_boards()[0]))
-        bus = threading.Lock() if self.options.transport == "gpib" else None
+        taken = {address for board in find_boards()[0] for address in board.resources}
+        bus = threading.Lock() if chosen.transport == "gpib" else None
         for name, device in devices.items():
-            one_client = self.options.one_client and name == "dac"
-            seed = f"{self.options.seed} {name}"
-            has_transport = self.options.transport in device.transports
-            serve = partial(Vxi11Server, bus=bus) if has_transport else Server
-            if self.options.leftovers:
-                with self.sample.clock:
-                    device.leave_behind()
-            server = serve(device, seed, self._strike_due, one_client, taken)
+            if chosen.leftovers:
+                device.carry_out(*device.leftovers)
+            serve = (
+                partial(Vxi11Server, bus=bus) if chosen.transport in device.transports else Server
+            )
+            one_client = chosen.one_client and name == "dac"
+            server = serve(device, f"{chosen.seed} {name}", self._strike_due, one_client, taken)
             self.servers[name] = server
             self._on_close.callback(server.close)
 
@@ -128,7 +124,7 @@ class VirtualCryostat:
             return [name for name, device in devices.items() if not isinstance(device, Readout)]
         if kind in (*LINK_FAULTS, *SAMPLE_FAULTS):
             return sorted(devices, key=lambda name: devices[name] is not self.readout)
-        fit = [name for name, device in devices.items() if kind in device.own_faults]
+        fit = [name for name, device in devices.items() if kind in device.faults]
         if kind == "own_reference":
             return [name for name in fit if name == "probes"]
         if kind == "unplugged" or kind.endswith("_trigger"):
@@ -141,41 +137,20 @@ class VirtualCryostat:
         if not fit:
             raise InputError(f"this rack has nothing for the fault {kind}: {KINDS[kind]}")
         name = instrument or fit[0]
-        if name not in (self.servers if kind == "warm" else fit):
+        if name not in fit:
             raise InputError(f"the fault {kind} needs one of {', '.join(fit)}, not {name}")
         with self._planning:
-            due = self.readout.readings + after
-            self._planned = sorted([*self._planned, (due, kind, name if name in fit else fit[0])])
+            insort(self._planned, (self.readout.readings + after, kind, name))
         self._strike_due()
 
     def heal(self) -> None:
         """End every lasting fault, and forget the planned ones. A charge jump stays."""
         with self._planning, self.sample.clock:
-            self._planned, self.sample.extra_leak = [], 0.0
+            self._planned.clear()
+            self.sample.extra_leak = 0.0
             for server in self.servers.values():
                 server.heal()
                 server.device.heal()
-
-    def _readouts(self) -> dict[str, Readout]:
-        options = self.options
-        if options.rack == "dc":
-            return {"dmm": Multimeter(self.sample)}
-        name = options.lockin or ("sr860" if options.rack == "qdac2" else "sr830")
-        model = Sr860 if name == "sr860" else Sr830
-        names = ["lockin", "probes"] if options.four_terminals else ["lockin"]
-        readouts = {name: model(self.sample, excites=name == "lockin") for name in names}
-        for column, channel in enumerate(options.channels, 1):
-            lockin = readouts[f"{channel}_lockin"] = model(self.sample, excites=False)
-            lockin.wire_to(column)
-        return dict(readouts)
-
-    def _sources(self, lockins: list[Lockin]) -> dict[str, Device]:
-        options = self.options
-        if options.rack == "gs200":
-            lines = range(options.gates + options.bias)
-            return {f"dac{line + 1}": Gs200(self.sample, line) for line in lines}
-        cable = Cable(self.sample.clock, lockins if options.trigger_cable else [])
-        return {"dac": QDac2(self.sample, cable)}
 
     def _strike_due(self) -> None:
         with self._planning:
@@ -195,3 +170,31 @@ class VirtualCryostat:
             if kind == "restart":
                 server.lose_power()
             server.device.suffer(kind)
+
+
+def _devices(sample: Sample) -> dict[str, Device]:
+    """The rack's instruments by name: the sources, the readouts, and the rest."""
+    options = sample.options
+    is_sr860 = options.lockin == "sr860" if options.lockin else options.rack == "qdac2"
+    model = Sr860 if is_sr860 else Sr830
+    lockins = {}
+    if options.rack != "dc":
+        lockins["lockin"] = model(sample, excites=True)
+    if options.four_terminals:
+        lockins["probes"] = model(sample, excites=False)
+    for column, channel in enumerate(options.channels, 1):
+        lockins[f"{channel}_lockin"] = model(sample, excites=False, column=column)
+    devices: dict[str, Device]
+    if options.rack == "gs200":
+        lines = range(options.gates + options.bias)
+        devices = {f"dac{line + 1}": Gs200(sample, line) for line in lines}
+    else:
+        cable = Cable(sample.clock, list(lockins.values()) if options.trigger_cable else [])
+        devices = {"dac": QDac2(sample, cable)}
+    devices |= lockins
+    if options.rack == "dc":
+        devices["dmm"] = Multimeter(sample)
+    devices["fridge"] = Lakeshore372(sample)
+    if options.magnet:
+        devices["magnet"] = Ami430(sample)
+    return devices

@@ -1,20 +1,25 @@
 """A virtual instrument on VXI-11, by itself or behind a gateway to a GPIB bus."""
 
 import io
-import socket
 import struct
 import threading
 import time
 from collections import defaultdict, deque
 from contextlib import nullcontext
+from socket import socket
 from typing import Any
 
-from mesoq.instruments.cryostat.server import Server, read_line
+from mesoq.instruments.cryostat.server import Server
 
-_CREATE_LINK, _WRITE, _READ, _SERIAL_POLL, _CLEAR = 10, 11, 12, 13, 15
+_CREATE_LINK = 10
+_WRITE = 11
+_READ = 12
+_SERIAL_POLL = 13
+_CLEAR = 15
 _LAST_FRAGMENT = 1 << 31
 _TIMED_OUT = 15
-_COUNT_REACHED, _END_OF_MESSAGE = 1, 4
+_COUNT_REACHED = 1
+_END_OF_MESSAGE = 4
 _MESSAGE_AVAILABLE = 1 << 4
 _LONGEST_WRITE = 1 << 20
 
@@ -26,18 +31,18 @@ class Vxi11Server(Server):
     the bus for its whole timeout. Its clients then share one queue of replies.
     """
 
-    def __init__(self, *arguments: Any, bus: "threading.Lock | None", **options: Any) -> None:
+    def __init__(self, *arguments: Any, bus: "threading.Lock | None") -> None:
         self._bus = bus
-        self.longest_hold_s = 0.0  # of the bus, by a read that got no reply
         self._queues: defaultdict[object, deque[bytes]] = defaultdict(deque)
-        super().__init__(*arguments, **options)
+        super().__init__(*arguments)
+        self._busy = bus or self._busy
 
     @property
     def address(self) -> str:
         """Its VISA address, with the port, so that no port mapper is asked."""
         return f"TCPIP::127.0.0.1,{self.port}::{'gpib0,1' if self._bus else 'inst0'}::INSTR"
 
-    def _converse(self, connection: socket.socket, stream: io.BufferedReader) -> None:
+    def _converse(self, connection: socket, stream: io.BufferedIOBase) -> None:
         while header := stream.read(4):
             call = stream.read(int.from_bytes(header) & ~_LAST_FRAGMENT)
             if self.silent and not self._bus:
@@ -47,22 +52,16 @@ class Vxi11Server(Server):
             reply = _words(number, 1, 0, 0, 0, 0) + self._call(connection, procedure, call[40:])
             connection.sendall(_words(_LAST_FRAGMENT | len(reply)) + reply)
 
-    def _call(self, connection: socket.socket, procedure: int, arguments: bytes) -> bytes:
+    def _call(self, connection: socket, procedure: int, arguments: bytes) -> bytes:
         """The result of one remote procedure. Its first word is the error."""
         replies = self._replies(connection)
-        has_the_bus = self._bus or nullcontext()
         if procedure == _CREATE_LINK:
             return _words(0, 1, 0, _LONGEST_WRITE)
         if procedure == _WRITE:
             size = int.from_bytes(arguments[16:20])
-            message = io.BytesIO(arguments[20 : 20 + size])
-            while line := read_line(message):
-                commands = self.device.commands(line)
-                if not self.silent and self._arrives(commands):
-                    with has_the_bus, self._busy:
-                        self._obey(connection, commands)
+            self._listen(connection, io.BytesIO(arguments[20 : 20 + size]))
             return _words(0, size)
-        with has_the_bus:
+        with self._bus or nullcontext():
             if procedure == _READ:
                 return self._read(replies, *struct.unpack_from(">4xII", arguments))
             if procedure == _SERIAL_POLL:
@@ -74,7 +73,6 @@ class Vxi11Server(Server):
 
     def _read(self, replies: deque[bytes], most: int, timeout_ms: int) -> bytes:
         if not replies:
-            self.longest_hold_s = max(self.longest_hold_s, timeout_ms / 1000)
             time.sleep(timeout_ms / 1000)
             return _words(_TIMED_OUT, 0, 0)
         message = replies.popleft()
@@ -84,10 +82,10 @@ class Vxi11Server(Server):
         padding = bytes(-len(part) % 4)
         return _words(0, _COUNT_REACHED if rest else _END_OF_MESSAGE, len(part)) + part + padding
 
-    def _replies(self, connection: socket.socket) -> deque[bytes]:
+    def _replies(self, connection: socket) -> deque[bytes]:
         return self._queues[self._bus or connection]
 
-    def _send(self, connection: socket.socket, message: bytes) -> None:
+    def _send(self, connection: socket, message: bytes) -> None:
         self._replies(connection).append(message)
 
 

@@ -24,7 +24,7 @@ def test_the_wait_covers_a_qdacs_dc_filter(rig):
 @pytest.mark.parametrize("generator", ["SINE", "SQU", "TRI", "AWG"])
 def test_a_wave_on_a_gates_channel_is_refused(rig, generator):
     lab = rig()
-    lab.dac.device.waves |= {(2, generator), (3, "SINE")}  # channel 3 is no gate
+    lab.dac.device.carry_out(f"SOUR2:{generator}:INIT", "SOUR3:SINE:INIT")  # channel 3 is no gate
     with lab.open() as conductor:
         (problem,) = conductor.problems()
         assert problem.startswith("gate g2") and "wave is running" in problem
@@ -43,7 +43,7 @@ def test_a_wave_on_a_gates_channel_is_refused(rig, generator):
 )
 def test_a_leakage_interlock_that_could_see_no_leak_is_refused(rig, sensor, change, message):
     lab = rig().edit(change)
-    lab.dac.device.sensors[1] = sensor
+    lab.dac.device.respond(f"SENS1:RANG {sensor}")
     with lab.open() as conductor, pytest.raises(InputError, match=f"leak_g1: .*{message}"):
         conductor.measure(patterns(1))
     assert lab.writes == []
@@ -52,7 +52,13 @@ def test_a_leakage_interlock_that_could_see_no_leak_is_refused(rig, sensor, chan
 @pytest.mark.parametrize("volts", [0.1, -0.1])
 def test_a_gs200_at_its_current_limit_gives_no_reading(rig, volts):
     lab = rig(rack="gs200")
-    lab.dac.device.shorted = True
+    source, respond = lab.dac.device, lab.dac.device.respond
+
+    def shorted(command):
+        is_limiting = command == ":STAT:COND?" and source.level
+        return str(1 << (11 if volts > 0 else 10)) if is_limiting else respond(command)
+
+    source.respond = shorted
     with lab.open() as conductor, pytest.raises(FaultError, match="g1: dac1 is at its current"):
         conductor.measure([[volts, 0.0]])
     lab.assert_parked()

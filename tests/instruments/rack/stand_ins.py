@@ -81,7 +81,7 @@ class Mercury(Device):
         self.state["STAT"] = "00000000"
         self.field, self.refuses, self._since = 0.0, False, 0.0
 
-    def _respond(self, command):
+    def _respond(self, command, argument):
         verb, _, group, _, what = command.split(":", 4)
         if self.state["ACTN"] == "RTOS":
             reach, target = time.monotonic() - self._since, float(self.state["SIG:FSET"])

@@ -74,15 +74,22 @@ def test_a_silent_instrument_leaves_a_gpib_bus_to_the_others(rig, silent, longes
     """The lock-in is polled. The Lake Shore flags no reply: it gets one timeout, then less."""
     lab = rig(rack="gs200", transport="gpib").give_up_soon_on(silent, 0.6)
     server = lab.servers[silent]
+    read, holds_s = server._read, []
+
+    def noting_holds(replies, most, timeout_ms):
+        holds_s.append(0 if replies else timeout_ms / 1000)
+        return read(replies, most, timeout_ms)
+
+    server._read = noting_holds
     with lab.open() as conductor:
         lab.assert_true([[0.0, 0.0]], conductor.conductance())
         wire, driver = conductor._rack[silent].link, conductor.instruments[silent]
         lab.inject("silent", silent)
         for most_s in (0.6 if longest_s else 0, longest_s):
-            server.longest_hold_s = 0.0
+            holds_s.clear()
             with pytest.raises(FaultError, match=f"{silent} does not answer"):
                 wire.call(lambda: driver.ask("*IDN?"), tries=1)
-            assert server.longest_hold_s == pytest.approx(most_s, abs=0.1)
+            assert max(holds_s, default=0) == pytest.approx(most_s, abs=0.1)
         lab.heal()
 
 

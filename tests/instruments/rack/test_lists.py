@@ -25,12 +25,17 @@ def play(conductor, block):
         return conductor.play(block)
 
 
+def waves(lab):
+    return {wave for channel in lab.dac.device.channels.values() for wave in channel.waves}
+
+
 def assert_at_rest(lab):
     dac = lab.dac.device
     seen = len(lab.seen)
     dac.respond("TINT 14")
     time.sleep(0.02)
-    assert (dac.is_moving, set(dac.modes.values()), len(lab.seen)) == (False, {"FIX"}, seen)
+    modes = {channel.settings["VOLT:MODE"] for channel in dac.channels.values()}
+    assert (dac.is_moving, modes, len(lab.seen)) == (False, {"FIX"}, seen)
     assert lab.breaches() == []
 
 
@@ -54,7 +59,7 @@ def test_what_an_earlier_experiment_has_left_changes_no_reading_and_starts_nothi
     with lab.open() as conductor:
         lab.assert_true(block.volts, play(conductor, block).conductance)
         assert_at_rest(lab)
-    assert (dac.waves, set(pulsed)) == (set(), {1})
+    assert (waves(lab), set(pulsed)) == (set(), {1})
 
 
 def test_a_wave_that_is_armed_between_two_batches_is_not_started(rig):
@@ -64,7 +69,7 @@ def test_a_wave_that_is_armed_between_two_batches_is_not_started(rig):
         for line in ("sour9:sine:trig:sour int14", "sour9:sine:init"):
             conductor.instruments["dac"].write(line)
         play(conductor, staircase(3))
-    assert (lab.dac.device.waves, lab.dac.device.lists_played) == (set(), 2)
+    assert (waves(lab), lab.dac.device.lists_played) == (set(), 2)
 
 
 def test_a_pattern_stands_until_an_sr830_has_sampled_it(rig):

@@ -159,7 +159,7 @@ def test_two_names_for_one_source_are_refused(rig):
 
 def test_every_wrong_setting_is_reported_at_once(rig):
     lab = rig()
-    lab.dac.device.modes[1] = "LIST"
+    lab.dac.device.respond("SOUR1:VOLT:MODE LIST")
     lab.lockin.settings |= {"ADVFILT": "1", "HARM": "2", "IVMD": "1", "COFA": "1", "COFP": "5"}
     with lab.open() as conductor:
         found = " | ".join(conductor.problems())

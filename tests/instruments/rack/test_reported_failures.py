@@ -59,7 +59,7 @@ def test_every_ramp_starts_from_a_fresh_read_back(rig):  # Qcodes PR 554
 @pytest.mark.parametrize("unknown", [float("nan"), 9.91e37])
 def test_no_ramp_starts_from_an_unknown_value(rig, unknown):  # Qcodes #2125
     lab = rig().edit(("leak_g2: {parameter: dac.ch02", "leak_g2: {parameter: dac.ch03"))
-    lab.dac.device.levels[2] = unknown
+    lab.dac.device.channels[2].level = unknown
     with lab.open() as conductor:
         with pytest.raises(InputError, match="no ramp starts from an unknown voltage"):
             conductor.measure(patterns(3))
@@ -79,11 +79,11 @@ def test_with_a_divider_limits_hold_at_the_sample_and_at_the_dac(rig):  # qdev-w
     lab = rig(divider=0.1)
     with lab.open() as conductor:
         lab.assert_true([[0.3, -1.0]], conductor.measure([[0.3, -1.0]]))
-        assert [lab.dac.device.levels[channel] for channel in (1, 2)] == pytest.approx([3, -10])
+        assert [lab.dac.device.channels[n].level for n in (1, 2)] == pytest.approx([3, -10])
         with pytest.raises(InputError, match="outside the range"):
             conductor.g1(1.1)
     lab.assert_parked()
-    lab.dac.device.ranges[2] = "LOW"
+    lab.dac.device.respond("SOUR2:RANG LOW")
     seen = lab.seen
     with lab.open() as conductor, pytest.raises(InputError, match="g2: -1 V needs -10 V"):
         conductor.measure([[0.01, 0.01]])
@@ -105,7 +105,7 @@ def test_after_a_late_reply_or_a_greeting_the_point_is_measured_again(rig, rack)
     # Qcodes PR 611 and PR 1218
     lab, volts = rig(rack=rack, timeout=SHORT_S), patterns(12)
     for server in lab.servers.values():
-        server.greets = True
+        server.device.greeting = ("Welcome. Type HELP for a list of commands.",)
     with lab.open() as conductor:
         lab.inject("late", "lockin", after=3)
         lab.inject("greeting", "lockin", after=7)
