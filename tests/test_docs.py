@@ -1,10 +1,9 @@
 """Every Python example in the manual runs, and every command in it exists with its flags."""
 
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import click
@@ -35,10 +34,10 @@ def bench(tmp_path):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, bench):
-    (bench / "example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
-    done = subprocess.run([sys.executable, "example.py"], cwd=bench, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def test_python_examples_run(page, bench, monkeypatch):
+    monkeypatch.chdir(bench)
+    Path("example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    runpy.run_path("example.py", run_name="__main__")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
@@ -54,14 +53,30 @@ def test_commands_take_the_flags_shown(page):
 
 def test_the_first_run_works_as_written(mesoq, bench):
     for words in commands(ROOT / "docs/tutorial/first-run.md"):
-        if "--data" not in words:  # the reader's own files
-            done = mesoq(*words)
-            assert done.returncode == 0, done.stderr
+        done = mesoq(*words)
+        assert done.returncode == 0, done.stderr
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(
-        r"\]\(([^):#]+\.(?:md|png))(?:#[^)]*)?\)", page.read_text(encoding="utf-8")
-    ):
-        assert (page.parent / target).exists(), target
+    links = re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8"))
+    for target, anchor in links:
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_source_files_that_are_named_exist(page):
+    folders = "mesoq", "procedures", "instruments", "reservoir", "simulators", "tests"
+    sources = [path.as_posix() for name in folders for path in (ROOT / name).rglob("*.py")]
+    text = page.read_text(encoding="utf-8")
+    for name in re.findall(r"[`\s]([\w/]+\.py)`", text):
+        assert any(source.endswith(f"/{name}") for source in sources), name
+    for name in re.findall(r"benchmarks\.(\w+)[`\s]", text):
+        assert (ROOT / "benchmarks" / f"{name}.py").exists(), name
