@@ -23,8 +23,7 @@ class Experiment(Procedure):  # type: ignore[misc]
     """A PyMeasure procedure whose parameters are also its flags, its form and its record."""
 
     name: ClassVar[str]
-    has_seeds: ClassVar[bool] = False
-    is_one_of_seeds = False  # then the whole run gives the verdict
+    draws_each_value: ClassVar[bool] = False  # of --over; else a simulator draws only the first
     DATA_COLUMNS: ClassVar[list[str]] = ["Step", "Value"]
 
     seed = IntegerParameter(
@@ -135,8 +134,6 @@ class UsesWorkers(Experiment):
 
 class RepeatsSeeds(UsesWorkers):
     """A task that can be repeated with other masks."""
-
-    has_seeds = True
 
     seeds = IntegerParameter(
         "Seeds",

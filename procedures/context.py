@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -33,7 +32,7 @@ class Runnable(Work, Protocol):
     """A procedure as the runner sees it. ``Experiment`` is the class to derive one from."""
 
     name: ClassVar[str]
-    has_seeds: ClassVar[bool]
+    draws_each_value: ClassVar[bool]
     seed: Any
     over: Any
 
@@ -64,6 +63,9 @@ class Run(ExitStack):
     rest: Floats  # the conductor's operating point, before `--over` moves it
     earlier_readings: Path | None = None  # a readings.db whose first batches may be shared
     witness: Any = None  # hears each test item, for an export
+    is_part = False  # of a run with repeats, which writes the report
+    is_one_of_seeds = False  # then that run gives the verdict too
+    draws_figures = True
 
     def __init__(
         self,
@@ -87,7 +89,7 @@ class Run(ExitStack):
         self.described: dict[str, Any] | None = None  # the conductor, as the run found it
         self.tuning: Mapping[str, Mapping[str, float]] = {}  # where that differs from its file
         self.after_last_reading: Callable[[], None] = self._apply_exit_policy
-        self._procedure = procedure
+        self.procedure = procedure
         self._is_measured = False
         self._journal: instruments.Journal | None = None
         self.enter_context(announcing_compilation(self.say))
@@ -126,7 +128,7 @@ class Run(ExitStack):
         """The run's ``readings.db``, made on first use."""
         if self._journal is None:
             path = self.folder / READINGS
-            seed = self._procedure.seed
+            seed = self.procedure.seed
             journal = instruments.Journal(path, self.conductor, seed, self.earlier_readings)
             self._journal = self.enter_context(journal)
         return self._journal
@@ -139,7 +141,7 @@ class Run(ExitStack):
 
     def should_stop(self) -> bool:
         """Whether the user has asked the run to stop."""
-        return self._procedure.should_stop() or self.monitor.should_stop()
+        return self.procedure.should_stop() or self.monitor.should_stop()
 
     def measure(
         self, stage: str, volts: Floats, how: How = SCATTERED, channels: Sequence[str] = ()
@@ -168,15 +170,11 @@ class Run(ExitStack):
             conductor.park()
         conductor.finish()
 
-    def with_repeats(self, outcome: Outcome) -> Outcome:
+    def with_readings_told(self, outcome: Outcome) -> Outcome:
         """Add how a rack's readings came about: how many were fitted or taken again, and why."""
         if self._journal is None or not self.conductor.moves_hardware:
             return outcome
-        return replace(
-            outcome,
-            summary=[*outcome.summary, *self._journal.notes()],
-            details={**outcome.details, **self._journal.counts()},
-        )
+        return outcome.extended(summary=self._journal.notes(), details=self._journal.counts())
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:

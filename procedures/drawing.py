@@ -7,12 +7,9 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mesoq.procedures.outcome import Figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
+from mesoq.procedures.outcome import Canvas, Figure
 
 # Set by the command line. In any other program, a thread may hold a lock that a fork would need.
 may_fork = False
@@ -95,7 +92,7 @@ def _draw(folder: Path, figures: Sequence[Figure]) -> None:
             canvas.savefig(png.with_suffix(".pdf"), dpi=600)
 
 
-def _lay_out_once(canvas: "Canvas") -> None:
+def _lay_out_once(canvas: Canvas) -> None:
     """Each ``savefig`` would otherwise draw twice, and lay the figure out anew."""
     import matplotlib
 

@@ -18,10 +18,12 @@ from mesoq.files import replacing
 from mesoq.instruments.guard.lock import InUse, exclusive
 
 PathLike = str | os.PathLike[str]
+Result = Mapping[str, Any]  # the content of a result.json
 
 FORMAT = 3
 RESULT = "result.json"
 READINGS = "readings.db"
+LOSSES = "losses.npz"  # of each test item, in one of several seeds
 REPORT = "report.html"
 STATION_COPY = "station.yaml"
 _LOCK = ".lock"

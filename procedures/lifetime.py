@@ -3,26 +3,41 @@
 import json
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import chdir, contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mesoq import __version__
 from mesoq.errors import Aborted, InputError, MesoqError
 from mesoq.files import replacing
 from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.procedures import folder as layout
-from mesoq.procedures.context import Run, Runnable, Work
+from mesoq.procedures.catalog import procedure_class
+from mesoq.procedures.context import Run, Work
+from mesoq.procedures.migrations import migrated_parameters
+from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.record import RunRecord, now
+from mesoq.procedures.report import write_files
+from mesoq.reservoir.arrays import save_arrays
+
+if TYPE_CHECKING:
+    from mesoq.instruments import ConductorBackend
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "qcodes", "pymeasure")
 
 
-def first_result(procedure: Runnable, plan: Plan, run: Run) -> dict[str, Any]:
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {library: version(library) for library in _LIBRARIES}
+    return {"mesoq": __version__, "python": platform.python_version(), **libraries}
+
+
+def first_result(run: Run, plan: Plan) -> dict[str, Any]:
     """The ``result.json`` of a run that is about to start."""
+    procedure = run.procedure
     return {
         "format": layout.FORMAT,
         "procedure": procedure.name,
@@ -35,8 +50,7 @@ def first_result(procedure: Runnable, plan: Plan, run: Run) -> dict[str, Any]:
         "working_directory": str(Path.cwd()),
         "uses_hardware": plan.ask_first,
         "inputs_digest": plan.inputs_digest,
-        "versions": {"mesoq": __version__, "python": platform.python_version()}
-        | {library: version(library) for library in _LIBRARIES},
+        "versions": _versions(),
         "backend": run.described,
         "tuning": run.tuning,
         "metrics": {},
@@ -45,10 +59,31 @@ def first_result(procedure: Runnable, plan: Plan, run: Run) -> dict[str, Any]:
     }
 
 
-def resumed_result(stored: dict[str, Any], plan: Plan, folder: Path) -> dict[str, Any]:
-    """The stored ``result.json`` of a run that goes on, unless its inputs have changed."""
+@contextmanager
+def reopened(
+    stored: layout.Result, station: Path, monitor: Monitor, lent: "ConductorBackend | None" = None
+) -> Iterator[Run]:
+    """A stored run's procedure on this station, in the directory where its paths start."""
+    kind = procedure_class(stored["procedure"])
+    procedure = kind(**migrated_parameters(stored, kind.declared()))
+    procedure.checked_settings()
+    began_in = Path(stored["working_directory"])
+    with (
+        chdir(began_in if began_in.is_dir() else "."),
+        Run(procedure, station, monitor, lent, stored["format"]) as run,
+    ):
+        yield run
+
+
+def require_same_inputs(stored: layout.Result, plan: Plan, folder: Path) -> None:
+    """Refuse a plan that has read other data than the stored run did."""
     if plan.inputs_digest != stored.get("inputs_digest"):
         raise InputError(f"the input data have changed since the run in {folder} began")
+
+
+def resumed_result(stored: dict[str, Any], plan: Plan, folder: Path) -> dict[str, Any]:
+    """The stored ``result.json`` of a run that goes on, unless its inputs have changed."""
+    require_same_inputs(stored, plan, folder)
     kept = {key: value for key, value in stored.items() if key != "error"}
     return kept | {"status": "running", "resumed": [*stored["resumed"], now()]}
 
@@ -63,13 +98,29 @@ def carry_out(work: Work, run: Run, result: dict[str, Any]) -> Outcome:
                 _copy_station(run, record)
             outcome = work.compute(run)
             run.last_reading_taken()
-            outcome = run.with_repeats(outcome)
-        outcome = replace(outcome, summary=[*outcome.summary, *record.alarms()])
-        record.finish(outcome)
+            outcome = _judged(run.with_readings_told(outcome), run)
+        outcome = outcome.extended(summary=record.alarms())
+        write_files(run.folder, outcome, run.draws_figures)
+        if run.is_part:
+            record.finish_part(outcome, outcome.figures if run.draws_figures else ())
+        else:
+            record.finish(outcome)
     except BaseException as error:
         with suppress(OSError, MemoryError, MesoqError):  # a full disk must not hide the cause
             record.stop(*ending(error))
         raise
+    return outcome
+
+
+def _judged(outcome: Outcome, run: Run) -> Outcome:
+    """With its verdict, if it has losses. One of several seeds leaves those to the whole run."""
+    if outcome.losses is None:
+        return outcome
+    from mesoq.procedures.verdict import judged  # slow to import
+
+    if not run.is_one_of_seeds:
+        return judged(outcome, [outcome.losses])
+    save_arrays(run.folder / layout.LOSSES, outcome.losses.arrays())
     return outcome
 
 

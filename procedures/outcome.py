@@ -1,8 +1,8 @@
 """What a procedure hands to the runner: a plan before it starts, an outcome when it is done."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 COLUMN, PAGE = 3.4, 7.0  # a journal's widths, in inches
 CONDUCTANCE = "Conductance (e²/h)"
+Canvas: TypeAlias = "matplotlib.figure.Figure"
 Columns = Mapping[str, Any]  # header -> values, all of one length
 
 
@@ -43,7 +44,7 @@ class Figure:
 
     name: str
     caption: str
-    draw: Callable[["matplotlib.figure.Figure"], object]
+    draw: Callable[[Canvas], object]
     numbers: Columns
     inches: tuple[float, float] = (COLUMN, 2.5)
 
@@ -75,4 +76,11 @@ class Outcome:
     subject: str = "device"  # what ``metrics`` describe, as a column's header
     engine: Mapping[str, Any] | None = None  # the circuit engine, where one was used
     chosen: Mapping[str, Any] = field(default_factory=dict)  # values of options left to the run
-    losses: "Losses | None" = None  # on which the verdict rests
+    losses: "Losses | None" = None  # from which the run gives its verdict
+
+    def extended(self, **more: Any) -> "Outcome":
+        """With further entries at the end of these lists and mappings."""
+        for name, new in more.items():
+            old = getattr(self, name)
+            more[name] = {**old, **new} if isinstance(old, Mapping) else [*old, *new]
+        return replace(self, **more)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +11,15 @@ import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures import scores
-from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Table
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan, Table, duration
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.instruments import ConductorBackend
 
 MOST_VALUES = 1000
 _SQUEEZED = 4  # times the span of the device's bars
+_LASTING_AXES = ("field", "temperature")  # no exit policy brings these back
 _STYLES = ("o-", "s--", "^:", "v-.", "d--", "x:", "+-.", "*--")
 
 
@@ -51,7 +50,20 @@ class Over:
         shifted[conductor.limits.names.index(self.axis)] = value
         conductor.operating_point = shifted
 
-    def travel_seconds(self, conductor: "ConductorBackend") -> float:
+    def plan(self, one: Plan, conductor: "ConductorBackend") -> Plan:
+        """The plan for all values, from that for one."""
+        seconds = len(self.values) * one.seconds
+        if self.axis in conductor.axes:
+            seconds += self._travel_seconds(conductor)
+        line = (
+            f"All this {len(self.values)} times, with {self.axis} from {self.values[0]:g} to "
+            f"{self.values[-1]:g} {self.unit}: about {duration(seconds)} in all."
+        )
+        if self.axis in _LASTING_AXES:
+            line += f" Afterwards {self.axis} is left there."
+        return replace(one, lines=[*one.lines, line], seconds=seconds)
+
+    def _travel_seconds(self, conductor: "ConductorBackend") -> float:
         """To the first value and on to the last, at the pace of the longer way from here."""
         first, last = self.values[0], self.values[-1]
         here = conductor.axis_position()[self.axis]
@@ -61,39 +73,47 @@ class Over:
 
     def outcome(self, points: Sequence[Outcome], folders: Sequence[str]) -> Outcome:
         """The scores at each value, set against the axis."""
+        first = points[0]
         along = {f"{self.axis}_{self.unit}": self.values}
-        details = scores.shared_details(points[0].details)
+        details = scores.shared_details(first.details)
         details["over"] = vars(self) | {"runs": folders}
         summary = [
             f"At {value:.4g} {self.unit}: {_in_one_line(point)}"
             for value, point in zip(self.values, points, strict=True)
         ]
-        metrics = _gathered([point.metrics for point in points])
-        tables = [Table("values", "The results at each value.", along | metrics)]
-        key = scores.headline(points[0].metrics)
+        metrics = along | _gathered([point.metrics for point in points])
+        tables = [Table("values", "The results at each value.", metrics)]
+        key = scores.headline(first.metrics)
         if key is None:
-            return Outcome(summary, along | metrics, details=details, tables=tables)
+            return Outcome(summary, metrics, details=details, tables=tables)
 
-        controls = {
-            name: {key: [point.controls.get(name, {}).get(key) for point in points]}
-            for name in points[0].controls
-        }
-        for name, control in controls.items():
-            summary.append(f"Control {name}: {scores.shown(control[key], key)}.")
+        curves = {"device": metrics[key]}
+        controls = {}
+        for name in first.controls:
+            curves[name] = curve = [point.controls.get(name, {}).get(key) for point in points]
+            controls[name] = {key: curve}
+            summary.append(f"Control {name}: {scores.shown(curve, key)}.")
         summary += scores.caveats(details)
-        if "beats" in points[0].details and len(points) > 1:
-            summary.append("Each value is tested by itself, so one claim in twenty may be chance.")
-        for listed in ("beats", "loses_to", "per_seed"):
-            if listed in points[0].details:
-                details["over"][listed] = [point.details[listed] for point in points]
-        if "per_seed" in points[0].details:
-            seeds = zip(*details["over"].pop("per_seed"), strict=True)
-            details["per_seed"] = [_along_axis(runs) for runs in seeds]
-        curves = {"device": metrics[key]} | {name: row[key] for name, row in controls.items()}
-        figure = self._figure(key, curves, points)
+        if "beats" in first.details:
+            for claims in ("beats", "loses_to"):
+                details["over"][claims] = [point.details.get(claims) for point in points]
+            if len(points) > 1:
+                summary.append(
+                    "Each value is tested by itself, so one claim in twenty may be chance."
+                )
+        if "per_seed" in first.details:
+            seeds = zip(*(point.details["per_seed"] for point in points), strict=True)
+            details["per_seed"] = [_gathered(runs) | {"seed": runs[0]["seed"]} for runs in seeds]
+        figure = self._figure(key, curves, points, along)
         return Outcome(summary, along | {key: metrics[key]}, controls, details, [figure], tables)
 
-    def _figure(self, key: str, curves: dict[str, list[Any]], points: Sequence[Outcome]) -> Figure:
+    def _figure(
+        self,
+        key: str,
+        curves: dict[str, list[Any]],
+        points: Sequence[Outcome],
+        along: Mapping[str, Any],
+    ) -> Figure:
         factor, label = scores.axis_of(key)
         how = scores.how_obtained(points[0].details)
         intervals = [point.metrics.get(f"{key}_interval") for point in points]
@@ -104,8 +124,8 @@ class Over:
         # A control that lies far off would squeeze the device's bars into its markers.
         is_squeezed = bars is not None and 0 < _SQUEEZED * np.ptp(near) < np.ptp(shown)
 
-        def draw(canvas: "matplotlib.figure.Figure") -> None:
-            panels = canvas.subplots(1 + is_squeezed, sharex=True, squeeze=False)[:, 0]
+        def draw(canvas: Canvas) -> None:
+            panels = canvas.subplots(2 if is_squeezed else 1, sharex=True, squeeze=False)[:, 0]
             for axes in panels:
                 lines = [
                     axes.plot(self.values, curve, style)[0]
@@ -123,8 +143,7 @@ class Over:
                 names[0] += f" ({how})" if how else ""
                 canvas.legend(lines, names, loc="outside upper center", ncols=3)
 
-        numbers: dict[str, Any] = {f"{self.axis}_{self.unit}": self.values}
-        numbers |= {f"{name}_{key}": curve for name, curve in curves.items()}
+        numbers = {**along, **{f"{name}_{key}": curve for name, curve in curves.items()}}
         caption = f"{scores.label(key)} against {self.axis}."
         if bars is not None:
             numbers |= {"device_low": bars[0], "device_high": bars[1]}
@@ -174,16 +193,12 @@ def _meaning_of_bars(seeds: int) -> str:
     )
 
 
-def _along_axis(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """One seed's entries of ``per_seed`` at each value, as one entry that holds lists."""
-    controls = {
-        name: _gathered([run["controls"][name] for run in runs]) for name in runs[0]["controls"]
-    }
-    metrics = _gathered([run["metrics"] for run in runs])
-    return {"seed": runs[0]["seed"], "metrics": metrics, "controls": controls}
-
-
-def _gathered(metrics: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """Each single number or word of the runs, as a list with one entry for each run."""
-    keys = [key for key, value in metrics[0].items() if not isinstance(value, list | dict)]
-    return {key: [run.get(key) for run in metrics] for key in keys}
+def _gathered(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each single number or word of the runs, at any depth, as a list with an entry for each."""
+    gathered: dict[str, Any] = {}
+    for key, first in runs[0].items():
+        if isinstance(first, dict):
+            gathered[key] = _gathered([run.get(key, {}) for run in runs])
+        elif not isinstance(first, list):
+            gathered[key] = [run.get(key) for run in runs]
+    return gathered

@@ -12,8 +12,9 @@ from typing import Any
 from filelock import FileLock
 
 from mesoq.errors import InputError
-from mesoq.procedures.folder import ALARMS, RESULT, is_going, read_result, write_json
-from mesoq.procedures.outcome import Outcome
+from mesoq.procedures.folder import ALARMS, REPORT, RESULT, is_going, read_result, write_json
+from mesoq.procedures.outcome import Figure, Outcome
+from mesoq.procedures.report import replace_events, write_report
 
 Event = Mapping[str, Any]  # its time, kind and message
 
@@ -95,20 +96,7 @@ class RunRecord:
 
     def finish(self, outcome: Outcome) -> None:
         """Write the report, and only then call the run finished."""
-        from mesoq.procedures.report import replace_events, write_report
-
-        found = {
-            "status": "finished",
-            "finished": now(),
-            "summary": outcome.summary,
-            "metrics": outcome.metrics,
-            "controls": outcome.controls,
-            "details": outcome.details,
-        }
-        if outcome.chosen:
-            found["chosen"] = outcome.chosen
-        if outcome.engine:
-            found["engine"] = outcome.engine
+        found = _findings(outcome)
         self.write()
         reported = self.result | found
         write_report(self.folder, reported, outcome)
@@ -117,19 +105,28 @@ class RunRecord:
             if self.result["events"] != reported["events"]:
                 replace_events(self.folder, self.result["events"])
 
+    def finish_part(self, outcome: Outcome, drawn: Sequence[Figure]) -> None:
+        """Call a part finished, with what the whole run's report needs of it."""
+        (self.folder / REPORT).unlink(missing_ok=True)  # that of an attempt which stopped
+        figures = [{"name": f.name, "caption": f.caption, "inches": f.inches} for f in drawn]
+        self.write(**_findings(outcome), figures=figures)
+
     def stop(self, status: str, cause: str) -> None:
         """Mark the run as aborted or failed, and report what it had measured."""
-        from mesoq.procedures.report import write_report
-
         with self.locked():
             self.write(status=status, error=cause)
             write_report(self.folder, self.result, Outcome([], {}))
 
 
+def _findings(outcome: Outcome) -> dict[str, Any]:
+    """The keys that a finished run adds to its result."""
+    found = {"status": "finished", "finished": now()}
+    found |= {key: getattr(outcome, key) for key in ("summary", "metrics", "controls", "details")}
+    return found | {key: value for key in ("chosen", "engine") if (value := getattr(outcome, key))}
+
+
 def add_watchers_events(folder: Path, events: Sequence[Event]) -> None:
     """Add what the watcher saw and did after the run's own process had let go of the rack."""
-    from mesoq.procedures.report import replace_events
-
     record = RunRecord(folder, read_result(folder))
     with record.locked():
         record.result = read_result(folder)  # the run may have finished meanwhile

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, chdir, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,11 +16,9 @@ from mesoq.instruments.station.file import PACKAGED
 from mesoq.instruments.tuning import SAME_V
 from mesoq.procedures import conditions
 from mesoq.procedures import folder as layout
-from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.context import Run, Runnable, Work
 from mesoq.procedures.folder import PathLike
-from mesoq.procedures.lifetime import carry_out, ending, first_result, resumed_result
-from mesoq.procedures.migrations import migrated_parameters
+from mesoq.procedures.lifetime import carry_out, ending, first_result, reopened, resumed_result
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.outcome import Plan
 from mesoq.procedures.record import RunRecord
@@ -66,7 +64,7 @@ def run_procedure(
             run.say("Dry run: nothing was measured or written.")
             return None
         _ask(plan, yes, monitor)
-        result = first_result(procedure, plan, run)
+        result = first_result(run, plan)
         try:
             with layout.claim(wanted, result) as run.folder:
                 _carry_out_and_tell(work, plan, run, result)
@@ -93,20 +91,15 @@ def resume_run(
     if result["status"] == "finished":
         monitor.say(f"The run in {folder} has finished already.")
         return folder
-    kind = procedure_class(result["procedure"])
-    procedure = kind(**migrated_parameters(result, kind.declared()))
-    procedure.checked_settings()
-    work = repeated(procedure)
     check_addresses()
     lent = _lent(station)
-    with ExitStack() as stack:
-        stack.enter_context(instruments.catching_signals())
-        stack.enter_context(layout.sole_writer(folder))
-        path = _file_behind(lent) if lent else layout.station_of(folder, result, station)
-        # Paths among the parameters are relative to where the run began.
-        if Path(result["working_directory"]).is_dir():
-            stack.enter_context(chdir(result["working_directory"] or "."))
-        run = stack.enter_context(Run(procedure, path, monitor, lent, result["format"]))
+    path = _file_behind(lent) if lent else layout.station_of(folder, result, station)
+    with (
+        instruments.catching_signals(),
+        layout.sole_writer(folder),
+        reopened(result, path, monitor, lent) as run,
+    ):
+        work = repeated(run.procedure)
         if result.get("backend"):
             conditions.take_up_tuning(run, result)
             instruments.require_same_station(result["backend"], run.conductor)

@@ -42,14 +42,9 @@ _WORDS = {word.lower(): word for word in ("MSE", "NMSE", "RMSE", "NRMSE")} | {
     "r2": "R²",
     "train": "training",
 }
-CONTROLS = {
-    "no_device": "the sum of the gate voltages in place of the conductor",
-    "background": "the sample's own smooth part, with its own noise",
-    "digital": "an ordinary computed nonlinearity in place of the conductor or the circuit",
-    "software": "the best of the usual models, tuned on the same inputs",
+_OF_FORECASTS = {  # the controls that only they have
     "persistence": "the last value, repeated",
     "mean": "the mean of the training part",
-    "linear": "the best linear model of the same inputs",
     "linear_changes": "a linear autoregression of the changes",
     "lstm": "an LSTM with about as many weights, trained by the same recipe",
     "exact": "the same model on the exact engine",
@@ -96,6 +91,20 @@ def shown(value: Any, key: str = "") -> str:
         between = " to " if key.endswith(("interval", "range_V")) else ", "
         return between.join(shown(item, key) for item in value) or "none"
     return str(value)
+
+
+def with_spread(means: Mapping[str, Any], key: str) -> str:
+    """A mean over seeds, with the standard deviation between them."""
+    if means.get(key) is None:
+        return "not every seed has a score"
+    return f"{shown(means[key], key)} ± {shown(means[f'{key}_deviation'], key)}"
+
+
+def description(control: str) -> str:
+    """What a control is, if that is known."""
+    from mesoq.reservoir.study import CONTROLS  # slow to import, for a run that has none
+
+    return CONTROLS[control].description if control in CONTROLS else _OF_FORECASTS.get(control, "")
 
 
 def headline(metrics: Mapping[str, Any]) -> str | None:

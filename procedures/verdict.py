@@ -8,7 +8,6 @@ from mesoq.procedures.outcome import Outcome, Table
 from mesoq.reservoir.comparison import Comparison, Losses, compare
 from mesoq.reservoir.study import CONTROLS
 
-DESCRIPTIONS = scores.CONTROLS | {name: control.description for name, control in CONTROLS.items()}
 _SEEDS = 10  # that a run names, where it cannot tell by itself
 _QUESTIONS = {name: control.question for name, control in CONTROLS.items()} | {
     "linear_changes": "nonlinearity",  # these two are a forecast's alone
@@ -67,7 +66,6 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
         summary=[*sentences.values(), *outcome.summary],
         details={**outcome.details, **details},
         tables=[_table(gains, first), *outcome.tables],
-        losses=first if len(runs) == 1 else None,
     )
 
 
@@ -107,7 +105,7 @@ def _table(gains: Mapping[str, Comparison], losses: Losses) -> Table:
         "worse covers both the choice of test items and the luck of the masks.",
         {
             "control": list(gains),
-            "what it is": [DESCRIPTIONS.get(name, "") for name in gains],
+            "what it is": [*map(scores.description, gains)],
             "gain": [factor * gain.gain for gain in gains.values()],
             "from": [factor * gain.interval[0] for gain in gains.values()],
             "to": [factor * gain.interval[1] for gain in gains.values()],

@@ -4,26 +4,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from mesoq.procedures import scores
-from mesoq.procedures.verdict import DESCRIPTIONS
+from mesoq.procedures.report import templates
 
 _MARKUP = re.compile(r"[\\`*_<>\[\]#|$&~]")
 
 
 def write_text(path: Path, **content: Any) -> None:
     """Fill the template of this name. Whatever is filled in stays text."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mesoq.procedures.export", "."),
-        finalize=_as_text,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"shown": scores.shown, "label": scores.label, "flag": scores.flag_of}
-    text = environment.get_template(f"{path.name}.j2").render(
-        content, scores=scores, controls=DESCRIPTIONS
-    )
+    texts = templates(__package__, finalize=_as_text, trim_blocks=True, keep_trailing_newline=True)
+    text = texts.get_template(f"{path.name}.j2").render(content)
     path.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 

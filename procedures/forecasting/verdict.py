@@ -7,7 +7,6 @@ import numpy as np
 
 from mesoq.procedures.forecasting.figures import horizon_figure, trajectory_figure
 from mesoq.procedures.outcome import Outcome
-from mesoq.procedures.verdict import judged
 from mesoq.reservoir.comparison import Comparison, Losses, compare, time_blocks
 from mesoq.reservoir.temporal.forecaster import VALID_ERROR, Forecasts, valid_steps
 from mesoq.reservoir.temporal.framing import Framing
@@ -85,7 +84,7 @@ def forecast_outcome(
         "interval_cover": cover,
     }
     summary += [*_caveats(data, framing, subject), *data.source.notes]
-    return judged(Outcome(summary, metrics, scores, details, figures, subject=subject), [last])
+    return Outcome(summary, metrics, scores, details, figures, subject=subject, losses=last)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -60,7 +60,14 @@ class Capacity(ReadsSeries):
         demand = RowMethod(Settings(choice, gates, self.nodes or _USUAL_NODES)).demand(rows)
         self._nodes = demand.readings_per_item
         line = f"Data: {self.steps:,} random inputs, {len(task.terms):,} targets."
-        return task_plan(run.conductor, choice, demand.applied_readings(), [line], gates=self.gates)
+        return task_plan(
+            run.conductor,
+            choice,
+            demand.applied_readings(),
+            [line],
+            gates=self.gates,
+            over=self.over,
+        )
 
     def compute(self, run: "Run") -> Outcome:
         """Read the inputs through the device and each control, and fit every target."""

@@ -82,7 +82,7 @@ class Characterize(DrivesGates):
             lines.append(
                 f"The magnet goes to -{self.field:g} T, to {self.field:g} T, back, and to 0."
             )
-        return conductor_plan(conductor, batches, lines)
+        return conductor_plan(conductor, batches, lines, over=self.over)
 
     def compute(self, run: Run) -> Outcome:
         """Run the experiments, and judge them."""

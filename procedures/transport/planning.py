@@ -1,6 +1,6 @@
 """What a run will ask of the conductor, worked out before anything moves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import numpy as np
 from mesoq.batches import SCATTERED, How, InOrder, Tabulated
 from mesoq.errors import InputError
 from mesoq.procedures.outcome import Plan, duration
+from mesoq.procedures.over import parse_over
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.calibration import sweep_offsets
 from mesoq.reservoir.device.lines import LINE_POINTS
@@ -85,6 +86,7 @@ def task_plan(
     gates: Sequence[str] | str = "",
     block: int = 0,
     closer_lines: int = 0,
+    over: str = "",
 ) -> Plan:
     """The plan of a calibration, a table and ``uses`` applied readings.
 
@@ -124,7 +126,7 @@ def task_plan(
             f"Gates swept in the calibration: {', '.join(probe.names)}. It picks the {axes} that "
             "will compute; the others then stay at their operating point."
         )
-    plan = conductor_plan(conductor, batches, lines, digest, role)
+    plan = conductor_plan(conductor, batches, lines, digest, role, over)
     return replace(plan, further_seed_seconds=each_seed)
 
 
@@ -145,10 +147,12 @@ def conductor_plan(
     lines: Sequence[str],
     digest: str = "",
     role: str = "",
+    over: str = "",
 ) -> Plan:
     """Check every batch against the limits, and add each gate's and axis's moves, and the time.
 
     ``role`` is a sentence on the gates, where it would mislead to call them all driven.
+    ``over`` is the option of that name, whose axis or gate moves further than the batches do.
     """
     seconds = [conductor.rehearse(batch.volts, batch.how) for batch in batches]
     names, repeats = conductor.limits.names, [batch.repeats for batch in batches]
@@ -158,32 +162,43 @@ def conductor_plan(
     readings = round(sum(batch.repeats * len(batch.volts) for batch in batches))
     low = np.min([batch.volts.min(axis=0) for batch in batches], axis=0)
     high = np.max([batch.volts.max(axis=0) for batch in batches], axis=0)
-    gates = zip(names, conductor.position(), low, high, strict=True)
+    role = role or f"Gates driven: {', '.join(compress(names, low < high)) or 'none'}."
+    stepped = dict([parse_over(over)] if over else [])
+    gates = []
+    for name, now, rest, *ends in zip(
+        names, conductor.position(), conductor.operating_point, low, high, strict=True
+    ):
+        visited = np.add.outer(ends, stepped.get(name, rest) - rest)
+        gates.append(_move(name, now, visited, "V", _SAME_V))
+    swept = [batch.how.axes for batch in batches if isinstance(batch.how, InOrder)]
     described = conductor.describe()
     time = f"{max(total, 0.1):.1f} s" if total < 120 else f"{total:.0f} s ({duration(total)})"
     lines = [
         f"Sample: {described['sample']} ({described['backend']})",
         *lines,
-        role or f"Gates driven: {', '.join(compress(names, low < high)) or 'none'}.",
-        "Voltages: " + ", ".join(_move(*gate, "V", _SAME_V) for gate in gates),
-        *_axis_moves(conductor, batches),
+        role,
+        f"Voltages: {', '.join(gates)}",
+        *_axis_moves(conductor, [*swept, stepped]),
         f"Time: about {time} for {readings:,} readings.",
     ]
     return Plan(lines, conductor.moves_hardware, digest, total)
 
 
-def _axis_moves(conductor: "ConductorBackend", batches: Sequence[Batch]) -> list[str]:
-    moved = [batch.how.axes for batch in batches if isinstance(batch.how, InOrder)]
+def _axis_moves(conductor: "ConductorBackend", settings: list[Mapping[str, Floats]]) -> list[str]:
+    """A simulator's axes are worth a line only if one of them is set."""
     moves = []
+    is_told = conductor.moves_hardware
     for name, now in conductor.axis_position().items():
-        values = np.hstack([axes[name] for axes in moved if name in axes] or [np.array(now)])
-        moves.append(_move(name, now, values.min(), values.max(), conductor.axes[name].unit, 0.0))
-    if moves and (any(moved) or conductor.moves_hardware):
-        return ["Axes: " + ", ".join(moves)]
-    return []
+        values = [axes[name] for axes in settings if name in axes]
+        is_told |= bool(values)
+        moves.append(
+            _move(name, now, np.hstack(values or [np.array(now)]), conductor.axes[name].unit, 0.0)
+        )
+    return [f"Axes: {', '.join(moves)}"] if moves and is_told else []
 
 
-def _move(name: str, now: float, low: float, high: float, unit: str, slack: float) -> str:
+def _move(name: str, now: float, visited: Floats, unit: str, slack: float) -> str:
+    low, high = visited.min(), visited.max()
     if low < high:
         return f"{name} {low:+.4g} to {high:+.4g} {unit} (now at {now:.4g})"
     if abs(now - low) <= slack:

@@ -43,7 +43,7 @@ class Recalibrate(Experiment):
             batches += table_batches(run.conductor, choice, volts, passes, demand.lines)
         else:
             batches.append(applied_batch(run.conductor, volts, demand.applied_readings(), 0))
-        return conductor_plan(run.conductor, batches, [f"Model: {self.model}"])
+        return conductor_plan(run.conductor, batches, [f"Model: {self.model}"], over=self.over)
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the patterns, fit the model again, and store it."""

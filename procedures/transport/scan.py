@@ -79,12 +79,12 @@ class Scan(ReadsSpeech, DrivesGates):
         )
         if self.task == "narma":
             self._scorer = narma_scorer(draw_narma(2, _STEPS, self._choice.rng("narma")))
-            line = f"Data: NARMA2, {_STEPS:,} steps."
-            return task_plan(run.conductor, self._choice, 0, [line], "", self.gates)
-        self._speech = speech = self.load_speech(run)
-        self._scorer = self._accuracies
-        lines = [speech.describe()]
-        return task_plan(run.conductor, self._choice, 0, lines, speech.digest, self.gates)
+            line, digest = f"Data: NARMA2, {_STEPS:,} steps.", ""
+        else:
+            self._speech = speech = self.load_speech(run)
+            self._scorer = self._accuracies
+            line, digest = speech.describe(), speech.digest
+        return task_plan(run.conductor, self._choice, 0, [line], digest, self.gates, over=self.over)
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the table, and score each amplitude and each number of them."""

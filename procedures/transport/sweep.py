@@ -35,6 +35,7 @@ class Sweep(Experiment):
     """Measure a curve or a map against gates, field, bias or temperature."""
 
     name = "sweep"
+    draws_each_value = True
 
     gates = Parameter(
         "Gates or axes",
@@ -98,7 +99,9 @@ class Sweep(Experiment):
         self._how = InOrder(leading, visited, self.fly)
         conductor.estimate(self._patterns, self._how)
         told = [f"Sweep: {line}.", f"Read: {', '.join(['the conductance', *conductor.channels])}."]
-        return conductor_plan(conductor, [Batch(self._patterns, how=self._how)], told)
+        return conductor_plan(
+            conductor, [Batch(self._patterns, how=self._how)], told, over=self.over
+        )
 
     def compute(self, run: "Run") -> Outcome:
         """Measure the points in their order, and draw each signal."""

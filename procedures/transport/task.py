@@ -18,7 +18,6 @@ from mesoq.procedures.transport.device_report import (
 from mesoq.procedures.transport.figures import trained
 from mesoq.procedures.transport.options import UsesConductor
 from mesoq.procedures.transport.planning import applied_batch, task_plan
-from mesoq.procedures.verdict import judged
 from mesoq.reservoir.comparison import DRAWS
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.probe import Probe
@@ -40,7 +39,7 @@ class ConductorTask:
 
     def __init__(self, options: UsesConductor, conductor: "ConductorBackend", task: Task) -> None:
         self.task, self.conductor, self.gates = task.balanced(), conductor, options.gates
-        self._redraws = not options.is_one_of_seeds
+        self._over = options.over
         self.settings = options.method_settings(conductor)
         self.demand = choose_method(task, self.settings).demand(task)
 
@@ -59,6 +58,7 @@ class ConductorTask:
             self.gates,
             self.demand.block,
             self.demand.lines,
+            self._over,
         )
 
     def learn(self, run: "Run", reframe: Reframe | None = None) -> "Learnt":
@@ -78,7 +78,7 @@ class ConductorTask:
         with run.progress("fitting", STEPS) as advance:
             settings = replace(self.settings, folder=run.folder)
             study = Study.of(self.task, settings, device, advance, reframe)
-        study = replace(study, redraws=self._redraws)
+        study = replace(study, redraws=not run.is_one_of_seeds)
         if run.witness:
             run.witness.study = study
         device = replace(device, table=study.fits["device"].table or device.table)
@@ -101,7 +101,7 @@ class Learnt:
         StoredModel(sample, self.job.settings, model, adapter).save(self.run.folder)
 
     def compared(self, outcome: Outcome) -> Outcome:
-        """Add the verdict, the controls' scores, and all that `completed` adds."""
+        """Add the losses for the verdict, the controls' scores, and all that `completed` adds."""
         self.run.last_reading_taken()
         with self.run.progress("other masks", DRAWS - 1) as advance:
             losses = self.study.losses(advance)
@@ -119,7 +119,7 @@ class Learnt:
         listed = "; ".join(f"{name} {shown(row[key], key)}" for name, row in rows.items())
         score, *notes = outcome.summary
         summary = [score, *lines, f"{label(key)}: {listed}.", *notes]
-        return self.completed(judged(replace(outcome, summary=summary), [losses]))
+        return self.completed(replace(outcome, summary=summary, losses=losses))
 
     def completed(self, outcome: Outcome) -> Outcome:
         """Add how the score was read, what the method says of itself, and the device's figure."""

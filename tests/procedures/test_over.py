@@ -9,6 +9,7 @@ from mesoq.procedures.folder import read_result
 from mesoq.procedures.listing import listed
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.runner import resume_run, run_procedure
+from mesoq.procedures.transport.characterize import Characterize
 from mesoq.procedures.transport.sweep import Sweep
 from mesoq.simulators import Wire
 from tests.figures import watch_figures
@@ -41,6 +42,10 @@ def test_it_follows_the_field_and_resumes_where_it_stopped(simulator, tmp_path, 
     assert (folder / "field-1/result.json").read_bytes() == first
     assert " to " in listed({folder: result}, folder)[1][5]
     assert (folder / "over.pdf").is_file() and not faults
+    assert list(folder.rglob("*.html")) == [folder / "report.html"]
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "field-2, at 0.1 T" in page and read_result(folder / "field-2")["summary"][0] in page
+    assert 'src="field-3/sweep.png"' in page and (folder / "field-3/sweep.png").is_file()
 
 
 def test_a_gate_is_an_axis_too(simulator, tmp_path, capsys):
@@ -48,7 +53,11 @@ def test_a_gate_is_an_axis_too(simulator, tmp_path, capsys):
     wanted = [Wire().conductance(LINE + np.array([0, 0, v, 0])).std() for v in (-0.5, 0.5)]
     assert read_result(folder)["metrics"]["deviation_e2_h"] == pytest.approx(wanted, abs=0.003)
     run_procedure(Sweep(over="g3=0:0.5:2"), simulator, dry_run=True)
-    assert "g2 stays at 0 V, g3 starts from 0 V" in capsys.readouterr().out
+    assert "g2 stays at 0 V, g3 +0 to +0.5 V (now at 0)" in capsys.readouterr().out
+    run_procedure(Characterize(over="g3=0.1:-0.2:2"), simulator, dry_run=True)
+    assert "g3 -0.6 to +0.5 V (now at 0)" in capsys.readouterr().out  # with its swing of 0.4 V
+    run_procedure(Sweep(over="field=0.3:0.1:2"), simulator, dry_run=True)
+    assert "field +0.1 to +0.3 T (now at 0)" in capsys.readouterr().out
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert page.count(">g3 (V)</th>") == 2 and "G3" not in page.partition("<img")[0]
 

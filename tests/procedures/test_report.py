@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mesoq.instruments.readings import Readings
-from mesoq.procedures import drawing, record, report
+from mesoq.procedures import drawing, record
 from mesoq.procedures.folder import read_result, sole_writer
 from mesoq.procedures.outcome import Figure, Outcome, Table
 from mesoq.procedures.picture import Picture
 from mesoq.procedures.record import RunRecord, add_watchers_events
-from mesoq.procedures.report import write_csv, write_report
+from mesoq.procedures.report import write_csv, write_files, write_report
 from tests.figures import collisions
 
 EVIL = "<script>&\x1b[2J"
@@ -50,7 +50,9 @@ def test_scores_come_first_in_words_and_text_stays_text(tmp_path):
     figure = Figure("line", EVIL, lambda canvas: canvas.subplots().plot([1, 2]), {"y": [1, 2]})
     table = Table("files", EVIL, {EVIL: [EVIL]})
     parts = own["metrics"], own["controls"], own["details"], [figure], [table]
-    write_report(folder, own, Outcome(["The summary."], *parts, chosen={"nodes": 3000}))
+    outcome = Outcome(["The summary."], *parts, chosen={"nodes": 3000})
+    write_files(folder, outcome)
+    write_report(folder, own, outcome)
     late = {"time": "2027-01-01T23:00:00+00:00", "kind": "trip", "message": f"late {EVIL}\\1"}
     add_watchers_events(folder, [late])
     page = (folder / "report.html").read_text(encoding="utf-8")
@@ -88,7 +90,7 @@ def test_what_the_watcher_tells_while_the_report_is_drawn_gets_into_it(tmp_path,
         add_watchers_events(folder, [WATCHED])
         write_report(*arguments)
 
-    monkeypatch.setattr(report, "write_report", slow_report)
+    monkeypatch.setattr(record, "write_report", slow_report)
     with sole_writer(folder):
         RunRecord(folder, read_result(folder)).finish(Outcome([], {}))
     assert (read_result(folder)["status"], read_result(folder)["events"]) == ("finished", [WATCHED])

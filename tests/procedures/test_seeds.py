@@ -45,6 +45,9 @@ def test_each_seed_scores_as_it_does_alone_and_a_stopped_run_goes_on(
     assert "beats" not in read_result(folder / "seed-5")["details"]
     assert (folder / "seeds.pdf").is_file() and not faults
     assert (folder / "seed-5/trace.csv").is_file() and not (folder / "seed-5/trace.png").exists()
+    assert list(folder.rglob("*.html")) == [folder / "report.html"]
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/png") == 3 and 'href="seed-4/trace.pdf"' in page
 
 
 def test_seeds_go_with_an_axis(simulator, tmp_path):

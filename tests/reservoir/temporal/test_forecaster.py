@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from mesoq.procedures import verdict
 from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.reservoir.series import load_series
 from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper, baselines, valid_steps
@@ -25,7 +26,12 @@ def reach_from_the_end(intervals, values, steps):
 def judged(values, window):
     data, framing = framed(values, window, "values")
     simple = baselines(data, data.view("values"))
-    return forecast_outcome(Forecasts.of(data, {"model": simple["linear"]} | simple), framing)
+    return with_verdict(Forecasts.of(data, {"model": simple["linear"]} | simple), framing)
+
+
+def with_verdict(forecasts, framing):
+    found = forecast_outcome(forecasts, framing)
+    return verdict.judged(found, [found.losses])
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.9, 1.0])
@@ -75,9 +81,7 @@ def test_white_noise_is_seldom_said_to_be_forecast():
 def test_worse_is_said_as_plainly_as_better():
     data, framing = framed(np.sin(0.2 * np.arange(900)), 4)
     steppers = {"model": Stepper(framing, lambda rows: -rows[:, :1])}
-    found = forecast_outcome(
-        Forecasts.of(data, steppers | baselines(data, data.view("auto"))), framing
-    )
+    found = with_verdict(Forecasts.of(data, steppers | baselines(data, data.view("auto"))), framing)
     assert found.details["loses_to"] == ["mean", "persistence", "linear"]
     assert "it is worse than linear" in found.summary[0]
     assert "is worse than the training mean, and is worse than persistence" in str(found.summary)
