@@ -4,23 +4,23 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
+from itertools import compress
 from os import PathLike
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from qcodes.parameters import Parameter
 
 from mesoq.batches import SCATTERED, Flight, How
 from mesoq.errors import Aborted, InputError
 from mesoq.instruments import tuning
-from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
-from mesoq.instruments.guard.axes import Axis
+from mesoq.instruments.guard.axes import Axis, CheckedRange
 from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.guard.limits import Limits
 from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import StationEntry
-from mesoq.instruments.station.schema import Problems
 from mesoq.typing import Floats
 
 
@@ -51,17 +51,11 @@ class ConductorBackend(StationEntry):
         self.conductance = self.add_parameter(
             "conductance", unit="e^2/h", get_cmd=self._read_here, snapshot_get=False
         )
-        for gate in self.limits.names:
-            self._require_free_name(gate, "a gate")
+        self._ranges: dict[str, Axis] = {}  # of the gates and the axes
+        self._stepped = self.limits.names  # what `_ramp` moves, by column
         self.gates = tuple(
-            self.add_parameter(
-                gate,
-                unit="V",
-                get_cmd=partial(self._gate_volts, column),
-                set_cmd=partial(self._set, gate),
-                vals=self.limits.validator(gate),
-            )
-            for column, gate in enumerate(self.limits.names)
+            self._add_setpoint(key, "a gate", Axis(f"gate {key}", "V", *gate.range_V))
+            for key, gate in self.settings.gates.items()
         )
         self._is_open = True
 
@@ -85,12 +79,9 @@ class ConductorBackend(StationEntry):
         """Check every limit, and return the seconds that ``measure`` needs. Nothing moves."""
         return self.rehearse(volts, how)
 
+    @abstractmethod
     def rehearse(self, volts: ArrayLike, how: How = SCATTERED) -> float:
         """``estimate`` for guessed patterns, which a recording need not hold."""
-        patterns = self._checked(volts, to_write=False)
-        if problems := self.problems():
-            raise Problems(problems)
-        return self._seconds(patterns) + axis_seconds(self, len(patterns), how)
 
     def measure(self, volts: ArrayLike, how: How = SCATTERED) -> Floats:
         """(n, gates) volts -> (n,) conductances. ``how`` says how a rack takes the batch."""
@@ -117,6 +108,7 @@ class ConductorBackend(StationEntry):
             if names.count(name) > 1:
                 raise InputError(f"the channel {name} is named twice")
 
+    @abstractmethod
     def stream(
         self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
     ) -> Iterator[Readings]:
@@ -126,7 +118,6 @@ class ConductorBackend(StationEntry):
         new readings. ``Readings.joined`` keeps each pattern's latest. ``ledger`` holds what an
         interrupted run had taken.
         """
-        return along_axes(self, self._checked(volts), start, how, self._acquire)
 
     def ramp(self, targets: Mapping[str, float]) -> None:
         """Bring the named gates to these voltages together, and then the named axes to theirs.
@@ -190,7 +181,7 @@ class ConductorBackend(StationEntry):
 
     def axis_position(self) -> dict[str, float]:
         """Where the further axes stand, each in its own unit, read afresh."""
-        return {name: self._axis_value(name) for name in self.axes}
+        return {name: self._value_of(name) for name in self.axes}
 
     def read_interlocks(self) -> dict[str, float]:
         """A fresh value of each interlock. One that is out of bounds takes its action."""
@@ -198,14 +189,7 @@ class ConductorBackend(StationEntry):
 
     def conditions(self) -> dict[str, Any]:
         """What stood still during the work, and the interlocks' values over time, as JSON."""
-        fixed = np.flatnonzero(self.limits.fixed).tolist()
-        return {
-            "axes": {
-                name: {"value": value, "unit": self.axes[name].unit}
-                for name, value in self.axis_position().items()
-            },
-            "fixed_gates": {self.limits.names[gate]: self._gate_volts(gate) for gate in fixed},
-        }
+        return self._conditions_by(self._value_of)
 
     def short_path(self, volts: ArrayLike, rng: np.random.Generator) -> NDArray[np.int64]:
         """An order for the patterns that spends little time on ramps, and differs with ``rng``."""
@@ -243,17 +227,16 @@ class ConductorBackend(StationEntry):
 
     def station_snapshot(self) -> dict[str, Any]:
         """The station as QCoDeS stores it with a run, without asking any instrument."""
-        entries = self.station.entries.items()
-        config = {
-            name: entry.model_dump(mode="json", exclude_unset=True) for name, entry in entries
-        }
-        instruments = {self.name: self.snapshot(update=False)}
         return {
-            "instruments": instruments,
+            "instruments": {self.name: self.snapshot(update=False)},
             "parameters": {},
             "components": {},
-            "config": {"instruments": config},
+            "config": {"instruments": self._station_entries()},
         }
+
+    def _station_entries(self) -> dict[str, Any]:
+        entries = self.station.entries.items()
+        return {name: entry.model_dump(mode="json", exclude_unset=True) for name, entry in entries}
 
     def _checked(self, volts: ArrayLike, to_write: bool = True) -> Floats:
         self._require_open()
@@ -267,32 +250,38 @@ class ConductorBackend(StationEntry):
         if self.should_stop():
             raise Aborted("the measurement was stopped")
 
-    def _set(self, name: str, value: float) -> None:
-        self.ramp({name: value})
+    def _conditions_by(self, value_of: Callable[[str], float | None]) -> dict[str, Any]:
+        axes = {name: {"value": value_of(name), "unit": a.unit} for name, a in self.axes.items()}
+        fixed = compress(self.limits.names, self.limits.fixed)
+        return {"axes": axes, "fixed_gates": {name: value_of(name) for name in fixed}}
 
-    def _require_free_name(self, name: str, what: str) -> None:
+    def _add_named(self, name: str, what: str, **options: Any) -> Parameter:
         if hasattr(self, name) or name == "gates":
             raise InputError(f"{what} cannot be named {name}: the conductor uses that name")
+        return self.add_parameter(name, Parameter, **options)
+
+    def _add_setpoint(self, name: str, what: str, axis: Axis) -> Parameter:
+        self._ranges[name] = axis
+        return self._add_named(
+            name,
+            what,
+            unit=axis.unit,
+            get_cmd=partial(self._value_of, name),
+            set_cmd=lambda value: self.ramp({name: value}),
+            vals=CheckedRange(axis),
+        )
 
     def _add_axes(self, axes: Sequence[Axis]) -> None:
         for axis in axes:
-            self._require_free_name(axis.name, "an axis")
+            self._add_setpoint(axis.name, "an axis", axis)
             self.axes[axis.name] = axis
-            self.add_parameter(
-                axis.name,
-                unit=axis.unit,
-                get_cmd=partial(self._axis_value, axis.name),
-                set_cmd=partial(self._set, axis.name),
-                vals=axis.validator(),
-            )
 
     def _add_channels(self, units: Mapping[str, str]) -> None:
         """Declare further channels. ``Readings.raw`` must then hold them with every reading."""
         for name, unit in units.items():
-            self._require_free_name(name, "a channel")
-            self.channels[name] = unit
             read = partial(self._channel_here, name)
-            self.add_parameter(name, unit=unit, get_cmd=read, snapshot_get=False)
+            self._add_named(name, "a channel", unit=unit, get_cmd=read, snapshot_get=False)
+        self.channels |= units
 
     def _channel_here(self, name: str) -> float:
         return float(self.measure_channels([self.position()], [name])[0, 1])
@@ -302,16 +291,12 @@ class ConductorBackend(StationEntry):
     ) -> tuple[dict[int, float], dict[str, float]]:
         """The targets of gates by column, and those of axes by name."""
         self._require_open()
-        names = self.limits.names
-        gates, axes = {}, {}
-        for name, value in targets.items():
-            if name in names:
-                gates[names.index(name)] = self.limits.checked_target(names.index(name), value)
-            elif name in self.axes:
-                axes[name] = self.axes[name].checked(value)
-            else:
-                others = f"; the axes are {', '.join(self.axes)}" if self.axes else ""
-                raise InputError(f"no gate is named {name} (there are {', '.join(names)}{others})")
+        for name in targets.keys() - self._ranges:
+            others = f"; the axes are {', '.join(self.axes)}" if self.axes else ""
+            known = ", ".join(self.limits.names)
+            raise InputError(f"no gate is named {name} (there are {known}{others})")
+        axes = {name: self._ranges[name].checked(value) for name, value in targets.items()}
+        gates = {self._stepped.index(n): axes.pop(n) for n in targets if n in self._stepped}
         if any(gate in group.columns for group in self.limits.groups for gate in gates):
             start = self.position()
             end = np.array([[gates.get(gate, volts) for gate, volts in enumerate(start)]])
@@ -322,17 +307,8 @@ class ConductorBackend(StationEntry):
     def _ramp_seconds(self, gates: Mapping[int, float], axes: Mapping[str, float]) -> float:
         return 0.0
 
-    def _move_axes(self, targets: Mapping[str, float]) -> None:
-        raise NotImplementedError("a backend with axes must move them")
-
-    def _axis_value(self, name: str) -> float:
-        raise NotImplementedError("a backend with axes must read them")
-
     @abstractmethod
-    def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]: ...
-
-    @abstractmethod
-    def _seconds(self, patterns: Floats) -> float: ...
+    def _move_axes(self, targets: Mapping[str, float]) -> None: ...
 
     @abstractmethod
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]: ...
@@ -341,7 +317,8 @@ class ConductorBackend(StationEntry):
     def _ramp(self, targets: Mapping[int, float]) -> None: ...
 
     @abstractmethod
-    def _gate_volts(self, column: int) -> float: ...
+    def _value_of(self, name: str) -> float:
+        """Where a gate or an axis stands, read afresh."""
 
     @abstractmethod
     def _read_here(self) -> float: ...

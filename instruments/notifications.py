@@ -16,35 +16,36 @@ from mesoq.errors import InputError
 
 VARIABLE = "MESOQ_NOTIFY"
 _LONGEST = 4000  # characters, which every system's command line takes
+# How a process starts that neither Ctrl-C nor a closed terminal reaches.
+DETACHED: dict[str, Any] = {
+    "stdin": subprocess.DEVNULL,
+    "stderr": subprocess.DEVNULL,
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0),
+}
 log = logging.getLogger(__name__)
+
+
+def addresses() -> str:
+    """The recipients, with spaces between; empty if there are none."""
+    return os.environ.get(VARIABLE, "").strip()
 
 
 def check_addresses() -> None:
     """Refuse addresses that Apprise cannot read, while somebody is still there to mend them."""
-    if os.environ.get(VARIABLE, "").strip():
+    if addresses():
         _recipients()
 
 
 def notify(title: str, body: str) -> None:
     """Send one message, if there are addresses, and return at once."""
-    if not os.environ.get(VARIABLE, "").strip():
+    if not addresses():
         return
     texts = (f"mesoq on {platform.node()}: {title}", body or title)
+    command = [sys.executable, "-P", "-m", __name__]
+    command += [text[:_LONGEST].replace("\0", "") for text in texts]
     try:
-        sender = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                __name__,
-                *(t[:_LONGEST].replace("\0", "") for t in texts),
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # out of the reach of Ctrl-C, as is the flag for Windows
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        sender = subprocess.Popen(command, stdout=subprocess.DEVNULL, **DETACHED)
     except OSError as error:
         log.warning("The message to %s could not be sent: %s.", VARIABLE, error)
         return
@@ -61,7 +62,7 @@ def _recipients() -> Any:
 
     logging.getLogger("apprise").disabled = True  # it would repeat an address that it dislikes
     recipients = apprise.Apprise()
-    for number, address in enumerate(os.environ[VARIABLE].split(), 1):
+    for number, address in enumerate(addresses().split(), 1):
         if not recipients.add(address):
             raise InputError(
                 f"address {number} in {VARIABLE} is not one that Apprise knows; "

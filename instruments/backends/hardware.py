@@ -4,7 +4,7 @@ import atexit
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from os import PathLike
@@ -23,19 +23,19 @@ from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.backends.implementation import Implementation
 from mesoq.instruments.blocks import Block, Trace
 from mesoq.instruments.guard import clock
-from mesoq.instruments.guard.axes import Mover, Stepped
 from mesoq.instruments.guard.custody import Custody
 from mesoq.instruments.guard.guard import Guard
 from mesoq.instruments.guard.keeper import Keeper
 from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.paths import PathChecker
-from mesoq.instruments.guard.ramps import Talk, travel_seconds
+from mesoq.instruments.guard.ramps import RampLimits, Talk, travel_seconds
 from mesoq.instruments.guard.signals import catching_signals, require_caught
 from mesoq.instruments.guard.threads import start_thread
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.opening import remember
 from mesoq.instruments.readings import Ledger, Reading, Readings
 from mesoq.instruments.station.file import StationFile
+from mesoq.instruments.station.qcodes_internals import replaced
 from mesoq.instruments.station.schema import Problems, Strict
 from mesoq.instruments.station.settings import HardwareSettings, RampedGate
 from mesoq.typing import Floats
@@ -64,7 +64,7 @@ class HardwareConductor(Implementation, ConductorBackend):
         """A ``keeper`` opens the rack only to keep a charge that another conductor has made."""
         super().__init__(name, **init)
         self.__process = os.getpid()
-        self._role = keeper.state.role if keeper else Role.OWNER
+        self._role = keeper.role if keeper else Role.OWNER
         with ExitStack() as opened:
             opened.callback(self._events.close)
             custody = Custody(self._events)
@@ -77,28 +77,28 @@ class HardwareConductor(Implementation, ConductorBackend):
             self.connect(opened)
             self.interlocks = self.make_interlocks()
             self._add_axes(self.make_axes())
-            checker = PathChecker(self.limits, self.settings.gates, list(self.axes.values()))
-            self.ramp_limits = checker.ramps.first(len(self.gates))
+            self.__checker = checker = PathChecker(
+                self.limits, self.settings.gates, self.axes.values()
+            )
+            self._stepped = checker.limits.names
+            self.ramp_limits = RampLimits(*(column[: len(self.gates)] for column in checker.ramps))
             shield = Shield(self, one_at_a_time=self.source_of(0) is None)
             self.shielded = cast(Implementation, shield)
-            self.__tried_a_reading = False
+            self.__tries_a_reading = (
+                type(self).reading_problems is not Implementation.reading_problems
+            )
             self.__acquisition = Acquisition(self)
             guard_for = partial(Guard, shield, checker, self._stop_if_asked, custody.take_charge)
             if keeper:
                 self._guard = guard_for(keeper)
                 opened.callback(self._guard.stand_down)
             else:
-                is_useful = self.has_watcher and (
-                    self.settings.on_exit != "hold" or self.interlocks
-                )
-                obstacle = self.__obstacle_to_a_watcher() if is_useful else ""
-                orders = self.__orders() if is_useful and not obstacle else None
-                about = self.__about(checker) | {"why_no_watcher": obstacle}
-                self._guard = custody.guard(about, orders, guard_for)
+                self._guard = custody.guard(*self.__about_and_orders(), guard_for)
                 opened.callback(custody.hand_over)
-                opened.enter_context(self.__closing_before_its_drivers())
+                self.__close_before_its_drivers(opened)
             if not self.tolerant:
-                self.__learn_sources()
+                for output in range(len(self._stepped)):
+                    self._guard.motion.learn(output)
             self._on_close = opened.pop_all()
         if not keeper:
             atexit.register(self.close)  # now, so that it runs before PyVISA closes every session
@@ -136,15 +136,16 @@ class HardwareConductor(Implementation, ConductorBackend):
         """Check the limits and the rack, and return the seconds that the batch needs."""
         patterns = self._checked(volts, to_write=False)
         began = clock.now()
-        self.require_ready()  # which the batch will do again
+        with self._guard.lock:  # the batch will check the rack again, so this counts as its time
+            # Once armed, a tripped interlock must take its action, which the next move sees to.
+            self._refuse(self._obstacles() if self._guard.written else self.problems())
         return clock.now() - began + self.__acquisition.seconds(patterns, how)
 
     def stream(
         self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
     ) -> Iterator[Readings]:
         """Check the whole batch now, then yield its readings from ``start`` on, in chunks."""
-        patterns = self._checked(volts)
-        return self.__acquisition.chunks(patterns, start, how, ledger)
+        return self.__acquisition.chunks(self._checked(volts), start, how, ledger)
 
     def park(self) -> None:
         """Bring every gate to its ``park_V``, whatever the interlocks say."""
@@ -176,13 +177,8 @@ class HardwareConductor(Implementation, ConductorBackend):
                 **{key: text for key, text in given.items() if text is not None}
             )
 
-    def reading(self, heed_interlocks: bool = True) -> Reading:
+    def reading(self) -> Reading:
         """One settled reading where the gates stand, with its raw signals. Nothing is written."""
-        self._require_open()
-        if not heed_interlocks:
-            with self._guard.lock:
-                self._refuse(self.shielded.readout_problems())
-                return settled_reading(self.shielded, clock.sleep_until)[0]
         with self._working() as guard:
             self._refuse(self.shielded.readout_problems())
             guard.check_interlocks()
@@ -190,8 +186,10 @@ class HardwareConductor(Implementation, ConductorBackend):
 
     def trial_reading(self) -> tuple[Reading, list[str]]:
         """One reading that heeds no interlock, and what it shows to be wrong."""
-        reading = self.reading(heed_interlocks=False)
-        return reading, self.shielded.reading_problems(reading)
+        self._require_open()
+        with self._guard.lock:
+            self._refuse(self.shielded.readout_problems())
+            return self.__reading_with_problems(clock.sleep_until)
 
     def read_interlocks(self) -> dict[str, float]:
         """A fresh value of each interlock. One that is out of bounds takes its action."""
@@ -209,33 +207,21 @@ class HardwareConductor(Implementation, ConductorBackend):
     def conditions(self) -> dict[str, Any]:
         """The axes, fixed gates, instruments' settings and interlocks' values, as JSON."""
         self._require_open()
-        guard = self._guard
         found: dict[str, Any] = {}
-        standing = dict(zip(guard.checker.limits.names, guard.motion.known, strict=True))
 
         def ask() -> None:
             with suppress(MesoqError):
-                found.update(ConductorBackend.conditions(self))
+                found.update(self._conditions_by(self._value_of))
             with suppress(MesoqError):
                 found.update(self.shielded.hardware_conditions())
 
         start_thread("conditions", ask).join(_CONDITIONS_S)  # an instrument may be silent
-        standing |= {name: value for name, (value, _) in guard.keeper.seat.readings().items()}
-        last = {name: value if math.isfinite(value) else None for name, value in standing.items()}
-        fixed = [name for name, gate in self.settings.gates.items() if not gate.swing_V]
-        last_seen = {
-            "axes": {n: {"value": last[n], "unit": axis.unit} for n, axis in self.axes.items()},
-            "fixed_gates": {name: last[name] for name in fixed},
-        }
-        return last_seen | found | {"interlocks": guard.sentries.histories()}
+        values = self._guard.keeper.seat.values()
+        last_seen = {name: value for name, (value, _) in values.items() if math.isfinite(value)}
+        interlocks = self._guard.sentries.histories()
+        return self._conditions_by(last_seen.get) | found | {"interlocks": interlocks}
 
     # What acquisition calls. Volts have one column for each gate.
-
-    def require_ready(self) -> None:
-        """Refuse a rack on which no batch could be taken. Nothing moves."""
-        with self._guard.lock:
-            # Once armed, a tripped interlock must take its action, which the next move sees to.
-            self._refuse(self._obstacles() if self._guard.written else self.problems())
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
@@ -245,7 +231,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             guard.watch()
             self._refuse(self._obstacles())
             guard.check_interlocks(now=True)
-            if type(self).reading_problems is not Implementation.reading_problems:
+            if self.__tries_a_reading:
                 self.__try_a_reading()
         with guard.leaving_on_error():
             yield
@@ -277,21 +263,20 @@ class HardwareConductor(Implementation, ConductorBackend):
     def check_block(self, block: Block, roundings: int = 1) -> None:
         """Refuse a block that starts elsewhere than the gates stand, or that breaks any limit."""
         self.limits.checked_batch(block.volts[:1], to_write=False)
-        standing = np.array(self._guard.motion.known)
-        path = np.tile(self._guard.checker.limits.park, (len(block.volts), 1))
+        path = np.tile(self.__checker.limits.park, (len(block.volts), 1))
         path[:, : len(self.gates)] = block.volts
-        apart = np.abs(path[0] - standing)[: len(self.gates)]
+        apart = np.abs(path[0] - self._guard.motion.known)[: len(self.gates)]
         if not (apart <= 2 * self.ramp_limits.resolution).all():
             self._guard.continue_batch()
             raise FaultError("a block does not start where the gates stand")
-        if breach := self._guard.checker.breach(path, block.dwell_s, roundings):
+        if breach := self.__checker.breach(path, block.dwell_s, roundings):
             raise FaultError(f"a block was refused: {breach}")
 
     def play(self, block: Block) -> Trace:
         """Have the source play a block from a list. The gates are read back afterwards."""
         with self.__in_batch() as guard:
             self.check_block(block, roundings=2)
-            volts = self._guard.checker.all_inside(block.volts)
+            volts = self.__checker.all_inside(block.volts)
             self.__moving = np.flatnonzero(np.ptp(volts, axis=0)).tolist()
             guard.motion.ready_for_list(self.__moving, volts[0])
             try:
@@ -311,13 +296,13 @@ class HardwareConductor(Implementation, ConductorBackend):
         seconds = []
         for gate in range(5):
             began = clock.now()
-            self._gate_volts(gate % len(self.gates))
+            self._value_of(self._stepped[gate % len(self.gates)])
             seconds.append(clock.now() - began)
         return sorted(seconds)[1]
 
     def travel_seconds(self, visits: Floats) -> Floats:
         """The time of ``go_to`` and ``require_at``, from each row of ``visits`` to the next."""
-        return travel_seconds(visits, self.ramp_limits, self.__talk())
+        return travel_seconds(visits, self.ramp_limits, self.__talk(), len(self.gates))
 
     # The rest
 
@@ -342,19 +327,22 @@ class HardwareConductor(Implementation, ConductorBackend):
             "takes_two_clients": all(name.endswith("::SOCKET") for name in resources),
         }
 
-    def __about(self, checker: PathChecker) -> dict[str, Any]:
-        units = dict.fromkeys(self.limits.names, "V") | {n: a.unit for n, a in self.axes.items()}
-        outputs = {name: units[name] for name in checker.limits.names}
-        return {
-            "gates": list(self.limits.names),
-            "outputs": outputs,
-            "park": dict(zip(outputs, checker.limits.park.tolist(), strict=True)),
-            "axes": {name: units[name] for name in self.axes if name not in outputs},
+    def __about_and_orders(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """What its board says of the open rack; and how to open that, if a watcher is to."""
+        is_useful = self.has_watcher and (self.settings.on_exit != "hold" or self.interlocks)
+        obstacle = self.__obstacle_to_a_watcher() if is_useful else ""
+        about = {
+            "gates": self.limits.names,
+            "outputs": {name: self._ranges[name].unit for name in (*self._stepped, *self.axes)},
+            "park": dict(zip(self._stepped, self.__checker.limits.park.tolist(), strict=True)),
             "interlocks": {interlock.name: interlock.unit for interlock in self.interlocks},
+            "why_no_watcher": obstacle,
         }
+        return about, self.__orders() if is_useful and not obstacle else None
 
     def __obstacle_to_a_watcher(self) -> str:
-        kind, obstacle = type(self), ""
+        kind = type(self)
+        obstacle = ""
         if kind.__module__ == "__main__" or "." in kind.__qualname__:
             obstacle = f"another process cannot import {kind.__name__}; put it in a module"
         elif not self.can_reopen():
@@ -367,18 +355,14 @@ class HardwareConductor(Implementation, ConductorBackend):
         """How another process opens this rack."""
         kind = type(self)
         return {
-            "instruments": {
-                name: entry.model_dump(mode="json", exclude_unset=True)
-                for name, entry in self.station.entries.items()
-            },
+            "instruments": self._station_entries(),
             "backend": f"{kind.__module__}.{kind.__name__}",
             "settings": self.settings.model_dump(mode="json", exclude_unset=True, by_alias=True),
-            "search_path": [str(Path(entry).absolute()) for entry in sys.path],
+            "search_path": list(map(os.path.abspath, sys.path)),
             "drivers": [name for name in list(sys.modules) if name.startswith(_DRIVER_MODULES)],
         }
 
-    @contextmanager
-    def __closing_before_its_drivers(self) -> Iterator[None]:
+    def __close_before_its_drivers(self, opened: ExitStack) -> None:
         """``Instrument.close_all()`` would close a backend's own drivers before the conductor."""
 
         def close_in_order(close: Callable[[], None]) -> None:
@@ -387,38 +371,32 @@ class HardwareConductor(Implementation, ConductorBackend):
             finally:
                 close()
 
-        drivers = [value for value in vars(self).values() if isinstance(value, Instrument)]
-        for driver in drivers:
-            vars(driver)["close"] = partial(close_in_order, driver.close)
-        try:
-            yield
-        finally:
-            for driver in drivers:
-                vars(driver).pop("close", None)
+        for driver in vars(self).values():
+            if isinstance(driver, Instrument):
+                in_order = partial(close_in_order, driver.close)
+                opened.enter_context(replaced(driver, {"close": in_order}))
 
     def __talk(self) -> Talk:
-        query, sources = self.query_seconds(), set(map(self.source_of, range(len(self.gates))))
-        loads = self._guard.sentries.loads()
-        shared = [load for name in loads if {name, None} & sources for load in loads[name]]
+        query = self.query_seconds()
+        shared = self._guard.sentries.loads(set(map(self.source_of, range(len(self.gates)))))
         if self._guard.has_charge and shared:  # each query may have waited for an interlock
             read = min(seconds for seconds, _ in shared)
             query = min(query, max(query - read, read))
         return Talk(query, min(_WRITE_S, 3 * query), shared)
 
-    def __learn_sources(self) -> None:
-        for output in range(len(self._guard.checker.limits.names)):
-            self._guard.motion.learn(output)
+    def __problems_of(self, movers: Iterable[str]) -> list[str]:
+        return [problem for name in movers for problem in self._guard.movers[name].problems()]
 
     def _obstacles(self) -> list[str]:
-        shielded, limits = self.shielded, self._guard.checker.limits
-        found = shielded.source_problems() + shielded.readout_problems()
-        found += self._guard.movers.problems(self.axes)
+        limits = self.__checker.limits
+        found = self.shielded.source_problems() + self.shielded.readout_problems()
+        found += self.__problems_of(self._guard.movers)
         standing = limits.park.copy()
         for output, name in enumerate(limits.names):
             try:
                 standing[output] = volts = self._guard.motion.read(output)
                 self._guard.motion.learn(output)
-                slack = self._guard.checker.ramps.resolution[output]
+                slack = self.__checker.ramps.resolution[output]
                 if not limits.low[output] - slack <= volts <= limits.high[output] + slack:
                     found.append(
                         f"gate {name} stands at {volts:.6g} V, outside its range; check the "
@@ -431,16 +409,18 @@ class HardwareConductor(Implementation, ConductorBackend):
             found.append(f"{breach[1]}; bring them back with `mesoq set` or `mesoq park`")
         return found
 
+    def __reading_with_problems(self, wait: Callable[[float], None]) -> tuple[Reading, list[str]]:
+        reading = settled_reading(self.shielded, wait)[0]
+        return reading, self.shielded.reading_problems(reading)
+
     def __try_a_reading(self) -> None:
-        if not self.__tried_a_reading:
-            try:
-                reading = settled_reading(self.shielded, self.wait_until)[0]
-                problems = self.shielded.reading_problems(reading)
-            except FaultError as error:
-                self._guard.watch()  # a trip is no refusal
-                problems = [str(error)]
-            self._refuse(problems)
-            self.__tried_a_reading = True
+        try:
+            _, problems = self.__reading_with_problems(self.wait_until)
+        except FaultError as error:
+            self._guard.watch()  # a trip is no refusal
+            problems = [str(error)]
+        self._refuse(problems)
+        self.__tries_a_reading = False
 
     def _refuse(self, problems: list[str]) -> None:
         if problems:
@@ -463,24 +443,17 @@ class HardwareConductor(Implementation, ConductorBackend):
             guard.continue_batch()
             yield guard
 
-    def _gate_volts(self, column: int) -> float:
+    def _value_of(self, name: str) -> float:
         self._require_open()
-        return self._guard.motion.read(column)
-
-    def _axis_value(self, name: str) -> float:
-        self._require_open()
-        if isinstance(self.axes[name].mover, Mover):
-            return self._guard.movers.position(name)
-        return self._gate_volts(self._guard.checker.limits.names.index(name))
+        if name in self._stepped:
+            return self._guard.motion.read(self._stepped.index(name))
+        return self._guard.movers[name].position()
 
     def _checked_move(
         self, targets: Mapping[str, float]
     ) -> tuple[dict[int, float], dict[str, float]]:
-        """Stepped axes count as gates here."""
         gates, axes = super()._checked_move(targets)
-        for name in [name for name in axes if isinstance(self.axes[name].mover, Stepped)]:
-            gates[self._guard.checker.limits.names.index(name)] = axes.pop(name)
-        if problems := self._guard.movers.problems(axes):
+        if problems := self.__problems_of(axes):
             raise Problems(problems)
         return gates, axes
 
@@ -495,31 +468,24 @@ class HardwareConductor(Implementation, ConductorBackend):
             guard.check_interlocks(now=True)
 
     def _ramp_seconds(self, gates: Mapping[int, float], axes: Mapping[str, float]) -> float:
-        seconds = sum(self._guard.movers.seconds(name, value) for name, value in axes.items())
+        seconds = sum(self._guard.movers[name].seconds(value) for name, value in axes.items())
         if gates:
-            visits = np.zeros((2, len(self._guard.checker.limits.names)))
+            visits = np.zeros((2, len(self._stepped)))
             for gate, volts in gates.items():
-                visits[:, gate] = self._gate_volts(gate), volts
+                visits[:, gate] = self._guard.motion.read(gate), volts
                 self._guard.motion.learn(gate)
-            ramps = self._guard.checker.ramps
-            seconds += travel_seconds(visits, ramps, self.__talk(), len(gates))[0]
+            seconds += travel_seconds(visits, self.__checker.ramps, self.__talk(), len(gates))[0]
         return float(seconds)
 
     def _move_axes(self, targets: Mapping[str, float]) -> None:
         with self._working() as guard:
             guard.check_interlocks()
             for name, value in targets.items():
-                self.parameters[name].cache.set(guard.movers.move(name, value, guard.wait_until))
+                self.parameters[name].cache.set(guard.movers[name].move(value, guard.wait_until))
             guard.check_interlocks(now=True)
 
     def _read_here(self) -> float:
         return self.reading().conductance
-
-    def _acquire(self, patterns: Floats, start: int) -> Iterator[Readings]:
-        return self.__acquisition.chunks(patterns, start, SCATTERED, None)
-
-    def _seconds(self, patterns: Floats) -> float:
-        return self.rehearse(patterns)
 
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
         from mesoq.instruments.acquisition.ordering import short_path

@@ -1,21 +1,22 @@
 """Conductors that compute their readings, and the simulated wire among them."""
 
-import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
+from mesoq.batches import SCATTERED, How
 from mesoq.errors import FaultError
+from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.guard.axes import Axis
-from mesoq.instruments.readings import Readings
+from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import free_name
-from mesoq.instruments.station.schema import Count, NotNegative, Number, Strict
+from mesoq.instruments.station.schema import Count, NotNegative, Number, Problems, Strict
 from mesoq.instruments.station.settings import ConductorSettings, Gate
 from mesoq.simulators.wire import MAX_FIELD_T, MAX_TEMPERATURE_K, Wire
 from mesoq.typing import Floats
@@ -39,7 +40,7 @@ class ComputedConductor(ConductorBackend):
     def __init__(self, name: str, **init: Any) -> None:
         super().__init__(name, **init)
         self._init = init
-        self._position: list[float] = [math.nan] * len(self.gates)
+        self._position: dict[str, float] = {}  # of the gates and the axes
         self._ramp(dict(enumerate(self.operating_point.tolist())))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,6 +53,19 @@ class ComputedConductor(ConductorBackend):
 
         With further channels it is (n, 1 + channels), and the conductance comes first.
         """
+
+    def rehearse(self, volts: ArrayLike, how: How = SCATTERED) -> float:
+        """Check the limits, and guess the seconds that the batch needs."""
+        count = len(self._checked(volts, to_write=False))
+        if problems := self.problems():
+            raise Problems(problems)
+        return count * self.seconds_per_pattern + axis_seconds(self, count, how)
+
+    def stream(
+        self, volts: ArrayLike, start: int = 0, how: How = SCATTERED, ledger: Ledger | None = None
+    ) -> Iterator[Readings]:
+        """Check the whole batch now, then yield its readings from ``start`` on, in chunks."""
+        return along_axes(self, self._checked(volts), start, how, self._acquire)
 
     def describe(self) -> dict[str, Any]:
         """What a result says of its backend, which is that it is simulated."""
@@ -72,23 +86,23 @@ class ComputedConductor(ConductorBackend):
             raw = dict(zip(self.channels, further, strict=True))
             yield Readings(first, chunk, conductance, now, np.zeros(len(chunk), np.int8), raw)
 
-    def _seconds(self, patterns: Floats) -> float:
-        return len(patterns) * self.seconds_per_pattern
-
     def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
         return rng.permutation(len(patterns))
 
     def _ramp(self, targets: Mapping[int, float]) -> None:
-        for column, volts in targets.items():
-            if volts != self._position[column]:
-                self._position[column] = volts
-                self.gates[column].cache.set(volts)
+        self._move_axes({self._stepped[column]: volts for column, volts in targets.items()})
 
-    def _gate_volts(self, column: int) -> float:
-        return self._position[column]
+    def _move_axes(self, targets: Mapping[str, float]) -> None:
+        for name, value in targets.items():
+            if value != self._position.get(name):
+                self._position[name] = value
+                self.parameters[name].cache.set(value)
+
+    def _value_of(self, name: str) -> float:
+        return self._position[name]
 
     def _read_here(self) -> float:
-        return float(self.measure([self._position])[0])
+        return float(self.measure([self.position()])[0])
 
 
 def _reopened(
@@ -157,7 +171,6 @@ class ModelledConductor(ComputedConductor):
 
     def __init__(self, name: str, **init: Any) -> None:
         super().__init__(name, **init)
-        self._axis_values = {"field": 0.0, "temperature": 0.0}
         axes = [Axis(key, axis.unit, *axis.range) for key, axis in self.settings.axes]
         self._add_axes([axis for axis in axes if axis.name not in self.limits.names])
         self._move_axes({key: min(max(0.0, a.low), a.high) for key, a in self.axes.items()})
@@ -168,19 +181,14 @@ class ModelledConductor(ComputedConductor):
 
     @property
     def _conditions(self) -> dict[str, float]:
-        values = self._axis_values
-        return {"field_T": values["field"], "temperature_K": values["temperature"]}
+        values = self.axis_position()  # an axis whose name a gate has taken stays at zero
+        return {
+            "field_T": values.get("field", 0.0),
+            "temperature_K": values.get("temperature", 0.0),
+        }
 
     def _read_noise(self, exact: Floats) -> Floats:
         return self._noise.normal(0.0, self.settings.noise_e2_h, exact.shape)
-
-    def _move_axes(self, targets: Mapping[str, float]) -> None:
-        self._axis_values.update(targets)
-        for name, value in targets.items():
-            self.parameters[name].cache.set(value)
-
-    def _axis_value(self, name: str) -> float:
-        return self._axis_values[name]
 
 
 class ScatteringSettings(ModelledSettings):
@@ -210,7 +218,7 @@ class ScatteringConductor(ModelledConductor):
     def seconds_per_pattern(self) -> float:  # type: ignore[override]
         """A guess from the count of operations."""
         wire = self.wire
-        kelvin = self._axis_values["temperature"]
+        kelvin = self._conditions["temperature_K"]
         operations = wire.modes * wire.impurities * (min(wire.modes, wire.impurities) + 4)
         copies = wire.members if wire.coherence_length else len(wire.thermal_energies(kelvin)[0])
         return _SECONDS_PER_OPERATION * copies * (operations + 200)

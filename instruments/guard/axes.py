@@ -1,13 +1,15 @@
 """What a run may set besides the gates: a magnetic field, a bias, a temperature."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
+from typing import Any
 
+import numpy as np
 from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
+
+_ROUNDING = 1e-12  # of a range, so that a target that was computed may touch its end
 
 
 class Mover(ABC):
@@ -60,11 +62,11 @@ class Axis:
     high: float
     mover: Mover | Stepped | None = None
 
-    def checked(self, value: object) -> float:
+    def checked(self, value: Any) -> float:
         """A target, refused unless it is a number inside the limits."""
-        if isinstance(value, bool) or not isinstance(value, Real):
+        if np.iterable(value) or np.asarray(value).dtype.kind not in "fiu":
             raise InputError(f"{self.name} takes one number in {self.unit}, not {value!r:.60}")
-        rounding = 1e-12 * (self.high - self.low)
+        rounding = _ROUNDING * (self.high - self.low)
         if not self.low - rounding <= float(value) <= self.high + rounding:
             raise InputError(
                 f"{float(value):.9g} {self.unit} is outside the range of {self.name}, "
@@ -72,18 +74,14 @@ class Axis:
             )
         return min(max(float(value), self.low), self.high)
 
-    def validator(self) -> Numbers:
-        """Lets QCoDeS sweeps check their setpoints before they start."""
-        return CheckedRange(self.low, self.high, self.checked)
-
 
 class CheckedRange(Numbers):
-    """A QCoDeS validator that refuses in mesoq's words."""
+    """Lets QCoDeS sweeps check their setpoints before they start, and refuses in mesoq's words."""
 
-    def __init__(self, low: float, high: float, check: Callable[[object], float]) -> None:
-        super().__init__(float(low), float(high))
-        self._check = check
+    def __init__(self, axis: Axis) -> None:
+        super().__init__(axis.low, axis.high)
+        self._axis = axis
 
     def validate(self, value: object, context: str = "") -> None:
         """Raise ``InputError`` for a value outside the range."""
-        self._check(value)
+        self._axis.checked(value)

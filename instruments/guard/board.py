@@ -24,14 +24,16 @@ import psutil
 from mesoq.errors import InputError
 from mesoq.files import replacing
 from mesoq.instruments.guard.events import Event
-from mesoq.instruments.guard.lifecycle import ON_DUTY, Duty, Gates, Presence, Role, Word
+from mesoq.instruments.guard.lifecycle import ON_DUTY, Duty, Gates, Presence, Word
 from mesoq.instruments.guard.lock import Lock, digest, is_locked, lasting_folder
+from mesoq.instruments.guard.threads import wait_for
 
 STALLED_S = 0.3  # of silence; it leaves the watcher time to park within a second
-MOST_VALUES = 1024  # of outputs, and of interlocks and axes
+MOST_VALUES = 1024  # of gates and axes, and of interlocks
 _SUFFIX = ".board2"  # the number is that of the layout
 _LATE_S = 0.1  # a process that is silent for this long is looked at more closely
 _LAST_WRITE_S = 2.0  # for a process that was woken to see its write through
+_LIST_START_S = 0.05  # for it to start a list that it has announced
 _REPORT_KEPT_S = 30 * 86400
 _ALARMS = ("trip", "stopped", "could_not_park")
 _NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
@@ -81,13 +83,13 @@ class Seat(Structure):
         ("answered", c_int64),  # the last request to park that was carried out
         ("playing", c_bool),  # a source may be playing a list
         ("is_reaching", c_bool),  # the rack answered its last survey
-        ("output_rows", c_double * 3 * MOST_VALUES),
-        ("reading_rows", c_double * 2 * MOST_VALUES),  # the interlocks, then the axes
+        ("output_rows", c_double * 3 * MOST_VALUES),  # the gates, the stepped axes, the others
+        ("interlock_rows", c_double * 2 * MOST_VALUES),  # a value and its time
         ("packed_notes", c_char * 65536),
     )
     about: dict[str, Any]
     playing: bool
-    reading_rows: Any
+    interlock_rows: Any
     lock_path: Path
     _lock: Lock | None = None
 
@@ -147,7 +149,7 @@ class Seat(Structure):
 
     def is_suspended(self) -> bool:
         """Whether the process is stopped, as by Ctrl-Z."""
-        return process_status(self.pid) == str(psutil.STATUS_STOPPED)
+        return bool(process_status(self.pid) == psutil.STATUS_STOPPED)
 
     def wake(self) -> bool:
         """Resume a stalled process. Returns whether the system showed it as suspended."""
@@ -165,17 +167,15 @@ class Seat(Structure):
         has taken the turn already, so the process starts no other.
         """
         if (self.is_writing() or self.playing) and self.is_suspended() and self.wake():
-            deadline = time.monotonic() + _LAST_WRITE_S
-            time.sleep(0.05 if self.playing else 0)
-            while self.is_writing() and time.monotonic() < deadline:
-                time.sleep(0.002)
+            time.sleep(_LIST_START_S if self.playing else 0)
+            wait_for(lambda: not self.is_writing(), _LAST_WRITE_S)
             with suppress(psutil.Error):
                 psutil.Process(self.pid).suspend()
 
     def copy(self, other: "Seat") -> None:
         """Show what the other seat knows of the rack."""
         self.playing = other.playing
-        self.reading_rows = other.reading_rows
+        self.interlock_rows = other.interlock_rows
         may_yet_send = other.is_taken and other.word.duty in ON_DUTY
         for gate, output in enumerate(other.outputs().values()):
             self.show_output(gate, output._replace(expires=math.inf) if may_yet_send else output)
@@ -188,23 +188,30 @@ class Seat(Structure):
         """Post the state of a gate or a stepped axis."""
         self.output_rows[gate] = output
 
-    def show_interlock(self, number: int, value: float) -> None:
-        """Post an interlock's latest value."""
-        self.reading_rows[number] = value, time.monotonic()
-
     def show_axis(self, name: str, value: float) -> None:
         """Post the latest value of an axis that ramps by itself."""
-        self.show_interlock(list(self.readings()).index(name), value)
+        self.output_rows[list(self.about["outputs"]).index(name)][0] = value
+
+    def show_interlock(self, number: int, value: float) -> None:
+        """Post an interlock's latest value."""
+        self.interlock_rows[number] = value, time.monotonic()
 
     def outputs(self) -> dict[str, Output]:
-        """The gates and the stepped axes."""
+        """The state of each gate and axis."""
         rows = zip(self.about["outputs"], self.output_rows, strict=False)
         return {name: Output(*row) for name, row in rows}
 
-    def readings(self) -> dict[str, list[float]]:
-        """The latest value of each interlock, and then of each axis, with its time."""
-        names = [f"interlock {name}" for name in self.about["interlocks"]]
-        return dict(zip([*names, *self.about["axes"]], self.reading_rows, strict=False))
+    def values(self) -> dict[str, tuple[float, str]]:
+        """Where each gate and axis was last seen, and its unit."""
+        rows = zip(self.about["outputs"].items(), self.output_rows, strict=False)
+        return {name: (row[0], unit) for (name, unit), row in rows}
+
+    def interlocks(self) -> dict[str, tuple[float, str, float]]:
+        """Each interlock's latest value, its unit, and its age in seconds."""
+        rows = zip(self.about["interlocks"].items(), self.interlock_rows, strict=False)
+        return {
+            name: (value, unit, time.monotonic() - when) for (name, unit), (value, when) in rows
+        }
 
     def events(self) -> list[Event]:
         """The latest events."""
@@ -221,18 +228,20 @@ class Board:
         self.resources = set(self.about["resources"])
         self.wires = set(self.about["wires"].values())
         self.requests = requests
-        self.experiment = self._seat(memory, 0, path)
-        self.watcher = self._seat(memory, sizeof(Seat), path.with_suffix(".requests"))
+        self.experiment = Seat.from_buffer(memory)
+        self.watcher = Seat.from_buffer(memory, sizeof(Seat))
+        self.experiment.about = self.watcher.about = self.about
+        self.experiment.lock_path, self.watcher.lock_path, _ = record_files(path)
 
     @classmethod
     def create(cls, about: dict[str, Any], orders: dict[str, Any] | None) -> Self:
         """A new board. With ``orders``, other processes can open its rack."""
-        if max(len(about["outputs"]), len(about["interlocks"]) + len(about["axes"])) > MOST_VALUES:
+        if max(len(about["outputs"]), len(about["interlocks"])) > MOST_VALUES:
             raise InputError(f"a rack may have at most {MOST_VALUES} axes and interlocks")
         empty = Seat()
         empty.post(Word(Duty.STANDBY, Gates.IDLE, False))
         empty.output_rows[:] = [(math.nan, math.nan, 0.0)] * MOST_VALUES
-        empty.reading_rows[:] = [(math.nan, math.nan)] * MOST_VALUES
+        empty.interlock_rows[:] = [(math.nan, math.nan)] * MOST_VALUES
         orders_text = json.dumps(orders)
         made = {"pid": os.getpid(), "since": time.time(), "orders": orders and digest(orders_text)}
         text = json.dumps(about | made)
@@ -271,12 +280,6 @@ class Board:
                 return dict(json.loads(text))
         raise InputError(damage_report(path))
 
-    def seats(self, role: Role) -> tuple[Seat, Seat]:
-        """The seat of this role, and the other one."""
-        if role is Role.WATCHER:
-            return self.watcher, self.experiment
-        return self.experiment, self.watcher
-
     @property
     def keeper(self) -> Seat:
         """The seat that has the turn."""
@@ -291,8 +294,8 @@ class Board:
     @property
     def has_retiring_watcher(self) -> bool:
         """Whether its watcher is to make way for a new one, as it can while an experiment keeps."""
-        is_named = self.requests.retired == self.watcher.pid
-        return bool(is_named and self.watcher.is_taken and self.experiment.is_taken)
+        is_named: bool = self.requests.retired == self.watcher.pid
+        return is_named and self.watcher.is_taken and self.experiment.is_taken
 
     @property
     def answered(self) -> int:
@@ -306,9 +309,9 @@ class Board:
     def spelt(self) -> str:
         """Where the gates were last seen, in words."""
         return ", ".join(
-            f"{name} at {output.known:.4g} {self.about['outputs'][name]}"
-            for name, output in self.keeper.outputs().items()
-            if math.isfinite(output.known)
+            f"{name} at {value:.4g} {unit}"
+            for name, (value, unit) in self.keeper.values().items()
+            if name in self.about["park"] and math.isfinite(value)
         )
 
     def holder(self) -> str:
@@ -330,7 +333,8 @@ class Board:
             return ""
         if self.is_live and self.watcher.is_taken:
             return ""
-        events, lines = self.events(), []
+        events = self.events()
+        lines = []
         if alarms := [event for event in events if event.kind in _ALARMS]:
             lines = [time.strftime("At %Y-%m-%d %H:%M:%S:", time.localtime(alarms[-1].time))]
             lines += [event.message for event in [*alarms[-2:], events[-1]]]
@@ -341,29 +345,17 @@ class Board:
             )
         return " ".join(dict.fromkeys(lines))
 
-    def await_watcher(self) -> None:
-        """Once the experiment has left: give a watcher that runs the moment to take the turn."""
-        while self.is_live and self.keeper is self.experiment:
-            if self.watcher.presence() is not Presence.AWAKE:
-                return
-            time.sleep(0.005)
-
     def matters(self) -> bool:
         """Whether the board is in use, is a charge, or has something to tell."""
         if self.is_live or self.holder():
             return True
         return bool(self.news()) and time.time() - self.events()[-1].time < _REPORT_KEPT_S
 
-    def _seat(self, memory: mmap.mmap, offset: int, lock_path: Path) -> Seat:
-        seat = Seat.from_buffer(memory, offset)
-        seat.about = self.about
-        seat.lock_path = lock_path
-        return seat
-
 
 def find_boards() -> tuple[list[Board], list[Path]]:
     """The boards that matter, oldest first, and the records that cannot be read."""
-    boards, damaged = [], []
+    boards = []
+    damaged = []
     for path in lasting_folder().glob(f"*{_SUFFIX}"):
         try:
             board = Board.open(path)
@@ -416,12 +408,12 @@ def remove_record(path: Path) -> None:
             file.unlink(missing_ok=True)
 
 
-def process_status(pid: int) -> str:
+def process_status(pid: int) -> object:
     """A process's status in psutil's words. One that has ended counts as a zombie."""
     try:
-        return str(psutil.Process(pid).status())
+        return psutil.Process(pid).status()
     except psutil.Error:
-        return str(psutil.STATUS_ZOMBIE)
+        return psutil.STATUS_ZOMBIE
 
 
 def _write(path: Path, content: bytes, mode: int) -> None:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,10 @@ from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.guard import Guard
 from mesoq.instruments.guard.keeper import Keeper, conductor_opener, stop_reason
 from mesoq.instruments.guard.launcher import Launcher
-from mesoq.instruments.guard.lifecycle import UNPARKED, Duty, Event, Gates, Role
+from mesoq.instruments.guard.lifecycle import UNPARKED, Duty, Event, Gates, Presence, Role
 from mesoq.instruments.guard.lock import InUse, claim, is_locked
 from mesoq.instruments.guard.signals import holding_signals
-from mesoq.instruments.guard.threads import start_thread
+from mesoq.instruments.guard.threads import start_thread, wait_for
 
 PATIENCE_S = 60.0  # for a watcher to get ready, on a busy computer
 _TAKE_BACK_S = 15.0  # for sources that answered the watcher to answer this process
@@ -54,10 +55,15 @@ class Custody:
         self._replaced: list[Board] = []
         self._launcher = Launcher(events)
 
+    @property
+    def _guard(self) -> Guard:
+        return self._guards[0]
+
     def open(self, about: dict[str, Any]) -> None:
         """Lock the rack that ``about`` describes, and keep its charges, before all else."""
         self._about |= about
-        resources, wires = set(self._about["resources"]), set(self._about["wires"].values())
+        self._wires = list(about["wires"].values())
+        resources = set(about["resources"])
         self._claim(resources)
         boards, damaged = find_boards()
         for path in damaged:
@@ -68,7 +74,7 @@ class Custody:
         # One that has lost its watcher may be of another sample by now, so it is only named.
         charges = linked((b for b in boards if b.is_live and b.watcher.is_taken), resources)
         self._claim(set().union(*(board.resources for board in charges)) - resources)
-        self._replaced = [board for board in boards if board.wires & wires]
+        self._replaced = [board for board in boards if board.wires.intersection(self._wires)]
         for board in self._replaced:
             if news := board.news():
                 self._events.tell("watcher", f"Before this: {news}")
@@ -77,8 +83,7 @@ class Custody:
         reached = [board for board in charges if board.watcher.is_reaching]
         for board in charges:
             self._adopt(board)
-        while any(keeper.state.duty < Duty.KEEPING for keeper in self._keepers):
-            time.sleep(0.005)
+        wait_for(lambda: all(keeper.state.duty >= Duty.KEEPING for keeper in self._keepers))
         self._require_reach(reached)
         for keeper in self._keepers_of_replaced():
             if keeper.guard and keeper.state.gates is Gates.PARKING:
@@ -90,6 +95,7 @@ class Custody:
     ) -> Guard:
         """The guard of the conductor, once it is connected."""
         board = Board.create(self._about | about, orders)
+        self._about = board.about
         self._sit_down(board, Role.OWNER, self._events, reopens=False)
         for keeper in reversed(self._keepers):
             if not keeper.reopens:
@@ -97,11 +103,11 @@ class Custody:
                 keeper.attach(self._guards[-1])
                 keeper.awake_until = math.inf
         start_thread("watcher's watch", self._keep_a_watcher)
-        return self._guards[0]
+        return self._guard
 
     def take_charge(self, event: Event) -> None:
         """Deliver the event by which the conductor's own guard takes the gates in its care."""
-        guard, earlier = self._guards[0], self._keepers_of_replaced()
+        earlier = self._keepers_of_replaced()
         for keeper in earlier:
             if event is Event.PARK:
                 keeper.order(event)  # under the limits that they went live with
@@ -112,9 +118,9 @@ class Custody:
             return
         if event is Event.WRITE:
             self._require_succession(earlier)
-        guard.keeper.order(event)
-        self._replace(guard)
-        if why := guard.keeper.board.about["why_no_watcher"]:
+        self._guard.keeper.order(event)
+        self._replace()
+        if why := self._about["why_no_watcher"]:
             self._launcher.give_up(why)
         self._provide_watcher()
 
@@ -122,11 +128,12 @@ class Custody:
     def hand_over(self) -> None:
         """Keep the gates until a watcher is ready for them, and then stop guarding."""
         for keeper in self._keepers_of_replaced() if self._guards else ():
-            for name, (value, _) in self._guards[0].keeper.seat.readings().items():
-                if name in keeper.board.about["axes"] and math.isfinite(value):
+            movers = keeper.board.about["outputs"].keys() - keeper.board.about["park"]
+            for name, (value, _) in self._guard.keeper.seat.values().items():
+                if name in movers and math.isfinite(value):
                     keeper.seat.show_axis(name, value)  # a magnet moves without a new charge
         deadline = time.monotonic() + PATIENCE_S
-        while waiting := [k for k in self._keepers if k.state.duty < Duty.LETTING_GO]:
+        while waiting := [k for k in self._keepers if not k.has_let_go]:
             self._provide_watcher()
             is_late = time.monotonic() > deadline
             for keeper in waiting:
@@ -148,10 +155,10 @@ class Custody:
                 if not keeper.reopens:
                     keeper.deliver(Event.DISCONNECTED)
                 thread.join()
-                keeper.board.await_watcher()
-                if keeper.state.role is Role.GUEST:
+                wait_for(partial(_is_handed_over, keeper.board))
+                if keeper.role is Role.GUEST:
                     keeper.events.close()
-                if keeper.state.role is Role.OWNER or keeper.board in self._replaced:
+                if keeper.role is Role.OWNER or keeper.board in self._replaced:
                     self._tell_who_keeps(keeper.board)
             if not any(keeper.board.is_live for keeper in self._keepers):
                 self._launcher.end()
@@ -200,8 +207,7 @@ class Custody:
                 time.sleep(0.005)
 
     def _sit_down(self, board: Board, role: Role, events: EventLog, reopens: bool) -> None:
-        while not board.experiment.sit_down():  # somebody is just asking who sits there
-            time.sleep(0.005)
+        wait_for(board.experiment.sit_down)  # somebody may just be asking who sits there
         board.experiment.note(**_this_process())
         keeper = Keeper(board, role, events, reopens)
         self._threads.append(start_thread("keeper", keeper.run))
@@ -217,7 +223,7 @@ class Custody:
                 self._replaced.remove(keeper.board)
                 if reason := stop_reason(keeper.events.events, "since this rack was opened"):
                     raise reason
-            elif why := self._guards[0].keeper.board.about["why_no_watcher"]:
+            elif why := self._about["why_no_watcher"]:
                 raise InputError(
                     f"the live gates would lose their watcher, since {why}; {_WAY_OUT}"
                 )
@@ -237,27 +243,27 @@ class Custody:
         return [
             name
             for name, wire in board.about["wires"].items()
-            if wire not in self._about["wires"].values()
+            if wire not in self._wires
             and not abs(outputs[name].known - board.about["park"][name]) < _PARKED_WITHIN_V
         ]
 
-    def _replace(self, guard: Guard) -> None:
+    def _replace(self) -> None:
         """End the earlier charges, and wait for whatever write they still have on its way."""
-        wires = list(self._about["wires"].values())
         while self._replaced:
             board = self._replaced.pop()
             if board.is_live and not self._lacking(board):
                 board.requests.dismiss()
                 for name, output in board.keeper.outputs().items():
-                    if output.is_on_its_way and (wire := board.about["wires"].get(name)) in wires:
-                        guard.motion.inherit(wires.index(wire), output)
+                    wire = board.about["wires"].get(name)
+                    if output.is_on_its_way and wire in self._wires:
+                        self._guard.motion.inherit(self._wires.index(wire), output)
 
     def _ask_to_close(self, keeper: Keeper) -> None:
-        if keeper.state.role is not Role.OWNER:
+        if keeper.role is not Role.OWNER:
             return keeper.deliver(Event.CLOSE)
-        guard, about = self._guards[0], keeper.board.about
-        is_let_go = about["terms"]["on_exit"] == "hold"
-        is_wanted = guard.are_live and about["orders"] and not is_let_go
+        guard = self._guard
+        is_let_go = self._about["terms"]["on_exit"] == "hold"
+        is_wanted = guard.are_live and self._about["orders"] and not is_let_go
         with keeper.lock:
             had_charge = guard.has_charge
             keeper.deliver(Event.CLOSE if is_wanted or keeper.seat.is_writing() else Event.RELEASE)
@@ -290,9 +296,13 @@ class Custody:
 
     def _provide_watcher(self) -> None:
         boards = [keeper.board for keeper in self._keepers]
-        self._launcher.provide(
-            boards, has_written=bool(self._guards and self._guards[0].has_charge)
-        )
+        self._launcher.provide(boards, has_written=bool(self._guards) and self._guard.has_charge)
+
+
+def _is_handed_over(board: Board) -> bool:
+    """Whether the watcher has taken the turn, or there is no use in waiting for that."""
+    is_awaited = board.is_live and board.keeper is board.experiment
+    return not (is_awaited and board.watcher.presence() is Presence.AWAKE)
 
 
 def _this_process() -> dict[str, str]:

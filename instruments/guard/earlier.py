@@ -13,12 +13,19 @@ import psutil
 
 from mesoq.errors import FaultError
 from mesoq.instruments.guard.lock import digest, is_locked
+from mesoq.instruments.guard.threads import wait_for
 
 FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
-_PARK, _RELEASE = 8, 16  # bytes into its file of requests
-_HAS_LEFT, _WATCHER, _ANSWERED = 1, 6, 8  # places among its numbers
-_ANSWER = slice(128 + 4 * 8192, 128 + 5 * 8192)
-_OUTPUTS = 128 + 6 * 8192
+# Bytes into its file of requests.
+_PARK = 8
+_RELEASE = 16
+# Places among the 16 numbers with which its board begins.
+_HAS_LEFT = 1
+_WATCHER = 6
+_ANSWERED = 8
+# Bytes into the board. Six texts of 8,192 follow the numbers, and the fifth is the answer.
+_ANSWER = slice(32_896, 41_088)
+_OUTPUTS = 49_280
 
 
 class EarlierRack:
@@ -61,8 +68,7 @@ class EarlierRack:
         if "watcher" not in (holder := self.holder()):
             return f"The rack is in use by {holder}, which keeps its own watch."
         self._ask(_RELEASE)
-        while self.holder():
-            time.sleep(0.02)
+        wait_for(lambda: not self.holder())
         return f"The gates stay where they are, and are no longer watched by {holder}."
 
     def _ask(self, place: int) -> float:

@@ -11,7 +11,7 @@ from functools import partial
 from mesoq.instruments.guard.threads import Worker
 
 log = logging.getLogger(__name__)
-_FLUSH_S = 2.0
+FLUSH_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class EventLog:
     def flush(self) -> None:
         """Give the screen and the listeners a moment to catch up."""
         for worker in list(self._workers.values()):
-            worker.wait(_FLUSH_S)
+            worker.wait(FLUSH_S)
 
     def close(self) -> None:
         """Flush, and end the threads."""

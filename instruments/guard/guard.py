@@ -15,11 +15,12 @@ from functools import partial
 
 from mesoq.errors import Aborted, FaultError, InputError, MesoqError
 from mesoq.instruments.guard import clock
+from mesoq.instruments.guard.axes import Mover
 from mesoq.instruments.guard.interlocks import GLANCE_S, Sentries, Tripped, Unreadable
 from mesoq.instruments.guard.keeper import Keeper
 from mesoq.instruments.guard.lifecycle import AT_REST, ON_DUTY, Duty, Event, Gates
 from mesoq.instruments.guard.motion import Disagreement, Motion
-from mesoq.instruments.guard.movers import Movers
+from mesoq.instruments.guard.movers import GuardedMover
 from mesoq.instruments.guard.parking import Parking
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.signals import holding_signals, terminated
@@ -28,7 +29,9 @@ from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.readings import Spoiled
 from mesoq.typing import Floats
 
-_NOTICEABLE_S = 2
+_NOTICEABLE_S = 2  # a ramp that takes longer is announced
+_BRAKING_S = 5.0  # for a list or a magnet to be stopped
+_ENDING_S = 10.0  # for a measurement on another thread to end
 _SLEPT_S = 1.0  # a longer gap between two looks means that the whole process stood still
 
 
@@ -48,11 +51,11 @@ class Guard:
         keeper: Keeper,
     ) -> None:
         self._sources = sources
-        self._limits = checker.limits
+        self._park = checker.limits.park
+        self._every_gate = list(range(len(self._park)))
         self._events = keeper.events
         self._take_charge = take_charge
         self._stop_if_asked = stop_if_asked
-        self.checker = checker
         self.keeper = keeper
         self.written = False  # the program itself has moved a gate
         self.stays_by_request = False  # so the user needs no warning that the gates stay
@@ -66,14 +69,18 @@ class Guard:
         self._stopping_lists = threading.Lock()
         self._looked_at = self._awake_since = clock.now()
         self.motion = Motion(sources, checker, keeper.seat)
-        self.movers = Movers(list(sources.axes.values()), sources, keeper.seat, keeper.events)
+        self.movers = {
+            name: GuardedMover(axis, axis.mover, sources, keeper)
+            for name, axis in sources.axes.items()
+            if isinstance(axis.mover, Mover)
+        }
         show = keeper.seat.show_interlock
         self.sentries = Sentries(
             sources.interlocks, sources.call, self._is_watching, self._tripped, show
         )
-        names = [sources.source_of(gate) for gate in range(len(self._limits.names))]
+        names = map(sources.source_of, self._every_gate)
         self._parking = Parking(
-            self.motion, self._limits, names, keeper, self.stop_lists, self._parking_ended
+            self.motion, checker.limits, names, keeper, self.stop_lists, self._parking_ended
         )
         self._brake = Worker("brake")
         self._events.start()
@@ -105,7 +112,8 @@ class Guard:
             except FaultError as raised:
                 failure = raised
             finally:
-                stop, self._pending_stop = self._pending_stop, None
+                stop = self._pending_stop
+                self._pending_stop = None
             # A gate that is being parked reads back wrongly, and a leak matters more than warmth.
             is_outranked = (_action(error), _action(stop)) == ("hold", "park")
             cause = stop if stop and (isinstance(error, Disagreement) or is_outranked) else error
@@ -226,7 +234,7 @@ class Guard:
             if self._gates is Gates.HELD:
                 self._hold()
             self.keeper.await_parking()
-            self._brake.wait(5.0)
+            self._brake.wait(_BRAKING_S)
         if is_news and not (self.has_charge or self._pending_stop):
             self._events.say("The gates are parked.")
         self._events.flush()
@@ -237,7 +245,7 @@ class Guard:
         """Run the exit policy. The interlocks are read until ``stand_down``."""
         self._closing = True  # a measurement on another thread ends at its next glance
         self.keeper.deliver(Event.FINISH)  # even if that measurement hangs
-        is_locked = self.lock.acquire(timeout=10)
+        is_locked = self.lock.acquire(timeout=_ENDING_S)
         try:
             self.leave()
         finally:
@@ -261,13 +269,15 @@ class Guard:
     @property
     def are_live(self) -> bool:
         """Whether a gate may stand away from its parking voltage."""
-        return bool(self._listed or self.motion.away_from(self._limits.park))
+        return bool(self._listed or self.motion.away_from(self._park))
 
     # What the keeper calls
 
     def inherit(self) -> None:
         """Start from what another process last knew of the gates."""
-        for gate, output in enumerate(self.keeper.seat.outputs().values()):
+        for gate, output in zip(
+            self._every_gate, self.keeper.seat.outputs().values(), strict=False
+        ):
             self.motion.inherit(gate, output)
         if self.keeper.seat.playing:
             self._listed = self._every_gate
@@ -298,7 +308,7 @@ class Guard:
 
     def start_parking(self) -> None:
         """Begin an attempt, unless one is under way."""
-        seconds = self.motion.seconds_to(self._limits.park)
+        seconds = self.motion.seconds_to(self._park)
         if self._parking.start() and not self.keeper.failure and seconds > _NOTICEABLE_S:
             self._events.say(f"Parking the gates, which takes {seconds:.0f} s. Let it finish.")
 
@@ -321,10 +331,6 @@ class Guard:
     @property
     def _gates(self) -> Gates:
         return self.keeper.state.gates
-
-    @property
-    def _every_gate(self) -> list[int]:
-        return list(range(len(self._limits.names)))
 
     def _is_watching(self) -> bool:
         return self.keeper.is_on_duty and (
@@ -362,10 +368,9 @@ class Guard:
                 self.keeper.deliver(Event.PARK if trip.action == "park" else Event.HOLD)
 
     def _parking_ended(self, error: FaultError | None) -> None:
-        keeper = self.keeper
-        if not error and (self._pending_stop or keeper.failure):
+        if not error and (self._pending_stop or self.keeper.failure):
             self._events.say("The gates are parked.")
-        keeper.parking_ended(error, show=not (self._calls or self._closing))
+        self.keeper.parking_ended(error, show=not (self._calls or self._closing))
 
     def _raise_failure(self) -> None:
         if (failure := self.keeper.failure) and (self._calls or not self._raised):
@@ -377,9 +382,8 @@ class Guard:
             self.stop_lists(self._every_gate)
         self._find_gates()
         message = f"The gates are left where they stand: {self.keeper.board.spelt()}."
-        if self.stays_by_request or [event.message for event in self._events.events[-1:]] == [
-            message
-        ]:
+        is_said = any(event.message == message for event in self._events.events[-1:])
+        if self.stays_by_request or is_said:
             return
         self.sentries.look_for_parking()
         if self.are_live and self._gates is Gates.HELD:
@@ -395,8 +399,9 @@ class Guard:
         """Stop whatever moves by itself, on a thread that parking does not wait for."""
         if self._listed:
             self._brake.submit(partial(self.stop_lists, self._listed))
-        if self.movers.moving:
-            self._brake.submit(self.movers.halt)
+        for mover in self.movers.values():
+            if mover.is_moving:
+                self._brake.submit(mover.halt)
 
 
 def _action(reason: BaseException | None) -> str | None:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -13,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
 from mesoq.instruments.guard import clock
-from mesoq.instruments.guard.threads import Bell, start_thread
+from mesoq.instruments.guard.threads import Bell, start_thread, wait_for
 
 TripAction = Literal["hold", "park"]
 GLANCE_S = 0.05
-_SLOW_S = 1.0
+_SLOW_S = 1.0  # a read that takes longer holds up the next step, but no trip
+_MOMENT_S = 0.2  # for a read under way, when nothing depends on it any more
 _MOST_BUCKETS = 1000
-_READING_SINCE = attrgetter("reading_since")
 
 
 class Tripped(FaultError):
@@ -77,30 +76,25 @@ class Interlock:
 class History:
     """Values over time in bounded memory: the lowest and the highest of each stretch."""
 
-    def __init__(self) -> None:
-        self._width_s = 0.01
+    def __init__(self, width_s: float = 0.01) -> None:
+        self._width_s = width_s
         self._buckets: dict[int, list[tuple[float, float]]] = {}
 
     def add(self, when: float, value: float) -> None:
         """Add a value, taken ``when`` seconds after 1970."""
-        self._put(self._buckets, when, value)
-        while len(self._buckets) > _MOST_BUCKETS:
-            self._width_s *= 2
-            coarser: dict[int, list[tuple[float, float]]] = {}
+        key = int(when / self._width_s)
+        points = [*self._buckets.get(key, ()), (value, when)]
+        self._buckets[key] = [min(points), max(points)]
+        if len(self._buckets) > _MOST_BUCKETS:
+            coarser = History(2 * self._width_s)
             for point in self.points():
-                self._put(coarser, *point)
-            self._buckets = coarser
+                coarser.add(*point)
+            self._width_s = coarser._width_s
+            self._buckets = coarser._buckets
 
     def points(self) -> list[tuple[float, float]]:
         """At most 2,000 pairs of a time and a value, in order."""
         return sorted({(t, value) for pair in list(self._buckets.values()) for value, t in pair})
-
-    def _put(
-        self, buckets: dict[int, list[tuple[float, float]]], when: float, value: float
-    ) -> None:
-        key = int(when / self._width_s)
-        points = [*buckets.get(key, ()), (value, when)]
-        buckets[key] = [min(points), max(points)]
 
 
 @dataclass
@@ -134,7 +128,10 @@ class Sentries:
         tripped: Callable[[Tripped, bool], None],
         show: Callable[[int, float], None],
     ) -> None:
-        self._call, self._on_duty, self._tripped, self._show = call, on_duty, tripped, show
+        self._call = call
+        self._on_duty = on_duty
+        self._tripped = tripped
+        self._show = show
         self._closed = False
         self._news = Bell()
         self._groups: dict[str | int, list[_Watch]] = {}
@@ -153,33 +150,29 @@ class Sentries:
     def close(self) -> None:
         """End the threads, and give a read under way a moment to finish."""
         self._closed = True
-        deadline = clock.now() + 0.2
-        while clock.now() < deadline and any(w.reading_since < math.inf for w in self._watches):
-            time.sleep(0.002)
+        wait_for(lambda: all(w.reading_since == math.inf for w in self._watches), _MOMENT_S)
 
     def read_all(self) -> list[Tripped]:
         """Have every interlock read afresh, wait for all, and return the trips."""
-        return self._refresh(self._watches, lambda: None, math.inf, thorough=True)
+        return self._refresh(self._watches, thorough=True)
 
     def first_trip(self, heed: Callable[[], None], now: bool) -> Tripped | None:
         """Have those read that are due, or all ``now``. A trip that parks comes first."""
-        moment = clock.now()
-        watches = [w for w in self._watches if now or w.trip or moment >= w.due]
-        return _gravest(self._refresh(watches, heed, math.inf))
+        watches = [w for w in self._watches if now or w.trip or clock.now() >= w.due]
+        return _gravest(self._refresh(watches, heed))
 
     def look_for_parking(self) -> None:
         """Give the interlocks that park a last, short look."""
         parking = [watch for watch in self._watches if watch.interlock.action == "park"]
-        self._refresh(parking, lambda: None, _SLOW_S)
+        self._refresh(parking, seconds=_SLOW_S)
 
     def clear_a_step(self, heed: Callable[[], None]) -> None:
         """Wait until a step would not be taken blind, for a slow read or an urgent interlock."""
-        while clock.now() - min(map(_READING_SINCE, self._watches), default=math.inf) > _SLOW_S:
+        while any(clock.now() - watch.reading_since > _SLOW_S for watch in self._watches):
             heed()
             time.sleep(0.005)
-        moment = clock.now()
-        due = [w for w in self._urgent if moment - w.read_at > w.interlock.interval_s]
-        if due and (trip := _gravest(self._refresh(due, heed, math.inf))):
+        due = [w for w in self._urgent if clock.now() - w.read_at > w.interlock.interval_s]
+        if due and (trip := _gravest(self._refresh(due, heed))):
             raise trip
 
     def expire(self, slept: bool) -> None:
@@ -194,19 +187,20 @@ class Sentries:
                         stuck.hung = True
                         self._note(stuck, stuck.interlock.unreadable(f"silent for {seconds:.0f} s"))
 
-    def loads(self) -> dict[str | None, list[tuple[float, float]]]:
-        """For each instrument, how long each of its interlocks takes to read, and its interval."""
-        found: dict[str | None, list[tuple[float, float]]] = {}
-        for watch in self._watches:
-            load = (watch.took_s, max(watch.interlock.interval_s, GLANCE_S))
-            found.setdefault(watch.interlock.instrument, []).append(load)
-        return found
+    def loads(self, sources: set[str | None]) -> list[tuple[float, float]]:
+        """The time to read each interlock that shares a link with these, and its interval."""
+        return [
+            (watch.took_s, max(watch.interlock.interval_s, GLANCE_S))
+            for watch in self._watches
+            if {watch.interlock.instrument, None} & sources
+        ]
 
     def histories(self) -> dict[str, dict[str, Any]]:
         """Each interlock's bounds and its values over time, as JSON."""
         found = {}
         for watch in self._watches:
-            interlock, points = watch.interlock, watch.history.points()
+            interlock = watch.interlock
+            points = watch.history.points()
             found[interlock.name] = {
                 "unit": interlock.unit,
                 "low": interlock.low if math.isfinite(interlock.low) else None,
@@ -220,21 +214,22 @@ class Sentries:
     def _refresh(
         self,
         watches: Sequence[_Watch],
-        heed: Callable[[], None],
-        seconds: float,
+        heed: Callable[[], None] = lambda: None,
+        seconds: float = math.inf,
         thorough: bool = False,
     ) -> list[Tripped]:
         asked = clock.now()
         for watch in watches:
             watch.asked = asked
-        for watch in watches:
             watch.wake.ring()
         while True:
             done = [watch for watch in watches if watch.read_at >= asked or watch.hung]
             trips = [watch.trip for watch in done if watch.trip]
             waited = clock.now() - asked
             # A trip has acted already. This wait is only for the others that may go with it.
-            enough = any(waited > (0.2 if trip.action == "park" else _SLOW_S) for trip in trips)
+            enough = any(
+                waited > (_MOMENT_S if trip.action == "park" else _SLOW_S) for trip in trips
+            )
             if len(done) == len(watches) or waited > seconds or (enough and not thorough):
                 return trips
             if self._closed:
@@ -260,20 +255,23 @@ class Sentries:
             trip = interlock.judge(self._call(interlock.read))
             watch.took_s = min(clock.now() - began, watch.took_s or math.inf)
         except Exception as error:
-            trip, interlock.latest = interlock.unreadable(error), math.nan
+            trip = interlock.unreadable(error)
+            interlock.latest = math.nan
         watch.reading_since = math.inf
         if not self._closed:  # the value is on record before anybody hears of its trip
             if math.isfinite(interlock.latest):
                 watch.history.add(time.time(), interlock.latest)
             self._show(watch.number, interlock.latest)
             self._note(watch, trip)
-        watch.read_at, watch.due = began, clock.now() + max(interlock.interval_s, GLANCE_S)
+        watch.read_at = began
+        watch.due = clock.now() + max(interlock.interval_s, GLANCE_S)
         self._news.ring()
 
     def _note(self, watch: _Watch, trip: Tripped | None) -> None:
-        new, watch.trip = not watch.trip, trip
+        is_new = not watch.trip
+        watch.trip = trip
         if trip:
-            self._tripped(trip, new)
+            self._tripped(trip, is_new)
 
 
 def _gravest(trips: Sequence[Tripped]) -> Tripped | None:

@@ -17,7 +17,7 @@ from mesoq.errors import Aborted, FaultError
 from mesoq.instruments.guard import events, lifecycle
 from mesoq.instruments.guard.board import Board, record_files
 from mesoq.instruments.guard.lifecycle import Action, Duty, Event, Gates, Look, Role
-from mesoq.instruments.guard.threads import Job, Worker, start_thread
+from mesoq.instruments.guard.threads import Job, Worker, start_thread, wait_for
 from mesoq.instruments.notifications import notify
 
 LOOK_S = 0.025
@@ -26,6 +26,7 @@ RETRY_S = 0.5  # between attempts to park
 _SURVEY_S = 2.0
 _FREEING_S = 3.0  # for a process to free instruments that only one may have
 _TOUCH_S = 3600.0  # so that no cleaner takes a charge's files for old ones
+_LAST_WORDS_S = 60.0  # for a watcher's messages, since nobody waits for it to end
 _POSTED_EVENTS = 10
 _POSTED_LETTERS = 500
 log = logging.getLogger(__name__)
@@ -61,22 +62,26 @@ class Keeper:
     """
 
     def __init__(self, board: Board, role: Role, history: events.EventLog, reopens: bool) -> None:
-        self.board, self.events, self.reopens = board, history, reopens
-        self.seat, self._other = board.seats(role)
-        self.state = lifecycle.sit_down(
-            role, board.about["terms"]["on_exit"] == "park", self.seat.word
-        )
+        self.board = board
+        self.events = history
+        self.role = role
+        self.reopens = reopens
+        seats = board.experiment, board.watcher
+        self.seat, self._other = reversed(seats) if role is Role.WATCHER else seats
+        parks_on_exit = board.about["terms"]["on_exit"] == "park"
+        self.state = lifecycle.sit_down(role, parks_on_exit, self.seat.word)
         self.lock = threading.RLock()  # around each step and its actions, none of which waits
         self.guard: Hands | None = None
         self.failure: FaultError | None = None  # why the last attempt to park failed
         self._conductor: Any = None
-        self._hands, self._messenger = Worker("keeper"), Worker("messages")
+        self._hands = Worker("keeper")
+        self._messenger = Worker("messages")
         self._posted = 0  # how many of its events
         self._serving = self.seat.answered  # the request to park that it last took up
         self._duty_since = self._retry_at = self._touch_at = time.monotonic()
-        self.seat.is_reaching = False
         self.awake_until = math.inf  # from then on it gives no sign of life, so the other stands in
         self._is_outage_told = False
+        self.seat.is_reaching = False
         self.seat.post(self.state.word)
 
     @property
@@ -84,12 +89,17 @@ class Keeper:
         """Whether the gates are this seat's to watch and to write to, at this very moment."""
         return lifecycle.may_write(self.state, self._other.word.bit, self.board.requests.dismissed)
 
+    @property
+    def has_let_go(self) -> bool:
+        """Whether it has given the gates up, and closes its instruments or has done so."""
+        return self.state.duty >= Duty.LETTING_GO
+
     def deliver(self, event: Event | Look) -> None:
         """Take one step. Its state is posted before anything is done."""
         with self.lock:
             before = self.state
             self.state, actions = lifecycle.step(before, event)
-            if self.state.bit != before.bit and self.state.role is not Role.OWNER:
+            if self.state.bit != before.bit and self.role is not Role.OWNER:
                 self.seat.copy(self._other)  # from now on, terminals read this seat
             self.seat.post(self.state.word)
             if self.state.duty is not before.duty:
@@ -101,15 +111,14 @@ class Keeper:
 
     def await_turn(self) -> None:
         """Wait until any stand-in has handed the gates back."""
-        while not self.is_on_duty and self.state.duty < Duty.LETTING_GO:
-            time.sleep(0.005)
+        wait_for(lambda: self.is_on_duty or self.has_let_go)
 
     def order(self, event: Event) -> None:
         """Deliver an event of the program, which must not be lost to a stand-in."""
         while True:
             self.await_turn()
             with self.lock:
-                if self.is_on_duty or self.state.duty >= Duty.LETTING_GO:
+                if self.is_on_duty or self.has_let_go:
                     return self.deliver(event)
 
     def note(self, **changes: object) -> None:
@@ -119,13 +128,12 @@ class Keeper:
 
     def await_parking(self) -> None:
         """Wait for the outcome of a first attempt."""
-        while self.state.gates is Gates.PARKING and self.state.duty < Duty.LETTING_GO:
-            time.sleep(0.002)
+        wait_for(lambda: self.state.gates is not Gates.PARKING or self.has_let_go)
 
     def attach(self, guard: Hands) -> None:
         """Take on the guard of a rack that has been opened."""
         self.guard = guard
-        if self.state.role is not Role.OWNER:
+        if self.role is not Role.OWNER:
             guard.inherit()
             start_thread("survey", partial(self._keep_surveying, guard))
 
@@ -168,7 +176,7 @@ class Keeper:
             if self.state == before:
                 time.sleep(LOOK_S)
         self._post_events()
-        self._messenger.wait(60.0 if self.state.role is Role.WATCHER else 2.0)
+        self._messenger.wait(_LAST_WORDS_S if self.role is Role.WATCHER else events.FLUSH_S)
         self.seat.stand_up()
         self._messenger.stop()
         self._hands.stop()
@@ -214,7 +222,7 @@ class Keeper:
             self._posted += len(new)
             latest = [*self.seat.events(), *new][-_POSTED_EVENTS:]
             self.seat.note(events=[(e.time, e.kind, e.message[:_POSTED_LETTERS]) for e in latest])
-            if self.state.role is not Role.OWNER:
+            if self.role is not Role.OWNER:
                 self._messenger.submit(partial(self._record_in_run, new))
 
     def _record_in_run(self, new: list[events.Event]) -> None:
@@ -233,7 +241,7 @@ class Keeper:
                 self._hands.submit(self._open)
             case Action.PREPARE:
                 self.deliver(Event.UNREACHED)
-            case Action.OPEN if self.state.role is not Role.OWNER:
+            case Action.OPEN if self.role is not Role.OWNER:
                 self._hands.submit(self._open)
             case Action.INHERIT:
                 self._inherit()
@@ -256,8 +264,8 @@ class Keeper:
                 self._hands.submit(self._disconnect)
 
     def _inherit(self) -> None:
-        seat, other = self.seat, self._other
-        if self.state.role is Role.OWNER:
+        other = self._other
+        if self.role is Role.OWNER:
             happened = [event for event in other.events() if event not in self.events.events]
             if not (reason := stop_reason(happened, "while this process was suspended")):
                 return
@@ -265,15 +273,15 @@ class Keeper:
                 self.events.tell(event.kind, event.message, event.time)
             assert self.guard
             self.guard.halt(reason)
-            seat.copy(other)
+            self.seat.copy(other)
             return self._hands.submit(self.guard.inherit)
         other.let_finish_writing()
-        seat.copy(other)
+        self.seat.copy(other)
 
     def _open(self) -> None:
         if self.guard:
             return self.guard.inherit()
-        while self.reopens and self.state.duty < Duty.LETTING_GO:
+        while self.reopens and not self.has_let_go:
             try:
                 self._conductor = conductor_opener(self.board)(self)
                 return self.attach(self._conductor._guard)
@@ -291,7 +299,8 @@ class Keeper:
     def _disconnect(self) -> None:
         self.guard = None
         self.seat.is_reaching = False
-        conductor, self._conductor = self._conductor, None
+        conductor = self._conductor
+        self._conductor = None
 
         def close() -> None:
             if conductor:

@@ -12,7 +12,7 @@ import psutil
 from mesoq.instruments.guard.board import Board, process_status
 from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.lock import FOLDER_VARIABLE, digest
-from mesoq.instruments.notifications import VARIABLE
+from mesoq.instruments.notifications import DETACHED, addresses
 
 PRELOAD_AFTER_S = 0.2  # a watcher that is not needed for longer than this imports no drivers
 _MOST_WATCHERS = 5
@@ -30,8 +30,7 @@ except PermissionError: print(start(hidden))
 
 def recipients_mark() -> str:
     """Tells the recipients of two processes apart, and is too short to give a password away."""
-    addresses = os.environ.get(VARIABLE, "").strip()
-    return addresses and digest(addresses)[:4]
+    return addresses() and digest(addresses())[:4]
 
 
 class Launcher:
@@ -42,38 +41,38 @@ class Launcher:
         self._lock = threading.Lock()
         self._pid = 0  # of the watcher that it started, while that lives
         self._launches = 0
-        self._has_seen_one = False
+        self._has_given_up = False
 
     def provide(self, boards: list[Board], has_written: bool) -> None:
         """Start a watcher, unless one is there. A writer's recipients replace earlier ones."""
         with self._lock:
             if self._pid and process_status(self._pid) == psutil.STATUS_ZOMBIE:
                 self._pid = 0
-            charges = [board for board in boards if board.is_live and board.about["orders"]]
             seated = {b.watcher.pid: b.watcher.notes for b in boards if b.watcher.is_taken}
             mark = recipients_mark() if has_written else ""
             fit = [pid for pid in seated if mark in ("", seated[pid].get("recipients"))]
-            if charges and not (self._pid or fit):
-                if self._has_seen_one and not seated and self._launches < _MOST_WATCHERS:
+            charges = [board.path for board in boards if board.is_live and board.about["orders"]]
+            if charges and not (self._pid or fit or self._has_given_up):
+                was_there = self._launches or any(board.watcher.pid for board in boards)
+                self._launch(charges)
+                if was_there and self._pid and not seated:
                     self._events.tell("watcher", "The watcher was lost, and a new one has started.")
-                self._launch([board.path for board in charges])
-            chosen = self._pid or max(fit, default=0)
-            self._has_seen_one |= bool(chosen and charges)
-            for board in boards:
-                if chosen and board.watcher.pid not in (0, chosen):
+            # A seated one comes first: on Windows, `_pid` may only have started the real Python.
+            chosen = max(fit, default=self._pid)
+            for board in boards if chosen else ():
+                if board.watcher.pid not in (0, chosen):
                     board.requests.retired = board.watcher.pid
-                if chosen and (why := board.watcher.notes.get("unable")):
+                if why := board.watcher.notes.get("unable"):
                     self.give_up(why)
 
     def may_come(self, board: Board) -> bool:
         """Whether a watcher sits at this board, or still may."""
-        is_possible = bool(board.about["orders"]) and self._launches <= _MOST_WATCHERS
-        return board.watcher.is_taken or is_possible
+        return board.watcher.is_taken or (board.about["orders"] and not self._has_given_up)
 
     def give_up(self, why: str) -> None:
         """Start no more watchers, and say so once."""
-        if self._launches <= _MOST_WATCHERS:
-            self._launches = _MOST_WATCHERS + 1
+        if not self._has_given_up:
+            self._has_given_up = True
             self._events.tell(
                 "watcher",
                 f"No watcher stands by, since {why}. If this process dies, the gates stay live.",
@@ -82,24 +81,21 @@ class Launcher:
     def end(self) -> None:
         """End a watcher that only stood by, perhaps in the middle of an import."""
         with self._lock, suppress(psutil.Error):
-            self._launches = _MOST_WATCHERS + 1
+            self._has_given_up = True
             if self._pid:
                 psutil.Process(self._pid).kill()
 
     def _launch(self, charges: list[Path]) -> None:
-        if self._launches >= _MOST_WATCHERS:
+        if self._launches == _MOST_WATCHERS:
             return self.give_up(f"it was lost {_MOST_WATCHERS} times")
         self._launches += 1
         watcher = ["-P", "-m", "mesoq.instruments.watcher.process", PRELOAD_AFTER_S, *charges]
-        search = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        search = os.pathsep.join(map(os.path.abspath, sys.path))
         try:
             printed = subprocess.check_output(
                 [sys.executable, "-I", "-S", "-c", _GO_BETWEEN, sys.executable, *map(str, watcher)],
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": search, FOLDER_VARIABLE: str(charges[0].parent)},
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                **DETACHED,
             )
             self._pid = int(printed)
         except (OSError, ValueError, subprocess.SubprocessError) as error:

@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
-from mesoq.instruments.guard.axes import CheckedRange
 from mesoq.instruments.station.settings import ROUNDING_V, Difference, Gate
 from mesoq.typing import Floats
 
@@ -76,14 +73,22 @@ class Limits:
 
         A gate that is outside its range at ``start`` may stay there, or come closer.
         """
-        lowest, highest = self._bounds
+        lowest = self.low - ROUNDING_V
+        highest = self.high + ROUNDING_V
         if start is not None:
-            lowest, highest = np.fmin(lowest, start), np.fmax(highest, start)
+            lowest = np.fmin(lowest, start)
+            highest = np.fmax(highest, start)
         inside = (patterns >= lowest) & (patterns <= highest)
         if inside.all():
             return None
         row, column = np.unravel_index(np.argmin(inside), inside.shape)
-        return int(row), self._refusal(int(column), patterns[row, column])
+        volts = patterns[row, column]
+        if np.isnan(volts):
+            return int(row), f"gate {self.names[column]} was given NaN"
+        return int(row), (
+            f"{volts:.9g} V is outside the range of gate {self.names[column]}, "
+            f"{self.low[column]:g} to {self.high[column]:g} V"
+        )
 
     def too_far_apart(
         self, patterns: Floats, start: Floats | None = None, slack: float = ROUNDING_V
@@ -104,35 +109,6 @@ class Limits:
                     f"{apart[row]:.6g} V apart, where the station allows {spread:g} V"
                 )
         return None
-
-    def checked_target(self, column: int, volts: Any) -> float:
-        """One voltage for one gate, refused unless it is a number inside the range."""
-        if not isinstance(volts, float) and (volts := _real(volts)).ndim:
-            name = self.names[column]
-            raise InputError(f"gate {name} takes one voltage, not the shape {volts.shape}")
-        lowest, highest = self._bounds
-        if not lowest[column] <= float(volts) <= highest[column]:
-            raise InputError(self._refusal(column, float(volts)))
-        return float(volts)
-
-    def validator(self, name: str) -> Numbers:
-        """Lets QCoDeS sweeps check their setpoints before they start."""
-        column = self.names.index(name)
-        return CheckedRange(
-            self.low[column], self.high[column], partial(self.checked_target, column)
-        )
-
-    @cached_property
-    def _bounds(self) -> tuple[Floats, Floats]:
-        return self.low - ROUNDING_V, self.high + ROUNDING_V
-
-    def _refusal(self, column: int, volts: float) -> str:
-        if np.isnan(volts):
-            return f"gate {self.names[column]} was given NaN"
-        return (
-            f"{volts:.9g} V is outside the range of gate {self.names[column]}, "
-            f"{self.low[column]:g} to {self.high[column]:g} V"
-        )
 
 
 def _real(volts: ArrayLike) -> Floats:

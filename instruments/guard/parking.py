@@ -1,6 +1,6 @@
 """Parking, on a thread for each source, so that a gate waits for nothing but its own source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,6 +13,7 @@ from mesoq.instruments.guard.threads import Worker
 
 SILENCE_S = 45.0  # a source that has not answered for this long is reported, and still waited for
 _RAMPS = 2  # a gate that was found elsewhere starts again from there
+Lane = tuple[int, ...]  # the gates of one source
 
 
 @dataclass
@@ -21,7 +22,7 @@ class _Attempt:
 
     keeper: Keeper
     began: float
-    waiting: set[int]  # the sources that are not through yet
+    waiting: set[Lane]  # those that are not through yet
     failures: dict[int, Exception] = field(default_factory=dict)
     is_called_off: bool = False
 
@@ -48,18 +49,20 @@ class Parking:
         self,
         motion: Motion,
         limits: Limits,
-        sources: Sequence[str | None],
+        sources: Iterable[str | None],
         keeper: Keeper,
-        prepare: Callable[[list[int]], None],
+        prepare: Callable[[Lane], None],
         finished: Callable[[FaultError | None], None],
     ) -> None:
-        self._motion, self._limits, self._keeper = motion, limits, keeper
-        self._prepare, self._finished = prepare, finished
+        self._motion = motion
+        self._limits = limits
+        self._keeper = keeper
+        self._prepare = prepare
+        self._finished = finished
         lanes: dict[str, list[int]] = {}
         for gate, source in enumerate(sources):
             lanes.setdefault(source or f"gate {gate}", []).append(gate)
-        self._gates = list(lanes.values())
-        self._workers = [Worker(f"parking {name}") for name in lanes]
+        self._workers = {tuple(gates): Worker(f"parking {name}") for name, gates in lanes.items()}
         self._attempt = _Attempt(keeper, 0.0, set())
 
     @property
@@ -72,8 +75,8 @@ class Parking:
         if self.running:
             return False
         self.call_off()  # a source that was given up on may yet answer
-        self._attempt = _Attempt(self._keeper, clock.now(), set(range(len(self._gates))))
-        for lane, worker in enumerate(self._workers):
+        self._attempt = _Attempt(self._keeper, clock.now(), set(self._workers))
+        for lane, worker in self._workers.items():
             worker.submit(partial(self._work, self._attempt, lane))
         return True
 
@@ -85,45 +88,47 @@ class Parking:
         """Give up on sources that hang."""
         attempt = self._attempt
         for lane in list(attempt.waiting):
-            gates = self._gates[lane]
-            heard = max(attempt.began, awake_since, *(self._motion.heard[gate] for gate in gates))
+            heard = max(attempt.began, awake_since, *(self._motion.heard[gate] for gate in lane))
             if clock.now() - heard > SILENCE_S:
                 silent = FaultError(f"the source has not answered for {SILENCE_S:.0f} s")
-                self._end(attempt, lane, dict.fromkeys(gates, silent))
+                self._end(attempt, lane, dict.fromkeys(lane, silent))
 
     def close(self) -> None:
         """End the threads."""
         self.call_off()
-        for worker in self._workers:
+        for worker in self._workers.values():
             worker.stop()
 
-    def _work(self, attempt: _Attempt, lane: int) -> None:
-        gates = self._gates[lane]
+    def _work(self, attempt: _Attempt, lane: Lane) -> None:
         failures: dict[int, Exception] = {}
         try:
             attempt.before_write()
-            self._prepare(gates)
-            self._park(gates, failures, attempt)
+            self._prepare(lane)
+            self._park(lane, failures, attempt)
         except Exception as error:
-            failures = dict.fromkeys(gates, error) | failures
+            failures = dict.fromkeys(lane, error) | failures
         self._end(attempt, lane, failures)
 
-    def _park(self, gates: list[int], failures: dict[int, Exception], attempt: _Attempt) -> None:
-        park, again = self._limits.park.tolist(), gates
+    def _park(self, lane: Lane, failures: dict[int, Exception], attempt: _Attempt) -> None:
+        park = self._limits.park.tolist()
+        again = list(lane)
         for _ in range(_RAMPS):
             for gate in again:
                 failures.pop(gate, None)
             self._motion.ramp({gate: park[gate] for gate in again}, attempt, failures)
-            again = [gate for gate in gates if isinstance(failures.get(gate), Disagreement)]
-            again = [gate for gate in again if not self._motion.in_doubt(gate)]
-        for gate in gates:
+            again = [
+                gate
+                for gate, error in failures.items()
+                if isinstance(error, Disagreement) and not self._motion.in_doubt(gate)
+            ]
+        for gate in lane:
             if gate not in failures and park[gate]:  # an output that is off gives 0 V
                 try:
                     self._motion.require_writable(gate)
                 except MesoqError as error:
                     failures[gate] = error
 
-    def _end(self, attempt: _Attempt, lane: int, failures: dict[int, Exception]) -> None:
+    def _end(self, attempt: _Attempt, lane: Lane, failures: dict[int, Exception]) -> None:
         with self._keeper.lock:
             if lane not in attempt.waiting or attempt.is_called_off:
                 return
@@ -131,7 +136,7 @@ class Parking:
             attempt.failures |= failures
             if attempt.waiting:
                 return
-            failed = sorted(attempt.failures)
+            if not (failed := sorted(attempt.failures)):
+                return self._finished(None)
             names = ", ".join(self._limits.names[gate] for gate in failed)
-            error = failed and FaultError(f"COULD NOT PARK {names}: {attempt.failures[failed[0]]}")
-            self._finished(error or None)
+            self._finished(FaultError(f"COULD NOT PARK {names}: {attempt.failures[failed[0]]}"))

@@ -1,7 +1,7 @@
 """The one checker of paths. Each write of a ramp, flown line or hardware list has passed it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,18 +19,21 @@ class PathChecker:
     """All limits on what mesoq steps: the gates, and after them the stepped axes."""
 
     def __init__(
-        self, limits: Limits, gates: Mapping[str, RampedGate], axes: Sequence[Axis] = ()
+        self, limits: Limits, gates: Mapping[str, RampedGate], axes: Iterable[Axis]
     ) -> None:
-        stepped = {a.name: (a, a.mover) for a in axes if isinstance(a.mover, Stepped)}
-        rows = [(*g.range_V, g.park_V, g.max_step_V, g.slew_V_per_s) for g in gates.values()]
-        rows += [(a.low, a.high, m.park, m.max_step, m.slew) for a, m in stepped.values()]
-        low, high, park, max_step, self._stated_slew = np.array(rows, dtype=float).T
-        for (axis, _), value in zip(stepped.values(), park[len(gates) :].tolist(), strict=True):
-            axis.checked(value)
-        self.limits = Limits((*gates, *stepped), low, high, park, 0 * park, park, limits.groups)
-        self.ramps = RampLimits(
-            max_step, self._stated_slew.copy(), np.zeros(len(rows)), np.full(len(rows), np.inf)
-        )
+        rows = {
+            name: (*gate.range_V, gate.park_V, gate.max_step_V, gate.slew_V_per_s)
+            for name, gate in gates.items()
+        }
+        for axis in axes:
+            if isinstance(mover := axis.mover, Stepped):
+                park = axis.checked(mover.park)
+                rows[axis.name] = axis.low, axis.high, park, mover.max_step, mover.slew
+        low, high, parks, max_step, slew = np.array(list(rows.values()), dtype=float).T
+        zeros = np.zeros(len(rows))
+        self.limits = Limits(tuple(rows), low, high, parks, zeros, parks, limits.groups)
+        self.ramps = RampLimits(max_step, slew.copy(), zeros.copy(), zeros + np.inf)
+        self._stated_slew = slew
 
     def learn(self, gate: int, resolution: float, own_slew: float) -> None:
         """Take in what a gate's source says of itself."""
@@ -42,7 +45,8 @@ class PathChecker:
             )
         if not own_slew > 0:
             raise InputError(f"gate {self.limits.names[gate]}: its source's slew rate is zero")
-        self.ramps.resolution[gate], self.ramps.own_slew[gate] = resolution, own_slew
+        self.ramps.resolution[gate] = resolution
+        self.ramps.own_slew[gate] = own_slew
         self.ramps.slew[gate] = min(self._stated_slew[gate], own_slew)
 
     def breach(self, path: Floats, dwell_s: float, roundings: int = 1) -> str | None:
@@ -52,13 +56,14 @@ class PathChecker:
         ``dwell_s`` after the last. A step has one rounding if it starts from a read-back, and two
         if it starts from a row that nobody reads back.
         """
-        limits, ramps = self.limits, self.ramps
+        limits = self.limits
+        ramps = self.ramps
         start = path[0]
         found = limits.out_of_range(path, start) or limits.too_far_apart(path, start, _SLACK_V)
         if found:
             return found[1]
         steps = np.abs(path[1:] - path[:-1])
-        steps += (steps > 0) * (ramps.resolution * (roundings / 2))
+        steps += np.where(steps > 0, ramps.resolution * (roundings / 2), 0)
         broken = ~(steps <= np.minimum(ramps.max_step, ramps.slew * dwell_s) + _SLACK_V)
         if not broken.any():
             return None
@@ -70,7 +75,8 @@ class PathChecker:
 
     def inside(self, gate: int, volts: float) -> float:
         """The voltage to ask for, so that the source's rounding cannot pass the range's ends."""
-        low, high = float(self.limits.low[gate]), float(self.limits.high[gate])
+        low = float(self.limits.low[gate])
+        high = float(self.limits.high[gate])
         grain = float(self.ramps.resolution[gate])
         if low + grain < volts < high - grain or not grain:
             return min(max(volts, low), high)

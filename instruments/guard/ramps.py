@@ -1,12 +1,13 @@
 """Ramps as plans: pure functions of where the gates stand and where they must go."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from mesoq.typing import Floats
+
+_HIDDEN_S = 0.05  # of the read-backs before a ramp, which count towards its own time
 
 
 class Step(NamedTuple):
@@ -16,8 +17,7 @@ class Step(NamedTuple):
     volts: float
 
 
-@dataclass(frozen=True)
-class RampLimits:
+class RampLimits(NamedTuple):
     """How each gate may move: its largest step in V, and its slew rate in V/s.
 
     A source rounds a voltage by up to half its ``resolution``. ``own_slew`` is the rate to which
@@ -27,7 +27,7 @@ class RampLimits:
     max_step: Floats
     slew: Floats
     resolution: Floats
-    own_slew: Floats = field(default_factory=lambda: np.array(np.inf))
+    own_slew: Floats = np.array(np.inf)
 
     @property
     def stride(self) -> Floats:
@@ -36,18 +36,11 @@ class RampLimits:
 
     def step_counts(self, distance: Floats) -> Floats:
         """How many steps each gate needs for its distance."""
-        counts: Floats = np.ceil(distance / self.stride)
-        return counts
+        return np.ceil(distance / self.stride)
 
     def seconds(self, distance: Floats) -> Floats:
         """How long each gate needs for its distance."""
         return (distance + self.step_counts(distance) * self.resolution / 2) / self.slew
-
-    def first(self, gates: int) -> "RampLimits":
-        """The limits of the first columns alone."""
-        own_slew = np.broadcast_to(self.own_slew, self.slew.shape)
-        columns = (self.max_step, self.slew, self.resolution, own_slew)
-        return RampLimits(*(column[:gates] for column in columns))
 
 
 def plan_ramp(start: Floats, target: Floats, limits: RampLimits) -> dict[int, list[Step]]:
@@ -57,12 +50,17 @@ def plan_ramp(start: Floats, target: Floats, limits: RampLimits) -> dict[int, li
     interval early, which leaves that much room for the time that messages take.
     """
     distance = np.abs(target - start)
-    counts, seconds = limits.step_counts(distance), limits.seconds(distance)
+    counts = limits.step_counts(distance)
+    seconds = limits.seconds(distance)
     last_write = seconds - distance / np.maximum(counts, 1) / limits.own_slew
-    plan, duration = {}, float(seconds.max())
+    duration = float(seconds.max())
+    plan = {}
     for gate in np.flatnonzero(distance).tolist():
-        count, first, last = int(counts[gate]), float(start[gate]), float(target[gate])
-        interval, stride = duration / count, (last - first) / count
+        count = int(counts[gate])
+        first = float(start[gate])
+        last = float(target[gate])
+        interval = duration / count
+        stride = (last - first) / count
         plan[gate] = [Step(n * interval, first + (n + 1) * stride) for n in range(count - 1)]
         plan[gate].append(Step(max(duration - interval, float(last_write[gate])), last))
     return plan
@@ -76,26 +74,22 @@ class Talk(NamedTuple):
     interlocks: Sequence[tuple[float, float]] = ()  # how long a read takes, and its interval
 
 
-def travel_seconds(
-    visits: Floats, limits: RampLimits, talk: Talk | float, checked: int | None = None
-) -> Floats:
-    """The time from each row of ``visits`` to the next, with a read-back of ``checked`` gates.
-
-    A number for ``talk`` is the time of a query, on a link that nothing else uses.
-    """
-    query, write, interlocks = talk if isinstance(talk, Talk) else Talk(talk, 3 * talk)
-    checked = visits.shape[1] if checked is None else checked
+def travel_seconds(visits: Floats, limits: RampLimits, talk: Talk, checked: int) -> Floats:
+    """The time from each row of ``visits`` to the next, with a read-back of ``checked`` gates."""
+    query, write, interlocks = talk
     distance = np.abs(np.diff(visits, axis=0))
-    counts, slewing = limits.step_counts(distance), limits.seconds(distance)
+    counts = limits.step_counts(distance)
+    slewing = limits.seconds(distance)
     steps = counts.sum(axis=1)
     # A step is a read, a write and a read. An interlock's read may come before each of them.
-    talking, turns = query * checked + (2 * query + write) * steps, checked + 3 * steps
+    talking = query * checked + (2 * query + write) * steps
+    turns = checked + 3 * steps
     each = float(np.median([read for read, _ in interlocks] or [0.0]))
     share = sum(each / (each + interval) for _, interval in interlocks)
     talking = np.minimum(talking + each * turns, talking / max(1 - share, 1e-9))
     # The slew rate counts from a step's read-back, and the next read hides in that wait.
     confirming = write + query + min(share, 1) * each
     late = slewing + np.maximum(confirming * counts - slewing / np.maximum(counts, 1), 0)
-    ramping = late.max(axis=1) + confirming * counts.any(axis=1) + max(query * checked - 0.05, 0)
-    seconds: Floats = np.maximum(ramping, talking)
-    return seconds
+    unhidden = max(query * checked - _HIDDEN_S, 0)
+    ramping = late.max(axis=1) + confirming * counts.any(axis=1) + unhidden
+    return np.asarray(np.maximum(ramping, talking))

@@ -6,8 +6,9 @@ same work, and no interrupt can make them block another thread.
 """
 
 import logging
+import math
 import threading
-from collections import deque
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -16,6 +17,7 @@ from typing import Generic, TypeVar
 from mesoq.errors import FaultError
 
 Value = TypeVar("Value")
+_POLL_S = 0.003
 log = logging.getLogger(__name__)
 
 
@@ -24,6 +26,16 @@ def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=work, name=f"mesoq {name}", daemon=True)
     thread.start()
     return thread
+
+
+def wait_for(condition: Callable[[], object], seconds: float = math.inf) -> bool:
+    """Whether a condition, which another thread or process brings about, holds within this time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_S)
+    return True
 
 
 class Bell:
@@ -51,9 +63,10 @@ class Job(Generic[Value]):
         self.done = False
         self.error: BaseException | None = None
         self._value: Value
-        self._taken, self._unfinished = threading.Lock(), threading.Lock()
+        self._taken = threading.Lock()
+        self._unfinished = threading.Lock()
         self._unfinished.acquire()
-        self._afterwards: deque[Callable[[], object]] = deque()
+        self._afterwards: Job[None] | None = None
 
     def run(self) -> None:
         """Do the work, unless it was cancelled."""
@@ -85,26 +98,16 @@ class Job(Generic[Value]):
         return self._value
 
     def then(self, action: Callable[[], object]) -> None:
-        """Do something once the job is done, which may be now."""
-        self._afterwards.append(action)
+        """Do one thing once the job is done, which may be now."""
+        self._afterwards = Job(lambda: _logging_failure(action))
         if self.done:
-            self._follow_up()
+            self._afterwards.run()
 
     def _finish(self) -> None:
         self.done = True
         self._unfinished.release()
-        self._follow_up()
-
-    def _follow_up(self) -> None:
-        while self._afterwards:
-            try:
-                action = self._afterwards.popleft()
-            except IndexError:  # another thread was quicker
-                return
-            try:
-                action()
-            except Exception as error:
-                log.warning("Tidying up failed: %s", error)
+        if self._afterwards:
+            self._afterwards.run()
 
 
 class Worker:
@@ -134,7 +137,11 @@ class Worker:
 
     def _work(self) -> None:
         while job := self._jobs.get():
-            try:
-                job()
-            except Exception as error:
-                log.warning("%s failed: %s", self._thread.name, error)
+            _logging_failure(job)
+
+
+def _logging_failure(work: Callable[[], object]) -> None:
+    try:
+        work()
+    except Exception as error:
+        log.warning("%s failed: %s", threading.current_thread().name, error)

@@ -9,7 +9,7 @@ from mesoq.errors import FaultError, MesoqError
 from mesoq.instruments.guard import clock
 from mesoq.instruments.readings import Reading, Spoiled
 
-_OVERDUE_S = 0.5
+_OVERDUE_S = 0.5  # beyond one and a half times the longest call so far
 
 
 class FairLock:
@@ -42,11 +42,6 @@ def _keep(*exception: object) -> None:
     """An inner block leaves the lock to the outer one."""
 
 
-def _fault(error: Exception) -> FaultError:
-    text = " ".join(str(error).split())[:200]
-    return FaultError(f"{type(error).__name__}: {text}".removesuffix(": "))
-
-
 class Shield:
     """Stands for a backend: each method raises only mesoq's errors.
 
@@ -55,8 +50,10 @@ class Shield:
     """
 
     def __init__(self, backend: object, one_at_a_time: bool) -> None:
-        self._backend, self._one_at_a_time = backend, one_at_a_time
-        self._turn, self._turnstile = threading.Lock(), threading.Lock()
+        self._backend = backend
+        self._one_at_a_time = one_at_a_time
+        self._turn = threading.Lock()
+        self._turnstile = threading.Lock()
         self._inside = threading.local()
         self._since = self._longest = 0.0
 
@@ -73,10 +70,12 @@ class Shield:
         except MesoqError:
             raise
         except Exception as error:
-            raise _fault(error) from error
+            text = " ".join(str(error).split())[:200]
+            raise FaultError(f"{type(error).__name__}: {text}".removesuffix(": ")) from error
 
     def _in_turn(self, talk: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
-        turn, began = self._take_turn(), clock.now()
+        turn = self._take_turn()
+        began = clock.now()
         try:
             self._inside.call = True
             answer = talk(*arguments)

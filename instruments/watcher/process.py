@@ -32,9 +32,10 @@ class Watcher:
         # What was left before it started, and nobody has taken up, is not its to move.
         self._strangers = {b.path for b in boards if not b.experiment.is_taken} - set(given)
         self._preload_at = time.monotonic() + preload_after_s
-        self._keepers: dict[Path, tuple[Keeper, threading.Thread]] = {}
+        self._served: set[Path] = set()
+        self._keepers: list[Keeper] = []  # until each leaves its seat
         self._importing = threading.Lock()
-        self._ends_at: float | None = None
+        self._ends_at = 0.0  # once it is told to end
         self._told_to_park: list[Keeper] = []
 
     def run(self) -> None:
@@ -44,7 +45,7 @@ class Watcher:
                 signal.signal(getattr(signal, name), self._end_soon)
         while True:
             is_awaited = self._take_seats()
-            keepers = [keeper for keeper, thread in self._keepers.values() if thread.is_alive()]
+            keepers = self._keepers.copy()
             is_retired = any(keeper.board.has_retiring_watcher for keeper in keepers)
             if is_retired and all(keeper.state.duty < Duty.TAKING for keeper in keepers):
                 return
@@ -69,7 +70,7 @@ class Watcher:
             and keeper.state.gates is not Gates.STUCK
             for keeper in keepers
         ) or any(keeper.is_on_duty and keeper.state.gates is Gates.PARKING for keeper in keepers)
-        return not is_busy and time.monotonic() > (self._ends_at or 0)
+        return not is_busy and time.monotonic() > self._ends_at
 
     def _take_seats(self) -> bool:
         """Returns whether a charge needs a watcher whose seat is not to be had just now."""
@@ -81,15 +82,14 @@ class Watcher:
         ]
         for board in linked(wanting, self._resources):
             self._resources |= board.resources
-            if board.path in self._keepers or not board.about["orders"]:
+            if board.path in self._served or not board.about["orders"]:
                 continue
             if board.watcher.sit_down():
                 board.watcher.note(recipients=recipients_mark(), unable="")
                 keeper = Keeper(board, Role.WATCHER, EventLog(), reopens=True)
-                self._keepers[board.path] = (
-                    keeper,
-                    start_thread("keeper", partial(self._keep, keeper)),
-                )
+                self._served.add(board.path)
+                self._keepers.append(keeper)
+                start_thread("keeper", partial(self._keep, keeper))
             else:
                 is_awaited |= board.has_retiring_watcher or not board.watcher.is_taken
         return is_awaited
@@ -107,6 +107,8 @@ class Watcher:
             board.watcher.stand_up()
         else:
             keeper.run()
+        finally:
+            self._keepers.remove(keeper)
 
 
 def _is_needed(board: Board) -> bool:

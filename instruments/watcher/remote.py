@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -28,7 +28,8 @@ from mesoq.instruments.guard.events import Event, EventLog
 from mesoq.instruments.guard.launcher import Launcher
 from mesoq.instruments.guard.lifecycle import UNPARKED, Gates, Presence
 from mesoq.instruments.guard.lock import is_locked
-from mesoq.instruments.station.file import find_station
+from mesoq.instruments.guard.threads import wait_for
+from mesoq.instruments.station.file import PACKAGED, find_station
 
 StationPath = str | os.PathLike[str] | None
 Standing = tuple[dict[str, float], dict[str, tuple[float, str]]]  # gates and axes, as in a status
@@ -52,36 +53,29 @@ class RackStatus:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, board: Board) -> "RackStatus":
-        """Read a board."""
-        about, work, seat = board.about, board.experiment.notes, board.keeper
-        known = {name: output.known for name, output in seat.outputs().items()}
-        gates = {name: known.pop(name) for name in about["gates"]}
-        readings = seat.readings()
-        axes = {name: (value, about["outputs"][name]) for name, value in known.items()}
-        axes |= {name: (readings[name][0], unit) for name, unit in about["axes"].items()}
-        interlocks = {
-            name: (value, unit, time.monotonic() - when)
-            for (name, unit), (value, when) in zip(
-                about["interlocks"].items(), readings.values(), strict=False
-            )
-        }
-        notes = [board.news()]
-        if board.experiment.is_taken and board.watcher.is_taken:
-            duty = "reads the interlocks" if seat is board.watcher else "stands by"
-            notes.append(f"A watcher (process {board.watcher.pid}) {duty}.")
-        if seat.word.gates in UNPARKED and board.holder():
+    def of(cls, rack: Board | EarlierRack) -> "RackStatus":
+        """Read a rack's record."""
+        if isinstance(rack, EarlierRack):
+            return cls(rack.holder(), rack.about["station"])
+        work = rack.experiment.notes
+        axes = rack.keeper.values()
+        gates = {name: axes.pop(name)[0] for name in rack.about["gates"]}
+        notes = [news] if (news := rack.news()) else []
+        if rack.experiment.is_taken and rack.watcher.is_taken:
+            duty = "reads the interlocks" if rack.keeper is rack.watcher else "stands by"
+            notes.append(f"A watcher (process {rack.watcher.pid}) {duty}.")
+        if rack.keeper.word.gates in UNPARKED and rack.holder():
             notes.append("The gates are being parked.")
         return cls(
-            board.holder(),
-            about["station"],
+            rack.holder(),
+            rack.about["station"],
             work.get("run", ""),
-            work.get("progress", "") if board.experiment.pid == about["pid"] else "",
+            work.get("progress", "") if rack.experiment.pid == rack.about["pid"] else "",
             gates,
             axes,
-            interlocks,
-            board.events()[-10:],
-            list(filter(None, notes)),
+            rack.keeper.interlocks(),
+            rack.events()[-10:],
+            notes,
         )
 
     def lines(self) -> list[str]:
@@ -109,21 +103,17 @@ def station_meant(station: StationPath) -> Path:
     return path if is_on_record else find_station(station)
 
 
-def stations_in_use() -> list[str]:
-    """The station files of all racks that are open or live on this computer."""
+def stations_in_use(station: StationPath) -> list[str]:
+    """Where no station is named or in sight: those of the racks that are open or live."""
+    if station or station_meant(station).parent != PACKAGED:
+        return []
     racks = [rack for rack in _all_racks() if rack.is_live or rack.holder()]
     return sorted({rack.about["station"] for rack in racks} - {""})
 
 
 def rack_status(station: StationPath = None) -> list[RackStatus]:
     """How the station's rack stands, with any other sample on its instruments; else empty."""
-    found = [
-        RackStatus.of(rack)
-        if isinstance(rack, Board)
-        else RackStatus(rack.holder(), rack.about["station"])
-        for racks in _racks_of(station, with_neighbours=True)
-        for rack in racks
-    ]
+    found = list(map(RackStatus.of, _racks_of(station, with_neighbours=True)))
     found += [RackStatus(notes=[damage_report(record)]) for record in find_boards()[1]]
     return sorted(found, key=lambda status: not status.holder)
 
@@ -143,27 +133,22 @@ def park_rack(station: StationPath, read_axes: bool) -> Standing:
     gates: dict[str, float] = {}
     axes: dict[str, tuple[float, str]] = {}
     failure = None
-    for racks in _racks_of(path):
-        # Charges first, so that a conductor that only looks parks none under its own limits.
-        for rack in sorted(racks, key=lambda rack: (not rack.is_live, -rack.about["since"])):
-            try:
-                if isinstance(rack, EarlierRack):
-                    gates |= rack.park()
-                elif (rack.is_live or not failure) and _park(rack):
-                    status = RackStatus.of(rack)
-                    gates |= status.gates
-                    axes |= status.axes
-            except FaultError as error:  # a rack that has gone holds up no other
-                failure = error
+    for rack in _racks_of(path):
+        try:
+            if isinstance(rack, EarlierRack):
+                gates |= rack.park()
+            elif (rack.is_live or not failure) and _park(rack):
+                status = RackStatus.of(rack)
+                gates |= status.gates
+                axes |= status.axes
+        except FaultError as error:  # a rack that has gone holds up no other
+            failure = error
     for record in _damaged_records(path):
         with suppress(OSError, ValueError):  # its keeper may still listen
             requests_of(record).park += 1
     if failure:
         raise failure
-    named: Iterable[str] = ()
-    with suppress(InputError):  # a file that has been broken since can add no gate
-        named = _wiring(path)[1]
-    if gates and {*gates, *axes}.issuperset(named):
+    if gates and {*gates, *axes}.issuperset(_wiring(path)[1]):
         return gates, axes
     return _open_and_park(path, read_axes)
 
@@ -178,18 +163,15 @@ def release_watcher(station: StationPath = None) -> list[str]:
             requests_of(record).dismiss()
         remove_record(record)
         lines.append(f"The damaged record {record} is removed. Its gates may still be live.")
-    for racks in _racks_of(station):
-        lines += [
-            rack.release() if isinstance(rack, EarlierRack) else _release(rack) for rack in racks
-        ]
-    return list(filter(None, lines))
+    return lines + list(map(_release, _racks_of(station)))
 
 
-def _release(board: Board) -> str:
+def _release(board: Board | EarlierRack) -> str:
+    if isinstance(board, EarlierRack):
+        return board.release()
     if board.experiment.is_taken and board.experiment.pid == board.about["pid"]:
         return f"The rack is in use by {board.holder()}, which keeps its own watch."
-    while board.holder() and board.keeper.word.gates is Gates.PARKING:
-        time.sleep(_POLL_S)
+    wait_for(lambda: not (board.keeper.word.gates is Gates.PARKING and board.holder()))
     line = board.news() or (
         f"The watcher (process {board.watcher.pid}) is dismissed. The gates are not watched any "
         f"more: {board.spelt()}."
@@ -202,7 +184,8 @@ def _park(board: Board) -> bool:
     """Have the board's keeper park, and say whether it has. A charge without one gets a watcher."""
     if news := board.news():
         log.warning("Before this: %s", news)
-    launcher, was_live = Launcher(EventLog()), board.is_live
+    launcher = Launcher(EventLog())
+    was_live = board.is_live
     board.requests.park = asked = board.requests.park + 1
     deadline = time.monotonic() + _ANSWER_S
     while board.answered < asked:
@@ -218,7 +201,7 @@ def _park(board: Board) -> bool:
         elif time.monotonic() > deadline:
             raise FaultError(f"COULD NOT PARK: no answer from {board.holder()}")
         time.sleep(_POLL_S)
-    is_answered = bool(board.answered >= asked)
+    is_answered: bool = board.answered >= asked
     if is_answered and board.keeper.word.gates is Gates.STUCK:
         raise FaultError(board.keeper.notes.get("failure"))
     if not (board.is_live or board.experiment.is_taken):
@@ -228,11 +211,8 @@ def _park(board: Board) -> bool:
 
 def _dismiss(board: Board) -> None:
     board.requests.dismiss()
-    deadline = time.monotonic() + _ANSWER_S
-    while board.watcher.is_taken:
-        if time.monotonic() > deadline:
-            raise FaultError(f"{board.holder()} does not end")
-        time.sleep(_POLL_S)
+    if not wait_for(lambda: not board.watcher.is_taken, _ANSWER_S):
+        raise FaultError(f"{board.holder()} does not end")
 
 
 def _open_and_park(path: Path, read_axes: bool) -> Standing:
@@ -252,42 +232,43 @@ def _open_and_park(path: Path, read_axes: bool) -> Standing:
 
 def _damaged_records(station: StationPath) -> list[Path]:
     damaged = find_boards()[1]
-    with suppress(InputError):  # which the command tells, unless the rack is known by its path
-        return [path for path in damaged if is_record_of(path, _wiring(station_meant(station))[0])]
-    return []
+    return [path for path in damaged if is_record_of(path, _wiring(station_meant(station))[0])]
 
 
 def _all_racks() -> list[Board | EarlierRack]:
-    return [*find_boards()[0], *earlier_racks()]
+    """Charges first, so that a conductor that only looks parks none under its own limits."""
+    racks: list[Board | EarlierRack] = [*find_boards()[0], *earlier_racks()]
+    return sorted(racks, key=lambda rack: (not rack.is_live, -rack.about["since"]))
 
 
-def _racks_of(
-    station: StationPath, with_neighbours: bool = False
-) -> Iterator[list[Board | EarlierRack]]:
+def _racks_of(station: StationPath, with_neighbours: bool = False) -> Iterator[Board | EarlierRack]:
     """Those that were opened from this path, with their wires; then those that its file names.
 
     The path comes first, since reading the file takes a second or two of imports.
     """
-    path, racks = station_meant(station), _all_racks()
-    by_path = [rack for rack in racks if rack.about["station"] == str(path)]
-    wires = set().union(*(rack.wires for rack in by_path))
-    yield [rack for rack in racks if rack.wires & wires]
+    path = station_meant(station)
+    racks = _all_racks()
+    wires = set().union(*(rack.wires for rack in racks if rack.about["station"] == str(path)))
+    yield from [rack for rack in racks if rack.wires & wires]
     if others := [rack for rack in racks if not rack.wires & wires]:
-        try:
-            resources, named = _wiring(path)
-        except InputError:
-            if by_path:
-                return
-            raise
+        resources, named = _wiring(path, may_be_broken=bool(wires))
         wires = {*named.values(), *resources}  # an earlier mesoq knew gates by their source
-        yield [
+        yield from [
             r for r in others if r.wires & wires or (with_neighbours and r.resources & resources)
         ]
 
 
-def _wiring(path: Path) -> tuple[set[str], dict[str, str]]:
-    """What the station would lock, and its gates' wires, found without opening any instrument."""
-    return _read_wiring(path, find_station(path).stat().st_mtime_ns)
+def _wiring(path: Path, may_be_broken: bool = True) -> tuple[set[str], dict[str, str]]:
+    """What the station would lock, and its gates' wires, found without opening any instrument.
+
+    A file that has been broken since its rack was opened names nothing.
+    """
+    try:
+        return _read_wiring(path, find_station(path).stat().st_mtime_ns)
+    except InputError:
+        if not may_be_broken:
+            raise
+        return set(), {}
 
 
 @lru_cache(maxsize=16)

@@ -18,11 +18,10 @@ def command(station: Path | None) -> None:
     A run that has the rack is stopped first. A bias is parked like a gate. A magnet or a heater
     that the run was moving is halted where it stands; neither is brought to zero.
     """
-    from mesoq.instruments.station.file import PACKAGED
     from mesoq.instruments.watcher.remote import park_rack, station_meant, stations_in_use
 
     path = station_meant(station)
-    if station is None and path.parent == PACKAGED and (others := stations_in_use()):
+    if others := stations_in_use(station):
         raise InputError(f"there is no station.yaml here; give --station {' or '.join(others)}")
     gates, axes = park_rack(path, read_axes=True)  # before any output, which Ctrl-S would hold up
     click.echo(f"Station: {path}")

@@ -15,7 +15,6 @@ def command(station: Path | None) -> None:
 
     It shows what the holder last read, and asks no instrument.
     """
-    from mesoq.instruments.station.file import PACKAGED
     from mesoq.instruments.watcher.remote import station_meant, stations_in_use
 
     path = station_meant(station)
@@ -26,8 +25,7 @@ def command(station: Path | None) -> None:
             click.echo(f"\nOn the same instruments, from {status.station}:")
         for line in status.lines():
             click.echo(line)
-    if not any(status.holder for status in found):
-        if not found:
-            click.echo("No process and no watcher has this rack. Nothing to show.")
-        if station is None and path.parent == PACKAGED and (others := stations_in_use()):
-            click.echo(f"Other stations are open on this computer: {', '.join(others)}")
+    if not found:
+        click.echo("No process and no watcher has this rack. Nothing to show.")
+    if others := stations_in_use(station):
+        click.echo(f"Other stations are open on this computer: {', '.join(others)}")

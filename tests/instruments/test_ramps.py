@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mesoq.instruments.cryostat.log import Change, breaches
-from mesoq.instruments.guard.ramps import RampLimits, plan_ramp, travel_seconds
+from mesoq.instruments.guard.ramps import RampLimits, Talk, plan_ramp, travel_seconds
 
 GATE = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(0.004, 0.5), st.floats(0.01, 10))
 
@@ -28,7 +28,7 @@ def test_a_ramp_keeps_every_limit_and_wastes_no_time(gates):
         assert due[-1] >= floors[gate]
     duration = max((steps[-1].due for steps in plan.values()), default=0.0)
     assert duration == pytest.approx(floors.max(), rel=1e-3, abs=1e-4)
-    assert travel_seconds(np.array([start, target]), limits, 0.0)[0] == duration
+    assert travel_seconds(np.array([start, target]), limits, Talk(0, 0), 0)[0] == duration
 
 
 def test_the_judge_sees_each_kind_of_breach():

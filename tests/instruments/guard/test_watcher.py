@@ -15,8 +15,7 @@ from click.testing import CliRunner
 from benchmarks.fault_stations import leak_on, station_of_one_gate, variant
 from mesoq.cli import command_group
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments import open_conductor, rack_status
-from mesoq.instruments.guard import launcher
+from mesoq.instruments import notifications, open_conductor, rack_status
 from mesoq.instruments.guard.board import find_boards, process_status
 from mesoq.instruments.guard.lifecycle import Duty, Presence
 from mesoq.instruments.rack.connections import Connections
@@ -408,12 +407,26 @@ def test_new_recipients_get_a_new_watcher(rig, monkeypatch):
     lab = rig(on_exit="watch", magnet=True)
     command(lab, "set", "g1", "0.1")
     (first,) = watchers()
-    monkeypatch.setenv(launcher.VARIABLE, "nothing://is.sent")
+    monkeypatch.setenv(notifications.VARIABLE, "nothing://is.sent")
     command(lab, "set", "field", "0.02")  # which moves no gate
     assert (watchers(), "Axis field: 0.02 T" in command(lab, "status")) == ({first}, True)
     command(lab, "set", "g1", "0.2")
     wait_for(lambda: charge().watcher.notes["recipients"] and len(watchers() - {first}) == 1)
     assert charge().watcher.is_taken
+
+
+@posix_only
+def test_a_python_that_only_starts_the_real_one_gets_one_watcher(rig, tmp_path, monkeypatch):
+    """That of a virtual environment on Windows does, so the watcher has another process number."""
+    starter = tmp_path / "python"
+    starter.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
+    starter.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(starter))
+    lab = rig(on_exit="watch")
+    with lab.open() as conductor:
+        conductor.g1(0.1)
+    assert [event.kind for event in conductor.events] == ["held", "watched"]
+    leak_parks(lab)
 
 
 @pytest.mark.parametrize("policy", ["hold", "park"])
