@@ -90,6 +90,7 @@ class Run(ExitStack):
         self.tuning: Mapping[str, Mapping[str, float]] = {}  # where that differs from its file
         self.after_last_reading: Callable[[], None] = self._apply_exit_policy
         self.procedure = procedure
+        self.shared: dict[object, Any] = {}  # what its parts would each compute alike
         self._is_measured = False
         self._journal: instruments.Journal | None = None
         self.enter_context(announcing_compilation(self.say))

@@ -42,6 +42,7 @@ class Part:
         with Run(procedure, whole.station, whole.monitor, conductor, stored.get("format")) as run:
             run.folder = folder
             run.is_part = True
+            run.shared = whole.shared
             run.is_one_of_seeds = self.first_seed is not None
             run.draws_figures = self.draws_figures
             if self.first_seed not in (None, self.name) and whole.is_measuring_real_sample:

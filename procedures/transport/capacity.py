@@ -1,29 +1,32 @@
 """``mesoq run capacity``: how many functions of past inputs the readings hold."""
 
+from dataclasses import replace
+from statistics import stdev
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.migrations import migrated_choice
-from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan
 from mesoq.procedures.transport.device_report import device_details, device_notes
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.planning import task_plan
+from mesoq.reservoir.comparison import DRAWS, Losses, time_blocks
 from mesoq.reservoir.device.calibrated import CalibratedDevice
+from mesoq.reservoir.device.controls import STAND_INS
 from mesoq.reservoir.device.probe import Probe
 from mesoq.reservoir.task import Settings, Task
 from mesoq.reservoir.temporal.capacity import CapacityTask
 from mesoq.reservoir.temporal.encodings import delayed, untrained_encoding
 from mesoq.reservoir.temporal.model import RowMethod
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Singles
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.procedures.context import Run
 
 _USUAL_NODES = 200
+_NO_CONTEST = {"digital": "a computer works out each of these targets exactly"}
 
 
 class Capacity(ReadsSeries):
@@ -73,42 +76,71 @@ class Capacity(ReadsSeries):
         """Read the inputs through the device and each control, and fit every target."""
         task, probe = self._task, Probe.of(run.conductor, run.measure, self.gates)
         device = CalibratedDevice.prepare(probe, migrated_choice(self.pattern_choice(), run.format))
-        seen = self._inputs[: task.first_test]
-        uses = untrained_encoding(device.choice, probe.gates, self._nodes, seen).uses(self._inputs)
-        tables = {}
-        for name, responder in device.responders().items():
-            features, _ = responder.read_rows(0, uses, np.arange(task.first_test, self.steps))
-            run.last_reading_taken()
-            with run.progress(f"capacity, {name}", 1) as advance:
-                tables[name] = task.by_degree_and_delay(task.capacities(features))
-                advance(1)
+        tables, losses = self._capacities(run, device)
         scores = {
             name: {"capacity": c.sum(), "by_degree": c.sum(axis=1), "by_delay": c.sum(axis=0)}
             for name, c in tables.items()
         }
         bound = self._nodes
         if self.encoding == "pixels":
-            bound = min(bound, (1 << device.choice.bit_count(probe.gates)) - 1)
+            bound = min(bound, 2 ** device.choice.bit_count(probe.gates) - 1)
         totals = "; ".join(f"{name} {table.sum():.2f}" for name, table in tables.items())
-        return Outcome(
-            [
-                f"Capacity, of at most {bound}: {totals}.",
-                f"A target counts above {task.threshold:.2g}. The delays are digital.",
-                f"It is {'resampled' if device.table else 'applied'}, with {self._nodes:,} "
-                "readings a step. These totals carry no test; for a verdict, run narma.",
-                *device_notes(device),
-            ],
-            scores.pop("device"),
-            scores,
-            {"bound": bound, "threshold": task.threshold, "targets": len(task.terms)}
-            | {"readings_per_item": self._nodes}
-            | device_details(device),
-            [_figure(tables)],
-        )
+        summary = [
+            f"Capacity, of at most {bound} for the sample: {totals}.",
+            f"That is the sum of R² over the targets, where it exceeds {task.threshold:.2g}. "
+            "The delays are digital.",
+            f"It is {'resampled' if device.table else 'applied'}, with {self._nodes:,} "
+            "readings a step.",
+            *device_notes(device),
+        ]
+        details = device_details(device) | {
+            "bound": bound,
+            "threshold": task.threshold,
+            "targets": len(task.terms),
+            "readings_per_item": self._nodes,
+        }
+        figures = [_figure(tables)]
+        return Outcome(summary, scores.pop("device"), scores, details, figures, losses=losses)
+
+    def _capacities(self, run: "Run", device: CalibratedDevice) -> tuple[dict[str, Floats], Losses]:
+        """Each fit's capacities (degrees, delays), and what it misses of all targets at a step."""
+        task = self._task
+        tables: dict[str, Floats] = {}
+        missed: dict[str, list[Floats]] = {}
+        draws = 1 if run.is_one_of_seeds else DRAWS
+        with run.progress("capacity", draws * (len(STAND_INS) + 2)) as advance:
+            for draw in range(draws):
+                for name in ("device", *STAND_INS, "linear"):
+                    features = self._features(device, name, draw)
+                    run.last_reading_taken()
+                    by_term, by_step = task.capacities(features)
+                    tables.setdefault(name, task.by_degree_and_delay(by_term))
+                    missed.setdefault(name, []).append(len(task.terms) - by_step)
+                    advance(1)
+        steps = np.arange(task.first_test, self.steps)
+        losses = Losses(steps, {name: missed[name][0] for name in missed}, time_blocks(len(steps)))
+        reasons = {name: control.moot(device.survey) for name, control in STAND_INS.items()}
+        losses = replace(losses, moot=_NO_CONTEST | {n: why for n, why in reasons.items() if why})
+        if draws > 1:
+            luck = {name: stdev(map(losses.level, missed[name])) for name in missed}
+            losses = replace(losses, luck=luck)
+        return tables, losses
+
+    def _features(self, device: CalibratedDevice, name: str, draw: int) -> Singles:
+        """A fit's features (steps, nodes). A further draw has other masks, and reads no sample."""
+        if name == "linear":
+            return self._inputs.astype(np.float32)
+        first_test, choice = self._task.first_test, replace(device.choice, seed=self.seed + draw)
+        seen = self._inputs[:first_test]
+        uses = untrained_encoding(choice, device.probe.gates, self._nodes, seen).uses(self._inputs)
+        responder = device.responder(name, draw)
+        if draw:
+            responder = responder.stand_in()
+        return responder.read_rows(0, uses, np.arange(first_test, self.steps))[0]
 
 
 def _figure(tables: dict[str, Floats]) -> Figure:
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         panels = canvas.subplots(len(tables), sharex=True, sharey=True)
         for axes, (name, table) in zip(panels, tables.items(), strict=True):
             bottoms = np.cumsum(table, axis=0) - table
@@ -121,4 +153,4 @@ def _figure(tables: dict[str, Floats]) -> Figure:
 
     degrees, delays = np.indices(tables["device"].shape).reshape(2, -1)
     numbers = {"degree": degrees + 1, "delay": delays} | {n: t.ravel() for n, t in tables.items()}
-    return Figure("capacity", "Capacity by degree and delay.", draw, numbers, inches=(COLUMN, 5.2))
+    return Figure("capacity", "Capacity by degree and delay.", draw, numbers, (COLUMN, 5.6))

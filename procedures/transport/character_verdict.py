@@ -86,10 +86,12 @@ def findings(
             )
     if drifts:
         change = max(diagnosis.drift, diagnosis.slow_noise)
+        unwatched = ", or leave out --rest-readings 0, to tell slow noise from a drift"
         yield Finding(
             "drift",
             f"The sample drifts or jumps: patterns changed by {change:.2g} e²/h in "
-            f"{elapsed_s:.0f} s. Let it rest at its operating point.",
+            f"{elapsed_s:.0f} s. Let it rest at its operating point"
+            f"{'' if diagnosis.unrest else unwatched}.",
         )
     longer = (GOOD_CONTRAST * diagnosis.noise / fluctuation) ** 2 if fluctuation else 0
     if longer > _WORTH_WAITING:
@@ -138,7 +140,8 @@ def field_verdict(field: FieldResponse) -> str:
     if not field.fluctuation:
         return (
             "In the field the conductance is smooth, which is no evidence for interference. "
-            "Ripples wider than the sweep, or finer than its steps, would be missed."
+            "Ripples wider than the sweep, or finer than its steps, would be missed, so try a "
+            "larger --field, or a smaller one."
         )
     width = field.correlation_T
     scale = f", with a correlation field of {1e3 * width:.2g} mT" if width else ""

@@ -110,7 +110,7 @@ class Way:
             return walk
         walk = Walk(self.gates, self._stood.tolist())
         try:
-            with run.progress(name, len(self.volts)) as advance:
+            with run.progress(f"{'+'.join(self.gates)} goes out", len(self.volts)) as advance:
                 for value in self.volts.tolist():
                     conductor.ramp(dict.fromkeys(self.gates, value))
                     leaks = _read_currents(conductor, walk.currents)

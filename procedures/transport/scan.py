@@ -115,11 +115,13 @@ class Scan(ReadsSpeech, DrivesGates):
         medians = "; ".join(f"{name} {scores[name][f'median_{key}']:.3g}" for name in FITS)
         on = ", on synthetic speech" if is_speech and self._speech.recordings.synthetic else ""
         summary = [
+            "A scan gives no verdict: it surveys settings on the test data, beside controls that "
+            f"are free of noise. For one: mesoq run {self.task} --encoding pixels",
             f"The station's sample{on}, as the median {key} over {self.voltages} values of V: "
             f"{medians}.",
-            "The scores are resampled, and the controls are free of noise.",
+            "The scores are resampled.",
             *notes,
-            "The best point of a scan is chosen on test data, so it is no score to quote.",
+            "The best point of a scan is no score to quote.",
         ]
         details: dict[str, Any] = {"resampled": True}
         figures = []

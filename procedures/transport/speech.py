@@ -66,8 +66,11 @@ def find_corpus(run: "Run", source: Path | None, labels: str = "auto") -> Record
 def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:
     """Compute the clips' cochleagrams, leave out copies, and make the splits."""
     clips = recordings.clips
-    with run.progress("cochleagrams", len(clips)) as advance:
-        images = cochleagrams([clip.path for clip in clips], advance)
+    paths = tuple(clip.path for clip in clips)
+    if paths not in run.shared:
+        with run.progress("cochleagrams", len(clips)) as advance:
+            run.shared[paths] = cochleagrams(paths, advance)
+    images = run.shared[paths]
     classes = recordings.classes
     labels = np.array([classes.index(clip.label) for clip in clips], np.int64)
     kept = originals(images, labels)

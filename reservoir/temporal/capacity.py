@@ -57,14 +57,17 @@ class CapacityTask:
         """Features that know nothing of the input pass it, for any target, once in 10,000 runs."""
         return float(chdtri(1, LEVEL / len(self.terms)) / (len(self.inputs) - self.first_test))
 
-    def capacities(self, features: Singles) -> Floats:
-        """The capacity for each term, of features (steps, nodes)."""
+    def capacities(self, features: Singles) -> tuple[Floats, Floats]:
+        """Of features (steps, nodes): the capacity for each term, and the total at each test step.
+
+        The mean of the second is the sum of the first.
+        """
         orders = range(1, len(self.terms[-1]) + 1)
         polynomials = {n: delayed(eval_legendre(n, self.inputs), self.delays) for n in orders}
         training, test = slice(self.delays, self.first_test), slice(self.first_test, None)
         unseen = features[test].astype(float)
 
-        def some(start: int) -> Floats:
+        def some(start: int) -> tuple[Floats, Floats]:
             terms = self.terms[start : start + _TARGETS_AT_ONCE]
             targets = np.ones((len(self.inputs), len(terms)), order="F")
             for column, term in zip(targets.T, terms, strict=True):
@@ -72,10 +75,14 @@ class CapacityTask:
                     column *= polynomials[term.count(delay)][:, delay]
             model = fit_in_time(features[training], targets[training], _PENALTY)
             errors = unseen @ model.weights + model.intercept - targets[test]
-            return np.asarray(1 - (errors**2).mean(axis=0) / targets[test].var(axis=0))
+            spreads = (targets[test] - targets[test].mean(axis=0)) ** 2
+            explained = (spreads - errors**2) / spreads.mean(axis=0)
+            explained[:, ~(explained.mean(axis=0) > self.threshold)] = 0
+            return explained.mean(axis=0), explained.sum(axis=1)
 
-        found = np.concatenate(side_by_side(some, range(0, len(self.terms), _TARGETS_AT_ONCE)))
-        return np.where(found > self.threshold, found, 0.0)
+        starts = range(0, len(self.terms), _TARGETS_AT_ONCE)
+        by_term, by_step = zip(*side_by_side(some, starts), strict=True)
+        return np.concatenate(by_term), np.sum(by_step, axis=0)
 
     def by_degree_and_delay(self, capacities: Floats) -> Floats:
         """(degrees, delays): sums by a term's degree and by its longest delay."""

@@ -41,9 +41,14 @@ def test_pixels_reach_their_floor(run):
 
 def test_capacity_of_a_live_and_a_dead_sample(run, station, monkeypatch):
     faults = watch_figures(monkeypatch)
-    assert run("capacity")["metrics"]["capacity"] == pytest.approx(15, abs=0.05)
-    result = run("capacity", station(DEAD))
-    assert result["metrics"]["capacity"] == 0
+    result = run("capacity")
+    assert result["metrics"]["capacity"] == pytest.approx(15, abs=0.05)
+    assert result["controls"]["linear"]["capacity"] == pytest.approx(8)  # one for each delay
+    nonlinearity, _, ordinary = result["summary"][:3]
+    assert nonlinearity.endswith("helps: it is better than no_device and linear.")
+    assert ordinary.startswith("The sample is no match for ordinary computing")
+    result = run("capacity", station(DEAD), steps=2000)
+    assert (result["metrics"]["capacity"], result["details"]["beats"]) == (0, [])
     assert "counts as dead" in result["summary"][-1]
     assert not faults
 

@@ -81,7 +81,7 @@ def capacities(probe, encoding="pixels"):
     uses = untrained_encoding(choice, 4, 50, inputs).uses(inputs)
     device = CalibratedDevice.prepare(probe, choice).responder()
     features, _ = device.read_rows(0, uses, np.arange(task.first_test, 6000))
-    return task.by_degree_and_delay(task.capacities(features))
+    return task.by_degree_and_delay(task.capacities(features)[0])
 
 
 def test_four_binary_gates_hold_each_of_their_fifteen_functions():
@@ -99,6 +99,7 @@ def test_the_capacity_of_known_features():
     task = CapacityTask.draw(20_000, 3, 2, False, np.random.default_rng(0))
     u = delayed(task.inputs, 3)
     noisy = u[:, 0] + np.random.default_rng(1).normal(0, 3**-0.5, len(u))
-    found = task.capacities(np.column_stack([noisy, u[:, 1] * u[:, 2], u[:, 2] ** 2]))
+    found, by_step = task.capacities(np.column_stack([noisy, u[:, 1] * u[:, 2], u[:, 2] ** 2]))
+    assert by_step.mean() == pytest.approx(found.sum())
     expected = {(0,): 0.5, (1, 2): 1, (2, 2): 1}
     assert found == pytest.approx([expected.get(term, 0) for term in task.terms], abs=0.02)
