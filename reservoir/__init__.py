@@ -1,7 +1,10 @@
 """Learning: tasks, encodings, readouts and controls, and their forms for scikit-learn and torch."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from mesoq.errors import InputError
 
 if TYPE_CHECKING:
     from mesoq.reservoir.estimators import ConductorClassifier as ConductorClassifier
@@ -20,6 +23,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"mesoq.reservoir has no {name}")
-        if name == "ConductorLayer":
-            import_module(f"{__name__}.trained").require_torch(name)
+        if name == "ConductorLayer" and not find_spec("torch"):
+            raise InputError(f'{name} needs torch; in the clone: pip install ".[qfwp]"')
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -23,7 +23,6 @@ from sklearn.utils.validation import (
 from mesoq.errors import InputError
 from mesoq.reservoir.device.access import UsesDevice
 from mesoq.reservoir.device.calibrated import Responder, value_keys
-from mesoq.reservoir.device.probe import listed_gates
 from mesoq.reservoir.methods import choose_method, predictor
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.rivals import RIVALS, fit_rival
@@ -141,12 +140,7 @@ class _ConductorEstimator(UsesDevice):
             self._learner.rehearsed(task.inputs[:1])
             self.readings_per_item_, self.resampled_ = 0, False
             return self
-        choice = replace(
-            self._pattern_choice(self.encoding, _USUAL_VOLTAGES),
-            active_gates=self.active_gates,
-            channels=listed_gates(self.channels),
-        )
-
+        choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES)
         settings = Settings(choice, 0, self.nodes, self.readings)
         device = self._device(
             choice, lambda gates: choose_method(task, replace(settings, gates=gates)).demand(task)

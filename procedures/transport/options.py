@@ -18,7 +18,7 @@ from mesoq.reservoir.device.patterns import (
 from mesoq.reservoir.device.probe import Probe, listed_gates
 from mesoq.reservoir.methods import METHODS
 from mesoq.reservoir.task import Settings
-from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
+from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM
 
 if TYPE_CHECKING:
     from mesoq.instruments import ConductorBackend
@@ -122,8 +122,6 @@ class UsesConductor(DrivesGates, RepeatsSeeds):
         """The gates to drive, unless the options contradict them or each other."""
         probe = Probe.of(conductor, gates=self.gates)
         self.pattern_choice().check(probe)
-        if self.encoding == "trained":
-            require_torch("--encoding trained")
         return probe
 
     def method_settings(self, conductor: "ConductorBackend") -> Settings:

@@ -15,13 +15,14 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import cho_factor, cho_solve, cholesky, lapack, solve_triangular
+from scipy.linalg import solve_triangular
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from mesoq.errors import InputError
-from mesoq.reservoir.device.significance import differ_beyond_noise
+from mesoq.reservoir.cholesky import factor, invert, solve
+from mesoq.reservoir.device.significance import differ_beyond_noise, residuals
 from mesoq.typing import Floats, Integers
 
 LEAST_POINTS = 16
@@ -137,7 +138,7 @@ def _fitted(volts: Floats, passes: Floats) -> tuple[Separation, float]:
         if not (steps := _further_steps(*some, scales)):
             break
         scales = _likeliest(*some, np.vstack([scales.steps, *steps]), error / spread)
-    weights = spread * cho_solve(cho_factor(scales.noisy_covariance(points)), scaled)
+    weights = spread * solve(factor(scales.noisy_covariance(points)), scaled)
     return Separation(0.0, box, scales, points, weights, means.mean()), spread * scales.fine_size
 
 
@@ -177,7 +178,7 @@ def _further_steps(points: Floats, values: Floats, scales: _Scales) -> list[Floa
     choices = product(directions, _STEP_PLACES, _STEP_WIDTHS)
     steps = np.array([np.r_[-place, direction] / width for direction, place, width in choices])
     shapes = _trends(points, steps)[:, -len(steps) :]
-    root = cholesky(scales.noisy_covariance(points), lower=True)
+    root = factor(scales.noisy_covariance(points)).T
     whitened = solve_triangular(root, np.column_stack([values, shapes]), lower=True)
     rest = whitened[:, 0]
     shapes = whitened[:, 1:]  # views, which each projection updates
@@ -206,9 +207,10 @@ def _likeliest(points: Floats, values: Floats, steps: Floats, least_noise: float
         broad = scales.broad(squares)
         nearness = scales.nearness(points, points)
         fine = (scales.fine_size * nearness) ** 2
-        factor = cho_factor(vague + broad + fine + scales.noise**2 * identity, check_finite=False)
-        weights = cho_solve(factor, values, check_finite=False)
-        inverse = np.triu(lapack.dpotri(factor[0])[0])
+        root = factor(vague + broad + fine + scales.noise**2 * identity)
+        weights = solve(root, values)
+        value = values @ weights / 2 + np.log(root.diagonal()).sum()
+        inverse = np.triu(invert(root))
         pull = inverse + np.triu(inverse, 1).T - np.outer(weights, weights)
         broad *= pull
         fine *= pull
@@ -221,13 +223,12 @@ def _likeliest(points: Floats, values: Floats, steps: Floats, least_noise: float
             fine.sum(),
             *(4 * moments / scales.fine_widths**2),
         ]
-        value = values @ weights / 2 + np.log(np.diag(factor[0])).sum()
         return value / len(values), np.array(gradient) / len(values)
 
     columns = points.shape[1]
     noise = (float(np.clip(least_noise, _NOISE[0], 1)), _NOISE[1])
     bounds = np.log([noise, _BROAD_SIZE, _BROAD_WIDTH, _FINE_SIZE, *[_FINE_WIDTH] * columns])
-    size = max(float(np.std(values - trends @ np.linalg.lstsq(trends, values)[0])), _NOISE[0])
+    size = max(float(np.std(residuals(trends, values))), _NOISE[0])
     start = np.log([max(size / 10, noise[0]), size, 2.0, size / 2, *[0.15] * columns])
     found = minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6, "maxfun": 60})
     return _Scales.of(found.x, steps)

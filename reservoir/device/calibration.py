@@ -7,7 +7,7 @@ import numpy as np
 
 from mesoq.batches import SCATTERED, How, Tabulated
 from mesoq.reservoir.device.probe import Probe
-from mesoq.reservoir.device.significance import agree_beyond_chance, differ_beyond_noise
+from mesoq.reservoir.device.significance import agree_beyond_chance, differ_beyond_noise, residuals
 from mesoq.typing import Floats
 
 POINTS = 65
@@ -74,8 +74,7 @@ def sweep_offsets(half_ranges: Floats, gate: int) -> Floats:
 
 def _ripples(passes: Floats) -> Floats:
     """Less a parabola: a gate also shifts the mean conductance, and a drift tilts each pass."""
-    basis = np.vander(np.linspace(-1, 1, passes.shape[1]), 3)
-    return np.asarray(passes - (basis @ np.linalg.lstsq(basis, passes.T)[0]).T)
+    return residuals(np.vander(np.linspace(-1, 1, passes.shape[1]), 3), passes.T).T
 
 
 def analyse_sweep(

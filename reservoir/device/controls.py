@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.significance import differ_beyond_noise
+from mesoq.reservoir.device.significance import differ_beyond_noise, residuals
 from mesoq.reservoir.device.tables import Lookup, MeasuredTable
 from mesoq.reservoir.threads import one_blas_thread
 from mesoq.typing import Floats
@@ -76,7 +76,7 @@ class Survey:
         if self.table and not self.table.on_lines:
             volts, readings = self.volts, self.table.passes
         planar = np.column_stack([np.ones(len(volts)), volts])
-        bends = readings - (planar @ np.linalg.lstsq(planar, readings.T)[0]).T
+        bends = residuals(planar, readings.T).T
         words = "" if differ_beyond_noise(bends) else "it is linear in its gates, within its noise"
         return self.if_dead() or words
 

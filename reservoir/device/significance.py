@@ -14,6 +14,11 @@ _ALIKE_MAPS = 0.05  # the variance of their difference, as a share of their own
 _ROUNDING = 1e-10  # e^2/h; a noiseless simulator repeats even its rounding errors
 
 
+def residuals(terms: Floats, values: Floats) -> Floats:
+    """What the best mix of the terms (n, terms) leaves of values (n,) or (n, columns)."""
+    return np.asarray(values - terms @ np.linalg.lstsq(terms, values)[0])
+
+
 def differ_beyond_noise(passes: Floats) -> bool:
     """Whether (passes, patterns) independent readings differ by pattern, by the F-test."""
     count, patterns = passes.shape

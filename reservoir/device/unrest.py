@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.fft import dct, idct
-from scipy.signal import detrend
 
 from mesoq.noise import Fluctuator, Noise
+from mesoq.reservoir.device.significance import residuals
 from mesoq.typing import Floats
 
 PATTERNS = 12  # more than most samples have gates, so that each gate marks them in its own way
@@ -65,9 +65,10 @@ class Unrest:
             size_V = float(np.ptp(hopping.levels_V))
             fluctuators.append(Fluctuator(size_V, readings.size / hopping.switches))
             rest = series - np.outer(hopping.levels_V, hopping.slopes)
-        flicker_V = _Spectra(detrend(rest, axis=0), slopes, white).flicker_V()
+        drift = np.vander(np.linspace(-1, 1, len(series)), 2)
+        flicker_V = _Spectra(residuals(drift, rest), slopes, white).flicker_V()
 
-        steady = _Spectra(detrend(series, axis=0), slopes, white)
+        steady = _Spectra(residuals(drift, series), slopes, white)
         power = np.mean(steady.amplitudes**2, axis=1)
         floor = 2 * PATTERNS * white**2
         slow = max(power.mean() - floor, 0) / (2 * ROUND) if flicker_V or hopping else 0.0

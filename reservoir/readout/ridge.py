@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from mesoq.reservoir.readout.cholesky import Matrix as Matrix
-from mesoq.reservoir.readout.cholesky import factor, invert, solve
+from mesoq.reservoir.cholesky import Matrix as Matrix
+from mesoq.reservoir.cholesky import factor, invert, solve
 from mesoq.reservoir.threads import in_blocks, side_by_side
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers

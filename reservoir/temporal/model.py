@@ -99,7 +99,7 @@ class RowModel:
         """Outputs for new rows, which with ``memory`` are one unbroken stretch of time."""
         stand_alone = self.reads_test_passes and not self.memory
         keys = value_keys(inputs) if stand_alone else row_keys(len(inputs), 0)
-        features = np.empty((len(inputs), 0), np.float32)
+        features = np.empty((len(inputs), self.demand(responder).readings_per_item), np.float32)
         outputs = self.first(inputs) if self.first else None
         for number, (encoding, readout, shift) in enumerate(self.rounds):
             with one_blas_thread():
@@ -110,8 +110,10 @@ class RowModel:
             readings = responder.on(encoding.grid).read(
                 stage, uses, round_keys, self.reads_test_passes
             )
-            features = np.hstack([features, encoding.pool(readings - shift, no_rows())])
-            outputs = readout(features)
+            readings -= shift
+            known = features[:, : len(readout.weights)]
+            known[:, -readings.shape[1] :] = encoding.pool(readings, no_rows())
+            outputs = readout(known)
         assert outputs is not None
         return outputs
 

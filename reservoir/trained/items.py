@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
-from torch import Tensor
 
 from mesoq.reservoir.task import spreads
 from mesoq.reservoir.trained.frames import BANDS, FRAMES, band_means, conditioned, frame_means
-from mesoq.typing import Floats, Integers
+from mesoq.typing import Floats, Integers, Singles
 
 _WARPS = 512  # of time and of pitch, from which each batch draws
 _HAZES = 2048
@@ -59,7 +57,7 @@ class _ClipStyle:
 class Items:
     """A source of batches, and where the masks may look in them."""
 
-    draw: Callable[[int], tuple[Tensor, Tensor]]  # so many (frames, labels) at random
+    draw: Callable[[int], tuple[Singles, Singles]]  # so many (frames, labels) at random
     mean: Floats  # (bands,): taken off the frames
     spread: Floats  # (bands,): by which they are then divided
     windows: Integers
@@ -67,45 +65,41 @@ class Items:
     recipe: Recipe
 
 
-def row_items(inputs: Floats, labels: Tensor, patterns: int, rng: np.random.Generator) -> Items:
+def row_items(inputs: Floats, labels: Singles, patterns: int, rng: np.random.Generator) -> Items:
     """Each mask mixes all the columns."""
     count, columns = inputs.shape
     mean, spread = inputs.mean(axis=0), spreads(inputs)
-    frames = tensor((inputs - mean) / spread)[:, None]
+    frames = singles((inputs - mean) / spread)[:, None]
 
-    def draw(batch: int) -> tuple[Tensor, Tensor]:
+    def draw(batch: int) -> tuple[Singles, Singles]:
         if batch == count:
             return frames, labels
-        chosen = torch.from_numpy(rng.integers(count, size=batch))
-        return frames.index_select(0, chosen), labels.index_select(0, chosen)
+        chosen = rng.integers(count, size=batch)
+        return frames[chosen], labels[chosen]
 
     recipe = Recipe(int(np.clip(count, 600, 4000)), min(256, count), 0.15, 0.04, 0.01)
     return Items(draw, mean, spread, np.zeros((1, 1), int), np.ones((columns, patterns)), recipe)
 
 
 def clip_items(
-    images: NDArray[Any], labels: Tensor, patterns: int, rng: np.random.Generator
+    images: NDArray[Any], labels: Singles, patterns: int, rng: np.random.Generator
 ) -> Items:
     """Each mask keeps to some bands and frames. Clips are warped, hazed and blended in pairs."""
-    clips = tensor(conditioned(images))
-    mean = band_means() @ clips.numpy().mean(axis=(0, 1), dtype=float)
+    clips = conditioned(images)
+    mean = band_means() @ clips.mean(axis=(0, 1), dtype=float)
     style = _clip_style(patterns)
-    over_time = tensor(frame_means(rng.normal(size=(_WARPS, 4)) @ _TIME_WARPS))
-    over_pitch = tensor(band_means(rng.normal(0, style.pitch, (_WARPS, 3)) @ _PITCH_WARPS).mT)
+    over_time = singles(frame_means(rng.normal(size=(_WARPS, 4)) @ _TIME_WARPS))
+    over_pitch = singles(band_means(rng.normal(0, style.pitch, (_WARPS, 3)) @ _PITCH_WARPS).mT)
     haze = gaussian_filter(rng.normal(size=(_HAZES, FRAMES, BANDS)), (0, 1.5, 1))
     colours = rng.normal(size=(_HAZES, 1, len(_MICROPHONES))) @ _MICROPHONES
-    hazes = tensor(style.haze * haze / haze.std() + colours - mean)
+    hazes = singles(style.haze * haze / haze.std() + colours - mean)
 
-    def draw(batch: int) -> tuple[Tensor, Tensor]:
-        def some(source: Tensor) -> Tensor:
-            return source.index_select(0, torch.from_numpy(rng.integers(len(source), size=batch)))
-
-        chosen = torch.from_numpy(rng.integers(len(clips), size=batch))
-        warped = some(over_time) @ clips.index_select(0, chosen)
-        frames = some(hazes).baddbmm_(warped, some(over_pitch))
-        share = tensor(rng.uniform(0, style.blending, (batch, 1)))
-        blended = frames.lerp(frames.roll(1, 0), share[:, :, None])
-        return blended, labels[chosen].lerp(labels[chosen.roll(1)], share)
+    def draw(batch: int) -> tuple[Singles, Singles]:
+        chosen = rng.integers(len(clips), size=batch)
+        warped = rng.choice(over_time, batch) @ clips[chosen]
+        frames = rng.choice(hazes, batch) + warped @ rng.choice(over_pitch, batch)
+        share = singles(rng.uniform(0, style.blending, (batch, 1)))
+        return _blended(frames, share[:, :, None]), _blended(labels[chosen], share)
 
     count = min(patterns // 32, 8) if patterns >= _MANY else 1
     length = min(max(6, FRAMES // count + 4), FRAMES)
@@ -119,6 +113,11 @@ def clip_items(
     return Items(draw, mean, np.ones(BANDS), windows, support, replace(style.recipe, steps=steps))
 
 
+def _blended(batch: Singles, share: Singles) -> Singles:
+    """Each item with this share of the one before it."""
+    return batch + share * (np.roll(batch, 1, axis=0) - batch)
+
+
 def _clip_style(patterns: int) -> _ClipStyle:
     """A few masks must each see much of a clip. Many can keep to a part, and bear more haze."""
     if patterns < _FEW:
@@ -129,6 +128,6 @@ def _clip_style(patterns: int) -> _ClipStyle:
     return _ClipStyle(recipe, frames, bands, strength, strength / 2, max(strength - 0.5, 0))
 
 
-def tensor(values: Any) -> Tensor:
+def singles(values: Any) -> Singles:
     """In single precision, as training counts."""
-    return torch.from_numpy(np.ascontiguousarray(values, np.float32))
+    return np.ascontiguousarray(values, np.float32)

@@ -16,7 +16,6 @@ from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.device.probe import Probe, listed_gates
 from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.reservoir.trained.applying import FLUCTUATOR
-from mesoq.reservoir.trained.lookup import look_up
 from mesoq.reservoir.trained.surface import Surface
 
 _GRID_KEYS = ("low_V", "high_V", "values")
@@ -134,7 +133,11 @@ class ConductorLayer(torch.nn.Module):
             raise InputError("the voltages hold NaN; the network has diverged")
         shares = (every - torch.tensor(surface.low_V)) / torch.tensor(surface.reach_V)
         places = (shares - 1).clamp(-1, 1)
-        outputs = look_up(surface.waves, places) + torch.tensor(surface.waves.offset)
+        tangents = torch.from_numpy(surface.waves.tangents(places.detach().numpy())).double()
+        rise = (places - places.detach())[..., None] * tangents[
+            ..., 1:, :
+        ]  # nil, but for its gradient
+        outputs = tangents[..., 0, :] + rise.sum(dim=-2) + torch.tensor(surface.waves.offset)
         if self.on_device and volts.numel():
             outputs = self._measured(places.detach()) + (outputs - outputs.detach())
         return outputs.squeeze(-1).to(volts)

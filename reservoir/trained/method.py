@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from mesoq.errors import InputError
 from mesoq.reservoir.device.calibrated import Responder
 from mesoq.reservoir.device.tables import MAX_READINGS
 from mesoq.reservoir.task import Advance, Demand, Fit, Settings, Task, unwatched
-from mesoq.reservoir.threads import side_by_side
-from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM, require_torch
+from mesoq.reservoir.threads import one_blas_thread, side_by_side
+from mesoq.reservoir.trained import MAX_READINGS_PER_ITEM
+from mesoq.reservoir.trained.examination import Examination
 from mesoq.reservoir.trained.model import BLOCK, TrainedModel
+from mesoq.reservoir.trained.training import Trainer
 
 MODELS = (TrainedModel,)
 
@@ -28,7 +31,7 @@ class TrainedMasks:
     settings: Settings
 
     def demand(self, task: Task) -> Demand:
-        """The budget of readings, unless it is out of bounds or torch is missing."""
+        """The budget of readings, unless it is out of bounds."""
         readings, splits = self.settings.readings, len(task.splits)
         if not 1 <= readings <= MAX_READINGS_PER_ITEM:
             limits = f"from 1 to {MAX_READINGS_PER_ITEM:,}"
@@ -43,7 +46,6 @@ class TrainedMasks:
                 f"masks are trained anew for each of the {splits:,} splits, and the "
                 f"limit is {_MOST_SPLITS}; choose another --split"
             )
-        require_torch("--encoding trained")
         lines = splits * self.settings.choice.closer_lines(splits)
         return Demand(readings, False, len(task.tested), BLOCK, lines)
 
@@ -55,16 +57,12 @@ class TrainedMasks:
         Each fit's traces hold ``budgets`` and the ``budget_answers`` for each. The device's also
         hold its ``readings`` of the test items, the ``expected`` ones, and their ``noise``.
         """
-        from mesoq.reservoir.trained.examination import Examination
-        from mesoq.reservoir.trained.training import Trainer, one_torch_thread
-
         settings, splits = self.settings, range(len(task.splits))
         trainer = Trainer(task, settings.readings, settings.choice.seed, lambda: advance(0))
         fits = {}
-        with one_torch_thread():
-            examinations = [
-                Examination(trainer, one, settings.folder) for one in responders.values()
-            ]
+        with one_blas_thread():
+            examine = partial(Examination, trainer, folder=settings.folder)
+            examinations = side_by_side(examine, list(responders.values()))
             surfaces = list(zip(*(one.surfaces(splits) for one in examinations), strict=True))
             surfaces.append(surfaces[-1][:1])  # for any final split, whose model alone is kept
             jobs = list(zip(task.all_splits, surfaces, strict=False))

@@ -34,7 +34,7 @@ def surface_of(responder: Responder) -> Surface:
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """Trained masks and their readout. It answers without torch."""
+    """Trained masks and their readout."""
 
     kind: ClassVar[str] = "trained"
 

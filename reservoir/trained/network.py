@@ -1,4 +1,4 @@
-"""Masks, a surface and a readout: all that is needed to answer for an item, without torch."""
+"""Masks, a surface and a readout: all that is needed to answer for an item."""
 
 from dataclasses import dataclass
 from typing import Any, Self

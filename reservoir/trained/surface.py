@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mesoq.noise import Fluctuator, Noise
 from mesoq.reservoir.arrays import Arrays, prefixed, section
 from mesoq.reservoir.device.lines import LINE_POINTS
-from mesoq.reservoir.device.significance import agree_beyond_chance
+from mesoq.reservoir.device.significance import agree_beyond_chance, residuals
 from mesoq.reservoir.device.tables import MeasuredTable
 from mesoq.reservoir.trained.waves import Waves
 from mesoq.typing import Floats
@@ -50,8 +50,8 @@ class Surface:
         values = readings.mean(axis=0)
         together = LINE_POINTS if table.on_lines else 1
         held = np.arange(len(volts)) // together % _HELD_OUT == 1
-        waves = Waves.fitted(places[~held], values[~held])
-        predicted = waves.at(places[held])
+        unseeing, waves = Waves.fits(places, values, held)
+        predicted = unseeing.at(places[held])
         live = np.full(values.shape[1], table.responds)
         if table.on_lines:
             pairs = np.stack([predicted.T, values[held].T], axis=1)
@@ -60,7 +60,6 @@ class Surface:
         errors = readings[:, held] - np.where(live, predicted, mean)
         counted = (abs(places).max(axis=1) < EDGE) & (np.arange(len(volts)) >= judged)
         error = np.sqrt(np.average(errors**2, axis=1, weights=counted[held] + 1e-9).mean(axis=0))
-        waves = Waves.of(waves.vectors, places, values)
         waves = Waves(waves.vectors, waves.amplitudes * live, np.where(live, waves.offset, mean))
         return cls(low, high, table.white, np.maximum(error, table.white), waves)
 
@@ -68,7 +67,7 @@ class Surface:
     def exact(cls, volts: Floats, values: Floats, noise: Any = 0.0) -> Self:
         """The surface through exact values (patterns, ...), to which a reading adds ``noise``."""
         low, high, places = _box(volts)
-        waves = Waves.fitted(places, values.reshape(len(volts), -1))
+        waves = next(Waves.fits(places, values.reshape(len(volts), -1), np.zeros(len(volts), bool)))
         noise = np.full_like(waves.offset, noise)
         return cls(low, high, noise, noise, waves)
 
@@ -196,6 +195,5 @@ def _box(volts: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _variance_left(terms: Floats, values: Floats) -> Floats:
     """Of values (n, ...), once the best mix of the terms (n, ...) is taken off."""
-    terms, flat = terms.reshape(len(terms), -1), values.reshape(len(values), -1)
-    rest = flat - terms @ np.linalg.lstsq(terms, flat)[0]
+    rest = residuals(terms.reshape(len(terms), -1), values.reshape(len(values), -1))
     return np.asarray(rest.var(axis=0).reshape(values.shape[1:]))

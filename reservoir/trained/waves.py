@@ -7,14 +7,17 @@ no lattice is small enough, so the vectors are learnt. The amplitudes are those 
 regression, in which each group of waves has the variance that the evidence favours (MacKay 1992).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cholesky, lapack
 
+from mesoq.reservoir.cholesky import factor, inverse_diagonal, solve
+from mesoq.reservoir.trained.adam import Adam
+from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Singles
 
 _MOST_WAVES = 768
@@ -23,13 +26,14 @@ _COARSEST = 1 / 8  # of that; normal draws of this length cover all that is shor
 _STRAIGHT = 1e-5  # of their spread: values that a plane fits this well need no waves
 _STEPS = 1000
 _BATCH = 192
+_WARMING = 0.9  # what the rates still lack falls by this factor with each step
 _AMPLITUDE_RATE = 0.004  # for values with a spread of one
 _VECTOR_RATE = 0.015  # of the longest vectors
 _SHRINKAGE = 5e-4  # of each wave's size, so that idle waves fade and wander on
 _WIDEST_SPACING = 2.5  # of a lattice, whose period must exceed the box by a few widths
 _FEWEST_LATTICE_WAVES = 96  # and one for every two points; the cost is the cube of their number
 _GROUP = 16  # waves that share a variance
-_REWEIGHTINGS = 4
+_REWEIGHTINGS = 3
 _FIRST_UNEXPLAINED = 1e-3  # of the variance
 _LEAST_PENALTY = 1e-10  # for each point, so that rounding never decides
 _POINTS_AT_ONCE = 1024  # so that their sines stay in the processor's cache
@@ -47,22 +51,26 @@ class Waves:
     offset: Floats  # (channels,)
 
     @classmethod
-    def fitted(cls, places: Floats, values: Floats) -> Self:
-        """The fit to values (n, channels). The same values give the same fit."""
-        plane, rest = _plane_and_rest(places, values)
-        if (rest.std(axis=0) <= _STRAIGHT * values.std(axis=0)).all():
-            return cls(np.empty((places.shape[1], 0)), plane[:-1], plane[-1])
-        choose = _lattice if places.shape[1] <= 2 else _learnt
-        return cls.of(choose(places, rest / _spread(rest)), places, values)
+    def fits(cls, places: Floats, values: Floats, held: NDArray[np.bool_]) -> Iterator[Self]:
+        """The fit to values (n, channels) without the ``held`` ones, and then the fit to all.
 
-    @classmethod
-    def of(cls, vectors: Floats, places: Floats, values: Floats) -> Self:
-        """The fit with these vectors, of which the strongest come first."""
-        plane, rest = _plane_and_rest(places, values)
-        amplitudes = _regression(_terms(places, vectors), rest / _spread(rest), vectors.shape[1])
-        amplitudes *= _spread(rest)
-        amplitudes[-len(plane) :] += plane
-        return cls(vectors, amplitudes[:-1], amplitudes[-1])
+        Only the amplitudes of the second rest on the held values. The same values fit alike.
+        """
+        planar = np.c_[places, np.ones(len(places))]
+        plane = np.linalg.lstsq(planar[~held], values[~held])[0]
+        rest = values - planar @ plane
+        spread = rest[~held].std(axis=0) + 1e-100
+        rest /= spread
+        vectors = np.empty((places.shape[1], 0))
+        if (spread > _STRAIGHT * values.std(axis=0) + 1e-100).any():
+            choose = _lattice if places.shape[1] <= 2 else _learnt
+            vectors = choose(places[~held], rest[~held])
+        design = _terms(places, vectors).astype(float)
+        gram = _penalised_gram(design[~held], rest[~held], vectors.shape[1])
+        for seen, added in ((~held, design[:0]), (slice(None), design[held])):
+            amplitudes = spread * solve(factor(gram + added.T @ added), design[seen].T @ rest[seen])
+            amplitudes[-len(plane) :] += plane
+            yield cls(vectors, amplitudes[:-1], amplitudes[-1])
 
     def at(self, places: Floats) -> Floats:
         """The values at these places."""
@@ -70,9 +78,7 @@ class Waves:
 
     def quickly_at(self, places: Floats) -> Floats:
         """`at` along the `tangents`, as training reads it."""
-        near, found = self.tangents(places)
-        rise = np.einsum("...a,...ac->...c", places - near, found[..., 1:, :])
-        return np.asarray(found[..., 0, :] + rise + self.offset)
+        return np.asarray(self.tangents(places)[..., 0, :] + self.offset)
 
     def with_slopes(self, places: NDArray[Any]) -> Singles:
         """(..., 1 + axes, channels): the values less the offset, then the slope along each axis."""
@@ -81,16 +87,14 @@ class Waves:
         found = np.vstack([_terms(part, self.vectors) @ self._derivatives for part in parts])
         return found.reshape(*places.shape[:-1], len(self.vectors) + 1, len(self.offset))
 
-    def tangents(self, places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Places close to these, and `with_slopes` there. On up to four axes a grid has them."""
+    def tangents(self, places: NDArray[Any]) -> NDArray[Any]:
+        """`with_slopes` within the box. On up to four axes it follows the tangents of a grid."""
         axes = len(self.vectors)
         levels = min(int(_MOST_NODES ** (1 / axes)), _MOST_LEVELS)
         if levels < _FEWEST_LEVELS:
-            return places, self.with_slopes(places)
-        density = (levels - 1) / 2
-        steps = np.rint((places + 1) * density)
-        nodes = (steps @ np.float32(levels ** np.arange(axes))).astype(int)
-        return steps / density - 1, _grid(self, levels).take(nodes, axis=0)
+            return self.with_slopes(places)
+        found = _along_tangents(_grid(self, levels), levels, places.reshape(-1, axes))
+        return found.reshape(*places.shape[:-1], *found.shape[1:])
 
     @cached_property
     def _derivatives(self) -> Singles:
@@ -110,43 +114,57 @@ def _grid(waves: Waves, levels: int) -> Singles:
     return waves.with_slopes(np.linspace(-1, 1, levels)[cells])
 
 
+@kernel
+def _along_tangents(grid: Singles, levels: int, places: NDArray[Any]) -> NDArray[Any]:
+    """The slopes at the nearest node of the `_grid`, and the values to which they lead."""
+    _, rows, channels = grid.shape
+    density = (levels - 1) / 2
+    found = np.empty((len(places), rows, channels), places.dtype)
+    offsets = np.empty(rows - 1)
+    for n in range(len(places)):
+        node = 0
+        for axis in range(rows - 2, -1, -1):
+            step = min(max(int((places[n, axis] + 1) * density + 0.5), 0), levels - 1)
+            offsets[axis] = places[n, axis] + 1 - step / density
+            node = node * levels + step
+        for channel in range(channels):
+            value = grid[node, 0, channel]
+            for axis in range(rows - 1):
+                slope = found[n, 1 + axis, channel] = grid[node, 1 + axis, channel]
+                value += offsets[axis] * slope
+            found[n, 0, channel] = value
+    return found
+
+
 def _terms(places: NDArray[Any], vectors: Floats) -> Singles:
     """Each cosine, each sine, each axis and a one. Sines in single precision are far quicker."""
     phases = np.matmul(places, vectors, dtype=np.float32)
-    terms = [np.cos(phases), np.sin(phases), places, np.ones((len(places), 1))]
-    return np.hstack(terms, dtype=np.float32)
+    waves = vectors.shape[1]
+    terms = np.ones((len(places), 2 * waves + len(vectors) + 1), np.float32)
+    np.cos(phases, out=terms[:, :waves])
+    np.sin(phases, out=terms[:, waves : 2 * waves])
+    terms[:, 2 * waves : -1] = places
+    return terms
 
 
-def _plane_and_rest(places: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """The slopes and the offset of the best plane, and what that leaves of the values."""
-    terms = np.c_[places, np.ones(len(places))]
-    plane: Any = np.linalg.lstsq(terms, values)[0]
-    return plane, values - terms @ plane
-
-
-def _spread(values: Floats) -> Floats:
-    return np.asarray(values.std(axis=0) + 1e-100)
-
-
-def _regression(terms: Singles, values: Floats, waves: int) -> Floats:
-    """The amplitudes of the terms, for values with a spread of one."""
-    design = terms.astype(float)
+def _penalised_gram(design: Floats, values: Floats, waves: int) -> Floats:
+    """D^T D plus the penalties that the evidence favours, for values with a spread of one."""
     gram, shared = design.T @ design, design.T @ values
     groups = np.tile(np.arange(waves) // _GROUP, 2)
-    variances = 1 / (_GROUP * (1 + np.arange(waves // _GROUP + 1.0)) ** 3)
-    unexplained = _FIRST_UNEXPLAINED
+    least = np.full(len(gram), _LEAST_PENALTY * len(values))
+    penalties = least.copy()
+    penalties[: 2 * waves] += _FIRST_UNEXPLAINED * _GROUP * (1.0 + groups) ** 3
     for _ in range(_REWEIGHTINGS):
-        penalties = np.full(len(gram), _LEAST_PENALTY * len(values))
-        penalties[: 2 * waves] += unexplained / variances[groups]
-        root = lapack.dtrtri(cholesky(gram + np.diag(penalties), lower=True), lower=True)[0]
-        amplitudes = root.T @ (root @ shared)
-        determined = 1 - penalties * np.einsum("ij,ij->j", root, root)
+        root = factor(gram + np.diag(penalties))
+        amplitudes = solve(root, shared)
+        determined = 1 - penalties * inverse_diagonal(root)
         squares = (amplitudes[: 2 * waves] ** 2).mean(axis=1)
         variances = np.bincount(groups, squares) / np.bincount(groups, determined[: 2 * waves])
-        variances = np.nan_to_num(variances).clip(1e-20)
         misfit = ((values - design @ amplitudes) ** 2).mean(axis=1).sum()
         unexplained = misfit / max(len(values) - determined.sum(), 1)
-    return np.asarray(amplitudes)
+        penalties = least.copy()
+        penalties[: 2 * waves] += unexplained / np.nan_to_num(variances).clip(1e-20)[groups]
+    return np.asarray(gram + np.diag(penalties))
 
 
 def _lattice(places: Floats, values: Floats) -> Floats:
@@ -170,32 +188,17 @@ def _learnt(places: Floats, values: Floats) -> Floats:
     lengths = longest * np.geomspace(_COARSEST, 1, waves)
     vectors = (rng.normal(size=(axes, waves)) * lengths).astype(np.float32)
     amplitudes = np.zeros((2, waves, values.shape[1]), np.float32)
-    moving = [_Adam(amplitudes, _AMPLITUDE_RATE), _Adam(vectors, _VECTOR_RATE * longest)]
+    moving = [Adam(amplitudes, _AMPLITUDE_RATE), Adam(vectors, _VECTOR_RATE * longest)]
     for step in range(_STEPS):
         batch = rng.integers(count, size=_BATCH)
         seen = places[batch].astype(np.float32)
         phases = seen @ vectors
         cosines, sines = np.cos(phases), np.sin(phases)
-        errors = values[batch].astype(np.float32) - cosines @ amplitudes[0] - sines @ amplitudes[1]
+        errors = cosines @ amplitudes[0] + sines @ amplitudes[1] - values[batch].astype(np.float32)
         by_phase = cosines * (errors @ amplitudes[1].T) - sines * (errors @ amplitudes[0].T)
         by_amplitude = np.array([cosines.T @ errors, sines.T @ errors]) / _BATCH
         sizes = np.sqrt(np.square(amplitudes).mean(axis=(0, 2)) + 1e-12)
-        moving[0].follow(by_amplitude - _SHRINKAGE * amplitudes / sizes[:, None], step)
-        moving[1].follow(seen.T @ by_phase, step)
+        pace = (1 - _WARMING ** (step + 1)) * (1 - step / _STEPS)
+        moving[0].descend(by_amplitude + _SHRINKAGE * amplitudes / sizes[:, None], pace)
+        moving[1].descend(seen.T @ by_phase, pace)
     return np.asarray(vectors[:, np.argsort(-sizes)], float)
-
-
-@dataclass
-class _Adam:
-    """An array that follows a noisy pull, at a rate that falls to nothing. It needs no torch."""
-
-    array: Any
-    rate: float
-    mean: Any = 0.0
-    square: Any = 0.0
-
-    def follow(self, pull: Any, step: int) -> None:
-        self.mean = 0.9 * self.mean + 0.1 * pull
-        self.square = 0.99 * self.square + 0.01 * pull**2
-        typical = np.sqrt(self.square / (1 - 0.99 ** (step + 1))) + 1e-12
-        self.array += self.rate * (1 - step / _STEPS) * self.mean / typical

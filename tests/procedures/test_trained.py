@@ -91,9 +91,7 @@ def test_gates_and_channels_are_planned_reported_replayed_and_predicted(
     assert again["metrics"] == first["metrics"]
 
 
-def test_without_torch_one_line_names_the_extra(rig, digits, tmp_path, monkeypatch):
-    rack = rig()
+def test_masks_are_trained_without_torch(digits, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r'^--encoding trained needs torch; .*"\.\[qfwp\]"$'):
-        run_procedure(digits, rack.station, tmp_path / "run", yes=True)
-    assert not rack.writes
+    result = read_result(run_procedure(digits, PACKAGED / "simulator.yaml", tmp_path / "run"))
+    assert result["metrics"]["test_accuracy"] > 0.8

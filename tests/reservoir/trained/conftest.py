@@ -1,14 +1,14 @@
 import pytest
 
-from mesoq.reservoir.trained import training
+from mesoq.reservoir.trained.descent import Learner
 
 
 @pytest.fixture
 def hasty(monkeypatch):
     """Trains for a few steps only."""
-    descend = training._Learner.descend
+    descend = Learner.descend
     monkeypatch.setattr(
-        training._Learner,
+        Learner,
         "descend",
         lambda learner, cost, _, *rest: descend(learner, cost, 0.05, *rest),
     )

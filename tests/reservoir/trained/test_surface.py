@@ -8,7 +8,6 @@ from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.lines import LINE_POINTS, zigzag
 from mesoq.reservoir.device.patterns import PatternChoice
 from mesoq.reservoir.trained.frames import frames_of
-from mesoq.reservoir.trained.lookup import look_up
 from mesoq.reservoir.trained.surface import Surface
 from mesoq.reservoir.trained.waves import Waves
 from mesoq.simulators import Wire
@@ -55,18 +54,18 @@ def test_lines_are_straight_and_keep_among_their_targets(axes, reach, seed):
 
 
 @pytest.mark.parametrize(("axes", "error"), [(1, 1e-3), (2, 1e-3), (4, 0.05), (8, 1e-5)])
-def test_torch_gives_the_values_and_the_gradients_of_the_formula(axes, error):
+def test_tangents_give_the_values_and_the_gradients_of_the_formula(axes, error):
     rng = np.random.default_rng(axes)
     vectors, amplitudes = rng.normal(0, 1.5, (axes, 5)), rng.normal(0, 0.3, (10 + axes, 2))
     places = torch.tensor(PLACES[:, :axes], requires_grad=True)
     phases = places @ torch.tensor(vectors)
     wanted = torch.cat([phases.cos(), phases.sin(), places], dim=1) @ torch.tensor(amplitudes)
     waves = Waves(vectors, amplitudes, np.zeros(2))
-    found = look_up(waves, places)
-    assert (found - wanted).abs().max() < error
-    assert waves.quickly_at(PLACES[:, :axes]) == pytest.approx(found.detach().numpy(), abs=1e-5)
-    slopes = [torch.autograd.grad(one[:, 1].sum(), places)[0] for one in (found, wanted)]
-    assert (slopes[0] - slopes[1]).std() < 10 * error * slopes[1].std()
+    found = torch.tensor(waves.tangents(PLACES[:, :axes]))
+    assert (found[:, 0] - wanted).abs().max() < error
+    assert waves.quickly_at(PLACES[:, :axes]) == pytest.approx(found[:, 0].numpy())
+    (slopes,) = torch.autograd.grad(wanted[:, 1].sum(), places)
+    assert (found[:, 1:, 1] - slopes).std() < 10 * error * slopes.std()
 
 
 def test_the_frames_are_those_that_stored_masks_were_trained_on():

@@ -16,7 +16,6 @@ from mesoq.typing import Floats
 
 Matrix = NDArray[Any]  # in single or double precision
 
-_ROUTINE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 _PREFIXES = {"float32": "s", "float64": "d"}
 
 
@@ -30,6 +29,12 @@ def invert(root: Matrix) -> Matrix:
     return _in_place("potri", root)
 
 
+def inverse_diagonal(root: Matrix) -> Floats:
+    """The diagonal of the inverse, which is quicker than all of it. It uses up the `factor`."""
+    rows = np.triu(_in_place("trtri", root, b"N"))
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
 def solve(root: Matrix, right: Matrix) -> Floats:
     """A^-1 right, from the `factor` of A."""
     return np.asarray(
@@ -37,14 +42,15 @@ def solve(root: Matrix, right: Matrix) -> Floats:
     )
 
 
-def _in_place(name: str, matrix: Matrix) -> Matrix:
+def _in_place(name: str, matrix: Matrix, *flags: bytes) -> Matrix:
     matrix = np.ascontiguousarray(matrix)
     name = _PREFIXES[matrix.dtype.name] + name
-    routine = _ROUTINE(get_cython_function_address("scipy.linalg.cython_lapack", name))
+    routine = ctypes.CFUNCTYPE(None)(
+        get_cython_function_address("scipy.linalg.cython_lapack", name)
+    )
     size, failure = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
-    routine(
-        b"L", size, matrix.ctypes.data, size, ctypes.byref(failure)
-    )  # LAPACK sees the transpose
+    # LAPACK sees the transpose, and so the lower triangle.
+    routine(b"L", *flags, size, matrix.ctypes, size, ctypes.byref(failure))
     if failure:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     return matrix
