@@ -8,8 +8,8 @@ from qcodes.instrument import Instrument
 
 from mesoq.errors import InputError
 from mesoq.instruments.backend import ConductorBackend
-from mesoq.instruments.station.file import find_station, read_station
-from mesoq.instruments.station.loading import StationPath, check_entry, load_entry
+from mesoq.instruments.station.file import StationPath, find_station, read_station
+from mesoq.instruments.station.loading import check_entry, load_entry
 
 # The racks that are open, by their station file and the thread that opened them.
 _racks: WeakValueDictionary[tuple[Path | None, int], ConductorBackend] = WeakValueDictionary()

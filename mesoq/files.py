@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+AnyPath = str | os.PathLike[str]
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

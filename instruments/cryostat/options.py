@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from mesoq.instruments.backends.dot import BACKLASH_V, DotSettings
 from mesoq.instruments.backends.simulated import terminal_units
+from mesoq.instruments.station.samples import BACKLASH_V, DotSettings
 from mesoq.instruments.station.schema import Count, NotNegative, Number, Positive
 
 TIME_CONSTANTS = [digit * 10.0**power for power in range(-5, 5) for digit in (1, 3)]

@@ -1,6 +1,5 @@
 """A whole virtual rack: servers, sample, log and faults."""
 
-import os
 import threading
 from bisect import insort
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mesoq.errors import InputError
-from mesoq.files import replacing
+from mesoq.files import AnyPath, replacing
 from mesoq.instruments.cryostat.cable import Cable
 from mesoq.instruments.cryostat.device import Device
 from mesoq.instruments.cryostat.faults import KINDS, LINK_FAULTS, SAMPLE_FAULTS, WRITE_FAULTS
@@ -43,7 +42,7 @@ class VirtualCryostat:
     ``log`` gets a line ``time,gate,volts`` for each voltage that reaches the sample.
     """
 
-    def __init__(self, log: str | os.PathLike[str] | None = None, **options: Any) -> None:
+    def __init__(self, log: AnyPath | None = None, **options: Any) -> None:
         chosen = self.options = checked(CryostatOptions, options, "cryostat")
         self._on_close = ExitStack()
         file = self._on_close.enter_context(open_log(Path(log))) if log else None
@@ -90,7 +89,7 @@ class VirtualCryostat:
                 board.requests.dismiss()
         self._on_close.close()
 
-    def write_station(self, path: str | os.PathLike[str]) -> Path:
+    def write_station(self, path: AnyPath) -> Path:
         """Write the station file in one piece, so that whoever waits for it can use it at once."""
         target = Path(path)
         try:

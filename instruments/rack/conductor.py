@@ -3,14 +3,17 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from copy import deepcopy
-from functools import partial
-from typing import Any, Generic, TypeVar
+from functools import partial, wraps
+from itertools import chain
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from qcodes.instrument import Instrument
+from qcodes.parameters import ParameterBase
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.backends.hardware import HardwareConductor
@@ -21,43 +24,44 @@ from mesoq.instruments.rack.addresses import place, wire
 from mesoq.instruments.rack.bystanders import bystanders, last_known
 from mesoq.instruments.rack.connections import Connections, is_virtual
 from mesoq.instruments.rack.gs200 import Gs200
-from mesoq.instruments.rack.link import SpacedCheck, together
-from mesoq.instruments.rack.lists import Lists, Player
-from mesoq.instruments.rack.meters import Meter, one_number, readable
+from mesoq.instruments.rack.link import Action, Link, SpacedCheck, together
+from mesoq.instruments.rack.lists import Lists, Player, Waiting
+from mesoq.instruments.rack.meters import Meter
 from mesoq.instruments.rack.movers import Magnet, mover_for
 from mesoq.instruments.rack.qdac2 import Qdac2Channel, sensor_problems
 from mesoq.instruments.rack.readout import Readout
 from mesoq.instruments.rack.settings import LabSettings, instrument_of
-from mesoq.instruments.rack.sources import Source, delegates
+from mesoq.instruments.rack.sources import Source
 from mesoq.instruments.readings import Reading
-from mesoq.instruments.station.schema import Problems
+from mesoq.instruments.station.schema import Problems, problems_in
 from mesoq.typing import Floats
 
-Value = TypeVar("Value")
+Method = TypeVar("Method", bound=Callable[..., Any])
 _SOURCES: dict[str | None, type[Source]] = {"QDAC-II": Qdac2Channel, "GS2": Gs200}
-_CONDITIONS_S = 3.0
+_CONDITIONS_S = 3.0  # for the instruments to tell their settings...
+_CONDITION_S = 0.1  # ...and this more for each meter and source
 _LINE_TIME_CONSTANTS = 5  # in extra_wait_s
 
 
-class _Part(Generic[Value]):
-    """A part of the rack that is built on first use, so that parking opens only its sources."""
+def _on_first_use(build: Method) -> Method:
+    """For a part of the rack, which is built once and late, so that parking opens only sources."""
 
-    def __init__(self, build: Callable[[], Value]) -> None:
-        self._build = build
-        self._lock = threading.Lock()
-        self._built: list[Value] = []
-
-    def __call__(self) -> Value:
-        if not self._built:
-            with self._lock:
+    @wraps(build)
+    def part(self: "LabConductor", *arguments: object) -> object:
+        key = build, arguments
+        if key not in self._parts:
+            with self._building[key]:
                 try:
-                    self._built = self._built or [self._build()]
+                    if key not in self._parts:  # or another thread was quicker
+                        self._parts[key] = build(self, *arguments)
                 except InputError as error:
                     raise FaultError(str(error)) from error
-        return self._built[0]
+        return self._parts[key]
+
+    return cast(Method, part)
 
 
-def _found_by(checks: Iterable[Callable[[], object]]) -> list[str]:
+def _found_by(checks: Iterable[Action]) -> list[str]:
     """The problems that these checks return as a list, or raise."""
     found = []
     for check in checks:
@@ -65,8 +69,9 @@ def _found_by(checks: Iterable[Callable[[], object]]) -> list[str]:
             answer = check()
             found += answer if isinstance(answer, list) else []
         except (InputError, FaultError) as error:
-            cause = error.__cause__ if isinstance(error.__cause__, Problems) else error
-            found += cause.problems if isinstance(cause, Problems) else [str(error)]
+            found += problems_in(
+                error.__cause__ if isinstance(error.__cause__, Problems) else error
+            )
     return list(dict.fromkeys(found))
 
 
@@ -101,39 +106,35 @@ class LabConductor(HardwareConductor):
     def connect(self, on_close: ExitStack) -> None:
         """Open every instrument at once; or, if ``tolerant``, each when it is first needed."""
         settings = self.settings
-        self._rack = rack = Connections(self.station, settings.safe_to_open, self._role)
-        on_close.callback(rack.close)
-        self._paths = [output.source for output in settings.stepped.values()]
-        self._sources = [_Part(partial(self._open_source, name)) for name in settings.stepped]
-        self._readout = _Part(lambda: Readout(settings, rack, self._read_excitation))
-        self._lag = _Part(self._open_output_filters)
-        self._lists = _Part(self._open_lists)
-        self._player = _Part(lambda: Player(self._lists(), self._readout()))
-        self._sensors = {
-            name: _Part(partial(self._reader, f"interlock {name}", lock.parameter, lock.unit))
-            for name, lock in settings.interlocks.items()
-        }
+        self._rack = Connections(self.station, settings.safe_to_open, self._role)
+        on_close.callback(self._rack.close)
+        self._outputs = list(settings.stepped.items())
+        self._gates_on: dict[str, list[int]] = {}  # each source
+        for gate in range(len(self._outputs)):
+            self._gates_on.setdefault(self.source_of(gate), []).append(gate)
+        self._parts: dict[object, object] = {}
+        self._building: dict[object, threading.Lock] = defaultdict(threading.Lock)
         self._add_channels({name: channel.unit for name, channel in settings.channels.items()})
         self._movers = {
-            name: mover_for(name, axis, rack)
+            name: mover_for(name, axis, self._rack)
             for name, axis in settings.axes.items()
             if not axis.max_step
         }
-        self._sensor_problems = _Part(self._open_sensor_checks)
         self._conditions: dict[str, dict[str, Any]] = {}
         if not self.tolerant and (failures := self._failures()):
             raise Problems(failures)
 
     def can_reopen(self) -> bool:
         """Whether the station file alone opens the sources and the interlocks' instruments."""
-        return not any(map(self._rack.why_not_to_open, self.settings.guarded_instruments))
+        names = self.settings.guarded_instruments
+        return not _found_by(partial(self._rack.driver_to_open, name) for name in names)
 
     def make_interlocks(self) -> list[Interlock]:
         """Those of the station file, and one on the quench flag of each magnet."""
         found = [
             Interlock(
                 name,
-                partial(lambda sensor: sensor()(), self._sensors[name]),
+                partial(self._read_sensor, name),
                 lock.action,
                 *lock.range,
                 lock.unit,
@@ -167,96 +168,124 @@ class LabConductor(HardwareConductor):
         """Open whatever is not open yet, and say what could not be."""
         names = self.settings.instrument_names
         found = _found_by(partial(self._rack.start, name) for name in names)
-        parts: list[Callable[[], object]] = [partial(self._rack.__getitem__, n) for n in names]
-        parts += [*self._sources, self._readout, *self._sensors.values()]
+        parts: list[Action] = [partial(self._rack.__getitem__, name) for name in names]
+        parts += [partial(self._source, gate) for gate in range(len(self._outputs))]
+        parts.append(self._readout)
+        parts += [partial(self._sensor, name) for name in self.settings.interlocks]
         parts += [mover.verify_wiring for mover in self._movers.values()]
-        parts += [self._player] if self.settings.trigger else []
-        if "." in (path := self.settings.readout.excitation or ""):
-            parts.append(partial(self._reader, "readout.excitation", path, "V"))
+        if self.settings.trigger:
+            parts.append(self._player)
+        if path := self.settings.readout.excitation_parameter:
+            parts.append(partial(self._rack.readable, path, "readout.excitation", "V"))
         return list(dict.fromkeys(found + _found_by(parts)))
 
-    def _open_source(self, name: str) -> Source:
-        outputs = self.settings.stepped
-        connection = self._rack[outputs[name].source]
-        source = _SOURCES.get(connection.model, Source)(name, outputs[name], connection)
+    @_on_first_use
+    def _source(self, gate: int) -> Source:
+        name, output = self._outputs[gate]
+        rack = self._rack
+        source = _SOURCES.get(rack[output.source].model, Source)(name, output, rack)
         sharing = []
-        for other, output in outputs.items():
+        for other, its in self._outputs:
             with suppress(InputError):  # which the other one reports
-                if instrument_of(output.source) == instrument_of(outputs[name].source):
-                    channel = delegates(connection.parameter(output.source))[-1]
-                    sharing += [other] if channel is source.channel else []
+                is_beside = instrument_of(its.source) == self.source_of(gate)
+                if is_beside and rack.original(its.source) is rack.original(output.source):
+                    sharing.append(other)
         if len(sharing) > 1:  # whose limits hold is unknown, so neither may move it
             raise InputError(f"gates {' and '.join(sharing)} share one channel")
         return source
 
-    def _open_output_filters(self) -> SpacedCheck[float]:
-        sources = [source() for source in self._sources]
+    @_on_first_use
+    def _sources(self) -> list[Source]:
+        return list(map(self._source, range(len(self._outputs))))
+
+    @_on_first_use
+    def _output_lag(self) -> SpacedCheck[float]:
+        sources = self._sources()
         links = [source.link for source in sources]
         return SpacedCheck(links, lambda: max(source.time_constant() for source in sources))
 
-    def _open_sensor_checks(self) -> SpacedCheck[list[str]]:
-        checks = [
-            (name, lock, self._rack[lock.parameter])
-            for name, lock in self.settings.interlocks.items()
-            if self._rack[lock.parameter].model == "QDAC-II"
-        ]
-        links = [connection.link for *_, connection in checks]
-        return SpacedCheck(links, lambda: [p for check in checks for p in sensor_problems(*check)])
+    @_on_first_use
+    def _readout(self) -> Readout:
+        return Readout(self.settings, self._rack, self._read_excitation)
 
-    def _open_lists(self) -> Lists:
+    @_on_first_use
+    def _lists(self) -> Lists:
         assert self.settings.trigger
-        gates = [source() for source in self._sources[: len(self.settings.gates)]]
+        gates = list(map(self._source, range(len(self.settings.gates))))
         return Lists(gates, self.settings.trigger.port, self.unless_stopped)
 
-    def _reader(self, title: str, path: str, unit: str | None) -> Callable[[], Floats]:
-        parameter = readable(self._rack, path, title, unit)
-        return partial(self._rack[path].link.call, lambda: np.asarray(parameter.get(), dtype=float))
+    @_on_first_use
+    def _player(self) -> Player:
+        return Player(self._lists(), self._readout())
+
+    @_on_first_use
+    def _sensor(self, name: str) -> tuple[Link, ParameterBase]:
+        lock = self.settings.interlocks[name]
+        parameter = self._rack.readable(lock.parameter, f"interlock {name}", lock.unit)
+        return self._rack[lock.parameter].link, parameter
+
+    def _read_sensor(self, name: str) -> Floats:
+        link, parameter = self._sensor(name)
+        return link.call(lambda: np.asarray(parameter.get(), dtype=float))
+
+    @_on_first_use
+    def _sensor_check(self) -> SpacedCheck[list[str]]:
+        rack = self._rack
+        locks = {
+            name: lock
+            for name, lock in self.settings.interlocks.items()
+            if rack[lock.parameter].model == "QDAC-II" and lock.unit == "A"
+        }
+        links = [rack[lock.parameter].link for lock in locks.values()]
+        return SpacedCheck(
+            links, lambda: [p for each in locks.items() for p in sensor_problems(*each, rack)]
+        )
 
     # The sources
 
     def source_of(self, gate: int) -> str:
         """The name of the instrument that drives the gate."""
-        return instrument_of(self._paths[gate])
+        _, output = self._outputs[gate]
+        return instrument_of(output.source)
 
     def read_gate(self, gate: int) -> float:
         """The gate's voltage at the sample."""
-        return self._sources[gate]().read()
+        return self._source(gate).read()
 
     def write_gate(self, gate: int, volts: float) -> None:
         """Send one step, once."""
         self.send_step(gate, volts, lambda: None)
 
-    def send_step(self, gate: int, volts: float, leaving: Callable[[], None]) -> None:
+    def send_step(self, gate: int, volts: float, leaving: Action) -> None:
         """The step leaves only when its source's link is free."""
-        self._sources[gate]().write(volts, leaving)
+        self._source(gate).write(volts, leaving)
 
     def resolution(self, gate: int) -> float:
         """Of the gate's source, at the sample."""
-        return self._sources[gate]().resolution
+        return self._source(gate).resolution
 
     def own_slew(self, gate: int) -> float:
         """The rate to which the source itself limits the gate."""
-        return self._sources[gate]().own_slew()
+        return self._source(gate).own_slew()
 
     def write_refusal(self, gate: int) -> str | None:
         """An output that is off, a current source, or a list that plays."""
-        return self._sources[gate]().refusal()
+        return self._source(gate).refusal()
 
     def resynchronise(self) -> None:
         """Have each source prove that its replies are in step, before its next answer counts."""
-        connections = self._rack.open
-        for name in {instrument_of(path) for path in self._paths} & connections.keys():
-            connections[name].link.distrust()
+        for name, connection in self._rack.open.items():
+            if name in self._gates_on:
+                connection.link.distrust()
 
     def source_problems(self) -> list[str]:
         """Instruments that are not open, and sources and current sensors that are set wrongly."""
 
-        def on(name: str) -> list[str]:  # so that a silent instrument is asked once
-            gates = [gate for gate in range(len(self._paths)) if self.source_of(gate) == name]
-            return [problem for gate in gates for problem in self._sources[gate]().problems()]
+        def of(gates: list[int]) -> list[str]:  # so that a silent instrument is asked once
+            return [problem for gate in gates for problem in self._source(gate).problems()]
 
-        checks = [partial(on, name) for name in dict.fromkeys(map(instrument_of, self._paths))]
-        return _found_by([self._failures, *checks, lambda: self._sensor_problems()()])
+        checks = [partial(of, gates) for gates in self._gates_on.values()]
+        return _found_by([self._failures, *checks, lambda: self._sensor_check()()])
 
     # The readout
 
@@ -265,7 +294,7 @@ class LabConductor(HardwareConductor):
         readout = self._readout()
         wanted = self.settings.readout
         readout.begin()
-        lag = -math.log(wanted.settle_to) * self._lag()()
+        lag = -math.log(wanted.settle_to) * self._output_lag()()
         return lag + readout.settling_time() + wanted.extra_wait_s
 
     def read_out(self) -> Reading:
@@ -298,7 +327,7 @@ class LabConductor(HardwareConductor):
         if not (known := self._readout().filter()):
             return None
         lines = self.settings.readout.extra_wait_s / _LINE_TIME_CONSTANTS
-        return Response(*known, line_s=self._lag()() + lines)
+        return Response(*known, line_s=self._output_lag()() + lines)
 
     def begin_trace(self) -> None:
         """Clear the meters' status, and see how they are set."""
@@ -315,16 +344,15 @@ class LabConductor(HardwareConductor):
         self._require_outputs()
 
     def _require_outputs(self) -> None:
-        sources = [source() for source in self._sources]
-        for problems in together((s.link, s.output_problems) for s in sources if s.can_switch_off):
-            for problem in problems:
-                raise FaultError(problem)
+        asked = [(s.link, s.output_problems) for s in self._sources() if s.can_switch_off]
+        for problem in chain(*together(asked)):
+            raise FaultError(problem)
 
     def _read_excitation(self) -> float:
-        source = str(self.settings.readout.excitation)
-        if "." in source:
-            return one_number(self._reader("readout.excitation", source, "V")(), source).real
-        return self.read_gate(list(self.settings.stepped).index(source))
+        wanted = self.settings.readout
+        if wanted.excitation_parameter:
+            return self._rack.number(wanted.excitation_parameter)
+        return self.read_gate(list(self.settings.stepped).index(str(wanted.excitation)))
 
     # Hardware-timed lists
 
@@ -334,7 +362,7 @@ class LabConductor(HardwareConductor):
             return None
         return self._player().limits(moving=int(np.count_nonzero(self.swing)))
 
-    def play_list(self, block: Block, wait_until: Callable[[float], None]) -> Trace:
+    def play_list(self, block: Block, wait_until: Waiting) -> Trace:
         """Play a checked block from the QDAC-II's lists into the lock-ins' buffers."""
         trace = self._player().play(block, wait_until)
         self._require_outputs()
@@ -349,14 +377,12 @@ class LabConductor(HardwareConductor):
 
     def raw_units(self) -> dict[str, str]:
         """The meters' signals and the further channels, each with its unit."""
-        return self._signal_units() | self.channels
-
-    def _signal_units(self) -> dict[str, str]:
         wanted = self.settings.readout
-        if wanted.scale_e2_h:
-            return dict.fromkeys("xy", "")
-        units = dict.fromkeys("xy", "A" if wanted.gain_V_per_A == 1 else "V")
-        return units | dict.fromkeys(["x_voltage", "y_voltage"] if wanted.voltage else [], "V")
+        unit = "A" if wanted.gain_V_per_A == 1 else "V"
+        units = dict.fromkeys("xy", "" if wanted.scale_e2_h else unit)
+        if wanted.voltage:
+            units |= {"x_voltage": "V", "y_voltage": "V"}
+        return units | self.channels
 
     def describe(self) -> dict[str, Any]:
         """What a result says of the rack, with each instrument's identity."""
@@ -372,21 +398,21 @@ class LabConductor(HardwareConductor):
 
         An instrument that does not answer in time keeps what it said last, marked ``stale``.
         """
-        sources = zip(self.settings.stepped, self._sources, strict=True)
-        parts: dict[tuple[str, str], Meter | Source] = {
-            **{("meters", meter.name): meter for meter in self._readout().meters},
-            **{("sources", name): source() for name, source in sources},
+        parts: dict[str, dict[str, Meter | Source]] = {
+            "meters": {meter.name: meter for meter in self._readout().meters},
+            "sources": dict(zip(self.settings.stepped, self._sources(), strict=True)),
         }
-        asked = {key: p.link.start(p.conditions) for key, p in parts.items() if not p.link.is_dead}
-        deadline = time.monotonic() + _CONDITIONS_S + 0.1 * len(asked)
-        for group, name in parts:
+        jobs = {}
+        for group, members in parts.items():
             known = self._conditions.setdefault(group, {})
-            job = asked.get((group, name))
-            if job and job.wait(deadline - time.monotonic()) and not job.error:
-                known[name] = job.result()
-            else:
+            for name, part in members.items():
                 known[name] = known.get(name, {}) | {"stale": True}
-        for job in asked.values():
+                if not part.link.is_dead:
+                    jobs[group, name] = part.link.start(part.conditions)
+        deadline = time.monotonic() + _CONDITIONS_S + _CONDITION_S * len(jobs)
+        for (group, name), job in jobs.items():
+            if job.wait(deadline - time.monotonic()) and not job.error:
+                self._conditions[group][name] = job.result()
             job.cancel()
         others = {name: last_known(instrument) for name, instrument in self._bystanders().items()}
         return deepcopy(self._conditions) | {"other_instruments": others}

@@ -4,12 +4,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from qcodes.instrument import Instrument, VisaInstrument
 from qcodes.parameters import ParameterBase
@@ -19,13 +18,14 @@ from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.lock import claim
 from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.rack.addresses import canonical, place
-from mesoq.instruments.rack.drivers import model_of, open_driver, timeout_of, why_not_to_open
+from mesoq.instruments.rack.drivers import model_of, open_driver, require_harmless, timeout_of
 from mesoq.instruments.rack.gpib import PollingWriter, is_on_a_bus
-from mesoq.instruments.rack.link import Link
+from mesoq.instruments.rack.link import Action, Link
+from mesoq.instruments.rack.parameters import delegates, one_number, unit_of
 from mesoq.instruments.rack.settings import instrument_of
 from mesoq.instruments.station.file import CheckedEntry, StationFile
 from mesoq.instruments.station.loading import apply_options, class_named, find_parameter
-from mesoq.instruments.station.qcodes_internals import descriptor_of, intercepting, replaced
+from mesoq.instruments.station.qcodes_internals import connection_of, intercepting, replaced
 
 _LOCKED_BY_SERIAL_NUMBER = ("QDAC-II", "GS2")
 _OPENING_S = 10.0  # six of these may pass before a constructor counts as hung
@@ -44,10 +44,6 @@ class Connection:
     instrument: Instrument
     link: Link
     model: str | None
-
-    def parameter(self, path: str) -> ParameterBase:
-        """The driver's parameter at ``path``, which begins with the instrument's name."""
-        return find_parameter(self.instrument, path)
 
 
 @dataclass
@@ -74,21 +70,46 @@ class Connections:
     """
 
     def __init__(self, station: StationFile, vouched: Collection[str], role: Role) -> None:
-        self._station, self._vouched, self._role = station, vouched, role
+        self._station = station
+        self._vouched = vouched
+        self._role = role
         self._started: dict[str, _Opening] = {}
         self._closed = False
 
     def __getitem__(self, path: str) -> Connection:
         """The connection to the instrument that a name or a parameter's path begins with."""
-        name, deadline = instrument_of(path), time.monotonic() + _FREEING_S
+        deadline = time.monotonic() + _FREEING_S
         while True:
-            opening = self.start(name)
+            opening = self.start(instrument_of(path))
             try:
                 return opening.link.result(opening.job)
             except (InputError, FaultError):
                 if self._role is Role.OWNER or self._closed or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
+
+    def parameter(self, path: str) -> ParameterBase:
+        """The driver's parameter at ``path``, which begins with the instrument's name."""
+        return find_parameter(self[path].instrument, path)
+
+    def original(self, path: str) -> ParameterBase:
+        """The parameter that the one at ``path`` stands for in the end, which may be itself."""
+        return delegates(self.parameter(path))[-1]
+
+    def readable(self, path: str, title: str = "", unit: str | None = None) -> ParameterBase:
+        """The parameter at ``path``, which must be gettable, and in ``unit`` if that is given."""
+        parameter = self.parameter(path)
+        named = f"{title}: {path}" if title else path
+        if unit not in (None, unit_of(parameter)):
+            raise InputError(f"{named} is in {unit_of(parameter)!r}, not {unit!r}")
+        if not parameter.gettable:
+            raise InputError(f"{named} cannot be read")
+        return parameter
+
+    def number(self, path: str) -> float:
+        """The value of the parameter at ``path``, asked afresh."""
+        parameter = self.parameter(path)
+        return self[path].link.call(lambda: one_number(parameter.get(), path).real)
 
     @property
     def open(self) -> dict[str, Connection]:
@@ -113,18 +134,16 @@ class Connections:
 
     def model(self, name: str) -> str | None:
         """The model of an instrument, without opening it."""
-        shared = self.users_own(name)
+        shared = self.opened_by_the_user(name)
         return model_of(type(shared) if shared else self._driver(name))
 
-    def why_not_to_open(self, name: str) -> str | None:
-        """Why the station file alone does not suffice to open an instrument."""
-        try:
-            self._driver_to_open(name)
-        except InputError as error:
-            return str(error)
-        return None
+    def driver_to_open(self, name: str) -> type[Instrument]:
+        """An entry's driver. Raises unless the station file alone suffices to open it."""
+        driver = self._driver(name)
+        require_harmless(name, driver, self._station.entry(name), self._vouched)
+        return driver
 
-    def users_own(self, name: str) -> Instrument | None:
+    def opened_by_the_user(self, name: str) -> Instrument | None:
         """The instrument of this entry, if the user has opened it under the entry's name."""
         if not Instrument.exist(name):
             return None
@@ -148,9 +167,10 @@ class Connections:
     def _join(self, name: str, address: str) -> _Opening:
         opening = _openings.get(address)
         if not opening or not opening.users or opening.job.error:
-            shared = self.users_own(name)
-            driver = type(shared) if shared else self._driver_to_open(name)
-            link, undo = Link(name, _OPENING_S), ExitStack()
+            shared = self.opened_by_the_user(name)
+            driver = type(shared) if shared else self.driver_to_open(name)
+            link = Link(name, _OPENING_S)
+            undo = ExitStack()
             job = link.submit(partial(self._open, driver, shared, link, undo))
             entry = None if shared else self._station.entry(name)
             opening = _openings[address] = _Opening(link, job, undo, entry, set())
@@ -170,24 +190,19 @@ class Connections:
     def _driver(self, name: str) -> type[Instrument]:
         return class_named(self._station.entry(name).class_path, Instrument)
 
-    def _driver_to_open(self, name: str) -> type[Instrument]:
-        driver, entry = self._driver(name), self._station.entry(name)
-        if reason := why_not_to_open(name, driver, entry, self._vouched):
-            raise InputError(reason)
-        timeout_of(name, entry.arguments)
-        return driver
-
     def _open(
         self, driver: type[Instrument], shared: Instrument | None, link: Link, undo: ExitStack
     ) -> Connection:
-        name, model = link.name, model_of(driver)
+        name = link.name
+        model = model_of(driver)
         if shared:
             instrument = shared
             _put_off_closing(instrument, undo)
         else:
-            instrument = open_driver(name, driver, self._station.entry(name))
+            entry = self._station.entry(name)
+            instrument = open_driver(name, driver, entry)
             undo.callback(instrument.close)
-            apply_options(instrument, name, self._station.entry(name))
+            apply_options(instrument, name, entry)
             link.before_each = self._second_driver_takes_turns(link, undo)
         handle = instrument.visa_handle if isinstance(instrument, VisaInstrument) else None
         given = self._station.entry(name).arguments if name in self._station.entries else {}
@@ -203,7 +218,7 @@ class Connections:
             undo.enter_context(claim(link.identity))
         return Connection(instrument, link, model)
 
-    def _second_driver_takes_turns(self, link: Link, undo: ExitStack) -> Callable[[], None]:
+    def _second_driver_takes_turns(self, link: Link, undo: ExitStack) -> Action:
         """The user may load the same entry later, and on GPIB both would share one reply queue."""
         met: list[Instrument] = []
 
@@ -211,7 +226,7 @@ class Connections:
             if Instrument.exist(link.name) and Instrument.find_instrument(link.name) not in met:
                 met.append(Instrument.find_instrument(link.name))
                 with suppress(InputError):
-                    if second := self.users_own(link.name):
+                    if second := self.opened_by_the_user(link.name):
                         undo.enter_context(intercepting(second, link.in_turn))
 
         return look
@@ -220,7 +235,8 @@ class Connections:
 def _add_parameters(opening: _Opening, name: str, entry: CheckedEntry) -> None:
     """Give an open driver the names that a second station file has for its parameters."""
     assert opening.entry
-    first, added = opening.entry, entry.add_parameters
+    first = opening.entry
+    added = entry.add_parameters
     new = {key: options for key, options in added.items() if key not in first.add_parameters}
     merged = first.model_copy(update={"add_parameters": first.add_parameters | new})
     is_alike = (entry.class_path, entry.parameters) == (first.class_path, first.parameters)
@@ -230,8 +246,8 @@ def _add_parameters(opening: _Opening, name: str, entry: CheckedEntry) -> None:
             "`mesoq park` parks them, and `mesoq release` lets them go"
         )
     opening.entry = merged
-    more = CheckedEntry(type=entry.type, add_parameters=new)
     if new:
+        more = CheckedEntry(type=entry.type, add_parameters=new)
         apply_options(opening.link.result(opening.job).instrument, name, more)
 
 
@@ -239,9 +255,9 @@ def _drop_in_child() -> None:
     """An orphan that kept an instrument's only connection would keep everybody from parking."""
     for opening in _openings.values():
         with suppress(Exception):  # it has failed, is closed, or has no descriptor
-            handle = cast(VisaInstrument, opening.job.result().instrument).visa_handle
+            handle = opening.job.result().instrument.visa_handle
             with Path(os.devnull).open("rb") as nothing:
-                os.dup2(nothing.fileno(), descriptor_of(handle), inheritable=False)
+                os.dup2(nothing.fileno(), connection_of(handle).fileno(), inheritable=False)
 
 
 if sys.platform != "win32":
@@ -253,7 +269,8 @@ def _put_off_closing(instrument: Instrument, undo: ExitStack) -> None:
 
     ``Instrument.close_all`` would otherwise close a source before its gates are parked.
     """
-    close, afterwards = instrument.close, undo.enter_context(ExitStack())
+    close = instrument.close
+    afterwards = undo.enter_context(ExitStack())
 
     def close_later() -> None:
         instrument.remove_instance(instrument)

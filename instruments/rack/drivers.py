@@ -46,30 +46,28 @@ def model_of(driver: type) -> str | None:
     return next((_MODELS[c.__name__] for c in driver.__mro__ if c.__name__ in _MODELS), None)
 
 
-def why_not_to_open(
+def require_harmless(
     name: str, driver: type, entry: CheckedEntry, vouched: Collection[str]
-) -> str | None:
-    """Why opening this entry might change an output. A driver is not trusted by default."""
-    ancestry = " ".join(kind.__name__.lower() for kind in driver.__mro__)
+) -> None:
+    """Refuse an entry whose opening might change an output. A driver is not trusted by default."""
     if entry.arguments.get("reset"):
-        return f"{name}: reset would change the instrument's outputs"
+        raise InputError(f"{name}: reset would change the instrument's outputs")
     for word, deed in _WRITES.items():
-        if word in ancestry:
-            return (
+        if any(word in kind.__name__.lower() for kind in driver.__mro__):
+            raise InputError(
                 f"{name}: this driver's constructor {deed}, so mesoq never opens it; "
                 "open it yourself before the conductor"
             )
-    for problem in entry.initial_values(name):
-        return problem
+    entry.refuse_initial_values(name)
     # A lab's subclass is as safe as its parent only while it has no constructor of its own.
     maker = next(kind for kind in driver.__mro__ if "__init__" in vars(kind))
     known = model_of(maker) and maker.__module__.startswith(_STOCK)
-    if known or maker.__module__.startswith(_HARMLESS_MODULES) or name in vouched:
-        return None
-    return (
-        f"{name}: the driver {driver.__name__} may write to the instrument on opening; if you have "
-        f"made sure that it changes no output, add safe_to_open: [{name}] to the conductor"
-    )
+    if not (known or maker.__module__.startswith(_HARMLESS_MODULES) or name in vouched):
+        raise InputError(
+            f"{name}: the driver {driver.__name__} may write to the instrument on opening; if you "
+            f"have made sure that it changes no output, add safe_to_open: [{name}] to the conductor"
+        )
+    timeout_of(name, entry.arguments)
 
 
 def timeout_of(name: str, arguments: dict[str, Any]) -> float:

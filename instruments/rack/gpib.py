@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from pyvisa.constants import StatusCode
 from pyvisa.errors import VisaIOError
 from pyvisa.resources import MessageBasedResource
 
 _MESSAGE_AVAILABLE = 1 << 4  # in the status byte, by IEEE 488.2
-_BRIEF_S = 0.5  # enough for any instrument to tell its identity
-_TRIAL_S, _TRIALS = 0.1, 5  # to find out whether an instrument flags its replies
+_TRIALS = 5  # to find out whether an instrument flags its replies
+_TRIAL_S = 0.1
 _LONGEST_PAUSE_S = 0.02
 
 
@@ -20,13 +20,14 @@ def is_on_a_bus(address: str) -> bool:
 
 
 @contextmanager
-def briefly(handle: MessageBasedResource) -> Iterator[None]:
-    """Around a quick question to an instrument that may be silent: hold a bus only briefly."""
-    with ExitStack() as afterwards:
-        if is_on_a_bus(handle.resource_name):
-            afterwards.callback(setattr, handle, "timeout", handle.timeout)
-            handle.timeout = min(handle.timeout, 1000 * _BRIEF_S)
+def waiting_at_most(handle: MessageBasedResource, seconds: float) -> Iterator[None]:
+    """Shorten a session's timeout for a while."""
+    usual = handle.timeout
+    handle.timeout = min(usual, 1000 * seconds)
+    try:
         yield
+    finally:
+        handle.timeout = usual
 
 
 class PollingWriter:

@@ -35,17 +35,17 @@ class Gs200(Source):
     def _ask_gives_volts(self) -> bool:
         return {"VOLT": True, "CURR": False}[self._owner.source_mode()]
 
+    def _ask_for_a_wrong_mode(self) -> list[str]:
+        return [] if self._ask_gives_volts() else [f"{self.link.name} is a current source now"]
+
     def _ask_wrong_settings(self) -> list[str]:
-        if not self._ask_gives_volts():
-            return [f"{self.link.name} is a current source now"]
-        if self._owner.auto_range() or self._owner.ramp_mode() != "JUMP":
+        wrong_mode = self._ask_for_a_wrong_mode()
+        if not wrong_mode and (self._owner.auto_range() or self._owner.ramp_mode() != "JUMP"):
             return [f"{self.link.name} must neither change its range nor ramp by itself"]
-        return []
+        return wrong_mode
 
     def _ask_why_not_to_write(self) -> list[str]:
-        if not self._ask_gives_volts():
-            return [f"{self.link.name} is a current source now"]
-        return super()._ask_why_not_to_write()
+        return self._ask_for_a_wrong_mode() or super()._ask_why_not_to_write()
 
     def _ask_output_problems(self) -> list[str]:
         if off := super()._ask_why_not_to_write():

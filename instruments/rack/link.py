@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -22,10 +22,11 @@ from mesoq.errors import FaultError, MesoqError
 from mesoq.instruments.guard.motion import LIFETIME_S
 from mesoq.instruments.guard.threads import Job
 from mesoq.instruments.guard.turns import FairLock
-from mesoq.instruments.rack.gpib import briefly
+from mesoq.instruments.rack.gpib import is_on_a_bus, waiting_at_most
 from mesoq.instruments.station.qcodes_internals import Method, socket_of
 
 Value = TypeVar("Value")
+Action = Callable[[], object]
 _TRIES = 6  # for one question
 _PATIENCE = 6  # timeouts that one question may cost in all
 _WRITE_PATIENCE = 20  # the same while a write may still be on its way
@@ -34,7 +35,10 @@ _HUNG_S = 5.0  # a driver counts as hung after this, or after _PATIENCE timeouts
 _GLANCE_S = 0.1
 _STALE_LINES = 100  # the most that are discarded
 _IDENTITY_FIELDS = 4  # maker, model, serial number and version
-_FIRST_PAUSE_S, _DOUBLINGS = 0.0125, 5  # between tries
+_IDENTIFYING_S = 0.5  # enough for any instrument, and the longest that a silent one holds a bus
+_GREETING_S = 0.1  # between two lines of one
+_FIRST_PAUSE_S = 0.0125  # between tries
+_DOUBLINGS = 5  # of that pause
 _SLOW_S = 0.03  # settings that take longer than this to ask are asked only now and then...
 _SPARING = 30  # ...in this many times as long as they take
 _THREAD = "mesoq link to "
@@ -65,7 +69,8 @@ def identify(handle: MessageBasedResource, model: str) -> str:
     """Ask ``*IDN?`` and discard lines until the answer comes: then no stale reply is left."""
     heard = ""
     fields = [""]
-    with briefly(handle):
+    shares_a_bus = is_on_a_bus(handle.resource_name)
+    with waiting_at_most(handle, _IDENTIFYING_S) if shares_a_bus else nullcontext():
         handle.write("*IDN?")
         for _ in range(_STALE_LINES):
             try:
@@ -95,7 +100,7 @@ class Link:
         self.faults = 0  # replies that were lost or unreadable
         self.visits = 0  # messages that the user has sent through the driver
         self.identity = ""
-        self.before_each: Callable[[], None] = lambda: None
+        self.before_each: Action = lambda: None
         self._handle: MessageBasedResource | None = None
         self._model: str | None = None
         self._kept: dict[str, Any] = {}
@@ -109,7 +114,7 @@ class Link:
         self._write_lifetime_s = LIFETIME_S["other"]
         self._failure: Exception = TimeoutError()  # the latest
         self._said = ""  # the latest message
-        self._read_back: Callable[[], object] = lambda: None
+        self._read_back: Action = lambda: None
         self._turn = FairLock()
         self._beat = 0  # the thread's signs of life
         self._hung_at = -1  # their count as it hung
@@ -137,7 +142,7 @@ class Link:
         if isinstance(handle, SerialInstrument):
             kept += ["baud_rate", "data_bits", "parity", "stop_bits", "flow_control"]
         self._kept = {key: getattr(handle, key) for key in kept}
-        self._send_at_once(handle)
+        _send_at_once(handle)
 
     def call(self, talk: Callable[[], Value], tries: int = _TRIES) -> Value:
         """Run ``talk``, which must raise on a reply that it cannot parse, with retries."""
@@ -147,7 +152,7 @@ class Link:
         """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
         return self.submit(partial(self._retrying, talk, tries))
 
-    def send(self, write: Callable[[], object], since: int | None = None) -> None:
+    def send(self, write: Action, since: int | None = None) -> None:
         """Send a write that moves an output, once. Its fate is unknown until a ``read_back``.
 
         ``since`` is the count of ``faults`` at the read-back that the write relies on. After any
@@ -323,11 +328,10 @@ class Link:
         except MesoqError:
             raise
         except Exception as error:
+            self._unanswered = True
             if self._write_may_land(error):
-                self._unanswered = True
                 raise
             self.faults += 1
-            self._unanswered = True
         replies_are_due = self._unanswered
         self._unanswered = self._unconfirmed = False
         return bool(self._model) and not replies_are_due
@@ -356,7 +360,7 @@ class Link:
         handle.open(open_timeout=int(self._kept["timeout"]))
         for key, value in self._kept.items():
             setattr(handle, key, value)
-        self._send_at_once(handle)
+        _send_at_once(handle)
         if not isinstance(handle, TCPIPSocket):  # where a new session may still get old replies
             time.sleep(self._timeout_s)
             if isinstance(handle, SerialInstrument):
@@ -364,27 +368,20 @@ class Link:
             else:
                 with suppress(NotImplementedError):
                     handle.clear()
-        elif not self._model:
-            self._skip_greeting(handle)
-
-    @staticmethod
-    def _send_at_once(handle: MessageBasedResource) -> None:
-        """Turn off Nagle's algorithm, which holds small writes back. Makers' libraries do."""
-        if connection := socket_of(handle):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def _skip_greeting(self, handle: MessageBasedResource) -> None:
-        handle.timeout = 100
-        try:
-            with suppress(VisaIOError):
+        elif not self._model:  # it may greet
+            with waiting_at_most(handle, _GREETING_S), suppress(VisaIOError):
                 for _ in range(_STALE_LINES):
                     handle.read_raw()
-        finally:
-            handle.timeout = self._kept["timeout"]
+
+
+def _send_at_once(handle: MessageBasedResource) -> None:
+    """Turn off Nagle's algorithm, which holds small writes back. Makers' libraries do."""
+    if connection := socket_of(handle):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def together(
-    calls: Iterable[tuple[Link, Callable[[], Value]]], meanwhile: Callable[[], None] = lambda: None
+    calls: Iterable[tuple[Link, Callable[[], Value]]], meanwhile: Action = lambda: None
 ) -> list[Value]:
     """Make these calls at once, each on its link, and return their values in order."""
     started = [(link, link.start(talk)) for link, talk in calls]

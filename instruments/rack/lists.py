@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.blocks import Block, ListLimits, Trace
-from mesoq.instruments.rack.buffers import buffer_of
 from mesoq.instruments.rack.link import Interrupted, together
 from mesoq.instruments.rack.lockins import Lockin
 from mesoq.instruments.rack.qdac2 import DC_MARKS, RESOLUTION_V, Qdac2Channel, triggers_of
@@ -29,14 +28,29 @@ _LATE_S = 1.0  # by which a list may end later than planned
 _CHANNELS = range(1, 25)
 _PORTS = range(1, 6)
 _TRIGGERS = range(1, 15)
-_QUESTIONS_A_GATE, _QUESTIONS_A_BLOCK = 5, 8  # to the QDAC-II; the lock-ins get half as many
+_QUESTIONS_A_GATE = 5
+_QUESTIONS_A_BLOCK = 8  # to the QDAC-II; the lock-ins get half as many
 _LOOKS = 100  # at a level that still moves after its list was stopped
 _SCAN_SPARING = 100  # looking for free triggers takes at most one part in so many of the time
 _UPLOAD_S = 0.04  # for one channel's list, and for reading it back
 
 Settings = dict[str, str | float]
-_LIST_SETTINGS: Settings = {"list:tmod": "auto", "list:dir": "up", "list:coun": 1, "dc:del": 0}
-_LIST_SETTINGS |= {f"dc:mark:{mark}": 0 for mark in DC_MARKS}
+Waiting = Callable[[float], None]
+_LIST_SETTINGS: Settings = {
+    "list:tmod": "auto",
+    "list:dir": "up",
+    "list:coun": 1,
+    "dc:del": 0,
+    **{f"dc:mark:{mark}": 0 for mark in DC_MARKS},
+}
+
+
+def _lines(channel: int, *commands: str) -> list[str]:
+    return [f"sour{channel}:{command}" for command in commands]
+
+
+def _under(path: str, settings: Settings) -> Settings:
+    return {f"{path}:{name}": value for name, value in settings.items()}
 
 
 class Lists:
@@ -56,7 +70,7 @@ class Lists:
             raise InputError("trigger needs every gate on one QDAC-II")
         self.link = gates[0].link
         self._port = port
-        self._dac: Any = gates[0].channel.root_instrument
+        self._dac = self._gates[0].dac
         self._unless_stopped = unless_stopped
         # The last point of each loaded channel. None: another process may have left lists.
         self._loaded: dict[int, float] | None = None
@@ -99,7 +113,7 @@ class Lists:
             settings = _LIST_SETTINGS | {"list:dwel": round(block.dwell_s, 6)}
             if column == moves.argmax():
                 settings["dc:mark:sst" if lead_s else "dc:mark:send"] = marker
-            self._set({f"sour{gate.number}:{name}": value for name, value in settings.items()})
+            self._set(_under(f"sour{gate.number}", settings))
             if not self.link.read_back(partial(self._holds, gate, volts)):
                 raise Spoiled(f"{self.link.name} does not read back the list that it was sent")
             # The start goes straight to the first point. A restart from now on erases the list.
@@ -116,8 +130,9 @@ class Lists:
 
     def start(self) -> None:
         """Arm the lists for one start, and give it. A second would jump back to the first point."""
-        arm = [f"dc:trig:sour int{self._start_trigger}", "dc:init"]
-        lines = [f"sour{number}:{line}" for number in list(self._loaded or ()) for line in arm]
+        lines = []
+        for number in list(self._loaded or ()):
+            lines += _lines(number, f"dc:trig:sour int{self._start_trigger}", "dc:init")
         lines.append(f"tint {self._start_trigger}")
         try:
             self._unless_stopped(partial(self._write, lines, self._loaded_at))
@@ -140,8 +155,7 @@ class Lists:
 
     def _stop(self) -> None:
         if self._loaded is None:
-            numbers = [gate.number for gate in self._gates]
-            self._loaded = {n: math.nan for n in numbers if self._holds_a_block(n)}
+            self._loaded = {g.number: math.nan for g in self._gates if g.ask_generator() == "list"}
         if not self._loaded:
             return
         halt = ("dc:init:cont off", "dc:trig:sour hold", "dc:abor")
@@ -149,19 +163,14 @@ class Lists:
         for number, last in self._loaded.items():
             level = self._steady_level(number, last)
             # Fixed mode has a setpoint of its own, so the level follows in the same packet.
-            lines = ["volt:mode fix", f"volt {level!r}", "dc:trig:sour imm"]
-            lines += ["dc:mark:sst 0", "dc:mark:send 0"]
-            self._write([f"sour{number}:{line}" for line in lines])
+            fixed = _lines(number, "volt:mode fix", f"volt {level!r}", "dc:trig:sour imm")
+            self._write(fixed + _lines(number, "dc:mark:sst 0", "dc:mark:send 0"))
         self._loaded = {}
 
     def _errors(self) -> str:
         """The error queue, which asking empties."""
         reply = str(self._dac.errors()).strip()
         return reply[:100] if int(reply.partition(",")[0]) else ""
-
-    def _holds_a_block(self, number: int) -> bool:
-        mode = self._dac.ask(f"sour{number}:volt:mode?").strip().lower()[:3]
-        return {"lis": True, "fix": False, "swe": False}[mode]
 
     def _steady_level(self, number: int, earlier: float) -> float:
         """It is written back, so it counts only if it was expected, or once it is said twice."""
@@ -179,8 +188,7 @@ class Lists:
         past = (points > volts.max()) | (points < volts.min())
         inward = np.copysign(np.inf, volts - points).astype(np.float32)
         points = np.where(past, np.nextafter(points, inward), points)
-        before = ["dc:trig:sour hold", "dc:init:cont off", "volt:mode list"]
-        self._write([f"sour{number}:{line}" for line in before])
+        self._write(_lines(number, "dc:trig:sour hold", "dc:init:cont off", "volt:mode list"))
         self.link.send(partial(self._dac.write_floats, f"sour{number}:list:volt ", points))
 
     def _holds(self, gate: Qdac2Channel, volts: Floats) -> bool:
@@ -190,14 +198,15 @@ class Lists:
 
     def _scan(self) -> None:
         """Find the internal triggers that nothing else waits for or fires, the last ones first."""
-        began, visits = time.monotonic(), self.link.visits
-        taken: set[str] = set()
+        began = time.monotonic()
+        visits = self.link.visits
+        taken = set()
         for number in set(_CHANNELS) - {gate.number for gate in self._gates}:
             taken |= self.link.call(partial(triggers_of, self._dac, number))
         for port in set(_PORTS) - {self._port}:
             source = self.link.call(partial(self._dac.ask, f"outp:trig{port}:sour?"))
             taken.add(source.strip().lower())
-        needed = {f"sour{self._first}:{name}": value for name, value in _LIST_SETTINGS.items()}
+        needed = _under(f"sour{self._first}", _LIST_SETTINGS)
         self.link.call(partial(self._differing, needed | self._output_settings(0.0)))  # readable?
         self._free = [number for number in reversed(_TRIGGERS) if f"int{number}" not in taken]
         self._taken.clear()
@@ -205,8 +214,7 @@ class Lists:
         self._scan_due = began + _SCAN_SPARING * (time.monotonic() - began)
 
     def _output_settings(self, delay_s: float) -> Settings:
-        settings: Settings = {"widt": _PULSE_S, "pol": "norm", "del": delay_s}
-        return {f"outp:trig{self._port}:{name}": value for name, value in settings.items()}
+        return _under(f"outp:trig{self._port}", {"widt": _PULSE_S, "pol": "norm", "del": delay_s})
 
     def _set(self, settings: Settings) -> None:
         """Make these settings, whatever earlier use has left. Each is read back the first time."""
@@ -244,31 +252,29 @@ class Player:
                     f"a list cannot read {meter.name}; with trigger, each channel must be X, Y, R "
                     "or P of an SR830 or SR86x"
                 )
-        self._buffers = [buffer_of(lockin) for lockin in readout.lockins]
-        together((buffer.link, buffer.require_readable) for buffer in self._buffers)
+        self._lockins = readout.lockins
+        together((lockin.link, lockin.require_readable_buffer) for lockin in self._lockins)
 
     def problems(self) -> list[str]:
         """Why no block could be played."""
-        found = together((buffer.link, buffer.problems) for buffer in self._buffers)
-        return [problem for each in found for problem in each] + self._lists.problems()
+        found = together((lockin.link, lockin.buffer_problems) for lockin in self._lockins)
+        return list(chain(*found, self._lists.problems()))
 
     def limits(self, moving: int) -> ListLimits:
         """What can be played. The overhead is counted in replies, at the links' present speed."""
-        dac = math.inf
-        meters = math.inf
+        dac = meters = math.inf
         for _ in range(3):
             began = time.perf_counter()
-            dwells = together((buffer.link, buffer.shortest_dwell) for buffer in self._buffers)
+            dwells = together((lockin.link, lockin.shortest_dwell) for lockin in self._lockins)
             between = time.perf_counter()
             self._lists.playing()
             meters = min(meters, between - began)
             dac = min(dac, time.perf_counter() - between)
-        overhead = moving * (_QUESTIONS_A_GATE * dac + _UPLOAD_S) + _QUESTIONS_A_BLOCK * (
-            dac + meters / 2
-        )
+        overhead = moving * (_QUESTIONS_A_GATE * dac + _UPLOAD_S)
+        overhead += _QUESTIONS_A_BLOCK * (dac + meters / 2)
         return ListLimits(max(*dwells, _SHORTEST_DWELL_S), MOST_ROWS, LONGEST_S, overhead)
 
-    def play(self, block: Block, wait_until: Callable[[float], None]) -> Trace:
+    def play(self, block: Block, wait_until: Waiting) -> Trace:
         """One reading at the end of each row. Raises ``Spoiled`` if the block is no data."""
         rows = len(block.volts)
         lead_s = self._readout.trigger_lag_s
@@ -276,12 +282,12 @@ class Player:
         if rows > MOST_ROWS:
             raise InputError(f"a list may hold at most {MOST_ROWS:,} points")
         try:
-            armed = [(b, b.link.start(partial(b.arm, rows))) for b in self._buffers]
             load = partial(self._lists.load, Block(block.volts, dwell), lead_s)
-            self._readout.begin(meanwhile=load)
-            for buffer, empty in armed:
-                if not buffer.link.result(empty):
-                    raise Spoiled(f"{buffer.name} is triggered although no list plays")
+            arming = [(lockin.link, partial(lockin.arm, rows)) for lockin in self._lockins]
+            are_empty = together(arming, meanwhile=partial(self._readout.begin, meanwhile=load))
+            for lockin, is_empty in zip(self._lockins, are_empty, strict=True):
+                if not is_empty:
+                    raise Spoiled(f"{lockin.name} is triggered although no list plays")
             wait_until(0.0)
             self._lists.start()
             began = time.perf_counter()
@@ -289,20 +295,20 @@ class Player:
         except BaseException:
             with suppress(FaultError):  # the guard tries again, and reports it
                 self._lists.stop()
-            for buffer in self._buffers:
-                buffer.link.start(buffer.stop, tries=1)
+            for lockin in self._lockins:
+                lockin.link.start(lockin.stop, tries=1)
             raise
-        fetching = [(b.link, b.link.start(partial(b.collect, rows))) for b in self._buffers]
+        fetching = [(m.link, m.link.start(partial(m.collect, rows))) for m in self._lockins]
         try:
             self._readout.verify(meanwhile=self._lists.stop)
         finally:  # a wrong count of triggers is the first thing to tell
             signals = [link.result(job) for link, job in fetching]
         conductance, raw = self._readout.converted(signals)
         self._require_sound(conductance, raw)
-        moved_at = began + dwell * np.arange(rows, dtype=float)
+        moved_at = began + dwell * np.arange(rows)
         return Trace(moved_at, moved_at + dwell - lead_s / 2, conductance, raw)
 
-    def _await_end(self, planned: float, wait_until: Callable[[float], None]) -> None:
+    def _await_end(self, planned: float, wait_until: Waiting) -> None:
         seconds = planned - time.perf_counter()
         self._lists.playing()  # once this is answered, the start has arrived
         latest = time.perf_counter() + 1.01 * seconds + _LATE_S

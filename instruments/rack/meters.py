@@ -3,17 +3,13 @@
 import cmath
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
-from qcodes.parameters import ParameterBase
 
 from mesoq.errors import InputError
 from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.link import Link
+from mesoq.instruments.rack.parameters import SCPI_INFINITY, one_number, unit_of
 from mesoq.instruments.rack.settings import MeterSettings
-from mesoq.instruments.rack.sources import SCPI_INFINITY, delegates
 from mesoq.instruments.readings import Spoiled
 
 _KEYSIGHT_FUNCTIONS = {"volt": "DC Voltage", "curr": "DC Current"}
@@ -77,25 +73,13 @@ class Meter(ABC):
         return self.filter.settling_time(remainder) if self.filter else 0.0
 
 
-def one_number(value: Any, path: str) -> complex:
-    """A parameter's value as X + iY. It may be a number, a list of one, or a dict with x and y."""
-    if isinstance(value, Mapping) and {"x", "y"} <= value.keys():
-        return complex(one_number(value["x"], path).real, one_number(value["y"], path).real)
-    if isinstance(value, str):
-        return complex(float(value))  # a damaged reply raises, and the link asks again
-    values = np.asarray(value)
-    if values.size != 1 or values.dtype.kind not in "biufc":
-        raise InputError(f"{path} gives {repr(value)[:40]}, where one number is needed")
-    return complex(values.item())
-
-
 class ParameterMeter(Meter):
     """A parameter of which nothing else is known. An overload reads as NaN."""
 
     def __init__(self, path: str, rack: Connections) -> None:
         self.name = path
         self.link = rack[path].link
-        self._parameter = readable(rack, path)
+        self._parameter = rack.readable(path)
 
     def sample(self) -> complex:
         """The parameter's value."""
@@ -111,26 +95,26 @@ class Signal(ParameterMeter):
         super().__init__(settings.signal, rack)
         self._settings = settings
         self._rack = rack
-        self._connection = rack[self.name]
-        self._parameters = {path: readable(rack, path) for path in settings.paths}
-        self.unit = str(getattr(self._parameter, "unit", ""))
-        if in_amperes is not None and self.unit == ("V" if in_amperes else "A"):
+        self._original = rack.original(self.name)
+        for path in settings.paths:
+            rack.readable(path)
+        unit = unit_of(self._parameter)
+        if in_amperes is not None and unit == ("V" if in_amperes else "A"):
             needs = "a current, since gain_V_per_A is 1" if in_amperes else "a voltage"
-            raise InputError(f"{self.name} is in {self.unit!r}, and the readout expects {needs}")
+            raise InputError(f"{self.name} is in {unit!r}, and the readout expects {needs}")
         self._overloaded = False
 
     def begin(self) -> None:
         """Read the filter's settings, where the station names parameters for them."""
         self._overloaded = False
-        if self._settings.overload:
-            self._value(self._settings.overload)  # which clears a flag that latches
+        self._value(self._settings.overload)  # which clears a flag that latches
         self.filter = self._ask_filter()
 
     def sample(self) -> complex:
         """The parameter's value less the offset."""
         value = super().sample()
-        flagged = self._settings.overload and self._value(self._settings.overload)
-        self._overloaded |= bool(flagged) or cmath.isnan(value)
+        if self._value(self._settings.overload) or cmath.isnan(value):
+            self._overloaded = True
         return value - self._settings.offset
 
     def verify(self) -> None:
@@ -142,9 +126,9 @@ class Signal(ParameterMeter):
 
     def problems(self) -> list[str]:
         """A Keysight multimeter must take one plain reading at once, in the function asked."""
-        driver: Any = self._connection.instrument
-        wanted = _KEYSIGHT_FUNCTIONS.get(delegates(self._parameter)[-1].name)
-        if self._connection.model != "344" or not wanted:
+        driver: Any = self._original.root_instrument
+        wanted = _KEYSIGHT_FUNCTIONS.get(self._original.name)
+        if self._rack[self.name].model != "344" or not wanted:
             return []
         if driver.sense_function() != wanted:
             return [f"{self.link.name} must be set to measure {wanted}"]
@@ -158,7 +142,7 @@ class Signal(ParameterMeter):
 
     def conditions(self) -> dict[str, Any]:
         """The filter, if it is known, and the settings that its driver has under usual names."""
-        owner = delegates(self._parameter)[-1].instrument
+        owner = self._original.instrument
         offered = owner.parameters if owner else {}
         found = {
             key: offered[name].get()
@@ -175,28 +159,14 @@ class Signal(ParameterMeter):
         return super().settling_time(remainder) if given is None else given
 
     def _ask_filter(self) -> Filter | None:
-        if self._settings.time_constant_s is None or self._settings.poles is None:
+        tau = self._value(self._settings.time_constant_s)
+        poles = self._value(self._settings.poles)
+        if tau is None or poles is None:
             return None
-        tau, poles = map(self._value, (self._settings.time_constant_s, self._settings.poles))
         if not (0 < tau < math.inf and poles in range(1, 17)):
             raise InputError(f"{self.name} cannot have {poles:g} poles of {tau:g} s")
         return Filter(tau, int(poles))
 
-    def _value(self, given: str | float) -> float:
-        if not isinstance(given, str):
-            return given
-        read = self._parameters[given].get
-        return self._rack[given].link.call(lambda: one_number(read(), given).real)
-
-
-def readable(
-    rack: Connections, path: str, title: str = "", unit: str | None = None
-) -> ParameterBase:
-    """The parameter at ``path``, which must be gettable, and in ``unit`` if that is given."""
-    parameter = rack[path].parameter(path)
-    named = f"{title}: {path}" if title else path
-    if unit is not None and (stated := getattr(parameter, "unit", "")) != unit:
-        raise InputError(f"{named} is in {stated!r}, not {unit!r}")
-    if not parameter.gettable:
-        raise InputError(f"{named} cannot be read")
-    return parameter
+    def _value(self, given: str | float | None) -> float | None:
+        """A setting that the station gives as a parameter, as a number, or not at all."""
+        return self._rack.number(given) if isinstance(given, str) else given

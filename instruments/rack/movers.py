@@ -4,38 +4,38 @@ import math
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
-
-from qcodes.parameters import ParameterBase
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.axes import Mover
 from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.drivers import LAKE_SHORE
-from mesoq.instruments.rack.link import Link
-from mesoq.instruments.rack.meters import one_number
+from mesoq.instruments.rack.link import Action, Link
+from mesoq.instruments.rack.parameters import behind_the_guard, unit_of
 from mesoq.instruments.rack.settings import LabAxis, instrument_of
-from mesoq.instruments.rack.sources import behind_the_guard, delegates
 
 _FIELD_TOLERANCE_T = 1e-3
 _TESLA = {"tesla": 1.0, "kilogauss": 0.1}
 _SECONDS = {"seconds": 1.0, "minutes": 60.0}
-_MERCURY_QUENCH, _MERCURY_HEATER_MISMATCH = 0x100, 0x1  # in a supply's status word
+_MERCURY_QUENCH = 0x100  # in a supply's status word
+_MERCURY_HEATER_MISMATCH = 0x1
+_PERSISTENT = "is in persistent mode or its switch is cold; heat the switch, or remove the axis"
+_QUENCHED = "reports a quench; see to the magnet, and clear it on the supply"
+_MOVING = "is ramping by itself; wait, or pause it"
 
 
 def mover_for(name: str, axis: LabAxis, rack: Connections) -> "RackMover":
     """The mover that suits the axis' driver. It opens no instrument until it is used."""
-    try:
+    with suppress(InputError):  # which its first use will report
         model = rack.model(instrument_of(axis.source))
-    except InputError:  # which its first use will report
-        model = None
-    kinds: dict[str | None, type[RackMover]] = {
-        "430": Ami430,
-        "MERCURY": MercuryIps,
-        LAKE_SHORE: LakeShore,
-    }
-    return kinds.get(model, Setpoint)(name, axis, rack)
+        if model == "430":
+            return Ami430(name, axis, rack)
+        if model == "MERCURY":
+            return MercuryIps(name, axis, rack)
+        if model == LAKE_SHORE:
+            return LakeShore(name, axis, rack)
+    return Setpoint(name, axis, rack)
 
 
 class RackMover(Mover):
@@ -45,6 +45,7 @@ class RackMover(Mover):
         self._name = name
         self._axis = axis
         self._rack = rack
+        self._tolerance = axis.tolerance or _FIELD_TOLERANCE_T  # a setpoint has one of its own
         self._there_since = math.inf
 
     def arrived(self, target: float) -> bool:
@@ -58,6 +59,10 @@ class RackMover(Mover):
         self._there_since = math.inf
         self._start(target)
 
+    def problems(self) -> list[str]:
+        """Why the axis may not move."""
+        return [f"axis {self._name}: {problem}" for problem in self._problems()]
+
     @abstractmethod
     def verify_wiring(self) -> None:
         """Raise ``InputError`` if the station's parameters or unit do not suit this mover."""
@@ -66,26 +71,29 @@ class RackMover(Mover):
     def _link(self) -> Link:
         return self._rack[self._axis.source].link
 
-    @cached_property
-    def _source(self) -> ParameterBase:
-        return self._rack[self._axis.source].parameter(self._axis.source)
-
     @property
     def _owner(self) -> Any:
-        return delegates(self._source)[-1].instrument
+        return self._rack.original(self._axis.source).instrument
 
-    def _set_and_confirm(
-        self, write: Callable[[], object], read: Callable[[], float], value: float
-    ) -> int:
+    def _refusal(self, why: str) -> InputError:
+        return InputError(f"axis {self._name}: {why}")
+
+    def _is_near(self, found: float, target: float) -> bool:
+        return abs(found - target) <= self._tolerance
+
+    def _set_and_confirm(self, write: Action, read: Callable[[], float], value: float) -> int:
         """Returns the link's count of faults at the read-back."""
         self._link.send(write)
         found, faults = self._link.read_back(lambda: (read(), self._link.faults))
-        if not abs(found - value) <= (self._axis.tolerance or _FIELD_TOLERANCE_T):
+        if not self._is_near(found, value):
             raise FaultError(
                 f"{self._link.name} did not take the target {value:g} {self._axis.unit} for "
                 f"{self._name}, and reads back {found:g}"
             )
         return faults
+
+    @abstractmethod
+    def _problems(self) -> list[str]: ...
 
     @abstractmethod
     def _start(self, target: float) -> None: ...
@@ -101,11 +109,9 @@ class Magnet(RackMover):
         """The axis must be in tesla, and name the supply's field."""
         axis = self._axis
         if axis.unit != "T":
-            raise InputError(
-                f"axis {self._name}: a magnet's field is given in 'T', not {axis.unit!r}"
-            )
-        if delegates(self._source)[-1].name != "field" or axis.sensor:
-            raise InputError(f"axis {self._name}: name the supply's field as source, and no sensor")
+            raise self._refusal(f"a magnet's field is given in 'T', not {axis.unit!r}")
+        if self._rack.original(axis.source).name != "field" or axis.sensor:
+            raise self._refusal("name the supply's field as source, and no sensor")
 
     def seconds(self, start: float, target: float) -> float:
         """The ramp through the supply's segments of rate, and the settling."""
@@ -114,29 +120,27 @@ class Magnet(RackMover):
         for rate, outer in self._link.call(self._ask_segments):
             for low, high in ((inner, outer), (-outer, -inner)):
                 covered = min(high, max(start, target)) - max(low, min(start, target))
-                if covered > 0 and rate <= 0:
-                    raise InputError(f"axis {self._name}: the ramp rate of {self._link.name} is 0")
-                seconds += covered / rate if covered > 0 else 0.0
+                if covered > 0:
+                    if rate <= 0:
+                        raise self._refusal(f"the ramp rate of {self._link.name} is 0")
+                    seconds += covered / rate
             inner = outer
         return seconds
 
-    def problems(self) -> list[str]:
+    def _problems(self) -> list[str]:
         """A quench, a persistent or moving magnet, and a rate above the station's."""
         found = [_QUENCHED] if self.quenched() else self._link.call(self._ask_for_problems)
         if most := self._axis.rate_per_s:
             fastest = max(rate for rate, _ in self._link.call(self._ask_segments))
             if fastest > most * (1 + 1e-6):
                 found.append(f"ramps at {fastest:g} T/s, above the rate_per_s of {most:g}")
-        return [f"axis {self._name}: {self._link.name} {problem}" for problem in found]
+        return [f"{self._link.name} {problem}" for problem in found]
 
     def arrived(self, target: float) -> bool:
         """Whether the field has been at its target for long enough. Raises after a quench."""
         if self.quenched():
             raise FaultError(f"the magnet on {self._link.name} has quenched")
         return super().arrived(target)
-
-    def _is_near(self, target: float) -> bool:
-        return abs(self.position() - target) <= (self._axis.tolerance or _FIELD_TOLERANCE_T)
 
     def quenched(self) -> float:
         """1 after a quench, and else 0."""
@@ -151,11 +155,6 @@ class Magnet(RackMover):
 
     @abstractmethod
     def _ask_for_problems(self) -> list[str]: ...
-
-
-_PERSISTENT = "is in persistent mode or its switch is cold; heat the switch, or remove the axis"
-_QUENCHED = "reports a quench; see to the magnet, and clear it on the supply"
-_MOVING = "is ramping by itself; wait, or pause it"
 
 
 class Ami430(Magnet):
@@ -192,7 +191,7 @@ class Ami430(Magnet):
             return False
         if state not in ("ramping", "holding", "at zero current"):
             raise FaultError(f"{self._link.name} has left its ramp, and is {state}")
-        return state != "ramping" and self._is_near(target)
+        return state != "ramping" and self._is_near(self.position(), target)
 
     def _ask_quenched(self) -> bool:
         return bool(self._owner.is_quenched())
@@ -215,7 +214,7 @@ class Ami430(Magnet):
 
     def _ask_for_problems(self) -> list[str]:
         supply = self._owner
-        switch = self._owner.switch_heater
+        switch = supply.switch_heater
         state = supply.ramping_state()
         if switch.in_persistent_mode() or (switch.enabled() and not switch.state()):
             return [_PERSISTENT]
@@ -247,14 +246,16 @@ class MercuryIps(Magnet):
         )
         self._link.send(lambda: supply.ramp_status("TO SET"), confirmed)
         # The driver only logs a refusal.
-        if self._link.read_back(supply.ramp_status.get) != "TO SET" and not self._is_near(target):
+        if self._link.read_back(supply.ramp_status.get) != "TO SET" and not self._is_near(
+            self.position(), target
+        ):
             raise FaultError(f"{self._link.name} refused to ramp")
 
     def _is_at(self, target: float) -> bool:
         state = self._link.call(self._owner.ramp_status.get)
         if state not in ("TO SET", "HOLD"):
             raise FaultError(f"{self._link.name} has left its ramp for {state}, as after a quench")
-        return state == "HOLD" and self._is_near(target)
+        return state == "HOLD" and self._is_near(self.position(), target)
 
     def _ask_segments(self) -> list[tuple[float, float]]:
         return [(float(self._owner.field_ramp_rate()), math.inf)]
@@ -285,25 +286,21 @@ class Setpoint(RackMover):
     def verify_wiring(self) -> None:
         """The sensor must be in the axis' unit, and so must the setpoint if it states one."""
         axis = self._axis
-        source = self._source
+        source = self._rack.parameter(axis.source)
         if not axis.sensor:
-            raise InputError(
-                f"axis {self._name}: {axis.source} is no magnet that mesoq knows; give max_step "
-                "to step it, or the sensor that follows it"
+            raise self._refusal(
+                f"{axis.source} is no magnet that mesoq knows; give max_step to step it, "
+                "or the sensor that follows it"
             )
-        sensor = self._rack[axis.sensor].parameter(axis.sensor)
-        stated = getattr(source, "unit", "") or axis.unit
-        for path, unit in ((axis.sensor, getattr(sensor, "unit", "")), (axis.source, stated)):
-            if unit != axis.unit:
-                raise InputError(f"axis {self._name}: {path} is in {unit!r}, not {axis.unit!r}")
+        self._rack.readable(axis.sensor, f"axis {self._name}", axis.unit)
+        if unit_of(source) not in ("", axis.unit):
+            raise self._refusal(f"{axis.source} is in {unit_of(source)!r}, not {axis.unit!r}")
         if not (source.settable and source.gettable):
-            raise InputError(f"axis {self._name}: {axis.source} must be settable and read back")
+            raise self._refusal(f"{axis.source} must be settable and read back")
 
     def position(self) -> float:
         """What the sensor reads."""
-        path = str(self._axis.sensor)
-        sensor = self._rack[path].parameter(path)
-        return self._rack[path].link.call(lambda: one_number(sensor.get(), path).real)
+        return self._rack.number(str(self._axis.sensor))
 
     def seconds(self, start: float, target: float) -> float:
         """At ``rate_per_s``, and the settling."""
@@ -312,24 +309,23 @@ class Setpoint(RackMover):
 
     def halt(self) -> None:
         """Bring a setpoint that is still above the sensor down to it, so that heating stops."""
-        here = max(self.position(), self._axis.range[0])
+        low, high = self._axis.range
+        here = max(self.position(), low)
         if self._setpoint() > here:
-            self._start(min(here, self._axis.range[1]))
+            self._start(min(here, high))
 
-    def problems(self) -> list[str]:
-        """QCoDeS options that would change the setpoint on its way."""
-        return [f"axis {self._name}: {problem}" for problem in behind_the_guard(self._source)]
+    def _problems(self) -> list[str]:
+        return behind_the_guard(self._rack.parameter(self._axis.source))
 
     def _setpoint(self) -> float:
-        return self._link.call(lambda: float(self._source.get()))
+        return self._rack.number(self._axis.source)
 
     def _start(self, target: float) -> None:
-        source = self._source
+        source = self._rack.parameter(self._axis.source)
         self._set_and_confirm(lambda: source.set(target), lambda: float(source.get()), target)
 
     def _is_at(self, target: float) -> bool:
-        assert self._axis.tolerance
-        return abs(self.position() - target) <= self._axis.tolerance
+        return self._is_near(self.position(), target)
 
 
 class LakeShore(Setpoint):
@@ -337,14 +333,13 @@ class LakeShore(Setpoint):
 
     def seconds(self, start: float, target: float) -> float:
         """With the setpoint's own ramp. Refuses a move that the heater would not make."""
-        assert self._axis.tolerance
         heater = self._owner
-        if target > start + self._axis.tolerance:
+        if target > start + self._tolerance:
             span, mode = self._link.call(lambda: (heater.output_range(), heater.mode()))
             if mode not in ("closed_loop", "zone") or (span == "off" and mode != "zone"):
-                raise InputError(
-                    f"axis {self._name}: the heater of {self._link.name} is off or not in "
-                    "closed loop; choose its mode and range first"
+                raise self._refusal(
+                    f"the heater of {self._link.name} is off or not in closed loop; "
+                    "choose its mode and range first"
                 )
         ramp_s = abs(target - self._setpoint()) / self._ramp_rate()
         return super().seconds(start, target) + ramp_s
@@ -357,12 +352,11 @@ class LakeShore(Setpoint):
         else:
             super().halt()
 
-    def problems(self) -> list[str]:
-        """A heater that follows another sensor than the axis', or another unit than kelvin."""
-        found = self._link.call(self._ask_for_problems)
-        return super().problems() + [f"axis {self._name}: {problem}" for problem in found]
+    def _problems(self) -> list[str]:
+        return super()._problems() + self._link.call(self._ask_for_problems)
 
     def _ask_for_problems(self) -> list[str]:
+        """A heater that follows another sensor than the axis', or another unit than kelvin."""
         controller = self._owner.root_instrument
         path = str(self._axis.sensor)
         names = controller.input_channel_parameter_values_to_channel_name_on_instrument
@@ -373,7 +367,7 @@ class LakeShore(Setpoint):
                 raise
             followed = "its control input A"  # of a 372, which the stock driver cannot parse
         channel = controller.submodules.get(followed)
-        sensor = delegates(self._rack[path].parameter(path))[-1].instrument
+        sensor = self._rack.original(path).instrument
         is_on_the_controller = self._rack[path].link is self._link
         if channel is None or (is_on_the_controller and channel is not sensor):
             return [
@@ -399,9 +393,9 @@ class LakeShore(Setpoint):
         if self._ramp_rate() == math.inf:
             super()._start(target)
         else:  # it reads back as the moving value, so only the arrival confirms it
-            self._link.send(lambda: self._source.set(target))
-            self._link.read_back(self._source.get)
+            source = self._rack.parameter(self._axis.source)
+            self._link.send(lambda: source.set(target))
+            self._link.read_back(source.get)
 
     def _is_at(self, target: float) -> bool:
-        assert self._axis.tolerance
-        return abs(self._setpoint() - target) <= self._axis.tolerance and super()._is_at(target)
+        return self._is_near(self._setpoint(), target) and super()._is_at(target)

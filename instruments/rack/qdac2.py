@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from mesoq.instruments.rack.connections import Connection
+from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.settings import LabInterlock
-from mesoq.instruments.rack.sources import Source, delegates
+from mesoq.instruments.rack.sources import Source
 
 RESOLUTION_V = 2e-5  # 20 bits over 20 V
 _REACH_V = {"low": 2.0, "high": 10.0}
@@ -18,32 +18,32 @@ _GENERATORS = {
 }
 DC_MARKS = ("star", "end", "sst", "send")  # a list's start and end, and each step's
 _MARKS = ("star", "end", "pstart", "pend")  # a wave's start and end, and each period's
+_MODES = {"fix": None, "lis": "list", "swe": "swe"}  # and the generator that each one plays
 _WAITS = {"imm": False, "hol": False, "bus": True, "int": True, "ext": True}
 _FASTEST_V_PER_S = 2e7
 _LOW_SENSOR_A = 200e-9
 
 
-def _word(reply: str) -> str:
-    return reply.strip().lower()
+def _ask(dac: Any, channel: int, question: str) -> str:
+    return str(dac.ask(f"sour{channel}:{question}?")).strip().lower()
 
 
 def _awaited_trigger(dac: Any, channel: int, generator: str) -> str | None:
     """The trigger, such as ``ext1``, that would start a channel's generator."""
-    source = _word(dac.ask(f"sour{channel}:{generator}:trig:sour?"))
+    source = _ask(dac, channel, f"{generator}:trig:sour")
     return source if _WAITS[source[:3]] else None
 
 
-def triggers_of(dac: Any, channel: int) -> set[str]:
+def triggers_of(dac: Any, channel: int) -> set[str | None]:
     """The triggers that a channel's generators wait for, or may fire. Run it within a call."""
     found = set()
     for generator in ("dc", *_GENERATORS):
         awaited = _awaited_trigger(dac, channel, generator)
-        counters, marks = (
-            (("list", "swe"), DC_MARKS) if generator == "dc" else ((generator,), _MARKS)
-        )
-        if awaited or any(int(dac.ask(f"sour{channel}:{each}:ncl?")) for each in counters):
-            fired = [int(dac.ask(f"sour{channel}:{generator}:mark:{mark}?")) for mark in marks]
-            found |= {str(awaited), *(f"int{number}" for number in fired)}
+        counters = ["list", "swe"] if generator == "dc" else [generator]
+        if awaited or any(int(_ask(dac, channel, f"{each}:ncl")) for each in counters):
+            found.add(awaited)
+            for mark in DC_MARKS if generator == "dc" else _MARKS:
+                found.add(f"int{int(_ask(dac, channel, f'{generator}:mark:{mark}'))}")
     return found
 
 
@@ -58,6 +58,19 @@ class Qdac2Channel(Source):
         """The channel's number, from 1."""
         return int(self._owner.short_name.removeprefix("ch"))
 
+    @property
+    def dac(self) -> Any:
+        """The whole instrument's driver."""
+        return self._owner.parent
+
+    def ask_generator(self) -> str | None:
+        """``list`` or ``swe`` by the channel's mode, or None if that is fixed. Within a call."""
+        return _MODES[self._ask("volt:mode")[:3]]
+
+    def ask_runs(self, generator: str) -> bool:
+        """Whether a generator has cycles left to play. Run it within a call."""
+        return bool(int(self._ask(f"{generator}:ncl")))
+
     def time_constant(self) -> float:
         """Of the output filter, taken as one pole at its cutoff."""
         return self.link.call(self._ask_time_constant)
@@ -70,7 +83,7 @@ class Qdac2Channel(Source):
         """The channel's range, filter and slew setting."""
         return {
             "range_V": self._ask_reach(),
-            "filter": _word(self._owner.output_filter()),
+            "filter": self._ask("filt"),
             "slew_V_per_s": min(self._ask_slew(), _FASTEST_V_PER_S),
         }
 
@@ -80,8 +93,11 @@ class Qdac2Channel(Source):
         number = self.number
         self._owner.write(f"sour{number}:volt:mode fix\nsour{number}:volt {float(value)!r}")
 
+    def _ask(self, question: str) -> str:
+        return _ask(self.dac, self.number, question)
+
     def _ask_time_constant(self) -> float:
-        return 1 / (2 * math.pi * _CUTOFF_HZ[_word(self._owner.output_filter())[:2]])
+        return 1 / (2 * math.pi * _CUTOFF_HZ[self._ask("filt")[:2]])
 
     def _ask_slew(self) -> float:
         slew = float(self._owner.dc_slew_rate_V_per_s())
@@ -93,18 +109,17 @@ class Qdac2Channel(Source):
         return RESOLUTION_V
 
     def _ask_reach(self) -> float:
-        return _REACH_V[_word(self._owner.output_range())]
+        return _REACH_V[self._ask("rang")]
 
     def _ask_wrong_settings(self) -> list[str]:
-        mode = _word(self._owner.dc_mode())
-        fixed = {"fix": True, "lis": False, "swe": False}[mode[:3]]
-        found = [] if fixed else [f"its channel is in {mode} mode; set it to fixed"]
+        mode = self._ask("volt:mode")
+        found = [f"its channel is in {mode} mode; set it to fixed"] if _MODES[mode[:3]] else []
         # The generators add to the DC level, which is all that the guard sets and reads.
         for generator, name in _GENERATORS.items():
-            if int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?")):
+            if self.ask_runs(generator):
                 found.append(f"its channel's {name} is running; abort it")
         for generator, name in (_GENERATORS | {"dc": "DC generator"}).items():
-            if trigger := _awaited_trigger(self._owner.parent, self.number, generator):
+            if trigger := _awaited_trigger(self.dac, self.number, generator):
                 found.append(
                     f"its channel's {name} waits for the trigger {trigger}; "
                     "abort it, and set its trigger source to imm"
@@ -113,23 +128,20 @@ class Qdac2Channel(Source):
 
     def _ask_why_not_to_write(self) -> list[str]:
         """A write would end a list with a jump. A wave only adds to the level, which may park."""
-        mode = _word(self._owner.dc_mode())[:3]
-        generator = {"fix": None, "lis": "list", "swe": "swe"}[mode]
-        if generator and int(self._owner.ask_channel(f"sour{{0}}:{generator}:ncl?")):
+        generator = self.ask_generator()
+        if generator and self.ask_runs(generator):
             return ["its channel is playing a list or a sweep; abort it"]
         return []
 
 
-def sensor_problems(name: str, interlock: LabInterlock, connection: Connection) -> list[str]:
+def sensor_problems(name: str, interlock: LabInterlock, rack: Connections) -> list[str]:
     """Why an interlock on a channel's current would not see a leak."""
-    if interlock.unit != "A":
-        return []
-    parameter = delegates(connection.parameter(interlock.parameter))[-1]
+    parameter = rack.original(interlock.parameter)
     if parameter.name != "read_current_A":
         return [f"interlock {name}: use read_current_A, since {parameter.name} measures nothing"]
     channel: Any = parameter.instrument
-    is_low = connection.link.call(
-        lambda: {"low": True, "high": False}[_word(channel.measurement_range())]
+    is_low = rack[interlock.parameter].link.call(
+        lambda: {"low": True, "high": False}[channel.measurement_range().strip().lower()]
     )
     bound = max(map(abs, interlock.range))
     if is_low == (bound < _LOW_SENSOR_A):

@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +12,14 @@ from numpy.typing import ArrayLike
 from mesoq.errors import FaultError
 from mesoq.instruments.rack.channels import tap_for
 from mesoq.instruments.rack.connections import Connections
-from mesoq.instruments.rack.link import together
+from mesoq.instruments.rack.link import Action, together
 from mesoq.instruments.rack.lockins import Lockin, Role
 from mesoq.instruments.rack.meters import Filter, Meter, Signal
 from mesoq.instruments.rack.settings import LabSettings, MeterSettings
+from mesoq.instruments.rack.srs import lockin_on
 from mesoq.instruments.readings import Reading, Spoiled
 from mesoq.typing import Floats
 
-Value = TypeVar("Value")
 SIEMENS = 1.602176634e-19**2 / 6.62607015e-34  # e^2/h, exact in the SI
 _TOO_NEGATIVE = -1.0  # e^2/h; noise takes a pinched-off sample only a little below zero
 _PINCHED_OFF = {"current": 1.0, "voltage": 0.05}  # e^2/h, below which a phase says nothing
@@ -49,7 +50,7 @@ class Readout:
             if not wanted.lockin:
                 return Signal(wanted, rack, None if circuit.scale_e2_h else in_amperes)
             unbiased = wanted is circuit and f"{wanted.lockin}.sine_outdc" not in sources
-            return Lockin(rack[wanted.lockin], Role(in_amperes, unbiased))
+            return lockin_on(rack[wanted.lockin], Role(in_amperes, unbiased))
 
         self._in_circuit = [meter(wanted) for wanted in circuit.meters]
         lockins = {meter.name: meter for meter in self._in_circuit if isinstance(meter, Lockin)}
@@ -63,14 +64,14 @@ class Readout:
         self.trigger_lag_s = max(m.trigger_lag_s for m in self.lockins) if settings.trigger else 0.0
         self._frequencies = [1.0] * len(self.lockins)  # alike, until `problems` has asked
 
-    def begin(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def begin(self, meanwhile: Action = lambda: None) -> None:
         """As a wait or a trace begins: clear the meters' status, and see how they are set."""
         self.latest = Reading(math.nan)
         together(((meter.link, meter.begin) for meter in self.meters), meanwhile)
         circuit = self._circuit
         first = self.meters[0]
         if circuit.series_resistance_ohm is not None:
-            given = first.amplitude if isinstance(first, Lockin) else circuit.excitation_V
+            given = first.state.amplitude if isinstance(first, Lockin) else circuit.excitation_V
             volts = self._read_excitation() if given is None else given
             self._applied = volts * (circuit.excitation_divider or 1)
 
@@ -90,11 +91,11 @@ class Readout:
 
     def sample(self) -> Reading:
         """What the meters show now, unchecked. An impossible conductance is NaN."""
-        conductance, raw = self.converted(self._ask_each(lambda meter: meter.sample))
+        conductance, raw = self.converted(together((m.link, m.sample) for m in self.meters))
         self.latest = Reading(float(conductance), {name: float(x) for name, x in raw.items()})
         return self.latest
 
-    def verify(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def verify(self, meanwhile: Action = lambda: None) -> None:
         """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
         together(((meter.link, meter.verify) for meter in self.meters), meanwhile)
         for problem in self._apart():
@@ -159,10 +160,10 @@ class Readout:
 
     def problems(self) -> list[str]:
         """Settings that would falsify a reading."""
-        found = [p for each in self._ask_each(lambda meter: meter.problems) for p in each]
+        found = together((meter.link, meter.problems) for meter in self.meters)
         if len(self.lockins) > 1:
             self._frequencies = together((meter.link, meter.frequency) for meter in self.lockins)
-        return found + self._apart()
+        return list(chain(*found, self._apart()))
 
     def _apart(self) -> list[str]:
         """Two oscillators drift through every phase, even if they are set to one frequency.
@@ -185,15 +186,13 @@ class Readout:
         assert self._circuit.sign and self._circuit.gain_V_per_A
         return self._circuit.sign * x / self._circuit.gain_V_per_A
 
-    def _ask_each(self, method: Callable[[Meter], Callable[[], Value]]) -> list[Value]:
-        return together((meter.link, method(meter)) for meter in self.meters)
-
 
 def phase_problems(reading: Reading) -> list[str]:
     """Only X enters a conductance. A pinched-off sample is out of phase by its capacitance."""
     found = []
     for signal, suffix in _SUFFIXES.items():
-        x, y = reading.raw.get(f"x{suffix}", 1.0), reading.raw.get(f"y{suffix}", 0.0)
+        x = reading.raw.get(f"x{suffix}", 1.0)
+        y = reading.raw.get(f"y{suffix}", 0.0)
         phase = math.atan2(abs(y), abs(x))
         conducts = abs(reading.conductance) > _PINCHED_OFF[signal] * math.cos(phase)
         if conducts and math.degrees(phase) > _LARGEST_PHASE:

@@ -10,15 +10,26 @@ from mesoq.instruments.station.schema import (
     NotNegative,
     Number,
     Positive,
+    Range,
     Strict,
     Text,
 )
-from mesoq.instruments.station.settings import HardwareSettings, HoldOrPark, RampedGate
+from mesoq.instruments.station.settings import (
+    HardwareSettings,
+    HoldOrPark,
+    RampedGate,
+    require_room_to_step,
+)
 
 _SIGNAL_KEYS = {"offset", "overload", "settling_s", "time_constant_s", "poles"}
 _CIRCUIT_KEYS = {
-    *("gain_V_per_A", "sign", "series_resistance_ohm", "voltage"),
-    *("excitation_V", "excitation", "excitation_divider"),
+    "gain_V_per_A",
+    "sign",
+    "series_resistance_ohm",
+    "voltage",
+    "excitation_V",
+    "excitation",
+    "excitation_divider",
 }
 _COLUMNS = ("pattern", "conductance", "time", "status", "x", "y", "x_voltage", "y_voltage")
 
@@ -35,18 +46,11 @@ def _names_a_parameter(path: str) -> str:
     return path
 
 
-def _is_ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] >= bounds[1]:
-        raise ValueError("range must be [lowest, highest]")
-    return bounds
-
-
 def instrument_of(path: str) -> str:
     """``dac`` for ``dac.ch01.dc_constant_V``."""
     return path.split(".")[0]
 
 
-Range = Annotated[tuple[Number, Number], AfterValidator(_is_ordered)]
 Wait = Annotated[NotNegative, Field(le=3600)]
 Divider = Annotated[Positive, AfterValidator(_is_a_fraction)]
 ParameterPath = Annotated[str, AfterValidator(_names_a_parameter)]
@@ -106,7 +110,7 @@ class ReadoutSettings(MeterSettings):
     series_resistance_ohm: NotNegative | None = None
     voltage: VoltageProbes | None = None
     scale_e2_h: Number | None = None
-    settle_to: Annotated[Number, Field(ge=1e-9, lt=1)] = 0.01
+    settle_to: Number = Field(0.01, ge=1e-9, lt=1)
     extra_wait_s: Wait = 0.0
 
     @model_validator(mode="after")
@@ -116,13 +120,16 @@ class ReadoutSettings(MeterSettings):
             if given or not self.signal or not self.scale_e2_h:
                 raise ValueError("scale_e2_h needs a signal, is not 0, and replaces the circuit")
             return self
-        if missing := {"gain_V_per_A", "sign"} - given:
+        amplifier = {"gain_V_per_A", "sign"}
+        if missing := amplifier - given:
             raise ValueError(f"{min(missing)} is missing")
-        given -= {"gain_V_per_A", "sign"}
         two = [{"excitation_divider"}]
         if self.signal:
             two = [{"excitation_V"}, {"excitation"}, {"excitation", "excitation_divider"}]
-        if given not in [{"voltage"}, *(keys | {"series_resistance_ohm"} for keys in two)]:
+        if given - amplifier not in [
+            {"voltage"},
+            *(keys | {"series_resistance_ohm"} for keys in two),
+        ]:
             source = "excitation_V (or excitation)" if self.signal else "excitation_divider"
             raise ValueError(
                 f"give {source} and series_resistance_ohm for two terminals, "
@@ -133,6 +140,11 @@ class ReadoutSettings(MeterSettings):
         if self.voltage and (self.voltage.paths[0] == self.paths[0] or not self.voltage.gain):
             raise ValueError("voltage needs a second lock-in or signal, and a gain other than zero")
         return self
+
+    @property
+    def excitation_parameter(self) -> str | None:
+        """The ``excitation``, unless that is the name of an axis."""
+        return self.excitation if "." in str(self.excitation) else None
 
     @property
     def meters(self) -> list[MeterSettings]:
@@ -169,20 +181,17 @@ class LabAxis(Strict):
 
     @model_validator(mode="after")
     def _has_one_way_to_move(self) -> Self:
-        stepped, ramping = {"divider", "resolution", "park"}, {"sensor", "tolerance", "settling_s"}
-        if idle := self.model_fields_set & (ramping if self.max_step else stepped):
-            raise ValueError(
-                f"{min(idle)} {'does not go' if self.max_step else 'goes'} with max_step"
-            )
+        given = self.model_fields_set
+        if self.max_step and (idle := given & {"sensor", "tolerance", "settling_s"}):
+            raise ValueError(f"{min(idle)} does not go with max_step")
+        if not self.max_step and (idle := given & {"divider", "resolution", "park"}):
+            raise ValueError(f"{min(idle)} goes with max_step")
         if (self.max_step or self.sensor) and not self.rate_per_s:
             raise ValueError("rate_per_s is missing")
         if self.sensor and not self.tolerance:
             raise ValueError("tolerance is missing: how near must the sensor come?")
-        low, high = self.range
-        if self.max_step and not low <= self.park <= high:
-            raise ValueError(f"park {self.park:g} is outside the range [{low:g}, {high:g}]")
-        if self.max_step and self.max_step >= high - low:
-            raise ValueError(f"max_step {self.max_step:g} spans the whole range")
+        if self.max_step:
+            require_room_to_step(self.range, self.park, self.max_step)
         return self
 
 
@@ -193,13 +202,13 @@ class LabInterlock(Strict):
     unit: str
     range: Range
     action: HoldOrPark
-    interval_s: Annotated[Positive, Field(le=600)] = 0.25
+    interval_s: Positive = Field(0.25, le=600)
 
 
 class Trigger(Strict):
     """A cable from this trigger output of the QDAC-II to the trigger input of each lock-in."""
 
-    port: Annotated[Count, Field(ge=1, le=5)]
+    port: Count = Field(ge=1, le=5)
 
 
 class LabSettings(HardwareSettings[LabGate]):
@@ -213,17 +222,13 @@ class LabSettings(HardwareSettings[LabGate]):
     safe_to_open: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
-    def _one_user_to_a_source(self) -> Self:
+    def _has_one_use_for_each_source_and_name(self) -> Self:
         users: dict[str, str] = {}
         outputs: list[tuple[str, LabGate | LabAxis]] = [*self.gates.items(), *self.axes.items()]
         for name, output in outputs:
             if (first := users.setdefault(output.source, name)) != name:
                 kind = "gates " if name in self.gates else ""
                 raise ValueError(f"{kind}{first} and {name} share {output.source}")
-        return self
-
-    @model_validator(mode="after")
-    def _each_column_has_its_own_name(self) -> Self:
         taken = {*_COLUMNS, *(f"{v}{gate}".lower() for gate in self.gates for v in ("", "V_"))}
         for name in [*self.axes, *self.channels]:
             if name.lower() in taken:
@@ -235,7 +240,9 @@ class LabSettings(HardwareSettings[LabGate]):
     def _parts_fit_together(self) -> Self:
         source = self.readout.excitation
         axis = self.axes.get(source or "")
-        if source and "." not in source and not (axis and axis.max_step and axis.unit == "V"):
+        if source != self.readout.excitation_parameter and not (
+            axis and axis.max_step and axis.unit == "V"
+        ):
             raise ValueError(f"readout.excitation: {source} is no parameter, and no axis in V")
         if axis and self.readout.excitation_divider:
             raise ValueError(f"readout.excitation_divider: give it as the divider of {source}")
@@ -260,18 +267,20 @@ class LabSettings(HardwareSettings[LabGate]):
         """The instruments that parking and the interlocks need."""
         paths = [output.source for output in self.stepped.values()]
         paths += [lock.parameter for lock in self.interlocks.values()]
-        return list(dict.fromkeys(map(instrument_of, paths)))
+        return _instruments_of(*paths)
 
     @property
     def instrument_names(self) -> list[str]:
         """Every instrument that the conductor names."""
-        paths = [gate.source for gate in self.gates.values()]
-        paths += [path for meter in self.readout.meters for path in meter.paths]
-        paths += [lock.parameter for lock in self.interlocks.values()]
-        paths += [
-            path for axis in self.axes.values() for path in (axis.source, axis.sensor) if path
-        ]
-        paths += [channel.parameter for channel in self.channels.values()]
-        if "." in (source := self.readout.excitation or ""):
-            paths.append(source)
-        return list(dict.fromkeys(map(instrument_of, paths)))
+        return _instruments_of(
+            *(gate.source for gate in self.gates.values()),
+            *(path for meter in self.readout.meters for path in meter.paths),
+            *(lock.parameter for lock in self.interlocks.values()),
+            *(path for axis in self.axes.values() for path in (axis.source, axis.sensor)),
+            *(channel.parameter for channel in self.channels.values()),
+            self.readout.excitation_parameter,
+        )
+
+
+def _instruments_of(*paths: str | None) -> list[str]:
+    return list(dict.fromkeys(instrument_of(path) for path in paths if path))

@@ -1,36 +1,18 @@
 """The source of a gate or a bias: any QCoDeS parameter that can be set and read back."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
-from qcodes.parameters import DelegateParameter, Parameter, ParameterBase
+from qcodes.parameters import Parameter
 
 from mesoq.errors import FaultError, InputError
-from mesoq.instruments.rack.connections import Connection
-from mesoq.instruments.rack.link import SpacedCheck
+from mesoq.instruments.rack.connections import Connections
+from mesoq.instruments.rack.link import Action, SpacedCheck
+from mesoq.instruments.rack.parameters import SCPI_INFINITY, behind_the_guard, unit_of
 from mesoq.instruments.rack.settings import LabAxis, LabGate
 from mesoq.instruments.station.qcodes_internals import only_remembers
 
-SCPI_INFINITY = 9.9e37  # and 9.91e37 is its NaN
 _SWITCHES = ("output", "output_enabled", "output_state")
-
-
-def delegates(parameter: ParameterBase) -> list[ParameterBase]:
-    """The parameter, and those that it stands for."""
-    if isinstance(parameter, DelegateParameter) and parameter.source is not None:
-        return [parameter, *delegates(parameter.source)]
-    return [parameter]
-
-
-def behind_the_guard(parameter: ParameterBase) -> list[str]:
-    """A problem for each QCoDeS option that would change what is written."""
-    return [
-        f"{each.full_name} has a {option}, which would act behind the guard"
-        for each in delegates(parameter)
-        for option in ("scale", "offset", "step")
-        if getattr(each, option) is not None
-    ]
 
 
 class Source:
@@ -42,44 +24,44 @@ class Source:
     level: ClassVar[str | None] = None  # the one parameter that may serve as a gate
     can_switch_off: ClassVar[bool] = True
 
-    def __init__(self, name: str, output: LabGate | LabAxis, connection: Connection) -> None:
+    def __init__(self, name: str, output: LabGate | LabAxis, rack: Connections) -> None:
         if isinstance(output, LabGate):
-            kind = "gate"
+            self._title = f"gate {name}"
             self._unit = "V"
             self._range = output.range_V
             finest = output.resolution_V
+            needs = "a gate needs V"
         else:
-            kind = "axis"
+            self._title = f"axis {name}"
             self._unit = output.unit
             self._range = output.range
             finest = output.resolution
-        self._title = f"{kind} {name}"
-        self._path = output.source
+            needs = f"not in {output.unit!r}"
+        path = self._path = output.source
         self.divider = output.divider
-        self.link = connection.link
-        self.read_at = -1  # the link's count of faults at the last read-back
-        self._parameter = connection.parameter(output.source)
-        self.channel = delegates(self._parameter)[-1]
-        if (unit := getattr(self._parameter, "unit", "")) != self._unit:
-            needs = "a gate needs V" if kind == "gate" else f"not in {self._unit!r}"
-            raise InputError(f"{self._title}: {self._path} is in {unit!r}, and {needs}")
-        if self.level and self.channel.name != self.level:
-            raise InputError(f"{self._title}: use {self.level}, not {self._path}")
-        if only_remembers(self.channel) or not (self.channel.gettable and self.channel.settable):
-            raise InputError(f"{self._title}: {self._path} must be settable and read back")
-        self._owner: Any = self.channel.instrument
+        self.link = rack[path].link
+        self._read_at = -1  # the link's count of faults at the last read-back
+        self._parameter = rack.parameter(path)
+        original = rack.original(path)
+        if (unit := unit_of(self._parameter)) != self._unit:
+            raise InputError(f"{self._title}: {path} is in {unit!r}, and {needs}")
+        if self.level not in (None, original.name):
+            raise InputError(f"{self._title}: use {self.level}, not {path}")
+        if only_remembers(original) or not (original.gettable and original.settable):
+            raise InputError(f"{self._title}: {path} must be settable and read back")
+        self._owner: Any = original.instrument
         self._inspect = SpacedCheck([self.link], self._ask_for_problems)
         usual = self.link.call(self._ask_resolution)
         self.resolution = self.divider * (finest or usual)
 
     def read(self) -> float:
         """The value at the sample, asked afresh."""
-        value, self.read_at = self.link.read_back(
+        value, self._read_at = self.link.read_back(
             lambda: (float(self._parameter.get()), self.link.faults)
         )
         return self.divider * value if abs(value) < SCPI_INFINITY else math.nan
 
-    def write(self, value: float, leaving: Callable[[], None]) -> None:
+    def write(self, value: float, leaving: Action) -> None:
         """One step. It is never repeated blindly, since a source that has restarted would jump.
 
         ``leaving`` is called just before the write goes out, on the link's thread.
@@ -91,7 +73,7 @@ class Source:
             leaving()
             self._set(value / self.divider)
 
-        self.link.send(send, self.read_at)
+        self.link.send(send, self._read_at)
 
     def time_constant(self) -> float:
         """Of the output's own RC filter, in seconds."""

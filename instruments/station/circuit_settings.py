@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from mesoq.errors import InputError
 from mesoq.instruments.station.schema import Count, Number, Strict, Text
@@ -32,9 +32,9 @@ class CircuitSettings(Strict):
     engine: Literal["mesoq", "cudaq", "torch"] = "mesoq"
     target: Text = "qpp-cpu"
     options: dict[str, str | bool | int | float] = Field(default_factory=dict)
-    shots: Annotated[int, Field(strict=True, gt=0)] | None = None
+    shots: StrictInt | None = Field(default=None, gt=0)
     noise: NoiseSettings = NoiseSettings()
-    emulate: Annotated[bool, Field(strict=True)] = False
+    emulate: StrictBool = False
     seed: Count = 0
     device: Text = "cpu"
     precision: Literal["fp64", "fp32"] = "fp64"

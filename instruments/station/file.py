@@ -1,7 +1,8 @@
 """Finding and reading a station file, strictly: QCoDeS only warns about a slip."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -9,13 +10,16 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from mesoq.errors import InputError
-from mesoq.instruments.station.schema import Number, Strict, checked
+from mesoq.files import AnyPath
+from mesoq.instruments.station.schema import Number, Problems, Strict, checked, problems_in
 
+StationPath = AnyPath | None
 PACKAGED = Path(str(files("mesoq.stations")))
 MOST_BYTES = 256_000
 MOST_VALUES = 50_000
@@ -70,13 +74,14 @@ class CheckedEntry(Strict):
         """What QCoDeS would pass to the constructor."""
         return self.init | self.model_dump(include={"address", "port"}, exclude_none=True)
 
-    def initial_values(self, name: str) -> list[str]:
-        """A problem for each option that would write to the instrument on opening."""
-        return [
+    def refuse_initial_values(self, name: str) -> None:
+        """Refuse each option that would write to the instrument on opening."""
+        if found := [
             f"{name}.{parameter} has an initial_value, which QCoDeS writes as a jump at each load"
             for parameter, options in (self.parameters | self.add_parameters).items()
             if options.initial_value is not None
-        ]
+        ]:
+            raise Problems(found)
 
 
 class _Layout(Strict):
@@ -110,7 +115,7 @@ class StationFile:
         return checked(CheckedEntry, self.entries[name].model_dump(exclude_unset=True), name)
 
 
-def find_station(path: str | os.PathLike[str] | None = None) -> Path:
+def find_station(path: StationPath = None) -> Path:
     """The given file, else ./station.yaml, else the packaged simulator."""
     if path is None:
         local = Path("station.yaml")
@@ -120,6 +125,16 @@ def find_station(path: str | os.PathLike[str] | None = None) -> Path:
     return Path(path).resolve()
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's path before the first problem that is found within."""
+    try:
+        yield
+    except InputError as error:
+        first, *rest = problems_in(error)
+        raise Problems([f"{path}: {first}", *rest]) from None
+
+
 def read_station(path: Path) -> StationFile:
     """Parse a station file. Raises ``InputError`` for bad YAML, and past the limits on size."""
     try:
@@ -127,16 +142,19 @@ def read_station(path: Path) -> StationFile:
             content = file.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise InputError(f"a station file may hold at most {MOST_BYTES // 1000} kB")
-        _check_nesting(content)
-        root = YAML(typ="safe", pure=True).compose(content)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = MOST_LEVELS + 1  # the values are a level too
+        root = yaml.compose(content)
         if root is None:
             raise InputError("the file is empty")
         _check_nodes(root)
-        return StationFile.of(YAML(typ="safe", pure=True).load(content), path)
+        return StationFile.of(yaml.load(content), path)
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
+    except MaxDepthExceededError:
+        raise InputError(f"a station file may nest at most {MOST_LEVELS} levels deep") from None
     except ReaderError:
         raise InputError("this is not UTF-8 text; save it as UTF-8") from None
     except (YAMLError, ValueError, TypeError, AssertionError) as error:
@@ -146,16 +164,6 @@ def read_station(path: Path) -> StationFile:
         if "\N{NO-BREAK SPACE}".encode() in content:
             cause += "; the file holds a no-break space, as text from a web page does"
         raise InputError(f"not valid YAML{line}: {cause}") from None
-
-
-def _check_nesting(content: bytes) -> None:
-    """On the stream of events, before anything recurses."""
-    level = 0
-    for event in YAML(typ="safe", pure=True).parse(content):
-        kind = type(event).__name__
-        level += kind.endswith("StartEvent") - kind.endswith("EndEvent")
-        if level > MOST_LEVELS + 2:  # the stream and the document are levels too
-            raise InputError(f"a station file may nest at most {MOST_LEVELS} levels deep")
 
 
 def _check_nodes(root: Node) -> None:

@@ -1,13 +1,9 @@
 """Checking and opening one entry of a station file."""
 
 import inspect
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from itertools import count
 from pathlib import Path
-from types import TracebackType
 from typing import Any, ClassVar, Self, TypeVar
 
 from qcodes.instrument import Instrument
@@ -15,11 +11,18 @@ from qcodes.parameters import DelegateParameter, ParameterBase
 from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
-from mesoq.instruments.station.file import CheckedEntry, StationFile, find_station, read_station
+from mesoq.instruments.station.file import (
+    CheckedEntry,
+    ParameterOptions,
+    StationFile,
+    StationPath,
+    find_station,
+    naming,
+    read_station,
+)
 from mesoq.instruments.station.qcodes_internals import loading_station
 from mesoq.instruments.station.schema import Problems, Strict, checked
 
-StationPath = str | os.PathLike[str] | None
 _COSMETIC = {"alias", "label", "monitor"}
 
 
@@ -45,12 +48,7 @@ class StationEntry(Instrument):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
 
@@ -60,46 +58,41 @@ Kind = TypeVar("Kind", bound=Instrument)
 def load_entry(path: StationPath, name: str, kind: type[Kind], **options: Any) -> Kind:
     """Check the file, then open the entry ``name`` and no other."""
     found = find_station(path)
-    with _naming(found):
+    with naming(found):
         station = read_station(found)
-        entry_class, _ = _checked_entry(station, name, kind)
-        arguments = station.entry(name).arguments | options
-        entry = entry_class(free_name(name), station=station, **arguments)
+        entry = _guarded_entry(station, name)
+        entry_class, _ = _class_and_settings(entry, name, kind)
+        opened: Kind = entry_class(free_name(name), station=station, **entry.arguments | options)
         try:
-            apply_options(entry, name, station.entry(name))
+            apply_options(opened, name, entry)
         except InputError:
-            entry.close()
+            opened.close()
             raise
-    assert isinstance(entry, kind)
-    return entry
+    return opened
 
 
 def check_entry(path: StationPath, name: str) -> tuple[type[StationEntry], Any]:
     """The class and the checked settings of one entry, without opening it."""
     found = find_station(path)
-    with _naming(found):
-        return _checked_entry(read_station(found), name, StationEntry)
+    with naming(found):
+        return _class_and_settings(_guarded_entry(read_station(found), name), name, StationEntry)
 
 
-def _checked_entry(
-    station: StationFile, name: str, kind: type[Instrument]
-) -> tuple[type[StationEntry], Any]:
-    entry = _guarded_entry(station, name)
-    entry_class = class_named(entry.class_path, kind)
-    assert issubclass(entry_class, StationEntry)
+def _class_and_settings(entry: CheckedEntry, name: str, kind: type[Instrument]) -> tuple[Any, Any]:
+    entry_class: Any = class_named(entry.class_path, kind)
     return entry_class, checked(entry_class.Settings, entry.arguments, name)
 
 
 def _guarded_entry(station: StationFile, name: str) -> CheckedEntry:
     """One of mesoq's own entries, whose parameters may be renamed but not changed."""
     entry = station.entry(name)
-    problems = entry.initial_values(name) or [
+    entry.refuse_initial_values(name)
+    if problems := [
         f"{name}.{parameter}: QCoDeS parameter options would act behind the guard; "
         "state limits and dividers under the conductor's gates"
         for parameter, options in entry.parameters.items()
         if options.model_fields_set - _COSMETIC
-    ]
-    if problems:
+    ]:
         raise Problems(problems)
     return entry
 
@@ -127,28 +120,31 @@ def _member(instrument: Instrument, path: str) -> Any:
 
 def apply_options(instrument: Instrument, name: str, entry: CheckedEntry) -> None:
     """Give an instrument the entry's ``parameters`` and ``add_parameters``, as QCoDeS would."""
-    added = [(path, options, True) for path, options in entry.add_parameters.items()]
-    for path, options, is_new in [(*item, False) for item in entry.parameters.items()] + added:
-        if is_new and not options.source:
-            continue  # it stands for nothing that could be read
-        if is_new:
+    for path, options in entry.parameters.items():
+        _set_options(instrument, f"{name}.{path}", options)
+    for path, options in entry.add_parameters.items():
+        if options.source:  # or it stands for nothing that could be read
             owner, _, short = f"{name}.{path}".rpartition(".")
             source = find_parameter(instrument, f"{name}.{options.source}")
             try:
                 _member(instrument, owner).add_parameter(short, DelegateParameter, source=source)
             except (AttributeError, KeyError, ValueError):
                 raise InputError(f"the parameter {name}.{path} cannot be added") from None
-        parameter = find_parameter(instrument, f"{name}.{path}")
-        for key, value in options.model_dump(exclude_unset=True).items():
+            _set_options(instrument, f"{name}.{path}", options)
+
+
+def _set_options(instrument: Instrument, path: str, options: ParameterOptions) -> None:
+    parameter = find_parameter(instrument, path)
+    for key, value in options.model_dump(exclude_unset=True, exclude={"source", "monitor"}).items():
+        try:
             if key == "alias":
                 setattr(parameter.instrument, value, parameter)
-            elif key not in ("source", "monitor"):
-                try:
-                    setattr(
-                        parameter, *(("vals", Numbers(*value)) if key == "limits" else (key, value))
-                    )
-                except (TypeError, ValueError) as error:
-                    raise InputError(f"{name}.{path}.{key}: {error}") from None
+            elif key == "limits":
+                parameter.vals = Numbers(*value)
+            else:
+                setattr(parameter, key, value)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{path}.{key}: {error}") from None
 
 
 def class_named(dotted: str, kind: type[Kind]) -> type[Kind]:
@@ -169,15 +165,6 @@ def free_name(name: str) -> str:
     """QCoDeS allows each name once in a process, but two stations may be open together."""
     names = (name if number == 1 else f"{name}_{number}" for number in count(1))
     return next(candidate for candidate in names if not Instrument.exist(candidate))
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        first, *rest = error.problems if isinstance(error, Problems) else [str(error)]
-        raise Problems([f"{path}: {first}", *rest]) from None
 
 
 def _station_being_loaded() -> StationFile:

@@ -30,9 +30,8 @@ def loading_station() -> tuple[Station, str] | None:
 
 def only_remembers(parameter: ParameterBase) -> bool:
     """Whether a parameter drives something but answers from its cache, as ``get_cmd=None`` does."""
-    get, put = (
-        getattr(getattr(parameter, m, None), "__name__", "") for m in ("get_raw", "set_raw")
-    )
+    get = getattr(parameter.get_raw, "__name__", "")
+    put = getattr(parameter.set_raw, "__name__", "")
     return get == "_get_manual_parameter" and put != "_set_manual_parameter"
 
 
@@ -88,16 +87,12 @@ def intercepting(instrument: Instrument, wrap: Callable[[Method], Method]) -> It
 
 def socket_of(handle: MessageBasedResource) -> socket.socket | None:
     """The socket behind a pyvisa-py session, whose VISA attribute for TCP_NODELAY raises."""
-    library: Any = handle.visalib
-    if type(library).__name__ != "PyVisaLibrary":
-        return None
-    interface = library.sessions[handle.session].interface
-    connection = getattr(interface, "sock", interface)  # a VXI-11 client holds its socket
+    is_pure_python = type(handle.visalib).__name__ == "PyVisaLibrary"
+    connection = is_pure_python and connection_of(handle)
     return connection if isinstance(connection, socket.socket) else None
 
 
-def descriptor_of(handle: MessageBasedResource) -> int:
-    """The file descriptor behind a pyvisa-py session: a socket's, VXI-11's or a serial port's."""
-    library: Any = handle.visalib
-    interface = library.sessions[handle.session].interface
-    return int(getattr(interface, "sock", interface).fileno())
+def connection_of(handle: Any) -> Any:
+    """The socket or the serial port behind a pyvisa-py session."""
+    interface = handle.visalib.sessions[handle.session].interface
+    return getattr(interface, "sock", interface)  # a VXI-11 client holds its socket

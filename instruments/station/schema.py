@@ -5,9 +5,19 @@ from datetime import date
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
 
 from mesoq.errors import InputError
+
+_MOST_SHOWN = 6  # problems in one line
 
 
 class Problems(InputError):
@@ -15,12 +25,18 @@ class Problems(InputError):
 
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = list(dict.fromkeys(problems))
-        shown = self.problems[:6]
-        more = len(self.problems) - 6
-        super().__init__("; ".join(shown) + (f"; and {more} more" if more > 0 else ""))
+        shown = self.problems[:_MOST_SHOWN]
+        if more := len(self.problems) - len(shown):
+            shown.append(f"and {more} more")
+        super().__init__("; ".join(shown))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.problems,)  # so that it survives the way back from a worker
+
+
+def problems_in(error: BaseException) -> list[str]:
+    """The causes that an error gives."""
+    return error.problems if isinstance(error, Problems) else [str(error)]
 
 
 def _as_text(value: object) -> object:
@@ -34,10 +50,18 @@ def _no_truth_value(value: object) -> object:
     return value
 
 
+def _is_ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    low, high = bounds
+    if low >= high:
+        raise ValueError(f"must be [lowest, highest], not [{low:g}, {high:g}]")
+    return bounds
+
+
 _NUMERIC = BeforeValidator(_no_truth_value)
 Number = Annotated[float, Field(allow_inf_nan=False), _NUMERIC]
 Positive = Annotated[float, Field(allow_inf_nan=False, gt=0), _NUMERIC]
 NotNegative = Annotated[float, Field(allow_inf_nan=False, ge=0), _NUMERIC]
+Range = Annotated[tuple[Number, Number], AfterValidator(_is_ordered)]
 Count = Annotated[int, Field(ge=0), _NUMERIC]
 Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, max_length=200)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
@@ -65,15 +89,12 @@ class Strict(BaseModel):
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_WORDS = {
-    "missing": "is missing",
-    **dict.fromkeys(
-        ["float_type", "float_parsing"], "must be a plain number, in the unit that its name gives"
-    ),
-    **dict.fromkeys(["int_type", "int_parsing", "int_from_float"], "must be a whole number"),
-    "model_type": "must be a block of keys and values",
-    "dict_type": "must be a block of keys and values",
-    "tuple_type": "must be written as [lowest, highest]",
+_WORDS = {  # by the first word of the error's type
+    "float": "must be a plain number, in the unit that its name gives",
+    "int": "must be a whole number",
+    "model": "must be a block of keys and values",
+    "dict": "must be a block of keys and values",
+    "tuple": "must be written as [lowest, highest]",
 }
 
 
@@ -87,17 +108,19 @@ def checked(model: type[Model], given: object, where: str) -> Model:
 
 def _in_words(error: Mapping[str, Any], where: str) -> str:
     place = ".".join([where, *(str(part) for part in error["loc"] if part != "[key]")])
-    if error["type"] == "extra_forbidden":
-        return f"{place} is an unknown key{_hint(str(error['loc'][-1]))}"
-    if error["input"] is None:
-        return f"{place} has no value"
-    if error["type"] == "value_error":
-        return f"{place}: {error['ctx']['error']}"
-    if error["type"] == "string_pattern_mismatch":
-        return f"{place} is no valid name: use letters, digits and underscores, a letter first"
-    words = _WORDS.get(error["type"]) or error["msg"].replace("Input should", "must")
-    found = "" if error["type"] == "missing" else f", not {repr(error['input'])[:60]}"
-    return f"{place} {words}{found}"
+    match error["type"]:
+        case "extra_forbidden":
+            return f"{place} is an unknown key{_hint(str(error['loc'][-1]))}"
+        case _ if error["input"] is None:
+            return f"{place} has no value"
+        case "missing":
+            return f"{place} is missing"
+        case "value_error":
+            return f"{place}: {error['ctx']['error']}"
+        case "string_pattern_mismatch":
+            return f"{place} is no valid name: use letters, digits and underscores, a letter first"
+    words = _WORDS.get(error["type"].split("_")[0]) or error["msg"].replace("Input should", "must")
+    return f"{place} {words}, not {error['input']!r:.60}"
 
 
 def _hint(key: str) -> str:

@@ -10,6 +10,7 @@ from mesoq.instruments.station.schema import (
     NotNegative,
     Number,
     Positive,
+    Range,
     Strict,
     Text,
 )
@@ -22,10 +23,22 @@ HoldOrPark = Annotated[Literal["hold", "park"], _ANY_CASE]
 ExitPolicy = Annotated[Literal["hold", "park", "watch"], _ANY_CASE]
 
 
+def require_room_to_step(
+    bounds: tuple[float, float], park: float, step: float, suffix: str = ""
+) -> None:
+    """Refuse a parking value outside the range, and a step that spans it. Keys end in a suffix."""
+    low, high = bounds
+    if not low <= park <= high:
+        raise ValueError(f"park{suffix} {park:g} is outside range{suffix} [{low:g}, {high:g}]")
+    if step >= high - low:
+        hint = "; is it in millivolts?" if suffix else ""
+        raise ValueError(f"max_step{suffix} {step:g} spans the whole range{hint}")
+
+
 class Gate(Strict):
     """A gate's range, and the part of it that tasks use. A swing of 0 makes it a fixed gate."""
 
-    range_V: tuple[Number, Number]
+    range_V: Range
     operating_point_V: Number
     swing_V: NotNegative
     park_V: Number = 0.0
@@ -33,9 +46,8 @@ class Gate(Strict):
     @model_validator(mode="after")
     def _fits_its_range(self) -> Self:
         low, high = self.range_V
-        if low >= high:
-            raise ValueError(f"range_V must be [lowest, highest], not [{low:g}, {high:g}]")
-        centre, swing = self.operating_point_V, self.swing_V
+        centre = self.operating_point_V
+        swing = self.swing_V
         if centre - swing < low - ROUNDING_V or centre + swing > high + ROUNDING_V:
             raise ValueError(
                 f"operating_point_V {centre:g} with swing_V {swing:g} "
@@ -52,20 +64,14 @@ class RampedGate(Gate):
 
     @model_validator(mode="after")
     def _can_ramp(self) -> Self:
-        low, high = self.range_V
-        if not low <= self.park_V <= high:
-            raise ValueError(f"park_V {self.park_V:g} is outside range_V [{low:g}, {high:g}]")
-        if self.max_step_V >= high - low:
-            raise ValueError(
-                f"max_step_V {self.max_step_V:g} spans the whole range; is it in millivolts?"
-            )
+        require_room_to_step(self.range_V, self.park_V, self.max_step_V, "_V")
         return self
 
 
 class Difference(Strict):
     """No two of these gates may ever be more than ``max_V`` apart."""
 
-    gates: Annotated[list[Name], Field(min_length=2)]
+    gates: list[Name] = Field(min_length=2)
     max_V: Positive
 
     @model_validator(mode="after")
@@ -80,7 +86,7 @@ class References(Strict):
 
     interval_s: Positive = 600.0
     tolerance_e2_h: Positive = 0.05
-    retries: Annotated[Count, Field(le=100)] = 3
+    retries: Count = Field(default=3, le=100)
     flicker_V: NotNegative = 0.0
     fluctuator_V: NotNegative = 0.0
 
@@ -94,7 +100,7 @@ class ConductorSettings(Strict, Generic[GateType]):
 
     sample: Text
     cooldown: Text
-    gates: Annotated[dict[Name, GateType], Field(min_length=1, max_length=MOST_GATES)]
+    gates: dict[Name, GateType] = Field(min_length=1, max_length=MOST_GATES)
     differences: list[Difference] = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -109,11 +115,12 @@ class ConductorSettings(Strict, Generic[GateType]):
             if unknown := [name for name in limit.gates if name not in self.gates]:
                 raise ValueError(f"differences names {unknown[0]}, which is no gate")
             for key in ("operating_point_V", "park_V"):
-                volts = {name: self._level(name, key) for name in limit.gates}
-                low, high = min(volts, key=volts.__getitem__), max(volts, key=volts.__getitem__)
-                if volts[high] - volts[low] > limit.max_V + ROUNDING_V:
+                levels = sorted((self._level(name, key), name) for name in limit.gates)
+                low, lowest = levels[0]
+                high, highest = levels[-1]
+                if high - low > limit.max_V + ROUNDING_V:
                     raise ValueError(
-                        f"the {key} of {high} and {low} differ by {volts[high] - volts[low]:g} V, "
+                        f"the {key} of {highest} and {lowest} differ by {high - low:g} V, "
                         f"where differences allows {limit.max_V:g} V"
                     )
         return self

@@ -17,16 +17,17 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mesoq.batches import Flight
 from mesoq.errors import InputError
+from mesoq.files import AnyPath
 from mesoq.instruments.readings import TRACE, Readings, Status
 from mesoq.typing import Floats
 
@@ -120,7 +121,12 @@ def open_database(path: Path) -> "AtomicConnection":
     return connect(uri_path(path.resolve()))
 
 
-def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
+def read_only(path: Path) -> "closing[sqlite3.Connection]":
+    """A plain connection that cannot change the file, for a ``with`` block."""
+    return closing(sqlite3.connect(f"file:{uri_path(path.resolve())}?mode=ro", uri=True))
+
+
+def read_stages(path: AnyPath) -> dict[str, Stage]:
     """The stages of a readings.db by name, in the order they began. The file is not changed."""
     runs: dict[str, list[_Run]] = {}
     with _reading(path) as database:
@@ -132,7 +138,7 @@ def read_stages(path: str | os.PathLike[str]) -> dict[str, Stage]:
 class Follower:
     """Reads what a run adds to a readings.db, from any thread or process, without delaying it."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self._path = path
         self._seen: dict[str, tuple[int, bool]] = {}
 
@@ -145,28 +151,23 @@ class Follower:
             return []
         with _reading(self._path) as database:
             runs = _new_rows(database, self._path, self._seen)
-        shown = [
-            run
+        return [
+            (run.header["stage"], run.header, run.readings)
             for run in runs
-            if not run.part or (run.part == TRACE and run.header["extent"] and len(run.readings))
+            if run.readings and (not run.part or (run.part == TRACE and run.header["extent"]))
         ]
-        return [(run.header["stage"], run.header, run.readings) for run in shown if run.readings]
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(NamedTuple):
     guid: str
     header: Header
-    end: dict[str, Any] | None
+    part: str  # empty for results
+    end: Header | None
     readings: Readings
-
-    @property
-    def part(self) -> str:
-        return str(self.header.get("part", ""))
 
 
 @contextmanager
-def _reading(path: str | os.PathLike[str]) -> Iterator[sqlite3.Connection]:
+def _reading(path: AnyPath) -> Iterator[sqlite3.Connection]:
     """Plain SQLite, since QCoDeS reads numbers back with only 15 digits."""
     if not Path(path).is_file():
         raise InputError(f"{path} does not exist")
@@ -182,7 +183,7 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[sqlite3.Connection]:
 @contextmanager
 def _one_state(path: Path) -> Iterator[sqlite3.Connection]:
     """The file as it is now, though a run may be adding to it."""
-    with closing(sqlite3.connect(f"file:{uri_path(path)}?mode=ro", uri=True)) as database:
+    with read_only(path) as database:
         try:
             database.execute("BEGIN")
             database.execute("SELECT COUNT(*) FROM runs")
@@ -224,21 +225,26 @@ def _new_rows(
             raise InputError(f"{path} has format {header['format']}; it needs a newer mesoq")
         readings, last = _rows(database, table, header, last)
         seen[guid] = last, bool(is_over)
-        runs.append(_Run(guid, header, end and json.loads(end), readings))
+        runs.append(_Run(guid, header, header.get("part", ""), end and json.loads(end), readings))
     return runs
 
 
 def _stage(runs: list[_Run]) -> Stage:
-    name, gates = runs[0].header["stage"], runs[0].readings.volts.shape[1]
+    name = runs[0].header["stage"]
     main = [run for run in runs if not run.part]
-    chunks, reached = [Readings.none(0, gates)], 0
+    chunks = [Readings.none(0, runs[0].readings.volts.shape[1])]
+    reached = 0
+    remeasured = 0
     for run in main:
-        if run.readings.start > reached:
+        new = run.readings
+        if new.start > reached:
             raise ValueError(f"readings of {name} are missing")
         if run.header["format"] == 1:
-            chunks, reached = [chunk.between(0, run.readings.start) for chunk in chunks], 0
-        chunks.append(run.readings)
-        reached = max(reached, run.readings.stop)
+            chunks = [chunk.between(0, new.start) for chunk in chunks]
+            reached = 0
+        chunks.append(new)
+        reached = max(reached, new.stop)
+        remeasured += new.status.tolist().count(Status.REMEASURED)
     readings = Readings.joined(chunks)
     if not np.isfinite(readings.conductance).all():
         raise ValueError(f"{name} holds a conductance that is no number")
@@ -248,21 +254,22 @@ def _stage(runs: list[_Run]) -> Stage:
             earlier = pieces.setdefault(run.part, [])
             earlier.append(replace(run.readings, start=earlier[-1].stop if earlier else 0))
     parts = {part: Readings.joined(rows) for part, rows in pieces.items()}
-    remeasured = sum(int((run.readings.status == Status.REMEASURED).sum()) for run in main)
     if TRACE in parts:
         remeasured += _flown_again(parts[TRACE])
     last = (main or runs)[-1]
-    return Stage(
-        readings, last.header, tuple(run.guid for run in main), parts, last.end, remeasured
-    )
+    guids = tuple(run.guid for run in main)
+    return Stage(readings, last.header, guids, parts, last.end, remeasured)
 
 
 def _flown_again(trace: Readings) -> int:
-    legs = trace.raw["leg"]
-    starts = np.flatnonzero(np.diff(legs, prepend=-2))
-    lengths, labels = np.diff(starts, append=len(legs)), legs[starts]
-    firsts = np.unique(labels, return_index=True)[1]
-    return int(np.delete(lengths * (labels >= 0), firsts).sum())
+    """The readings on legs that had been flown before. Those between two legs are on none."""
+    flown = set()
+    count = 0
+    for leg, readings in groupby(trace.raw["leg"].tolist()):
+        if leg in flown and leg >= 0:
+            count += len(list(readings))
+        flown.add(leg)
+    return count
 
 
 def _rows(
@@ -275,22 +282,23 @@ def _rows(
     rows = cursor.fetchall()
     if not rows:
         return Readings.none(header["start"], len(gates)), after
-    names = [column[0] for column in cursor.description]
-    values = zip(*rows, strict=True)
-    columns = {name: _joined(column) for name, column in zip(names, values, strict=True)}
-    last, index = int(columns.pop("id")[-1]), columns.pop("pattern")
+    cells = zip(cursor.description, zip(*rows, strict=True), strict=True)
+    columns = {name: _joined(column) for (name, *_), column in cells}
+    last = int(columns.pop("id")[-1])
+    index = columns.pop("pattern")
     start = int(index[0]) if after else header["start"]
     if not np.array_equal(index, start + np.arange(len(index))):
         raise ValueError(f"readings of {header['stage']} are missing or out of order")
-    volts = np.column_stack([columns.pop(gate) for gate in gates]).astype(float, copy=False)
+    volts = np.column_stack([columns.pop(gate) for gate in gates])
     status = columns.pop("status").astype(np.int8)
-    rest = {name: column.astype(float, copy=False) for name, column in columns.items()}
-    conductance, time = rest.pop("conductance"), rest.pop("time")
-    return Readings(start, volts, conductance, time, status, rest), last
+    conductance = columns.pop("conductance")
+    time = columns.pop("time")
+    return Readings(start, volts, conductance, time, status, columns), last
 
 
-def _joined(cells: tuple[Any, ...]) -> NDArray[Any]:
+def _joined(cells: tuple[Any, ...]) -> Floats:
     """A rack's readings are rows of numbers; a simulator's are rows of arrays in NumPy's format."""
     if isinstance(cells[0], bytes):
-        return np.concatenate([np.load(io.BytesIO(cell), allow_pickle=False) for cell in cells])
+        arrays = [np.load(io.BytesIO(cell), allow_pickle=False) for cell in cells]
+        return np.concatenate(arrays, dtype=float)
     return np.array(cells, dtype=float)

@@ -1,7 +1,7 @@
 """Measuring through readings.db, so that running a procedure again resumes it."""
 
-import os
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from mesoq.batches import SCATTERED, How, InOrder, Tabulated
 from mesoq.errors import FaultError, InputError
+from mesoq.files import AnyPath
 from mesoq.instruments.acquisition.axes import checked_axes
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.readings import CHECKS, TRACE, Ledger, Readings, Status
@@ -22,6 +23,8 @@ from mesoq.instruments.storage.database import FORMAT, Header, Stage, read_stage
 from mesoq.instruments.storage.writer import LinkedRuns, Writer
 from mesoq.typing import Floats
 
+OnChunk = Callable[[Floats], object]
+Columns = dict[str, Floats]
 _GLANCE_S = 0.02  # the longest that a rack waits for the disk between two readings
 _LEAVING_S = 1.0  # and on its way to the exit policy
 _SHORTEST_ROW = 64  # values in a row of arrays
@@ -36,12 +39,14 @@ class Journal:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: AnyPath,
         conductor: ConductorBackend,
         seed: int = 0,
-        earlier: str | os.PathLike[str] | None = None,
+        earlier: AnyPath | None = None,
     ) -> None:
-        self.path, self.conductor, self.seed = Path(path), conductor, seed
+        self.path = Path(path)
+        self.conductor = conductor
+        self.seed = seed
         self._stored = read_stages(self.path) if self.path.exists() else {}
         self._earlier = list(read_stages(earlier).values()) if earlier else []
         for stage in [*self._stored.values(), *self._earlier]:
@@ -87,7 +92,7 @@ class Journal:
         self,
         stage: str,
         volts: ArrayLike,
-        on_chunk: Callable[[Floats], object] = lambda new: None,
+        on_chunk: OnChunk = lambda new: None,
         how: How = SCATTERED,
     ) -> Floats:
         """The conductances (n,) of one named batch of patterns (n, gates).
@@ -102,16 +107,18 @@ class Journal:
         stage: str,
         volts: ArrayLike,
         channels: Sequence[str],
-        on_chunk: Callable[[Floats], object] = lambda new: None,
+        on_chunk: OnChunk = lambda new: None,
         how: How = SCATTERED,
     ) -> Floats:
         """As ``measure``, but (n, 1 + channels): the conductance, and then each named channel."""
+        conductor = self.conductor
         if stage in self._begun:
             raise InputError(f"the stage {stage!r} was measured already; give each its own name")
-        self.conductor.require_channels(channels)
-        patterns = self.conductor.limits.checked_batch(volts, to_write=False)
-        axes = checked_axes(self.conductor, len(patterns), how)
-        stored, values = self._stored.get(stage), np.empty((len(patterns), 1 + len(channels)))
+        conductor.require_channels(channels)
+        patterns = conductor.limits.checked_batch(volts, to_write=False)
+        axes = checked_axes(conductor, len(patterns), how)
+        stored = self._stored.get(stage)
+        values = np.empty((len(patterns), 1 + len(channels)))
         if stored and not _holds(stored, patterns, axes, channels):
             raise InputError(f"{self.path} holds other patterns for the stage {stage!r}")
         self._begun.add(stage)
@@ -121,23 +128,24 @@ class Journal:
         done = len(stored.readings) if stored else 0
         if stored and done:
             values[:done] = stored.readings.signals(channels)
-            self.conductor.skip(patterns[:done])
+            conductor.skip(patterns[:done])
             on_chunk(values[:done, 0])
         if stored and stored.complete:
-            self.conductor.flight = stored.flight
+            conductor.flight = stored.flight
             return values
-        self.conductor.reseed([self.seed, zlib.crc32(stage.encode()), done])
+        conductor.reseed([self.seed, zlib.crc32(stage.encode()), done])
         self._writer.begin()
         header = self._header(stage, patterns, axes, how)
-        record = _Record(self._writer, self.conductor, header, stored, on_chunk)
+        record = _Record(self._writer, conductor, header, stored, on_chunk)
         record.ledger.channels = channels
         try:
             if original:
                 chunks = iter([original.readings.between(done, len(patterns))])
-                self.conductor.skip(patterns[done:])
-                self.conductor.flight, record.ledger.jumps = original.flight, original.jumps
+                conductor.skip(patterns[done:])
+                conductor.flight = original.flight
+                record.ledger.jumps = original.jumps
             else:
-                chunks = self.conductor.stream(patterns, done, how, record.ledger)
+                chunks = conductor.stream(patterns, done, how, record.ledger)
             for chunk in chunks:
                 values[chunk.start : chunk.stop] = chunk.signals(channels)
                 record.add(chunk)
@@ -158,7 +166,8 @@ class Journal:
     def notes(self) -> list[str]:
         """Those counts and what the flying scans found, as lines for a summary."""
         stages = self._stages()
-        counts, lines = _counts(stages), []
+        counts = _counts(stages)
+        lines = []
         flown = [stage for stage in stages if stage.flight and TRACE in stage.parts]  # no replay
         if flown and (flight := flown[-1].flight):
             traced = sum(len(stage.parts[TRACE]) for stage in flown)
@@ -179,7 +188,7 @@ class Journal:
         return list(read_stages(self.path).values())
 
     def _next_to_copy(
-        self, name: str, patterns: Floats, axes: dict[str, Floats], channels: Sequence[str]
+        self, name: str, patterns: Floats, axes: Columns, channels: Sequence[str]
     ) -> Stage | None:
         """The earlier file's next stage, if it is this very batch. If not, copying ends."""
         stage = self._earlier.pop(0) if self._earlier else None
@@ -189,7 +198,7 @@ class Journal:
         self._earlier.clear()
         return None
 
-    def _header(self, stage: str, patterns: Floats, axes: dict[str, Floats], how: How) -> Header:
+    def _header(self, stage: str, patterns: Floats, axes: Columns, how: How) -> Header:
         conductor = self.conductor
         columns = dict(zip(conductor.limits.names, patterns.T, strict=True)) | axes
         names = list(how.setpoints) if isinstance(how, InOrder) else []
@@ -224,10 +233,12 @@ class _Record:
         conductor: ConductorBackend,
         header: Header,
         stored: Stage | None,
-        on_chunk: Callable[[Floats], object],
+        on_chunk: OnChunk,
     ) -> None:
-        self._writer, self._conductor = writer, conductor
-        self._header, self._on_chunk = header, on_chunk
+        self._writer = writer
+        self._conductor = conductor
+        self._header = header
+        self._on_chunk = on_chunk
         self._on_rack = conductor.moves_hardware
         runs = partial(
             LinkedRuns,
@@ -245,7 +256,8 @@ class _Record:
         self._waiting: list[Readings] = []
         self._row_length = 0  # of a simulator's sweep, once its first chunk has come
         if earlier and header["setpoints"]:  # so that one run holds the whole curve or map
-            self._waiting = [earlier.between(earlier.stop - earlier.stop % header["period"], 2**62)]
+            last_pass = earlier.stop - earlier.stop % header["period"]
+            self._waiting = [earlier.between(last_pass, earlier.stop)]
 
     def add(self, chunk: Readings) -> None:
         """Store a chunk of results."""
@@ -285,11 +297,9 @@ class _Record:
             yield chunk, False
             return
         if not self._on_rack and not self._row_length:
-            lengths = np.flatnonzero(period % np.arange(1, period + 1) == 0) + 1
-            lengths = lengths[lengths >= min(_SHORTEST_ROW, period)]
-            self._row_length = int(
-                lengths[max(int(np.searchsorted(lengths, len(chunk) + 1)) - 1, 0)]
-            )
+            lengths = np.arange(min(_SHORTEST_ROW, period), period + 1)
+            lengths = lengths[period % lengths == 0]
+            self._row_length = int(lengths[lengths <= len(chunk)].max(initial=lengths[0]))
         self._waiting.append(chunk)
         if chunk.stop - self._waiting[0].start < self._row_length:
             return
@@ -316,9 +326,7 @@ class _Record:
             self._writer.settle(0 if self._kept[TRACE] else _GLANCE_S)
 
 
-def _holds(
-    stage: Stage, patterns: Floats, axes: dict[str, Floats], channels: Sequence[str]
-) -> bool:
+def _holds(stage: Stage, patterns: Floats, axes: Columns, channels: Sequence[str]) -> bool:
     """Whether the stage is this batch, as far as it has come, and has read these channels."""
     readings = stage.readings
     columns = [(stage.volts, patterns)]
@@ -339,13 +347,11 @@ def _period(places: list[Any]) -> int:
 
 
 def _counts(stages: list[Stage]) -> dict[str, int]:
-    def having(status: Status) -> int:
-        parts = (part for stage in stages for part in (stage.readings, *stage.parts.values()))
-        return sum(int((part.status == status).sum()) for part in parts)
-
+    parts = [part for stage in stages for part in (stage.readings, *stage.parts.values())]
+    having = Counter(status for part in parts for status in part.status.tolist())
     return {
-        "retried": having(Status.RETRIED),
+        "retried": having[Status.RETRIED],
         "remeasured": sum(stage.remeasured for stage in stages),
         "checks": sum(len(stage.parts.get(CHECKS, ())) for stage in stages),
-        "fitted": having(Status.FITTED),
+        "fitted": having[Status.FITTED],
     }

@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mesoq.instruments.storage.database import uri_path
+from mesoq.instruments.storage.database import read_only
 
 
 def copy_without_station(source: Path, copy: Path, backend: Mapping[str, Any]) -> None:
     """Copy every reading, with this description of the conductor in place of all others."""
     with (
-        closing(sqlite3.connect(f"file:{uri_path(source.resolve())}?mode=ro", uri=True)) as stored,
+        read_only(source) as stored,
         closing(sqlite3.connect(copy, isolation_level=None)) as shared,
     ):
         stored.backup(shared)

@@ -24,9 +24,13 @@ from mesoq.files import replacing
 from mesoq.instruments.readings import Readings
 from mesoq.instruments.storage.database import Header, gate_column, open_database
 
+Work = Callable[[], object]
 _THREAD = "readings.db"
-_UNITS = {"pattern": "", "status": "", "conductance": "e^2/h", "time": "s"}
-_UNITS |= {"moved": "s", "delay": "s", "leg": "", "checks": ""}
+_UNITS = {
+    "conductance": "e^2/h",
+    **dict.fromkeys(["time", "moved", "delay"], "s"),
+    **dict.fromkeys(["pattern", "status", "leg", "checks"], ""),
+}
 _LOCK_POLL_MS = 50
 _LOCK_PATIENCE_S = 10.0  # on closing, for another program to let go of the file
 
@@ -37,7 +41,7 @@ logging.getLogger("qcodes.dataset.sqlite.connection").addFilter(
 
 
 class Writer:
-    """The file's one connection. Jobs are done in order, each as one transaction.
+    """The file's one connection, ``database``. Jobs use it in order, each as one transaction.
 
     While it writes, the file has a write-ahead log, so that readers hold nothing up. Jobs wait
     in memory while another program holds the lock for writing.
@@ -47,7 +51,7 @@ class Writer:
         self.path = path
         self._locked = False  # by another program
         self._has_log = False
-        self._jobs: deque[tuple[Future[None], Callable[[], object] | None]] = deque()
+        self._jobs: deque[tuple[Future[None], Work | None]] = deque()
         self._thread = ThreadPoolExecutor(1, _THREAD)
         self._giving_up = threading.Event()
         self._failure: FaultError | None = None
@@ -66,12 +70,12 @@ class Writer:
             self._thread.submit(self._reporting, self._start_log).result()
             self._has_log = True
 
-    def submit(self, job: Callable[[], object]) -> None:
+    def submit(self, job: Work) -> None:
         """Queue a job."""
         future = self._thread.submit(self._reporting, lambda: self._transact(job))
         self._jobs.append((future, None))
 
-    def once_stored(self, callback: Callable[[], object]) -> None:
+    def once_stored(self, callback: Work) -> None:
         """Have ``settle`` call this once the jobs so far are done."""
         if self._jobs:
             self._jobs.append((self._jobs[-1][0], callback))
@@ -113,57 +117,47 @@ class Writer:
         if self._failure and not sys.exception():
             raise self._failure
 
-    def new_run(self, header: Header, specs: InterDependencies_, **prepared: Any) -> DataSet:
-        """Within a job, begin a QCoDeS run."""
-        sample = header["backend"]["sample"]
-        experiment = load_or_create_experiment("mesoq", sample, self._database)
-        name = header["stage"] + (f" ({header['part']})" if header["part"] else "")
-        run = DataSet(conn=self._database, exp_id=experiment.exp_id, name=name)
-        run.prepare(interdeps=specs, **prepared)
-        run.add_metadata("mesoq", json.dumps(header))
-        return run
-
     def _open(self) -> None:
         if not self.path.exists():
             with replacing(self.path) as draft:  # a crash must not leave half a set of tables
                 open_database(draft).close()
-        self._database = open_database(self.path)
+        self.database = open_database(self.path)
 
     def _start_log(self) -> None:
         try:
-            self._database.execute("PRAGMA journal_mode = WAL")
+            self.database.execute("PRAGMA journal_mode = WAL")
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
             raise OSError("another program is in the middle of reading it; close that") from None
-        self._database.execute(f"PRAGMA busy_timeout = {_LOCK_POLL_MS}")
+        self.database.execute(f"PRAGMA busy_timeout = {_LOCK_POLL_MS}")
 
     def _close(self) -> None:
         with suppress(sqlite3.Error):  # somebody is reading; the log is folded in when they close
             if self._has_log:
-                self._database.execute("PRAGMA journal_mode = DELETE")
-        self._database.close()
+                self.database.execute("PRAGMA journal_mode = DELETE")
+        self.database.close()
 
-    def _transact(self, job: Callable[[], object]) -> None:
+    def _transact(self, job: Work) -> None:
         while not self._is_writable():
             self._locked = True
             if self._giving_up.is_set():
                 raise OSError("another program holds its lock, so the latest readings are lost")
         self._locked = False
-        with atomic(self._database):
+        with atomic(self.database):
             job()
 
     def _is_writable(self) -> bool:
         try:
-            self._database.execute("BEGIN IMMEDIATE")
+            self.database.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
                 return False
             raise
-        self._database.rollback()
+        self.database.rollback()
         return True
 
-    def _reporting(self, work: Callable[[], None]) -> None:
+    def _reporting(self, work: Work) -> None:
         """Turn a failure into a ``FaultError``, and stop there, so that the file has no gap."""
         if self._failure:
             raise self._failure
@@ -191,10 +185,14 @@ class LinkedRuns:
         as_arrays: bool,
         parent: str | None = None,
     ) -> None:
-        self._writer, self._header, self._snapshot = writer, header, snapshot
-        self._as_arrays, self._parent = as_arrays, parent
+        self._writer = writer
+        self._header = header
+        self._gates = header["backend"]["gates"]
+        self._snapshot = snapshot
+        self._as_arrays = as_arrays
+        self._parent = parent
         self._run: DataSet | None = None
-        self._next: tuple[int, tuple[str, ...], int] | None = None
+        self._expected: object = None  # the start and the shape of a chunk that continues that run
 
     def append(self, chunk: Readings, anew: bool = False) -> None:
         """Add to the latest run if QCoDeS could still export that, and else begin another."""
@@ -206,11 +204,11 @@ class LinkedRuns:
             "time": chunk.time,
             "status": chunk.status,
         }
-        shape = tuple(sorted(columns)), len(chunk) * self._as_arrays
-        if anew or self._run is None or self._next != (chunk.start, *shape):
+        shape = sorted(columns), len(chunk) if self._as_arrays else None
+        if anew or self._run is None or self._expected != (chunk.start, shape):
             self.finish()
             self._run = self._begin(chunk.start, list(columns))
-        self._next = (chunk.stop, *shape)
+        self._expected = chunk.stop, shape
         if len(chunk) and self._as_arrays:
             self._run.add_results([columns])
         elif len(chunk):
@@ -228,29 +226,34 @@ class LinkedRuns:
         """Mark the latest run as completed."""
         if self._run is not None:
             self._run.mark_completed()
-            self._parent, self._run = self._run.guid, None
-
-    @property
-    def _gates(self) -> list[str]:
-        return list(self._header["backend"]["gates"])
+            self._parent = self._run.guid
+            self._run = None
 
     def _begin(self, start: int, names: list[str]) -> DataSet:
-        kind, units = "array" if self._as_arrays else "numeric", _UNITS | self._header["units"]
+        header = self._header
+        kind = "array" if self._as_arrays else "numeric"
+        units = _UNITS | header["units"]
         labels = {gate_column(gate): gate for gate in self._gates}
         specs = {
             name: ParamSpecBase(name, kind, labels.get(name, name), units.get(name, "V"))
             for name in names
         }
-        spanning = [] if self._header["part"] else self._header["setpoints"]
+        spanning = [] if header["part"] else header["setpoints"]
         spanning = [gate_column(name) if name in self._gates else name for name in spanning]
         if not set(spanning) <= specs.keys():  # a run without rows has no axes
             spanning = []
         setpoints = tuple(specs.pop(name) for name in spanning or ["pattern"])
         # The conductance comes first, since that is the plot that users look for.
         measured = [specs.pop("conductance"), *specs.values()]
-        return self._writer.new_run(
-            self._header | {"start": start},
-            InterDependencies_(dict.fromkeys(measured, setpoints)),
+        database = self._writer.database
+        experiment = load_or_create_experiment("mesoq", header["backend"]["sample"], database)
+        title = header["stage"] + (f" ({header['part']})" if header["part"] else "")
+        run = DataSet(conn=database, exp_id=experiment.exp_id, name=title)
+        links = [{"tail": self._parent, "edge_type": "continues"}] if self._parent else []
+        run.prepare(
+            interdeps=InterDependencies_(dict.fromkeys(measured, setpoints)),
             snapshot={"station": self._snapshot},
-            parent_datasets=[{"tail": self._parent, "edge_type": "continues"}] * bool(self._parent),
+            parent_datasets=links,
         )
+        run.add_metadata("mesoq", json.dumps(header | {"start": start}))
+        return run

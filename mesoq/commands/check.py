@@ -25,10 +25,12 @@ def command(station: Path | None) -> None:
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")
     problems: list[str] = []
-    at_a_rack = False
+    # Trying the engines takes seconds: not at a rack, nor for a file named for its conductor.
+    shows_engines = not station
     with _collecting(problems, path):
         entries = read_station(path).entries
         if "circuit" in entries:
+            shows_engines = True
             with _collecting(problems, path):
                 about = instruments.open_engine(path).describe()
                 click.echo(f"Circuit: {about.engine} on {about.target}, {about.precision}")
@@ -37,11 +39,11 @@ def command(station: Path | None) -> None:
                 problems += conductor.problems()
                 _show(conductor)
                 if isinstance(conductor, instruments.HardwareConductor):
-                    at_a_rack = True
+                    shows_engines = False
                     _show_rack(conductor)
                     if not conductor.readout_problems():
                         problems += _try_a_reading(conductor)
-    if not at_a_rack and not problems:
+    if not problems and shows_engines:
         _show_engines()
     # An instrument that cannot be opened would be named again by each interlock on it.
     problems = [
@@ -72,15 +74,16 @@ def _show(conductor: "ConductorBackend") -> None:
     click.echo(f"Sample: {about['sample']}; cooldown: {about['cooldown']}")
     for name, identity in about.get("instruments", {}).items():
         click.echo(f"Instrument {name}: {identity}")
-    for parameter, (name, gate) in zip(
-        conductor.gates, conductor.settings.gates.items(), strict=True
-    ):
-        work = f"works at {gate.operating_point_V:g} +- {gate.swing_V:g} V"
+    for name, gate in conductor.settings.gates.items():
+        low, high = gate.range_V
+        centre = gate.operating_point_V
         line = (
-            f"Gate {name}: {_value(parameter, 'V')}; "
-            f"range {gate.range_V[0]:g} to {gate.range_V[1]:g} V, "
-            f"{work if gate.swing_V else f'fixed at {gate.operating_point_V:g} V'}"
+            f"Gate {name}: {_value(conductor.parameters[name], 'V')}; range {low:g} to {high:g} V, "
         )
+        if gate.swing_V:
+            line += f"works at {centre:g} +- {gate.swing_V:g} V"
+        else:
+            line += f"fixed at {centre:g} V"
         if conductor.moves_hardware:
             line += f", steps of {1e3 * gate.max_step_V:g} mV at {1e3 * gate.slew_V_per_s:g} mV/s"
         click.echo(line)
@@ -98,12 +101,14 @@ def _value(read: Callable[[], float], unit: str) -> str:
 
 
 def _show_engines() -> None:
-    """Not at a rack, since importing torch and CUDA-Q takes seconds."""
-    from mesoq.instruments.station.circuit import shipped_engines
+    from mesoq.instruments.station.file import PACKAGED
 
     click.echo("Shipped stations for other circuit engines:")
-    for path, reason in shipped_engines().items():
-        click.echo(f"  {path.name}: {f'cannot run: {reason}' if reason else 'can run here'}")
+    for path in sorted([*PACKAGED.glob("cudaq-*.yaml"), *PACKAGED.glob("torch-*.yaml")]):
+        reasons: list[str] = []
+        with _collecting(reasons, path.resolve()):
+            instruments.open_engine(path)
+        click.echo(f"  {path.name}: {f'cannot run: {reasons[0]}' if reasons else 'can run here'}")
 
 
 def _show_rack(rack: "HardwareConductor") -> None:

@@ -5,9 +5,9 @@ import pytest
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments import Reading, Readings, check_entry
-from mesoq.instruments.rack.lockins import notch_loss
 from mesoq.instruments.rack.meters import Filter
 from mesoq.instruments.rack.readout import SIEMENS, phase_problems
+from mesoq.instruments.rack.srs import notch_loss
 from tests.instruments.rack.stand_ins import Demodulator, SourceMeter, add, read_with, say
 from tests.instruments.rig import patterns
 
