@@ -24,7 +24,7 @@ _ANSWERS = {
     "fine structure": (
         "The {0}'s fine structure helps, though no score can show that it is interference",
         "The {0}'s fine structure does not help",
-        "No gain from the {0}'s fine structure is shown",
+        "No gain from the {0}'s fine structure is shown, and so none from interference",
         "The {0} has no fine structure to help",
     ),
     "ordinary computing": (

@@ -23,8 +23,8 @@ def test_three_sentences_head_the_summary_and_say_worse_as_plainly_as_better():
     found = judged(Outcome(["The score."], {}), [run])
     assert found.summary == [
         "The sample's nonlinearity helps: it is better than no_device and linear.",
-        "No gain from the sample's fine structure is shown: one run cannot tell it from background "
-        "(repeat the command with --seeds 10).",
+        "No gain from the sample's fine structure is shown, and so none from interference: one run "
+        "cannot tell it from background (repeat the command with --seeds 10).",
         "The sample is worse than ordinary computing: it is worse than digital, though it is "
         "better than software.",
         "The score.",
