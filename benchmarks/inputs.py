@@ -9,11 +9,9 @@ import numpy as np
 from mesoq.errors import Aborted
 from mesoq.procedures.monitor import Monitor
 
-SIZES = {"small": 0.1, "usual": 1, "tenfold": 10}
-
 
 def scaled(usual, size):
-    return round(usual * SIZES[size]) | 1
+    return max(1, round(usual * size))
 
 
 def recordings(count, seconds=0.0):
@@ -43,14 +41,44 @@ def series(points):
     return path
 
 
-def table(rows):
-    """Seven inputs and a target, with a few values missing."""
-    path, rng = Path(f"table-{rows}.csv"), np.random.default_rng(0)
-    inputs = rng.normal(size=(rows, 7))
-    values = np.column_stack([inputs, np.sin(inputs[:, 0] * inputs[:, 1]) + inputs[:, 2]])
+def regression(rows, seed=0):
+    """Seven inputs, and a target."""
+    inputs = np.random.default_rng(seed).normal(size=(rows, 7))
+    return inputs, np.sin(inputs[:, 0] * inputs[:, 1]) + inputs[:, 2]
+
+
+def table(rows, seed=0):
+    """Those as a file, with a few values missing and a subject for about every seven rows."""
+    subjects = np.random.default_rng(seed).integers(rows // 7, size=rows)
+    values = np.column_stack([*regression(rows, seed), subjects])
     values[50::997, 3] = np.nan
-    np.savetxt(path, values, delimiter=",", header="a,b,c,d,e,f,g,y", comments="")
-    return path
+    return csv(f"table-{rows}-{seed}.csv", values, "a,b,c,d,e,f,g,y,subject")
+
+
+def sequences(count):
+    """Of two channels and many lengths, and the class of each, which is its frequency."""
+    rng = np.random.default_rng(0)
+    classes = rng.integers(3, size=count)
+    steps = [np.arange(length)[:, None] for length in rng.integers(11, 40, count)]
+    waves = [
+        np.sin((0.3 + 0.2 * kind) * t + rng.uniform(0, 6, 2))
+        for kind, t in zip(classes, steps, strict=True)
+    ]
+    return [wave + rng.normal(0, 0.3, wave.shape) for wave in waves], classes
+
+
+def sequences_file(count):
+    rows = [
+        (shot, *step, kind)
+        for shot, (steps, kind) in enumerate(zip(*sequences(count), strict=True))
+        for step in steps
+    ]
+    return csv(f"sequences-{count}.csv", rows, "shot,u,v,kind")
+
+
+def csv(name, values, header):
+    np.savetxt(name, values, "%.7g", delimiter=",", header=header, comments="")
+    return Path(name)
 
 
 def station(name, entry, kind, **init):
@@ -59,13 +87,34 @@ def station(name, entry, kind, **init):
     return name
 
 
-def wire_station():
+def wire_station(terminals=1):
     gate = {"range_V": [-1, 1], "operating_point_V": 0, "swing_V": 0.4}
-    wire = {"modes": 27, "impurities": 13, "mean_free_path": 41, "seed": 3}
+    wire = {"modes": 27, "impurities": 13, "mean_free_path": 41, "seed": 3, "terminals": terminals}
     gate_entries = {f"g{n}": gate for n in range(5)}
     return station(
-        "odd.yaml", "conductor", "ScatteringConductor",
+        f"odd-{terminals}.yaml", "conductor", "ScatteringConductor",
         sample="odd", cooldown="none", wire=wire, noise_e2_h=0.002, gates=gate_entries,
+    )  # fmt: skip
+
+
+def dot_station():
+    gate = {"range_V": [-1, 0], "operating_point_V": -0.5, "swing_V": 0.15}
+    gate_entries = {f"g{n}": gate for n in range(5)}
+    return station(
+        "dot.yaml", "conductor", "DotConductor",
+        sample="dot", cooldown="none", dot={"seed": 3}, noise_e2_h=0.01, gates=gate_entries,
+    )  # fmt: skip
+
+
+def map_station(side):
+    """A noisy map of so many points along each of its two gates."""
+    mV = np.stack(np.meshgrid(*[np.linspace(-50, 50, side)] * 2)).reshape(2, -1)
+    noise = np.random.default_rng(0).normal(0, 0.01, side**2)
+    sensor = 20 + np.sin(mV[0] / 5) * np.cos(mV[1] / 4 + mV[0] / 9) + noise
+    path = csv(f"map-{side}.csv", np.column_stack([*mV, sensor]), "P4,P3,sensor")
+    return station(
+        f"map-{side}.yaml", "conductor", "MappedConductor",
+        data=str(path), gates=["P4", "P3"], signal="sensor", scale_V=1e-3, scale_e2_h=1.0,
     )  # fmt: skip
 
 

@@ -1,145 +1,151 @@
-"""Every feature through every interface, against its yardstick.
+"""Every feature through every interface, on an input and on ten times that input.
 
-python -m benchmarks.matrix [WORD...]     only the rows or interfaces that hold one of the words
+python -m benchmarks.matrix --quick     every row, but not through the command line or the window
+python -m benchmarks.matrix             through those too
+python -m benchmarks.matrix --size 1    on inputs ten times as large, where fixed costs hide less
+python -m benchmarks.matrix learn dot   only the rows or interfaces that hold one of these words
 
-Each cell runs in a process of its own on one core, and each core takes a row at a time. A command's
-yardstick is that of the same work from Python, and a rack's is its physical floor.
+Times are processor times on one core, so that a busy machine changes them little. The growth is the
+larger input's time over the smaller one's, and should be at most eleven. The yardstick is the time
+that the work cannot avoid: that in its kernels, or for a rack its ramps and settling. The memory is
+a command's peak, or what a call adds to its process.
 """
 
-import json
+import argparse
+import io
 import os
 import shutil
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir
-from functools import cache, partial
-from itertools import groupby
-from operator import itemgetter
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
 
-from benchmarks import rack
-from benchmarks.cells import CALLS, COMMANDS, FIXED_SIZE, by_parameters
+from benchmarks.cells import CALLS, COMMANDS, RACK, RACK_INTERFACES, close_everything, on_rack
 from benchmarks.commands import ONE_CORE, timed_process
-from benchmarks.inputs import SIZES, patterns, scaled
-from benchmarks.yardstick import against_yardstick
-from mesoq import instruments
+from benchmarks.rack import cryostat
+from benchmarks.timing import processor_time
+from benchmarks.yardstick import Cost, against_yardstick, loaded
 
-RACK_CELLS = [("rack", interface) for interface in ("Python", "QCoDeS", "command line")]
-RACK = {"gates": 5, "time-constant": 0.01, "slew": 1, "max-step": 0.005}
-
-
-class Cell(NamedTuple):
-    seconds: float
-    yardstick: float
-    report: float
-    peak_MB: float
+MOST_GROWTH = 11
+WRAPPERS = "command line", "window"  # they make the same call as Python does
+MOST_ROUNDS, ENOUGH_S = 5, 1.0  # a short timing is noisy, so the best of several counts
+COLUMNS = "row", "interface", "s", "tenfold, s", "growth", "over yardstick", "figures, s", "MB"
 
 
-def in_child(job, *arguments):
-    """What one of the next two functions returns in a process of its own, and its peak memory."""
-    _, peak = timed_process("-m", "benchmarks.matrix", "--child", job.__name__, *arguments)
-    return json.loads(Path("child.json").read_bytes()), peak
+def call_cost(set_up, size, clock):
+    """The best of a few rounds, of which none had to import a module or load a kernel."""
+    costs = []
+    while len(costs) < MOST_ROUNDS and sum(cost.seconds for cost in costs) < ENOUGH_S:
+        shutil.rmtree("runs", ignore_errors=True)
+        call = set_up(size)
+        before = loaded()
+        cost = against_yardstick(call, clock)
+        if loaded() == before:
+            costs.append(cost)
+        close_everything()
+    return min(costs)
 
 
-def prepare(row, interface, size):
-    """Make a cell's input files, which must not count in its memory. Gives a command's words."""
+def command_cost(arguments, size, clock):
     shutil.rmtree("runs", ignore_errors=True)
-    if (row, interface) in COMMANDS:
-        return [str(argument) for argument in COMMANDS[row, interface](size)]
-    CALLS[row, interface](size)
-    return []
+    words = arguments(size)
+    start = clock()
+    _, peak_MB = timed_process("-m", "mesoq", *words)
+    return Cost(clock() - start, 0, 0, peak_MB)
 
 
-def time_call(row, interface, size, station=None):
+def rack_costs(interface, sizes, clock):
+    with cryostat(*(f"--{flag}={value}" for flag, value in RACK.items())) as folder:
+        return [on_rack(interface, size, folder, clock) for size in sizes]
+
+
+def costs_of(row, interface, sizes, clock):
     if row == "rack":
-        with instruments.open_conductor(station) as conductor:
-            volts, start = patterns(scaled(60, size), 0.02), time.perf_counter()
-            if interface == "QCoDeS":
-                volts[:, 1:] = 0
-                by_parameters(conductor, volts)
-            else:
-                conductor.measure(volts)
-            return time.perf_counter() - start, rack_floor(volts), 0
-    shutil.rmtree("runs", ignore_errors=True)
-    CALLS[row, interface]("small")()
-    shutil.rmtree("runs", ignore_errors=True)
-    rounds = []
-    while len(rounds) < 5 and sum(own[0] for own in rounds) < 1.5:  # a short timing is noisy
-        rounds.append(against_yardstick(CALLS[row, interface](size)))
-    return min(rounds)
-
-
-def rack_floor(volts):
-    return rack.floor(volts, RACK["slew"], RACK["time-constant"])
-
-
-def on_rack(interface, size):
-    with rack.cryostat(*(f"--{flag}={value}" for flag, value in RACK.items())) as folder:
-        if interface != "command line":
-            times, peak = in_child(time_call, "rack", interface, size, folder / "station.yaml")
-            return Cell(*times, peak)
-        sweep = "run", "sweep", "--points", scaled(60, size), "--out", "run", "--yes"
-        seconds, peak = timed_process("-m", "mesoq", *sweep, cwd=folder)
-        volts = instruments.read_stages(folder / "run/readings.db")["sweep"].volts
-        return Cell(seconds, rack_floor(volts), 0, peak)
-
-
-@cache
-def measured(row, interface, size):
-    if row == "rack":
-        return on_rack(interface, size)
-    words, _ = in_child(prepare, row, interface, size)
-    if not words:
-        times, peak = in_child(time_call, row, interface, size)
-        return Cell(*times, peak)
-    seconds, peak = timed_process("-m", "mesoq", *words)
-    return measured(row, "Python", size)._replace(seconds=seconds, peak_MB=peak)
+        return rack_costs(interface, sizes, clock)
+    if interface == "command line":
+        return [command_cost(COMMANDS[row], size, clock) for size in sizes]
+    return [call_cost(CALLS[row, interface], size, clock) for size in sizes]
 
 
 def line(*fields):
     return "| " + " | ".join(fields) + " |"
 
 
-def cell_line(row, interface):
-    cells = [measured(row, interface, size) for size in [*SIZES][: 3 - (row in FIXED_SIZE)]]
-    _, usual, *tenfold = cells
-    ratios = [cell.seconds / cell.yardstick for cell in cells]
-    return line(
-        row,
-        interface,
-        f"{usual.seconds:.3g}",
-        f"{usual.report:.1f}" * (usual.report > 0),
-        *(f"{ratio:,.{int(ratio < 10)}f}" for ratio in ratios),
-        *([f"{tenfold[0].seconds / usual.seconds:.1f}"] if tenfold else ["", ""]),
-        " → ".join(f"{cell.peak_MB:,.0f}" for cell in cells[1:]),
+def measure_row(scratch, sizes, clock, row, interfaces):
+    """A line and a growth for each interface. A worker's rows share its folder, and its inputs."""
+    folder = Path(scratch, str(os.getpid()))
+    folder.mkdir(exist_ok=True)
+    lines, yardstick = [], 0
+    for interface in interfaces:
+        try:
+            with chdir(folder), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                small, large = costs_of(row, interface, sizes, clock)
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            lines.append((line(row, interface, "failed"), float("inf")))
+            continue
+        yardstick = large.yardstick or yardstick  # a command has that of the call before it
+        growth = large.seconds / small.seconds
+        fields = [
+            f"{small.seconds:.3g}",
+            f"{large.seconds:.3g}",
+            f"**{growth:.1f}**" if growth > MOST_GROWTH else f"{growth:.1f}",
+            f"{large.seconds / yardstick:,.1f}" if yardstick else "",
+            f"{large.figures:.1f}" if large.figures else "",
+            f"{small.peak_MB:,.0f} → {large.peak_MB:,.0f}",
+        ]
+        lines.append((line(row, interface, *fields), growth))
+    return lines
+
+
+def chosen_rows(words, quick):
+    """The interfaces of each row."""
+    cells = [
+        *CALLS,
+        *((row, "command line") for row in COMMANDS),
+        *(("rack", interface) for interface in RACK_INTERFACES),
+    ]
+    rows = {}
+    for row, interface in sorted(cells, key=lambda cell: cell[0].lower()):
+        wanted = not words or any(word in f"{row} {interface}" for word in words)
+        if wanted and not (quick and interface in WRAPPERS):
+            rows.setdefault(row, []).append(interface)
+    return rows
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--quick", action="store_true", help="without the commands and the window")
+    parser.add_argument("--size", type=float, default=0.1, help="the smaller input; 1 is usual")
+    parser.add_argument("--wall", action="store_true", help="the wall clock, for a quiet machine")
+    parser.add_argument("--workers", type=int, help="rows at a time; by default one for each core")
+    options = parser.parse_args()
 
-
-def row_lines(scratch, cells):
-    """A worker keeps its folder from row to row, since rows share their inputs."""
-    (folder := Path(scratch, str(os.getpid()))).mkdir(exist_ok=True)
-    with chdir(folder):
-        return "\n".join(cell_line(*cell) for cell in cells)
-
-
-def table(words):
-    print(line("row", "interface", "usual, s", "its report, s", *SIZES, "growth", "MB"))
-    print(line(*["---"] * 9), flush=True)
-    cells = sorted([*CALLS, *COMMANDS, *RACK_CELLS], key=lambda cell: cell[0].lower())
-    chosen = [cell for cell in cells if any(word in " ".join(cell) for word in words or [""])]
-    rows = [list(own) for _, own in groupby(chosen, key=itemgetter(0))]
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
-        for lines in pool.map(partial(row_lines, scratch), rows):
-            print(lines, flush=True)
+    os.environ |= ONE_CORE | {"PYTHONPATH": str(Path(__file__).parents[1].resolve())}
+    clock = time.perf_counter if options.wall else processor_time
+    rows, growths = chosen_rows(options.words, options.quick), []
+    print(line(*COLUMNS), line(*["---"] * len(COLUMNS)), sep="\n", flush=True)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(options.workers, get_context("spawn")) as pool,
+    ):
+        measure = partial(measure_row, scratch, (options.size, 10 * options.size), clock)
+        for lines in pool.map(measure, rows, rows.values()):
+            for text, growth in lines:
+                print(text, flush=True)
+                growths.append(growth)
+    missed = sum(growth > MOST_GROWTH for growth in growths)
+    print(f"\n{missed} of {len(growths)} cells failed, or grew more than {MOST_GROWTH} times.")
+    sys.exit(1 if missed else 0)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--child"]:
-        answer = globals()[sys.argv[2]](*sys.argv[3:])
-        Path("child.json").write_text(json.dumps(answer), encoding="utf-8")
-    else:
-        os.environ |= ONE_CORE | {"PYTHONPATH": str(Path(__file__).parents[1].resolve())}
-        table(sys.argv[1:])
+    main()
