@@ -99,7 +99,8 @@ PROCEDURES = {
         "learn", lambda s: rows(1, 1101, seeds=scaled(10, s), workers=1, **SMALL_TASK),
     ),
     "learn, gates and channels": (
-        "learn", lambda s: rows(s, 3010, station=wire_station(terminals=3), **TRAINED, **WHOLE_SAMPLE),
+        "learn",
+        lambda s: rows(s, 3010, station=wire_station(terminals=3), **TRAINED, **WHOLE_SAMPLE),
     ),
     "learn, dot": ("learn", lambda s: rows(s, station=dot_station(), **SMALL_TASK)),
     "learn, measured map": (
