@@ -1,6 +1,6 @@
 """A run keeps its conditions: it goes on only in the field, bias, temperature and tuning it had."""
 
-from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.instruments.tuning import SAME_V
 from mesoq.procedures.context import Run
+from mesoq.procedures.folder import Result
 
 _SAME_FIELD_T = 1e-3  # as near as a magnet is brought to its target
 _SAME_SHARE = 1e-4  # of the range, for any other axis that has no tolerance
 
 
-def take_up_tuning(run: Run, result: Mapping[str, Any]) -> None:
+def take_up_tuning(run: Run, result: Result) -> None:
     """Give the conductor the operating point of a stored run, where that was not the file's."""
     conductor = run.conductor
     point = conductor.limits.operating_point.copy()
@@ -34,7 +35,7 @@ def take_up_tuning(run: Run, result: Mapping[str, Any]) -> None:
     run.work_at(point, swing)
 
 
-def require_same_conditions(run: Run, result: Mapping[str, Any]) -> None:
+def require_same_conditions(run: Run, result: Result) -> None:
     """Refuse to go on elsewhere than the run began, and say how to get back there.
 
     What the planned run sets by itself may stand anywhere, and so may a parked gate.
@@ -49,13 +50,14 @@ def require_same_conditions(run: Run, result: Mapping[str, Any]) -> None:
         if then is not None and abs(now - then) > _slack(conductor, axis):
             stood[name] = np.clip(then, axis.low, axis.high)
     is_elsewhere = (abs(conductor.position() - [run.rest, limits.park]) > SAME_V).all(axis=0)
-    for gate in np.flatnonzero(is_elsewhere & limits.fixed & conductor.moves_hardware):
-        stood[limits.names[gate]] = run.rest[gate]
+    if conductor.moves_hardware:
+        stood |= compress(zip(limits.names, run.rest, strict=True), is_elsewhere & limits.fixed)
     targets = {name: float(f"{then:.7g}") for name, then in stood.items() if name not in run.swept}
     if not (conductor.moves_hardware or run.is_lent):  # a simulator has only just been opened
         conductor.ramp(targets)
     elif targets:
-        told, commands = [], []
+        told = []
+        commands = []
         for name, then in targets.items():
             read: Any = conductor.parameters[name]
             told.append(f"{name} was {then:g} {read.unit} and is {read():g} {read.unit}")

@@ -4,15 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure, literal
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Canvas, Figure, literal
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 COLOURS = 7  # in the figures' cycle; further curves differ by their dashes
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
@@ -98,7 +94,7 @@ def _draw(
     label: str,
     parts: Mapping[str, Floats],
     jumps: list[Floats],
-    canvas: "matplotlib.figure.Figure",
+    canvas: Canvas,
 ) -> None:
     """``jumps`` holds their places along each of ``swept``."""
     axes = canvas.subplots()

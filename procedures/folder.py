@@ -30,10 +30,14 @@ _LOCK = ".lock"
 _DEBRIS = {_LOCK, f"{RESULT}.partial"}  # of a run that was killed before it began
 ALARMS = ("trip", "could_not_park")  # the kinds of event that a user must not miss
 _REQUIRED = {"procedure": str, "status": str, "parameters": dict, "station": str}
-_OPTIONAL = {"started": str, "working_directory": str, "backend": dict, "conditions": dict}
-_OPTIONAL |= {"metrics": dict, "controls": dict, "details": dict, "versions": dict, "tuning": dict}
-_OPTIONAL |= {"events": list, "resumed": list, "summary": list}
-_LONGEST_NAME, _LONGEST_PATH = 255, 450  # bytes; SQLite opens no path of over 512
+_OPTIONAL = {
+    str: ("started", "working_directory"),
+    dict: ("backend", "conditions", "metrics", "controls", "details", "versions", "tuning"),
+    list: ("events", "resumed", "summary"),
+}
+_IN_USE = "the output folder {} is already in use; choose another --out"
+_LONGEST_NAME = 255  # bytes
+_LONGEST_PATH = 450  # SQLite opens none of over 512
 
 
 def check_unused(folder: Path | None) -> None:
@@ -49,19 +53,15 @@ def check_unused(folder: Path | None) -> None:
             f"{_LONGEST_NAME} in one name; choose another --out"
         )
     try:
-        used = (
-            folder
-            and folder.exists()
-            and (folder.is_file() or {path.name for path in folder.iterdir()} - _DEBRIS)
-        )
+        files = folder.iterdir() if folder and folder.is_dir() else ()
+        if (folder and folder.is_file()) or {path.name for path in files} - _DEBRIS:
+            raise InputError(_IN_USE.format(folder))
     except OSError as error:
         raise InputError(f"cannot use the folder {folder}: {error.strerror}") from None
-    if used:
-        raise InputError(f"the output folder {folder} is already in use; choose another --out")
 
 
 @contextmanager
-def claim(folder: Path | None, result: Mapping[str, Any]) -> Iterator[Path]:
+def claim(folder: Path | None, result: Result) -> Iterator[Path]:
     """Hold a folder for a new run, even against another run that starts at the same moment.
 
     Its first ``result`` appears whole, so a kill leaves a run that resumes, or an unused folder.
@@ -84,7 +84,7 @@ def claim(folder: Path | None, result: Mapping[str, Any]) -> Iterator[Path]:
                 ) from None
             yield candidate.resolve()
             return
-    raise InputError(f"the output folder {folder} is already in use; choose another --out")
+    raise InputError(_IN_USE.format(folder))
 
 
 def sole_writer(folder: Path) -> AbstractContextManager[None]:
@@ -135,18 +135,19 @@ def read_result(folder: Path) -> dict[str, Any]:
     for key, kind in _REQUIRED.items():
         if not isinstance(result.get(key), kind):
             raise InputError(f"{damaged} lacks its {key}")
-    for key, kind in _OPTIONAL.items():
-        if result.get(key) is None:
-            result[key] = None if key == "backend" else kind()
-        elif not isinstance(result[key], kind):
-            raise InputError(f"{damaged} has a faulty {key}")
+    for kind, keys in _OPTIONAL.items():
+        for key in keys:
+            if result.get(key) is None:
+                result[key] = None if key == "backend" else kind()
+            elif not isinstance(result[key], kind):
+                raise InputError(f"{damaged} has a faulty {key}")
     entries = [*result["controls"].values(), *result["events"]]
     if not all(isinstance(entry, dict) for entry in entries):
         raise InputError(f"{damaged} has a faulty control or event")
     return result
 
 
-def station_of(folder: Path, result: Mapping[str, Any], named: PathLike | None) -> Path:
+def station_of(folder: Path, result: Result, named: PathLike | None) -> Path:
     """The station for a stored run: the one named, else the file that it used.
 
     Old limits must never drive a new sample, so on hardware any doubt is left to the user.

@@ -1,19 +1,32 @@
 """Runs that repeat one experiment on one sample in one cooldown, and a test between two groups."""
 
-import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean, stdev
 from typing import Any
 
 from mesoq.errors import InputError
 from mesoq.procedures import scores
-
-Result = Mapping[str, Any]
+from mesoq.procedures.folder import Result
 
 _LEVEL = 0.05  # of a two-sided test
 # Options that say what is learnt and on what it is tested. The others say how.
-_OF_THE_TASK = {"order", "steps", "split", "horizon", "column", "cell"}
-_OF_THE_TASK |= {"target", "inputs", "kind", "groups", "test", "sequence"}
+_OF_THE_TASK = {
+    "order",
+    "steps",
+    "split",
+    "horizon",
+    "column",
+    "cell",
+    "target",
+    "inputs",
+    "kind",
+    "groups",
+    "test",
+    "sequence",
+}
 _WITHOUT_EFFECT = {"seed", "seeds", "workers", "scheduler", "data"}  # a digest stands for the data
 
 
@@ -36,34 +49,34 @@ class Repeated:
 
     first: Result
     key: str
-    by_seed: dict[int, list[float]] = field(default_factory=dict)
-
-    @property
-    def values(self) -> list[float]:
-        """One score for each seed: runs with one seed share their masks, and so count once."""
-        return [statistics.fmean(runs) for runs in self.by_seed.values()]
+    values: list[float]  # one for each seed
 
     def __str__(self) -> str:
-        values = self.values
-        score = scores.shown(statistics.fmean(values), self.key)
-        if len(values) > 1:
-            score += f" ± {scores.shown(statistics.stdev(values), self.key)}"
+        score = scores.shown(fmean(self.values), self.key)
+        if len(self.values) > 1:
+            score += f" ± {scores.shown(stdev(self.values), self.key)}"
         how = scores.how_obtained(self.first["details"]) or "computed"
-        return f"{scores.label(self.key)} {score} over {len(values)} seed(s), {how}"
+        return (
+            f"{self.first['procedure']}: {scores.label(self.key)} {score} "
+            f"over {len(self.values)} seed(s), {how}."
+        )
 
 
 def repeats(results: Iterable[Result]) -> list[Repeated]:
     """The finished tasks among these runs, gathered by station, task, settings and conditions."""
-    found: dict[str, Repeated] = {}
+    alike = defaultdict(list)
     for result in results:
         key = scores.headline(result["metrics"])
-        if not (key and result["controls"] and isinstance(result["metrics"][key], float)):
-            continue
-        identity = repr((result["backend"], task_of(result), _settings(result)))
-        repeated = found.setdefault(identity, Repeated(result, key))
-        for run in result["details"].get("per_seed", [result]):
-            repeated.by_seed.setdefault(run.get("seed", 0), []).append(run["metrics"][key])
-    return list(found.values())
+        if key and result["controls"] and isinstance(result["metrics"][key], float):
+            alike[key, repr((result["backend"], task_of(result), _settings(result)))].append(result)
+    found = []
+    for (key, _), runs in alike.items():
+        by_seed = defaultdict(list)  # runs with one seed share their masks, and so count once
+        for result in runs:
+            for run in result["details"].get("per_seed", [result]):
+                by_seed[run.get("seed")].append(run["metrics"][key])
+        found.append(Repeated(runs[0], key, [*map(fmean, by_seed.values())]))
+    return found
 
 
 def compare_groups(groups: Mapping[str, list[Result]]) -> list[str]:
@@ -72,21 +85,22 @@ def compare_groups(groups: Mapping[str, list[Result]]) -> list[str]:
     for name, experiments in gathered.items():
         if not experiments:
             raise InputError(f"{name} has no finished run of a task with a single score")
-    first, second = gathered.values()
-    pairs = [(a, b) for a in first for b in second if task_of(a.first) == task_of(b.first)]
+    both = " and ".join(groups)
+    pairs = [(a, b) for a, b in product(*gathered.values()) if task_of(a.first) == task_of(b.first)]
     if not pairs:
         raise InputError(
-            f"{' and '.join(groups)} hold runs of different tasks, or with other data or splits, "
+            f"{both} hold runs of different tasks, or with other data or splits, "
             "so their scores cannot be compared"
         )
     if len(pairs) > 1:
         pairs = [(a, b) for a, b in pairs if _settings(a.first) == _settings(b.first)]
     if not pairs:
         raise InputError(
-            f"{' and '.join(groups)} hold several settings of a task, and none in common; "
+            f"{both} hold several settings of a task, and none in common; "
             "name two folders with one setting each"
         )
-    return [line for pair in pairs for line in _compared(dict(zip(groups, pair, strict=True)))]
+    name, other = groups
+    return [line for pair in pairs for line in _compared(name, other, *pair)]
 
 
 def _settings(result: Result) -> dict[str, Any]:
@@ -99,12 +113,11 @@ def _settings(result: Result) -> dict[str, Any]:
     return settings
 
 
-def _compared(pair: Mapping[str, Repeated]) -> list[str]:
+def _compared(name: str, other: str, first: Repeated, second: Repeated) -> list[str]:
     """Welch's test, since two samples need not scatter alike."""
     from scipy.stats import ttest_ind
 
-    (name, first), (other, second) = pair.items()
-    lines = [f"{side}, {runs.first['procedure']}: {runs}." for side, runs in pair.items()]
+    lines = [f"{name}, {first}", f"{other}, {second}"]
     ours, theirs = _settings(first.first), _settings(second.first)
     if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
         lines.append(f"They also differ in {', '.join(differing)}, which may be the cause.")

@@ -6,8 +6,8 @@ from typing import Any
 
 from mesoq.errors import InputError
 from mesoq.procedures import scores
-from mesoq.procedures.folder import RESULT, is_going, read_result
-from mesoq.procedures.groups import Result, group_of
+from mesoq.procedures.folder import RESULT, Result, is_going, read_result
+from mesoq.procedures.groups import group_of
 
 Rows = list[list[str]]
 _HEADER = ["run", "started", "procedure", "sample/cooldown", "status", "score", "no device"]
@@ -38,9 +38,8 @@ def read_runs(folders: Iterable[Path]) -> tuple[dict[Path, Result], list[str]]:
 def listed(results: Mapping[Path, Result], root: Path) -> Rows:
     """A header and a row for each run, by sample and cooldown, and within those oldest first."""
     rows = [_HEADER]
-    in_order = sorted(results, key=lambda run: (group_of(results[run]), results[run]["started"]))
-    for folder in in_order:
-        result = results[folder]
+    in_order = sorted(results.items(), key=lambda run: (group_of(run[1]), run[1]["started"]))
+    for folder, result in in_order:
         name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
         score = control = ""
         if key := scores.headline(result["metrics"]):
@@ -66,9 +65,9 @@ def abreast(results: Mapping[Path, Result]) -> Rows:
 
 def _in_short(value: Any, key: str) -> str:
     """A score, or for a run along an axis its first and its last."""
-    values = value if isinstance(value, list) else [value]
-    ends = values if len(values) < 2 else [values[0], values[-1]]
-    return " to ".join(scores.shown(end, key) for end in ends)
+    if isinstance(value, list) and len(value) > 1:
+        return f"{scores.shown(value[0], key)} to {scores.shown(value[-1], key)}"
+    return scores.shown(value, key)
 
 
 def _aligned(columns: Sequence[Mapping[str, str]]) -> Rows:

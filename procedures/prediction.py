@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mesoq import instruments
 from mesoq.errors import InputError
-from mesoq.procedures.folder import PathLike, read_result, station_of
+from mesoq.procedures.folder import PathLike, Result, read_result, station_of
 from mesoq.procedures.models.files import model_kind
 from mesoq.procedures.models.stored import ADAPTERS, Questions, Request, StoredModel, origin_of
 from mesoq.procedures.monitor import Monitor
@@ -46,7 +46,8 @@ def predict(
     rows: "" or NaN where an input is missing. Whole sequences get one each, which with ``named``
     follows the sequence's name. ``station`` may be an open conductor.
     """
-    folder, monitor = Path(folder), monitor or Monitor()
+    folder = Path(folder)
+    monitor = monitor or Monitor()
     result = read_result(folder)
     if result["status"] != "finished":
         raise InputError(f"the run in {folder} has not finished; to go on: mesoq resume {folder}")
@@ -77,7 +78,8 @@ def predict(
 
         fresh = run_procedure(Recalibrate(model=folder), station, out, yes=yes, monitor=monitor)
         assert fresh is not None
-        stored, result = StoredModel.load(fresh), read_result(fresh)
+        stored = StoredModel.load(fresh)
+        result = read_result(fresh)
     if not stored.sample.responds:
         raise InputError("this model was trained on a dead device, so it could only guess")
     opening: Any = instruments.open_conductor if isinstance(station, Path) else nullcontext
@@ -151,8 +153,9 @@ def _require_same_station(then: Mapping[str, Any], now: Mapping[str, Any]) -> No
             )
 
 
-def _warn_of_no_skill(result: Mapping[str, Any], request: Request) -> None:
-    baseline, error = result["controls"].get("persistence"), result["metrics"].get("test_mse")
+def _warn_of_no_skill(result: Result, request: Request) -> None:
+    baseline = result["controls"].get("persistence")
+    error = result["metrics"].get("test_mse")
     if baseline and (error is None or error > baseline["test_mse"]):
         request.monitor.say("On its test data, this model did worse than repeating the last value.")
     elif request.origin["details"].get("skill") is False:  # a recalibration does not mend that

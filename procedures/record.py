@@ -12,7 +12,15 @@ from typing import Any
 from filelock import FileLock
 
 from mesoq.errors import InputError
-from mesoq.procedures.folder import ALARMS, REPORT, RESULT, is_going, read_result, write_json
+from mesoq.procedures.folder import (
+    ALARMS,
+    REPORT,
+    RESULT,
+    Result,
+    is_going,
+    read_result,
+    write_json,
+)
 from mesoq.procedures.outcome import Figure, Outcome
 from mesoq.procedures.report import replace_events, write_report
 
@@ -34,7 +42,7 @@ class RunRecord:
 
     WATCHERS_RECORDER = f"{__name__}:add_watchers_events"
 
-    def __init__(self, folder: Path, result: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, result: Result) -> None:
         self.folder = folder
         self.result = dict(result)
         self._earlier = len(result["events"])

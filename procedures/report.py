@@ -15,7 +15,7 @@ from mesoq.files import replacing
 from mesoq.procedures import scores
 from mesoq.procedures.catalog import PROCEDURES
 from mesoq.procedures.drawing import draw_figures
-from mesoq.procedures.folder import ALARMS, REPORT, read_result
+from mesoq.procedures.folder import ALARMS, REPORT, Result, read_result
 from mesoq.procedures.measured import what_was_measured
 from mesoq.procedures.outcome import Columns, Outcome
 
@@ -32,7 +32,7 @@ def write_files(folder: Path, outcome: Outcome, draws: bool = True) -> None:
         draw_figures(folder, outcome.figures)
 
 
-def write_report(folder: Path, result: Mapping[str, Any], outcome: Outcome) -> None:
+def write_report(folder: Path, result: Result, outcome: Outcome) -> None:
     """Write ``report.html``, for an outcome whose files are written."""
     measured = what_was_measured(folder, result)
     write_files(folder, measured)

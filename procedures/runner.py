@@ -185,10 +185,13 @@ def _way_back(run: Run) -> Callable[[], None]:
 
     A fixed gate that stayed at the end of a sweep would pass for tuned by hand.
     """
-    conductor, exit_policy = run.conductor, run.after_last_reading
+    conductor = run.conductor
+    exit_policy = run.after_last_reading
     limits = conductor.limits
     parks = conductor.moves_hardware and conductor.settings.on_exit == "park"
-    returns = run.is_lent | (limits.fixed & np.isin(limits.names, list(run.swept)) & (not parks))
+    returns = np.full(len(limits.names), run.is_lent)
+    if not parks:
+        returns |= limits.fixed & np.isin(limits.names, list(run.swept))
     if not returns.any():
         return exit_policy
     found = conductor.position().clip(limits.low, limits.high)

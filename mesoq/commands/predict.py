@@ -45,5 +45,5 @@ def _lines(answer: Any) -> Iterator[str]:
     for row in rows.reshape(len(rows), -1).tolist():
         # A label is the user's own text, and must not break its line.
         yield "\t".join(
-            " ".join(own.split()) if isinstance(own, str) else f"{own:.10g}" for own in row
+            " ".join(cell.split()) if isinstance(cell, str) else f"{cell:.10g}" for cell in row
         )

@@ -1,12 +1,13 @@
 """``mesoq runs``: list the runs in a folder, set some side by side, or compare two groups."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
 from mesoq.errors import InputError
-from mesoq.procedures.groups import Result, compare_groups, group_of, repeats, task_of
+from mesoq.procedures.folder import Result
+from mesoq.procedures.groups import compare_groups, group_of, repeats, task_of
 from mesoq.procedures.listing import Rows, abreast, listed, read_runs, run_folders
 
 
@@ -34,9 +35,11 @@ def command(folders: tuple[Path, ...], compare: tuple[str, str] | None) -> None:
     elif not results:
         lines = [] if unread else [f"There are no runs in {', '.join(map(str, roots))}."]
     elif len(roots) == 1:
-        lines = [*_in_columns(listed(results, roots[0])), *_repeated(results)]
+        lines = _in_columns(listed(results, roots[0]))
+        repeated = [runs for runs in repeats(results.values()) if len(runs.values) > 1]
+        lines += [f"{group_of(runs.first)}, {runs}" for runs in repeated]
     else:
-        lines = [*_in_columns(abreast(results)), *_between(roots, results)]
+        lines = _in_columns(abreast(results)) + _between(roots, results)
     for line in [*lines, *(f"Skipped: {cause}" for cause in unread)]:
         click.echo(_printable(line))
 
@@ -48,18 +51,11 @@ def _two(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _in_group(name: str, results: Mapping[Path, Result]) -> list[Result]:
-    groups = {folder: group_of(result) for folder, result in results.items()}
-    chosen = [run for run, group in groups.items() if name in (group, group.rpartition("/")[0])]
-    if not chosen:
-        known = ", ".join(sorted(set(groups.values()))) or "none"
-        raise InputError(_printable(f"there is no group {name!r}; the runs have {known}"))
-    return [results[run] for run in chosen]
-
-
-def _repeated(results: Mapping[Path, Result]) -> Iterator[str]:
-    for runs in repeats(results.values()):
-        if len(runs.values) > 1:
-            yield f"{group_of(runs.first)}, {runs.first['procedure']}: {runs}."
+    groups = [(group_of(result), result) for result in results.values()]
+    if chosen := [run for group, run in groups if name in (group, group.rpartition("/")[0])]:
+        return chosen
+    known = ", ".join(sorted(dict(groups))) or "none"
+    raise InputError(_printable(f"there is no group {name!r}; the runs have {known}"))
 
 
 def _between(roots: tuple[Path, ...], results: Mapping[Path, Result]) -> list[str]:
@@ -77,7 +73,7 @@ def _between(roots: tuple[Path, ...], results: Mapping[Path, Result]) -> list[st
 
 
 def _in_columns(rows: Rows) -> list[str]:
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[*map(_printable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 

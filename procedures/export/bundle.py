@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -45,7 +44,8 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
                 if Path(part).name != part.strip("."):
                     raise InputError(f"the run in {folder} is damaged: it names a part {part!r}")
                 _export_part(folder / part, draft / part, monitor or Monitor(), ItemLog(len(parts)))
-            public, first = public_result(result), public_result(_finished(folder / parts[0]))
+            public = public_result(result)
+            first = public_result(_finished(folder / parts[0]))
             if parts != ["."]:  # a single run is its own part, and has these already
                 _copy_figures(folder, draft)
                 layout.write_json(draft / layout.RESULT, public)
@@ -98,7 +98,7 @@ def _copy_figures(folder: Path, out: Path) -> None:
                 shutil.copy(drawing.with_suffix(suffix), out / "figures")
 
 
-def _replaying_command(result: Mapping[str, Any]) -> str:
+def _replaying_command(result: layout.Result) -> str:
     words = ["mesoq", "run", result["procedure"], "--station", layout.STATION_COPY]
     for name, parameter in procedure_class(result["procedure"]).declared().items():
         value = result["parameters"].get(name, parameter.default)

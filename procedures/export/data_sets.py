@@ -10,11 +10,10 @@ import xarray
 
 from mesoq.instruments.readings import Readings, Status
 from mesoq.instruments.storage.database import Stage
+from mesoq.procedures.folder import Result
 
-_CONDUCTANCE = {"units": "e^2/h"}
 
-
-def write_readings(path: Path, stages: Mapping[str, Stage], result: Mapping[str, Any]) -> None:
+def write_readings(path: Path, stages: Mapping[str, Stage], result: Result) -> None:
     """Every value of every batch, in the order of measuring."""
     batches = [stage.readings for stage in stages.values()]
     ends = np.cumsum([len(batch) for batch in batches])
@@ -29,7 +28,7 @@ def write_readings(path: Path, stages: Mapping[str, Stage], result: Mapping[str,
     }
     variables: dict[str, Any] = {
         "voltage": (("reading", "gate"), readings.volts, {"units": "V"}),
-        "conductance": ("reading", readings.conductance, _CONDUCTANCE),
+        "conductance": ("reading", readings.conductance, {"units": "e^2/h"}),
         "time": ("reading", readings.time, {"units": "seconds since 1970-01-01"}),
         "status": ("reading", readings.status, meanings),
         "batch_number": ("reading", np.searchsorted(ends, readings.index, "right")),
@@ -40,7 +39,7 @@ def write_readings(path: Path, stages: Mapping[str, Stage], result: Mapping[str,
     write_data_set(path, variables | labels, result)
 
 
-def write_data_set(path: Path, variables: Mapping[str, Any], result: Mapping[str, Any]) -> None:
+def write_data_set(path: Path, variables: Mapping[str, Any], result: Result) -> None:
     """Write xarray's variables, with the sample and the version as attributes."""
     backend = result["backend"]
     attributes = {

@@ -33,7 +33,8 @@ class ItemLog:
 
     def variables(self, details: Mapping[str, Any], units: Mapping[str, str]) -> dict[str, Any]:
         """The items as xarray's variables. NaN fills the rest of a shorter item."""
-        task, device = self.study.task, self.study.device
+        study = self.study
+        task, device = study.task, study.device
         items = list(self._heard)
         rows = [np.vstack(parts) for parts in self._heard.values()]
         table = np.full((len(rows), max(map(len, rows)), rows[0].shape[1]), np.nan, np.float32)
@@ -44,7 +45,9 @@ class ItemLog:
         conductance, *channels = np.moveaxis(readings, 2, 0)
 
         labels = task.targets[items]
-        answers = np.array([fit.test[: len(items)] for fit in self.study.answers.values()])
+        # A forecaster with a view of its own answers in other terms than these labels.
+        fits = [name for name in study.answers if study.tasks[name] is task]
+        answers = np.array([study.answers[name].test[: len(items)] for name in fits])
         of_label = ("item",) if task.classes else ("item", "target")
         if task.classes:
             names = np.array(details["classes"], str)
@@ -54,7 +57,7 @@ class ItemLog:
         variables = {
             "item": ("item", items, {"items_tested": len(task.tested)}),
             "gate": device.driven,
-            "fit": list(self.study.answers),
+            "fit": fits,
             "voltage": (("item", "reading", "gate"), volts[..., driven], {"units": "V"}),
             "conductance": (("item", "reading"), conductance, {"units": "e^2/h"} | obtained),
             "label": (of_label, labels),

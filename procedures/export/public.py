@@ -5,21 +5,26 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
+from mesoq.procedures.folder import Result
+
 # Only what is listed here is kept, since a lab's own backend may store anything.
-_OF_THE_RESULT = {"format", "procedure", "status", "started", "finished", "parameters", "seed"}
-_OF_THE_RESULT |= {"chosen", "idle_parameters", "inputs_digest", "versions", "engine"}
-_OF_THE_RESULT |= {"uses_hardware", "tuning", "summary", "metrics", "controls", "details"}
+_OF_THE_RESULT = {
+    "format", "procedure", "status", "started", "finished", "parameters", "seed", "chosen",
+    "idle_parameters", "inputs_digest", "versions", "engine", "uses_hardware", "tuning",
+    "summary", "metrics", "controls", "details",
+}  # fmt: skip
 _OF_THE_BACKEND = {"backend", "sample", "cooldown", "simulated", "gates", "channels", "instruments"}
-_OF_THE_SETTINGS = {"sample", "cooldown", "gates", "differences", "readout", "channels"}
-_OF_THE_SETTINGS |= {"wire", "dot", "noise_e2_h"}
+_OF_THE_SETTINGS = {
+    "sample", "cooldown", "gates", "differences", "readout", "channels", "wire", "dot", "noise_e2_h"
+}  # fmt: skip
 _OF_THE_CONDITIONS = {"axes", "fixed_gates", "operating_point", "meters", "sources"}
 
-_PATH_OPTIONS = ("data", "test", "model")
+_PATH_OPTIONS = {"data", "test", "model"}
 _ADDRESS = re.compile(r"\w+://\S+|\S+::\S+|\b\d{1,3}(\.\d{1,3}){3}\b")
 _FOLDERS = re.compile(r"(?<![^\s(\"'])(?:[A-Za-z]:|~|\.+|\\)?[\\/](?:[^\\/\s]+[\\/])+")
 
 
-def public_result(result: Mapping[str, Any]) -> dict[str, Any]:
+def public_result(result: Result) -> dict[str, Any]:
     """The result without its events, addresses and paths. A file keeps its bare name."""
     kept = _only(result, _OF_THE_RESULT) | {"backend": None}
     if backend := result["backend"]:
@@ -29,8 +34,9 @@ def public_result(result: Mapping[str, Any]) -> dict[str, Any]:
         moment: _only(conditions, _OF_THE_CONDITIONS)
         for moment, conditions in _only(result["conditions"], {"start", "end"}).items()
     }
-    kept["parameters"] = _only(result["parameters"], result["parameters"].keys() - {"scheduler"})
-    named = _only(result["parameters"], set(_PATH_OPTIONS)).values()
+    given = result["parameters"]
+    kept["parameters"] = _only(given, given.keys() - {"scheduler"})
+    named = _only(given, _PATH_OPTIONS).values()
     paths = [path for listed in named for path in str(listed).split(",") if path]
     return dict(_cleaned(kept, [*paths, result["station"]]))
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from mesoq.errors import FaultError, InputError
-from mesoq.procedures.folder import PathLike
+from mesoq.procedures.folder import PathLike, Result
 from mesoq.procedures.models.files import open_model, save_model
 from mesoq.procedures.monitor import Monitor
 from mesoq.reservoir.arrays import Arrays, prefixed, section
@@ -190,7 +190,7 @@ class StoredModel:
         return Responder(self.settings.choice, probe, self.sample.volts, self.sample.table)
 
 
-def origin_of(result: Mapping[str, Any]) -> dict[str, Any]:
+def origin_of(result: Result) -> dict[str, Any]:
     """The result of the run that trained a model, in part. A recalibration hands it on.
 
     Its parameters and details tell how to read new files as that run read its own.

@@ -53,7 +53,8 @@ class Capacity(ReadsSeries):
 
     def prepare(self, run: "Run") -> Plan:
         """Draw the inputs, list the targets, and plan the readings."""
-        choice, gates = self.pattern_choice(), self.checked_probe(run.conductor).gates
+        choice = self.pattern_choice()
+        gates = self.checked_probe(run.conductor).gates
         binary = self.encoding == "pixels"
         self._task = task = CapacityTask.draw(
             self.steps, self.window, self.degree, binary, choice.rng("inputs")
@@ -74,7 +75,8 @@ class Capacity(ReadsSeries):
 
     def compute(self, run: "Run") -> Outcome:
         """Read the inputs through the device and each control, and fit every target."""
-        task, probe = self._task, Probe.of(run.conductor, run.measure, self.gates)
+        task = self._task
+        probe = Probe.of(run.conductor, run.measure, self.gates)
         device = CalibratedDevice.prepare(probe, migrated_choice(self.pattern_choice(), run.format))
         tables, losses = self._capacities(run, device)
         scores = {
@@ -130,7 +132,8 @@ class Capacity(ReadsSeries):
         """A fit's features (steps, nodes). A further draw has other masks, and reads no sample."""
         if name == "linear":
             return self._inputs.astype(np.float32)
-        first_test, choice = self._task.first_test, replace(device.choice, seed=self.seed + draw)
+        first_test = self._task.first_test
+        choice = replace(device.choice, seed=self.seed + draw)
         seen = self._inputs[:first_test]
         uses = untrained_encoding(choice, device.probe.gates, self._nodes, seen).uses(self._inputs)
         responder = device.responder(name, draw)

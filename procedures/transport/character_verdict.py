@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mesoq.procedures.outcome import duration
 from mesoq.reservoir.device.characterize import SETTLED, Diagnosis, readings_to_settle
@@ -28,8 +28,7 @@ VERDICTS = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """One problem: its name in ``metrics``, and what to do about it."""
 
     kind: str
@@ -43,8 +42,9 @@ def findings(
     # Drift or noise can drown the table, and the quick sweeps then tell what there is to see.
     quick = max(response.fluctuation for response in diagnosis.responses)
     fluctuation = diagnosis.fluctuation or diagnosis.spread or quick
-    drifts = diagnosis.drift > _HARMLESS_DRIFT * fluctuation
-    drifts |= LEAST_CONTRAST * diagnosis.slow_noise > fluctuation
+    drifts = (
+        max(diagnosis.drift / _HARMLESS_DRIFT, LEAST_CONTRAST * diagnosis.slow_noise) > fluctuation
+    )
     for gate, response in zip(gates, diagnosis.responses, strict=True):
         if response.correlation_V is None and not differ_beyond_noise(response.conductance):
             seen = "seems dead, unless the drift hides its effect"
@@ -70,12 +70,13 @@ def findings(
             f"The wait is too short: a reading still lacks {lack.value:.0%} of the step before it. "
             f"Add {'' if needed else 'at least '}{more:.2g} s to readout.extra_wait_s.",
         )
+    all_noise = math.hypot(diagnosis.noise, diagnosis.slow_noise)
     for gate, response, loop in zip(gates, diagnosis.responses, diagnosis.loops, strict=True):
-        if not (loop and loop.shift.exceeds(_HARMLESS_HYSTERESIS * (response.correlation_V or 0))):
-            continue
         # Readings lie half the shift to either side, which does no harm within their noise.
-        if abs(loop.shift.value) / 2 * loop.slope > math.hypot(
-            diagnosis.noise, diagnosis.slow_noise
+        if (
+            loop
+            and loop.shift.exceeds(_HARMLESS_HYSTERESIS * (response.correlation_V or 0))
+            and abs(loop.shift.value) / 2 * loop.slope > all_noise
         ):
             doubt = ", or the lag that is left" if too_short else ""
             yield Finding(

@@ -1,7 +1,6 @@
 """``mesoq run characterize``: can this sample compute, and is its response quantum?"""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -78,7 +77,13 @@ class Characterize(DrivesGates):
                 raise InputError("--field needs a magnet: an axis named field in the station file")
             if self.over and parse_over(self.over)[0] == "field":
                 raise InputError("the field cannot be both swept and set by --over")
-            batches += [Batch(volts, how=how) for volts, how in self._field_sweeps(run).values()]
+            at_rest = np.tile(conductor.operating_point, (_FIELD_POINTS, 1))
+            self._field_T = up = np.linspace(-self.field, self.field, _FIELD_POINTS)
+            self._field_sweeps = {
+                name: Batch(at_rest, how=InOrder(("field",), {"field": way}))
+                for name, way in (("field, up", up), ("field, down", up[::-1]))
+            }
+            batches += self._field_sweeps.values()
             lines.append(
                 f"The magnet goes to -{self.field:g} T, to {self.field:g} T, back, and to 0."
             )
@@ -95,12 +100,19 @@ class Characterize(DrivesGates):
         field = self._measure_field(run) if self.field else None
         run.last_reading_taken()
         outcome = self._judged(found, probe, run)
-        if field is not None:
-            return _with_field(outcome, field)
-        if "field" not in run.conductor.axes:
-            return outcome
+        if field:
+            return outcome.extended(
+                summary=[judge.field_verdict(field)],
+                metrics={
+                    "interference": field.shows_interference,
+                    "field_fluctuation_e2_h": field.fluctuation,
+                    "field_symmetry": field.symmetry,
+                    "correlation_field_T": field.correlation_T,
+                },
+                figures=[field_figure(field)],
+            )
         hint = "To test for interference with the magnet, add --field 0.1, or another field in T."
-        return replace(outcome, summary=[*outcome.summary, hint])
+        return outcome.extended(summary=[hint] if "field" in run.conductor.axes else [])
 
     def _diagnosis(self, probe: Probe, run: Run) -> Diagnosis:
         watched = self.rest_readings
@@ -111,17 +123,12 @@ class Characterize(DrivesGates):
             watched = watched if REST_STAGE in recorded else 0
         return diagnose(probe, self.patterns, np.random.default_rng(self.seed), watched)
 
-    def _field_sweeps(self, run: Run) -> dict[str, tuple[Floats, InOrder]]:
-        volts = np.tile(run.conductor.operating_point, (_FIELD_POINTS, 1))
-        up = np.linspace(-self.field, self.field, _FIELD_POINTS)
-        ways = {"field, up": up, "field, down": up[::-1]}
-        return {name: (volts, InOrder(("field",), {"field": way})) for name, way in ways.items()}
-
     def _measure_field(self, run: Run) -> FieldResponse:
-        up, down = (run.measure(name, *batch) for name, batch in self._field_sweeps(run).items())
+        up, down = (
+            run.measure(name, way.volts, way.how) for name, way in self._field_sweeps.items()
+        )
         run.conductor.ramp({"field": 0.0})
-        field_T = np.linspace(-self.field, self.field, _FIELD_POINTS)
-        return FieldResponse.of(field_T, np.array([up, down[::-1]]))
+        return FieldResponse.of(self._field_T, np.array([up, down[::-1]]))
 
     def _judged(self, found: Diagnosis, probe: Probe, run: Run) -> Outcome:
         gates = probe.names
@@ -135,8 +142,6 @@ class Characterize(DrivesGates):
         by_gate: dict[str, Any] = {
             "correlation_V": [response.correlation_V for response in found.responses],
             "hysteresis_V": [loop and loop.shift.value for loop in found.loops],
-            "hysteresis_error_V": [loop and loop.shift.error for loop in found.loops],
-            "suggested_swing_V": swing,
         }
         metrics = {
             "verdict": verdict,
@@ -150,71 +155,54 @@ class Characterize(DrivesGates):
             "unsettled_share": found.memory[0].value,
             "drift_e2_h": found.drift,
             "drift_e2_h_per_hour": found.drift * 3600 / elapsed_s,
+            **by_gate,
         }
+        by_gate["hysteresis_error_V"] = [loop and loop.shift.error for loop in found.loops]
+        by_gate["suggested_swing_V"] = swing
         smooth = f" on a smooth background of {found.background:.2g}" if found.background else ""
         summary = [
             f"Fluctuations of {found.fluctuation:.2g} e²/h{smooth}, noise of {found.noise:.2g}, "
             f"repeatable to {found.repeatability:.2g}; {found.distinguishable} of "
-            f"{self.patterns} patterns can be told apart.",
-            f"Verdict: {judge.VERDICTS[verdict]}",
-            *(finding.text for finding in findings),
+            f"{self.patterns} patterns can be told apart."
         ]
+        details: dict[str, Any] = {"gates": gates, "suggested_swing_V": swing}
+        drawn = figures(found, gates)
+        references = {"tolerance_e2_h": found.fluctuation / judge.GOOD_CONTRAST}
+        if unrest := found.unrest:
+            noise, times = unrest.noise, stages[REST_STAGE].readings.time
+            pace_s = float(np.ptp(times) / len(times)) if run.conductor.moves_hardware else None
+            summary.append(judge.unrest_verdict(unrest, gates, pace_s))
+            metrics |= _slow_noise(unrest, gates)
+            details |= {"noise": asdict(noise), "reading_s": pace_s}
+            drawn += unrest_figures(unrest, pace_s)
+            references["flicker_V"] = noise.flicker_V
+            references["fluctuator_V"] = sum(hops.size_V for hops in noise.fluctuators)
+        summary += [f"Verdict: {judge.VERDICTS[verdict]}", *(finding.text for finding in findings)]
         if verdict in ("ready", "fix first"):
-            pairs = ", ".join(f"{gate} {volts:g}" for gate, volts in zip(gates, swing, strict=True))
-            keys = {"tolerance_e2_h": found.fluctuation / judge.GOOD_CONTRAST}
-            if found.unrest:
-                keys["flicker_V"] = found.unrest.noise.flicker_V
-                keys["fluctuator_V"] = sum(hops.size_V for hops in found.unrest.noise.fluctuators)
-            rack = ", ".join(f"references.{key} {size:.2g}" for key, size in keys.items() if size)
+            pairs = ", ".join(map("{} {:g}".format, gates, swing))
+            keys = ", ".join(
+                f"references.{key} {size:.2g}" for key, size in references.items() if size
+            )
             summary.append(
                 f"Suggested settings: swing_V of at least {pairs}, where the gates can bear it; "
-                f"on a rack, {rack}."
+                f"on a rack, {keys}."
             )
-        outcome = Outcome(
+        return Outcome(
             summary,
-            metrics | {name: by_gate[name] for name in ("correlation_V", "hysteresis_V")},
-            details={"gates": gates, "suggested_swing_V": swing},
-            figures=figures(found, gates),
+            metrics,
+            details=details,
+            figures=drawn,
             tables=[Table("gates", "Each gate.", {"gate": gates, **by_gate})],
             subject="sample",
             chosen={} if self.gates else {"gates": gates},
         )
-        if not found.unrest:
-            return outcome
-        times = stages[REST_STAGE].readings.time
-        pace_s = float(np.ptp(times) / len(times)) if run.conductor.moves_hardware else None
-        return _with_unrest(outcome, found.unrest, gates, pace_s)
 
 
-def _with_unrest(
-    outcome: Outcome, unrest: Unrest, gates: Sequence[str], reading_s: float | None
-) -> Outcome:
+def _slow_noise(unrest: Unrest, gates: tuple[str, ...]) -> dict[str, Any]:
     metrics: dict[str, Any] = {"slow_noise_e2_h": unrest.rms, "flicker_V": unrest.noise.flicker_V}
     if hopping := unrest.hopping:
         hops = unrest.noise.fluctuators[0]
         metrics["fluctuator_gate"] = "all" if hopping.gate is None else gates[hopping.gate]
         metrics["fluctuator_V"] = hops.size_V
         metrics["fluctuator_readings"] = hops.lifetime
-    first, *rest = outcome.summary
-    return replace(
-        outcome,
-        summary=[first, judge.unrest_verdict(unrest, gates, reading_s), *rest],
-        metrics={**outcome.metrics, **metrics},
-        details={**outcome.details, "noise": asdict(unrest.noise), "reading_s": reading_s},
-        figures=[*outcome.figures, *unrest_figures(unrest, reading_s)],
-    )
-
-
-def _with_field(outcome: Outcome, field: FieldResponse) -> Outcome:
-    metrics = {
-        "interference": field.shows_interference,
-        "field_fluctuation_e2_h": field.fluctuation,
-        "field_symmetry": field.symmetry,
-        "correlation_field_T": field.correlation_T,
-    }
-    return replace(
-        outcome,
-        summary=[*outcome.summary, judge.field_verdict(field)],
-        metrics={**outcome.metrics, **metrics},
-        figures=[field_figure(field), *outcome.figures],
-    )
+    return metrics

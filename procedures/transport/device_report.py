@@ -1,16 +1,13 @@
 """What every task on the conductor reports of the device itself."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Canvas, Figure
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.calibration import POINTS
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 _UNSTEADY = 5  # by this factor a table is noisier than its calibration only if the sample moved
 _EXACT = 1e-6  # e^2/h: a noiseless simulator's sweeps differ by less
@@ -44,7 +41,6 @@ def device_details(device: CalibratedDevice) -> dict[str, Any]:
 def device_notes(device: CalibratedDevice) -> list[str]:
     """Sentences on what was measured, and on a sample that is unsteady or dead."""
     gates = ", ".join(device.driven)
-    notes = [f"Every use of a pattern was measured, in a random order, on {gates}."]
     if device.choice.on_lines:
         channels = ", ".join(["the conductance", *device.choice.channels])
         notes = [
@@ -63,6 +59,8 @@ def device_notes(device: CalibratedDevice) -> list[str]:
                 "The passes disagree far more than the calibration's sweeps did: the sample "
                 "jumped, drifted or has hysteresis. Try: mesoq run characterize"
             )
+    else:
+        notes = [f"Every use of a pattern was measured, in a random order, on {gates}."]
     if idle := [gate for gate in device.probe.names if gate not in device.driven]:
         notes[0] += f" The other gates ({', '.join(idle)}) were only swept, and do not compute."
     if not device.responds:
@@ -82,13 +80,14 @@ def conductance_figure(device: CalibratedDevice) -> Figure:
     if device.table:
         caption += "; and the patterns that the task used"
         parts += ["table"] * len(device.volts)
+        means = device.table.passes.mean(axis=0)
         volts = np.vstack([volts, device.volts])
-        conductance = np.append(conductance, device.table.passes.mean(axis=0))
+        conductance = np.append(conductance, means)
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         if device.table:
             sweeps, below = canvas.subplots(2, height_ratios=[2, 3])
-            _draw_table(below, device, device.table.passes.mean(axis=0))
+            _draw_table(below, device, means)
         else:
             sweeps = canvas.subplots()
         for gate, response in zip(gates, device.responses, strict=True):
@@ -105,11 +104,11 @@ def conductance_figure(device: CalibratedDevice) -> Figure:
 
 def _draw_table(axes: Any, device: CalibratedDevice, conductance: Floats) -> None:
     """Lines as seen along all but two gates, or a grid as a map, or else a dot for each pattern."""
+    moved = [volts for volts in device.volts.T if np.ptp(volts)]
     if device.choice.on_lines and len(device.driven) > 1:
-        y, x, *_ = (volts for volts in device.volts.T if np.ptp(volts))
-        mesh = axes.scatter(x, y, 2, conductance, linewidths=0, rasterized=True)
+        mesh = axes.scatter(moved[1], moved[0], 2, conductance, linewidths=0, rasterized=True)
     elif device.choice.encoding != "pixels" and len(device.driven) == 2:
-        y, x = (np.unique(volts) for volts in device.volts.T if np.ptp(volts))
+        y, x = map(np.unique, moved)
         mesh = axes.pcolormesh(x, y, conductance.reshape(len(y), -1), rasterized=True)
     else:
         axes.plot(conductance, "o", markersize=3 if len(conductance) < 100 else 1)

@@ -90,38 +90,42 @@ class Digits(ReadsSpeech, UsesConductor):
         from mesoq.procedures.transport.figures import digits as figures
 
         learnt = self._job.learn(run)
-        speech, task = self._speech, self._job.task
-        classes, synthetic = speech.recordings.classes, speech.recordings.synthetic
+        speech = self._speech
+        task = self._job.task
+        found = speech.recordings
+        classes = found.classes
         learnt.store(Recogniser(classes, task.inputs, task.targets))
-        scores, fits = learnt.study.scores(), learnt.study.fits
-        truth, guesses = task.targets[task.tested], fits["device"].test
+        scores = learnt.study.scores()
+        fits = learnt.study.fits
+        truth = task.targets[task.tested]
+        guesses = fits["device"].test
         ends = np.cumsum([len(split.test) for split in task.splits])[:-1]
         curves = {n: fit.traces["curve"] for n, fit in fits.items() if "curve" in fit.traces}
         outcome = Outcome(
-            summary=_verdict(speech, scores["device"]),
+            summary=_summary(speech, scores["device"]),
             metrics=scores.pop("device"),
             controls=scores,
             details={
                 "clips": len(task.inputs),
                 "classes": classes,
-                "synthetic": synthetic,
-                "skipped_files": speech.recordings.skipped,
-                "copies_left_out": speech.recordings.copies,
+                "synthetic": found.synthetic,
+                "skipped_files": found.skipped,
+                "copies_left_out": found.copies,
                 "test_accuracy_by_split": [*map(np.mean, np.split(truth == guesses, ends))],
             },
             figures=[
                 figures.confusion(
-                    truth, guesses, classes, "Synthetic clips" if synthetic else "Clips"
+                    truth, guesses, classes, "Synthetic clips" if found.synthetic else "Clips"
                 ),
                 *figures.one_clip(speech, self.encoding),
-                *([figures.learning_curve(curves, synthetic)] if curves else []),
+                *([figures.learning_curve(curves, found.synthetic)] if curves else []),
             ],
             tables=[_mistakes(speech, truth, guesses)],
         )
         return learnt.compared(outcome)
 
 
-def _verdict(speech: "Speech", device: Mapping[str, Any]) -> list[str]:
+def _summary(speech: "Speech", device: Mapping[str, Any]) -> list[str]:
     low, high = device["test_accuracy_interval"]
     kind = "synthetic" if speech.recordings.synthetic else "recorded"
     lines = [

@@ -19,20 +19,20 @@ from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
 from mesoq.procedures.curves import COLOURS, DASHES
 from mesoq.procedures.folder import STATION_COPY, write_json
-from mesoq.procedures.outcome import COLUMN, Figure, Plan
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Plan
 from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.device.probe import listed_gates, require_known
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.instruments import ConductorBackend
 
 SUGGESTED = "suggested.yaml"
 SIGNS = {"down": -1, "up": 1}
 ENOUGH = 0.25  # of the way from a current's first value to its interlock
 _TOO_NEAR = 0.6  # of that way, for the current that the next step would bring
+_RISEN = ENOUGH / 3  # of that way, from where a current's growth is more than noise
+_NEXT_TO_NOTHING = ENOUGH / 10  # and the least that its growth is reckoned from
 _BACK_OFF = 0.1  # of the way that a gate went, where it began to leak
 _MOST_STEPS = 100_000
 
@@ -86,7 +86,8 @@ class Way:
         low, high = limits.low[self._walks].max(), limits.high[self._walks].min()
         if low > high:
             raise InputError(f"the ranges of {', '.join(gates)} share no voltage")
-        start, end = limits.park[self._walks].mean().clip(low, high), high if sign > 0 else low
+        start = limits.park[self._walks].mean().clip(low, high)
+        end = high if sign > 0 else low
         steps = int(np.ceil(abs(end - start) / step - 1e-9))
         if steps > _MOST_STEPS:
             raise InputError(f"--step {step:g} would take more than {_MOST_STEPS:,} steps")
@@ -174,9 +175,14 @@ def _read_currents(conductor: "ConductorBackend", currents: dict[str, list[float
         changes = np.subtract(amperes[-2:], amperes[0])
         room = np.where(changes > 0, sensor.high, sensor.low) - amperes[0]
         before, now = (changes / np.where(room, room, np.inf))[[0, -1]]
-        is_growing = now > ENOUGH / 3 and now**2 > _TOO_NEAR * max(before, ENOUGH / 10)
+        is_growing = now > _RISEN and now**2 > _TOO_NEAR * max(before, _NEXT_TO_NOTHING)
         leaks |= now > ENOUGH or is_growing
     return leaks
+
+
+def tuned_settings(run: Run, gate: str) -> Any:
+    """A gate's keys in the station file, with the run's tuning."""
+    return run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
 
 
 def fitted_into(centre: float, swing: float, low: float, high: float) -> dict[str, Any]:
@@ -206,7 +212,7 @@ def walks_figure(
 ) -> Figure:
     """Each walk's columns against its first, ``gate_V``. A third column is dotted."""
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         for n, (gates, columns) in enumerate(walks.items()):
             volts, out, *back = columns.values()

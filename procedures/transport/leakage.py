@@ -59,7 +59,7 @@ class Leakage(TakesFirstSteps):
         sensors = []
         leaking = []
         for gate, (down, up) in walks.items():
-            keys = run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
+            keys = steps.tuned_settings(run, gate)
             low = down.safe_end if down.ended_by == "leakage" else keys.range_V[0]
             high = up.safe_end if up.ended_by == "leakage" else keys.range_V[1]
             suggested[gate] = steps.fitted_into(keys.operating_point_V, keys.swing_V, low, high)

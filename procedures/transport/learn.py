@@ -8,7 +8,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
-from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan, Table, literal
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan, Table, literal
 from mesoq.procedures.reading import ReadsTables
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.task import ConductorTask
@@ -16,8 +16,6 @@ from mesoq.reservoir.task import Answers
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.procedures.context import Run
 
 _MOST_PANELS = 3
@@ -106,14 +104,17 @@ class Learn(ReadsSeries, ReadsTables):
         from mesoq.procedures.models.table import TableAdapter
         from mesoq.procedures.transport.figures.digits import confusion
 
-        data, task = self._data, self._job.task
-        roles, classes = data.rows.roles, data.classes
+        data = self._data
+        task = self._job.task
+        roles = data.rows.roles
+        classes = data.classes
         learnt = self._job.learn(run)
         examples = replace(data.examples, ordered=task.ordered)
         learnt.store(TableAdapter(data.columns, examples, roles.targets, classes, roles.sequence))
         scores = learnt.study.scores()
         device = scores.pop("device")
-        truth, given = task.targets[task.tested], learnt.study.fits["device"].test
+        truth = task.targets[task.tested]
+        given = learnt.study.fits["device"].test
         tested = f"{len(truth):,} test {task.kind} ({self._test_words})"
         if classes:
             low, high = device["test_accuracy_interval"]
@@ -169,7 +170,7 @@ def _parity_figure(names: list[str], truth: Floats, given: Floats) -> Figure:
     every = 1 + len(truth) // _MOST_POINTS
     panels = list(zip(names[:_MOST_PANELS], truth[::every].T, given[::every].T, strict=False))
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         for number, (name, true, predicted) in enumerate(panels, 1):
             axes = canvas.add_subplot(len(panels), 1, number)
             axes.plot(true, predicted, ".", markersize=2.5, alpha=0.6)

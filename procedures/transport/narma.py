@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
-from mesoq.procedures.outcome import COLUMN, Figure, Outcome, Plan
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.task import ConductorTask
 from mesoq.reservoir.temporal.encodings import Bits
@@ -13,8 +13,6 @@ from mesoq.reservoir.temporal.narma import NarmaSeries, draw_narma
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.procedures.context import Run
 
 _SHOWN = 40
@@ -70,7 +68,7 @@ def trace_figure(series: NarmaSeries, outputs: dict[str, Floats]) -> Figure:
     """The last steps of training and the first of the test, with each output's error."""
     steps = np.arange(series.training.stop - _SHOWN, series.training.stop + _SHOWN)
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         given, output, error = canvas.subplots(3, sharex=True, height_ratios=[1, 2, 2])
         given.step(steps, series.inputs[steps], "k", where="mid", linewidth=0.7)
         output.plot(steps, series.targets[steps], "0.75", linewidth=2.5, label="target")

@@ -48,8 +48,8 @@ class Pinchoff(TakesFirstSteps):
         self._ways = {}
         for group in self._groups(conductor):
             name = "+".join(group)
-            self._ways[name] = Way(conductor, group, SIGNS[self.direction], self.step)
-            if len(self._ways[name].volts) < 2 * _CLOSED_STEPS:
+            self._ways[name] = way = Way(conductor, group, SIGNS[self.direction], self.step)
+            if len(way.volts) < 2 * _CLOSED_STEPS:
                 raise InputError(f"the limits leave {name} no room to go {self.direction}")
         watched = " or a current begins to flow" if steps.current_sensors(conductor) else ""
         line = f"Pinch-off: {', then '.join(self._ways)}, until the sample closes{watched}."
@@ -75,8 +75,9 @@ class Pinchoff(TakesFirstSteps):
             )
             summary.append(_finding(name, walk, curve, halves[name], closings[name]))
             for gate in way.gates:
-                keys = run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
-                suggested[gate] = _suggestion(keys, walk, open_V, halves[name])
+                suggested[gate] = _suggestion(
+                    steps.tuned_settings(run, gate), walk, open_V, halves[name]
+                )
         run.last_reading_taken()
         summary += [_SUGGESTED.format(gate, **keys) for gate, keys in suggested.items()]
         table = {"gate": list(suggested)} | {
@@ -102,17 +103,17 @@ class Pinchoff(TakesFirstSteps):
         if self.gates.strip():
             groups = [steps.named_gates(conductor, text) for text in self.gates.split("/")]
         else:
-            fixed, free = groups = [[], []]
-            for gate in steps.untried_gates(conductor):
-                (free if conductor.settings.gates[gate].swing_V else fixed).append(gate)
+            untried = steps.untried_gates(conductor)
+            free = [gate for gate in untried if conductor.settings.gates[gate].swing_V]
+            groups = [[gate for gate in untried if gate not in free], free]
         if not any(groups):
             raise InputError("there is no gate to sweep; name some with --gates")
         return [group for group in groups if group]
 
 
 def _is_closed(walk: Walk) -> bool:
-    first, latest = walk.conductance[0], walk.conductance[-_CLOSED_STEPS:]
-    return first > _CONDUCTING and max(latest) < _CLOSED * first
+    first = walk.conductance[0]
+    return first > _CONDUCTING and max(walk.conductance[-_CLOSED_STEPS:]) < _CLOSED * first
 
 
 def _voltage_at(walk: Walk, curve: Floats, share: float) -> float | None:

@@ -41,7 +41,8 @@ def table_batch(conductor: "ConductorBackend", volts: Floats, passes: int) -> Ba
     _require_few(passes * len(volts))
     if not conductor.moves_hardware:  # the order costs nothing
         return Batch(volts, passes)
-    rng, sampled = np.random.default_rng(0), min(passes, 2)
+    rng = np.random.default_rng(0)
+    sampled = min(passes, 2)
     order = np.concatenate([pass_order(conductor, volts, rng) for _ in range(sampled)])
     return Batch(volts[order], passes / sampled, Tabulated(sampled))
 
@@ -94,7 +95,8 @@ def task_plan(
     """
     probe = Probe.of(conductor, gates=gates)
     choice.check(probe)
-    guess, swing = _GUESS * probe.swing, probe.within(choice.amplitude).swing
+    guess = _GUESS * probe.swing
+    swing = probe.within(choice.amplitude).swing
 
     def volts(offsets: Floats) -> Floats:
         return probe.widened(probe.volts(offsets))
@@ -155,13 +157,14 @@ def conductor_plan(
     ``over`` is the option of that name, whose axis or gate moves further than the batches do.
     """
     seconds = [conductor.rehearse(batch.volts, batch.how) for batch in batches]
-    names, repeats = conductor.limits.names, [batch.repeats for batch in batches]
+    names = conductor.limits.names
+    repeats = [batch.repeats for batch in batches]
     # Each batch is timed from where the gates stand now, but only the first starts there.
     approach = conductor.ramp_seconds(dict(zip(names, conductor.operating_point, strict=True)))
     total = float(np.subtract(seconds, approach).clip(0) @ repeats) + min(approach, seconds[0])
     readings = round(sum(batch.repeats * len(batch.volts) for batch in batches))
-    low = np.min([batch.volts.min(axis=0) for batch in batches], axis=0)
-    high = np.max([batch.volts.max(axis=0) for batch in batches], axis=0)
+    volts = np.vstack([batch.volts for batch in batches])
+    low, high = volts.min(axis=0), volts.max(axis=0)
     role = role or f"Gates driven: {', '.join(compress(names, low < high)) or 'none'}."
     stepped = dict([parse_over(over)] if over else [])
     gates = []

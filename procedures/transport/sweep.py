@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -110,37 +110,41 @@ class Sweep(Experiment):
         run.last_reading_taken()
         signals = [MAIN, *(Quantity(*channel) for channel in channels.items())]
         by_point = self._order.reshape(self.passes, -1).argsort()
-        passes = {
+        passes = {  # each is (passes, points), with the points in the order of the setpoints
             signal: np.take_along_axis(values.reshape(self.passes, -1), by_point, 1)
             for signal, values in zip(signals, np.atleast_2d(in_time.T), strict=True)
         }
-        means = {signal: values.mean(axis=0) for signal, values in passes.items()}
+        means = {s: values.mean(axis=0).reshape(-1, self.points) for s, values in passes.items()}
         summary = [
             f"{signal.label}: mean {mean.mean():.4g}, standard deviation {mean.std():.3g}, "
             f"from {mean.min():.4g} to {mean.max():.4g}."
             for signal, mean in means.items()
         ]
         mean = means[MAIN]
-        metrics = {"mean_e2_h": mean.mean(), "deviation_e2_h": mean.std(), "points": len(mean)}
-        used = {"gates": list(self._groups), "start": self._start, "stop": self._stop}
+        metrics = {"mean_e2_h": mean.mean(), "deviation_e2_h": mean.std(), "points": mean.size}
+        used: dict[str, Any] = {
+            "gates": list(self._groups),
+            "start": self._start,
+            "stop": self._stop,
+        }
         chosen = {name: value for name, value in used.items() if getattr(self, name) == ""}
-        return Outcome(summary, metrics, figures=self._figures(run, passes), chosen=chosen)
-
-    def _figures(self, run: "Run", passes: dict[Quantity, Floats]) -> list[Figure]:
-        """Each signal is (passes, points), with the points in the order of the setpoints."""
-        lines = {signal: passes[signal].mean(axis=0).reshape(-1, self.points) for signal in passes}
         if self.binary:
-            return [binary_figure(list(self._groups), self._amplitudes, lines[s], s) for s in lines]
+            figures = [binary_figure(used["gates"], self._amplitudes, means[s], s) for s in signals]
+        elif len(self._groups) == 2:
+            figures = self._figures(run, {signal: {"": means[signal]} for signal in signals})
+        else:
+            ways = list(enumerate(_WAYS[: self.passes]))
+            curves = {s: {way: passes[s][n::2].mean(axis=0) for n, way in ways} for s in signals}
+            figures = self._figures(run, curves)
+        return Outcome(summary, metrics, figures=figures, chosen=chosen)
+
+    def _figures(self, run: "Run", signals: dict[Quantity, dict[str, Floats]]) -> list[Figure]:
         caption = (
             f"{{}} against {' and '.join(self._groups)}. "
             "Any other gates stood at their operating points."
         )
         if run.conductor.moves_hardware and run.journal.counts()["fitted"]:
             caption += " The values are fitted to a flying scan."
-        signals = {signal: {"": values} for signal, values in lines.items()}
-        if len(self._groups) == 1:
-            ways = list(enumerate(_WAYS[: self.passes]))
-            signals = {s: {way: passes[s][n::2].mean(axis=0) for n, way in ways} for s in passes}
         jumps = self._order[run.journal.jumps(_STAGE)].tolist()
         return signal_figures(_STAGE, caption, self._setpoints, signals, jumps)
 
@@ -165,7 +169,7 @@ class Sweep(Experiment):
                 raise InputError(f"--binary switches gates that have a swing, and {name} has none")
             if self.fly and name not in swing:
                 raise InputError(f"--fly moves gates only, and {name} is none")
-            if name not in free and not (self._typed("start") and self._typed("stop")):
+            if name not in free and not self._typed_ends:
                 raise InputError(f"{name} has no swing, so it needs --start and --stop")
             if self.over and name == parse_over(self.over)[0]:
                 raise InputError(f"{name} cannot be both swept and set by --over")
@@ -178,18 +182,20 @@ class Sweep(Experiment):
         self, conductor: "ConductorBackend", rest: dict[str, float], swing: dict[str, float]
     ) -> Sequence[Floats]:
         """The value of each swept group or axis, as (lines, points)."""
-        lows, highs, units = [], [], []
+        ends = []
         for group, names in self._groups.items():
-            lows.append(max(rest.get(name, 0) - swing.get(name, 0) for name in names))
-            highs.append(min(rest.get(name, 0) + swing.get(name, 0) for name in names))
-            units.append(conductor.axes[group].unit if group in conductor.axes else "V")
-            if lows[-1] >= highs[-1] and not (self._typed("start") and self._typed("stop")):
+            low = max(rest.get(name, 0) - swing.get(name, 0) for name in names)
+            high = min(rest.get(name, 0) + swing.get(name, 0) for name in names)
+            ends.append((low, high))
+            if low >= high and not self._typed_ends:
                 raise InputError(
                     f"the swings of {group} share no voltages; give --start and --stop"
                 )
-        values = self._spaced(lows, highs)
-        is_mixed = len({group in conductor.axes for group in self._groups}) > 1
-        if is_mixed and min(len(self._typed("start")), len(self._typed("stop"))) < 2:
+        values = self._spaced(*np.transpose(ends))
+        axes = conductor.axes
+        units = [axes[group].unit if group in axes else "V" for group in self._groups]
+        is_mixed = len({group in axes for group in self._groups}) > 1
+        if is_mixed and self._typed_ends < 2:
             raise InputError(
                 "a gate and another axis need a --start and a --stop each, as in '0 1'"
             )
@@ -214,22 +220,21 @@ class Sweep(Experiment):
 
     def _spaced(self, usual_start: ArrayLike, usual_stop: ArrayLike) -> Floats:
         """Evenly spaced values from --start to --stop, as (gates or axes, points)."""
-        self._start, self._stop = (
-            self._values("start", usual_start),
-            self._values("stop", usual_stop),
-        )
+        self._start = self._values("start", usual_start)
+        self._stop = self._values("stop", usual_stop)
         if np.any(self._start == self._stop):
             raise InputError("--start and --stop must differ")
         return np.linspace(self._start, self._stop, self.points, axis=1)
 
-    def _typed(self, flag: str) -> list[str]:
-        return str(getattr(self, flag)).split()
+    @property
+    def _typed_ends(self) -> int:
+        """For how many gates or axes both --start and --stop were given."""
+        return min(len(str(end).split()) for end in (self.start, self.stop))
 
     def _values(self, flag: str, usual: ArrayLike) -> Floats:
+        typed = getattr(self, flag)
         with suppress(ValueError):
-            values = np.asarray_chkfinite(self._typed(flag) or usual, float)
+            values = np.asarray_chkfinite(str(typed).split() or usual, float)
             return np.broadcast_to(values, np.shape(usual))
         each = ", or one for each gate with a space between" if np.size(usual) > 1 else ""
-        raise InputError(
-            f"--{flag} must be a voltage such as -0.25{each}, not {getattr(self, flag)!r}"
-        )
+        raise InputError(f"--{flag} must be a voltage such as -0.25{each}, not {typed!r}")

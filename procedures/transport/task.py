@@ -38,8 +38,9 @@ class ConductorTask:
     """A task with the method that a procedure's options name. Nothing moves before `learn`."""
 
     def __init__(self, options: UsesConductor, conductor: "ConductorBackend", task: Task) -> None:
-        self.task, self.conductor, self.gates = task.balanced(), conductor, options.gates
-        self._over = options.over
+        self.task = task.balanced()
+        self._conductor = conductor
+        self._options = options
         self.settings = options.method_settings(conductor)
         self.demand = choose_method(task, self.settings).demand(task)
 
@@ -48,31 +49,32 @@ class ConductorTask:
 
         ``further_items`` will be given to the device's predictor.
         """
-        uses, choice = self.demand.applied_readings(further_items), self.settings.choice
+        demand, options = self.demand, self._options
         return task_plan(
-            self.conductor,
-            choice,
-            uses,
+            self._conductor,
+            self.settings.choice,
+            demand.applied_readings(further_items),
             lines,
             digest,
-            self.gates,
-            self.demand.block,
-            self.demand.lines,
-            self._over,
+            options.gates,
+            demand.block,
+            demand.lines,
+            options.over,
         )
 
     def learn(self, run: "Run", reframe: Reframe | None = None) -> "Learnt":
         """Calibrate and measure the sample, then fit the device and the controls."""
-        probe = Probe.of(self.conductor, migrated_measure(run.measure, run.format), self.gates)
+        conductor = run.conductor
+        probe = Probe.of(conductor, migrated_measure(run.measure, run.format), self._options.gates)
         if run.witness:
             run.witness.expect(self.task, self.demand.readings_per_item)
             probe = replace(probe, witness=run.witness)
         device = CalibratedDevice.prepare(probe, migrated_choice(self.settings.choice, run.format))
         seconds = USUAL_READING_S
-        if self.conductor.moves_hardware:
+        if conductor.moves_hardware:
             volts = probe.widened(device.volts)
-            batch = applied_batch(self.conductor, volts, MAX_READINGS, self.demand.block)
-            seconds = self.conductor.rehearse(batch.volts) / len(batch.volts)
+            batch = applied_batch(conductor, volts, MAX_READINGS, self.demand.block)
+            seconds = conductor.rehearse(batch.volts) / len(batch.volts)
         if self.demand.resampled:
             run.last_reading_taken()
         with run.progress("fitting", STEPS) as advance:
@@ -105,20 +107,22 @@ class Learnt:
         self.run.last_reading_taken()
         with self.run.progress("other masks", DRAWS - 1) as advance:
             losses = self.study.losses(advance)
-        task, key, lines = self.study.task, "test_nrmse", []
+        task = self.study.task
+        score, *notes = outcome.summary
+        summary = [score]
+        key = "test_nrmse"
         if task.classes:
             key = "test_accuracy" if task.weights is None else "test_balanced_accuracy"
             shares = np.bincount(task.targets[task.tested]) / len(task.tested)
             if shares.max() > _COMMON / task.classes:
-                lines.append(
+                summary.append(
                     f"The classes are unequal: always guessing the commonest gives "
                     f"{shares.max():.1%}. With equal weight for each, the device has "
                     f"{outcome.metrics['test_balanced_accuracy']:.1%}."
                 )
         rows = {"device": outcome.metrics, **outcome.controls}
         listed = "; ".join(f"{name} {shown(row[key], key)}" for name, row in rows.items())
-        score, *notes = outcome.summary
-        summary = [score, *lines, f"{label(key)}: {listed}.", *notes]
+        summary += [f"{label(key)}: {listed}.", *notes]
         return self.completed(replace(outcome, summary=summary, losses=losses))
 
     def completed(self, outcome: Outcome) -> Outcome:
@@ -138,14 +142,12 @@ class Learnt:
             chosen["passes"] = len(device.table.passes)
         if device.choice.encoding == "pixels":
             chosen["bits"] = device.choice.bit_count(device.probe.gates)
-        notes = [self._how_read(seconds), *fit.notes]
         figures = trained.figures(study.task, study.fits, self.seconds_per_reading)
-        return replace(
-            outcome,
-            summary=[*outcome.summary, *notes, *device_notes(device)],
-            details={**outcome.details, **details, **fit.details},
-            figures=[*outcome.figures, *figures, conductance_figure(device)],
-            chosen={**outcome.chosen, **chosen, **fit.chosen},
+        return outcome.extended(
+            summary=[self._how_read(seconds), *fit.notes, *device_notes(device)],
+            details={**details, **fit.details},
+            figures=[*figures, conductance_figure(device)],
+            chosen={**chosen, **fit.chosen},
         )
 
     def _how_read(self, test_seconds: float) -> str:
@@ -158,6 +160,6 @@ class Learnt:
                 f"the {len(task.tested):,} test {item}s would take {duration(test_seconds)}, at "
                 f"{self.seconds_per_reading:.2g} s a reading."
             )
-        if self.job.conductor.describe()["simulated"]:
+        if self.run.conductor.describe()["simulated"]:
             return f"Each test {item} was applied to the simulated sample, with {each}."
         return f"Each test {item} was really applied to the sample, with {each}."

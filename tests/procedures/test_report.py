@@ -45,14 +45,14 @@ def stored(folder, **changes):
 
 
 def test_scores_come_first_in_words_and_text_stays_text(tmp_path):
-    folder, own = stored(tmp_path / "run"), result()
-    own["parameters"]["bits"] = 4
+    folder, found = stored(tmp_path / "run"), result()
+    found["parameters"]["bits"] = 4
     figure = Figure("line", EVIL, lambda canvas: canvas.subplots().plot([1, 2]), {"y": [1, 2]})
     table = Table("files", EVIL, {EVIL: [EVIL]})
-    parts = own["metrics"], own["controls"], own["details"], [figure], [table]
+    parts = found["metrics"], found["controls"], found["details"], [figure], [table]
     outcome = Outcome(["The summary."], *parts, chosen={"nodes": 3000})
     write_files(folder, outcome)
-    write_report(folder, own, outcome)
+    write_report(folder, found, outcome)
     late = {"time": "2027-01-01T23:00:00+00:00", "kind": "trip", "message": f"late {EVIL}\\1"}
     add_watchers_events(folder, [late])
     page = (folder / "report.html").read_text(encoding="utf-8")
@@ -69,8 +69,8 @@ def test_scores_come_first_in_words_and_text_stays_text(tmp_path):
 
 def test_a_run_that_finishes_while_the_watcher_writes_stays_finished(tmp_path, monkeypatch):
     folder = stored(tmp_path / "run", status="running")
-    own = RunRecord(folder, read_result(folder))
-    finishing = threading.Thread(target=lambda: own.write(status="finished"))
+    writer = RunRecord(folder, read_result(folder))
+    finishing = threading.Thread(target=lambda: writer.write(status="finished"))
 
     def is_going(folder):
         finishing.start()
@@ -152,17 +152,17 @@ def test_a_picture_puts_each_reading_in_its_place_in_any_order(rows, columns, se
     assert [dimension.label for dimension in picture.dimensions] == ["b (V)", "a (V)"]
 
 
-def test_runs_lists_a_folder_names_the_unreadable_and_compares(mesoq, tmp_path):
+def test_runs_lists_a_folder_names_the_unreadable_and_compares(command, tmp_path):
     stored(tmp_path / "runs/b", parameters={"nodes": 9, "data": EVIL})
     stored(tmp_path / "runs/old/a", started="2026-12-31T08:00:00+00:00", status="running")
     stored(tmp_path / "runs/newer", format=99)
     (stored(tmp_path / "runs/torn") / "result.json").write_text('{"format": 1, "sta')
-    done = mesoq("runs")
-    _, first, second, *skipped = (" ".join(line.split()) for line in done.stdout.splitlines())
+    said = command("runs")
+    _, first, second, *skipped = (" ".join(line.split()) for line in said.splitlines())
     sample = r"<script>&\x1b[2J"
     assert first.startswith(f"old/a 2026-12-31 08:00 digits {sample}/1 killed")
     assert second.endswith("finished Test accuracy: 99.67% (applied) 97.70%")
-    assert "newer mesoq" in skipped[0] and "torn is damaged" in skipped[1] and done.returncode == 0
-    rows = [line.split() for line in mesoq("runs", "runs/b", "runs/old/a").stdout.splitlines()]
+    assert "newer mesoq" in skipped[0] and "torn is damaged" in skipped[1]
+    rows = [line.split() for line in command("runs", "runs/b", "runs/old/a").splitlines()]
     assert ["--nodes", "9", "0"] in rows and not any(row[0] == "--data" for row in rows)
     assert ["Test", "accuracy", "of", "no_device", "97.70%", "97.70%"] in rows

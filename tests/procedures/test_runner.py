@@ -55,7 +55,7 @@ def test_the_gates_are_parked_before_the_analysis_and_the_record_says_so(rig):
     assert seen == [0, 0] and "parked" in kinds(folder)
     assert result["events"][-1]["message"] in page(folder)
     assert set(result["conditions"]) == {"start", "end", "interlocks"}
-    assert all(own["value"] for own in result["conditions"]["interlocks"].values())
+    assert all(history["value"] for history in result["conditions"]["interlocks"].values())
     assert (folder / "interlocks.pdf").is_file()
 
 
@@ -140,10 +140,10 @@ def test_a_conductor_without_a_file_leaves_a_station_that_opens(tmp_path):
     gates = {"top": {"range_V": [-1, 1], "operating_point_V": 0, "swing_V": 0.1}}
     wire = {"modes": 9, "impurities": 5, "mean_free_path": 20, "seed": 1}
     settings = {"sample": "s", "cooldown": "c", "wire": wire, "noise_e2_h": 0}
-    with ScatteringConductor("bare", gates=gates, **settings) as own:
-        folder = run_procedure(Sweep(points=3), own, tmp_path / "run")
+    with ScatteringConductor("bare", gates=gates, **settings) as bare:
+        folder = run_procedure(Sweep(points=3), bare, tmp_path / "run")
         with open_conductor(read_result(folder)["station"]) as again:
-            assert again.measure([[0.05]]) == own.measure([[0.05]])
+            assert again.measure([[0.05]]) == bare.measure([[0.05]])
 
 
 @pytest.fixture

@@ -57,7 +57,9 @@ def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
         name, settings = (KINDS | SINCE_FORMAT_2)[kind]
         twin_today = procedure_class(name)(**settings)
         expected = read_result(run_procedure(twin_today, PACKAGED / "simulator.yaml"))
-    numbers = {key: own for key, own in expected["metrics"].items() if isinstance(own, int | float)}
+    numbers = {
+        key: value for key, value in expected["metrics"].items() if isinstance(value, int | float)
+    }
     numbers = numbers or expected["metrics"]  # lists, in a run along an axis
     assert numbers
     for key, value in numbers.items():

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, PAGE, Figure
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, PAGE, Canvas, Figure
 from mesoq.reservoir.device.characterize import Diagnosis, swept_offsets
 from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.unrest import ROUND, Unrest
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
 
 Curves = Mapping[str, Mapping[str, Floats]]  # gate -> the column's name -> its values
 _STYLES: dict[str, dict[str, Any]] = {
@@ -54,7 +51,7 @@ def _up_and_down(name: str, caption: str, curves: Curves) -> Figure:
     rows = math.ceil(len(curves) / columns)
     offset, *drawn = next(iter(curves.values()))
 
-    def draw(canvas: "Canvas") -> None:
+    def draw(canvas: Canvas) -> None:
         panels = canvas.subplots(rows, columns, sharey=True, squeeze=False).ravel()
         for axes, (gate, curve) in zip(panels, curves.items(), strict=False):
             for key in drawn:
@@ -82,7 +79,7 @@ def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
     # Taking off a steady drift has emptied the lowest frequency.
     frequencies, power = unrest.frequencies[1:] / pace, unrest.power[1:] * pace
 
-    def draw_spectrum(canvas: "Canvas") -> None:
+    def draw_spectrum(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.loglog(frequencies, power, ".-", linewidth=0.5, label="measured")
         axes.axhline(unrest.white_power * pace, color="0.5", linestyle="--", label="white noise")
@@ -96,7 +93,7 @@ def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
         return [spectrum]
     times = pace * ROUND * np.arange(len(hopping.seen_V), dtype=float)
 
-    def draw_trace(canvas: "Canvas") -> None:
+    def draw_trace(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.plot(times, 1e3 * hopping.seen_V, ".")
         axes.step(times, 1e3 * hopping.levels_V, where="mid")
@@ -111,7 +108,7 @@ def _settling(diagnosis: Diagnosis) -> Figure:
     readings = np.arange(1, len(diagnosis.memory) + 1)
     shares, errors = np.array([(share.value, share.error) for share in diagnosis.memory]).T
 
-    def draw(canvas: "Canvas") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.axhline(0, color="0.7", linewidth=0.8)
         axes.errorbar(readings, 100 * shares, 100 * errors, fmt="o-")
@@ -125,7 +122,7 @@ def _settling(diagnosis: Diagnosis) -> Figure:
 def _noise(diagnosis: Diagnosis) -> Figure:
     readings = np.arange(1, len(diagnosis.at_rest) + 1)
 
-    def draw(canvas: "Canvas") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.plot(readings, diagnosis.at_rest, ".-")
         axes.set(xlabel="Reading", ylabel=CONDUCTANCE)
@@ -137,7 +134,7 @@ def _noise(diagnosis: Diagnosis) -> Figure:
 def _repeatability(diagnosis: Diagnosis) -> Figure:
     first, second = diagnosis.table.passes
 
-    def draw(canvas: "Canvas") -> None:
+    def draw(canvas: Canvas) -> None:
         agreement, difference = canvas.subplots(1, 2)
         agreement.plot(first, second, ".")
         agreement.set(xlabel="First pass (e²/h)", ylabel="Second pass (e²/h)")
@@ -154,7 +151,7 @@ def field_figure(field: FieldResponse) -> Figure:
     """The conductance against the magnetic field, with its mirror image."""
     up, down = field.passes
 
-    def draw(canvas: "Canvas") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         millitesla = 1e3 * field.field_T
         axes.plot(millitesla, up, label="up")

@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, Figure, literal
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, literal
 from mesoq.reservoir.speech.audio import read_recording
 from mesoq.reservoir.speech.ear import RATE_HZ, centre_frequencies
 from mesoq.reservoir.speech.encodings import black_pixels
 from mesoq.typing import Floats, Integers
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from mesoq.procedures.transport.speech import Speech
 
 _MOST_LABELS = 20
@@ -28,12 +26,12 @@ def one_clip(speech: "Speech", encoding: str) -> list[Figure]:
     if encoding == "pixels":
         pictures["pixel"] = black_pixels(image)
 
-    def waveform(canvas: "matplotlib.figure.Figure") -> None:
+    def waveform(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.plot(seconds, signal, linewidth=0.5)
         axes.set(xlabel="Time (s)", ylabel="Amplitude (of its peak)")
 
-    def cochleagram(canvas: "matplotlib.figure.Figure") -> None:
+    def cochleagram(canvas: Canvas) -> None:
         panels = canvas.subplots(len(pictures), squeeze=False)[:, 0]
         for axes, (name, picture) in zip(panels, pictures.items(), strict=True):
             drawn = axes.imshow(picture, aspect="auto", cmap="binary" if name == "pixel" else None)
@@ -66,7 +64,7 @@ def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool)
     """The softmax network's training and test accuracy after each epoch."""
     epochs = np.arange(1, len(curves["device"][0]) + 1)
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         for n, (name, (training, test)) in enumerate(curves.items()):
             axes.plot(epochs, 100 * test, f"C{n}-", label=name)
@@ -96,7 +94,7 @@ def confusion(
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (truth, guesses), 1)
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto")  # squares cut labels off
         canvas.colorbar(image, label=items).ax.locator_params(axis="y", integer=True)

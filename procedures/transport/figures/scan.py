@@ -1,16 +1,12 @@
 """Scores against the amplitude, or against the number of voltages."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from mesoq.procedures.curves import COLOURS
-from mesoq.procedures.outcome import COLUMN, Figure
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure
 from mesoq.reservoir.temporal.scans import Rows
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 _AXES = {
     "V": "Amplitude V (V)",
@@ -26,14 +22,14 @@ def scan_figure(samples: Mapping[str, Rows], x: str, y: str) -> Figure:
     tables = {sample: pd.DataFrame(rows) for sample, rows in samples.items()}
     first = next(iter(tables))
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         for number, (sample, table) in enumerate(tables.items()):
             style = {"label": sample} if number < COLOURS else {"color": "0.8", "zorder": 0}
             axes.plot(x, f"device_{y}", ".-", data=table, **{"label": "_"} | style)
         if len(tables) == 1 and "accuracy" in y:
             axes.plot(x, "device_train_accuracy", ".-", data=tables[first], label="in training")
-        for control, dashes in (("no_device", "k--"), ("digital", "k:")):
+        for control, dashes in {"no_device": "k--", "digital": "k:"}.items():
             axes.plot(x, f"{control}_{y}", dashes, data=tables[first], label=f"control: {control}")
         axes.set(xlabel=_AXES[x], ylabel=_AXES[y])
         if x == "voltages":

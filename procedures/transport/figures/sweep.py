@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mesoq.procedures.curves import COLOURS, DASHES, MAIN, Quantity
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Figure, literal
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Canvas, Figure, literal
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     import matplotlib.axes
-    import matplotlib.figure
 
 
 def binary_figure(
@@ -17,7 +16,7 @@ def binary_figure(
 ) -> Figure:
     """A curve against the amplitude for each word of bits. ``curves`` is (words, amplitudes)."""
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         draw_words(canvas.subplots(), volts, curves, literal(signal.label))
         canvas.legend(loc="outside upper center", ncols=4)
 

@@ -1,15 +1,12 @@
 """The report's figures about trained masks and their applied readings."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, PAGE, Figure
+from mesoq.procedures.outcome import COLUMN, PAGE, Canvas, Figure
 from mesoq.reservoir.task import Answers, Fit, Task, spread_out, spreads
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 _POINTS_SHOWN = 3000
 _PERCENTS = (0, 1, 3, 10, 30, 100)
@@ -34,7 +31,7 @@ def _against_model(traces: Mapping[str, Any]) -> Figure:
     measured, expected = every[:, spread_out(np.arange(every.shape[1]), _POINTS_SHOWN)].mT
     labels = ["Conductance (e²/h)", *names[1:]]
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         panels = canvas.subplots(2, len(names), sharex="col", squeeze=False, height_ratios=(2, 1))
         dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
         for n, (top, bottom) in enumerate(panels.T):
@@ -73,7 +70,7 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
 
     errors = {name: [*map(error, fit.traces["budget_answers"])] for name, fit in fits.items()}
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         for name, curve in errors.items():
             style = "o-" if name == "device" else ".--"

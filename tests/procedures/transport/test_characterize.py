@@ -28,6 +28,7 @@ def characterize(station, out):
     )
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_a_restless_sample_gets_a_verdict_and_no_fault(rig):
     lab = rig(drift=100.0, reference_interval=0.01)
     assert "drift" in characterize(lab.station, lab.folder / "run")["problems"]
@@ -80,21 +81,22 @@ def test_drift_and_noise_are_named_and_not_taken_for_hysteresis():
     assert examine(0, noise=0.05)[:2] == ("fix first", {"noise"})
 
 
-def test_the_command_measures_the_simulator_and_its_recording_alike(mesoq, tmp_path):
-    done = mesoq("run", "characterize", "--out", "live")
-    assert "Verdict: This sample can compute." in done.stdout
+def test_the_command_measures_the_simulator_and_its_recording_alike(command, tmp_path):
+    said = command("run", "characterize", "--out", "live")
+    assert "Verdict: This sample can compute." in said
     found = metrics(tmp_path / "live")
     assert found["noise_e2_h"] == pytest.approx(0.002, rel=0.3)
     assert found["repeatability_e2_h"] == pytest.approx(0.002, rel=0.2)
     spread = Wire().conductance(np.random.default_rng(0).uniform(-0.13, 0.13, (9999, 4))).std()
     assert found["fluctuation_e2_h"] == pytest.approx(spread, rel=0.2)
-    mesoq("init", "--template", "recorded")
+    command("init", "--template", "recorded")
     edit(tmp_path / "station.yaml", ("runs/my-run", "live"))
     assert (
         metrics(run_procedure(Characterize(), tmp_path / "station.yaml", tmp_path / "b")) == found
     )
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_it_catches_a_dead_gate_and_hysteresis(rig, tmp_path):
     lab = rig(dead_gate=1, hysteresis=0.002)
     found = characterize(lab.station, tmp_path / "run")
@@ -104,6 +106,7 @@ def test_it_catches_a_dead_gate_and_hysteresis(rig, tmp_path):
     lab.assert_parked()
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_it_catches_a_wait_that_is_too_short(rig, tmp_path):
     lab = rig(gates=1, time_constant=0.003).edit(("settle_to: 0.01", "settle_to: 0.9"))
     found = characterize(lab.station, tmp_path / "run")
@@ -169,6 +172,7 @@ def test_a_magnetoresistance_or_a_lopsided_curve_is_no_evidence():
         assert (response.fluctuation > 0, response.shows_interference) == (fluctuates, False)
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_the_magnet_moves_only_when_asked(rig):
     lab = rig(gates=1, magnet=True, sample="transistor")
     assert characterize(lab.station, lab.folder / "run")["verdict"] == "classical"
@@ -198,9 +202,9 @@ def test_slow_noise_that_rivals_the_fluctuations_is_a_problem():
     assert "drift" in dots.examine(0, fluctuator_V=0.01)[2]
 
 
-def test_the_command_tells_the_dots_slow_noise_and_draws_all_its_gates(mesoq, tmp_path):
-    mesoq("init", "--template", "dot")
-    said = mesoq("run", "characterize", "--out", "run").stdout
+def test_the_command_tells_the_dots_slow_noise_and_draws_all_its_gates(command, tmp_path):
+    command("init", "--template", "dot")
+    said = command("run", "characterize", "--out", "run")
     assert "mV on g1, which switches about" in said and "references.fluctuator_V 0.00" in said
     found = metrics(tmp_path / "run")
     assert (found["verdict"], found["fluctuator_gate"]) == ("ready", "g1")

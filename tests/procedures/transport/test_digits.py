@@ -34,7 +34,7 @@ def test_the_command_writes_a_whole_run_and_threads_do_not_change_it(mesoq, tmp_
         200,
     )
     assert result["metrics"]["test_accuracy"] > 0.6
-    assert [own.keys() for own in result["controls"].values()] == [result["metrics"].keys()] * 5
+    assert [row.keys() for row in result["controls"].values()] == [result["metrics"].keys()] * 5
     for name in ("waveform", "cochleagram", "conductance", "learning_curve", "confusion"):
         assert (folder / f"{name}.png").exists()
         assert (folder / f"{name}.csv").read_bytes() == (

@@ -16,6 +16,7 @@ def gates_of(folder):
     return check_entry(folder / "suggested.yaml", "conductor")[1].gates
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_leakage_stops_short_of_the_interlock_and_narrows_only_what_leaks(rig, monkeypatch):
     lab, faults = rig(leak_onset=0.3), watch_figures(monkeypatch)
     folder = run_procedure(Leakage(gates="g1"), lab.station, lab.folder / "run", yes=True)
@@ -27,6 +28,7 @@ def test_leakage_stops_short_of_the_interlock_and_narrows_only_what_leaks(rig, m
     lab.assert_parked()
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_pinch_off_stops_at_a_leak_that_comes_first(rig, monkeypatch):
     lab, faults = rig(leak_onset=0.3, pinch_off=-0.8), watch_figures(monkeypatch)
     result = read_result(run_procedure(Pinchoff(), lab.station, lab.folder / "run", yes=True))
@@ -45,14 +47,13 @@ def test_bad_input_is_refused(simulator, tmp_path, procedure, cause):
         run_procedure(procedure, simulator, tmp_path / "run")
 
 
-def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, mesoq, tmp_path):
+def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, command, tmp_path):
     options = {"gates": 8, "fixed_gates": 4, "pinch_off": -0.5, "leak_onset": 0.75}
     lab = rig(**options, heater=True, thermal_time=0.01, on_exit="watch", max_step=0.05)
     station = lab.station
 
     def run(name, *arguments):
-        done = mesoq("run", name, *arguments, "--station", station, "--out", name, "--yes")
-        assert done.returncode == 0, done.stdout + done.stderr
+        command("run", name, *arguments, "--station", station, "--out", name, "--yes")
         return read_result(tmp_path / name)
 
     assert len(run("leakage", "--step", 0.025)["metrics"]["leaking_gates"]) == 8
@@ -65,11 +66,11 @@ def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, mesoq, tmp_path
     tuned, seen = lab.sample.volts[:4].copy(), len(lab.seen)
     assert tuned == pytest.approx([gates_of(station.parent)["g1"].operating_point_V] * 4, abs=1e-4)
 
-    small = "--nodes", 200, "--max-patterns", 100
+    small = "--nodes", 200, "--max-patterns", 100, "--split", "takes", "--epochs", 1
     result = run("digits", *small, "--over", "temperature=0.05:1:2")
     assert result["metrics"]["temperature_K"] == [0.05, 1] and "no_device" in result["controls"]
     assert min(result["metrics"]["test_accuracy"]) > 0.5
     assert not {change.gate for change in lab.seen[seen:]} & {"g1", "g2", "g3", "g4"}
     assert np.array_equal(lab.sample.volts[:4], tuned)
-    assert mesoq("park", "--station", station).returncode == 0
+    command("park", "--station", station)
     lab.assert_parked()

@@ -16,7 +16,7 @@ def written(path, **columns):
     return path
 
 
-def test_wine_is_classified_and_new_rows_get_their_labels(run, mesoq, tmp_path, monkeypatch):
+def test_wine_is_classified_and_new_rows_get_their_labels(run, command, tmp_path, monkeypatch):
     faults, wine = watch_figures(monkeypatch), load_wine(as_frame=True)
     frame = wine.data.assign(grape=wine.target_names[wine.target])
     frame.to_csv(tmp_path / "wine.csv", index=False)
@@ -31,9 +31,9 @@ def test_wine_is_classified_and_new_rows_get_their_labels(run, mesoq, tmp_path, 
     new = frame.iloc[[170, 5, 6, 100], ::-1].drop(columns="grape")
     new.iloc[2, 3] = np.nan
     new.to_csv(tmp_path / "new.csv", index=False)
-    done = mesoq("predict", result["folder"], "new.csv")
+    said = command("predict", result["folder"], "new.csv")
     labels = ["class_2", "class_0", "", "class_1"]
-    assert done.stdout.splitlines() == [f"new.csv\t{label}" for label in labels], done.stderr
+    assert said.splitlines() == [f"new.csv\t{label}" for label in labels]
     new.drop(columns="hue").to_csv(tmp_path / "other.csv", index=False)
     with pytest.raises(InputError, match=r"no column.*hue"):
         predict(result["folder"], [tmp_path / "other.csv"])

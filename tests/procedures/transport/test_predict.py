@@ -23,9 +23,9 @@ class Declines(Monitor):
         return False
 
 
-def test_the_command_prints_a_path_a_tab_and_a_label(run, mesoq):
-    done = mesoq("predict", run("digits", **SMALL)["folder"], *CLIPS)
-    assert done.stdout.splitlines() == [f"{path}\t{path.name[0]}" for path in CLIPS]
+def test_the_command_prints_a_path_a_tab_and_a_label(run, command):
+    said = command("predict", run("digits", **SMALL)["folder"], *CLIPS)
+    assert said.splitlines() == [f"{path}\t{path.name[0]}" for path in CLIPS]
 
 
 def test_labels_survive_another_rate_level_and_room(run, data, tmp_path):
@@ -64,6 +64,7 @@ def test_a_changed_sample_is_refused_until_it_is_recalibrated(run, station, tmp_
         predict(folder, CLIPS, station(("swing_V: 0.4", "swing_V: 0.001")))
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_on_a_rack_it_asks_first_and_then_checks_the_sample(run, rig, tmp_path, monkeypatch):
     lab = rig()
     folder = run("digits", lab.station, **SMALL | {"max_patterns": 49})["folder"]

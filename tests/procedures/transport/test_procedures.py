@@ -136,7 +136,7 @@ def test_a_scan_covers_four_and_five_gates(run, monkeypatch):
 
 def test_the_conductor_forecasts_the_laser(run, data):
     result = run("forecast", model="conductor", data=data / "series/santafe_laser.npy", nodes=600)
-    others = {name: own["test_mse"] for name, own in result["controls"].items()}
+    others = {name: row["test_mse"] for name, row in result["controls"].items()}
     assert others.keys() >= {"persistence", "linear", "digital", "no_device", "software"}
     assert result["metrics"]["test_mse"] < others["linear"] / 5
 
@@ -149,6 +149,7 @@ def test_the_conductor_forecasts_the_laser(run, data):
         ("scan", {"task": "narma", "voltages": 3, "samples": 0}),
     ],
 )
+@pytest.mark.usefixtures("simulated_time")
 def test_tasks_run_on_a_rack_within_its_limits(run, rig, name, settings):
     lab = rig()
     result = run(name, lab.station, **settings)
@@ -192,9 +193,8 @@ def test_sigterm_parks_the_rack_of_a_bare_worker(rig):
     lab.assert_parked()
 
 
-def test_reproduce_sets_each_claim_beside_its_control(mesoq, tmp_path):
-    done = mesoq("reproduce", "--paper", "transport", "--quick", "--out", "out")
-    assert done.returncode == 0, done.stderr
+def test_reproduce_sets_each_claim_beside_its_control(command, tmp_path):
+    command("reproduce", "--paper", "transport", "--quick", "--out", "out")
     panels = {path.stem.split("-")[-1] for path in (tmp_path / "out").glob("*.png")}
     assert panels == {"2b", "8", *(f"3{p}" for p in "abcde"), *(f"5{p}" for p in "abcd")} | {
         f"{number}{p}" for number in "467" for p in "ab"

@@ -36,8 +36,8 @@ def test_only_the_named_gates_move_in_a_run_and_its_recalibration(run, station, 
     result = run("digits", path, gates="g4, g2", **settings)
     labels = predict(result["folder"], clips, recalibrate=True, out=tmp_path / "new")
     assert labels == [clip.name[0] for clip in clips]
-    for own in (result, {"folder": tmp_path / "new"}):
-        volts = np.vstack(list(applied(own).values()))
+    for done in (result, {"folder": tmp_path / "new"}):
+        volts = np.vstack(list(applied(done).values()))
         assert np.flatnonzero(np.ptp(volts, axis=0)).tolist() == [5, 7]
         assert np.all(volts[:, :4] == -0.3)
 
