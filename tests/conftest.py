@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -10,6 +11,9 @@ pytest_plugins = ["tests.instruments.guard.watchers"]
 
 # The tests run side by side, and idle BLAS threads would spin against them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# As in the command. Collecting took two fifths of the time that a rack needs to open.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

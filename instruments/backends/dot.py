@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from mesoq.instruments.backends.simulated import ModelledConductor, ModelledSettings
-from mesoq.instruments.station.samples import BACKLASH_V, DotSettings
+from mesoq.instruments.station.dot import BACKLASH_V, DotSettings
 from mesoq.instruments.station.schema import NotNegative
 from mesoq.simulators.dot import HALL_V_PER_E2_H
 from mesoq.simulators.low_pass import through_lines

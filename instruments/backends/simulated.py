@@ -17,7 +17,7 @@ from mesoq.instruments.guard.axes import Axis
 from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import free_name
 from mesoq.instruments.station.schema import Count, NotNegative, Number, Problems, Strict
-from mesoq.instruments.station.settings import ConductorSettings, Gate
+from mesoq.instruments.station.settings import ConductorSettings, Gate, terminal_units
 from mesoq.simulators.wire import MAX_FIELD_T, MAX_TEMPERATURE_K, Wire
 from mesoq.typing import Floats
 
@@ -195,11 +195,6 @@ class ScatteringSettings(ModelledSettings):
     """What a station file says about a simulated wire."""
 
     wire: WireSettings
-
-
-def terminal_units(terminals: int) -> dict[str, str]:
-    """The channels of a wire. A single terminal is the conductance itself."""
-    return {f"terminal{n + 1}": "e^2/h" for n in range(terminals)} if terminals > 1 else {}
 
 
 class ScatteringConductor(ModelledConductor):

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from mesoq.instruments.backends.simulated import terminal_units
-from mesoq.instruments.station.samples import BACKLASH_V, DotSettings
+from mesoq.instruments.station.dot import BACKLASH_V, DotSettings
 from mesoq.instruments.station.schema import Count, NotNegative, Number, Positive
+from mesoq.instruments.station.settings import terminal_units
 
 TIME_CONSTANTS = [digit * 10.0**power for power in range(-5, 5) for digit in (1, 3)]
 _FIRST_DC_BIAS_V = 1e-4

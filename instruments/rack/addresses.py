@@ -42,7 +42,8 @@ def canonical(address: str) -> str:
     except ValueError:
         return address.strip().upper()  # an alias
     if interface.startswith("TCPIP"):
-        interface, parts[0] = "TCPIP", _numeric(parts[0])
+        interface = "TCPIP"
+        parts[0] = _numeric(parts[0])
     elif interface.startswith("ASRL/"):
         interface = "ASRL" + os.path.realpath(interface.removeprefix("ASRL"))
     return "::".join([interface, *parts]).upper()

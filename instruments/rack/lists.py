@@ -124,7 +124,7 @@ class Lists:
                     f"channel {gate.number} of {self.link.name} has left the start of its list"
                 )
         delay_s = round(block.dwell_s - lead_s, 6) if lead_s else 0.0
-        self._set(self._output_settings(delay_s) | {f"outp:trig{self._port}:sour": f"int{marker}"})
+        self._set(self._output_settings(delay_s, marker))
         if errors := self.link.read_back(self._errors):
             raise Spoiled(f"{self.link.name} reports {errors} for a list")
 
@@ -206,15 +206,22 @@ class Lists:
         for port in set(_PORTS) - {self._port}:
             source = self.link.call(partial(self._dac.ask, f"outp:trig{port}:sour?"))
             taken.add(source.strip().lower())
-        needed = _under(f"sour{self._first}", _LIST_SETTINGS)
-        self.link.call(partial(self._differing, needed | self._output_settings(0.0)))  # readable?
+        # Each setting that a block will read back must be readable, whatever it holds now.
+        needed = _under(f"sour{self._first}", _LIST_SETTINGS | {"list:dwel": 0})
+        self.link.call(partial(self._differing, needed | self._output_settings(0.0, marker=0)))
         self._free = [number for number in reversed(_TRIGGERS) if f"int{number}" not in taken]
         self._taken.clear()
         self._scanned_at = visits if len(self._free) > 1 else None
         self._scan_due = began + _SCAN_SPARING * (time.monotonic() - began)
 
-    def _output_settings(self, delay_s: float) -> Settings:
-        return _under(f"outp:trig{self._port}", {"widt": _PULSE_S, "pol": "norm", "del": delay_s})
+    def _output_settings(self, delay_s: float, marker: int) -> Settings:
+        settings: Settings = {
+            "widt": _PULSE_S,
+            "pol": "norm",
+            "del": delay_s,
+            "sour": f"int{marker}",
+        }
+        return _under(f"outp:trig{self._port}", settings)
 
     def _set(self, settings: Settings) -> None:
         """Make these settings, whatever earlier use has left. Each is read back the first time."""

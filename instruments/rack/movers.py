@@ -130,10 +130,10 @@ class Magnet(RackMover):
     def _problems(self) -> list[str]:
         """A quench, a persistent or moving magnet, and a rate above the station's."""
         found = [_QUENCHED] if self.quenched() else self._link.call(self._ask_for_problems)
-        if most := self._axis.rate_per_s:
-            fastest = max(rate for rate, _ in self._link.call(self._ask_segments))
-            if fastest > most * (1 + 1e-6):
-                found.append(f"ramps at {fastest:g} T/s, above the rate_per_s of {most:g}")
+        fastest = max(rate for rate, _ in self._link.call(self._ask_segments))
+        self._link.call(self._ask_target)  # which a ramp must read back
+        if (most := self._axis.rate_per_s) and fastest > most * (1 + 1e-6):
+            found.append(f"ramps at {fastest:g} T/s, above the rate_per_s of {most:g}")
         return [f"{self._link.name} {problem}" for problem in found]
 
     def arrived(self, target: float) -> bool:
@@ -145,6 +145,9 @@ class Magnet(RackMover):
     def quenched(self) -> float:
         """1 after a quench, and else 0."""
         return float(self._link.call(self._ask_quenched))
+
+    @abstractmethod
+    def _ask_target(self) -> float: ...
 
     @abstractmethod
     def _ask_quenched(self) -> bool: ...
@@ -177,11 +180,8 @@ class Ami430(Magnet):
         unit = self._link.call(self._ask_unit)
         self._halted = False
         self._link.send(supply.pause)  # or it would set off before the target is confirmed
-        confirmed = self._set_and_confirm(
-            lambda: supply.write(f"CONF:FIELD:TARG {target / unit:.8f}"),
-            lambda: self._ask_field("FIELD:TARG?"),
-            target,
-        )
+        command = f"CONF:FIELD:TARG {target / unit:.8f}"
+        confirmed = self._set_and_confirm(lambda: supply.write(command), self._ask_target, target)
         self._link.send(supply.ramp, confirmed)
         self._link.read_back(supply.ramping_state.get)
 
@@ -192,6 +192,9 @@ class Ami430(Magnet):
         if state not in ("ramping", "holding", "at zero current"):
             raise FaultError(f"{self._link.name} has left its ramp, and is {state}")
         return state != "ramping" and self._is_near(self.position(), target)
+
+    def _ask_target(self) -> float:
+        return self._ask_field("FIELD:TARG?")
 
     def _ask_quenched(self) -> bool:
         return bool(self._owner.is_quenched())
@@ -242,7 +245,7 @@ class MercuryIps(Magnet):
     def _start(self, target: float) -> None:
         supply = self._owner
         confirmed = self._set_and_confirm(
-            lambda: supply.field_target(target), supply.field_target.get, target
+            lambda: supply.field_target(target), self._ask_target, target
         )
         self._link.send(lambda: supply.ramp_status("TO SET"), confirmed)
         # The driver only logs a refusal.
@@ -259,6 +262,9 @@ class MercuryIps(Magnet):
 
     def _ask_segments(self) -> list[tuple[float, float]]:
         return [(float(self._owner.field_ramp_rate()), math.inf)]
+
+    def _ask_target(self) -> float:
+        return float(self._owner.field_target())
 
     def _ask_status(self) -> int:
         """The supply's status word, which the driver does not offer."""
@@ -315,6 +321,7 @@ class Setpoint(RackMover):
             self._start(min(here, high))
 
     def _problems(self) -> list[str]:
+        self._setpoint()  # which a move must read back
         return behind_the_guard(self._rack.parameter(self._axis.source))
 
     def _setpoint(self) -> float:
@@ -353,6 +360,8 @@ class LakeShore(Setpoint):
             super().halt()
 
     def _problems(self) -> list[str]:
+        self._ramp_rate()  # a move needs this and the heater's range, so both must be readable
+        self._link.call(self._owner.output_range)
         return super()._problems() + self._link.call(self._ask_for_problems)
 
     def _ask_for_problems(self) -> list[str]:

@@ -23,6 +23,11 @@ HoldOrPark = Annotated[Literal["hold", "park"], _ANY_CASE]
 ExitPolicy = Annotated[Literal["hold", "park", "watch"], _ANY_CASE]
 
 
+def terminal_units(terminals: int) -> dict[str, str]:
+    """The channels of a wire. A single terminal is the conductance itself."""
+    return {f"terminal{n + 1}": "e^2/h" for n in range(terminals)} if terminals > 1 else {}
+
+
 def require_room_to_step(
     bounds: tuple[float, float], park: float, step: float, suffix: str = ""
 ) -> None:

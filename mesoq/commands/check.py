@@ -25,15 +25,15 @@ def command(station: Path | None) -> None:
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")
     problems: list[str] = []
-    # Trying the engines takes seconds: not at a rack, nor for a file named for its conductor.
+    # Trying the other engines takes seconds: not at a rack, nor for a named file that uses none.
     shows_engines = not station
     with _collecting(problems, path):
         entries = read_station(path).entries
         if "circuit" in entries:
-            shows_engines = True
             with _collecting(problems, path):
                 about = instruments.open_engine(path).describe()
                 click.echo(f"Circuit: {about.engine} on {about.target}, {about.precision}")
+                shows_engines |= about.engine != "mesoq"
         if "conductor" in entries or "circuit" not in entries:
             with instruments.open_conductor(path, tolerant=True) as conductor:
                 problems += conductor.problems()

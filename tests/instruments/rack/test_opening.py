@@ -37,12 +37,12 @@ def test_a_driver_that_zeroes_its_outputs_is_used_only_if_it_is_open_already(rig
     lab = add(rig(), "basel", BaspiSP1060).edit(("dac.ch02.dc_constant_V", "basel.volt"))
     with pytest.raises(InputError, match="zeroes and disables every channel"):
         lab.open()
-    own = BaspiSP1060("basel")
-    own.add_parameter("volt", unit="V", set_cmd=None, initial_cache_value=0.0)
+    basel = BaspiSP1060("basel")
+    basel.add_parameter("volt", unit="V", set_cmd=None, initial_cache_value=0.0)
     with lab.open() as conductor:
-        assert conductor.instruments["basel"] is own
+        assert conductor.instruments["basel"] is basel
         assert not conductor.can_reopen()
-    own.close()
+    basel.close()
 
 
 @pytest.mark.parametrize("shared", [False, True])

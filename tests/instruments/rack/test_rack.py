@@ -47,7 +47,7 @@ def test_the_wait_and_the_excitation_follow_the_lock_in_as_it_is_now(rig, rack):
 
 
 @pytest.mark.parametrize(("rack", "lockin"), [("qdac2", "probes"), ("gs200", "lockin")])
-def test_an_overloaded_or_unlocked_reading_never_passes_as_data(rig, rack, lockin):
+def test_an_overloaded_or_unlocked_reading_never_passes_as_data(simulated_time, rig, rack, lockin):
     lab, volts = rig(rack=rack), patterns(10)
     lab.inject("overload", lockin, after=2)
     lab.inject("unlock", "lockin", after=6)
@@ -76,7 +76,7 @@ def test_an_overload_is_not_lost_with_the_reply_that_reported_it(rig):
         ("ohm: 3000", "ohm: 4000", "less than series_resistance_ohm"),
     ],
 )
-def test_impossible_wiring_gives_no_conductance(rig, old, new, message):
+def test_impossible_wiring_gives_no_conductance(simulated_time, rig, old, new, message):
     lab = rig(rack="gs200").edit((old, new))
     with lab.open() as conductor, pytest.raises(FaultError, match=message):
         conductor.conductance()

@@ -91,7 +91,7 @@ def test_with_a_divider_limits_hold_at_the_sample_and_at_the_dac(rig):  # qdev-w
 
 
 @RACKS
-def test_a_read_back_that_disagrees_stops_the_run(rig, rack):  # Qcodes #904
+def test_a_read_back_that_disagrees_stops_the_run(simulated_time, rig, rack):  # Qcodes #904
     lab = rig(rack=rack, on_exit="hold")
     lab.inject("stuck", after=5)
     with lab.open() as conductor, pytest.raises(FaultError, match=r"g\d reads back .* was set"):
@@ -130,7 +130,8 @@ def test_any_signal_leaves_the_declared_state(rig, name, script):
     lab.assert_parked()
 
 
-def test_an_interrupt_stores_each_pattern_once_and_leaves_no_lock(rig):  # Qcodes #1310, #1194
+def test_an_interrupt_stores_each_pattern_once_and_leaves_no_lock(simulated_time, rig):
+    # Qcodes #1310, #1194
     lab, volts = rig(), patterns(30)
     path = lab.folder / "readings.db"
 

@@ -65,7 +65,8 @@ def test_a_mercury_must_tell_its_status(rig, status, problem):
 )
 def test_a_lake_shore_is_asked_which_sensor_it_follows(rig, model, board, heater, other, followed):
     lab = say(rig(terminals=2), HEAT.format(heater, other, LIMITS))
-    simulate(lab, f"Lakeshore.LakeshoreModel{model}", f"lakeshore_model{model}", board)
+    lacking = [("RAMP? 0", "0,0")] if model == 372 else []
+    simulate(lab, f"Lakeshore.LakeshoreModel{model}", f"lakeshore_model{model}", board, lacking)
     with lab.open() as conductor, pytest.raises(InputError, match=f"regulates on {followed},"):
         conductor.heat(4)
     with lab.edit((f"sim.{other}.", f"sim.{followed}.")).open() as conductor:

@@ -68,18 +68,18 @@ def test_a_follower_gets_each_reading_once(simulator, tmp_path):
         how = InOrder(("g2", "g1"))
         measured = journal.measure("map", volts, lambda _: polls.append(follower.poll()), how)
     polls.append(follower.poll())
-    found = [own for poll in polls for own in poll]
+    found = [news for poll in polls for news in poll]
     assert sum(map(bool, polls)) > 1
-    np.testing.assert_array_equal(np.concatenate([own[2].conductance for own in found]), measured)
+    np.testing.assert_array_equal(np.concatenate([news[2].conductance for news in found]), measured)
     stage, header, _ = found[0]
     assert (stage, header["extent"]) == ("map", {"g2": [-0.1, 0.1, 400], "g1": [-0.1, 0.1, 400]})
-    whole = Readings.joined([own[2] for own in found])
+    whole = Readings.joined([news[2] for news in found])
     np.testing.assert_array_equal(setpoint_values(header, whole)["g1"], volts[:, 0])
     assert follower.poll() == []
     assert exported(path).sizes == {"V_g2": 400, "V_g1": 400}
 
 
-def test_an_interrupted_map_on_a_rack_opens_as_one_map_and_plots_as_one(rig):
+def test_an_interrupted_map_on_a_rack_opens_as_one_map_and_plots_as_one(simulated_time, rig):
     lab, volts, how = rig(), serpentine(4, 0.03)[:, :2], InOrder(("g2", "g1"))
     path = lab.folder / "readings.db"
     with lab.open() as conductor:

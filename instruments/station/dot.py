@@ -1,4 +1,4 @@
-"""What the simulated backends and the virtual cryostat share of a sample. It needs no QCoDeS."""
+"""The settings of the simulated dot, which its backend and the virtual cryostat share."""
 
 from pydantic import Field
 
