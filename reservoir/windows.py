@@ -11,6 +11,7 @@ from mesoq.errors import InputError
 from mesoq.typing import Floats, Integers
 
 OneStepModel = Callable[[Floats], Floats]  # from `rows_of` windows to (windows, outputs)
+Learning = Callable[["Windows"], OneStepModel]  # fits one to the training rows
 
 _VALUES_AT_ONCE = 500_000  # 4 MB
 _FEWEST_ROWS_AT_ONCE = 2048  # or a factorisation in blocks would mostly repeat itself
@@ -93,7 +94,7 @@ def rows_of(windows: Floats) -> Floats:
     return np.ascontiguousarray(windows[:, ::-1]).reshape(len(windows), -1)
 
 
-def in_blocks(rows: Integers, width: int) -> Iterator[Integers]:
+def blocks_of(rows: Integers, width: int) -> Iterator[Integers]:
     """The rows, so many at once that ``width`` values for each take little memory."""
     size = max(_VALUES_AT_ONCE // width, _FEWEST_ROWS_AT_ONCE)
     return (rows[first : first + size] for first in range(0, len(rows), size))

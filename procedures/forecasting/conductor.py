@@ -21,12 +21,11 @@ from mesoq.reservoir.methods import choose_method, predictor
 from mesoq.reservoir.readout.ridge import fit_ridge
 from mesoq.reservoir.rivals import RIVALS
 from mesoq.reservoir.task import Fit, Predictor, Task
-from mesoq.reservoir.temporal.choosing import Pilot
 from mesoq.reservoir.temporal.forecaster import Forecasts, Stepper
 from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.model import Mixing, RowMethod
-from mesoq.reservoir.temporal.windowed import View, WindowedSeries
-from mesoq.reservoir.threads import one_blas_thread
+from mesoq.reservoir.temporal.windowed import View
+from mesoq.reservoir.windows import OneStepModel, Windows
 from mesoq.typing import Floats
 
 MAX_WINDOW = 1000
@@ -50,11 +49,11 @@ class ConductorLearner(Learner):
         data = self.data
         if data.window > MAX_WINDOW:
             raise InputError(f"--window must be at most {MAX_WINDOW:,} for the conductor")
-        if len(data.rows) * data.window * data.columns > MAX_INPUTS:
+        if len(data.all_rows) * data.window * data.columns > MAX_INPUTS:
             raise InputError(f"points times --window times columns must be at most {MAX_INPUTS:,}")
         self._prepared = cache(data.prepared)
-        task = row_task(self._prepared(self.usual)[1])
-        self._job = ConductorTask(self.options, self.conductor, task)
+        self._task = cache(lambda view: row_task(self._prepared(view)[1]))
+        self._job = ConductorTask(self.options, self.conductor, self._task(self.usual))
         self.is_costly = not self._job.demand.resampled
 
     def plan(self) -> Plan:
@@ -66,11 +65,8 @@ class ConductorLearner(Learner):
         self._learnt = self._job.learn(run, partial(self._reframe, run))
         study = self._learnt.study
         return {
-            _shown(name): Stepper(
-                self._prepared(self._view(name))[0], study.predictor(name), fit.test
-            )
+            _shown(name): self._stepper(name, study.predictor(name), fit.test)
             for name, fit in study.answers.items()
-            if name != "linear"
         }
 
     def backtest(self, run: Run) -> Intervals:
@@ -80,23 +76,21 @@ class ConductorLearner(Learner):
         widths are scaled by the ratio of the two training errors, and by the factor by which a
         linear fit of so many weights errs more on new rows.
         """
-        past, study, view = self.data.earlier(), self._learnt.study, self._view("device")
-        framing, examples = self._prepared(view)
+        study = self._learnt.study
+        past = self.data.earlier()
+        intervals_of = partial(Intervals.from_backtest, past, self.horizon, self.usual)
         if table := self._learnt.device.table:
             device = replace(study.responders["device"], table=table).stand_in()
-            earlier_framing, earlier_examples = past.prepared(view)
-            task = row_task(earlier_examples)
-            before = choose_method(task, self._job.settings).fit(task, {"device": device})["device"]
-            return Intervals.from_backtest(
-                past,
-                self.horizon,
-                self.usual,
-                Stepper(earlier_framing, predictor(before.model, device)),
-                Stepper(framing, predictor(study.fits["device"].model, device)),
-            )
-        stand_in = Stepper(framing, study.predictor("digital"))
-        found = Intervals.from_backtest(past, self.horizon, self.usual, stand_in)
-        wanted = examples.wanted[examples.training]
+
+            def learning(examples: Windows) -> OneStepModel:
+                task = row_task(examples)
+                fits = choose_method(task, self._job.settings).fit(task, {"device": device})
+                return predictor(fits["device"].model, device)
+
+            final = self._stepper("device", predictor(study.fits["device"].model, device))
+            return intervals_of(Stepper.fitted(past, self._view("device"), learning), final)
+        found = intervals_of(self._stepper("device", study.predictor("digital")))
+        wanted = study.task.targets[: len(self.data.training)]
         ours, theirs = ((study.fits[n].training[0] - wanted).std(0) for n in ("device", "digital"))
         share = min(self._job.demand.readings_per_item / len(wanted), _MOST_WEIGHTS_PER_ROW)
         return replace(found, widths=found.widths * ours / theirs.clip(_ROUNDING) / (1 - share))
@@ -105,9 +99,8 @@ class ConductorLearner(Learner):
         """Fit and run the loops again with other masks."""
 
         def loss_of(name: str, fit: Fit, predict: Predictor) -> Floats:
-            stepper = Stepper(self._prepared(self._view(name))[0], predict, fit.test)
-            found = Forecasts.of(self.data, {name: stepper}, self.horizon, self.starts)
-            return found.losses[name][:, -1]
+            steppers = {name: self._stepper(name, predict, fit.test)}
+            return Forecasts.of(self.data, steppers, self.horizon, self.starts).losses[name][:, -1]
 
         with run.progress("other masks", DRAWS - 1) as advance:
             return self._learnt.study.with_luck(losses, loss_of, advance)
@@ -121,36 +114,35 @@ class ConductorLearner(Learner):
     def _view(self, name: str) -> View:
         return self.views.get(_shown(name), self.usual)
 
+    def _stepper(self, name: str, model: OneStepModel, test_outputs: Any = None) -> Stepper:
+        framing, _ = self._prepared(self._view(name))
+        return Stepper(framing, model, test_outputs)
+
     def _reframe(self, run: Run, responders: Mapping[str, Responder]) -> dict[str, Task]:
         """Let each choose its view. The pilots read tables, and never the sample."""
-        with one_blas_thread():
+        if self.trials:
             for name, responder in responders.items():
                 # Without a table the digital control stands in for the sample, here as later.
                 stand_in = responders["digital"] if responder.measures else responder.stand_in()
-                gains = (
-                    [_USUAL_GAIN] if name in ("device", "digital") else [_USUAL_GAIN, _HIGH_GAIN]
-                )
-                pilots: list[Pilot] = [partial(self._pilot, stand_in, gain) for gain in gains]
+                pilots = [partial(self._pilot, stand_in, _USUAL_GAIN)]
+                if name not in ("device", "digital"):
+                    pilots.append(partial(self._pilot, stand_in, _HIGH_GAIN))
                 self.choose(run, _shown(name), pilots, _PILOT_ROWS)
             # Software's whole search would take too long, so two of its kinds stand in for it.
-            pilots = [_cubic_pilot, partial(self._pilot, responders["digital"], _USUAL_GAIN)]
-            self.choose(run, "software", pilots, _PILOT_ROWS)
-        task_of = cache(lambda view: row_task(self._prepared(view)[1]))
-        return {name: task_of(self._view(name)) for name in [*responders, *RIVALS]}
+            mixes = partial(self._pilot, responders["digital"], _USUAL_GAIN)
+            self.choose(run, "software", [_cubic_pilot, mixes], _PILOT_ROWS)
+        return {name: self._task(self._view(name)) for name in [*responders, *RIVALS]}
 
-    def _pilot(
-        self, responder: Responder, gain: float, past: WindowedSeries, view: View
-    ) -> Stepper:
-        framing, examples = past.prepared(view)
-        task, nodes = row_task(examples), min(self._job.demand.readings_per_item, _PILOT_NODES)
+    def _pilot(self, responder: Responder, gain: float, examples: Windows) -> OneStepModel:
+        task = row_task(examples)
+        nodes = min(self._job.demand.readings_per_item, _PILOT_NODES)
         method = RowMethod(self._job.settings)
         model, _ = method.grown(task, task.splits[0], responder, nodes, Mixing(0, gain))
-        return Stepper(framing, predictor(model, responder))
+        return predictor(model, responder)
 
 
-def _cubic_pilot(past: WindowedSeries, view: View) -> Stepper:
+def _cubic_pilot(examples: Windows) -> OneStepModel:
     """A cubic ridge regression, by its kernel."""
-    framing, examples = past.prepared(view)
     task = row_task(examples)
     seen = task.inputs[: len(examples.training)]
     middle = seen.mean(axis=0)
@@ -161,7 +153,7 @@ def _cubic_pilot(past: WindowedSeries, view: View) -> Stepper:
         return sums * sums * sums
 
     (readout,) = fit_ridge(cubes(task.inputs), task.targets, task.splits, _PILOT_PENALTIES)
-    return Stepper(framing, lambda rows: readout(cubes(rows)))
+    return lambda rows: readout(cubes(rows))
 
 
 def _shown(name: str) -> str:

@@ -1,25 +1,22 @@
 """A forecast's figures, each one journal column wide."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, Figure, literal
+from mesoq.procedures.curves import COLOURS
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, literal
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.temporal.forecaster import VALID_ERROR, Forecasts
 from mesoq.reservoir.temporal.windowed import WindowedSeries
 from mesoq.typing import Floats, Integers
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-
 _CLOSE_UP = slice(-100, None)
 _MOST_DRAWN = 20_000
 _MOST_GAPS_DRAWN = 100
 _MOST_COLUMNS = 3
-_COLOURS = 7  # of the figures' cycle, after which they repeat
 _MOST_DOTS = 30
 _LONGEST_LABEL = 24
 _ROUNDING = 1e-16  # stands for an error of zero on a logarithmic axis
@@ -28,17 +25,20 @@ _LOST = 10  # an NRMSE past which a curve is cut off
 
 def trajectory_figure(forecasts: Forecasts, reach: Floats | None) -> Figure:
     """The series, the model's last forecasts one step ahead, and each control's running error."""
-    data, steps = forecasts.data, forecasts.data.test
+    data = forecasts.data
+    steps = data.test
+    thinned = slice(None, None, data.end // _MOST_DRAWN + 1)
     curves = {"series": data.values[steps]}
+    running = {}
     for name, errors in forecasts.one_step.items():
         curves[name] = curves["series"] + errors * data.scale.half_range
+        so_far = np.mean(errors**2, axis=1).cumsum() / np.arange(1, len(steps) + 1)
+        running[name] = so_far[thinned]
     model = curves[forecasts.subject]
-    if reach is not None:
-        curves |= {"low": model - reach[:, 0], "high": model + reach[:, 0]}
+    band = {} if reach is None else {"low": model - reach[:, 0], "high": model + reach[:, 0]}
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         whole, close, below = canvas.subplots(3)
-        thinned = slice(None, None, data.end // _MOST_DRAWN + 1)
         places = np.arange(data.end)[thinned]
         whole.plot(*_broken(data, places, data.values[places]), "0.6", lw=0.7, label="series")
         whole.plot(*_broken(data, steps[thinned], model[thinned]), lw=0.7)
@@ -46,24 +46,16 @@ def trajectory_figure(forecasts: Forecasts, reach: Floats | None) -> Figure:
         if 0 < len(gaps := data.source.starts[1:]) < _MOST_GAPS_DRAWN:
             where = whole.get_xaxis_transform()
             whole.plot(gaps, np.full(len(gaps), 0.04), "k^", ms=3, transform=where, label="gap")
-        last = [
-            _broken(data, steps[_CLOSE_UP], curves[name][_CLOSE_UP])
-            for name in ("series", forecasts.subject, "low", "high")
-            if name in curves
-        ]
-        _beside_truth(close, last[0][0], *(values for _, values in last))
-        whole.set(ylabel=_labels(data)[0])
-        close.set(ylabel=_labels(data)[0])
-        running = {
-            name: np.mean(errors**2, axis=1).cumsum() / np.arange(1, len(steps) + 1)
-            for name, errors in forecasts.one_step.items()
-        }
-        _errors(below, steps[thinned], {name: mse[thinned] for name, mse in running.items()})
+        last = (curve[_CLOSE_UP] for curve in (curves["series"], model, *band.values()))
+        _beside_truth(close, *_broken(data, steps[_CLOSE_UP], *last))
+        for axes in (whole, close):
+            axes.set_ylabel(_labels(data)[0])
+        _errors(below, steps[thinned], running)
         below.set(xlabel="Step", ylabel="Test MSE so far")
         canvas.legend(loc="outside upper center", ncols=3)
 
     numbers: dict[str, Any] = {"step": steps}
-    for name, columns in curves.items():
+    for name, columns in (curves | band).items():
         headers = [f"{name} {column}" for column in data.source.columns] or [name]
         numbers |= zip(headers, columns.T, strict=True)
     caption = (
@@ -77,7 +69,8 @@ def trajectory_figure(forecasts: Forecasts, reach: Floats | None) -> Figure:
 
 def horizon_figure(forecasts: Forecasts, reach: Floats | None) -> Figure:
     """The NRMSE against the steps ahead, and the closed loop whose error is the median one."""
-    data, errors = forecasts.data, forecasts.looped[forecasts.subject]
+    data = forecasts.data
+    errors = forecasts.looped[forecasts.subject]
     curves = {name: np.sqrt(losses.mean(axis=0)) for name, losses in forecasts.losses.items()}
     ahead = np.arange(1, forecasts.horizon + 1)
     typical = np.argsort(abs(errors).mean(axis=(1, 2)))[len(errors) // 2]
@@ -86,8 +79,8 @@ def horizon_figure(forecasts: Forecasts, reach: Floats | None) -> Figure:
     band = [] if reach is None else [forecast - reach[typical], forecast + reach[typical]]
     labels = _labels(data)[:_MOST_COLUMNS]
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
-        heights = [1.6] + [1.0] * len(labels)
+    def draw(canvas: Canvas) -> None:
+        heights = [1.6] + [1] * len(labels)
         top, *panels = canvas.subplots(len(heights), sharex=True, height_ratios=heights)
         _errors(top, ahead, {name: curve.clip(max=_LOST**2) for name, curve in curves.items()})
         top.axhline(VALID_ERROR, color="k", linestyle=":", linewidth=0.8)
@@ -116,7 +109,7 @@ def convergence_figure(recipe: Recipe, trained: Mapping[str, Trained]) -> Figure
     curves |= {f"{name}, test": one.history[:, 1] for name, one in trained.items()}
     names = [stage.name for stage in recipe.stages]
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.set(xlabel="Epoch", ylabel="MSE (scaled series)", yscale="log")
         for name, curve in curves.items():
@@ -139,7 +132,7 @@ def _errors(axes: Any, steps: Integers, curves: dict[str, Floats]) -> None:
     for name, curve in curves.items():
         axes.semilogy(steps, curve.clip(_ROUNDING**2), label=name, linewidth=0.8)
     axes.lines[0].set(linewidth=1.5, zorder=3)
-    for line in axes.lines[_COLOURS:]:
+    for line in axes.lines[COLOURS:]:
         line.set(linestyle="--")
 
 
@@ -155,7 +148,7 @@ def _labels(data: WindowedSeries) -> list[str]:
     return [literal(name[:_LONGEST_LABEL]) for name in names]
 
 
-def _broken(data: WindowedSeries, steps: Integers, values: Floats) -> tuple[Floats, Floats]:
-    """The first column's curve with NaN at each gap, so that no line crosses one."""
-    at = np.flatnonzero(np.diff(np.searchsorted(data.source.starts, steps, "right"))) + 1
-    return np.insert(steps.astype(float), at, np.nan), np.insert(values[:, 0], at, np.nan)
+def _broken(data: WindowedSeries, steps: Integers, *curves: Floats) -> Any:
+    """The steps and each curve's first column, with NaN at each gap so that no line crosses one."""
+    gaps = np.flatnonzero(np.diff(np.searchsorted(data.source.starts, steps, "right"))) + 1
+    return np.insert([steps, *(curve[:, 0] for curve in curves)], gaps, np.nan, axis=1)

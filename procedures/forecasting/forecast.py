@@ -93,28 +93,20 @@ class Forecast(TrainsProgrammers, ReadsSeries):
         data, view = self.windowed()
         is_fixed = self.window or self.recipe == "paper" or self.encoding == "pixels"
         candidates = [] if is_fixed else candidate_views(data, view, self.learn)
-        self._learner: Learner
+        setting = data, view, candidates, self.horizon
         if self.model == "conductor":
             from mesoq.procedures.forecasting.conductor import ConductorLearner
 
-            self._learner = ConductorLearner(
-                data, view, candidates, self.horizon, run.conductor, self
-            )
+            self._learner: Learner = ConductorLearner(*setting, run.conductor, self)
         else:
             from mesoq.instruments.station.circuit import open_engine
             from mesoq.procedures.forecasting.programmer import ProgrammerLearner
 
-            self._learner = ProgrammerLearner(
-                data,
-                view,
-                candidates,
-                self.horizon,
-                self.architecture(self.variant, self.qubits, self.layers, data.columns),
-                self.chosen_recipe(),
-                self.seed,
-                open_engine(run.station),
-                self.lstm,
+            engine = open_engine(run.station)
+            trainings = self.trainings(
+                self.variant, self.qubits, self.layers, data, self.seed, engine
             )
+            self._learner = ProgrammerLearner(*setting, engine, trainings)
         return self._learner.plan()
 
     def compute(self, run: "Run") -> Outcome:

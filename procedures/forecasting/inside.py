@@ -1,11 +1,10 @@
 """A look inside trained QFWPs: how their fast weights, gates and gradient grow along a window."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mesoq.procedures.outcome import PAGE, Figure
+from mesoq.procedures.outcome import PAGE, Canvas, Figure
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.runners import built_in, runner_for
 from mesoq.reservoir.qfwp.trace import trace
@@ -14,14 +13,12 @@ from mesoq.reservoir.temporal.forecaster import evenly
 from mesoq.reservoir.windows import windows_before
 from mesoq.typing import Floats
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-
 _MOST_WINDOWS = 64
 _MOST_STEPS = 1024  # of a longer window, the last so many are followed
 _MOST_ANGLES = 2**20  # in all windows and steps together
 _MOST_POINTS = 32
 _LARGEST = 1e150  # that is drawn; a logarithmic axis needs room above it
+_LARGEST_LINEAR = 100  # past it an axis is logarithmic, on which exponential growth is a line
 _PANELS = {
     "update": "Update |D|",
     "write": "Gate on the update",
@@ -35,27 +32,25 @@ def inside_figure(
     models: Mapping[str, tuple[Training, Trained]], title: str, suffix: str = ""
 ) -> Figure:
     """A curve in each panel for each of the named models."""
-    curves = {
-        name + (f", diverged in epoch {trained.diverged_at}" if trained.diverged_at else ""): (
-            _sizes(training, trained.weights)
-        )
-        for name, (training, trained) in models.items()
-    }
+    curves = {}
+    for name, (training, trained) in models.items():
+        fate = f", diverged in epoch {trained.diverged_at}" if trained.diverged_at else ""
+        curves[name + fate] = _sizes(training, trained.weights)
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         for axes, (key, heading) in zip(canvas.subplots(1, 5), _PANELS.items(), strict=True):
             for name, sizes in curves.items():
                 axes.plot(
                     sizes["step"], sizes[key].clip(max=_LARGEST), ".-", ms=2, lw=0.9, label=name
                 )
-            axes.set_title(heading, fontsize="medium")
-            if key in ("weights", "gradient"):
-                axes.set(xlabel="Step", yscale="log")
+            axes.set(title=heading, xlabel="Step")
+            if axes.dataLim.ymax > _LARGEST_LINEAR:
+                axes.set_yscale("log")
             else:
-                axes.set(xlabel="Step", ylim=(0, 1.1 * max(axes.get_ylim()[1], 1)))
+                axes.set_ylim(0, 1.1 * max(axes.get_ylim()[1], 1))
             if key == "keep":
                 axes.axhline(1, color="k", linestyle=":", linewidth=0.8)
-        canvas.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        canvas.legend(handles=axes.lines, loc="outside upper center", ncols=2)
 
     numbers = {"model": [name for name, sizes in curves.items() for _ in sizes["step"]]}
     for key in ("step", *_PANELS):

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from mesoq.errors import InputError
@@ -12,7 +12,7 @@ from mesoq.procedures.folder import write_json
 from mesoq.procedures.forecasting.verdict import forecast_outcome
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.reservoir.comparison import Losses
-from mesoq.reservoir.temporal.choosing import Pilot, Trials
+from mesoq.reservoir.temporal.choosing import Trials
 from mesoq.reservoir.temporal.forecaster import (
     Forecasts,
     Stepper,
@@ -22,8 +22,11 @@ from mesoq.reservoir.temporal.forecaster import (
 )
 from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
+from mesoq.reservoir.threads import one_blas_thread
+from mesoq.reservoir.windows import Learning
 from mesoq.typing import Integers
 
+_VIEWS = "views.json"
 _LINEAR_ROWS = 2000  # for the autoregression's pilots
 _EXACT = 1e-6  # the NRMSE of an autoregression that leaves a model nothing to add
 
@@ -39,9 +42,8 @@ class Learner(ABC):
     usual: View
     candidates: Sequence[View]
     horizon: int
-    # Whether each forecast takes readings of a sample, or circuits of a slow engine
-    is_costly: bool = field(init=False)
     views: dict[str, View] = field(init=False, default_factory=dict)  # those that were chosen
+    is_costly = False  # each forecast takes readings of a sample, or circuits of a slow engine
 
     @abstractmethod
     def plan(self) -> Plan:
@@ -66,9 +68,10 @@ class Learner(ABC):
     @cached_property
     def trials(self) -> Trials | None:
         """The loops that choose, if there is a choice to make."""
-        trials = Trials.of(self.data, self.horizon) if self.candidates else None
-        if trials and trials.error(fit_linear(trials.past, self._linear_view)) > _EXACT:
-            return trials
+        if self.candidates and (trials := Trials.of(self.data, self.horizon)):
+            linear = Stepper.fitted(trials.past, self._linear_views[0], fit_linear)
+            if trials.error(linear) > _EXACT:
+                return trials
         return None
 
     @cached_property
@@ -97,7 +100,7 @@ class Learner(ABC):
         self,
         run: Run,
         name: str,
-        pilots: Sequence[Pilot],
+        pilots: Sequence[Learning],
         rows: int,
         views: Sequence[View] = (),
     ) -> View:
@@ -108,23 +111,24 @@ class Learner(ABC):
         """
         usual, *candidates = views or [self.usual, *self.candidates]
         if self.trials and name not in self.views:
-            with run.progress(f"Choosing a window: {name}", 1) as advance:
+            with run.progress(f"Choosing a window: {name}", 1) as advance, one_blas_thread():
                 trials = self.trials.thinned(rows)
                 self.views[name] = trials.best(pilots, usual, candidates, partial(advance, 0))
                 advance(1)
-            write_json(run.folder / "views.json", self.views)
+            write_json(run.folder / _VIEWS, self.views)
         return self.views.get(name, usual)
 
     def outcome(self, run: Run) -> Outcome:
         """Fit, run the closed loops and the backtest, and store the model."""
-        if (path := run.folder / "views.json").exists():
+        if (path := run.folder / _VIEWS).exists():
             try:
                 self.views = {n: View(*view) for n, view in json.loads(path.read_bytes()).items()}
             except (ValueError, TypeError, AttributeError) as error:
                 raise InputError(f"{path} is damaged: {error}") from None
         (subject, model), *controls = self.fit(run).items()
-        simple = baselines(self.data, self.usual)
-        steppers = {subject: model} | simple | dict(controls) | {"linear": self._linear(run)}
+        steppers = {subject: model} | baselines(self.data, self.usual) | dict(controls)
+        view = self.choose(run, "linear", [fit_linear], _LINEAR_ROWS, self._linear_views)
+        steppers["linear"] = Stepper.fitted(self.data, view, fit_linear)
         with run.progress("Closed loops", self.horizon * len(steppers)) as advance:
             poll = partial(advance, 1)
             forecasts = Forecasts.of(self.data, steppers, self.horizon, self.starts, poll)
@@ -134,29 +138,18 @@ class Learner(ABC):
             forecasts, model.framing, intervals, partial(self.with_luck, run)
         )
         if self.trials:
-            outcome = _with_views(outcome, self.views, self.trials.steps)
+            choices = "; ".join(f"for {name}, {view}" for name, view in self.views.items())
+            line = (
+                f"Closed loops of {self.trials.steps} steps on the training part chose: {choices}."
+            )
+            views = {name: view._asdict() for name, view in self.views.items()}
+            outcome = outcome.extended(summary=[line], details={"views": views})
         chosen = {"window": model.framing.window, "learn": model.framing.learnt}
-        return self.finish(run, replace(outcome, chosen=chosen), intervals)
+        return self.finish(run, outcome.extended(chosen=chosen), intervals)
 
     @property
-    def _linear_view(self) -> View:
-        return View("values", self.data.highest_order)
-
-    def _linear(self, run: Run) -> Stepper:
-        """The autoregression, which chooses its order and its noise as the model does."""
-        usual = self._linear_view
-        shorter = [View("values", min(view.window, usual.window)) for view in self.candidates]
-        views = [usual, *dict.fromkeys(shorter)]
-        return fit_linear(self.data, self.choose(run, "linear", [fit_linear], _LINEAR_ROWS, views))
-
-
-def _with_views(outcome: Outcome, views: Mapping[str, View], steps: int) -> Outcome:
-    line = (
-        f"Closed loops of {steps} steps on the training part chose: "
-        + "; ".join(f"for {name}, {view}" for name, view in views.items())
-        + "."
-    )
-    details = {"views": {name: view._asdict() for name, view in views.items()}}
-    return replace(
-        outcome, summary=[*outcome.summary, line], details={**outcome.details, **details}
-    )
+    def _linear_views(self) -> list[View]:
+        """The autoregression chooses its order and its noise as the model does."""
+        highest = self.data.highest_order
+        orders = dict.fromkeys(min(view.window, highest) for view in self.candidates)
+        return [View("values", order) for order in (highest, *orders)]

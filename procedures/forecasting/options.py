@@ -7,12 +7,14 @@ from pymeasure.experiment import BooleanParameter, IntegerParameter, ListParamet
 from mesoq.errors import InputError
 from mesoq.procedures.folder import FORMAT
 from mesoq.procedures.reading import ReadsTables
+from mesoq.reservoir.qfwp.recipes import recipe_for
 
 if TYPE_CHECKING:
-    from mesoq.reservoir.qfwp.architecture import Architecture
-    from mesoq.reservoir.qfwp.recipes import Recipe
+    from mesoq.reservoir.qfwp.training import Training
     from mesoq.reservoir.series import Series
     from mesoq.reservoir.temporal.windowed import View, WindowedSeries
+    from mesoq.reservoir.windows import Windows
+    from mesoq.simulators.engine import Engine
 
 MAX_QUBITS = 256
 MAX_LAYERS = 1000  # each engine has its own, lower limit
@@ -45,7 +47,7 @@ class TrainsProgrammers(ReadsTables):
         default=0,
         minimum=0,
         maximum=100_000,
-        description="0 is the recipe's own: {tuned} tuned, {paper} paper.".format(**_EPOCHS),
+        description="0 is the recipe's own: 300 tuned, 100 paper.",
     )
     batch = IntegerParameter(
         "Batch",
@@ -72,14 +74,8 @@ class TrainsProgrammers(ReadsTables):
         """Record the numbers in use, so that a later default cannot change a resumed run."""
         super().checked_settings()
         self.epochs = self.epochs or _EPOCHS[self.recipe]
-        self.batch = self.chosen_recipe().batch
+        self.batch = recipe_for(self.recipe, self.epochs, self.batch).batch
         return super().checked_settings()
-
-    def chosen_recipe(self) -> "Recipe":
-        """The recipe with the epochs and the batch that were asked for."""
-        from mesoq.reservoir.qfwp.recipes import recipe_for
-
-        return recipe_for(self.recipe, self.epochs, self.batch)
 
     def prepared(self, series: "Series", window: int) -> tuple["WindowedSeries", "View"]:
         """The series, scaled and split as the recipe says, and the view that ``learn`` names."""
@@ -91,13 +87,31 @@ class TrainsProgrammers(ReadsTables):
         learn = "values" if paper and self.learn == "auto" else self.learn
         return data, view_of_format_1(data, learn) if self.format == 1 else data.view(learn)
 
-    def architecture(
-        self, variant: str, qubits: int, layers: int, columns: int = 1
-    ) -> "Architecture":
-        """A QFWP of this size, with an input and an output for each column."""
+    def trainings(
+        self,
+        variant: str,
+        qubits: int,
+        layers: int,
+        examples: "Windows",
+        seed: int,
+        engine: "Engine",
+        digital: bool = True,
+    ) -> dict[str, "Training"]:
+        """That of a QFWP with an input and an output for each column, and then its controls'."""
         from mesoq.reservoir.qfwp.architecture import Architecture
+        from mesoq.reservoir.qfwp.lstm import Lstm
+        from mesoq.reservoir.qfwp.runners import DIGITAL
+        from mesoq.reservoir.qfwp.training import Training
 
+        columns = examples.inputs.shape[1]
         if columns > qubits:
             raise InputError(f"{columns} columns need --qubits {columns} or more: each turns one")
         read = qubits if self.readout == "all" else 0
-        return Architecture(qubits, layers, variant, read, columns, columns)
+        model = Architecture(qubits, layers, variant, read, columns, columns)
+        recipe = recipe_for(self.recipe, self.epochs, self.batch)
+        trainings = {"QFWP": Training(model, recipe, examples, seed, engine)}
+        if digital:
+            trainings["digital"] = Training(model, recipe, examples, seed, DIGITAL)
+        if self.lstm:  # it has no circuit, and so none that limits its size
+            trainings["lstm"] = Training(Lstm.like(model), recipe, examples, seed, DIGITAL)
+        return trainings

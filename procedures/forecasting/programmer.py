@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,13 +17,11 @@ from mesoq.procedures.forecasting.trainings import (
     engine_lines,
     keep_to_engine,
     keeping,
-    with_controls,
 )
 from mesoq.procedures.jobs import run_jobs, thread_pool
 from mesoq.procedures.models.forecaster import SeriesAdapter
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.reservoir.comparison import DRAWS, Losses
-from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.recipes import Recipe, recipe_for
 from mesoq.reservoir.qfwp.runners import DIGITAL, built_in, is_compiled, reseed
@@ -33,8 +30,7 @@ from mesoq.reservoir.temporal.choosing import Trials
 from mesoq.reservoir.temporal.forecaster import Stepper
 from mesoq.reservoir.temporal.framing import Framing
 from mesoq.reservoir.temporal.intervals import Intervals
-from mesoq.reservoir.temporal.windowed import View, WindowedSeries
-from mesoq.reservoir.threads import one_blas_thread
+from mesoq.reservoir.windows import OneStepModel, Windows
 from mesoq.simulators.engine import Engine
 from mesoq.typing import Floats
 
@@ -47,57 +43,60 @@ _FEWEST_PILOT_ROWS = 200
 class ProgrammerLearner(Learner):
     """A QFWP on the station's circuit engine, beside its digital control and perhaps an LSTM."""
 
-    architecture: Architecture
-    recipe: Recipe
-    seed: int
     engine: Engine
-    lstm: bool
+    trainings: Mapping[str, Training]
 
     def __post_init__(self) -> None:
-        _, examples = self.data.prepared(self.usual)
-        model = Training(self.architecture, self.recipe, examples, self.seed, self.engine)
-        self._trainings = with_controls(model, digital=True, lstm=self.lstm)
+        self._model = self.trainings["QFWP"]
+        self._recipe = self._model.recipe
         self.is_costly = not is_compiled(self.engine)
 
     def plan(self) -> Plan:
         """The model, and the circuits that it will take."""
-        model = self.architecture
+        model = self._model.architecture
         lines = [
             *self.lines,
             f"QFWP {model.variant}: {model.qubits} qubits ({model.readout} read), {model.layers} "
-            f"layers, {model.size:,} weights; {self.recipe}",
-            *engine_lines(self.engine, [self._trainings["QFWP"]]),
+            f"layers, {model.size:,} weights; {self._recipe}",
+            *engine_lines(self.engine, [self._model]),
         ]
-        if self.lstm:
-            lines.append(f"The LSTM has {self._trainings['lstm'].architecture.size:,} weights.")
+        if lstm := self.trainings.get("lstm"):
+            lines.append(f"The LSTM has {lstm.architecture.size:,} weights.")
         if self.looped and self.is_costly:
-            circuits = self.looped * self.engine.circuits(model.shape)[0]
-            lines.append(
-                f"The closed loops take a further {circuits_and_shots(circuits, self.engine)}"
+            work = circuits_and_shots(
+                self.looped * self.engine.circuits(model.shape)[0], self.engine
             )
+            lines.append(f"The closed loops take a further {work}")
         return Plan(lines, self.engine.describe().processor, self.data.digest(self.usual))
 
     def fit(self, run: Run) -> Mapping[str, Stepper]:
         """Choose a view for the QFWP and for each control, and train them side by side."""
         keep_to_engine(run.folder, self.engine)
-        rows, framings = max(len(self.data.training) // _FEWER_ROWS, _FEWEST_PILOT_ROWS), {}
-        recipe = recipe_for("tuned", max(self.recipe.epochs // _FEWER_EPOCHS, 1), self.recipe.batch)
-        for name, training in self._trainings.items():
-            with one_blas_thread():
-                view = self.choose(run, name, [partial(_pilot, _free(training, recipe))], rows)
+        rows = max(len(self.data.training) // _FEWER_ROWS, _FEWEST_PILOT_ROWS)
+        brief = recipe_for(
+            "tuned", max(self._recipe.epochs // _FEWER_EPOCHS, 1), self._recipe.batch
+        )
+        framings = {}
+        for name, training in self.trainings.items():
+            view = self.choose(run, name, [partial(_pilot, training, brief)], rows)
             framings[name], training.examples = self.data.prepared(view)
             if self.trials and is_compiled(training.circuit):
                 training.judge = partial(_judge, self.trials, framings[name], replace(training))
-        self._trained = _train(run, self._trainings)
-        reseed(self.engine, self.seed, self.recipe.epochs)
+        beside = {}
+        if len(self._recipe.stages) == 1:  # the backtest need not wait to hear which was kept
+            _, beside["backtest"] = self._backtest_training(0)
+        self._trained = _train(run, {**self.trainings, **beside})
+        self._trained.pop("backtest", None)
+        reseed(self.engine, self._model.seed, self._recipe.epochs)
         self._steppers = {}
         with run.progress("Testing", len(framings)) as advance:
-            for name, training in self._trainings.items():
-                trained, examples = self._trained[name], training.examples
+            for name, training in self.trainings.items():
+                weights = self._trained[name].weights
                 training.runner.poll = partial(advance, 0)
-                outputs = training.runner.predict(trained.weights, examples.series, examples.test)
-                stepper = _stepper(framings[name], training, trained.weights)
-                self._steppers[name] = replace(stepper, test_outputs=outputs)
+                outputs = training.runner.predict(
+                    weights, training.examples.series, training.examples.test
+                )
+                self._steppers[name] = Stepper(framings[name], training.model(weights), outputs)
                 advance(1)
         return self._steppers
 
@@ -106,90 +105,84 @@ class ProgrammerLearner(Learner):
 
         That is on the built-in engine, or past its depth with the digital control in its place.
         """
-        past, kept = self.data.earlier(), self._trained["QFWP"].stage
-        recipe = replace(self.recipe, stages=self.recipe.stages[: kept + 1], finalists=(kept,))
-        training = _free(self._trainings["QFWP"], recipe)
-        framing, training.examples = past.prepared(self.views.get("QFWP", self.usual))
-        weights = _train(run, {"backtest": training})["backtest"].weights
-        steppers = [_stepper(framing, training, weights)]
+        framing, training = self._backtest_training(self._trained["QFWP"].stage)
+        (trained,) = _train(run, {"backtest": training}).values()
+        steppers = [Stepper(framing, training.model(trained.weights))]
         if training.circuit != DIGITAL:
             steppers.append(self._rehearsal(training))
-        return Intervals.from_backtest(past, self.horizon, self.usual, *steppers)
+        return Intervals.from_backtest(self.data.earlier(), self.horizon, self.usual, *steppers)
 
     def with_luck(self, run: Run, losses: Losses) -> Losses:
         """A lead over a trained control must pass the scatter of both models' test errors.
 
         That is the scatter between the recipe's fresh starts, or without any, its last epochs.
         """
-        ends = np.array(self.recipe.starts[2:-1] or range(self.recipe.epochs + 1)[1:][-DRAWS:])
-        ours, *theirs = (
-            np.log(trained.history[ends - 1, 1]).std() for trained in self._trained.values()
-        )
-        luck = np.nan_to_num(np.hypot(ours, theirs))
-        return replace(losses, luck=dict(zip(list(self._trained)[1:], luck.tolist(), strict=True)))
+        ends = np.array(self._recipe.starts[2:-1]) - 1
+        epochs = ends if len(ends) else slice(-DRAWS, None)
+        scatter = {
+            name: np.log(one.history[epochs, 1]).std() for name, one in self._trained.items()
+        }
+        ours = scatter.pop("QFWP")
+        luck = {name: np.nan_to_num(np.hypot(ours, theirs)) for name, theirs in scatter.items()}
+        return replace(losses, luck=luck)
 
     def finish(self, run: Run, outcome: Outcome, intervals: Intervals) -> Outcome:
         """Store the QFWP, and say how the trainings went."""
-        model = self._trained["QFWP"]
+        model = self._model.architecture
+        trained = self._trained["QFWP"]
         adapter = SeriesAdapter(self._steppers["QFWP"].framing, intervals)
-        Forecaster(self.architecture, model.weights, adapter).save(run.folder)
-        details = {**outcome.details, "kept_stage": self.recipe.stages[model.stage].name}
+        Forecaster(model, trained.weights, adapter).save(run.folder)
+        details: dict[str, object] = {"kept_stage": self._recipe.stages[trained.stage].name}
         diverged = []
-        for name, trained in self._trained.items():
-            details[f"{name}_diverged_at_epoch".removeprefix("QFWP_")] = trained.diverged_at or None
-            if trained.diverged_at:
+        for name, one in self._trained.items():
+            details[f"{name}_diverged_at_epoch".removeprefix("QFWP_")] = one.diverged_at or None
+            if one.diverged_at:
                 diverged.append(
-                    f"{name} diverged in epoch {trained.diverged_at}; its score is the last "
-                    "finite one."
+                    f"{name} diverged in epoch {one.diverged_at}; its score is the last finite one."
                 )
-        inside = inside_figure(
-            {self.architecture.variant: (self._trainings["QFWP"], model)}, "Inside the QFWP"
-        )
+        inside = inside_figure({model.variant: (self._model, trained)}, "Inside the QFWP")
+        figures = [convergence_figure(self._recipe, self._trained), inside]
         return replace(
-            outcome,
+            outcome.extended(details=details, figures=figures),
             summary=[*diverged, *outcome.summary],
-            details=details,
-            figures=[*outcome.figures, convergence_figure(self.recipe, self._trained), inside],
             engine=asdict(self.engine.describe()),
         )
+
+    def _backtest_training(self, kept: int) -> tuple[Framing, Training]:
+        recipe = replace(self._recipe, stages=self._recipe.stages[: kept + 1], finalists=(kept,))
+        past = self.data.earlier()
+        # Nothing reads its test error after each epoch, so that has one window.
+        untested = replace(past, rows=past.all_rows[: len(past.training) + 1])
+        framing, examples = untested.prepared(self.views.get("QFWP", self.usual))
+        return framing, _free(self._model, recipe, examples)
 
     def _rehearsal(self, exact: Training) -> Stepper:
         """The final model on the built-in engine, with the shots and noise of the station's.
 
         The two engines' answers to the same windows differ by just that, and no target enters.
         """
-        final, examples = self._steppers["QFWP"], self._trainings["QFWP"].examples
-        weights, rng = self._trained["QFWP"].weights, np.random.default_rng(self.seed)
-        noise = np.zeros((1, 1))
-        if self.is_costly and final.test_outputs is not None:
-            noise = final.test_outputs - exact.runner.predict(
-                weights, examples.series, examples.test
-            )
-
-        def model(rows: Floats) -> Any:
-            return exact.runner.one_step(weights, rows) + rng.choice(noise, len(rows))
-
-        return Stepper(final.framing, model)
+        final = self._steppers["QFWP"]
+        examples = self._model.examples
+        weights = self._trained["QFWP"].weights
+        noise = final.test_outputs - exact.runner.predict(weights, examples.series, examples.test)
+        model = exact.model(weights)
+        rng = np.random.default_rng(self._model.seed)
+        return Stepper(final.framing, lambda rows: model(rows) + rng.choice(noise, len(rows)))
 
 
-def _free(training: Training, recipe: Recipe) -> Training:
-    """By another recipe, and without the station's engine."""
+def _free(training: Training, recipe: Recipe, examples: Windows) -> Training:
+    """The same model without the station's engine, on other examples and by another recipe."""
     circuit = DIGITAL if training.circuit == DIGITAL else built_in(training.architecture)
-    return replace(training, recipe=recipe, circuit=circuit, judge=None)
+    return Training(training.architecture, recipe, examples, training.seed, circuit)
 
 
-def _pilot(small: Training, past: WindowedSeries, view: View) -> Stepper:
-    framing, examples = past.prepared(view)
-    training = replace(small, examples=examples)
-    return _stepper(framing, training, training.result().weights)
+def _pilot(model: Training, recipe: Recipe, examples: Windows) -> OneStepModel:
+    training = _free(model, recipe, examples)
+    return training.model(training.result().weights)
 
 
 def _judge(trials: Trials, framing: Framing, training: Training, weights: Floats) -> float:
-    return trials.error(_stepper(framing, training, weights))
-
-
-def _stepper(framing: Framing, training: Training, weights: Floats) -> Stepper:
-    return Stepper(framing, partial(training.runner.one_step, weights))
+    return trials.error(Stepper(framing, training.model(weights)))
 
 
 def _train(run: Run, trainings: Mapping[str, Training]) -> dict[str, Trained]:
@@ -198,14 +191,15 @@ def _train(run: Run, trainings: Mapping[str, Training]) -> dict[str, Trained]:
         name: TrainingJob(training, run.folder, f"{{}}-{name.lower()}.npz")
         for name, training in trainings.items()
     }
-    name, first = next(iter(jobs.items()))
-    epochs, shown = first.training.recipe.epochs, 0
+    first, *_ = jobs.values()
+    epochs = first.training.recipe.epochs
+    shown = 0
 
     def show(finished_jobs: int) -> None:
         nonlocal shown
         state = first.state
         done = getattr(state, "epoch", epochs) if state else 0
-        if state and name == "QFWP" and done > shown:
+        if state and "QFWP" in jobs and done > shown:
             run.plot("log10 of the test MSE", np.log10(state.history[shown:done, 1]))
         advance(done - shown)
         shown = done

@@ -58,9 +58,11 @@ class Score(Experiment):
         data, view = first.windowed()
         if data.digest(view) != trained.get("inputs_digest"):
             raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
-        self._data, self._view = data, view
+        self._data = data
+        self._view = view
         if 0 < self.targets < len(data.test):
-            self._data = replace(data, end=int(data.test[self.targets - 1]) + 1)
+            rows = data.all_rows[: len(data.training) + self.targets]
+            self._data = replace(data, rows=rows, end=int(rows[-1]) + 1)
 
         each = self._engine.circuits(self._model.architecture.shape)[0]
         count = circuits_and_shots(each * len(self._data.test), self._engine)
@@ -78,10 +80,13 @@ class Score(Experiment):
         from mesoq.reservoir.windows import windows_before
 
         keep_to_engine(run.folder, self._engine)
-        data, framing, about = self._data, self._model.adapter.framing, self._engine.describe()
-        model, path = self._model.predictor(self._engine), run.folder / "predicted.f64"
+        data = self._data
+        framing = self._model.adapter.framing
+        about = self._engine.describe()
+        model = self._model.predictor(self._engine)
+        path = run.folder / "predicted.f64"
         size = 1 if about.processor else _AT_ONCE
-        row_bytes = np.dtype("<f8").itemsize * data.columns
+        row_bytes = data.values[0].nbytes
         # A processor's circuits are paid for, so each answer is kept as it comes.
         with path.open("ab", 0) as file, run.progress("Scoring", len(data.test)) as advance:
             done = min(file.tell() // row_bytes, len(data.test))
@@ -100,19 +105,16 @@ class Score(Experiment):
         found = forecast_outcome(
             Forecasts.of(data, steppers | baselines(data, self._view)), framing
         )
-        controls = dict(found.controls)
+        controls = found.controls
         if data.end == len(data.values):  # the first run's controls hold for the whole test only
-            controls |= {
-                n: one for n, one in self._trained["controls"].items() if n not in controls
-            }
+            controls = self._trained["controls"] | controls
         cost = (
             f"The same weights score {controls['exact']['test_mse']:.3g} on the exact engine, and "
             f"{found.metrics['test_mse']:.3g} on {about.target}."
         )
         return replace(
-            found,
+            found.extended(details={"trained_on": self._trained.get("engine")}),
             summary=[cost, *found.summary],
             controls=controls,
-            details={**found.details, "trained_on": self._trained.get("engine")},
             engine=asdict(about),
         )

@@ -10,9 +10,8 @@ from pathlib import Path
 from mesoq.errors import InputError
 from mesoq.procedures.folder import write_json
 from mesoq.reservoir.arrays import save_arrays
-from mesoq.reservoir.qfwp.lstm import Lstm
 from mesoq.reservoir.qfwp.progress import Checkpoint, Trained, load_state
-from mesoq.reservoir.qfwp.runners import DIGITAL, is_compiled
+from mesoq.reservoir.qfwp.runners import is_compiled
 from mesoq.reservoir.qfwp.training import Training
 from mesoq.reservoir.threads import one_blas_thread
 from mesoq.simulators.engine import Engine
@@ -56,7 +55,8 @@ class TrainingJob:
 
     def work(self, poll: Callable[[], object]) -> Checkpoint | Trained:
         """Train for one slice of time."""
-        training, until = self.resumed(), time.monotonic() + SLICE_SECONDS
+        training = self.resumed()
+        until = time.monotonic() + SLICE_SECONDS
         training.runner.poll = poll
         with one_blas_thread():  # the matrices are too small to share out
             while not training.finished:
@@ -87,21 +87,10 @@ def keeping(jobs: Iterable[TrainingJob]) -> Iterator[None]:
             job.keep(job.state)
 
 
-def with_controls(model: Training, digital: bool, lstm: bool) -> dict[str, Training]:
-    """A QFWP's training, and by the same recipe those of the controls that are asked for."""
-    trainings = {"QFWP": model}
-    if digital:
-        trainings["digital"] = replace(model, circuit=DIGITAL)
-    if lstm:  # it has no circuit, and so none that limits its size
-        trainings["lstm"] = replace(
-            model, architecture=Lstm.like(model.architecture), circuit=DIGITAL
-        )
-    return trainings
-
-
 def engine_lines(engine: Engine, trainings: Iterable[Training]) -> list[str]:
     """Name the engine and count its work; refuses a circuit that it cannot run."""
-    about, total = engine.describe(), 0
+    about = engine.describe()
+    total = 0
     for training in trainings:
         model, examples = training.architecture, training.examples
         values, slopes = training.recipe.most_rows(len(examples.training), len(examples.test))
@@ -121,7 +110,8 @@ def circuits_and_shots(circuits: int, engine: Engine) -> str:
 
 def keep_to_engine(folder: Path, engine: Engine) -> None:
     """A result names one engine, so a resumed run may not change it."""
-    path, described = folder / "engine.json", asdict(engine.describe())
+    path = folder / "engine.json"
+    described = asdict(engine.describe())
     if not path.exists():
         write_json(path, described)
     try:

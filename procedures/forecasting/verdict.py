@@ -1,5 +1,6 @@
 """A forecast beside its controls: scores, paired tests, intervals, and what they mean in words."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from mesoq.reservoir.temporal.forecaster import VALID_ERROR, Forecasts, valid_st
 from mesoq.reservoir.temporal.framing import Framing
 from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.windowed import WindowedSeries
-from mesoq.typing import Floats
+from mesoq.typing import Integers
 
 _FEW_BLOCKS = 5  # with fewer, the paired test misses even a large gain
 _WELL_OUTSIDE = 1.1  # on the model's scale, which ends at 1
@@ -31,38 +32,31 @@ def forecast_outcome(
     ``with_luck`` adds how much the losses there owe to the masks or to the first weights.
     """
     data, starts, subject = forecasts.data, forecasts.starts, forecasts.subject
-    horizon, losses = forecasts.horizon, forecasts.losses
-    scores = {name: one_step_scores(data, errors) for name, errors in forecasts.one_step.items()}
+    horizon = forecasts.horizon
+    scores = {name: _scores(forecasts, name) for name in forecasts.one_step}
     summary = [f"Test MSE on the scaled series: {_listed(scores, 'test_mse')}."]
 
-    def reach(places: Any, steps: int) -> Any:
+    def reach(places: Integers, steps: int) -> Any:
         return intervals and intervals.reach(data.values, places, steps, data.source.starts)
 
     figures = [trajectory_figure(forecasts, reach(data.test, 1))]
     reach_ahead = reach(starts, horizon)
     if horizon > 1:
-        for name, score in scores.items():
-            score["horizon_nrmse"] = float(losses[name][:, -1].mean() ** 0.5)
-            score["valid_steps"] = valid_steps(losses[name])
-            if data.source.lyapunov_steps:
-                score["valid_lyapunov_times"] = score["valid_steps"] / data.source.lyapunov_steps
         summary += [
             f"NRMSE {horizon:,} steps ahead, in closed loop from {len(starts):,} starts: "
             f"{_listed(scores, 'horizon_nrmse')}.",
             _valid_time(scores[subject], horizon),
         ]
         figures.append(horizon_figure(forecasts, reach_ahead))
-    metrics = scores.pop(subject)
 
     # Starts that lie far apart share less of their errors.
-    span = int(np.ceil(horizon / max(np.ptp(starts) / len(starts), 1)))
+    span = math.ceil(horizon / max(np.ptp(starts) / len(starts), 1))
     blocks = time_blocks(len(starts), span)
-    last = Losses(starts, {name: loss[:, -1] for name, loss in losses.items()}, blocks)
+    last = Losses(starts, {name: loss[:, -1] for name, loss in forecasts.losses.items()}, blocks)
+    # Skill belongs to this very model, and so owes nothing to the luck of its masks.
     on_items = compare([last])
-    skill = all(on_items[name].better for name in _SIMPLEST)
     summary.append(_skill(subject, on_items, horizon, blocks.max() + 1))
     last = with_luck(last)
-    gains = compare([last])
     cover = None
     if intervals:
         cover = np.mean(abs(forecasts.looped[subject]) * data.scale.half_range <= reach_ahead)
@@ -79,26 +73,36 @@ def forecast_outcome(
         "learnt": framing.learnt,
         "autoregression_order": data.highest_order,
         "horizon": horizon,
-        "skill": skill,
-        "gains": {name: vars(gain) for name, gain in gains.items()},
+        "skill": all(on_items[name].better for name in _SIMPLEST),
+        "gains": {name: vars(gain) for name, gain in compare([last]).items()},
         "interval_cover": cover,
     }
     summary += [*_caveats(data, framing, subject), *data.source.notes]
-    return Outcome(summary, metrics, scores, details, figures, subject=subject, losses=last)
+    return Outcome(
+        summary, scores.pop(subject), scores, details, figures, subject=subject, losses=last
+    )
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def one_step_scores(data: WindowedSeries, errors: Floats) -> dict[str, float]:
-    """Of test errors, as means over the columns. Only the RMSE is in the series' units."""
-    mse = np.mean(errors**2, axis=0)
+def _scores(forecasts: Forecasts, name: str) -> dict[str, float]:
+    """As means over the columns. Only the RMSE is in the series' units."""
+    data = forecasts.data
+    mse = np.mean(forecasts.one_step[name] ** 2, axis=0)
     nmse = np.mean(mse / data.variance)
-    return {
+    scores = {
         "test_mse": mse.mean(),
         "test_nmse": nmse,
         "test_rmse": np.mean(np.sqrt(mse) * data.scale.half_range),
         "horizon_nrmse": np.sqrt(nmse),
         "points": data.end,
     }
+    if forecasts.horizon > 1:
+        losses = forecasts.losses[name]
+        scores["horizon_nrmse"] = np.sqrt(losses[:, -1].mean())
+        scores["valid_steps"] = steps = valid_steps(losses)
+        if data.source.lyapunov_steps:
+            scores["valid_lyapunov_times"] = steps / data.source.lyapunov_steps
+    return scores
 
 
 def _listed(scores: Mapping[str, Mapping[str, float]], key: str) -> str:
@@ -109,9 +113,9 @@ def _listed(scores: Mapping[str, Mapping[str, float]], key: str) -> str:
 
 
 def _valid_time(score: Mapping[str, float], horizon: int) -> str:
-    steps, times = score["valid_steps"], score.get("valid_lyapunov_times")
+    steps = score["valid_steps"]
     lasting = f"all {horizon:,} steps" if steps == horizon else f"{steps:g} steps"
-    if times:
+    if times := score.get("valid_lyapunov_times"):
         lasting += f", or {times:.2g} Lyapunov times"
     return f"In the median, the error stays under {VALID_ERROR} standard deviations for {lasting}."
 

@@ -50,9 +50,8 @@ class SeriesAdapter:
 
     def forecast(self, predict: Predictor, values: ArrayLike, steps: int) -> ValuesAhead:
         """The next values of a series. From the second on, forecasts feed on forecasts."""
-        ahead = closed_loop(self.framing, predict, self.framing.last_window(values, steps), steps)[
-            0
-        ]
+        window = self.framing.last_window(values, steps)
+        (ahead,) = closed_loop(self.framing, predict, window, steps)
         for step, _ in np.argwhere(~np.isfinite(ahead)):
             raise FaultError(f"the forecast overflows at step {step + 1}")
         reach = np.nan

@@ -1,6 +1,10 @@
 """What Peng et al. report in arXiv:2607.02363, "Stable Self-Modulating Quantum Fast-Weight
 Programmers with Bounded Memory Gates"."""
 
+from pathlib import Path
+
+import pandas as pd
+
 SERIES = ("jaynes-cummings", "transmon")
 QUBITS = (4, 6, 8, 10, 12, 14)
 WINDOWS = (4, 8, 16, 32, 64)
@@ -17,81 +21,8 @@ TABLE = {
     "bounded-full": ((1.94e-5, 1.35e-5), (3.66e-5, 1.08e-5)),
 }
 
-# Figure 7: the epoch at which a run diverged, by its qubits and window.
-DIVERGED = {
-    ("jaynes-cummings", "full"): {(10, 64): 9, (12, 64): 2},
-    ("jaynes-cummings", "old"): {(12, 64): 1},
-    ("transmon", "full"): {(12, 64): 23, (14, 32): 50},
-    ("transmon", "old"): {(10, 64): 71, (14, 64): 76},
-}
-
-# Figures 3 and 4: final test MSE, QUBITS by WINDOWS. A diverged run shows its bounded twin's.
-MAPS = {
-    ("jaynes-cummings", "standard"): (
-        (1.6e-5, 6.89e-5, 1.65e-4, 4.34e-4, 1.547e-1),
-        (6.8e-5, 1.65e-5, 8.12e-4, 1.5e-3, 1.2e-3),
-        (1.67e-4, 9.64e-6, 4.24e-4, 1.6e-3, 1.075e-1),
-        (1.61e-5, 1.11e-5, 6.1e-5, 6.9e-3, 1.4e-3),
-        (5.46e-6, 8.81e-6, 1.31e-4, 1e-3, 1.2e-3),
-        (2.27e-5, 2.03e-4, 4.76e-4, 6.68e-4, 6.037e-1),
-    ),
-    ("jaynes-cummings", "full"): (
-        (1.89e-5, 6.59e-5, 5.45e-6, 1.07e-5, 1.34e-5),
-        (3.21e-6, 3.91e-5, 5.42e-5, 9.99e-5, 4.76e-6),
-        (9.08e-6, 1.46e-5, 2.6e-3, 7.2e-6, 1.42e-6),
-        (1.48e-6, 1.35e-5, 4.06e-6, 1.15e-5, 4.37e-6),
-        (6.65e-6, 8.88e-6, 4.44e-5, 4.82e-6, 1.14e-6),
-        (6.98e-6, 1.11e-4, 2.86e-5, 2.81e-5, 1.75e-5),
-    ),
-    ("jaynes-cummings", "old"): (
-        (1.15e-4, 8.74e-5, 1.18e-4, 1.99e-5, 1.29e-4),
-        (8.96e-6, 2.14e-5, 9.18e-6, 2.78e-6, 4.59e-5),
-        (2.46e-5, 1.16e-4, 1.61e-4, 2.7e-5, 1.05e-5),
-        (8.94e-6, 8.8e-5, 2.9e-5, 4.42e-6, 5.15e-6),
-        (1.26e-5, 1.71e-5, 6.55e-6, 1.86e-5, 3.28e-6),
-        (1.06e-5, 1.1e-5, 2.12e-5, 6.91e-6, 7.97e-5),
-    ),
-    ("jaynes-cummings", "new"): (
-        (4.44e-5, 1.29e-4, 1.41e-4, 1.7e-3, 8.7e-3),
-        (5.14e-5, 2.05e-5, 2.47e-4, 4.56e-4, 2.66e-2),
-        (1.9e-4, 1.07e-4, 2e-4, 5.17e-4, 3.1e-3),
-        (4.69e-6, 2.61e-5, 2.05e-4, 1.1e-3, 1e-3),
-        (5.07e-5, 2.51e-5, 1.16e-4, 1e-3, 1.43e-2),
-        (1.13e-5, 2.03e-5, 1.29e-4, 2.5e-3, 1.37e-2),
-    ),
-    ("transmon", "standard"): (
-        (1.62e-5, 6.75e-5, 6.16e-4, 1.9e-3, 2.5e-3),
-        (9.13e-6, 1.2e-4, 7.9e-5, 8.79e-4, 6.8e-3),
-        (3.59e-5, 6.44e-5, 1.55e-4, 2.79e-4, 5e-3),
-        (3.22e-5, 1.03e-4, 8.24e-5, 8.77e-4, 3e-2),
-        (2.28e-4, 5.39e-5, 1.97e-4, 1.88e-4, 3.9e-3),
-        (2.17e-4, 4.16e-4, 1.31e-4, 1.2e-3, 1.09e-2),
-    ),
-    ("transmon", "full"): (
-        (3.83e-6, 2.28e-5, 5.8e-6, 9.42e-5, 3.26e-6),
-        (6.85e-5, 2.94e-6, 1.34e-5, 1.75e-6, 1.62e-5),
-        (3.3e-6, 8.44e-6, 2.68e-5, 1.14e-6, 3.81e-5),
-        (3.05e-6, 4.5e-6, 5.14e-5, 1.06e-5, 3.52e-6),
-        (1.01e-5, 4.35e-6, 1.75e-5, 1.29e-5, 7.01e-6),
-        (8.12e-6, 1.31e-4, 2.21e-6, 2.23e-4, 3.41e-5),
-    ),
-    ("transmon", "old"): (
-        (7.61e-6, 3.55e-6, 2.21e-5, 4.36e-6, 2.29e-5),
-        (1.34e-6, 2.31e-6, 3.96e-6, 1.6e-3, 4.93e-6),
-        (2.15e-4, 2.69e-5, 6.37e-6, 2.52e-6, 8.65e-6),
-        (2.2e-4, 3.84e-1, 9.11e-6, 3.97e-5, 9.95e-5),
-        (8.83e-5, 9.44e-6, 3.12e-5, 7.97e-5, 1.22e-5),
-        (4.08e-5, 1.05e-5, 3.91e-5, 4.52e-6, 3.85e-5),
-    ),
-    ("transmon", "new"): (
-        (2.01e-5, 1.88e-5, 1.44e-4, 1.48e-5, 2.8e-3),
-        (5.09e-6, 2.28e-5, 6.56e-5, 1.69e-4, 1.3e-3),
-        (1.13e-5, 1.4e-4, 9.37e-5, 3.67e-5, 5e-3),
-        (2.89e-4, 7.96e-6, 3.44e-5, 2.03e-4, 2e-3),
-        (1.12e-4, 6.61e-6, 1.13e-5, 7.48e-6, 2.8e-3),
-        (4.05e-6, 1.08e-5, 8.06e-5, 2.6e-5, 7.4e-3),
-    ),
-}
+# A row for each run of an unbounded variant, with the columns of a grid's own runs.csv.
+RUNS = pd.read_csv(Path(__file__).with_name("published_qfwp.csv"), comment="#")
 
 # Of the cells in which all four unbounded variants completed, those that beat standard.
 WINS = (

@@ -12,9 +12,11 @@ from mesoq.procedures.forecasting.grid.runs import GridRuns
 from mesoq.procedures.forecasting.grid.summaries import grid_outcome
 from mesoq.procedures.outcome import Outcome, Table
 from mesoq.procedures.papers import published
-from mesoq.procedures.papers.qfwp_figures import convergence, published_maps, trajectories
+from mesoq.procedures.papers.qfwp_figures import convergence, published_maps, runs_of, trajectories
 from mesoq.simulators.circuit import ExactEngine
 
+_AGREES = 3  # the factor within which two medians agree; rounding alone can move one as far
+_DIVERGED = "diverged_at_epoch"
 _QUICK = "2 sizes, 2 windows and 3 epochs, which is too little to compare with the paper"
 _MILAN = (
     "Figure 8 needs Milan's SMS files, which are not shipped. With them: mesoq run grid --data DIR "
@@ -48,12 +50,12 @@ def paper_study(quick: bool) -> GridRuns:
 def reproduce(run: Run, quick: bool) -> Outcome:
     """Carry out the study, and set its tables and figures beside the published ones."""
     study = paper_study(quick)
-    results = study.carry_out(run, workers=int(quick))
-    runs = study.table(results)
-    ours, table = grid_outcome(runs), _table_one(runs, quick)
+    runs = study.carry_out(run, workers=1 if quick else 0)
+    ours = grid_outcome(runs)
+    table = _table_one(runs, quick)
     figures = [
         trajectories(study),
-        convergence(runs, results),
+        convergence(study),
         *published_maps(runs),
         *(figure for figure in ours.figures if not figure.name.startswith("mse")),
     ]
@@ -87,18 +89,21 @@ def _table_one(runs: Any, quick: bool) -> Any:
     for (series, variant), part in long.groupby(["series", "variant"], sort=False):
         mean, median = published.TABLE[variant][published.SERIES.index(series)]
         ratio = part["test_mse"].median() / median
-        word = f"{ratio:.1f} times higher" if ratio > 1 else f"{1 / ratio:.1f} times lower"
+        factor = max(ratio, 1 / ratio)
+        verdict = f"{factor:.1f} times {'higher' if ratio > 1 else 'lower'}"
+        if factor <= _AGREES:
+            verdict = "agrees"
         rows.append(
             {
                 "series": series,
                 "variant": variant,
                 "published median": median,
                 "our median": part["test_mse"].median(),
-                "verdict": "cut down" if quick else "agrees" if 1 / 3 <= ratio <= 3 else word,
+                "verdict": "cut down" if quick else verdict,
                 "published mean": mean,
                 "our mean": part["test_mse"].mean(),
-                "published diverged": len(published.DIVERGED.get((series, variant), ())),
-                "our diverged": part["diverged_at_epoch"].count(),
+                "published diverged": runs_of(published.RUNS, series, variant)[_DIVERGED].count(),
+                "our diverged": part[_DIVERGED].count(),
             }
             | part[["digital", "linear", "persistence"]].median().to_dict()
         )
@@ -108,7 +113,7 @@ def _table_one(runs: Any, quick: bool) -> Any:
 def _counts(runs: Any) -> Any:
     rows = []
     for series, stated in zip(published.SERIES, published.WINS, strict=True):
-        kept = runs[(runs["series"] == series) & runs["diverged_at_epoch"].isna()]
+        kept = runs[(runs["series"] == series) & runs[_DIVERGED].isna()]
         mse = kept.pivot(index=["qubits", "window"], columns="variant", values="test_mse")
         mse = mse.reindex(columns=["standard", *stated]).dropna()
         for variant, theirs in stated.items():
@@ -120,13 +125,13 @@ def _counts(runs: Any) -> Any:
 def _verdicts(runs: Any, table: Any) -> Sequence[str]:
     differing = table[table["verdict"] != "agrees"]
     bounded = runs["variant"].str.startswith("bounded")
-    diverged = runs["diverged_at_epoch"].notna()
+    diverged = runs[_DIVERGED].notna()
     return [
         f"{len(table) - len(differing)} of Table 1's {len(table)} medians agree within a factor of "
         "three."
         + "".join(f" On {r.series}, {r.variant} is {r.verdict}." for r in differing.itertuples()),
         f"{(diverged & ~bounded).sum()} unbounded and {(diverged & bounded).sum()} bounded runs "
-        f"diverged; the paper has {sum(map(len, published.DIVERGED.values()))} and 0.",
+        f"diverged; the paper has {published.RUNS[_DIVERGED].count()} and 0.",
         f"A linear autoregression beats the QFWP in {(runs['linear'] < runs['test_mse']).sum()} of "
         f"{len(runs)} runs, and the digital control does in "
         f"{(runs['digital'] < runs['test_mse']).sum()}. The paper has neither control.",

@@ -1,9 +1,10 @@
 """The transport paper, redone on simulated samples for ``mesoq reproduce``."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from mesoq.procedures.context import Run
 from mesoq.procedures.outcome import Outcome, Table
 from mesoq.procedures.papers.claims import Findings
 from mesoq.procedures.papers.transport_curves import curve_findings, decoherence_findings
@@ -22,9 +23,6 @@ from mesoq.reservoir.temporal.narma import NarmaSeries, draw_narma
 from mesoq.reservoir.temporal.scans import Ladder, counts_up_to, narma_outputs, narma_scorer
 from mesoq.simulators import Wire
 
-if TYPE_CHECKING:
-    from mesoq.procedures.context import Run
-
 _GATES = (4, 4, 5)
 # For each sample: its figure, and the training and test values of the NRMSE and of the NMSE.
 _PUBLISHED = [
@@ -42,7 +40,7 @@ _OTHERS = [
 ]
 
 
-def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
+def reproduce(run: Run, speech: Speech, seed: int, quick: bool) -> Outcome:
     """Every figure and table of the paper, with its claims beside our values and the controls."""
     found = Findings()
     wires = [Wire(gates=gates, seed=3 * seed + n) for n, gates in enumerate(_GATES)]
@@ -92,7 +90,7 @@ def reproduce(run: "Run", speech: Speech, seed: int, quick: bool) -> Outcome:
 
 
 def _narma_findings(
-    run: "Run", series: NarmaSeries, ladders: list[Ladder], found: Findings
+    run: Run, series: NarmaSeries, ladders: list[Ladder], found: Findings
 ) -> dict[str, dict[str, float]]:
     scorer = narma_scorer(series)
     table_rows: dict[str, dict[str, float]] = {}

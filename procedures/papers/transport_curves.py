@@ -1,20 +1,14 @@
 """The transport paper's conductance curves, coherent and dephased: Figures 2b and 8."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from mesoq.procedures.outcome import PAGE, Figure
+from mesoq.procedures.context import Run
+from mesoq.procedures.outcome import PAGE, Canvas, Figure
 from mesoq.procedures.papers.claims import Findings
 from mesoq.procedures.transport.figures.sweep import binary_figure, by_word, draw_words
 from mesoq.reservoir.device.patterns import binary_offsets
 from mesoq.simulators import Wire
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    import matplotlib.figure
-
-    from mesoq.procedures.context import Run
 
 COHERENCE = {"2 L": 2.0, "L": 1.0, "0.2 L": 0.2, "0.0001 L": 1e-4}
 _TOP_V = 0.4
@@ -35,7 +29,7 @@ def curve_findings(seed: int, found: Findings) -> None:
     found.compare("Fig. 2b", "span of the fluctuations, of order e²/h", 1.0, size, 0.7)
 
 
-def decoherence_findings(run: "Run", seed: int, quick: bool, found: Findings) -> None:
+def decoherence_findings(run: Run, seed: int, quick: bool, found: Findings) -> None:
     """Figure 8: the same curves at four coherence lengths."""
     volts, patterns = word_patterns(9 if quick else 81)
     length, runs, errors = Wire(gates=2, seed=seed).length, {}, []
@@ -52,7 +46,7 @@ def decoherence_findings(run: "Run", seed: int, quick: bool, found: Findings) ->
     found.compare("Fig. 8", f"mean {quantity}", 0.01, {"device": gaps.mean()}, 0.003, why)
     found.compare("Fig. 8", f"largest {quantity}", 0.03, {"device": gaps.max()}, 0.01, why)
 
-    def draw(canvas: "matplotlib.figure.Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         panels = canvas.subplots(2, 2, sharex=True, sharey=True).ravel()
         for axes, (name, (first, _)) in zip(panels, runs.items(), strict=True):
             draw_words(axes, volts, first.T)

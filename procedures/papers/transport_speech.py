@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from mesoq.procedures.context import Run
 from mesoq.procedures.papers.claims import Findings
 from mesoq.procedures.transport.figures import digits as digits_figures
 from mesoq.procedures.transport.figures.scan import scan_figure
@@ -14,9 +15,6 @@ from mesoq.reservoir.speech.recognition import ClipMethod, Features, learning_cu
 from mesoq.reservoir.task import Settings, Task
 from mesoq.reservoir.temporal.scans import FITS, Ladder, Responders, pixel_features
 from mesoq.typing import Floats
-
-if TYPE_CHECKING:
-    from mesoq.procedures.context import Run
 
 CLIPS = 500
 _EPOCHS = 50
@@ -42,7 +40,7 @@ _SAMPLES = [
 ]
 
 
-def paper_clips(run: "Run", source: Path | None, seed: int) -> Speech:
+def paper_clips(run: Run, source: Path | None, seed: int) -> Speech:
     """At most 500 clips, as many of each class, in ten folds."""
     found, rng = find_corpus(run, source), np.random.default_rng(seed)
     labels, each = np.array([clip.label for clip in found.clips]), CLIPS // len(found.classes)
@@ -51,7 +49,7 @@ def paper_clips(run: "Run", source: Path | None, seed: int) -> Speech:
     return heard(run, replace(found, clips=clips), "folds", seed)
 
 
-def speech_findings(run: "Run", speech: Speech, ladders: list[Ladder], found: Findings) -> None:
+def speech_findings(run: Run, speech: Speech, ladders: list[Ladder], found: Findings) -> None:
     """As in the paper: one split of 9 to 1, the single-layer network, and its best epoch."""
     task = replace(speech.task, final=None)
     on = " (synthetic speech)" if speech.recordings.synthetic else ""

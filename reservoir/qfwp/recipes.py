@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -94,6 +94,7 @@ class Recipe:
         return weights
 
 
+@cache  # the runs of a grid share one
 def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
     """The recipe ``tuned`` or ``paper``, with so many epochs in all."""
     if name not in ("tuned", "paper"):

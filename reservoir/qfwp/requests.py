@@ -1,6 +1,7 @@
 """The three computations that a training asks for."""
 
-from typing import NamedTuple
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
 
 from mesoq.reservoir.qfwp.adam import Adam
 from mesoq.typing import Floats, Integers
@@ -36,3 +37,5 @@ class Products(NamedTuple):
 
 
 Request = Descent | Errors | Products
+Result = TypeVar("Result")
+Asking = Generator[Request, Any, Result]  # yields requests, and is sent their answers

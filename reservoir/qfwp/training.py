@@ -5,27 +5,26 @@ answers, so the same code serves a runner on the CPU and a GPU that answers a th
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.reservoir.qfwp.architecture import Architecture
-from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, NewtonStep
+from mesoq.reservoir.qfwp.newton import FIRST_DAMPING, newton_step
 from mesoq.reservoir.qfwp.progress import Checkpoint, Trained
 from mesoq.reservoir.qfwp.recipes import Recipe
-from mesoq.reservoir.qfwp.requests import Descent, Errors, Products, Request
+from mesoq.reservoir.qfwp.requests import Asking, Descent, Errors, Products, Result
 from mesoq.reservoir.qfwp.runners import WIDE, Circuit, Runner, reseed, runner_for
-from mesoq.reservoir.windows import Windows
+from mesoq.reservoir.windows import OneStepModel, Windows
 from mesoq.typing import Floats, Integers
 
 Task = Windows  # its name in the manual of version 0.2
-Result = TypeVar("Result")
-Asking = Generator[Request, Any, Result]
+_FEWEST_FOR_FULL_RIDGE = 2500  # errors; on a shorter series it would keep the model from learning
 _CLEAR_WIN = 0.85  # a later finalist's held-out error over an earlier one's; less could be luck
 
 
@@ -33,8 +32,10 @@ class Schedule:
     """Which windows a training fits, in what order, and at what rates. Like trainings share one."""
 
     def __init__(self, examples: Windows, recipe: Recipe, seed: int) -> None:
-        self.recipe, self.seed = recipe, seed
-        rows, rng = examples.training, np.random.default_rng([seed, 0])
+        self.recipe = recipe
+        self.seed = seed
+        rows = examples.training
+        rng = np.random.default_rng([seed, 0])
         self.held_out = np.sort(rng.choice(rows, recipe.held_out(len(rows)), replace=False))
         self.fitted = np.setdiff1d(rows, self.held_out)
         self.steps = math.ceil(len(self.fitted) / recipe.batch)  # in an epoch
@@ -106,6 +107,10 @@ class Training:
         """Whether every epoch has been run, or skipped after a divergence."""
         return self.progress.epoch == self.recipe.epochs
 
+    def model(self, weights: Floats) -> OneStepModel:
+        """Its architecture on its circuit, with these weights."""
+        return partial(self.runner.one_step, weights)
+
     def advance(self) -> None:
         """Some steps, at most to the end of the epoch. An interruption spoils nothing."""
         reseed(self.circuit, self.seed, self.progress.epoch, self.progress.step)
@@ -141,8 +146,8 @@ class Training:
         untested = self._pieces(self.examples.test, most_steps)
         errors = []
         if self.recipe.stages[index].rate is None:
-            step = yield from self._newton_step(index, most_steps)
-            state, loss, damping = np.vstack([step.weights, now.state[1:]]), step.loss, step.damping
+            weights, loss, damping = yield from self._newton_step(index, most_steps)
+            state = np.vstack([weights, now.state[1:]])
         else:
             order, done, rates = self.schedule.at(now.epoch)
             stop = now.step + most_steps
@@ -166,9 +171,8 @@ class Training:
                 errors.append((yield Errors(state[0], rows)))
             test_mse = self._test_mse(np.concatenate(errors))
         if math.isfinite(loss + test_mse):
-            now = now.recorded(
-                index, state, (loss * self.schedule.area / self._count, test_mse), damping
-            )
+            training_mse = loss * self.schedule.area / self._count
+            now = now.recorded(index, state, (training_mse, test_mse), damping)
         else:
             now = replace(now, epoch=self.recipe.starts[index + 1], step=0, loss=0.0)
         self.progress = self._opened(now)
@@ -178,27 +182,29 @@ class Training:
         """How many errors a loss sums."""
         return len(self.schedule.fitted) * self.architecture.outputs
 
-    def _newton_step(self, index: int, most_steps: int) -> Asking[NewtonStep]:
-        stage, fitted = self.recipe.stages[index], self.schedule.fitted
+    def _newton_step(self, index: int, most_steps: int) -> Asking[tuple[Floats, float, float]]:
+        stage = self.recipe.stages[index]
         weights = self.progress.state[0]
-        origin = 0.0 if stage.follows else self._first_lines
-        total = 0.0
-        for rows in self._pieces(fitted, most_steps):
-            products = yield Products(weights, rows)
+        products: Any = 0.0
+        for rows in self._pieces(self.schedule.fitted, most_steps):
+            part = yield Products(weights, rows)
             with np.errstate(all="ignore"):
-                total += products
-        step = NewtonStep(
-            self.architecture,
-            weights,
-            origin,
-            self.progress.damping,
-            stage.ridge,
-            self._count,
-            np.asarray(total),
+                products += part
+        # It fades as the fit improves, so it restrains the model only on a noisy series.
+        penalty = stage.ridge * float(products[-1, -1]) / max(self._count, _FEWEST_FOR_FULL_RIDGE)
+        origin = 0.0 if stage.follows else self._first_lines
+        errors_of = partial(self._errors, rows=self.schedule.fitted, most_steps=most_steps)
+        return (
+            yield from newton_step(
+                self.architecture,
+                weights,
+                origin,
+                self.progress.damping,
+                penalty,
+                products,
+                errors_of,
+            )
         )
-        while step.trial is not None:
-            step.judge((yield from self._errors(step.trial, fitted, most_steps)))
-        return step
 
     def _conclusion(self, most_steps: int) -> Asking[Trained]:
         history, ends = self.progress.history, self.progress.ends
@@ -214,7 +220,8 @@ class Training:
         kept, least = min(finalists), math.inf
         if self.judge:
             finalists |= self._completed(self.progress, range(len(ends)))
-        for stage in finalists if len(finalists) > 1 and len(self.schedule.held_out) else ():
+        has_choice = len(finalists) > 1 and len(self.schedule.held_out)
+        for stage in finalists if has_choice else ():
             if self.judge:
                 error = self.judge(ends[stage])
             else:  # absolute errors, since one rare event can decide a comparison of squares

@@ -16,8 +16,7 @@ import numpy as np
 from mesoq.reservoir.task import spread_out
 from mesoq.reservoir.temporal.forecaster import Stepper, evenly, normalised_losses
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
-
-Pilot = Callable[[WindowedSeries, View], Stepper]  # fits a small model
+from mesoq.reservoir.windows import Learning
 
 _NOISES = (0.01, 0.05, 0.25)
 _FEWEST_STEPS = 16  # even for a shorter horizon, since a stored model may be asked for more
@@ -32,14 +31,14 @@ _CLEAR_WIN = 0.85  # of the simpler view's error; less could be luck
 
 def candidate_views(data: WindowedSeries, usual: View, learn: str) -> list[View]:
     """Shorter windows, and unless ``learn`` names one, other things to learn."""
-    windows = [2**power for power in range(data.window.bit_length()) if 2**power < data.window]
+    windows = [*(2**power for power in range((data.window - 1).bit_length())), data.window]
     views = [
         usual._replace(window=window, order=min(usual.order, window))
-        for window in [*windows, data.window]
+        for window in windows
         if window > 1 or usual.sees == "values"
     ]
     if learn == "auto":
-        views += [View("values", window, 1) for window in [*windows, data.window]]
+        views += [View("values", window, 1) for window in windows]
         views += [View("values", window, window) for window in (4, data.window)]
     return views
 
@@ -60,12 +59,12 @@ class Trials:
             return None
         steps = min(max(horizon, _FEWEST_STEPS), _MOST_STEPS, int(np.median(left)))
         starts = evenly(past.test[left >= steps], _STARTS)
-        return cls(replace(past, only=np.append(past.training, starts)), steps)
+        return cls(replace(past, rows=np.append(past.training, starts)), steps)
 
     def thinned(self, rows: int) -> "Trials":
         """With at most so many rows to train on."""
-        only = np.append(spread_out(self.past.training, rows), self.past.test)
-        return replace(self, past=replace(self.past, only=only))
+        kept = np.append(spread_out(self.past.training, rows), self.past.test)
+        return replace(self, past=replace(self.past, rows=kept))
 
     def error(self, stepper: Stepper) -> float:
         """The NRMSE's geometric mean over the steps, in which late ones count most."""
@@ -76,17 +75,21 @@ class Trials:
 
     def best(
         self,
-        pilots: Sequence[Pilot],
+        pilots: Sequence[Learning],
         usual: View,
         views: Sequence[View],
         poll: Callable[[], object] = lambda: None,
     ) -> View:
-        """The usual view, unless another is clearly better, or again clearly better with noise."""
+        """The usual view, unless another is clearly better, or again clearly better with noise.
+
+        A view is as good as the best of the ``pilots``, which are small models, does with it.
+        """
 
         @cache
         def error(view: View) -> float:
             poll()
-            return min(self.error(pilot(self.past, view)) for pilot in pilots)
+            framing, examples = self.past.prepared(view)
+            return min(self.error(Stepper(framing, pilot(examples))) for pilot in pilots)
 
         ranked = sorted(views, key=error)
         # A long linear part is the most exact, and the least stable until noise tames it.

@@ -15,7 +15,7 @@ from mesoq.reservoir.temporal.framing import (
     fit_autoregression,
 )
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
-from mesoq.reservoir.windows import OneStepModel, in_blocks, windows_before
+from mesoq.reservoir.windows import Learning, OneStepModel, Windows, blocks_of, windows_before
 from mesoq.typing import Floats, Integers
 
 VALID_ERROR = 0.4  # of the standard deviation; a forecast is valid until it errs by more
@@ -30,7 +30,13 @@ class Stepper:
 
     framing: Framing
     model: OneStepModel
-    test_outputs: Floats | None = None  # where they are known, and would cost readings again
+    test_outputs: Any = None  # where they are known, and would cost readings again
+
+    @classmethod
+    def fitted(cls, data: WindowedSeries, view: View, learning: Learning) -> "Stepper":
+        """The model that learns the series in this view."""
+        framing, examples = data.prepared(view)
+        return cls(framing, learning(examples))
 
     def errors(
         self,
@@ -43,8 +49,9 @@ class Stepper:
 
         An error is infinite where the forecast is not finite, and NaN past the end of a stretch.
         """
-        window, loops = self.framing.window, []
-        for block in in_blocks(starts, window * data.columns):
+        window = self.framing.window
+        loops = []
+        for block in blocks_of(starts, window * data.columns):
             known = windows_before(data.values, block, window)
             loops.append(closed_loop(self.framing, self.model, known, steps, poll))
         ahead = data.scale.apply(np.concatenate(loops))
@@ -103,22 +110,22 @@ class Forecasts:
 
 def baselines(data: WindowedSeries, view: View) -> dict[str, Stepper]:
     """The training mean, the last value, and autoregressions, for a model with this view."""
-    last, mean = Framing(1, data.scale), data.scaled[: data.split].mean(axis=0)
+    last = Framing(1, data.scale)
+    mean = data.scaled[: data.split].mean(axis=0)
     found = {
         "mean": Stepper(last, lambda inputs: mean),
         "persistence": Stepper(last, lambda inputs: inputs),
-        "linear": fit_linear(data, View("values", data.highest_order)),
+        "linear": Stepper.fitted(data, View("values", data.highest_order), fit_linear),
     }
     if view.sees != "values":  # or the gain from taking changes would pass for the model's own
         window = min(data.highest_order + 1, data.window)
-        found["linear_changes"] = fit_linear(data, View(view.sees, window))
+        found["linear_changes"] = Stepper.fitted(data, View(view.sees, window), fit_linear)
     return found
 
 
-def fit_linear(data: WindowedSeries, view: View) -> Stepper:
+def fit_linear(examples: Windows) -> OneStepModel:
     """A least-squares autoregression."""
-    framing, examples = data.prepared(view)
-    return Stepper(framing, partial(autoregression, fit_autoregression(examples)))
+    return partial(autoregression, fit_autoregression(examples))
 
 
 def horizon_starts(data: WindowedSeries, horizon: int, most: int = 0) -> Integers:

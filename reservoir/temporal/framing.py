@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import InputError
-from mesoq.reservoir.windows import OneStepModel, Windows, in_blocks, rows_of, windows_before
+from mesoq.reservoir.windows import OneStepModel, Windows, blocks_of, rows_of, windows_before
 from mesoq.typing import Floats
 
 MAX_STEPS = 1_000_000
@@ -69,7 +69,7 @@ def fit_autoregression(examples: Windows) -> Any:
     """The least-squares weights of `autoregression`, by QR in blocks so that memory stays small."""
     width = 1 + examples.window * examples.inputs.shape[1]
     triangle: Any = np.zeros((0, width + examples.wanted.shape[1]))
-    for rows in in_blocks(examples.training, width):
+    for rows in blocks_of(examples.training, width):
         lags = rows_of(windows_before(examples.inputs, rows, examples.window))
         block = np.column_stack([np.ones(len(rows)), lags, examples.wanted[rows]])
         triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")

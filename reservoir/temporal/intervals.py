@@ -47,7 +47,8 @@ class Intervals:
         """
         steps = min(max(horizon, _BACKTEST_STEPS), int(np.median(past.steps_left(past.test))))
         starts = evenly(past.test, affordable_starts(past, steps))
-        half_ranges, ones = np.ravel(past.scale.half_range), np.ones(past.columns)
+        half_ranges = np.ravel(past.scale.half_range)
+        ones = np.ones(past.columns)
         usual = np.nan_to_num(_bends(past.values, past.source.starts)[past.test]).mean(axis=0)
         memory = min(max(past.end // 10, _SHORTEST_MEMORY), _LONGEST_MEMORY)
         drifts = usual_view.sees != "values"

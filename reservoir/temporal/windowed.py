@@ -10,7 +10,7 @@ import numpy as np
 from mesoq.errors import InputError
 from mesoq.reservoir.series import Series
 from mesoq.reservoir.temporal.framing import Framing, LinearPart, Scale, fit_autoregression
-from mesoq.reservoir.windows import Windows, as_columns, in_blocks, windows_before
+from mesoq.reservoir.windows import Windows, blocks_of, windows_before
 from mesoq.typing import Floats, Integers
 
 FEWEST_WINDOWS = 10
@@ -40,20 +40,16 @@ class View(NamedTuple):
         return words + (f" and noise {self.noise:g}" if self.noise else "")
 
 
-@dataclass(frozen=True, eq=False)
-class WindowedSeries:
-    """A series whose targets are the values before ``end`` that follow a whole ``window``.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WindowedSeries(Windows):
+    """The windows of a series in its own units, of which none spans a gap.
 
-    No window spans a gap. Targets before ``split`` train, and the others test. The values before
-    ``scaled_until`` set every scale.
+    No forecast may reach past ``end``. The values before ``scaled_until`` set every scale.
     """
 
     source: Series
-    window: int
-    split: int
     end: int
     scaled_until: int
-    only: Integers | None = None  # a few of the targets, in place of all
 
     @classmethod
     def of(cls, series: Series, window: int, by_whole_series: bool = False) -> "WindowedSeries":
@@ -62,7 +58,15 @@ class WindowedSeries:
         if len(rows) < FEWEST_WINDOWS:
             raise InputError(_too_short(series, window, len(rows)))
         split = int(rows[len(rows) * 4 // 5])
-        data = cls(series, window, split, points, points if by_whole_series else split)
+        data = cls(
+            series.values,
+            window,
+            split,
+            rows=rows,
+            source=series,
+            end=points,
+            scaled_until=points if by_whole_series else split,
+        )
         for part, name in ((data.values, ""), (data.values[:split], "the training part of ")):
             half_ranges = np.ptp(part / 2, axis=0)
             for flat in np.flatnonzero(half_ranges <= _CONSTANT * abs(part).max(axis=0)):
@@ -77,10 +81,10 @@ class WindowedSeries:
             )
         return data
 
-    @cached_property
+    @property
     def values(self) -> Floats:
         """(points, columns), in the series' own units."""
-        return as_columns(self.source.values)
+        return self.inputs
 
     @property
     def columns(self) -> int:
@@ -90,29 +94,13 @@ class WindowedSeries:
     @cached_property
     def scale(self) -> Scale:
         """Of the values."""
-        seen = self.source.values[: self.scaled_until]
+        seen = self.series[: self.scaled_until]
         return Scale(seen.min(axis=0).tolist(), seen.max(axis=0).tolist())
 
     @cached_property
     def scaled(self) -> Any:
         """The values on that scale."""
         return self.scale.apply(self.values)
-
-    @cached_property
-    def rows(self) -> Integers:
-        """The places of all targets."""
-        rows = _target_rows(self.source, self.window) if self.only is None else self.only
-        return rows[rows < self.end]
-
-    @cached_property
-    def training(self) -> Integers:
-        """The places of the training targets."""
-        return self.rows[self.rows < self.split]
-
-    @property
-    def test(self) -> Integers:
-        """The places of the test targets."""
-        return self.rows[len(self.training) :]
 
     @property
     def highest_order(self) -> int:
@@ -122,7 +110,8 @@ class WindowedSeries:
 
     def earlier(self) -> "WindowedSeries":
         """The training part as a series of its own, whose last 30% are the test."""
-        return replace(self, split=int(self.rows[len(self.training) * 7 // 10]), end=self.split)
+        rows = self.training
+        return replace(self, rows=rows, split=int(rows[len(rows) * 7 // 10]), end=self.split)
 
     def steps_left(self, rows: Integers) -> Any:
         """How many values each row's stretch holds from that row on."""
@@ -148,14 +137,14 @@ class WindowedSeries:
 
     def prepared(self, view: View) -> tuple[Framing, Windows]:
         """A view's scale and linear part, fitted to the training part, and what a model learns."""
-        seen, scale, linear = self._blurred(view.noise), self._input_scale(view.sees), None
+        seen = self._blurred(view.noise)
+        framing = Framing(view.window, self._input_scale(view.sees))
         if view.order:
             lags = self.examples(Framing(min(view.order, self.highest_order), self.scale), seen)
             linear = LinearPart(self.scale, fit_autoregression(lags), np.ones(self.columns))
-            residuals = self.examples(Framing(view.window, scale, linear), seen)
-            spread = abs(residuals.wanted[residuals.training]).max(axis=0)
-            linear = replace(linear, spread=spread.clip(np.finfo(float).eps))
-        framing = Framing(view.window, scale, linear)
+            residuals = self.examples(replace(framing, linear=linear), seen)
+            spread = abs(residuals.wanted[residuals.training]).max(axis=0).clip(np.finfo(float).eps)
+            framing = replace(framing, linear=replace(linear, spread=spread))
         return framing, self.examples(framing, seen)
 
     def examples(self, framing: Framing, seen: Floats | None = None) -> Windows:
@@ -164,13 +153,14 @@ class WindowedSeries:
         Its errors are reported on the values' scale.
         """
         seen = self.values if seen is None else seen
-        inputs, rows = framing.scale.apply(seen), self.rows
+        inputs = framing.scale.apply(seen)
+        rows = self.all_rows
         if framing.learnt == "values":
             return Windows(inputs, framing.window, self.split, targets=self.scaled, rows=rows)
         lost = framing.window - framing.input_window
         targets, units = np.zeros_like(inputs), np.ones_like(inputs)
         drawn_on = framing.linear.order if framing.linear else 1
-        for block in in_blocks(rows, drawn_on * self.columns):
+        for block in blocks_of(rows, drawn_on * self.columns):
             past = windows_before(seen, block, drawn_on)
             unit = framing.unit(past[:, -1])
             targets[block - lost] = (self.values[block] - framing.zero(past)) / unit
@@ -220,7 +210,7 @@ class WindowedSeries:
     def _input_scale(self, sees: str) -> Scale:
         if sees == "values":
             return self.scale
-        seen = self.source.values[: self.scaled_until]
+        seen = self.series[: self.scaled_until]
         if sees == "relative" and seen.min() <= 0:
             raise InputError(f"--learn relative needs values above zero, not {seen.min():g}")
         unit = Scale(-1, 1, changes=True, floor=self.scale.low if sees == "relative" else 0.0)

@@ -1,11 +1,11 @@
 """``mesoq run grid``"""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cache
-from itertools import product
-from pathlib import Path
+from itertools import chain, islice, product
 from typing import TYPE_CHECKING, Any
 
 from pymeasure.experiment import BooleanParameter, Parameter
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 MAX_RUNS = 100_000
 _LARGEST_NUMBER = 2**31 - 1
 _MOST_NOTES = 10
-_LONGEST_NAME = 250  # of a file; asking for a longer one is an error
 
 
 class Grid(TrainsProgrammers, UsesWorkers):
@@ -60,7 +59,9 @@ class Grid(TrainsProgrammers, UsesWorkers):
         idle = dict(super().idle_options())
         if "bounded" not in str(self.variant).lower():
             idle["bounded_window"] = "without a bounded variant"
-        return idle | ({"seed": "beside --seeds"} if self.seeds != "" else {})
+        if self.seeds != "":
+            idle["seed"] = "beside --seeds"
+        return idle
 
     def prepare(self, run: "Run") -> Plan:
         """Read the series, list the runs, and reach the cluster if there is one."""
@@ -77,33 +78,35 @@ class Grid(TrainsProgrammers, UsesWorkers):
         """Train what is left, and compare the runs."""
         from mesoq.procedures.forecasting.grid.summaries import grid_outcome
 
-        results = self._grid.carry_out(run, self.workers, self._cluster)
-        outcome = grid_outcome(self._grid.table(results))
-        figures = [*outcome.figures, *self._grid.inside(results)]
+        outcome = grid_outcome(self._grid.carry_out(run, self.workers, self._cluster))
         notes = {note: None for one in self._grid.runs for note in one.data.source.notes}
-        summary = [*outcome.summary, *list(notes)[:_MOST_NOTES]]
-        return replace(
-            outcome, summary=summary, figures=figures, engine=asdict(self._grid.engine.describe())
-        )
+        outcome = outcome.extended(summary=list(notes)[:_MOST_NOTES], figures=self._grid.inside())
+        return replace(outcome, engine=asdict(self._grid.engine.describe()))
 
     def runs(self, engine: "Engine") -> "GridRuns":
         """A run on this engine for each combination of the lists."""
         from mesoq.procedures.forecasting.grid.runs import GridRun, GridRuns
-        from mesoq.reservoir.qfwp.training import Training
         from mesoq.reservoir.series import load_many
 
         windows = _numbers("--window", self.window, 1, MAX_WINDOW)
         bounded = _numbers("--bounded-window", self.bounded_window or self.window, 1, MAX_WINDOW)
         seeds = _numbers("--seeds", self.seeds or self.seed, 0, _LARGEST_NUMBER)
         sizes = (
-            dict.fromkeys(name.lower() for name in _items("--variant", self.variant)),
+            dict.fromkeys(map(str.lower, _items("--variant", self.variant))),
             _numbers("--qubits", self.qubits, 1, MAX_QUBITS),
             _numbers("--layers", self.layers, 1, MAX_LAYERS),
         )
         cells = _numbers("--cells", self.cells, 0, _LARGEST_NUMBER) if self.cells != "" else None
         whole = str(self.data)
-        sources = [whole] if Path(whole[:_LONGEST_NAME]).exists() else _items("--data", self.data)
-        recipe = self.chosen_recipe()
+        is_one_file = os.path.exists(whole)  # noqa: PTH110 (Path's raises on a long list)
+        sources = [whole] if is_one_file else _items("--data", self.data)
+        combinations = (
+            (source, series, variant, qubits, layers, window, seed)
+            for source in sources
+            for series in load_many(source, self.column, cells, self.table_format())
+            for variant, qubits, layers in product(*sizes)
+            for window, seed in product(bounded if "bounded" in variant else windows, seeds)
+        )
 
         @cache
         def prepared(series: "Series", window: int) -> tuple[Any, ...]:
@@ -111,17 +114,20 @@ class Grid(TrainsProgrammers, UsesWorkers):
             return data, view, *data.prepared(view)
 
         runs = []
-        for source in sources:
-            every = load_many(source, self.column, cells, self.table_format())
-            for series, variant, qubits, layers in product(every, *sizes):
-                model = self.architecture(variant, qubits, layers, series.values[0].size)
-                for window, seed in product(bounded if "bounded" in variant else windows, seeds):
-                    data, view, framing, examples = prepared(series, window)
-                    training = Training(model, recipe, examples, seed, engine)
-                    runs.append(GridRun(source, data, view, framing, training))
-                    if len(runs) > MAX_RUNS:
-                        raise InputError(f"a grid may hold at most {MAX_RUNS:,} runs")
-        return GridRuns(runs, engine, self.digital, self.lstm)
+        for source, series, variant, qubits, layers, window, seed in _within_limit(combinations):
+            data, view, framing, examples = prepared(series, window)
+            trainings = self.trainings(
+                variant, qubits, layers, examples, seed, engine, self.digital
+            )
+            runs.append(GridRun(source, data, view, framing.learnt, trainings))
+        return GridRuns(runs, engine)
+
+
+def _within_limit(items: Iterable[Any]) -> list[Any]:
+    found = list(islice(items, MAX_RUNS + 1))
+    if len(found) > MAX_RUNS:
+        raise InputError(f"a grid may hold at most {MAX_RUNS:,} runs")
+    return found
 
 
 def _items(flag: str, given: object) -> list[str]:
@@ -141,7 +147,5 @@ def _numbers(flag: str, given: object, lowest: int, highest: int) -> list[int]:
             raise InputError(
                 f"{flag} takes whole numbers from {lowest} to {highest:,}, not {item!r}"
             )
-        if len(numbers) + last - first >= MAX_RUNS:
-            raise InputError(f"a grid may hold at most {MAX_RUNS:,} runs")
-        numbers += range(first, last + 1)
+        numbers = _within_limit(chain(numbers, range(first, last + 1)))
     return list(dict.fromkeys(numbers))

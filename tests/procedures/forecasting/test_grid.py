@@ -39,6 +39,7 @@ def test_the_command_gives_each_run_the_score_of_a_single_forecast(mesoq, finish
     assert {"mse.png", "bounded.png", "wins.png"} <= {p.name for p in (tmp_path / "grid").iterdir()}
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_a_stopped_grid_resumes_inside_a_run(finish, tmp_path, monkeypatch):
     monkeypatch.setattr(trainings, "SLICE_SECONDS", -1.0)  # one epoch for each slice
     settings = {"variant": "old", "qubits": "4-5", "workers": 1, **SMALL}
@@ -63,6 +64,7 @@ def test_milans_cells_are_paired(finish, data, tmp_path, monkeypatch):
     assert not faults
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_several_columns_with_a_gap_are_gridded_and_scored(finish, tmp_path):
     table = np.stack([np.sin(0.3 * np.arange(90)), np.cos(0.2 * np.arange(90))], axis=1)
     table[[40, 80], 0] = np.nan
@@ -120,6 +122,7 @@ def test_bad_lists_are_refused_before_a_folder_exists(finish, tmp_path, settings
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path, monkeypatch):
     class DiesAtWork(distributed.WorkerPlugin):
         def transition(self, key, start, finish, **details):
@@ -158,10 +161,13 @@ def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path, mon
 def test_the_full_study_is_the_papers_288_runs():
     study = paper.paper_study(quick=False)
     assert len(study.runs) == 288
-    assert str(study.trainings[0].recipe) == "recipe paper, 100 epochs, batch 4"
+    assert str(study.runs[0].trainings["QFWP"].recipe) == "recipe paper, 100 epochs, batch 4"
     for series, (_, median) in zip(published.SERIES, published.TABLE["standard"], strict=True):
-        long = np.array(published.MAPS[series, "standard"])[:, 3:]
-        assert np.median(long) == pytest.approx(median, rel=0.02)
+        long = published.RUNS.query(
+            f"series == '{series}' and variant == 'standard' and window > 16"
+        )
+        assert long["test_mse"].median() == pytest.approx(median, rel=0.02)
+    assert len(published.RUNS) == 240 and published.RUNS["diverged_at_epoch"].count() == 7
 
 
 def test_the_quick_reproduction_says_that_it_is_cut_down(tmp_path):
