@@ -31,6 +31,7 @@ from mesoq.typing import Floats
 MAX_WINDOW = 1000
 MAX_INPUTS = 200_000_000  # windows times the values in each
 _PILOT_ROWS, _PILOT_NODES = 1500, 200
+_PILOT_READINGS = 16  # of trained masks
 _USUAL_GAIN = 0.7  # of a pilot's mixes: between the two that smooth series choose on a sample
 _HIGH_GAIN = 2.0  # a control without fine structure bends only over the whole table
 _PILOT_PENALTIES = np.logspace(-8, 4, 5, dtype=np.float64)
@@ -120,7 +121,7 @@ class ConductorLearner(Learner):
 
     def _reframe(self, run: Run, responders: Mapping[str, Responder]) -> dict[str, Task]:
         """Let each choose its view. The pilots read tables, and never the sample."""
-        if self.trials:
+        if self.options.encoding == "masked":
             for name, responder in responders.items():
                 # Without a table the digital control stands in for the sample, here as later.
                 stand_in = responders["digital"] if responder.measures else responder.stand_in()
@@ -131,6 +132,11 @@ class ConductorLearner(Learner):
             # Software's whole search would take too long, so two of its kinds stand in for it.
             mixes = partial(self._pilot, responders["digital"], _USUAL_GAIN)
             self.choose(run, "software", [_cubic_pilot, mixes], _PILOT_ROWS)
+        elif self.trials:
+            # A trained pilot is costly, so the controls learn in the sample's view.
+            pilot = partial(self._trained_pilot, responders["device"].stand_in())
+            view = self.choose(run, "conductor", [pilot], _PILOT_ROWS)
+            self.views |= dict.fromkeys(map(_shown, [*responders, "software"]), view)
         return {name: self._task(self._view(name)) for name in [*responders, *RIVALS]}
 
     def _pilot(self, responder: Responder, gain: float, examples: Windows) -> OneStepModel:
@@ -139,6 +145,16 @@ class ConductorLearner(Learner):
         method = RowMethod(self._job.settings)
         model, _ = method.grown(task, task.splits[0], responder, nodes, Mixing(0, gain))
         return predictor(model, responder)
+
+    def _trained_pilot(self, responder: Responder, examples: Windows) -> OneStepModel:
+        from mesoq.reservoir.trained.model import TrainedModel, surface_of
+        from mesoq.reservoir.trained.training import Trainer
+
+        task = row_task(examples)
+        readings = min(self.options.readings, _PILOT_READINGS)
+        trainer = Trainer(task, readings, self.options.seed, poll=int)
+        network = trainer.pilot(task.splits[0], surface_of(responder))
+        return predictor(TrainedModel(network), responder)
 
 
 def _cubic_pilot(examples: Windows) -> OneStepModel:

@@ -26,12 +26,11 @@ def use_engine(monkeypatch, engine):
     monkeypatch.setattr("mesoq.instruments.station.circuit.open_engine", lambda station: engine)
 
 
-def test_the_command_forecasts_a_users_file_in_its_own_units(mesoq, tmp_path):
+def test_the_command_forecasts_a_users_file_in_its_own_units(command, tmp_path):
     kelvin = 300 + 5 * np.sin(0.21 * np.arange(420))
     pd.DataFrame({"T $K$": kelvin[:400], "other": 1.0}).to_csv(tmp_path / "log.csv", index=False)
-    done = mesoq("run", "forecast", "--data", "log.csv", "--column", "T $K$", "--out", "run")
-    assert done.returncode == 0, done.stderr
-    assert "nonlinearity does not help: it is worse than linear" in done.stdout
+    printed = command("run", "forecast", "--data", "log.csv", "--column", "T $K$", "--out", "run")
+    assert "nonlinearity does not help: it is worse than linear" in printed
     result = json.loads((tmp_path / "run/result.json").read_bytes())
     assert result["metrics"]["points"] == 400
     assert result["metrics"]["test_mse"] < 1e-6
@@ -63,15 +62,18 @@ def test_a_run_needs_neither_torch_nor_a_rack(tmp_path):
 
 
 @pytest.mark.parametrize(("series", "target"), [("jaynes-cummings", 7e-7), ("transmon", 6e-7)])
+@pytest.mark.usefixtures("scores_only")
 def test_the_tuned_recipe_reaches_a_tenth_of_the_published_error(finish, series, target):
     assert finish(Forecast(data=series, window=32, seed=7))["metrics"]["test_mse"] < target
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_the_laser_has_a_tenth_of_the_autoregressions_error(finish, data):
     result = finish(Forecast(data=data / "series/santafe_laser.npy"))
     assert result["metrics"]["test_mse"] < result["controls"]["linear"]["test_mse"] / 10
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_a_stopped_run_resumes_to_the_same_result(finish, tmp_path, monkeypatch):
     monkeypatch.setattr(trainings, "SLICE_SECONDS", -1.0)  # one epoch for each slice
     stopped = Forecast(epochs=50, **SHORT)
@@ -84,6 +86,7 @@ def test_a_stopped_run_resumes_to_the_same_result(finish, tmp_path, monkeypatch)
     assert (resumed["metrics"], resumed["controls"]) == (whole["metrics"], whole["controls"])
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_an_engine_that_fails_mid_epoch_loses_no_step_and_cannot_be_swapped(finish, monkeypatch):
     use_engine(monkeypatch, CountingEngine(fails_after=100))
     with pytest.raises(FaultError):
@@ -118,7 +121,7 @@ def test_a_run_that_overflows_at_once_is_a_finished_run(finish, monkeypatch):
     assert result["metrics"]["test_mse"] is None
     assert result["status"] == "finished"
     assert result["details"]["diverged_at_epoch"] == 1
-    assert "QFWP diverged in epoch 1" in result["summary"][0]
+    assert "QFWP diverged in epoch 1" in result["summary"][len(result["details"]["verdict"])]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from mesoq.procedures.runner import resume_run
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.reservoir.series import Series
 from mesoq.reservoir.temporal.choosing import Trials, candidate_views
-from mesoq.reservoir.temporal.forecaster import fit_linear
+from mesoq.reservoir.temporal.forecaster import Stepper, fit_linear
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 from mesoq.simulators.circuit import ExactEngine
 from mesoq.simulators.engine import Description
@@ -33,6 +33,7 @@ def roessler(points):
     return odeint(flow, [1, 1, 0], 0.1 * np.arange(points + 500), rtol=1e-9, atol=1e-9)[500:]
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_the_conductor_keeps_the_roessler_system_at_no_further_readings(finish, capsys):
     values = roessler(2050)
     np.save("xyz.npy", values[:2000])
@@ -55,6 +56,20 @@ def test_choosing_takes_no_reading_where_every_use_is_measured(finish, capsys):
     assert result["details"]["views"]["conductor"] == result["details"]["views"]["digital"]
     taken = sum(len(stage.conductance) for stage in read_stages("run/readings.db").values())
     assert taken == 6 * 884 + 520 and f"for {taken:,} readings" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("scores_only", "hasty")
+def test_trained_masks_on_three_gates_share_one_choice_and_take_the_planned_readings(
+    finish, capsys
+):
+    np.save("x.npy", roessler(900)[:, 0])
+    settings = {"encoding": "trained", "active_gates": 3, "readings": 8, "max_patterns": 1200}
+    result = finish(Forecast(data="x.npy", model="conductor", **settings))
+    views = result["details"]["views"]
+    assert all(views[name] == views["conductor"] for name in ("no_device", "digital", "software"))
+    assert result["metrics"]["test_mse"] < result["controls"]["persistence"]["test_mse"] / 10
+    taken = sum(len(stage.conductance) for stage in read_stages("run/readings.db").values())
+    assert f"for {taken:,} readings" in capsys.readouterr().out
 
 
 def test_a_qfwp_keeps_its_choice_through_a_stop_and_is_scored_again(finish, tmp_path, monkeypatch):
@@ -93,7 +108,9 @@ def test_the_test_part_has_no_say_in_the_choice_and_gets_no_noise():
         views = [
             view._replace(noise=0.05) for view in candidate_views(data, data.view("auto"), "auto")
         ]
-        errors.append([trials.error(fit_linear(trials.past, view)) for view in views])
+        errors.append(
+            [trials.error(Stepper.fitted(trials.past, view, fit_linear)) for view in views]
+        )
     assert data.split == 1203 and errors[0] == errors[1]
     _, blurred = data.prepared(View("values", 4, 0, 0.25))
     noise = blurred.inputs - data.scaled
@@ -111,6 +128,7 @@ def test_white_noise_keeps_the_usual_view():
         assert Trials.of(data, 1).best([fit_linear], usual, views) == usual
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_the_intervals_hold_on_an_engine_with_shots(finish, monkeypatch):
     class Sampled(ExactEngine):
         rng = np.random.default_rng(0)

@@ -18,6 +18,7 @@ SMALL = {"data": "rising.npy", "epochs": 30, "window": 8}
 
 
 @pytest.mark.parametrize(("values", "learnt"), [(RISING, "changes"), (GROWING, "relative")])
+@pytest.mark.usefixtures("scores_only")
 def test_a_trend_is_followed_and_every_score_is_of_the_values(finish, values, learnt):
     np.save("rising.npy", values[:400])
     result = finish(Forecast(**SMALL))
@@ -39,6 +40,7 @@ def test_a_trend_is_followed_and_every_score_is_of_the_values(finish, values, le
     assert first == pytest.approx(np.mean(errors[:5] ** 2), rel=1e-6)
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_the_conductor_follows_a_trend_at_the_step_that_it_learnt(finish):
     for name, step in (("minutes.csv", "min"), ("hours.csv", "h")):
         times = pd.date_range("2026-03-01", periods=400, freq=step)
@@ -52,6 +54,7 @@ def test_the_conductor_follows_a_trend_at_the_step_that_it_learnt(finish):
         predict("run", ["hours.csv"])
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_a_grid_decides_for_each_series(finish):
     np.save("rising.npy", GROWING)
     both = SMALL | {"data": "rising.npy,transmon:points=300"}
@@ -65,11 +68,13 @@ def test_a_grid_decides_for_each_series(finish):
     assert list(runs["linear_changes"].notna()) == [True, True, False, False]
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_the_airline_beats_persistence(finish, data):
     result = finish(Forecast(data=data / "series/airline-passengers.csv"))
     assert result["metrics"]["test_mse"] < result["controls"]["persistence"]["test_mse"]
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_a_stored_model_refuses_a_series_in_another_unit(finish):
     np.save("kelvin.npy", kelvin := 0.015 + 0.001 * np.sin(0.4 * STEPS))
     finish(Forecast(data="kelvin.npy", epochs=2))
@@ -80,6 +85,7 @@ def test_a_stored_model_refuses_a_series_in_another_unit(finish):
 @pytest.mark.parametrize(
     ("model", "floor", "time"), [("qfwp", 0.01, 300), ("conductor", 4, 300), ("qfwp", 4, 40)]
 )
+@pytest.mark.usefixtures("scores_only")
 def test_a_cooldown_settles_where_it_should(finish, model, floor, time):
     kelvin = floor + 296 * np.exp(-np.arange(2200) / time)
     np.save("cool.npy", kelvin[:2000] + np.random.default_rng(time).normal(0, 0.01, 2000))

@@ -48,6 +48,7 @@ def test_two_columns_with_gaps_are_forecast_far_ahead(finish, monkeypatch, model
         predict("run", ["new.csv"])
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_the_stored_intervals_are_those_that_were_scored(finish):
     values = np.sin(0.3 * np.arange(500)) + np.random.default_rng(0).normal(0, 0.1, 500)
     np.save("noisy.npy", values)
@@ -58,6 +59,7 @@ def test_the_stored_intervals_are_those_that_were_scored(finish):
     assert 0.15 < found.high - found.values < 0.3
 
 
+@pytest.mark.usefixtures("scores_only")
 def test_trading_days_are_read_by_the_flag_that_the_refusal_names(finish):
     days = pd.bdate_range("2025-02-03", periods=60)
     pd.DataFrame({"date": days, "close": np.sin(range(60))}).to_csv("prices.csv", index=False)
