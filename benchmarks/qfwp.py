@@ -1,8 +1,9 @@
 """A QFWP's training step against PennyLane's circuit alone: batch 4, five layers, one core.
 
-python -m benchmarks.qfwp [QUBITS ...]
+python -m benchmarks.qfwp [QUBITS ...]   every size, in CPU time
+python -m benchmarks.qfwp whole          only the whole command at 4 qubits, in under a minute
 
-All times are CPU times. The model is the paper's costliest: bounded-full at a window of 64.
+The model is the paper's costliest: bounded-full at a window of 64.
 """
 
 import os
@@ -51,15 +52,15 @@ def module_step(qubits, readout):
     return cpu_seconds(10, steps) / 20
 
 
-def command(scratch, qubits, readout, epochs):
-    """Seconds for a whole run: start-up, training, the controls, the backtest and the report."""
+def command(scratch, qubits, readout, epochs, cores=ONE_CORE):
+    """CPU seconds of a run: start-up, training, the controls, the backtest and the report."""
     settings = {"qubits": qubits, "readout": readout, "epochs": epochs, "window": WINDOW}
     flags = [f"--{name}={value}" for name, value in (settings | {"variant": VARIANT}).items()]
     before = os.times()
     subprocess.run(
         [*FORECAST, "--recipe=paper", *flags],
         cwd=scratch,
-        env=os.environ | ONE_CORE,
+        env=os.environ | cores,
         stdout=subprocess.DEVNULL,
         check=True,
     )
@@ -80,8 +81,20 @@ def peak_megabytes(scratch, flags):
     return int(printed.split()[-1]) / 1024
 
 
+def whole_command():
+    """From the command to the report, against the time of PennyLane's circuits for its steps."""
+    peer = pennylane_step(4, 4) * EPOCHS * STEPS_PER_EPOCH
+    print(f"PennyLane, the QFWP's circuits alone: {peer:.0f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        fixed = min(command(scratch, 4, "four", epochs=1) for _ in range(2))
+        cpu = min(command(scratch, 4, "four", EPOCHS) for _ in range(3))
+        (waited,) = best_of(3, lambda: command(scratch, 4, "four", EPOCHS, cores={}))
+    print(f"The whole command, on {os.cpu_count()} cores: {waited:.2f} s, {peer / waited:.0f} x")
+    print(f"Its CPU time: {cpu:.2f} s, {peer / cpu:.0f} x")
+    print(f"Without {fixed:.2f} s of start-up and report: {peer / (cpu - fixed):.0f} x")
+
+
 def main(sizes):
-    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         fixed = min(command(scratch, 4, "four", epochs=1) for _ in range(3))
         print(f"A run of one epoch, which is nearly all start-up and report: {fixed:.2f} s")
@@ -105,4 +118,8 @@ def main(sizes):
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"
-    main([int(qubits) for qubits in sys.argv[1:]] or range(4, 15))
+    torch.set_num_threads(1)
+    if sys.argv[1:] == ["whole"]:
+        whole_command()
+    else:
+        main([int(qubits) for qubits in sys.argv[1:]] or range(4, 15))
