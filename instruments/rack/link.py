@@ -345,7 +345,10 @@ class Link:
     def _hang_up(self) -> None:
         if self._handle is None:
             return
-        with suppress(OSError, InvalidSession, VisaIOError, LookupError, AttributeError):
+        # The session may be closed already, or another thread may be closing it.
+        with suppress(
+            OSError, InvalidSession, VisaIOError, LookupError, AttributeError, ValueError
+        ):
             if not self._in_step and (connection := socket_of(self._handle)):
                 # A reset, so that the system does not go on retransmitting what is unsent.
                 linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)

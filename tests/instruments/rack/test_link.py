@@ -21,16 +21,24 @@ from tests.instruments.rig import SHORT_S, wait_for
 @pytest.mark.parametrize(
     ("rack", "transport", "seconds"), [("qdac2", "socket", 0.9), ("gs200", "vxi11", 2.7)]
 )
-def test_a_ramp_waits_for_a_write_that_is_held_up(rig, rack, transport, seconds):
+def test_a_ramp_waits_for_a_write_that_is_held_up(rig, monkeypatch, rack, transport, seconds):
     """Over VXI-11 a try takes a second more than the timeout, and ends as an I/O error."""
     lab = rig(rack=rack, transport=transport, write_delay=seconds, on_exit="hold")
     lab.give_up_soon_on(next(iter(lab.servers)), 0.2)
+    hang_up, held_at_hang_ups = link.Link._hang_up, []
+
+    def noting(wire):  # on a new session the ramp would go on, and the old write land as a jump
+        held_at_hang_ups.append(lab.dac.held_writes)
+        hang_up(wire)
+
+    monkeypatch.setattr(link.Link, "_hang_up", noting)
     with lab.open() as conductor:
         conductor.g1(0.1)
         lab.inject("delayed")
         conductor.g1(0.3)
     wait_for(lambda: not lab.dac.held_writes)
     assert lab.dac.struck == ["delayed"]
+    assert set(held_at_hang_ups) == {0}
     assert lab.sample.volts[0] == pytest.approx(0.3)
     assert lab.breaches() == []
 
