@@ -32,7 +32,7 @@ from mesoq.instruments.cryostat.log import read_log
 from mesoq.instruments.guard.lock import FOLDER_VARIABLE
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
-RUN = ["run", "digits", "--max-patterns", "64", "--nodes", "100", "--out", "run", "--yes"]
+RUN = ["run", "digits", "--max-patterns=64", "--nodes=100", "--split=takes", "--out=run", "--yes"]
 RACK = {"gates": 2, "time_constant": 3e-4, "slew": 4.0, "max_step": 0.005, "drift": 0.0}
 SIGNALS = ["SIGKILL", "SIGINT", "SIGTERM", "SIGHUP"]
 

@@ -62,21 +62,21 @@ class RecordedConductor(ComputedConductor):
         if not stages:
             raise InputError(f"{self.run} holds no readings that a replay can use")
         which, keys = pd.factorize(np.concatenate([_keys(stage.volts) for stage in stages]))
-        self._times, self._statuses = (
-            np.concatenate([getattr(stage.readings, name) for stage in stages])
-            for name in ("time", "status")
-        )
+        self._times = np.concatenate([stage.readings.time for stage in stages])
+        self._statuses = np.concatenate([stage.readings.status for stage in stages])
         header = stages[-1].header
         self._channel_units = {name: header["units"][name] for name in header.get("channels", ())}
         channels = list(self._channel_units)
         self._signals = np.concatenate([stage.readings.signals(channels) for stage in stages])
         self._stage_ends = np.cumsum([len(stage.readings) for stage in stages])
         self._flights = [stage.flight for stage in stages]
-        self._patterns, self._held = pd.Index(keys), np.bincount(which)
+        self._patterns = pd.Index(keys)
+        self._held = np.bincount(which)
         self._first = np.cumsum(self._held) - self._held
         self._places = np.empty_like(which)
         self._places[self._first[which] + _earlier(which)] = np.arange(len(which))
-        self._used, self._planned = np.zeros_like(self._held), np.zeros_like(self._held)
+        self._used = np.zeros_like(self._held)
+        self._planned = self._used.copy()
 
     @property
     def unused(self) -> int:

@@ -195,16 +195,12 @@ class Custody:
 
     def _require_reach(self, reached: list[Board]) -> None:
         """The watcher gets back a charge that it could keep, and this process cannot in time."""
-        deadline = time.monotonic() + _TAKE_BACK_S
         for keeper in self._keepers:
             if not keeper.reopens:  # it has no guard until the conductor is connected
                 keeper.awake_until = time.monotonic() + _CONNECTING_S
-            while keeper.reopens and keeper.board in reached and not keeper.seat.is_reaching:
-                if not keeper.is_on_duty or keeper.state.gates in UNPARKED:
-                    break
-                if time.monotonic() > deadline:
-                    raise InUse(f"the live gates' sources do not answer; {_WAY_OUT}")
-                time.sleep(0.005)
+        owing = [keeper for keeper in self._keepers if keeper.reopens and keeper.board in reached]
+        if not wait_for(lambda: not any(map(_keeps_blindly, owing)), _TAKE_BACK_S):
+            raise InUse(f"the live gates' sources do not answer; {_WAY_OUT}")
 
     def _sit_down(self, board: Board, role: Role, events: EventLog, reopens: bool) -> None:
         wait_for(board.experiment.sit_down)  # somebody may just be asking who sits there
@@ -297,6 +293,10 @@ class Custody:
     def _provide_watcher(self) -> None:
         boards = [keeper.board for keeper in self._keepers]
         self._launcher.provide(boards, has_written=bool(self._guards) and self._guard.has_charge)
+
+
+def _keeps_blindly(keeper: Keeper) -> bool:
+    return keeper.is_on_duty and not (keeper.seat.is_reaching or keeper.state.gates in UNPARKED)
 
 
 def _is_handed_over(board: Board) -> bool:

@@ -53,7 +53,9 @@ class Launcher:
             fit = [pid for pid in seated if mark in ("", seated[pid].get("recipients"))]
             charges = [board.path for board in boards if board.is_live and board.about["orders"]]
             if charges and not (self._pid or fit or self._has_given_up):
-                was_there = self._launches or any(board.watcher.pid for board in boards)
+                was_there = self._launches or any(
+                    b.watcher.pid and b.experiment.is_taken for b in boards
+                )
                 self._launch(charges)
                 if was_there and self._pid and not seated:
                     self._events.tell("watcher", "The watcher was lost, and a new one has started.")

@@ -2,19 +2,12 @@
 
 from pathlib import Path
 
-from PySide6.QtWidgets import (
-    QComboBox,
-    QFrame,
-    QLabel,
-    QLineEdit,
-    QScrollArea,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QComboBox, QFrame, QLabel, QLineEdit, QScrollArea, QWidget
 
 from mesoq.errors import InputError
 from mesoq.procedures.catalog import PROCEDURES, procedure_class
-from mesoq.window.form import Form, offer_files
+from mesoq.window.form import Form, offer
+from mesoq.window.parts import plain_label, stack
 
 
 class Controls(QWidget):
@@ -23,25 +16,14 @@ class Controls(QWidget):
     def __init__(self, first: str) -> None:
         super().__init__()
         self.procedure = QComboBox()
-        self.about = QLabel()
-        self.out = QLineEdit()
         self.procedure.addItems(list(PROCEDURES))
-        self.about.setWordWrap(True)
-        self.out.setPlaceholderText("a new one under runs/")
-        offer_files(self.out, files=False)
+        self.about = plain_label()
+        self.out = QLineEdit(placeholderText="a new one under runs/")
+        offer(self.out, "folder")
         self._forms: dict[str, Form] = {}
-        page = QWidget()
-        scroller = QScrollArea()
-        self._stack = QVBoxLayout(page)
-        self._stack.setContentsMargins(0, 0, 6, 0)
-        self._stack.addStretch()
-        scroller.setWidget(page)
-        scroller.setWidgetResizable(True)
-        scroller.setFrameShape(QFrame.Shape.NoFrame)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        for part in (self.procedure, self.about, scroller, QLabel("Run folder:"), self.out):
-            column.addWidget(part)
+        self._scroller = QScrollArea(widgetResizable=True)
+        self._scroller.setFrameShape(QFrame.Shape.NoFrame)
+        stack(self, self.procedure, self.about, self._scroller, QLabel("Run folder:"), self.out)
         self.setFixedWidth(340)
         self.procedure.setCurrentText(first)
         self.procedure.currentTextChanged.connect(self._show)
@@ -53,7 +35,6 @@ class Controls(QWidget):
         name = self.procedure.currentText()
         if name not in self._forms:
             self._forms[name] = Form(procedure_class(name))
-            self._stack.insertWidget(0, self._forms[name])
         return self._forms[name]
 
     @property
@@ -63,10 +44,9 @@ class Controls(QWidget):
         return Path(text).expanduser() if text else None
 
     def _show(self, name: str) -> None:
-        for form in self._forms.values():
-            form.hide()
+        self._scroller.takeWidget()  # or it would delete the last form
         try:
-            self.form.show()
+            self._scroller.setWidget(self.form)
             self.about.setText(PROCEDURES[name][1])
         except InputError as error:  # a missing extra
             self.about.setText(str(error))

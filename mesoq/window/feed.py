@@ -1,18 +1,15 @@
 """Following a run folder from a thread, whichever process writes it."""
 
-import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from mesoq.errors import MesoqError
 from mesoq.instruments.storage.database import Follower
 from mesoq.procedures.curves import MAIN, Quantity
 from mesoq.procedures.folder import READINGS, read_result
 from mesoq.procedures.picture import Picture
 from mesoq.typing import Floats
+from mesoq.window.parts import poll
 
-_POLL_S = 0.2
 _SPARING = 5  # a growing map is flattened in a fifth of the time, since a run may share the process
 
 
@@ -29,20 +26,12 @@ class Feed:
         self.flattened: tuple[tuple[str, Quantity], int, Floats] | None = None  # and its count
         self._may_flatten_at = 0.0
         self._followers: dict[Path, Follower] = {}
-        self._closed = threading.Event()
-        threading.Thread(target=self._follow, name="feed", daemon=True).start()
+        self.close = poll(self._look)
 
-    def close(self) -> None:
-        """End the thread."""
-        self._closed.set()
-
-    def _follow(self) -> None:
-        while not self._closed.is_set():
-            with suppress(MesoqError):  # a file that is only just being made, or too few readings
-                self._read_result()
-                self._read_readings()
-                self._flatten()
-            self._closed.wait(_POLL_S)
+    def _look(self) -> None:
+        self._read_result()
+        self._read_readings()
+        self._flatten()
 
     def _read_result(self) -> None:
         result = read_result(self.folder)

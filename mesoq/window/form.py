@@ -1,7 +1,7 @@
 """A procedure's form, from the same parameters as its flags."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pymeasure.display.inputs import BooleanInput, ListInput, StringInput
 from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
@@ -13,6 +13,7 @@ from mesoq.procedures.scores import flag_of
 
 PATHS = ("data", "test", "model")
 _FIELDS = {BooleanParameter: BooleanInput, ListParameter: ListInput}
+_ICONS = {"folder": QStyle.StandardPixmap.SP_DirIcon, "file": QStyle.StandardPixmap.SP_FileIcon}
 
 
 class TextInput(StringInput):  # type: ignore[misc]
@@ -31,21 +32,21 @@ class Form(QWidget):
         self._procedure = procedure
         self.fields: dict[str, Any] = {}
         rows = QFormLayout(self)
-        rows.setContentsMargins(0, 0, 0, 0)
+        rows.setContentsMargins(0, 0, 6, 0)
         parameters = procedure().parameter_objects()
         for name in procedure.declared():
             parameter = parameters[name]
             kinds = (field for kind, field in _FIELDS.items() if isinstance(parameter, kind))
             field = self.fields[name] = next(kinds, TextInput)(parameter)
-            flag = flag_of(name)
-            field.setToolTip(f"{flag}: {parameter.description or parameter.name}")
+            field.setToolTip(f"{flag_of(name)}: {parameter.description or parameter.name}")
             if isinstance(field, BooleanInput):
                 rows.addRow(field)
             else:
                 units = getattr(parameter, "units", None)
                 rows.addRow(f"{parameter.name} ({units})" if units else parameter.name, field)
             if name in PATHS and isinstance(field, QLineEdit):
-                offer_files(field, files=True)
+                offer(field, "folder")
+                offer(field, "file")
 
     def get_procedure(self) -> Experiment:
         """The procedure with the values that are typed in."""
@@ -66,20 +67,19 @@ def _typed(value: Any, parameter: Any) -> Any:
         raise InputError(f"{parameter.name} must be {kind}, not {value!r}") from None
 
 
-def offer_files(field: QLineEdit, files: bool) -> None:
-    """Buttons inside the field that fill it from a dialog."""
+def offer(field: QLineEdit, kind: Literal["folder", "file"]) -> None:
+    """A button inside the field that fills it from a dialog."""
+    title = f"Choose a {kind}"
 
-    def choose(folder: bool) -> None:
-        if folder:
-            path = QFileDialog.getExistingDirectory(field, "Choose a folder")
+    def choose() -> None:
+        if kind == "folder":
+            path = QFileDialog.getExistingDirectory(field, title)
         else:
-            path, _ = QFileDialog.getOpenFileName(field, "Choose a file")
+            path, _ = QFileDialog.getOpenFileName(field, title)
         if path:
             field.setText(str(Path(path)))
 
-    icons = {True: QStyle.StandardPixmap.SP_DirIcon, False: QStyle.StandardPixmap.SP_FileIcon}
-    for folder in (True, False) if files else (True,):
-        place = QLineEdit.ActionPosition.TrailingPosition
-        action = field.addAction(field.style().standardIcon(icons[folder]), place)
-        action.setToolTip("Choose a folder" if folder else "Choose a file")
-        action.triggered.connect(lambda _=False, folder=folder: choose(folder))
+    icon = field.style().standardIcon(_ICONS[kind])
+    action = field.addAction(icon, QLineEdit.ActionPosition.TrailingPosition)
+    action.setToolTip(title)
+    action.triggered.connect(choose)

@@ -60,14 +60,18 @@ class Job(Procedure):  # type: ignore[misc]
     def execute(self) -> None:
         """Carry the job out, on the worker's thread."""
         work = self.work
-        station = self.station
         monitor = self.monitor
         try:
             if isinstance(work, Path):
-                monitor.folder = resume_run(work, station, yes=self.agreed, monitor=monitor)
+                monitor.folder = resume_run(work, self.station, yes=self.agreed, monitor=monitor)
             else:
                 run_procedure(
-                    work, station, self.out, dry_run=self.dry_run, yes=self.agreed, monitor=monitor
+                    work,
+                    self.station,
+                    self.out,
+                    dry_run=self.dry_run,
+                    yes=self.agreed,
+                    monitor=monitor,
                 )
         except Exception as error:
             self.ending = str(error) or type(error).__name__

@@ -5,17 +5,19 @@ from typing import Any
 
 from pymeasure.display.windows import ManagedWindowBase
 from pymeasure.experiment import Procedure
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QCloseEvent
-from PySide6.QtWidgets import QFileDialog, QLabel, QMessageBox
+from PySide6.QtCore import QTimer, QUrl
+from PySide6.QtGui import QCloseEvent, QDesktopServices
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QPushButton
 
 from mesoq.errors import InputError
 from mesoq.procedures.base import Experiment
+from mesoq.procedures.folder import REPORT
 from mesoq.window import dialogs
 from mesoq.window.banner import describe_station
 from mesoq.window.controls import Controls
 from mesoq.window.job import Job, NoFile
 from mesoq.window.layout import arrange, show_row
+from mesoq.window.parts import ALARM, plain_label
 from mesoq.window.rack import RackPanel
 from mesoq.window.view import RunView
 
@@ -30,12 +32,17 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     ) -> None:
         self.rack = RackPanel(station)
         self.followed = follow
-        self._seen_on_rack: Path | None = None
+        self._seen_on_rack = ""
         self.station = station
         self.view = RunView()
         self.controls = Controls(procedure)
-        self.banner = QLabel()
-        self.message = QLabel()
+        self.banner = plain_label()
+        self.message = plain_label()
+        self.message.setStyleSheet(f"color: {ALARM}")
+        self.dry_run_button = QPushButton("Dry run")
+        self.continue_button = QPushButton("Continue queue")
+        self.report_button = QPushButton("Open report")
+        self.follow_button = QPushButton("Follow a folder…")
         self.dialog: QMessageBox | None = None
         self._held = self._stopping = self._closing = False
         super().__init__(Job, enable_file_input=False, log_channel=__name__)
@@ -50,16 +57,25 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     def _layout(self) -> None:
         arrange(self)
         self._show_station()
-        self.rack.park_button.clicked.connect(self.park)
+        for button, action in (
+            (self.dry_run_button, lambda: self.queue(dry_run=True)),
+            (self.continue_button, self.resume),
+            (self.report_button, self._open_report),
+            (self.follow_button, self.choose_folder_to_follow),
+            (self.rack.park_button, self.park),
+        ):
+            button.clicked.connect(action)
         self.browser.itemClicked.connect(lambda: setattr(self, "followed", None))
         self._timer = QTimer(self, interval=REFRESH_MS)
         self._timer.timeout.connect(self.refresh)
         self._timer.start()
 
-    def jobs(self, status: int | None = None) -> list[Job]:
-        """The entries of the queue, or those with one of PyMeasure's statuses."""
-        jobs = [entry.procedure for entry in self.manager.experiments.queue]
-        return [job for job in jobs if status in (None, job.status)]
+    def jobs(self) -> list[Job]:
+        """The entries of the queue."""
+        return [entry.procedure for entry in self.manager.experiments.queue]
+
+    def _waiting(self) -> list[Job]:
+        return [job for job in self.jobs() if job.status == Procedure.QUEUED]
 
     def make_procedure(self) -> Experiment:
         """The procedure that the form describes."""
@@ -87,6 +103,12 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
         if folder := QFileDialog.getExistingDirectory(self, "The run to finish"):
             self._add(Job(Path(folder), self.station))
 
+    def _open_report(self) -> None:
+        """Or the folder of a run that has none yet."""
+        if (job := self.selected()) and (folder := job.monitor.folder):
+            report = folder / REPORT
+            QDesktopServices.openUrl(QUrl.fromLocalFile(report if report.is_file() else folder))
+
     def _add(self, job: Job) -> None:
         self.message.clear()
         self.manager.queue(self.new_experiment(NoFile(job)))
@@ -94,10 +116,10 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
 
     def _go_on(self) -> None:
         busy = self.manager.is_running() or self._held or self.rack.is_parking
-        if not busy and self.manager.experiments.has_next():
+        if not busy and self._waiting():
             self._show_station()  # each run reads the file anew
             self.followed = None
-            self.rack.forget_parking()
+            self.rack.said = ""
             self.manager.next()
             self.browser.setCurrentItem(self.manager.running_experiment().browser_item)
         self.refresh()
@@ -105,7 +127,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     def park(self) -> None:
         """Stop whichever run holds the rack, park the gates, and hold the queue."""
         self.rack.park()
-        self._held = self.manager.experiments.has_next()
+        self._held = bool(self._waiting())
         self._ask_again()
         self._stop()
 
@@ -134,7 +156,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
     def finished(self, experiment: Any) -> None:
         """Start the next job, or close if that was asked for."""
         self._stopping = False
-        self._held &= self.manager.experiments.has_next() or self._closing
+        self._held &= bool(self._waiting()) or self._closing
         self._go_on()
         if self._closing:
             self.close()
@@ -152,7 +174,7 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
             entry = self.manager.experiments.with_browser_item(item)
             if entry is not self.manager._running_experiment:
                 self.manager.remove(entry)
-        self._held &= self.manager.experiments.has_next() or self._stopping
+        self._held &= bool(self._waiting()) or self._stopping
 
     def selected(self) -> Job | None:
         """The job whose row is selected."""
@@ -166,21 +188,21 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
             show_row(entry.browser_item, entry.procedure, self._stopping)
         job = self.selected()
         self.rack.refresh()
-        if self.rack.run != self._seen_on_rack:
-            self._seen_on_rack = self.rack.run
-            if self.rack.run and self.rack.run not in [ours.monitor.folder for ours in self.jobs()]:
-                self.followed = self.rack.run  # another process has started it
-                self.rack.forget_parking()
+        if (run := self.rack.status.run) != self._seen_on_rack:
+            self._seen_on_rack = run
+            if run and Path(run) not in [ours.monitor.folder for ours in self.jobs()]:
+                self.followed = Path(run)  # another process has started it
+                self.rack.said = ""
         monitor = job.monitor if job and not self.followed else None
         self.view.follow(monitor, monitor.folder if monitor else self.followed)
         self.abort_button.setEnabled(running and not self._stopping)
-        self.continue_button.setEnabled(self.manager.experiments.has_next() and not running)
+        self.continue_button.setEnabled(bool(self._waiting()) and not running)
         self.report_button.setEnabled(bool(job and job.monitor.folder))
         if running and self.dialog is None:
             job = self.manager.running_experiment().procedure
             if job.monitor.question and not self._stopping:
                 sample = self.banner.text().partition("\n")[0]
-                self._open(dialogs.ask_to_start(self, sample, job, self.jobs(Procedure.QUEUED)))
+                self._open(dialogs.ask_to_start(self, sample, job, self._waiting()))
 
     def _open(self, dialog: QMessageBox) -> None:
         self.dialog = dialog
@@ -202,7 +224,6 @@ class Window(ManagedWindowBase):  # type: ignore[misc]
             self._ask_again()
         self.rack.setVisible(hardware)
         colour = "#ffdca8" if hardware else "#dcecf7"
-        self.banner.setTextFormat(Qt.TextFormat.PlainText)
         self.banner.setText(text)
         self.banner.setStyleSheet(f"background: {colour}; color: black; padding: 6px")
 

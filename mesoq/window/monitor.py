@@ -1,6 +1,6 @@
 """What a run tells the window. The run's thread only takes notes; the window reads them in turn."""
 
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +21,6 @@ class WindowMonitor(Monitor):
         self.folder: Path | None = None
         self.question: str | None = None
         self._stopped = stopped
-        self._answered = threading.Event()
         self._agreed = False
 
     def say(self, line: str) -> None:
@@ -38,18 +37,17 @@ class WindowMonitor(Monitor):
 
     def ask(self, question: str) -> bool:
         """Wait until the window has called ``answer``."""
-        self._answered.clear()
+        self._agreed = False
         self.question = question
-        while not self._answered.wait(0.05) and not self._stopped():
-            pass
+        while self.question and not self._stopped():
+            time.sleep(0.05)
         self.question = None
-        return self._answered.is_set() and self._agreed and not self._stopped()
+        return self._agreed and not self._stopped()
 
     def answer(self, agreed: bool) -> None:
         """Give the user's answer to the run that waits for it."""
-        self.question = None
         self._agreed = agreed
-        self._answered.set()
+        self.question = None
 
     def plot(self, quantity: str, values: Floats) -> None:
         """Lengthen a training curve."""

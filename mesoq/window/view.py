@@ -5,22 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pyqtgraph
-from PySide6.QtCore import QRectF, Qt
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QComboBox,
-    QGridLayout,
-    QLabel,
-    QPlainTextEdit,
-    QSplitter,
-    QWidget,
-)
+from PySide6.QtCore import QRectF
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QPlainTextEdit, QWidget
 
 from mesoq.procedures.curves import Quantity, Setpoints
 from mesoq.procedures.picture import Picture
 from mesoq.typing import Floats, Singles
 from mesoq.window.feed import Feed
 from mesoq.window.monitor import WindowMonitor
+from mesoq.window.parts import plain_label, split, stack
 
 
 class RunView(QWidget):
@@ -28,13 +21,11 @@ class RunView(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.quantity = QComboBox()
-        self.signal = QComboBox()
-        for chooser in (self.quantity, self.signal):
-            chooser.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.quantity = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.signal = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.logarithmic = QCheckBox("Logarithmic")
         self.flat = QCheckBox("Without background")
-        self.live = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+        self.live = plain_label()
         self.plot = pyqtgraph.PlotWidget(background="w")
         self.curve = self.plot.plot(pen="#0072b2", connect="finite")
         self.curve.setDownsampling(auto=True, method="peak")
@@ -46,20 +37,14 @@ class RunView(QWidget):
         for axis in (self.plot.getAxis("left"), self.plot.getAxis("bottom"), self.colours.axis):
             axis.enableAutoSIPrefix(False)
             axis.setTextPen("k")
-        self.text = QPlainTextEdit()
-        self.text.setReadOnly(True)
-        splitter = QSplitter(Qt.Orientation.Vertical)
-        splitter.addWidget(self.plot)
-        splitter.addWidget(self.text)
-        splitter.setSizes([360, 110])
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 0, 0)
-        for column, part in enumerate((self.quantity, self.signal, self.flat, self.logarithmic)):
-            grid.addWidget(part, 0, column)
-        grid.addWidget(self.live, 1, 0, 1, 5)
-        grid.addWidget(splitter, 2, 0, 1, 5)
-        grid.setColumnStretch(4, 1)
-        grid.setRowStretch(2, 1)
+        self.text = QPlainTextEdit(readOnly=True)
+        choices = QHBoxLayout()
+        for part in (self.quantity, self.signal, self.flat, self.logarithmic):
+            choices.addWidget(part)
+        choices.addStretch()
+        column = stack(self, self.live)
+        column.insertLayout(0, choices)
+        column.addWidget(split(self.plot, self.text), stretch=1)
         self.logarithmic.toggled.connect(lambda on: self.plot.setLogMode(y=on))
         self._monitor: WindowMonitor | None = None
         self._feed: Feed | None = None
@@ -93,13 +78,8 @@ class RunView(QWidget):
             self.live.setText(_live_text(self._feed, shown))
             self._draw_batch(self._feed, name, shown)
         elif isinstance(shown, np.ndarray):
-            self._draw(
-                name,
-                len(shown),
-                [Setpoints("Epoch", "", np.arange(1, len(shown) + 1, dtype=float))],
-                shown,
-                name,
-            )
+            epochs = Setpoints("Epoch", "", np.arange(1, len(shown) + 1, dtype=float))
+            self._draw(name, len(shown), [epochs], shown, name)
 
     def _show_lines(self, lines: list[str]) -> None:
         if lines[: len(self._lines)] != self._lines:
@@ -167,8 +147,8 @@ def _live_text(feed: Feed, shown: Picture) -> str:
     """The run's latest reading, and the gates and channels that are at work in a batch."""
     latest = (feed.newest or shown).latest
     readings = "    ".join(f"{signal.label}: {value:.5g}" for signal, value in latest.items())
-    text = f"Latest reading:    {readings}\nGates driven in this batch: "
-    text += f"{', '.join(shown.driven_gates) or 'none'}."
-    return (
-        f"{text} The task computes with: {', '.join(feed.computing)}." if feed.computing else text
-    )
+    driven = ", ".join(shown.driven_gates) or "none"
+    text = f"Latest reading:    {readings}\nGates driven in this batch: {driven}."
+    if feed.computing:
+        text += f" The task computes with: {', '.join(feed.computing)}."
+    return text

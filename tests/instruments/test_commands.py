@@ -7,8 +7,10 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from benchmarks.faults import Trial
+from mesoq import cli
 from mesoq.errors import InputError
 from mesoq.instruments import read_stages
 from mesoq.instruments.cryostat.log import breaches, read_log
@@ -17,8 +19,25 @@ from mesoq.procedures.transport.digits import Digits
 from tests.instruments.cryostat.pausing import pausing
 from tests.instruments.rig import ROOT, edit, wait_for
 
-SMALL = {"max_patterns": 144, "nodes": 300}
-DIGITS = ["run", "digits", "--max-patterns", SMALL["max_patterns"], "--nodes", SMALL["nodes"]]
+SMALL = {"max_patterns": 144, "nodes": 300, "split": "takes"}
+DIGITS = ["run", "digits", *(f"--{key.replace('_', '-')}={value}" for key, value in SMALL.items())]
+
+
+@pytest.fixture
+def mesoq_here(tmp_path, monkeypatch):
+    """The command within this process, which has the libraries loaded, in a fresh folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, input=None):
+        monkeypatch.setattr(sys, "argv", ["mesoq", *map(str, arguments)])
+        with CliRunner().isolation(input) as (out, err, _), pytest.raises(SystemExit) as ending:
+            try:
+                cli.main()
+            finally:
+                printed = out.getvalue().decode(), err.getvalue().decode()
+        return subprocess.CompletedProcess(arguments, ending.value.code or 0, *printed)
+
+    return call
 
 
 def accuracy(folder):
@@ -26,13 +45,13 @@ def accuracy(folder):
     return result["metrics"]["test_accuracy"]
 
 
-def test_init_writes_a_template_and_never_replaces_a_file(mesoq, tmp_path):
-    assert mesoq("init").returncode == 0
-    again = mesoq("init", "--template", "qdac2-sr860")
+def test_init_writes_a_template_and_never_replaces_a_file(mesoq_here, tmp_path):
+    assert mesoq_here("init").returncode == 0
+    again = mesoq_here("init", "--template", "qdac2-sr860")
     assert (again.returncode, "exists already" in again.stderr) == (2, True)
     assert (tmp_path / "station.yaml").read_bytes() == (ROOT / "station.yaml").read_bytes()
-    assert "are examples" in mesoq("init", "rack.yaml", "--template", "gs200-sr830").stdout
-    assert "no real gate has moved" in mesoq("park").stdout
+    assert "are examples" in mesoq_here("init", "rack.yaml", "--template", "gs200-sr830").stdout
+    assert "no real gate has moved" in mesoq_here("park").stdout
 
 
 def test_cryostat_check_set_and_park(mesoq, tmp_path):
@@ -62,8 +81,10 @@ def test_cryostat_check_set_and_park(mesoq, tmp_path):
     ("flags", "message"),
     [([], "is no virtual cryostat's"), (["--fault", "stuck:fridge"], "needs one of dac")],
 )
-def test_cryostat_refuses_bad_input_and_spares_a_real_station(mesoq, simulator, flags, message):
-    refused = mesoq("cryostat", "--write-station", simulator, *flags)
+def test_cryostat_refuses_bad_input_and_spares_a_real_station(
+    mesoq_here, simulator, flags, message
+):
+    refused = mesoq_here("cryostat", "--write-station", simulator, *flags)
     assert (refused.returncode, message in refused.stderr) == (2, True)
     assert simulator.read_bytes() == (ROOT / "station.yaml").read_bytes()
 
@@ -83,25 +104,25 @@ def test_check_reports_every_problem_at_once(mesoq, rig):
     assert lab.writes == []
 
 
-def test_check_fails_a_lock_in_that_is_out_of_phase(mesoq, rig):
+def test_check_fails_a_lock_in_that_is_out_of_phase(mesoq_here, rig):
     lab = rig()
     lab.servers["probes"].device.settings["PHAS"] = "-40"
-    checked = mesoq("check", "--station", lab.station)
+    checked = mesoq_here("check", "--station", lab.station)
     assert (checked.returncode, "voltage is 41 degrees out" in checked.stderr) == (2, True)
 
 
-def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq, rig, simulator):
+def test_digits_score_alike_on_both_racks_the_simulator_and_a_replay(mesoq_here, rig, simulator):
     folder = simulator.parent
     edit(simulator, ("        g3:", "        #"), ("        g4:", "        #"))
     run_procedure(Digits(**SMALL), simulator, folder / "simulated")
     for rack in ("qdac2", "gs200"):
         lab = rig(rack=rack)
         if rack == "qdac2":
-            dry = mesoq(*DIGITS, "--station", lab.station, "--dry-run")
+            dry = mesoq_here(*DIGITS, "--station", lab.station, "--dry-run")
             assert "g1 -0.4 to +0.4 V" in dry.stdout
-            assert mesoq(*DIGITS, "--station", lab.station, input="n\n").returncode == 130
+            assert mesoq_here(*DIGITS, "--station", lab.station, input="n\n").returncode == 130
             assert (lab.writes, lab.lockin.readings) == ([], 0)
-        assert mesoq(*DIGITS, "--station", lab.station, "--out", rack, "--yes").returncode == 0
+        assert mesoq_here(*DIGITS, "--station", lab.station, "--out", rack, "--yes").returncode == 0
         lab.assert_parked()
         assert accuracy(folder / rack) == pytest.approx(accuracy(folder / "simulated"), abs=0.02)
 
@@ -121,10 +142,11 @@ if sys.platform != "win32":
         assert trial.failures == []
         assert trial.struck.total() >= 12
 
-    def test_resume_refuses_a_changed_station_and_measures_a_changed_sample_again(mesoq, rig):
-        lab = rig()
+    def test_resume_refuses_a_changed_station_and_measures_a_changed_sample_again(mesoq_here, rig):
+        lab = rig(terminals=2)
         run = lab.folder / "run"
         command = ["-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes"]
+        command += ["--max-patterns=36"]
         with pausing(lab, after=60):  # well within the first batch
             process = lab.start(*command)
             wait_for(lambda: lab.lockin.readings >= 60)
@@ -134,12 +156,12 @@ if sys.platform != "win32":
         seen = lab.seen
 
         lab.edit(("range_V: [-1, 1]", "range_V: [-0.9, 1]"))
-        refused = mesoq("resume", run, "--yes")
+        refused = mesoq_here("resume", run, "--yes")
         assert (refused.returncode, "gates.g1.range_V was" in refused.stderr) == (2, True)
         assert lab.seen == seen
 
         lab.edit(("range_V: [-0.9, 1]", "range_V: [-1, 1]")).sample.jump(0.03)
-        assert mesoq("resume", run, "--yes").returncode == 0
+        assert mesoq_here("resume", run, "--yes").returncode == 0
         lab.assert_parked()
         events = json.loads((run / "result.json").read_text(encoding="utf-8"))["events"]
         assert "jump" in [event["kind"] for event in events]

@@ -53,7 +53,7 @@ def opened(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cryostat(tmp_path):
-    with VirtualCryostat(log=tmp_path / "gates.log", timeout=30) as rack:
+    with VirtualCryostat(log=tmp_path / "gates.log", gates=2, terminals=2, timeout=30) as rack:
         rack.write_station(tmp_path / "rack.yaml")
         yield rack
     clear_away(rack)

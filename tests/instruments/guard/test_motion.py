@@ -186,6 +186,24 @@ def test_a_gate_tied_to_a_dead_one_parks_only_as_far_as_it_may(monkeypatch):
         assert conductor.states[-1] == pytest.approx([0.3, 0.2], abs=1e-6)
 
 
+@pytest.mark.parametrize(("targets", "furthest"), [([0.6, 0.6], 0.32), ([0.4, 0.3], 0.4)])
+def test_a_source_that_falls_to_zero_is_found_at_its_next_read_back(targets, furthest):
+    """It falls while a tied gate's step is on its way, which no reading could have shown."""
+    with box(differences=[{"gates": ["g1", "g2"], "max_V": 0.1}]) as conductor:
+        conductor.ramp({"g1": 0.3, "g2": 0.3})
+
+        def fall_first(gate, volts):
+            conductor.deliver = conductor.apply
+            conductor.apply(1 - gate, 0.0)
+            conductor.apply(gate, volts)
+
+        conductor.deliver = fall_first
+        with pytest.raises(FaultError, match="g2 reads back 0 V"):
+            conductor.measure([targets])
+        assert 0.3 < np.ptp(conductor.states, axis=1).max() <= furthest
+        assert conductor.states[-1].tolist() == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("rows", "dwell_s", "message"),
     [
