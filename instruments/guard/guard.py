@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import permutations
 
 from mesoq.errors import Aborted, FaultError, InputError, MesoqError
 from mesoq.instruments.guard import clock
@@ -53,6 +54,12 @@ class Guard:
         self._sources = sources
         self._park = checker.limits.park
         self._every_gate = list(range(len(self._park)))
+        names = [sources.source_of(gate) or f"gate {gate}" for gate in self._every_gate]
+        self._tied: dict[int | None, list[int]] = {}  # to each gate, those of other sources
+        for columns, _ in checker.limits.groups:
+            for gate, other in permutations(columns, 2):
+                if names[gate] != names[other]:
+                    self._tied.setdefault(gate, []).append(other)
         self._events = keeper.events
         self._take_charge = take_charge
         self._stop_if_asked = stop_if_asked
@@ -78,7 +85,6 @@ class Guard:
         self.sentries = Sentries(
             sources.interlocks, sources.call, self._is_watching, self._tripped, show
         )
-        names = map(sources.source_of, self._every_gate)
         self._parking = Parking(
             self.motion, checker.limits, names, keeper, self.stop_lists, self._parking_ended
         )
@@ -161,11 +167,13 @@ class Guard:
             if clock.now() >= deadline:
                 return
 
-    def before_write(self) -> None:
-        """Wait until a write is safe, and take the gates in charge."""
+    def before_write(self, gate: int | None = None) -> None:
+        """Wait until a gate's step, or a list, is safe, and take the gates in charge."""
         if not self.keeper.is_on_duty:
             self.watch()
         self.sentries.clear_a_step(self.watch)
+        # A source that loses power drops its gates, and no tied gate may step on away from them.
+        self.motion.require_unchanged(self._tied.get(gate, ()))
         self._raise_stop()
         if self._gates is not Gates.LIVE:
             self.keeper.await_parking()

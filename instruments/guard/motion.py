@@ -38,8 +38,8 @@ class Conduct(Protocol):
     def wait_until(self, deadline: float) -> None:
         """Sleep, or raise to end the ramp."""
 
-    def before_write(self) -> None:
-        """Get ready for a write, with no lock held."""
+    def before_write(self, gate: int) -> None:
+        """Get ready for a write to this gate, with no lock held."""
 
     def may_write(self) -> bool:
         """The last word, under the gate's lock. After ``False``, the step starts afresh."""
@@ -169,6 +169,13 @@ class Motion:
                 self._require(gate, aim)
         self._checking_s = min(clock.now() - began, 0.05)  # counts towards the next ramp
 
+    def require_unchanged(self, gates: Iterable[int]) -> None:
+        """Read back those of these gates that rest, and were not heard since the latest write."""
+        for gate in gates:
+            with self._locks[gate]:
+                if self.heard[gate] < self._last_write and gate not in self._writes:
+                    self._require(gate, self.known[gate])
+
     def require_writable(self, gate: int) -> None:
         """Refuse a source that must not be written to."""
         began = clock.now()
@@ -252,7 +259,7 @@ class Motion:
                     steps.popleft()
                 elif steps:
                     conduct.wait_until(when - 1.5 * min(self.query_s[gate], 0.02))
-                    conduct.before_write()
+                    conduct.before_write(gate)
                     if self._step(gate, steps, when, conduct, plan):
                         written.append(self._last_write)
                         again = self._follow(gate, conduct, plan, patient=failures is None)

@@ -30,7 +30,7 @@ class _Attempt:
         self.before_write()
         clock.sleep_until(deadline)
 
-    def before_write(self) -> None:
+    def before_write(self, gate: int | None = None) -> None:
         if self.is_called_off:
             raise Aborted("parking was called off")
 
@@ -49,7 +49,7 @@ class Parking:
         self,
         motion: Motion,
         limits: Limits,
-        sources: Iterable[str | None],
+        sources: Iterable[str],
         keeper: Keeper,
         prepare: Callable[[Lane], None],
         finished: Callable[[FaultError | None], None],
@@ -61,7 +61,7 @@ class Parking:
         self._finished = finished
         lanes: dict[str, list[int]] = {}
         for gate, source in enumerate(sources):
-            lanes.setdefault(source or f"gate {gate}", []).append(gate)
+            lanes.setdefault(source, []).append(gate)
         self._workers = {tuple(gates): Worker(f"parking {name}") for name, gates in lanes.items()}
         self._attempt = _Attempt(keeper, 0.0, set())
 

@@ -186,9 +186,9 @@ def test_a_gate_tied_to_a_dead_one_parks_only_as_far_as_it_may(monkeypatch):
         assert conductor.states[-1] == pytest.approx([0.3, 0.2], abs=1e-6)
 
 
-@pytest.mark.parametrize(("targets", "furthest"), [([0.6, 0.6], 0.32), ([0.4, 0.3], 0.4)])
-def test_a_source_that_falls_to_zero_is_found_at_its_next_read_back(targets, furthest):
-    """It falls while a tied gate's step is on its way, which no reading could have shown."""
+@pytest.mark.parametrize("targets", [[0.6, 0.6], [0.4, 0.3]], ids=["moving", "resting"])
+def test_a_source_that_falls_to_zero_stops_a_tied_gate_within_one_step(targets):
+    """It falls while that step is on its way, so no reading could have shown it sooner."""
     with box(differences=[{"gates": ["g1", "g2"], "max_V": 0.1}]) as conductor:
         conductor.ramp({"g1": 0.3, "g2": 0.3})
 
@@ -200,7 +200,7 @@ def test_a_source_that_falls_to_zero_is_found_at_its_next_read_back(targets, fur
         conductor.deliver = fall_first
         with pytest.raises(FaultError, match="g2 reads back 0 V"):
             conductor.measure([targets])
-        assert 0.3 < np.ptp(conductor.states, axis=1).max() <= furthest
+        assert 0.3 < np.ptp(conductor.states, axis=1).max() <= 0.32
         assert conductor.states[-1].tolist() == [0, 0]
 
 
