@@ -1,11 +1,15 @@
 """Short commands, report included, against importing the libraries that each of them loads.
 
-python -m benchmarks.short_commands
+python -m benchmarks.short_commands [cpu]
+
+Then ten values of --over against one. With `cpu`, the times are those of all processes' work.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -23,9 +27,10 @@ COMMANDS = [
     "predict model {series}",
     "check",
     "set g1 0.1",
-    "status",
     "runs model",
 ]
+REPEATED = ["run sweep", "run characterize"]
+ROUNDS = 2
 NOTES_ITS_IMPORTS = """
 import atexit, pathlib, sys
 def note():
@@ -48,18 +53,33 @@ def python(*arguments):
     subprocess.run([sys.executable, "-P", *arguments], check=True, capture_output=True)
 
 
-def main():
+def mesoq(command):
+    return partial(python, "-m", "mesoq", *command.split())
+
+
+def childrens_work():
+    return os.times().children_user + os.times().children_system
+
+
+def row(command, ours, other, clock):
+    seconds, others = best_of(ROUNDS, ours, other, clock=clock)
+    print(f"| {command} | {seconds:.2f} | {others:.2f} | {seconds / others:.2f} |", flush=True)
+
+
+def main(clock):
     data = series(201)
-    python("-m", "mesoq", *f"run forecast --data {data} --epochs 2 --out model".split())
+    mesoq(f"run forecast --data {data} --epochs 2 --window 4 --out model")()
     print("| mesoq ... | seconds | importing its libraries | ratio |\n|---|---|---|---|")
     for command in COMMANDS:
-        words = command.format(series=data).split()
-        python("-c", NOTES_ITS_IMPORTS, *words)
-        calls = partial(python, "-m", "mesoq", *words), partial(python, "-c", IMPORTS_THEM)
-        whole, importing = best_of(3, *calls)
-        print(f"| {' '.join(words)} | {whole:.2f} | {importing:.2f} | {whole / importing:.2f} |")
+        whole = command.format(series=data)
+        python("-c", NOTES_ITS_IMPORTS, *whole.split())
+        row(command, mesoq(whole), partial(python, "-c", IMPORTS_THEM), clock)
+    print("\n| mesoq ... | ten values of --over | one value | ratio |\n|---|---|---|---|")
+    for command in REPEATED:
+        over = f"{command} --over field=0:"
+        row(command, mesoq(f"{over}0.5:10"), mesoq(f"{over}0:1"), clock)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chdir(Path(scratch)):
-        main()
+        main(childrens_work if "cpu" in sys.argv else time.perf_counter)

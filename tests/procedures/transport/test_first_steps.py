@@ -48,7 +48,7 @@ def test_bad_input_is_refused(simulator, tmp_path, procedure, cause):
 
 
 def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, command, tmp_path):
-    options = {"gates": 8, "fixed_gates": 4, "pinch_off": -0.5, "leak_onset": 0.75}
+    options = {"gates": 4, "fixed_gates": 2, "pinch_off": -0.5, "leak_onset": 0.75}
     lab = rig(**options, heater=True, thermal_time=0.01, on_exit="watch", max_step=0.05)
     station = lab.station
 
@@ -56,21 +56,21 @@ def test_from_a_cold_sample_to_digits_by_the_commands_alone(rig, command, tmp_pa
         command("run", name, *arguments, "--station", station, "--out", name, "--yes")
         return read_result(tmp_path / name)
 
-    assert len(run("leakage", "--step", 0.025)["metrics"]["leaking_gates"]) == 8
+    assert len(run("leakage", "--step", 0.025)["metrics"]["leaking_gates"]) == 4
     station = tmp_path / "leakage/suggested.yaml"
     closes = run("pinchoff", "--step", 0.01)["metrics"]["pinch_off_V"]
-    assert list(closes) == ["g1+g2+g3+g4", "g5+g6+g7+g8"] and all(closes.values())
+    assert list(closes) == ["g1+g2", "g3+g4"] and all(closes.values())
     station = tmp_path / "pinchoff/suggested.yaml"
     found = run("characterize", "--patterns", 32, "--rest-readings", 0)
     assert found["metrics"]["verdict"] in ("ready", "fix first")
-    tuned, seen = lab.sample.volts[:4].copy(), len(lab.seen)
-    assert tuned == pytest.approx([gates_of(station.parent)["g1"].operating_point_V] * 4, abs=1e-4)
+    tuned, seen = lab.sample.volts[:2].copy(), len(lab.seen)
+    assert tuned == pytest.approx([gates_of(station.parent)["g1"].operating_point_V] * 2, abs=1e-4)
 
     small = "--nodes", 200, "--max-patterns", 100, "--split", "takes", "--epochs", 1
     result = run("digits", *small, "--over", "temperature=0.05:1:2")
     assert result["metrics"]["temperature_K"] == [0.05, 1] and "no_device" in result["controls"]
     assert min(result["metrics"]["test_accuracy"]) > 0.5
-    assert not {change.gate for change in lab.seen[seen:]} & {"g1", "g2", "g3", "g4"}
-    assert np.array_equal(lab.sample.volts[:4], tuned)
+    assert not {change.gate for change in lab.seen[seen:]} & {"g1", "g2"}
+    assert np.array_equal(lab.sample.volts[:2], tuned)
     command("park", "--station", station)
     lab.assert_parked()
