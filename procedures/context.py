@@ -91,6 +91,7 @@ class Run(ExitStack):
         self.after_last_reading: Callable[[], None] = self._apply_exit_policy
         self.procedure = procedure
         self.shared: dict[object, Any] = {}  # what its parts would each compute alike
+        self.rivals: dict[str, Any] = {}  # the controls that are the same at each value of an axis
         self._is_measured = False
         self._journal: instruments.Journal | None = None
         self.enter_context(announcing_compilation(self.say))

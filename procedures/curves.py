@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from mesoq.typing import Floats
 
 COLOURS = 7  # in the figures' cycle; further curves differ by their dashes
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+
+
+def dashes_of(curve: int) -> Any:
+    """The line style that tells a curve from the earlier ones of its colour."""
+    return DASHES[curve // COLOURS % len(DASHES)]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mesoq import instruments
-from mesoq.procedures.curves import signal_figures
+from mesoq.procedures.curves import dashes_of, signal_figures
 from mesoq.procedures.folder import READINGS, Result
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Table, literal
 
@@ -78,11 +78,16 @@ def _interlocks(histories: Mapping[str, Any], started: datetime) -> Figure:
         panels = canvas.subplots(len(by_unit), sharex=True, squeeze=False)[:, 0]
         for axes, (unit, curves) in zip(panels, by_unit.items(), strict=True):
             factor, label = _AXES.get(unit, (1, f"Value ({unit})"))
-            lines = [axes.plot(minutes, factor * values)[0] for minutes, values in curves.values()]
+            for n, (minutes, values) in enumerate(curves.values()):
+                axes.plot(minutes, factor * values, linestyle=dashes_of(n))
             axes.set_ylabel(literal(label))
             if len(curves) <= _MOST_NAMED:
                 axes.legend(
-                    lines, list(curves), loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.2
+                    axes.lines,
+                    list(curves),
+                    loc="upper left",
+                    bbox_to_anchor=(1, 1),
+                    labelspacing=0.2,
                 )
         axes.set_xlabel("Time since the start (min)")
         axes.locator_params(axis="x", nbins=4)

@@ -43,6 +43,8 @@ class Part:
             run.folder = folder
             run.is_part = True
             run.shared = whole.shared
+            if self.over:
+                run.rivals = whole.shared.setdefault(procedure.seed, {})
             run.is_one_of_seeds = self.first_seed is not None
             run.draws_figures = self.draws_figures
             if self.first_seed not in (None, self.name) and whole.is_measuring_real_sample:

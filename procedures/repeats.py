@@ -20,7 +20,9 @@ from mesoq.procedures.parts import Part, PartJob
 from mesoq.procedures.seeds import joined
 from mesoq.simulators.compiled import thread_count
 
-_PARTS_FOR_A_PROCESS = 3  # with fewer, starting it takes longer than it saves
+# With fewer, starting it takes longer than it saves. The values of an axis do not count, since
+# within one process they share the slowest controls.
+_SEEDS_FOR_A_PROCESS = 3
 _REPEATING = ("over", "seeds", "workers", "scheduler")  # the options that no part has
 
 
@@ -119,8 +121,8 @@ class Repeats:
             return None
         if scheduler:
             return run.enter_context(dask_pool(scheduler, run.say))
-        parts = len(self._parts)
-        processes = min(workers, parts) or min(thread_count(), parts // _PARTS_FOR_A_PROCESS)
+        paying = min(thread_count(), len(self._seeds) // _SEEDS_FOR_A_PROCESS)
+        processes = min(workers, len(self._parts)) or paying
         return run.enter_context(process_pool(processes)) if processes > 1 else None
 
     def _hand_out(self, run: Run, pool: Pool) -> None:

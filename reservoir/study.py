@@ -53,8 +53,12 @@ class Study:
         device: CalibratedDevice,
         advance: Advance = unwatched,
         reframe: Reframe | None = None,
+        rivals: dict[str, RivalFit] | None = None,
     ) -> "Study":
-        """Fit the device and its stand-ins by the method, and each rival by its own."""
+        """Fit the device and its stand-ins by the method, and each rival by its own.
+
+        The ``rivals`` of an earlier study of the same task hold for any device.
+        """
         responders = device.responders()
         fits: dict[str, Fit] = {}
         tasks = reframe(responders) if reframe else dict.fromkeys([*responders, *RIVALS], task)
@@ -64,7 +68,8 @@ class Study:
         fits |= _fitted(
             tasks, settings, {n: responders[n] for n in responders if n not in fits}, advance
         )
-        rivals = {name: fit_rival(name, tasks[name], advance) for name in RIVALS}
+        advance(len(rivals or ()))
+        rivals = rivals or {name: fit_rival(name, tasks[name], advance) for name in RIVALS}
         return cls(tasks, settings, device, responders, fits, rivals)
 
     @property

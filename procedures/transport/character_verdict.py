@@ -115,14 +115,21 @@ def verdict(diagnosis: Diagnosis, found: Sequence[Finding]) -> str:
     return "ready" if repeats else "cannot compute"
 
 
-def unrest_verdict(unrest: Unrest, gates: Sequence[str], reading_s: float | None) -> str:
-    """What the slow noise consists of. A simulator has no ``reading_s``."""
+def unrest_verdict(
+    unrest: Unrest, gates: Sequence[str], has_others: bool, reading_s: float | None
+) -> str:
+    """What the slow noise consists of, as the driven ``gates`` show it.
+
+    A simulator has no ``reading_s``.
+    """
     parts = []
     if flicker_V := unrest.noise.flicker_V:
         parts.append(f"1/f noise of {1e6 * flicker_V:.0f} µV/√Hz at 1 Hz on each gate")
     if hopping := unrest.hopping:
         hops = unrest.noise.fluctuators[0]
         where = "all gates" if hopping.gate is None else gates[hopping.gate]
+        if has_others:
+            where += " (or on a gate that was not driven, which looks the same)"
         seconds = f", or {duration(hops.lifetime * reading_s)}" if reading_s else ""
         parts.append(
             f"a fluctuator of {1e3 * hops.size_V:.2g} mV on {where}, which switches about every "

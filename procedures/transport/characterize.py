@@ -171,7 +171,8 @@ class Characterize(DrivesGates):
         if unrest := found.unrest:
             noise, times = unrest.noise, stages[REST_STAGE].readings.time
             pace_s = float(np.ptp(times) / len(times)) if run.conductor.moves_hardware else None
-            summary.append(judge.unrest_verdict(unrest, gates, pace_s))
+            has_others = len(gates) < len(run.conductor.limits.names)
+            summary.append(judge.unrest_verdict(unrest, gates, has_others, pace_s))
             metrics |= _slow_noise(unrest, gates)
             details |= {"noise": asdict(noise), "reading_s": pace_s}
             drawn += unrest_figures(unrest, pace_s)

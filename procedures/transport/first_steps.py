@@ -17,7 +17,7 @@ from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.instruments.tuning import SAME_V
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
-from mesoq.procedures.curves import COLOURS, DASHES
+from mesoq.procedures.curves import dashes_of
 from mesoq.procedures.folder import STATION_COPY, write_json
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Plan
 from mesoq.procedures.transport.planning import Batch, conductor_plan
@@ -217,9 +217,7 @@ def walks_figure(
         for n, (gates, columns) in enumerate(walks.items()):
             volts, out, *back = columns.values()
             label = re.sub(r"\+.{16,}\+", " to ", gates)  # a long group by its ends
-            (line,) = axes.plot(
-                volts, np.multiply(factor, out), ls=DASHES[n // COLOURS % len(DASHES)], label=label
-            )
+            (line,) = axes.plot(volts, np.multiply(factor, out), ls=dashes_of(n), label=label)
             for curve in back:
                 axes.plot(volts, curve, ":", color=line.get_color())
         axes.set(xlabel="Gate voltage (V)", ylabel=quantity)

@@ -79,7 +79,9 @@ class ConductorTask:
             run.last_reading_taken()
         with run.progress("fitting", STEPS) as advance:
             settings = replace(self.settings, folder=run.folder)
-            study = Study.of(self.task, settings, device, advance, reframe)
+            study = Study.of(self.task, settings, device, advance, reframe, run.rivals)
+        if not reframe:  # which may show the rivals another task beside another sample
+            run.rivals |= study.rivals
         study = replace(study, redraws=not run.is_one_of_seeds)
         if run.witness:
             run.witness.study = study

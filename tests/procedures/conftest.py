@@ -1,13 +1,17 @@
+from dataclasses import fields
 from pathlib import Path
 
+import joblib
 import pytest
 from click.testing import CliRunner
 from matplotlib.figure import Figure
 
 from mesoq.cli import command_group
+from mesoq.reservoir import study
+from mesoq.reservoir.rivals import fit_rival
 from tests.instruments.conftest import rig, simulated_time, simulator  # noqa: F401
 
-PAINTED = {}
+PAINTED, FITTED = {}, {}
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +27,21 @@ def _paint_each_file_once(monkeypatch):
         path.write_bytes(PAINTED[path.name])
 
     monkeypatch.setattr(Figure, "savefig", savefig)
+
+
+@pytest.fixture(autouse=True)
+def _fit_each_rival_once(monkeypatch):
+    """Many tests learn the same task, and these controls know nothing of the sample."""
+
+    def remembering(name, task, advance):
+        key = name, joblib.hash([getattr(task, field.name) for field in fields(task)])
+        if key in FITTED:
+            advance(1)
+        else:
+            FITTED[key] = fit_rival(name, task, advance)
+        return FITTED[key]
+
+    monkeypatch.setattr(study, "fit_rival", remembering)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A task repeated with several seeds."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.seeds import across_seeds
 from mesoq.procedures.transport.narma import Narma
+from mesoq.reservoir import study
 from tests.figures import watch_figures
-from tests.instruments.conftest import simulated_time  # noqa: F401
 from tests.procedures.test_over import StopsAt
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp"}
@@ -50,7 +51,8 @@ def test_each_seed_scores_as_it_does_alone_and_a_stopped_run_goes_on(
     assert page.count("data:image/png") == 3 and 'href="seed-4/trace.pdf"' in page
 
 
-def test_seeds_go_with_an_axis(simulator, tmp_path):
+def test_seeds_go_with_an_axis(simulator, tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "fit_rival", fit_rival := Mock(wraps=study.fit_rival))
     procedure = Narma(**SMALL, seeds=2, over="field=0:0.2:2")
     folder = run_procedure(procedure, simulator, tmp_path / "run")
     result = read_result(folder)
@@ -59,6 +61,9 @@ def test_seeds_go_with_an_axis(simulator, tmp_path):
     last = read_result(folder / "field-2-seed-1")
     assert errors[1][1] == last["metrics"]["test_nrmse"]
     assert last["conditions"]["start"]["axes"]["field"]["value"] == 0.2
+    assert fit_rival.call_count == 2 * len(study.RIVALS)  # for each seed, and not for each value
+    alone = run_procedure(Narma(**SMALL, seed=1, over="field=0.2:0.2:1"), simulator, tmp_path / "a")
+    assert read_result(alone / "field-1")["controls"] == last["controls"]
 
 
 @pytest.mark.usefixtures("simulated_time")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mesoq.procedures.curves import COLOURS, DASHES, MAIN, Quantity
+from mesoq.procedures.curves import MAIN, Quantity, dashes_of
 from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Canvas, Figure, literal
 from mesoq.typing import Floats
 
@@ -34,7 +34,7 @@ def draw_words(
 ) -> None:
     """Draw one curve for each word of bits."""
     for n, (word, curve) in enumerate(by_word(curves).items()):
-        axes.plot(volts, curve, linestyle=DASHES[n // COLOURS], label=word)
+        axes.plot(volts, curve, linestyle=dashes_of(n), label=word)
     axes.set(xlabel="Amplitude V (V)", ylabel=label)
 
 
