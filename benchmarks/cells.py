@@ -69,6 +69,10 @@ def fields(count):
     return f"field=0:{(count - 1) / 10}:{count}"
 
 
+def seeds(count):
+    return {"seeds": count, "workers": 1} if count > 1 else {}
+
+
 def finished(row, size):
     name, settings = PROCEDURES[row]
     return stored_run(f"{row}-{size}", name, settings(size))
@@ -95,16 +99,14 @@ PROCEDURES = {
             **SMALL_TASK,
         },
     ),
-    "learn, seeds": (
-        "learn", lambda s: rows(1, 1101, seeds=scaled(10, s), workers=1, **SMALL_TASK),
-    ),
+    "learn, seeds": ("learn", lambda s: rows(0.1, **seeds(scaled(10, s)), **SMALL_TASK)),
     "learn, gates and channels": (
         "learn",
         lambda s: rows(s, 3010, station=wire_station(terminals=3), **TRAINED, **WHOLE_SAMPLE),
     ),
     "learn, dot": ("learn", lambda s: rows(s, station=dot_station(), **SMALL_TASK)),
     "learn, measured map": (
-        "learn", lambda s: rows(1, 1101, station=map_station(side(90_000, s)), **SMALL_TASK),
+        "learn", lambda s: rows(0.1, station=map_station(side(90_000, s)), **SMALL_TASK),
     ),
     "narma": ("narma", lambda s: {"steps": scaled(30_010, s), "order": 10}),
     "capacity": ("capacity", lambda s: {"steps": scaled(20_010, s)}),
