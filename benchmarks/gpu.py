@@ -54,7 +54,7 @@ def training(seeds, epochs, recipe="paper", windows=(32,), points=3000, precisio
     start = time.perf_counter()
     together = on_gpu(runs)
     gpu = time.perf_counter() - start
-    errors = np.array([abs(together[n].test_mse / own.test_mse - 1) for n, own in enumerate(alone)])
+    errors = np.array([abs(together[n].test_mse / one.test_mse - 1) for n, one in enumerate(alone)])
     print(
         f"{len(runs)} models, {recipe}, {epochs} epochs, windows {windows}, {points} points: the "
         f"GPU in {precision} {gpu:.2f} s, two cores {cpu:.1f} s; speed-up {cpu / gpu:.3g}; test "
@@ -72,7 +72,7 @@ def report_outliers(runs, alone, errors):
         for model, recipe, task, seed in (runs[n] for n in apart)
     )
     moved = np.array(
-        [abs(own.test_mse / alone[n].test_mse - 1) for n, own in zip(apart, nudged, strict=True)]
+        [abs(one.test_mse / alone[n].test_mse - 1) for n, one in zip(apart, nudged, strict=True)]
     )
     variants = Counter(runs[n][0].variant for n in apart)
     print(f"  {len(runs) - len(apart)} agree to 1e-9. The others: {dict(variants)}")

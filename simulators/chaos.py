@@ -78,9 +78,10 @@ def _schedule(model: Lorenz | MackeyGlass, longest: float, transient: float) -> 
     for name, value in asdict(model).items():
         if not (0 <= value < 1e9 if name == "seed" else 1e-4 <= value < 1e9):
             raise InputError(f"{name} must be positive and finite, got {value}")
-    substeps, dropped = math.ceil(model.step / longest - 1e-9), math.ceil(transient / model.step)
-    if not 2 <= model.points <= min(MAX_POINTS, _MOST_SUBSTEPS // substeps):
-        most = min(MAX_POINTS, _MOST_SUBSTEPS // substeps)
+    substeps = math.ceil(model.step / longest - 1e-9)
+    dropped = math.ceil(transient / model.step)
+    most = min(MAX_POINTS, _MOST_SUBSTEPS // substeps)
+    if not 2 <= model.points <= most:
         raise InputError(f"points must lie between 2 and {most:,}, got {model.points}")
     return substeps, dropped
 
@@ -95,7 +96,8 @@ def _finite(values: Floats) -> Floats:
 def _lorenz(
     start: Floats, sigma: float, rho: float, beta: float, h: float, substeps: int, points: int
 ) -> Floats:
-    values, (x, y, z) = np.empty((points, 3)), start
+    values = np.empty((points, 3))
+    x, y, z = start
     for point in range(points):
         values[point] = x, y, z
         for _ in range(substeps):
@@ -121,7 +123,9 @@ def _mackey_glass(
 ) -> Floats:
     """The ``delay`` is in steps of ``h``. Between two of them the past is a straight line."""
     size = int(delay) + 3
-    values, ring, x = np.empty(points), np.full(size, past), past
+    values = np.empty(points)
+    ring = np.full(size, past)
+    x = past
     for now in range(points * substeps):
         ring[now % size] = x
         if now % substeps == 0:

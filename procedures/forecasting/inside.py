@@ -68,7 +68,8 @@ def inside_figure(
 @np.errstate(all="ignore")
 def _sizes(training: Training, weights: Floats) -> dict[str, Floats]:
     """The largest size of each panel's quantity, after some numbers of steps."""
-    model, examples = training.architecture, training.examples
+    model = training.architecture
+    examples = training.examples
     length = min(examples.window, _MOST_STEPS)
     affordable = _MOST_ANGLES // (length * model.layers * model.qubits)
     within_an_epoch = len(examples.training) // _MOST_POINTS

@@ -7,7 +7,6 @@ from pymeasure.experiment import BooleanParameter, IntegerParameter, ListParamet
 from mesoq.errors import InputError
 from mesoq.procedures.folder import FORMAT
 from mesoq.procedures.reading import ReadsTables
-from mesoq.reservoir.qfwp.recipes import recipe_for
 
 if TYPE_CHECKING:
     from mesoq.reservoir.qfwp.training import Training
@@ -72,6 +71,8 @@ class TrainsProgrammers(ReadsTables):
 
     def checked_settings(self) -> dict[str, Any]:
         """Record the numbers in use, so that a later default cannot change a resumed run."""
+        from mesoq.reservoir.qfwp.recipes import recipe_for
+
         super().checked_settings()
         self.epochs = self.epochs or _EPOCHS[self.recipe]
         self.batch = recipe_for(self.recipe, self.epochs, self.batch).batch
@@ -100,6 +101,7 @@ class TrainsProgrammers(ReadsTables):
         """That of a QFWP with an input and an output for each column, and then its controls'."""
         from mesoq.reservoir.qfwp.architecture import Architecture
         from mesoq.reservoir.qfwp.lstm import Lstm
+        from mesoq.reservoir.qfwp.recipes import recipe_for
         from mesoq.reservoir.qfwp.runners import DIGITAL
         from mesoq.reservoir.qfwp.training import Training
 

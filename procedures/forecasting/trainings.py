@@ -92,7 +92,8 @@ def engine_lines(engine: Engine, trainings: Iterable[Training]) -> list[str]:
     about = engine.describe()
     total = 0
     for training in trainings:
-        model, examples = training.architecture, training.examples
+        model = training.architecture
+        examples = training.examples
         values, slopes = training.recipe.most_rows(len(examples.training), len(examples.test))
         per_value, per_slope = engine.circuits(model.shape)
         total += values * per_value + slopes * per_slope * model.outputs

@@ -31,7 +31,9 @@ def forecast_outcome(
 
     ``with_luck`` adds how much the losses there owe to the masks or to the first weights.
     """
-    data, starts, subject = forecasts.data, forecasts.starts, forecasts.subject
+    data = forecasts.data
+    starts = forecasts.starts
+    subject = forecasts.subject
     horizon = forecasts.horizon
     scores = {name: _scores(forecasts, name) for name in forecasts.one_step}
     summary = [f"Test MSE on the scaled series: {_listed(scores, 'test_mse')}."]

@@ -80,7 +80,8 @@ class SeriesAdapter:
         """A description for JSON, and named arrays."""
         arrays = prefixed("intervals", vars(self.intervals) if self.intervals else {})
         if examples := self.examples:
-            series, targets = examples.inputs[: examples.split], examples.wanted[: examples.split]
+            series = examples.inputs[: examples.split]
+            targets = examples.wanted[: examples.split]
             kept = {"series": series, "targets": targets, "rows": examples.training}
             arrays |= prefixed("examples", kept)
         return self.framing.stored(), arrays
@@ -89,7 +90,8 @@ class SeriesAdapter:
     def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "SeriesAdapter":
         """The inverse of `stored`."""
         framing = Framing.from_stored(description)
-        widths, kept = section("intervals", arrays), section("examples", arrays)
+        widths = section("intervals", arrays)
+        kept = section("examples", arrays)
         return cls(
             framing,
             Intervals(**widths) if widths else None,
@@ -101,8 +103,10 @@ class SeriesAdapter:
     def _last_stretch(self, file: str, request: Request) -> Floats:
         from mesoq.reservoir.series import TableFormat, load_series
 
-        settings, details = request.origin["parameters"], request.origin["details"]
-        column, learnt = request.column, details.get("quantity")
+        settings = request.origin["parameters"]
+        details = request.origin["details"]
+        column = request.column
+        learnt = details.get("quantity")
         if column is None:  # names, since a new file may hold its columns in another order
             column = details.get("columns") or settings.get("column")
         try:

@@ -38,10 +38,10 @@ class Findings:
                 "where": place,
                 "quantity": quantity,
                 "published": published,
-                "ours": float(values["device"]),
+                "ours": values["device"],
                 "no_device": values.get("no_device"),
                 "digital": values.get("digital"),
-                "tolerance": float(tolerance),
+                "tolerance": tolerance,
                 "verdict": verdict,
             }
         )

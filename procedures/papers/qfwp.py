@@ -47,8 +47,8 @@ def paper_study(quick: bool) -> GridRuns:
     return grid.runs(ExactEngine())
 
 
-def reproduce(run: Run, quick: bool) -> Outcome:
-    """Carry out the study, and set its tables and figures beside the published ones."""
+def reproduce(run: Run, quick: bool, outcome: Outcome) -> Outcome:
+    """Carry out the study, and add its tables and figures beside the published ones."""
     study = paper_study(quick)
     runs = study.carry_out(run, workers=1 if quick else 0)
     ours = grid_outcome(runs)
@@ -73,13 +73,11 @@ def reproduce(run: Run, quick: bool) -> Outcome:
         ),
         *ours.tables,
     ]
-    return replace(
-        ours,
+    return replace(outcome, engine=asdict(study.engine.describe())).extended(
         summary=[plan(quick) + ".", *([] if quick else _verdicts(runs, table)), _MILAN],
-        details={"table_1": table.to_dict("records")},
+        details={"qfwp": {"table_1": table.to_dict("records")}},
         figures=[replace(figure, name=f"qfwp-{figure.name}") for figure in figures],
         tables=[replace(table, name=f"qfwp-{table.name}") for table in tables],
-        engine=asdict(study.engine.describe()),
     )
 
 

@@ -43,7 +43,8 @@ class Reproduce(Experiment):
 
     def prepare(self, run: "Run") -> Plan:
         """Read the recordings, and say what will be redone."""
-        lines, digest = [], ""
+        lines = []
+        digest = ""
         if self.paper != "qfwp":
             from mesoq.procedures.papers.transport_speech import paper_clips
 
@@ -59,20 +60,13 @@ class Reproduce(Experiment):
 
     def compute(self, run: "Run") -> Outcome:
         """Redo each paper, and join the reports."""
-        parts = {}
+        outcome = Outcome([], {})
         if self.paper != "qfwp":
             from mesoq.procedures.papers.transport import reproduce
 
-            parts["transport"] = reproduce(run, self._speech, self.seed, self.quick)
+            outcome = reproduce(run, self._speech, self.seed, self.quick)
         if self.paper != "transport":
             from mesoq.procedures.papers import qfwp as paper
 
-            parts["qfwp"] = paper.reproduce(run, self.quick)
-        return Outcome(
-            summary=[line for part in parts.values() for line in part.summary],
-            metrics={},
-            details={name: part.details for name, part in parts.items()},
-            figures=[figure for part in parts.values() for figure in part.figures],
-            tables=[table for part in parts.values() for table in part.tables],
-            engine=parts["qfwp"].engine if "qfwp" in parts else None,
-        )
+            outcome = paper.reproduce(run, self.quick, outcome)
+        return outcome

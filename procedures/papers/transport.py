@@ -24,12 +24,13 @@ from mesoq.reservoir.temporal.scans import Ladder, counts_up_to, narma_outputs, 
 from mesoq.simulators import Wire
 
 _GATES = (4, 4, 5)
-# For each sample: its figure, and the training and test values of the NRMSE and of the NMSE.
+# For each sample: its figure, its training and test NRMSE, and its training and test NMSE.
 _PUBLISHED = [
-    ("4", (0.043, 0.047), (0.0038, 0.0042)),
-    ("6", (0.044, 0.044), (0.0038, 0.0038)),
-    ("7", (0.044, 0.044), (0.0038, 0.0038)),
+    ("4", 0.043, 0.047, 0.0038, 0.0042),
+    ("6", 0.044, 0.044, 0.0038, 0.0038),
+    ("7", 0.044, 0.044, 0.0038, 0.0038),
 ]
+_CLOSE = 0.1  # the share within which two errors count as alike
 _OTHERS = [
     ("The paper", "0.043", "0.0038"),
     ("NMR spin ensemble", None, "1e-6 to 1e-5"),
@@ -76,7 +77,7 @@ def reproduce(run: Run, speech: Speech, seed: int, quick: bool) -> Outcome:
             "that its equation 5 defines.",
         ],
         metrics={},
-        details={"claims": claims, "wire_seeds": [wire.seed for wire in wires]},
+        details={"transport": {"claims": claims, "wire_seeds": [wire.seed for wire in wires]}},
         figures=sorted(found.figures, key=lambda figure: figure.name),
         tables=[
             Table(
@@ -94,7 +95,8 @@ def _narma_findings(
 ) -> dict[str, dict[str, float]]:
     scorer = narma_scorer(series)
     table_rows: dict[str, dict[str, float]] = {}
-    for ladder, (number, nrmse, nmse) in zip(ladders, _PUBLISHED, strict=True):
+    for ladder, row in zip(ladders, _PUBLISHED, strict=True):
+        number, train_nrmse, test_nrmse, train_nmse, test_nmse = row
         sample = f"{ladder.bits} gates"
         counts = counts_up_to(len(ladder.amplitudes_V))
         with run.progress(f"NARMA2, figure {number}", len(counts)) as advance:
@@ -106,17 +108,17 @@ def _narma_findings(
         table_rows = table_rows or {f"mesoq, pixels: {name}": row for name, row in scores.items()}
         floor = series.floor(Bits(ladder.bits, 1, threshold=0.25))
         for key, quantity, published in (
-            ("train_nrmse_range", "training RMSE over the range", nrmse[0]),
-            ("test_nrmse_range", "test RMSE over the range", nrmse[1]),
-            ("test_nrmse", "test NRMSE by equation 5", nrmse[1]),
-            ("train_nmse", "training NMSE by equation 6", nmse[0]),
-            ("test_nmse", "test NMSE by equation 6", nmse[1]),
+            ("train_nrmse_range", "training RMSE over the range", train_nrmse),
+            ("test_nrmse_range", "test RMSE over the range", test_nrmse),
+            ("test_nrmse", "test NRMSE by equation 5", test_nrmse),
+            ("train_nmse", "training NMSE by equation 6", train_nmse),
+            ("test_nmse", "test NMSE by equation 6", test_nmse),
         ):
             values = {name: row[key] for name, row in scores.items()}
             why = f"the floor for {ladder.bits} bits is {floor[key]:.2g}"
-            found.compare(f"Fig. {number}b", quantity, published, values, 0.1 * published, why)
+            found.compare(f"Fig. {number}b", quantity, published, values, _CLOSE * published, why)
         errors = np.array([row["device_test_nrmse"] for row in rows])
-        enough = {"device": counts[int(np.argmax(errors < 1.1 * errors.min()))]}
+        enough = {"device": counts[int(np.argmax(errors < (1 + _CLOSE) * errors.min()))]}
         needed = 20 if ladder.bits == 5 else 10
         why = f"{1 << ladder.bits} words take about as many independent features"
         quantity = "voltages at which the error saturates, to 10%"

@@ -32,7 +32,9 @@ def curve_findings(seed: int, found: Findings) -> None:
 def decoherence_findings(run: Run, seed: int, quick: bool, found: Findings) -> None:
     """Figure 8: the same curves at four coherence lengths."""
     volts, patterns = word_patterns(9 if quick else 81)
-    length, runs, errors = Wire(gates=2, seed=seed).length, {}, []
+    length = Wire(gates=2, seed=seed).length
+    runs = {}
+    errors = []
     with run.progress("decoherence", len(COHERENCE)) as advance:
         for name, share in COHERENCE.items():
             wire = Wire(gates=2, seed=seed, coherence_length=share * length, members=2000)

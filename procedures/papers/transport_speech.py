@@ -42,8 +42,10 @@ _SAMPLES = [
 
 def paper_clips(run: Run, source: Path | None, seed: int) -> Speech:
     """At most 500 clips, as many of each class, in ten folds."""
-    found, rng = find_corpus(run, source), np.random.default_rng(seed)
-    labels, each = np.array([clip.label for clip in found.clips]), CLIPS // len(found.classes)
+    found = find_corpus(run, source)
+    rng = np.random.default_rng(seed)
+    labels = np.array([clip.label for clip in found.clips])
+    each = CLIPS // len(found.classes)
     kept = [rng.permutation(np.flatnonzero(labels == label))[:each] for label in found.classes]
     clips = [found.clips[n] for n in np.sort(np.concatenate(kept))]
     return heard(run, replace(found, clips=clips), "folds", seed)
@@ -67,7 +69,7 @@ def speech_findings(run: Run, speech: Speech, ladders: list[Ladder], found: Find
         with run.progress(f"digits, {sample.name}", len(ladder.amplitudes_V)) as advance:
             rows = ladder.against_amplitude(best_epoch, advance)
         if sample.best:
-            _best_amplitude(speech, ladder, sample, on, found)
+            _best_amplitude(speech, task, ladder, sample, on, found)
         for (part, level), published in zip(_LEVELS.items(), sample.shares, strict=True):
             values = {
                 name: np.mean([row[f"{name}_{part}_accuracy"] >= level for row in rows])
@@ -81,10 +83,9 @@ def speech_findings(run: Run, speech: Speech, ladders: list[Ladder], found: Find
 
 
 def _best_amplitude(
-    speech: Speech, ladder: Ladder, sample: _Sample, on: str, found: Findings
+    speech: Speech, task: Task, ladder: Ladder, sample: _Sample, on: str, found: Findings
 ) -> None:
     """The learning curve and the confusion matrix at one V, and their claims."""
-    task = replace(speech.task, final=None)
     rung, responders = ladder.most_orderly()
     features = pixel_features(task.inputs, responders, ladder.bits)
     curves = _learning_curves(task, features)
@@ -93,7 +94,9 @@ def _best_amplitude(
     truth = task.targets[task.tested]
 
     def claim(quantity: str, published: float, clips: int, values: dict[str, float]) -> None:
-        place, tolerance = f"Fig. {sample.panels[0]}", _two_errors(published, clips)
+        # Two standard errors of the published figure, which rests on few clips.
+        tolerance = 2 * np.sqrt(published * (1 - published) / clips)
+        place = f"Fig. {sample.panels[0]}"
         found.compare(place, quantity + on, published, values, tolerance, _OTHER_SPEECH)
 
     for column, (part, clips) in enumerate(_CLIPS_IN.items()):
@@ -112,8 +115,3 @@ def _best_amplitude(
 
 def _learning_curves(task: Task, features: dict[str, Features]) -> dict[str, tuple[Floats, Floats]]:
     return {name: learning_curve(task, read, _EPOCHS) for name, read in features.items()}
-
-
-def _two_errors(share: float, clips: int) -> float:
-    """Of the published figure, given how few clips it rests on."""
-    return float(2 * np.sqrt(share * (1 - share) / clips))

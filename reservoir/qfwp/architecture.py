@@ -95,7 +95,9 @@ class Architecture:
 
     def split(self, flat: Array) -> dict[str, Array]:
         """Named views of (..., size), for NumPy and torch alike."""
-        views, start, leading = {}, 0, flat.shape[:-1]
+        views = {}
+        start = 0
+        leading = flat.shape[:-1]
         for name, shape in self.layout.items():
             stop = start + math.prod(shape)
             views[name] = flat[..., start:stop].reshape(*leading, *shape)
@@ -110,7 +112,8 @@ class Architecture:
     def from_lines(self, lines: Floats) -> Floats:
         """Weights with these lines. One hidden unit carries a feature, so Adam keeps its pace."""
         weights = np.zeros(self.size)
-        part, heads = self.split(weights), lines[: -self.output_size].reshape(1 + self.features, -1)
+        part = self.split(weights)
+        heads = lines[: -self.output_size].reshape(1 + self.features, -1)
         np.fill_diagonal(part["encoder_weight"], 2.0)
         part["heads_weight"][:, : self.features] = heads[1:].T / 2.0
         part["heads_bias"][:] = heads[0]

@@ -16,9 +16,7 @@ from mesoq.reservoir.qfwp.architecture import Architecture
 from mesoq.simulators.compiled import kernel
 from mesoq.typing import Floats, Integers
 
-MAX_WEIGHTS = (
-    4000  # a Levenberg-Marquardt step takes their square in memory, and their cube in time
-)
+MAX_WEIGHTS = 4000  # the time of a Levenberg-Marquardt step grows with their cube
 
 
 @dataclass(frozen=True)
@@ -84,8 +82,10 @@ def run_lstm(
     jacobian = np.zeros((len(rows) if slopes else 0, len(output), len(weights)))
     seen = np.zeros((window + 1, width))  # (x, h, 1) at each step
     seen[:, -1] = 1
-    cells, squashed = np.zeros((window + 1, units)), np.zeros((window, units))
-    gates, by_gates = np.zeros((window, 4, units)), np.zeros((window, 4, units))
+    cells = np.zeros((window + 1, units))
+    squashed = np.zeros((window, units))
+    gates = np.zeros((window, 4, units))
+    by_gates = np.zeros((window, 4, units))
     for n, row in enumerate(rows):
         seen[:-1, :features] = series[row - window : row]
         for t in range(window):
@@ -100,7 +100,8 @@ def run_lstm(
                 seen[t + 1, features + u] = o * squashed[t, u]
         found[n] = output @ seen[-1, features:]
         for m in range(len(output) if slopes else 0):
-            by_h, by_cells = output[m, :-1].copy(), np.zeros(units)
+            by_h = output[m, :-1].copy()
+            by_cells = np.zeros(units)
             for t in range(window - 1, -1, -1):
                 for u in range(units):
                     i, f, g, o = gates[t, :, u]

@@ -34,7 +34,8 @@ class Checkpoint:
 
     def begun(self, stage: int, weights: Floats) -> "Checkpoint":
         """At the start of a stage, with these weights and a fresh optimiser."""
-        state, ends = np.zeros_like(self.state), self.ends.copy()
+        state = np.zeros_like(self.state)
+        ends = self.ends.copy()
         state[0] = ends[stage] = weights
         return replace(self, state=state, ends=ends, damping=FIRST_DAMPING)
 
@@ -42,8 +43,10 @@ class Checkpoint:
         self, stage: int, state: Floats, errors: tuple[float, float], damping: float
     ) -> "Checkpoint":
         """After one more epoch, which ended in this state with these training and test MSEs."""
-        ends, history = self.ends.copy(), self.history.copy()
-        ends[stage], history[self.epoch] = state[0], errors
+        ends = self.ends.copy()
+        history = self.history.copy()
+        ends[stage] = state[0]
+        history[self.epoch] = errors
         return Checkpoint(state, ends, history, self.epoch + 1, damping=damping)
 
 

@@ -104,7 +104,8 @@ def recipe_for(name: str, epochs: int, batch: int | None = None) -> Recipe:
     if name == "paper":
         return Recipe(name, batch or 4, Adam(), (RecipeStage("Adam", epochs, rate=1e-3),), (0,))
 
-    adam, batch = Adam(beta2=0.99), batch or 16
+    adam = Adam(beta2=0.99)
+    batch = batch or 16
     cautious = (
         epochs if epochs < _FEWEST_EPOCHS_FOR_STARTS else min(_MOST_CAUTIOUS_EPOCHS, epochs // 3)
     )
@@ -126,10 +127,12 @@ def _filter_bank(
     architecture: Architecture, gain: float, mean: ArrayLike, rng: np.random.Generator
 ) -> Floats:
     """Each angle starts as a small moving average of x - mean, with a memory of its own."""
-    layers, qubits, rule = architecture.layers, architecture.qubits, architecture.rule
-    features, outputs, readout = architecture.features, architecture.outputs, architecture.readout
+    layers, qubits, readout, features = architecture.shape
+    rule = architecture.rule
+    outputs = architecture.outputs
     lines = np.zeros((1 + features, len(rule.heads), layers + qubits))
-    offsets, slopes = lines[0], lines[1:, 0, :layers]
+    offsets = lines[0]
+    slopes = lines[1:, 0, :layers]
     slopes[:] = rng.normal(0, gain / features**0.5, slopes.shape)
     offsets[0, :layers] = -np.atleast_1d(mean) @ slopes
     offsets[0, layers:] = rng.normal(0, 0.6, qubits)

@@ -42,7 +42,8 @@ class Runner:
     steps_at_once = 1
 
     def __init__(self, architecture: Architecture, window: int, batch: int) -> None:
-        self.architecture, self.window = architecture, window
+        self.architecture = architecture
+        self.window = window
         self.programmer = programmer_for(architecture, window)
         self.batch = batch_for(architecture, self.programmer, batch)
         self.wide_batch = batch_for(architecture, self.programmer, WIDE)
@@ -51,12 +52,12 @@ class Runner:
     def predict(self, weights: Floats, series: Floats, rows: Integers) -> Floats:
         """(rows, outputs), with NaN where the angles overflow."""
         inputs = as_columns(series)
-        features, outputs = self.architecture.features, self.architecture.outputs
+        features = self.architecture.features
         if inputs.shape[1:] != (features,):
             raise InputError(f"the model takes (n, {features}) values, not {np.shape(series)}")
         if len(rows) and not self.window <= rows.min() <= rows.max() <= len(series):
             raise InputError(f"each prediction needs the {self.window} values before it")
-        parts = [np.zeros((0, outputs))]
+        parts = [np.zeros((0, self.architecture.outputs))]
         parts += (self._values(weights, inputs, chosen) for chosen in self._chunks(rows))
         return np.concatenate(parts)
 
@@ -70,10 +71,8 @@ class Runner:
     ) -> Iterator[tuple[Integers, Floats]]:
         """Some rows at a time, with their predictions' derivatives: (rows x outputs, line size)."""
         for chosen in self._chunks(rows):
-            yield (
-                chosen,
-                self._slopes(weights, inputs, chosen).reshape(-1, self.architecture.line_size),
-            )
+            slopes = self._slopes(weights, inputs, chosen)
+            yield chosen, slopes.reshape(-1, self.architecture.line_size)
 
     def answer(self, examples: Windows, request: Request) -> Any:
         """Compute what a training asks for."""
@@ -162,7 +161,8 @@ class _CompiledRunner(Runner):
 class _EngineRunner(Runner):
     def __init__(self, architecture: Architecture, window: int, batch: int, engine: Engine) -> None:
         super().__init__(architecture, window, batch)
-        self.engine, self.cone = engine, architecture.shape.cone()
+        self.engine = engine
+        self.cone = architecture.shape.cone()
 
     def _read(self, batch: Batch, count: int, slopes: bool) -> None:
         batch.readings[:] = np.nan  # and stays so where an angle has overflowed
@@ -192,7 +192,8 @@ class _LstmRunner(Runner):
         return self._run(weights, inputs, rows, True)[1]
 
     def _descend(self, examples: Windows, request: Descent, state: Floats) -> float:
-        loss, size = 0.0, len(self.batch.x)
+        loss = 0.0
+        size = len(self.batch.x)
         for step, rate in enumerate(request.rates):
             rows = request.rows[step * size :][:size]
             found, jacobian = self._run(state[0], examples.inputs, rows, True)

@@ -37,7 +37,8 @@ def trace(
     rows = rows.reshape(*rows.shape[:-1], len(model.rule.heads), model.layers + model.qubits)
     outer = rows[..., : model.layers, None] * rows[..., None, model.layers :]
     heads = dict(zip(model.rule.heads, library.moveaxis(outer, -3, 0), strict=True))
-    update, ones = heads["update"], library.ones_like(heads["update"])
+    update = heads["update"]
+    ones = library.ones_like(heads["update"])
     write, keep = (ones * gate for gate in model.rule.gates(heads, library.tanh))
     weights = [start]
     for written, kept in zip(

@@ -37,7 +37,7 @@ class Schedule:
         rows = examples.training
         rng = np.random.default_rng([seed, 0])
         self.held_out = np.sort(rng.choice(rows, recipe.held_out(len(rows)), replace=False))
-        self.fitted = np.setdiff1d(rows, self.held_out)
+        self.fitted = np.setdiff1d(rows, self.held_out, assume_unique=True)
         self.steps = math.ceil(len(self.fitted) / recipe.batch)  # in an epoch
         # The kernels sum plain squares, so the training error is reported in the mean unit.
         self.area = float(np.mean(np.square(examples.units_at(self.fitted))))
@@ -76,7 +76,8 @@ class Training:
     judge: Callable[[Floats], float] | None = None
 
     def __post_init__(self) -> None:
-        model, examples = self.architecture, self.examples
+        model = self.architecture
+        examples = self.examples
         columns = examples.inputs.shape[1:] + examples.wanted.shape[1:]
         if columns != (needed := (model.features, model.outputs)):
             raise InputError(f"the model has {needed} inputs and outputs, and the task {columns}")
@@ -207,7 +208,8 @@ class Training:
         )
 
     def _conclusion(self, most_steps: int) -> Asking[Trained]:
-        history, ends = self.progress.history, self.progress.ends
+        history = self.progress.history
+        ends = self.progress.ends
         finalists = self._completed(self.progress, self.recipe.finalists)
         if not finalists:
             last = int(np.argmax(np.isnan(history[:, 0])))
@@ -217,7 +219,8 @@ class Training:
                 errors = yield from self._errors(ends[kept], self.examples.test, most_steps)
                 mse = self._test_mse(errors)
             return Trained(ends[kept], mse, last + 1, kept, history)
-        kept, least = min(finalists), math.inf
+        kept = min(finalists)
+        least = math.inf
         if self.judge:
             finalists |= self._completed(self.progress, range(len(ends)))
         has_choice = len(finalists) > 1 and len(self.schedule.held_out)

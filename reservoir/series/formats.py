@@ -81,7 +81,8 @@ def read_table(source: Any, format: TableFormat) -> Table:
 
 
 def _table(name: str, named: Columns, format: TableFormat) -> Table:
-    columns, names = [], []
+    columns = []
+    names = []
     for label, values in named:
         column = pd.Series(pd.Series(values).values)  # without an index, and in UTC
         if column.dtype.kind in "biuf":

@@ -128,7 +128,8 @@ def _layout(head: list[str], delimiter: str, named: bool = False) -> tuple[list[
         raise InputError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     columns = zip(*(row for row in body if len(row) == width), strict=True)
     kinds = list(map(commonest_kind, columns))
-    data = list(islice((line for line, fields in rows[named:] if _is_data(fields, kinds)), 1))
+    below = rows[1:] if named else rows
+    data = list(islice((line for line, fields in below if _is_data(fields, kinds)), 1))
     if _VALUES.isdisjoint(kinds):  # a table of words always has names
         data = [line for line, fields in rows if len(fields) == width and all(fields)][1:]
     if not data:

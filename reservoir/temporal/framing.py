@@ -132,7 +132,8 @@ class Framing:
         if linear := self.linear:
             lags = rows_of(linear.scale.apply(windows[:, -linear.order :]))
             return linear.scale.undo(autoregression(linear.weights, lags))
-        middle, last = self.scale.undo(0.0), windows[:, -1]
+        middle = self.scale.undo(0.0)
+        last = windows[:, -1]
         return last + middle * self.scale.base(last) if self.scale.changes else middle
 
     def unit(self, last: Floats) -> Any:
@@ -143,7 +144,8 @@ class Framing:
 
     def last_window(self, values: ArrayLike, steps: int) -> Floats:
         """The end of a series as one window, if the model can go on from it for so many steps."""
-        known, needed = np.asarray(values, np.float64), self.window
+        known = np.asarray(values, np.float64)
+        needed = self.window
         if not 1 <= steps <= MAX_STEPS:
             raise InputError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
         if known.shape[1:] != np.shape(self.scale.low) or not known.ndim or len(known) < needed:
@@ -176,7 +178,9 @@ class Framing:
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Framing":
         """The inverse of ``stored``. Raises ``ValueError`` for what makes no sense."""
-        scale, window, linear = Scale(**stored["scale"]), stored["window"], None
+        scale = Scale(**stored["scale"])
+        window = stored["window"]
+        linear = None
         ranges = np.ravel(scale.half_range)
         if not (type(window) is int and window > 0 and np.all((ranges > 0) & (ranges < np.inf))):
             raise ValueError("its window or its scale make no sense")

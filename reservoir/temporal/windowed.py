@@ -54,7 +54,8 @@ class WindowedSeries(Windows):
     @classmethod
     def of(cls, series: Series, window: int, by_whole_series: bool = False) -> "WindowedSeries":
         """The first 80% of the windows train, and set the scale unless ``by_whole_series``."""
-        rows, points = _target_rows(series, window), len(series.values)
+        rows = _target_rows(series, window)
+        points = len(series.values)
         if len(rows) < FEWEST_WINDOWS:
             raise InputError(_too_short(series, window, len(rows)))
         split = int(rows[len(rows) * 4 // 5])
@@ -158,7 +159,8 @@ class WindowedSeries(Windows):
         if framing.learnt == "values":
             return Windows(inputs, framing.window, self.split, targets=self.scaled, rows=rows)
         lost = framing.window - framing.input_window
-        targets, units = np.zeros_like(inputs), np.ones_like(inputs)
+        targets = np.zeros_like(inputs)
+        units = np.ones_like(inputs)
         drawn_on = framing.linear.order if framing.linear else 1
         for block in blocks_of(rows, drawn_on * self.columns):
             past = windows_before(seen, block, drawn_on)
@@ -224,7 +226,8 @@ class WindowedSeries(Windows):
 
 def _target_rows(series: Series, window: int) -> Integers:
     """The places that have ``window`` values before them in their own stretch."""
-    places, starts = np.arange(len(series.values)), np.array(series.starts)
+    places = np.arange(len(series.values))
+    starts = np.array(series.starts)
     return np.flatnonzero(places - starts[np.searchsorted(starts, places, "right") - 1] >= window)
 
 

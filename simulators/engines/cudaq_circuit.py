@@ -96,8 +96,9 @@ def builder_for(shape: Shape, measured: bool) -> Any:
             kernel.cx(qubits[control], qubits[control + 1])
         for q in range(rotated):
             kernel.ry(angles[sum(widths[:layer]) + q], qubits[q])
-    for qubit in qubits[: shape.readout * measured]:
-        kernel.mz(qubit)
+    if measured:
+        for qubit in qubits[: shape.readout]:
+            kernel.mz(qubit)
     return kernel
 
 

@@ -102,18 +102,16 @@ def _on_cpu(model: Model) -> Floats:
         )
         initial = cudaq.State.from_data(np.outer(state, state.conj()) if loss else state)
         dimensions = dict.fromkeys(range(bits + 1), 2)
-        return _evolved(cudaq, (hamiltonian, collapse, observable), dimensions, times, initial)[
-            ::split
-        ]
+        values = _evolved(cudaq, (hamiltonian, collapse, observable), dimensions, times, initial)
+    return values[::split]
 
 
 def pauli_sum(cudaq: Any, matrix: Matrix) -> Any:
     """A matrix on qubits as CUDA-Q's sum of Pauli strings."""
     terms: list[Any] = []
     for word in product(_PAULIS, repeat=len(matrix).bit_length() - 1):
-        weight = np.vdot(reduce(np.kron, [_PAULIS[letter] for letter in word]), matrix) / len(
-            matrix
-        )
+        string = reduce(np.kron, [_PAULIS[letter] for letter in word])
+        weight = np.vdot(string, matrix) / len(matrix)
         if abs(weight) > 1e-13 or not terms:
             factors = (getattr(cudaq.spin, letter)(q) for q, letter in enumerate(reversed(word)))
             terms.append(complex(weight) * reduce(mul, factors))

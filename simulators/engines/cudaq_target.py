@@ -64,7 +64,8 @@ def _simulator(name: str, options: dict[str, Any], described: Any) -> Target:
     config = described.get("config")
     if choices:
         flags = set(str(options.get("option", "")).replace(",", " ").split())
-        flags |= set() if "fp32" in flags else {"fp64"}  # nvidia alone would take fp32
+        if "fp32" not in flags:  # nvidia alone would take it
+            flags.add("fp64")
         if frozenset(flags) not in choices:
             known = "; ".join(",".join(sorted(choice)) for choice in choices)
             raise InputError(f"the option of {name} is one of {known}, not {options['option']!r}")

@@ -36,7 +36,7 @@ class TorchEngine:
     def circuits(self, shape: Shape) -> tuple[int, int]:
         """One circuit for a value, and one for a gradient. Refuses a shape past the limits."""
         shape.check()
-        layers = MAX_LAYERS - (shape.features > 1)
+        layers = MAX_LAYERS if shape.features == 1 else MAX_LAYERS - 1
         for name, most in (("layers", layers), ("qubits", MAX_QUBITS)):
             if (asked := getattr(shape, name)) > most:
                 raise InputError(f"the torch engine takes at most {most} {name}, not {asked}")
@@ -66,7 +66,8 @@ class TorchEngine:
         """Derivatives of sum_r weights[n, r] <Z_r>, shaped like x and like theta."""
         factors = checked_weights(weights, theta)
         inputs, angles, shape = checked_batch(x, theta, factors.shape[1])
-        by_x, by_theta = np.empty(inputs.shape), np.zeros(angles.shape)
+        by_x = np.empty(inputs.shape)
+        by_theta = np.zeros(angles.shape)
         for rows in self._parts(len(inputs), shape):
             arrays = inputs[rows], angles[rows, shape.cone()]
             with torch.enable_grad():

@@ -23,7 +23,8 @@ class _OnEngine(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, theta: Tensor, readout: int, engine: Engine) -> Tensor:
-        inputs, angles = _doubles(x), _doubles(theta)
+        inputs = _doubles(x)
+        angles = _doubles(theta)
         good = np.isfinite(inputs).all(axis=1) & np.isfinite(angles).all(axis=(1, 2))
         context.call = engine, inputs[good], angles[good], good
         return _scattered(engine.expectations(inputs[good], angles[good], readout), good, theta)

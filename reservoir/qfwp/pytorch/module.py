@@ -73,7 +73,8 @@ class _Programmer(torch.nn.Module):
 
     def trace(self, inputs: Tensor, state: Tensor | None = None) -> Trace:
         """The fast weights, the update and both gates at every step, from zero or a ``state``."""
-        model, x = self.architecture, self._checked(inputs)
+        model = self.architecture
+        x = self._checked(inputs)
         expected = (*x.shape[:-2], model.layers, model.qubits)
         given = tuple(state.shape) if isinstance(state, Tensor) else f"a {type(state).__name__}"
         if state is not None and given != expected:
@@ -90,7 +91,8 @@ class _Programmer(torch.nn.Module):
         """As (..., batch, steps, features), in the weights' type."""
         if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             raise InputError("torch.jit.trace cannot record a QFWP; use torch.export")
-        features, axes = self.architecture.features, len(self.leading)
+        features = self.architecture.features
+        axes = len(self.leading)
         x = inputs[..., None] if inputs.ndim == axes + 2 and features == 1 else inputs
         fits = x.ndim == axes + 3 and x.shape[:axes] == self.leading and x.shape[-1] == features
         if not fits or x.shape[-2] == 0:
@@ -106,7 +108,9 @@ class _Programmer(torch.nn.Module):
 
     def _read(self, x: Tensor, angles: Tensor) -> Tensor:
         """(..., rows, features), (..., rows, the light cone's angles) -> (..., rows, outputs)."""
-        shape, engine, parts = self.architecture.shape, self.engine, self.parts()
+        shape = self.architecture.shape
+        engine = self.engine
+        parts = self.parts()
         if type(engine) is ExactEngine and _is_transformed():
             engine = TorchEngine(str(x.device))
             engine.circuits(shape)
@@ -138,7 +142,8 @@ class QFWP(_Programmer):
 
     def forward(self, windows: Tensor) -> Tensor:
         """The prediction from each window."""
-        model, x = self.architecture, self._checked(windows)
+        model = self.architecture
+        x = self._checked(windows)
         plain = x.is_cpu and x.dtype in (torch.float32, torch.float64) and not x.requires_grad
         small = model.features <= _MOST_COMPILED_FEATURES and not self.leading
         if _is_transformed():
@@ -174,7 +179,8 @@ def _is_transformed() -> bool:
 def _digital_network(x: Tensor, angles: Tensor, shape: Shape) -> Tensor:
     """That of `compiled.digital`."""
     for biases in angles.split(shape.cone_widths(), -1):
-        below, units = x.shape[-1], range(biases.shape[-1])
+        below = x.shape[-1]
+        units = range(biases.shape[-1])
         links = [[0.5 if p in reaching(q, below) else 0.0 for q in units] for p in range(below)]
         x = torch.sin(biases + x @ torch.tensor(links, dtype=x.dtype, device=x.device))
     return x
@@ -186,7 +192,8 @@ def _signature(model: Architecture) -> Tensor:
 
 def _check_state(module: _Programmer, state: dict[str, Any], prefix: str, *_: object) -> None:
     """Refuse another model's state. Bare weights, with no signature, are checked by their size."""
-    model, ours = module.architecture, _named(module.signature)
+    model = module.architecture
+    ours = _named(module.signature)
     given = _named(torch.as_tensor(state.get(f"{prefix}signature", module.signature)))
     weights = state.get(f"{prefix}weights", module.weights)
     if model.outputs > 4 and given == ours.replace(f"readout={model.outputs},", "readout=4,"):

@@ -36,7 +36,8 @@ def cone_angles(rule: Rule, shape: Shape, lines: Tensor, past: Tensor) -> Tensor
 
 def _heads(shape: Shape, lines: Tensor, past: Tensor) -> list[Tensor]:
     """Each head's outer product, as (..., window, batch, angles)."""
-    affine, width = pad(past.flatten(-3, -2), (1, 0), value=1.0), shape.width()
+    affine = pad(past.flatten(-3, -2), (1, 0), value=1.0)
+    width = shape.width()
     cone = cone_places(shape._replace(qubits=width), past.device)
     sizes = [shape.layers, width, shape.qubits - width]
     each = lines.mT.unflatten(-1, (-1, sum(sizes)))

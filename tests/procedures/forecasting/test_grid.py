@@ -17,6 +17,7 @@ from mesoq.procedures.forecasting.grid.procedure import Grid
 from mesoq.procedures.forecasting.grid.summaries import grid_outcome
 from mesoq.procedures.forecasting.score import Score
 from mesoq.procedures.monitor import Monitor
+from mesoq.procedures.outcome import Outcome
 from mesoq.procedures.papers import published
 from mesoq.procedures.papers import qfwp as paper
 from mesoq.procedures.runner import resume_run
@@ -26,11 +27,10 @@ from tests.instruments.rig import wait_for
 SMALL = {"data": "transmon:points=300", "layers": 2, "recipe": "paper", "epochs": 3}
 
 
-def test_the_command_gives_each_run_the_score_of_a_single_forecast(mesoq, finish, tmp_path):
+def test_the_command_gives_each_run_the_score_of_a_single_forecast(command, finish, tmp_path):
     flags = [f"--{name}={value}" for name, value in SMALL.items()]
     lists = ["--variant=old, Bounded-Old", "--window=4,8", "--bounded-window=8", "--seeds=1-2"]
-    done = mesoq("run", "grid", *flags, *lists, "--qubits=4", "--workers=2", "--out=grid")
-    assert done.returncode == 0, done.stderr
+    command("run", "grid", *flags, *lists, "--qubits=4", "--workers=2", "--out=grid")
     runs = pd.read_csv(tmp_path / "grid/runs.csv").set_index(["variant", "window", "seed"])
     assert len(runs) == 6
     single = finish(Forecast(qubits=4, window=8, seed=2, **SMALL))
@@ -149,13 +149,10 @@ def test_a_dask_cluster_survives_the_loss_of_a_busy_worker(finish, tmp_path, mon
         client.wait_for_workers(2, 120)
         victim = next(iter(client.run(os.getpid).values()))
         client.register_plugin(DiesAtWork())
-        flags = [f"--{name}={value}" for name, value in settings.items() if name != "digital"]
-        remote = f"--scheduler={client.scheduler.address}"
-        grid = start("mesoq", "run", "grid", *flags, "--no-digital", remote, "--out=remote")
-        assert grid.wait(600) == 0
+        remote = finish(Grid(scheduler=client.scheduler.address, **settings), "remote")
         assert workers[victim].wait(120) == 9
         wait_for(lambda: len(client.nthreads()) == 1)
-    assert json.loads((tmp_path / "remote/result.json").read_bytes())["metrics"] == local["metrics"]
+    assert remote["metrics"] == local["metrics"]
 
 
 def test_the_full_study_is_the_papers_288_runs():
@@ -173,7 +170,7 @@ def test_the_full_study_is_the_papers_288_runs():
 def test_the_quick_reproduction_says_that_it_is_cut_down(tmp_path):
     with Run(Grid(), tmp_path / "unused.yaml", Monitor()) as run:
         run.folder = tmp_path
-        outcome = paper.reproduce(run, quick=True)
+        outcome = paper.reproduce(run, True, Outcome([], {}))
     assert "cut down" in outcome.summary[0]
     table = outcome.tables[0].columns
     assert table["published median"][:2] == [1.46e-3, 2.08e-3]

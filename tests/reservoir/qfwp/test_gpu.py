@@ -123,7 +123,7 @@ def test_a_diverged_model_leaves_its_neighbours_alone():
     found = assert_as_on_the_cpu(
         [(Architecture(1, 1, "full", 1), PAPER, task, 0) for task in tasks]
     )
-    assert [own.diverged_at for own in found] == [1, 0, 0, 1, 0]
+    assert [one.diverged_at for one in found] == [1, 0, 0, 1, 0]
 
 
 def test_a_grid_stops_and_resumes(finish, tmp_path, monkeypatch):
@@ -137,7 +137,7 @@ def test_a_grid_stops_and_resumes(finish, tmp_path, monkeypatch):
     grid = {"data": "transmon:points=14", "qubits": 2, "layers": 1, "window": 3, "epochs": 2}
     grid |= {"recipe": "paper", "variant": "old", "workers": 1}
     stopped, launches, launch = Grid(**grid), count(), trainer._Group._launch
-    monkeypatch.setattr(trainer._Group, "_launch", lambda own: (next(launches), launch(own)))
+    monkeypatch.setattr(trainer._Group, "_launch", lambda group: (next(launches), launch(group)))
     stopped.should_stop = lambda: repr(launches) == "count(4)"
     with pytest.raises(Aborted):
         finish(stopped, "gpu", station="gpu.yaml")
@@ -166,7 +166,7 @@ def test_models_of_all_sizes_on_a_card(recipe):
         assert_array_equal(ours.weights, again.weights)
         # Some trainings are chaotic: the CPU itself ends elsewhere if the series' last bit changes.
         nudged = replace(task, series=np.nextafter(task.series, 2))
-        wanted, moved = (train(model, recipe, own, *rest).history for own in (task, nudged))
+        wanted, moved = (train(model, recipe, one, *rest).history for one in (task, nudged))
         unsteady = np.maximum.accumulate(abs(moved / wanted - 1).max(axis=1)) > 1e-12
         assert_allclose(ours.history[~unsteady], wanted[~unsteady], rtol=1e-9)
         steady += np.sum(~unsteady)

@@ -28,8 +28,8 @@ def test_any_shape_agrees_with_the_built_in_engine(shape):
         (engine.expectations(x, theta, shape.readout), *engine.gradients(x, theta, weights))
         for engine in (TorchEngine(), ExactEngine())
     )
-    for own, exact in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(own, exact, rtol=0, atol=1e-12)
+    for ours, exact in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, exact, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize(("shape", "most"), [(Shape(9, 4, 4), 8), (Shape(8, 4, 4, 2), 7)])
