@@ -23,9 +23,9 @@ _RELEASE = 16
 _HAS_LEFT = 1
 _WATCHER = 6
 _ANSWERED = 8
-# Bytes into the board. Six texts of 8,192 follow the numbers, and the fifth is the answer.
-_ANSWER = slice(32_896, 41_088)
-_OUTPUTS = 49_280
+# Bytes into the board. Six texts follow the numbers, and the fifth is the answer.
+_ANSWER = slice(128 + 4 * 8192, 128 + 5 * 8192)
+_OUTPUTS = 128 + 6 * 8192
 
 
 class EarlierRack:

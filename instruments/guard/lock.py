@@ -71,7 +71,8 @@ if sys.platform != "win32":
 def claim(resource: str) -> Iterator[None]:
     """Hold an instrument's lock, or refuse."""
     busy = f"{resource} is in use by another mesoq process or conductor; stop that one first"
-    path, process = lasting_folder() / f"{digest(resource)}.lock", os.getpid()
+    path = lasting_folder() / f"{digest(resource)}.lock"
+    process = os.getpid()
     with exclusive(path, busy):
         try:
             yield

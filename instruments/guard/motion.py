@@ -67,8 +67,11 @@ class Motion:
     """Steps the gates. Each has a lock of its own, held only while its source is spoken to."""
 
     def __init__(self, sources: Shield, checker: PathChecker, seat: Seat) -> None:
-        self._sources, self._checker, self._seat = sources, checker, seat
-        self._names, self._ramps = checker.limits.names, checker.ramps
+        self._sources = sources
+        self._checker = checker
+        self._seat = seat
+        self._names = checker.limits.names
+        self._ramps = checker.ramps
         count = len(self._names)
         self.known = [math.nan] * count  # what each source last said
         self.heard = [clock.now()] * count  # when it last answered
@@ -96,7 +99,9 @@ class Motion:
                 return volts
             for _ in range(_TRIES):
                 self._sources.resynchronise()
-                began, earlier, volts = clock.now(), volts, self._ask(gate)
+                began = clock.now()
+                earlier = volts
+                volts = self._ask(gate)
                 own_slew = self._ramps.own_slew[gate]
                 creep = own_slew * 2 * (clock.now() - began) if own_slew < math.inf else 0.0
                 if self._agree(gate, volts, earlier):
@@ -112,7 +117,8 @@ class Motion:
 
     def ready_for_list(self, gates: Iterable[int], start: Floats) -> None:
         """Check that a list may take these gates from ``start``, and wait out their last step."""
-        recent, rested = clock.now() - _STALE_S, 0.0
+        recent = clock.now() - _STALE_S
+        rested = 0.0
         for gate in gates:
             if clock.now() >= self._ask_refusal_at[gate]:
                 self.require_writable(gate)
@@ -194,11 +200,13 @@ class Motion:
 
         With ``failures``, a gate that fails is entered there and holds up no other.
         """
-        began, reachable = clock.now(), {}
+        began = clock.now()
+        reachable = {}
         for gate, volts in targets.items():
             try:
                 self.read(gate)
-                self._ask_refusal_at[gate], reachable[gate] = -math.inf, volts
+                self._ask_refusal_at[gate] = -math.inf
+                reachable[gate] = volts
             except (FaultError, InputError) as error:
                 if failures is None:
                     raise
@@ -207,7 +215,8 @@ class Motion:
 
     def go_to(self, volts: Floats, conduct: Conduct) -> None:
         """Ramp within a batch, where a gate that is not as it was left is a fault."""
-        began, self._checking_s = clock.now() - self._checking_s, 0.0
+        began = clock.now() - self._checking_s
+        self._checking_s = 0.0
         self._carry_out(self._plan(dict(enumerate(volts.tolist()))), conduct, began)
 
     def step_to(self, volts: Floats, conduct: Conduct) -> float:
@@ -230,7 +239,8 @@ class Motion:
         for gate, aim in aims.items():
             write = self._writes.get(gate)
             if write or not self._at(gate, aim):
-                start[gate], end[gate] = write.volts if write else self.known[gate], aim
+                start[gate] = write.volts if write else self.known[gate]
+                end[gate] = aim
         steps = plan_ramp(start, end, self._ramps)
         moving = [gate for gate in aims if gate in steps or gate in self._writes]
         return {gate: deque(steps.get(gate, [Step(0.0, aims[gate])])) for gate in moving}
@@ -247,7 +257,9 @@ class Motion:
         due = {gate: self._due(gate, steps, began) for gate, steps in plan.items()}
         while due:
             gate = min(due, key=due.__getitem__)
-            steps, when, again = plan[gate], due.pop(gate), -math.inf
+            steps = plan[gate]
+            when = due.pop(gate)
+            again = -math.inf
             try:
                 if write := self._writes.get(gate):
                     conduct.wait_until(when)
@@ -301,7 +313,8 @@ class Motion:
             if max(due, clock.now()) - self.heard[gate] > self.query_s[gate] / 2:
                 self._require(gate, self.known[gate])
             with self._choosing:
-                known, volts = self.known[gate], self._reachable(gate, steps)
+                known = self.known[gate]
+                volts = self._reachable(gate, steps)
                 if volts is None:
                     return False
                 due = max(due, self._earliest(gate, volts))
@@ -325,9 +338,12 @@ class Motion:
 
     def _reachable(self, gate: int, steps: deque[Step]) -> float | None:
         """The next step, cut down to the largest step and to the room that other gates leave."""
-        known, planned, grain = self.known[gate], steps[0].volts, self._ramps.resolution[gate]
+        known = self.known[gate]
+        planned = steps[0].volts
+        grain = self._ramps.resolution[gate]
         reach = self._ramps.max_step[gate] - grain
-        low, high = known - reach, known + reach
+        low = known - reach
+        high = known + reach
         if self._checker.limits.groups:
             lowest, highest = self._checker.corridor(gate, *self._hull())
             # A target may lie on the limit; a step on the way leaves room for rounding.
@@ -345,11 +361,13 @@ class Motion:
 
     def _hull(self) -> tuple[list[float], list[float]]:
         """The lowest and the highest voltage that each gate may have, now or by a late write."""
-        limits, lowest = self._checker.limits, self._standing()
+        limits = self._checker.limits
+        lowest = self._standing()
         highest = lowest.copy()
         for gate, known in enumerate(self.known):
             if math.isnan(known):
-                lowest[gate], highest[gate] = limits.low[gate], limits.high[gate]
+                lowest[gate] = limits.low[gate]
+                highest[gate] = limits.high[gate]
             elif write := self._writes.get(gate):
                 lowest[gate] = min(lowest[gate], write.volts)
                 highest[gate] = max(highest[gate], write.volts)
@@ -375,13 +393,15 @@ class Motion:
 
     def _send(self, gate: int, write: _Write, conduct: Conduct) -> bool:
         # Shown first and permitted second: whoever takes the rack over does it the other way round.
-        write.expires, write.lost = clock.now() + _SENDING_S, False
+        write.expires = clock.now() + _SENDING_S
+        write.lost = False
         self._show(gate)
         if not conduct.may_write() or clock.now() - self.heard[gate] > 2 * _STALE_S:
             return False
         ordered = self._sources.reads_follow_writes
         write.sends += 1
-        self._last_write, self._waits = clock.now(), 0
+        self._last_write = clock.now()
+        self._waits = 0
 
         def leaving() -> None:  # a write may block for seconds, and the process be killed meanwhile
             lifetime = 0.0 if write.lost else LIFETIME_S["network" if ordered else "other"]
@@ -402,25 +422,31 @@ class Motion:
         with self._locks[gate]:
             if not (write := self._writes.get(gate)):
                 return -math.inf
-            found, now = self._ask(gate), clock.now()
+            found = self._ask(gate)
+            now = clock.now()
             if self._agree(gate, found, write.volts):
                 self._confirm(gate, found, write.volts, write.arrived)
                 return -math.inf
             if write.ramp is not None and self._sources.reads_follow_writes:
-                write.lost, write.expires = True, now
+                write.lost = True
+                write.expires = now
                 self._show(gate)
             write.polls += 1
-            slack, own_slew = self._ramps.resolution[gate], self._ramps.own_slew[gate]
+            slack = self._ramps.resolution[gate]
+            own_slew = self._ramps.own_slew[gate]
             ends = sorted((write.before, write.volts))
             if not ends[0] - slack <= found <= ends[1] + slack:
                 write.strays += 1
                 self._sources.resynchronise()
             elif not self._agree(gate, found, write.seen):
-                write.seen, write.progress, write.strays = found, now, 0
+                write.seen = found
+                write.progress = now
+                write.strays = 0
                 if own_slew < math.inf:
                     write.arrived = write.arrived or now
                     return float(now + abs(write.volts - found) / own_slew)
-            idle, decided = now - write.progress - 2 * slack / own_slew, now >= write.expires
+            idle = now - write.progress - 2 * slack / own_slew
+            decided = now >= write.expires
             if write.ramp is not ramp:  # left by a ramp that has ended: only wait it out
                 if decided and idle > _RESEND_AFTER_S[1]:
                     del self._writes[gate]
@@ -459,18 +485,18 @@ class Motion:
 
     def _confirm(self, gate: int, found: float, wanted: float, since: float | None = None) -> None:
         with self._choosing:
-            self.known[gate], self._wanted[gate] = found, wanted
+            self.known[gate] = found
+            self._wanted[gate] = wanted
             self._writes.pop(gate, None)
         self._since[gate] = since or clock.now()
         self._show(gate)
 
     def _show(self, gate: int) -> None:
-        pending, expires = math.nan, 0.0
+        pending = math.nan
+        expires = 0.0
         if write := self._writes.get(gate):
-            pending, expires = (
-                write.volts,
-                time.monotonic() + max(write.expires - clock.now(), -1.0),
-            )
+            pending = write.volts
+            expires = time.monotonic() + max(write.expires - clock.now(), -1.0)
         self._seat.show_output(gate, Output(self.known[gate], pending, expires))
 
     def _at(self, gate: int, volts: float) -> bool:

@@ -146,7 +146,7 @@ if sys.platform != "win32":
         lab = rig(terminals=2)
         run = lab.folder / "run"
         command = ["-m", "mesoq", *DIGITS, "--station", lab.station, "--out", run, "--yes"]
-        command += ["--max-patterns=36"]
+        command += ["--max-patterns=36", "--passes=2"]
         with pausing(lab, after=60):  # well within the first batch
             process = lab.start(*command)
             wait_for(lambda: lab.lockin.readings >= 60)

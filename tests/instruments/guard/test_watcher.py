@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -16,6 +17,7 @@ from benchmarks.fault_stations import leak_on, station_of_one_gate, variant
 from mesoq.cli import command_group
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments import notifications, open_conductor, rack_status
+from mesoq.instruments.guard import custody
 from mesoq.instruments.guard.board import find_boards, process_status
 from mesoq.instruments.guard.lifecycle import Duty, Presence
 from mesoq.instruments.rack.connections import Connections
@@ -393,6 +395,17 @@ def test_a_backend_of_the_users_own_is_kept_without_being_opened_twice(tmp_path,
     monkeypatch.setattr(FileBackend, "connect", lambda *arguments: leak())  # it hangs until then
     with pytest.raises(InputError, match="parked"):
         open_conductor(station)
+
+
+def test_the_watcher_gets_back_gates_that_the_next_process_cannot_reach(rig, monkeypatch):
+    lab = rig(on_exit="watch")
+    command(lab, "set", "g1", "0.1")
+    wait_for(lambda: charge().watcher.is_reaching)
+    monkeypatch.setattr(custody, "_TAKE_BACK_S", 0.1)
+    monkeypatch.setattr(custody.Guard, "survey", mock.Mock(side_effect=FaultError("no route")))
+    with pytest.raises(InputError, match="the live gates' sources do not answer"):
+        lab.open()
+    leak_parks(lab)
 
 
 def test_a_leak_parks_while_a_driver_will_not_close(rig, monkeypatch):
