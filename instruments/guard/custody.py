@@ -136,9 +136,10 @@ class Custody:
         while waiting := [k for k in self._keepers if not k.has_let_go]:
             self._provide_watcher()
             is_late = time.monotonic() > deadline
+            is_changing = any(keeper.board.has_retiring_watcher for keeper in waiting)
             for keeper in waiting:
                 keeper.awake_until = math.inf
-                if is_late or not keeper.board.has_retiring_watcher:
+                if is_late or not is_changing:
                     self._ask_to_close(keeper)
                 if is_late or not self._launcher.may_come(keeper.board):
                     keeper.deliver(Event.ABANDON)

@@ -158,7 +158,7 @@ class Keeper:
             self.events.say(f"{sample}: {message}" if self.reopens else message)
         self._messenger.submit(partial(notify, f"{sample}: {kind.replace('_', ' ')}", message))
 
-    def run(self) -> None:
+    def run(self, before_leaving: Callable[[], object] = lambda: None) -> None:
         """Look at the board again and again, until the seat is closed; then leave it."""
         while self.state.duty is not Duty.CLOSED:
             before = self.state
@@ -177,6 +177,7 @@ class Keeper:
                 time.sleep(LOOK_S)
         self._post_events()
         self._messenger.wait(_LAST_WORDS_S if self.role is Role.WATCHER else events.FLUSH_S)
+        before_leaving()
         self.seat.stand_up()
         self._messenger.stop()
         self._hands.stop()

@@ -47,7 +47,7 @@ class Watcher:
             is_awaited = self._take_seats()
             keepers = self._keepers.copy()
             is_retired = any(keeper.board.has_retiring_watcher for keeper in keepers)
-            if is_retired and all(keeper.state.duty < Duty.TAKING for keeper in keepers):
+            if is_retired and all(map(_is_spare, keepers)):
                 return
             if not (keepers or is_awaited) or (self._ends_at and self._has_parked(keepers)):
                 return
@@ -106,9 +106,15 @@ class Watcher:
             board.watcher.note(unable=f"it cannot open the rack ({error})"[:500])
             board.watcher.stand_up()
         else:
-            keeper.run()
+            # At the board that replaces this one first, or its experiment would miss a watcher.
+            keeper.run(before_leaving=self._take_seats)
         finally:
             self._keepers.remove(keeper)
+
+
+def _is_spare(keeper: Keeper) -> bool:
+    """Whether it only stands by, for an experiment that does not count on it to take over."""
+    return keeper.state.duty is Duty.STANDBY and keeper.board.experiment.word.duty is Duty.KEEPING
 
 
 def _is_needed(board: Board) -> bool:

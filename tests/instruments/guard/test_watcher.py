@@ -375,8 +375,12 @@ def test_a_backend_of_the_users_own_is_kept_without_being_opened_twice(tmp_path,
         f"{{sample: '{tmp_path}', cooldown: 1, on_exit: watch, gates: {{top: {gate}}}}}}}}}"
     )
     command(station, "set", "top", "0.3")
-    with open_conductor(station) as conductor:
-        conductor.top(0.4)
+    first = watchers()
+    for volts in (0.35, 0.3, 0.35, 0.4):  # each is over sooner than the watcher looks for boards
+        with open_conductor(station) as conductor:
+            conductor.top(volts)
+        assert watchers() == first
+        assert "watcher" not in [event.kind for event in conductor.events]
     text = station.read_text()
     station.write_text(text.replace("max_step_V: 0.1", "max_step_V: 0.2"))
     with pytest.raises(InputError, match=r"max_step_V was 0\.1 and is 0\.2"):
