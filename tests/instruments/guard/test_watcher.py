@@ -453,7 +453,8 @@ def test_no_watcher_stays_for_gates_that_are_parked_or_let_go(rig, policy):
         conductor.g1(0.1)
         wait_for(watchers)
         (watcher,) = watchers()
-    wait_for(lambda: process_status(watcher) == psutil.STATUS_ZOMBIE)
+    # A process counts as a zombie before its last thread has ended, which frees its locks.
+    wait_for(lambda: process_status(watcher) == psutil.STATUS_ZOMBIE and watcher not in watchers())
     assert find_boards() == ([], [])
     lab.inject("leak")
     time.sleep(0.1)
