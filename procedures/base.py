@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -70,11 +71,10 @@ class Experiment(Procedure):  # type: ignore[misc]
                 raise InputError(f"{flag} needs a value")
             if isinstance(given, float) and not math.isfinite(given):
                 raise InputError(f"{flag} must be a finite number, not {given}")
-            try:
+            value = None
+            with suppress(TypeError, ValueError):
                 value = parameter.convert(str(given) if isinstance(given, Path) else given)
-            except (TypeError, ValueError):
-                raise InputError(f"{flag} must be {_allowed(parameter)}, not {given!r}") from None
-            if isinstance(given, float) and value != given:
+            if value is None or (isinstance(given, float) and value != given):
                 raise InputError(f"{flag} must be {_allowed(parameter)}, not {given!r}")
             setattr(self, name, value)
         return {name: getattr(self, name) for name in self.declared()}

@@ -1,5 +1,6 @@
 """What a procedure hands to the runner: a plan before it starts, an outcome when it is done."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,6 +19,16 @@ Columns = Mapping[str, Any]  # header -> values, all of one length
 def literal(text: object) -> str:
     """Users' text for a figure, where a pair of dollar signs would start a formula."""
     return str(text).replace("$", r"\$")
+
+
+def stacked(header: str, parts: Mapping[str, Columns]) -> Columns:
+    """Named parts with the same columns, one below the other, after a column of their names."""
+    whole: dict[str, list[Any]] = defaultdict(list)
+    for name, columns in parts.items():
+        for key, values in columns.items():
+            whole[key] += list(values)
+        whole[header] += [name] * len(values)
+    return {header: whole.pop(header), **whole}
 
 
 @dataclass(frozen=True)

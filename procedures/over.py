@@ -1,6 +1,5 @@
 """``--over AXIS=START:STOP:COUNT``: the axis that a run is repeated along, and its scores there."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -97,13 +96,15 @@ class Over:
         if "beats" in first.details:
             for claims in ("beats", "loses_to"):
                 details["over"][claims] = [point.details.get(claims) for point in points]
+            answers = _gathered([point.details.get("verdict", {}) for point in points])
+            tables.append(Table("verdict", "The three questions at each value.", along | answers))
             if len(points) > 1:
                 summary.append(
                     "Each value is tested by itself, so one claim in twenty may be chance."
                 )
         if "per_seed" in first.details:
             seeds = zip(*(point.details["per_seed"] for point in points), strict=True)
-            details["per_seed"] = [_gathered(runs) | {"seed": runs[0]["seed"]} for runs in seeds]
+            details["per_seed"] = [*map(_along_axis, seeds)]
         figure = self._figure(key, curves, points, along)
         return Outcome(summary, along | {key: metrics[key]}, controls, details, [figure], tables)
 
@@ -116,38 +117,36 @@ class Over:
     ) -> Figure:
         factor, label = scores.axis_of(key)
         how = scores.how_obtained(points[0].details)
-        intervals = [point.metrics.get(f"{key}_interval") for point in points]
-        bars = np.array(intervals).T if all(intervals) else None
-
         shown = factor * np.array(list(curves.values()), float)  # (fits, values)
-        near = shown[0] if bars is None else factor * bars
-        # A control that lies far off would squeeze the device's bars into its markers.
-        is_squeezed = bars is not None and 0 < _SQUEEZED * np.ptp(near) < np.ptp(shown)
+        numbers = {**along, **{f"{name}_{key}": curve for name, curve in curves.items()}}
+        caption = f"{scores.label(key)} against {self.axis}."
+        intervals = [point.metrics.get(f"{key}_interval") for point in points]
+        is_squeezed = False
+        if has_bars := all(intervals):
+            numbers["device_low"], numbers["device_high"] = zip(*intervals, strict=True)
+            caption += _meaning_of_bars(len(points[0].details.get("per_seed", ())))
+            bars = factor * np.array(intervals).T
+            # A control that lies far off would squeeze the device's bars into its markers.
+            is_squeezed = 0 < _SQUEEZED * np.ptp(bars) < np.ptp(shown)
 
         def draw(canvas: Canvas) -> None:
             panels = canvas.subplots(2 if is_squeezed else 1, sharex=True, squeeze=False)[:, 0]
             for axes in panels:
-                lines = [
-                    axes.plot(self.values, curve, style)[0]
-                    for curve, style in zip(shown, cycle(_STYLES))
-                ]
-                lines[0].set_zorder(3)
-                if bars is not None:
-                    axes.vlines(self.values, *near, color="C0", zorder=3)
+                for curve, style in zip(shown, cycle(_STYLES)):
+                    axes.plot(self.values, curve, style)
+                axes.lines[0].set_zorder(3)
+                if has_bars:
+                    axes.vlines(self.values, *bars, color="C0", zorder=3)
             if is_squeezed:
-                panels[0].set_ylim(near.min() - np.ptp(near) / 4, near.max() + np.ptp(near) / 4)
-            panels[-1].set_xlabel(f"{self.axis} ({self.unit})")
+                margin = np.ptp(bars) / 4
+                panels[0].set_ylim(bars.min() - margin, bars.max() + margin)
+            axes.set_xlabel(f"{self.axis} ({self.unit})")
             canvas.supylabel(label)
             if len(curves) > 1:
                 names = [name.replace("_", " ") for name in curves]
                 names[0] += f" ({how})" if how else ""
-                canvas.legend(lines, names, loc="outside upper center", ncols=3)
+                canvas.legend(axes.lines, names, loc="outside upper center", ncols=3)
 
-        numbers = {**along, **{f"{name}_{key}": curve for name, curve in curves.items()}}
-        caption = f"{scores.label(key)} against {self.axis}."
-        if bars is not None:
-            numbers |= {"device_low": bars[0], "device_high": bars[1]}
-            caption += _meaning_of_bars(len(points[0].details.get("per_seed", ())))
         if is_squeezed:
             caption += " The upper panel enlarges the lower one around the device."
         return Figure("over", caption, draw, numbers, (COLUMN, 3.6 if is_squeezed else 2.5))
@@ -155,22 +154,19 @@ class Over:
 
 def parse_over(text: str) -> tuple[str, Floats]:
     """The axis and its values, from ``AXIS=START:STOP:COUNT``."""
-    wrong = InputError(f"--over takes AXIS=START:STOP:COUNT, as in field=0:0.5:6, not {text!r}")
-    fields = re.fullmatch(r"\s*(\w+)\s*=([^:]+):([^:]+):\s*(\d+)\s*", text)
-    if fields is None:
-        raise wrong
     try:
-        start, stop = float(fields[2]), float(fields[3])
+        axis, *ends, number = re.split("[=:]", text)
+        start, stop = np.asarray_chkfinite(ends, float)
+        count = int(number)
     except ValueError:
-        raise wrong from None
-    if not math.isfinite(start + stop):
-        raise wrong
-    count = int(fields[4])
+        raise InputError(
+            f"--over takes AXIS=START:STOP:COUNT, as in field=0:0.5:6, not {text!r}"
+        ) from None
     if not 1 <= count <= MOST_VALUES:
         raise InputError(f"--over takes from 1 to {MOST_VALUES:,} values, not {count:,}")
     if (start == stop) != (count == 1):
         raise InputError("in --over, START and STOP are equal for one value, and else differ")
-    return fields[1], np.linspace(start, stop, count)
+    return axis.strip(), np.linspace(start, stop, count)
 
 
 def _in_one_line(point: Outcome) -> str:
@@ -186,19 +182,24 @@ def _in_one_line(point: Outcome) -> str:
 
 def _meaning_of_bars(seeds: int) -> str:
     if seeds:
-        return f" Each point is the mean of {seeds} seeds, and its bar holds 95% of repeated runs."
+        return (
+            f" Each point is the mean of {seeds} seeds. Its bar holds 95% of further runs, with "
+            "other masks and other test items."
+        )
     return (
         " The bars are 95% intervals over the test items alone. They leave out the scatter "
         "between runs, so a difference between points shows nothing until --seeds confirms it."
     )
 
 
-def _gathered(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Each single number or word of the runs, at any depth, as a list with an entry for each."""
-    gathered: dict[str, Any] = {}
-    for key, first in runs[0].items():
-        if isinstance(first, dict):
-            gathered[key] = _gathered([run.get(key, {}) for run in runs])
-        elif not isinstance(first, list):
-            gathered[key] = [run.get(key) for run in runs]
-    return gathered
+def _along_axis(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """One seed's entries of ``per_seed`` at each value, as one entry that holds lists."""
+    first = runs[0]
+    controls = {n: _gathered([run["controls"][n] for run in runs]) for n in first["controls"]}
+    return {**first, "metrics": _gathered([run["metrics"] for run in runs]), "controls": controls}
+
+
+def _gathered(runs: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each single number or word of the runs, as a list with one entry for each run."""
+    keys = [key for key, value in runs[0].items() if not isinstance(value, list | dict)]
+    return {key: [run.get(key) for run in runs] for key in keys}

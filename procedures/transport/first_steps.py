@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,7 @@ from mesoq.procedures.base import Experiment
 from mesoq.procedures.context import Run
 from mesoq.procedures.curves import dashes_of
 from mesoq.procedures.folder import STATION_COPY, write_json
-from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Plan
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Plan, stacked
 from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.device.probe import listed_gates, require_known
 from mesoq.typing import Floats
@@ -223,8 +222,4 @@ def walks_figure(
         axes.set(xlabel="Gate voltage (V)", ylabel=quantity)
         canvas.legend(loc="outside upper center", ncols=3)
 
-    numbers: dict[str, list[Any]] = defaultdict(list)
-    for gates, columns in walks.items():
-        for header, values in {"gates": [gates] * len(columns["gate_V"]), **columns}.items():
-            numbers[header] += list(values)
-    return Figure(name, caption, draw, numbers, (COLUMN, 2.3 + 0.06 * len(walks)))
+    return Figure(name, caption, draw, stacked("gates", walks), (COLUMN, 2.3 + 0.06 * len(walks)))

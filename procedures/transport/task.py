@@ -101,7 +101,8 @@ class Learnt:
 
     def store(self, adapter: Adapter) -> None:
         """Save the device's model in the run's folder."""
-        sample, model = StoredSample.of(self.device), self.study.fits["device"].model
+        sample = StoredSample.of(self.device)
+        model = self.study.fits["device"].model
         StoredModel(sample, self.job.settings, model, adapter).save(self.run.folder)
 
     def compared(self, outcome: Outcome) -> Outcome:

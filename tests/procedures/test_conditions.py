@@ -32,7 +32,8 @@ LINE = {"gates": "g2", "start": "0.1", "stop": "0.14", "points": 16}
 def _quick(no_watcher, monkeypatch, request):
     """No watcher's process, and no time spent on drawing where no figure is looked at."""
     if "joined" not in request.node.name:
-        monkeypatch.setattr("mesoq.procedures.report.write_report", lambda *arguments: None)
+        monkeypatch.setattr("mesoq.procedures.report.draw_figures", lambda *arguments: None)
+        monkeypatch.setattr("mesoq.procedures.record.write_report", lambda *arguments: None)
 
 
 def command(*words):

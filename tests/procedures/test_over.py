@@ -66,6 +66,8 @@ def test_a_gate_is_an_axis_too(simulator, tmp_path, capsys):
     ("name", "over", "cause"),
     [
         ("sweep", "field", "AXIS=START:STOP:COUNT"),
+        ("sweep", "field=0:1", "AXIS=START:STOP:COUNT"),
+        ("sweep", "field=0:1:2.5", "AXIS=START:STOP:COUNT"),
         ("sweep", "field=0:0,5:3", "AXIS=START:STOP:COUNT"),
         ("sweep", "field=0:nan:3", "AXIS=START:STOP:COUNT"),
         ("sweep", "field=0:1:5000", "1,000 values"),

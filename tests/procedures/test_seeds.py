@@ -61,6 +61,9 @@ def test_seeds_go_with_an_axis(simulator, tmp_path, monkeypatch):
     last = read_result(folder / "field-2-seed-1")
     assert errors[1][1] == last["metrics"]["test_nrmse"]
     assert last["conditions"]["start"]["axes"]["field"]["value"] == 0.2
+    answers = (folder / "verdict.csv").read_text(encoding="utf-8").splitlines()
+    assert answers[0] == "field_T,nonlinearity,fine structure,ordinary computing"
+    assert [line.count("sample") > 1 for line in answers[1:]] == [True, True]
     assert fit_rival.call_count == 2 * len(study.RIVALS)  # for each seed, and not for each value
     alone = run_procedure(Narma(**SMALL, seed=1, over="field=0.2:0.2:1"), simulator, tmp_path / "a")
     assert read_result(alone / "field-1")["controls"] == last["controls"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, PAGE, Canvas, Figure
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, PAGE, Canvas, Figure, stacked
 from mesoq.reservoir.device.characterize import Diagnosis, swept_offsets
 from mesoq.reservoir.device.interference import FieldResponse
 from mesoq.reservoir.device.unrest import ROUND, Unrest
@@ -63,12 +63,8 @@ def _up_and_down(name: str, caption: str, curves: Curves) -> Figure:
         canvas.supylabel(CONDUCTANCE)
         canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
-    gates = [gate for gate, curve in curves.items() for _ in curve[offset]]
-    numbers = {
-        key: np.hstack([curve[key] for curve in curves.values()]) for key in (offset, *drawn)
-    }
     inches = (PAGE if is_wide else COLUMN, 0.7 + 1.1 * rows)
-    return Figure(name, caption, draw, {"gate": gates, **numbers}, inches)
+    return Figure(name, caption, draw, stacked("gate", curves), inches)
 
 
 def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
