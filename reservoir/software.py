@@ -24,15 +24,15 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 from threadpoolctl import ThreadpoolController
 
-from mesoq.reservoir.readout.ridge import Matrix, Split
+from mesoq.reservoir.readout.ridge import Linear, Matrix, Split
 from mesoq.reservoir.task import Predictor, Task, input_scales, no_rows, spread_out, spreads
 from mesoq.reservoir.temporal.model import Fitter
 from mesoq.reservoir.threads import in_blocks, side_by_side
 from mesoq.typing import Floats, Integers
 
 Map = Callable[[Matrix], Matrix]
-# (training rows, whether the fit is the final one) -> a map from rows to a model's features
-Terms = Callable[[Floats, bool], Map]
+# (training rows, whether the fit is the final one) -> the maps from rows to a model's features
+Terms = Callable[[Floats, bool], list[Map]]
 
 _COMPONENTS = 64  # principal ones, of clips
 _WIDTHS = [0.03, 0.1, 0.3, 1.0, 3.0]  # gamma, for inputs whose variances add up to one
@@ -83,12 +83,16 @@ class _Candidate:
         task = task.thinned(split, self.most_rows)
         maps = [self.scaling]
         if self.terms:
-            maps.append(self.terms(self.scaling(task.inputs), final))
+            maps += self.terms(self.scaling(task.inputs), final)
         features = in_blocks(partial(_chained, maps), task.inputs, _ROWS_AT_ONCE)
         if self.estimator is None or len(np.unique(task.targets)) < 2:
             # One validation group is enough for a trial, and far quicker.
             split = task.splits[0] if final else Split(no_rows(), task.splits[0].validations[:1])
-            return partial(_chained, [*maps, Fitter(task, split).ridge(features, _PENALTIES)])
+            readout = Fitter(task, split).ridge(features, _PENALTIES)
+            if isinstance(last := maps[-1], Linear):  # one product then serves for both
+                maps.pop()
+                readout = Linear(last.weights @ readout.weights, readout(last.intercept[None])[0])
+            return partial(_chained, [*maps, readout])
         targets = task.targets[:, 0] if task.wanted.shape[1] == 1 else task.targets
         with _OPENMP.limit(limits=1):
             estimator = self.estimator(final).fit(features, targets, sample_weight=task.weights)
@@ -256,7 +260,7 @@ def _scalings(seen: Floats, kind: str) -> list[Map]:
     if kind == "clips":
         components = PCA(min(_COMPONENTS, len(seen) - 1), svd_solver="covariance_eigh").fit(seen)
         mixing = components.components_.T / (components.explained_variance_.sum() ** 0.5 or 1.0)
-        return [partial(_scaled, centre, mixing)]
+        return [Linear(mixing, -centre @ mixing)]
     factors = [
         scale / (np.sqrt(seen.var(axis=0) @ scale**2) or 1.0) for scale in input_scales(seen)
     ]
@@ -267,7 +271,7 @@ def _scalings(seen: Floats, kind: str) -> list[Map]:
 
 
 def _scaled(centre: Floats, factors: Floats, rows: Matrix) -> Matrix:
-    return np.asarray((rows - centre) * factors if factors.ndim == 1 else (rows - centre) @ factors)
+    return np.asarray((rows - centre) * factors)
 
 
 def _chained(maps: Sequence[Map], rows: Matrix) -> Matrix:
@@ -295,8 +299,8 @@ def _outputs(estimator: Any, width: int, features: Matrix) -> Floats:
     return outputs
 
 
-def _whole_kernel(width: float, seen: Floats, final: bool) -> Map:
-    return partial(_gaussian, width, seen)
+def _whole_kernel(width: float, seen: Floats, final: bool) -> list[Map]:
+    return [partial(_gaussian, width, seen)]
 
 
 def _gaussian(width: float, centres: Floats, rows: Floats) -> Matrix:
@@ -306,21 +310,21 @@ def _gaussian(width: float, centres: Floats, rows: Floats) -> Matrix:
     return np.asarray(np.exp(width * left @ right.T))
 
 
-def _some_bells(width: float, seen: Floats, final: bool) -> Map:
+def _some_bells(width: float, seen: Floats, final: bool) -> list[Map]:
     """The Gaussian kernel through some of the rows as centres, by Nystroem's method."""
     most = _CENTRES if final else min(_TRIAL_CENTRES, len(seen) // 2 + 1)
     bells = partial(_gaussian, width, seen[spread_out(np.arange(len(seen)), most)])
     among = bells(bells.args[1])
     root = np.linalg.cholesky(among + _JITTER * np.eye(len(among)))
     whitening = solve_triangular(root, np.eye(len(root)), lower=True).T
-    return partial(_chained, [bells, partial(_scaled, np.zeros(1), whitening)])
+    return [bells, Linear(whitening, np.zeros(len(root)))]
 
 
-def _products(columns: Integers, degree: int, seen: Floats, final: bool) -> Map:
+def _products(columns: Integers, degree: int, seen: Floats, final: bool) -> list[Map]:
     """All inputs, and the products of those in ``columns``."""
     factors = seen[:, columns]
     products = PolynomialFeatures((2, degree), include_bias=False).fit(factors[:1])
-    return partial(_with_products, products, columns, (factors.min(axis=0), factors.max(axis=0)))
+    return [partial(_with_products, products, columns, (factors.min(axis=0), factors.max(axis=0)))]
 
 
 def _with_products(

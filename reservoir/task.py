@@ -86,7 +86,7 @@ class Task:
 
         The last fifth of the training rows validate.
         """
-        used = np.setdiff1d(np.arange(len(targets)), fields.get("unused", []))
+        used = np.delete(np.arange(len(targets)), fields.get("unused", no_rows()))
         training = used[used < first_test]
         split = Split(used[len(training) :], [training[len(training) * 4 // 5 :]])
         return cls(inputs, targets, [split], ordered=True, **fields)

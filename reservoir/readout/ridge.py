@@ -50,7 +50,7 @@ class Linear:
         def product(rows: Matrix) -> Floats:
             return np.asarray(rows.astype(float, copy=False) @ self.weights)
 
-        rows_at_once = 1 + _CACHED_VALUES // len(self.weights)
+        rows_at_once = max(_CACHED_VALUES // len(self.weights), self.weights.shape[1])
         return np.asarray(in_blocks(product, features, rows_at_once) + self.intercept)
 
 

@@ -49,5 +49,6 @@ def bred(
         duals = np.linalg.solve(kernel, targets[rows] - targets[rows].mean(axis=0))
         weights = (flat.T @ duals.astype(np.float32)).reshape(features.shape[1], -1)
         best = np.argsort(-np.linalg.norm(weights, axis=1))[:nodes]
-        kept = replace(every, masks=every.masks[..., best], shifts=every.shifts[:, best])
+        # Indexing would leave the arrays in an order that BLAS cannot read.
+        kept = replace(every, masks=every.masks.take(best, -1), shifts=every.shifts.take(best, -1))
     return kept
