@@ -6,7 +6,6 @@ import io
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import click
@@ -58,31 +57,7 @@ class LazyGroup(click.Group):
             formatter.write_dl(list(self._summaries.items()))
 
 
-def _import_pymeasure_in_part() -> None:
-    """Load its parameters and procedures now, and the rest only if that is asked for.
-
-    The rest brings pandas and IPython, which are a fifth of a short command's time.
-    """
-    import pymeasure
-
-    spec: Any = find_spec("pymeasure.experiment")
-    package: Any = module_from_spec(spec)
-    sys.modules[spec.name] = pymeasure.experiment = package
-    for part in ("parameters", "procedure"):
-        names = vars(import_module(f"{spec.name}.{part}")).items()
-        vars(package).update((name, item) for name, item in names if isinstance(item, type))
-
-    def from_the_rest(name: str) -> Any:
-        del package.__getattr__
-        spec.loader.exec_module(package)
-        return getattr(package, name)
-
-    package.__getattr__ = from_the_rest
-
-
 def _procedure(name: str) -> click.Command:
-    if "pymeasure.experiment" not in sys.modules:
-        _import_pymeasure_in_part()
     from mesoq.commands.run import procedure_command
 
     return procedure_command(name)

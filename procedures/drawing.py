@@ -11,8 +11,8 @@ from typing import Any
 
 from mesoq.procedures.outcome import Canvas, Figure
 
-# Set by the command line. In any other program, a thread may hold a lock that a fork would need.
-may_fork = False
+may_fork = False  # set by the command line: another program may not expect it
+_IDLE_THREADS = ("mesoq-kernel", "tqdm_monitor")  # QCoDeS leaves the second behind, asleep
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -57,15 +57,20 @@ def draw_figures(folder: Path, figures: Sequence[Figure]) -> None:
 
 
 def _can_fork() -> bool:
-    is_alone = may_fork and threading.current_thread() is threading.main_thread()
-    return is_alone and sys.platform == "linux"
+    """Only where no thread is left but the main one and idle ones.
+
+    So never while a rack is open: a child would hold its links, and forking would stall its guard.
+    """
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    is_alone = all(thread.name.startswith(_IDLE_THREADS) for thread in others)
+    return may_fork and is_alone and sys.platform == "linux"
 
 
 def _forked_painter(folder: Path, figures: Sequence[Figure]) -> int | None:
     """The number of a process that draws these figures, if the system has room for one."""
     import matplotlib.backends.backend_pdf  # noqa: F401  # once, for all processes
 
-    # Python warns of the kernels' threads, which are idle by now.
+    # Python warns of the idle threads.
     with suppress(OSError), warnings.catch_warnings(action="ignore"):
         if painter := os.fork():
             return painter

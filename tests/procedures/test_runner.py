@@ -217,17 +217,37 @@ def test_running_out_of_memory_is_one_line_and_a_run_that_resumes(simulator, tmp
             assert read_result(resume_run(tmp_path / "run"))["status"] == "finished", value
 
 
-def test_a_short_command_imports_only_what_it_needs_and_the_rest_on_demand(tmp_path):
+def test_a_dry_run_imports_only_what_it_needs(tmp_path):
     code = """
 import sys
 from mesoq.cli import command_group
 command_group().main(["run", "sweep", "--dry-run"], standalone_mode=False)
-assert not sys.modules.keys() & {"pandas", "IPython", "matplotlib", "sklearn", "scipy.stats"}
-from pymeasure.experiment import Procedure, Results, Worker
-from mesoq.procedures.base import Experiment
-assert issubclass(Experiment, Procedure)
+assert not sys.modules.keys() & {"matplotlib", "sklearn", "scipy.stats"}
 """
     subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, check=True)
+
+
+TELLS_OF_FORKS = """
+import psutil
+from mesoq import cli
+from mesoq.procedures import drawing
+can_fork = drawing._can_fork
+def telling():
+    print("connected", bool(psutil.Process().net_connections()), "forks", can_fork())
+    return can_fork()
+drawing._can_fork = telling
+cli.main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="figures are drawn in turn")
+def test_no_painter_is_forked_while_a_rack_is_open(rig):
+    lab = rig()
+    arguments = "run sweep --points 3 --over g2=0:0.1:2 --out run --yes --station"
+    with lab.start("-c", TELLS_OF_FORKS, *arguments.split(), lab.station) as process:
+        said, errors = process.communicate(timeout=300)
+    assert "connected True forks False" in said and "connected True forks True" not in said, errors
+    lab.assert_parked()
 
 
 def test_redirected_output_logs_progress_ever_more_rarely(monkeypatch, capsys):
