@@ -51,8 +51,8 @@ def speech(size, **settings):
     return {"data": recordings(scaled(1210, size)), **settings}
 
 
-def rows(size, usual=11_010, **settings):
-    """Over 1,000 even at a tenth, since a smaller table is tested five times over."""
+def rows(size, usual=13_010, **settings):
+    """Even a tenth trains on over 1,000 rows. Fewer are validated and tested several times over."""
     data = table(scaled(usual, size))
     return {"data": data, "inputs": "a,b,c,d,e,f,g", "target": "y", **settings}
 
@@ -86,8 +86,8 @@ PROCEDURES = {
     ),
     "digits, pixels, every": ("digits", partial(speech, encoding="pixels", sampling="every")),
     "digits, trained": ("digits", partial(speech, split="takes", **TRAINED)),
-    "recalibrate": ("recalibrate", lambda s: {"model": finished("learn", s)}),
-    "learn": ("learn", rows),
+    "recalibrate": ("recalibrate", lambda s: {"model": finished("learn, test file", s)}),
+    "learn": ("learn", partial(rows, usual=11_010)),
     "learn, groups": ("learn", partial(rows, usual=3010, groups="subject", **SMALL_TASK)),
     "learn, test file": (
         "learn", lambda s: rows(s, test=table(scaled(2010, s), seed=1), **SMALL_TASK),

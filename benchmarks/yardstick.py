@@ -69,7 +69,7 @@ def against_yardstick(call, clock):
         seconds = clock() - start
     raw_io = _raw_io(_bytes_read() - read, clock)
     yardstick = kernels.seconds + raw_io if kernels.seconds else 0  # plain NumPy has none
-    return Cost(seconds, yardstick, figures.seconds, _peak_MB() - memory)
+    return Cost(seconds, yardstick, figures.seconds, max(0, _peak_MB() - memory))
 
 
 def loaded():
