@@ -111,8 +111,8 @@ def campaign(count=200, first=0):
         seconds = case.rack.now / stepping_s
         rows[case.sample].append([bool(found), bool(jumps), fitted == 1, fitted == 0, seconds])
         if found or jumps:
-            said = [message for _, message, _ in case.rack.events]
-            print(f"  seed {seed}, {case.sample}, {len(readings)} {case.how}: {found} {said}")
+            what = f"{case.sample}, {len(readings)} values, {fitted:.0%} of them fitted"
+            print(f"  seed {seed}, {what}: {found}; {len(jumps)} jumps are marked")
     for sample, row in rows.items():
         wrong, jumps, flown, stepped = np.sum(row, axis=0)[:4].astype(int)
         print(

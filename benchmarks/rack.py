@@ -6,7 +6,8 @@ python -m benchmarks.rack map              a 101 x 101 map, flown, on both racks
 python -m benchmarks.rack lists            a list against the computer, at 10 ms a reply: a minute
 python -m benchmarks.rack stepping         1,000 stepped patterns against their floor: six minutes
 python -m benchmarks.rack latency          the dry run with 16 gates at 20 ms a reply: two minutes
-python -m benchmarks.rack busy [N [RUNS]]  a calm sample beside N busy processes: ten minutes
+python -m benchmarks.rack pinch-off        a flown map that ends in pinch-off: four minutes
+python -m benchmarks.rack busy [N [RUNS [AT ONCE]]]  a calm sample beside N busy processes
 
 Further flags go to `mesoq cryostat`, such as --filter-error 0.1 or --line-time-constant 0.03.
 `digits --fsdd` takes FSDD's recordings in place of the demo's.
@@ -20,10 +21,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
+import psutil
 import qcodes
 
 from benchmarks.commands import data_folder
@@ -33,9 +36,6 @@ from mesoq.instruments import Journal, open_conductor, read_stages
 from mesoq.instruments.acquisition.ordering import short_path
 from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.station.file import PACKAGED
-from mesoq.reservoir.device.calibrated import CalibratedDevice
-from mesoq.reservoir.device.patterns import PatternChoice
-from mesoq.reservoir.device.probe import Probe
 from mesoq.simulators import Wire
 
 MESOQ = [sys.executable, "-P", "-m", "mesoq"]
@@ -130,22 +130,47 @@ def digits(*flags):
         print(f"digits on the simulator, at the same noise: accuracy {accuracy(Path(name)):.4f}")
 
 
-def busy(processes=None, runs=10):
-    """The calibration and the table of the tutorial's rack, by default at five times the load."""
+def calm_run(seed):
+    """The kinds of event in a small run on the tutorial's rack: a calibration, and a table."""
+    task = "run", "narma", "--steps", 400, "--nodes", 8, "--max-patterns", 196, "--passes", 2
+    with cryostat("--seed", seed, "--fixed-gates", 2, "--timeout", 30) as folder:
+        mesoq(folder, *task, "--gates", "g1,g2", "--yes", "--out", "run")
+        events = json.loads((folder / "run" / "result.json").read_bytes())["events"]
+    return {event["kind"] for event in events}
+
+
+def busy(processes=None, runs=10, at_once=10, first=0):
+    """Calm runs through the command, by default all at once and at five times the load."""
     processes = 5 * os.cpu_count() if processes is None else int(processes)
-    events = Counter()
-    with ExitStack() as stack:
+    began, loads = time.time(), []
+    with ExitStack() as stack, ThreadPoolExecutor(int(at_once)) as pool:
         for _ in range(processes):
             spinning = subprocess.Popen([sys.executable, "-c", "while True: pass"])
             stack.enter_context(spinning)
             stack.callback(spinning.kill)
-        for seed in range(int(runs)):
-            flags = "--seed", seed, "--fixed-gates", 2, "--timeout", 30
-            with cryostat(*flags) as folder, open_conductor(folder / "station.yaml") as rack:
-                CalibratedDevice.prepare(Probe.of(rack), PatternChoice())
-                events.update({event.kind for event in rack.events})
-    print(f"beside {processes} busy processes, of {runs} runs so many had events: {dict(events)}")
-    sys.exit(events["jump"] > 0)
+        running = [pool.submit(calm_run, int(first) + n) for n in range(int(runs))]
+        while wait(running, timeout=5).not_done:
+            loads.append(psutil.getloadavg()[0])
+    events = Counter(kind for run in running for kind in run.result())
+    print(
+        f"beside {processes} busy processes, at a load of {np.mean(loads):.0f} (at most "
+        f"{max(loads):.0f}), {runs} runs took {time.time() - began:.0f} s; "
+        f"so many had events: {dict(events)}"
+    )
+    sys.exit(bool(events.keys() & {"jump", "drift", "noise"}))
+
+
+def pinch_off():
+    """A flown map that ends in pinch-off, through the command, against the true conductance."""
+    rack = "--pinch-off", -0.6, "--time-constant", 0.01, "--slew", 2, "--timeout", 30
+    sweep = "run", "sweep", "--gates", "g1,g2", "--start", 0, "--stop", -0.8, "--points", 41
+    with cryostat(*rack) as folder:
+        mesoq(folder, *sweep, "--fly", "--yes", "--out", "run")
+        stage = read_stages(folder / "run" / "readings.db")["sweep"]
+        events = json.loads((folder / "run" / "result.json").read_bytes())["events"]
+    errors = stage.conductance - Wire(gates=4, pinch_off=-0.6).conductance(stage.volts)
+    print(f"off by {errors.std():.3f} e^2/h RMS, and {abs(errors).max():.3f} at worst")
+    print(*(event["message"] for event in events), sep="\n")
 
 
 def flown_map(*flags):
@@ -326,7 +351,12 @@ def replaying():
 
 if __name__ == "__main__":
     parts = {"digits": digits, "map": flown_map, "lists": lists, "busy": busy}
-    parts |= {"stepping": stepping, "latency": latency, "replaying": replaying}
+    parts |= {
+        "stepping": stepping,
+        "latency": latency,
+        "pinch-off": pinch_off,
+        "replaying": replaying,
+    }
     if sys.argv[1:]:
         parts[sys.argv[1]](*sys.argv[2:])
     else:

@@ -116,14 +116,19 @@ def jumps(count=200):
     )
 
 
-def calm(count=100):
-    events = []
-    for seed in range(count):
-        prepared(rack := Rehearsal(1000 + seed))
-        events.append(rack.events)
+def calm(count=100, first=5000):
+    events, seconds = [], []
+    for seed in range(first, first + count):
+        prepared(rack := Rehearsal(seed))
+        events.append({kind for kind, _, _ in rack.events})
+        seconds.append(rack.now)
         for _, message, _ in rack.events:
-            print(f"  sample {1000 + seed}: {message}")
-    print(f"calm: {sum(map(bool, events))} of {count} runs raise an alarm")
+            print(f"  sample {seed}: {message}")
+    print(
+        f"calm: {sum(bool(kinds - {'stepping'}) for kinds in events)} of {count} runs raise an "
+        f"alarm, and {sum('stepping' in kinds for kinds in events)} step some values; "
+        f"they take {np.mean(seconds):.0f} s (at most {max(seconds):.0f})"
+    )
 
 
 def restless(count=20):
