@@ -17,7 +17,6 @@ PATTERNS = 16
 # A run that jumps or a dead cable has stopped may go on with more slack, or without the cable.
 # Releases differ in which backends they call simulated.
 _MAY_DIFFER = (".settings.references", ".settings.trigger", ".settings.safe_to_open", ".simulated")
-_PROOF = 5.0  # the log-likelihood ratio; there is only one moment at which to look for a change
 
 
 def require_same_station(stored: Mapping[str, Any], conductor: ConductorBackend) -> None:
@@ -59,7 +58,7 @@ def require_same_sample(
     pairs = Pairs.of(0, 1, difference, readings=0.5, error=white if noise is None else noise)
     change = math.sqrt(np.mean(difference**2))
     tolerance = getattr(conductor.settings, "references", References()).tolerance_e2_h
-    if math.isnan(change) or find_changes(pairs, Noise(white), tolerance, _PROOF):
+    if math.isnan(change) or find_changes(pairs, Noise(white), tolerance):
         axes = conductor.axis_position() if conductor.moves_hardware else {}
         now = ", ".join(f"{n} is {at:.4g} {conductor.axes[n].unit}" for n, at in axes.items())
         raise InputError(

@@ -8,6 +8,10 @@ If a charge has moved between them they differ by v + J^2, and under a drift by
 v + (J x time apart / longest time apart)^2. Each moment, each stretch of time after which the
 sample came back, and the drift are tried against calm, by the ratio of their likelihoods.
 
+The white noise in v is only an estimate, so each explanation may scale it, at the cost that the
+readings behind the estimate set on such an error. And each pays for the number of places in which
+it was looked for.
+
 Times may be seconds or counts of readings, as long as they are all alike.
 """
 
@@ -22,19 +26,19 @@ from mesoq.typing import Floats
 
 Mask = NDArray[np.bool_]
 
-PROOF = 10.0  # the log-likelihood ratio from which a change counts as proved
-_FREEDOM = 8  # of the Student's t that differences follow, so that a stray reading proves little
-_MISJUDGED = (1.0, 1.8)  # the true variances may be this many times those of the model
+PROOF = math.log(100)  # of the odds from which a change counts as proved
+_TAILS = 8  # the freedom of the Student's t that differences follow, so that a stray proves little
+_SCALES = np.exp(np.linspace(-3.5, 3.5, 101))[:, None]  # by which an estimated variance may be off
+_LOWER = np.array([0, 3, 9, 20, 45])  # places among those: a change explains some of the scatter
 _NEGLIGIBLE = 1 / 3  # of the smallest change; so much is added to the noise of every pair
 _FLICKER_REACH = 2.0  # standard deviations
-_RETURN_COST = 0.5  # of the proof: chance has many more stretches than moments to choose from
 _MARGIN = 6.0  # explanations within this log-likelihood of the best cannot be ruled out
-_BENEFIT_OF_DOUBT = 0.5  # for a jump against a drift, since measuring again costs only time
+_FREE_MOMENT = 2.0  # the log-likelihood that a jump gains on a drift just by choosing its moment
 _SIZES = 5  # of change that are tried
 _EDGES = 96  # at which a stretch may begin or end: so many evenly spread, and so many likely ones
 _MOST_CHANGES = 12
 _SHORTEST_MOVE_V = 1e-3  # over less, the difference of two readings shows only their noise
-_LEAST_SLOPE = 1e-30  # so that a change has a size in volts even where no slope is known
+_TINY = 1e-30  # keeps a size in volts finite where no slope is known, and a variance above zero
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Pairs:
 
         Half is the local slope's. The other half is the mean, for the gates that were not varied.
         """
-        return np.asarray((self.slope**2 + np.mean(self.slope**2)) / 2 + _LEAST_SLOPE**2)
+        return np.asarray((self.slope**2 + np.mean(self.slope**2)) / 2 + _TINY**2)
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Change:
     size: float  # the RMS change of the readings, beyond their noise
     size_V: float  # the same as an offset of the gates
     spoiled: tuple[float, float]
-    evidence: float  # the logarithm of the likelihood ratio
+    evidence: float  # the logarithm of its odds against calm
     gradual: bool = False
 
     def spoils(self, first: Floats, last: Floats) -> Mask:
@@ -125,6 +129,7 @@ class Noise:
     flicker_V: float = 0.0
     fluctuators: tuple[Fluctuator, ...] = ()
     drift_V: float = 0.0  # in each unit of time
+    freedom: float = 60.0  # so many independent differences have shown ``white``
 
     def including(self, change: Change) -> "Noise":
         """The same noise, with a change that keeps recurring as a further fluctuator."""
@@ -135,15 +140,10 @@ class Noise:
         """The RMS offset of the gates about its mean, in a run of this length."""
         return math.sqrt(self.flicker_V**2 * math.log1p(duration) + self._hops_V2 / 4)
 
-    def reach_V(self, apart: ArrayLike) -> Floats:
-        """The most that slow noise shifts the gates between two readings so far apart."""
-        flicker = 2 * (_FLICKER_REACH * self.flicker_V) ** 2 * np.log1p(apart)
-        return np.asarray(np.sqrt(flicker + self._hops_V2 + np.multiply(self.drift_V, apart) ** 2))
-
-    def variance(self, pairs: Pairs) -> Floats:
-        """Of each difference on an unchanged sample, with the slow noise at its worst."""
-        slow = pairs.sensitivity * self.reach_V(pairs.apart) ** 2
-        return np.asarray(pairs.readings * self.white**2 + pairs.error**2 + slow)
+    def slow_variance(self, pairs: Pairs) -> Floats:
+        """What the slow noise adds to each difference, at its worst."""
+        flicker = 2 * (_FLICKER_REACH * self.flicker_V) ** 2 * np.log1p(pairs.apart)
+        return pairs.sensitivity * (flicker + self._hops_V2 + (self.drift_V * pairs.apart) ** 2)
 
     @property
     def _hops_V2(self) -> float:
@@ -162,7 +162,7 @@ def find_changes(
 ) -> list[Change]:
     """The changes that the noise cannot explain, the clearest first.
 
-    Each moves the readings by ``smallest`` or more, RMS, and has a log-likelihood ratio above
+    Each moves the readings by ``smallest`` or more, RMS, and the logarithm of its odds exceeds
     ``proof``. Without ``returns``, a jump and its return are two changes.
     """
     changes = []
@@ -179,89 +179,93 @@ def find_changes(
 
 
 class _Test:
-    """The likelihoods of some pairs, under each explanation."""
+    """The likelihoods of some pairs under each explanation, as (scales of the noise, pairs)."""
 
     def __init__(self, pairs: Pairs, noise: Noise, smallest: float) -> None:
         self._pairs, self._smallest = pairs, smallest
-        self._variance = noise.variance(pairs) + (_NEGLIGIBLE * smallest) ** 2 + _LEAST_SLOPE**2
         self._exposure = pairs.sensitivity / pairs.sensitivity.mean()
-        self._calm = max(self._likelihood(scale, 0.0).sum() for scale in _MISJUDGED)
-        least = max(smallest, math.sqrt(self._variance.min()))
-        largest = max(np.abs(pairs.difference).max(), 2 * least)
-        self._sizes = np.geomspace(least, largest, _SIZES)
+        self._cost = noise.freedom / 2 * (np.log(_SCALES) + 1 / _SCALES - 1).ravel()
+        self._cost[_SCALES.ravel() < 1] = self._cost[_SCALES.ravel() < 1].clip(max=PROOF)
+        above = _SCALES.clip(1)
+        self._variance = _SCALES * pairs.readings * noise.white**2 + above * pairs.error**2
+        self._variance += noise.slow_variance(pairs) + (_NEGLIGIBLE * smallest) ** 2 + _TINY**2
+        calm = self._likelihood(0.0).sum(axis=1) - self._cost
+        tried = (calm.argmax() - _LOWER).clip(0)
+        self._variance = self._variance[tried]
+        self._cost = self._cost[tried] + calm.max()
 
     def clearest(self, proof: float, returns: bool) -> tuple[Change | None, Mask]:
         """The likeliest change, if it reaches the proof, and the pairs that it affects."""
-        pairs = self._pairs
-        ends = np.sort([pairs.first_at, pairs.second_at], axis=0)
-        times, ranks = np.unique(ends, return_inverse=True)
-        starts = self._bin_starts(ranks.reshape(ends.shape), len(times))
-        bins = np.searchsorted(starts, ranks.reshape(ends.shape), "right") - 1
-        scores = self._stretch_scores(bins, len(starts))
-        scores[1:] -= _RETURN_COST * proof if returns else np.inf
+        ends = np.sort([self._pairs.first_at, self._pairs.second_at], axis=0)
+        edges, scores = self._stretches(ends)
+        searched = math.log(len(scores) - 1) * min(proof / PROOF, 1)  # a mere hint pays less
+        scores[1:] -= searched if returns else np.inf
         first, last = np.unravel_index(np.argmax(scores), scores.shape)
-        evidence = float(scores[first, last])
-        inside = (first <= bins) & (bins <= last)
+        inside = (edges[first] < ends) & (ends < edges[last + 1])
         straddling = inside[0] != inside[1]
         if not straddling.any():
             return None, straddling
-        drift = self._drift(times)
-        if drift.evidence > max(self._evidence(straddling * 1.0) + _BENEFIT_OF_DOUBT, proof):
+        drift = self._drift(ends)
+        as_jump, size, size_V = self._fit(straddling * 1.0)
+        if drift.evidence > max(as_jump - _FREE_MOMENT, proof + searched):
             return drift, np.ones_like(straddling)
+        evidence = scores[first, last] - searched
         if evidence <= proof:
             return None, straddling
-        is_alike = (np.arange(len(starts)) > 0) == (first > 0)  # it returns, or it does not
-        firsts, lasts = np.nonzero((scores >= evidence - _MARGIN) & is_alike[:, None])
-        opening, closing = times[starts], times[np.r_[starts[1:], 0] - 1]
-        spoiled = np.r_[-np.inf, opening][firsts.min()], closing[lasts.max() + 1]
-        edges = ((closing[:-1] + opening[1:]) / 2).tolist()
-        at, back_at = (edges[first - 1], edges[last]) if first else (edges[last], None)
-        return Change(at, back_at, *self._size(straddling * 1.0), spoiled, evidence), straddling
+        is_alike = (np.arange(len(scores)) > 0) == (first > 0)  # it returns, or it does not
+        firsts, lasts = np.nonzero((scores >= scores.max() - _MARGIN) & is_alike[:, None])
+        # A bin more on either side, as far as its outermost reading.
+        wider = ends[(ends > edges[max(firsts.min() - 1, 0)]) & (ends < edges[lasts.max() + 2])]
+        spoiled = wider.min() if firsts.min() > 1 else -math.inf, wider.max()
+        at, back_at = edges[[first, last + 1]] if first else (edges[last + 1], None)
+        return Change(at, back_at, size, size_V, spoiled, evidence), straddling
 
-    def _likelihood(self, scale: float, squared_change: Floats | float) -> Floats:
-        variance = scale * self._variance + squared_change * self._exposure
-        misfit = np.log1p(self._pairs.difference**2 / (_FREEDOM * variance))
-        return np.asarray(-(np.log(variance) + (_FREEDOM + 1) * misfit) / 2)
+    def _likelihood(self, squared_change: Floats | float) -> Floats:
+        variance = self._variance + squared_change * self._exposure
+        misfit = np.log1p(self._pairs.difference**2 / (_TAILS * variance))
+        return np.asarray(-(np.log(variance) + (_TAILS + 1) * misfit) / 2)
 
-    def _bin_starts(self, ranks: NDArray[np.intp], count: int) -> NDArray[np.intp]:
-        """Which of the sorted times begin a bin. ``ranks`` (2, n) are each pair's among them."""
-        votes = self._likelihood(1.0, self._sizes[1] ** 2) - self._likelihood(1.0, 0.0)
-        opened, closed = (np.bincount(rank + 1, votes, count + 1) for rank in ranks)
+    def _stretches(self, ends: Floats) -> tuple[Floats, Floats]:
+        """The times that bound the bins, and scores[first, last].
+
+        A score is the log-likelihood ratio that these bins are in another state than the last bin.
+        """
+        least = max(self._smallest, math.sqrt(self._variance[0].min()))
+        sizes = np.geomspace(least, max(abs(self._pairs.difference).max(), 2 * least), _SIZES)
+        same = self._likelihood(0.0)
+        votes = self._likelihood(sizes[:, None, None] ** 2) - same
+        times = np.unique(ends)
+        ranks = times.searchsorted(ends)
+        opened, closed = (np.bincount(rank, votes[1].sum(axis=0), len(times)) for rank in ranks)
         likely = np.argsort(np.cumsum(opened - closed)[:-1])[-_EDGES:]
-        return np.union1d(np.arange(_EDGES) * count // _EDGES, likely)
-
-    def _stretch_scores(self, bins: NDArray[np.intp], count: int) -> Floats:
-        """[first, last]: the evidence that these bins are in another state than the last bin."""
+        gaps = np.union1d((np.arange(_EDGES) * len(times) // _EDGES - 1).clip(0), likely)
+        edges = np.r_[-np.inf, (times[gaps] + times[gaps + 1]) / 2, np.inf]
+        count = len(edges) - 1
+        early, late = edges.searchsorted(ends) - 1
         scores = np.full((count, count), -np.inf)
-        for scale in _MISJUDGED:
-            same = self._likelihood(scale, 0.0)
-            for size in self._sizes:
-                votes = self._likelihood(scale, size**2) - same
-                between = np.bincount(bins[0] * count + bins[1], votes, count**2).reshape(count, -1)
+        for scale, unchanged in enumerate(same.sum(axis=1) - self._cost):
+            for vote in votes[:, scale]:
+                between = np.bincount(early * count + late, vote, count**2).reshape(count, count)
                 touching = between.sum(axis=0) + between.sum(axis=1)
                 through = np.cumsum(touching)
                 inside = between[::-1].cumsum(axis=0)[::-1].cumsum(axis=1)
                 straddling = through - (through - touching)[:, None] - 2 * inside
-                np.maximum(scores, straddling + (same.sum() - self._calm), out=scores)
+                np.maximum(scores, straddling + unchanged, out=scores)
         scores[np.tri(count, k=-1, dtype=bool)] = scores[:, -1] = -np.inf
-        return scores
+        return edges, scores
 
-    def _drift(self, times: Floats) -> Change:
+    def _drift(self, ends: Floats) -> Change:
         apart = self._pairs.apart
-        shares = (apart / apart.max()) ** 2
-        size, size_V = self._size(shares)
-        spoiled = -math.inf, times[-1] - apart.max() * self._smallest / (size + _LEAST_SLOPE)
-        return Change(times.mean(), None, size, size_V, spoiled, self._evidence(shares), True)
+        evidence, size, size_V = self._fit((apart / apart.max()) ** 2)
+        spoiled = -math.inf, ends.max() - apart.max() * self._smallest / (size + _TINY)
+        return Change(ends.mean(), None, size, size_V, spoiled, evidence, gradual=True)
 
-    def _evidence(self, shares: Floats) -> float:
-        """For a change with these shares in the pairs' variances, at the size that they show."""
-        change = self._size(shares)[0] ** 2 * shares
-        return float(max(self._likelihood(s, change).sum() for s in _MISJUDGED) - self._calm)
-
-    def _size(self, shares: Floats) -> tuple[float, float]:
-        """Of a change that has these shares in the pairs' variances; and the same in volts."""
+    def _fit(self, shares: Floats) -> tuple[float, float, float]:
+        """Of a change with these shares in the variances: its evidence, its size, and in volts."""
         weights = shares / self._variance
-        excess = weights @ (self._pairs.difference**2 - self._variance)
-        squared = max(float(excess / (weights @ shares)), 0.0)
-        sensitivity = np.average(self._pairs.sensitivity, weights=weights)
-        return math.sqrt(squared), math.sqrt(squared / sensitivity)
+        excess = np.sum(weights * (self._pairs.difference**2 - self._variance), axis=1)
+        squared = (excess / (weights @ shares)).clip(0)
+        evidence = self._likelihood(np.outer(squared, shares)).sum(axis=1) - self._cost
+        best = evidence.argmax()
+        sensitivity = np.average(self._pairs.sensitivity, weights=weights[best])
+        return evidence[best], math.sqrt(squared[best]), math.sqrt(squared[best] / sensitivity)

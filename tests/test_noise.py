@@ -35,6 +35,21 @@ def test_white_noise_is_no_change_even_if_its_size_was_underrated():
         assert find_changes(residuals(0, seed), Noise(0.8 * WHITE), 0.005) == []
 
 
+@pytest.mark.parametrize("freedom", [4, 30])
+def test_a_noise_that_few_readings_have_shown_raises_no_alarm(freedom):
+    rng = np.random.default_rng(freedom)
+    for _ in range(50):
+        pairs = Pairs.of(np.arange(40), 40, rng.normal(0, WHITE, 40), readings=1)
+        white = WHITE * np.sqrt(rng.chisquare(freedom) / freedom)
+        assert find_changes(pairs, Noise(white, freedom=freedom), 0.005) == []
+
+
+def test_the_better_the_noise_is_known_the_smaller_a_change_shows():
+    pairs = Pairs.of(0, 1, np.random.default_rng(0).normal(0, 3 * WHITE, 40), readings=1)
+    assert find_changes(pairs, Noise(WHITE, freedom=3), 0.005) == []
+    assert find_changes(pairs, Noise(WHITE, freedom=100), 0.005)
+
+
 @pytest.mark.parametrize("size_V", [0.002, 0.2, 20.0])
 def test_a_jump_of_any_size_is_timed_and_sized(size_V):
     (jump,) = find_changes(residuals(size_V * (TIMES > 700)), Noise(WHITE), 0.01)

@@ -78,7 +78,7 @@ class Acquisition:
                 for chunk in readings():
                     taken += [chunk] if setpoints else []
                     yield chunk
-            if setpoints and taken:
+            if setpoints and taken and (scan is None or scan.may_hold_jumps):
                 ledger.jumps += self._marked_jumps(Readings.joined(taken), setpoints[-1])
 
         return guarded()
@@ -91,12 +91,18 @@ class Acquisition:
         values = sweep.volts[:, names.index(inner)] if inner in names else sweep.raw[inner]
         for jump in jumps_in_sweep(sweep.conductance, values, self._steadiness):
             index = math.ceil(jump.at)
-            message = (
-                f"The sweep shows a charge jump of {jump.size:.2g} e^2/h at about "
-                f"{time_of_day(sweep.time[index])}, before its reading {sweep.start + index}."
-            )
-            report(self._conductor, "jump", message, float(sweep.time[index]))
-            yield sweep.start + index
+            when = f"at about {time_of_day(sweep.time[index])}"
+            seam = f"{jump.size:.2g} e^2/h {when}, before its reading {sweep.start + index}"
+            if index % len(np.unique(values)):
+                message = f"The sweep shows a charge jump of {seam}."
+                report(self._conductor, "jump", message, sweep.time[index])
+                yield sweep.start + index
+            else:
+                message = (
+                    f"Two lines of the sweep differ by {seam}. That is a feature of the sample "
+                    "that runs along them, or a charge jump just at the turn."
+                )
+                report(self._conductor, "seam", message, sweep.time[index])
 
     def _scan(self, rack: Rack, patterns: Floats, how: How) -> "FlyingScan | None":
         """The flying scan that takes this batch, if one does."""

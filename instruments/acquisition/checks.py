@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.readings import CHECKS, Ledger, Readings
@@ -11,7 +11,6 @@ from mesoq.typing import Floats
 
 Indices = NDArray[np.intp]
 
-REPEATS = 11  # readings of one pattern, which show the white noise
 UNSETTLED = 0.01  # the share of the step before it that a settled reading may still lack
 
 
@@ -21,31 +20,33 @@ def spread(indices: Indices, count: int) -> Indices:
     return indices[np.arange(count) * len(indices) // max(count, 1)]
 
 
-def nearest_first(patterns: Floats, indices: Indices, here: Floats) -> Indices:
-    """The indices in an order that takes little ramping from ``here``."""
-    left, route = np.unique(indices).tolist(), []
-    while left:
-        route.append(left.pop(np.abs(patterns[left] - here).max(axis=1).argmin()))
+def runs_of(indices: Indices) -> list[Indices]:
+    """Ascending indices, cut wherever they skip one."""
+    return np.split(indices, np.flatnonzero(np.diff(indices, prepend=-2) != 1))[1:]
+
+
+def nearest_first(patterns: Floats, choices: Indices, here: Floats) -> Indices:
+    """A route of little ramping from ``here``, through one pattern of each row of ``choices``."""
+    route = []
+    while len(choices):
+        away = np.abs(patterns[choices] - here).max(axis=2)
+        route.append(choices.flat[away.argmin()])
+        choices = choices[(choices != route[-1]).all(axis=1)]
         here = patterns[route[-1]]
     return np.array(route, np.intp)
 
 
 def take_checks(
-    rack: Rack,
-    ledger: Ledger,
-    patterns: Floats,
-    route: Indices,
-    read: NDArray[np.bool_] | None = None,
+    rack: Rack, ledger: Ledger, patterns: Floats, route: ArrayLike, read: ArrayLike = True
 ) -> Readings:
     """Visit the patterns of a route, and read where told. What was read is stored in any case."""
+    route, read = np.broadcast_arrays(route, read)
     taken: list[Readings] = []
     try:
         taken.extend(rack.step(patterns[route], read))
     finally:
         if taken:
             checks = Readings.joined(taken)
-            checked = (route if read is None else route[read])[: len(checks)]
-            ledger.keep(
-                CHECKS, replace(checks, raw={**checks.raw, "checks": checked.astype(float)})
-            )
+            checked = route[read][: len(checks)].astype(float)
+            ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": checked}))
     return checks

@@ -202,8 +202,8 @@ def smoothed_map(lines: Floats, along: Spectrum, across_length: float, levels: F
 
     def covariance(axis: int, places: Floats) -> Floats:
         apart = np.subtract.outer(places, shares[axis]) / lengths[axis]
-        # The last two terms carry a background that is level or sloping.
-        return np.asarray(1 / (1 + apart**2) + 0.3 + np.outer(places - 0.5, shares[axis] - 0.5))
+        background = (1 + np.outer(2 * places - 1, 2 * shares[axis] - 1)) ** 2  # a parabola
+        return np.asarray(1 / (1 + apart**2) + background)
 
     (across, down), (weights, sideways) = (np.linalg.eigh(covariance(n, shares[n])) for n in (0, 1))
     mean, noise = lines.mean(), along.noise_before + along.noise_behind

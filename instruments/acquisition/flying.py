@@ -6,22 +6,22 @@ Settled readings vet each scan. If they refute much of it, the caller steps the 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from mesoq.batches import Flight
-from mesoq.instruments.acquisition.checks import Indices, spread
+from mesoq.instruments.acquisition.checks import Indices, runs_of, spread
 from mesoq.instruments.acquisition.filter import SLOWEST_FILTER, Filter
 from mesoq.instruments.acquisition.lines import Lines, fit_lines, flown_legs, nearest, resampled
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.routes import Leg, sweep_legs, waveforms
 from mesoq.instruments.acquisition.seams import jumps_in_sweep
 from mesoq.instruments.acquisition.steadiness import Steadiness, report
-from mesoq.instruments.acquisition.vetting import DOUBTFUL, SURE, Untrusted, Vetting, refuted_by
+from mesoq.instruments.acquisition.vetting import Fit, Untrusted, Vetting
 from mesoq.instruments.readings import TRACE, Ledger, Readings, Status
 from mesoq.typing import Floats
 
+LINE_NOISINESS = 4.2  # variances of a reading in a check of a line that is fitted alone
 _SAME_FILTER = 0.01  # relative difference of the delays
 _LONG_AGO_S = 3600
 _LATE = 0.3  # RMS lateness of the steps, in rows, from which a disagreement is the computer's
@@ -31,19 +31,12 @@ _SEAM_SHARE = 0.1  # of a curve, on either side of a jump, that the jump itself 
 _MOST_UNREAD = 0.5  # of a channel's trace
 
 
-class Fit(NamedTuple):
-    """One channel's fitted value at each pattern, when it was flown, and how far it may be off."""
-
-    values: Floats
-    time: Floats
-    doubt: Floats
-
-
 class FlyingScan(ABC):
     """A batch that is flown along ``legs``."""
 
-    checks = 8  # settled readings, where the fit is sure everywhere
+    checks = 6  # patterns that are checked at first
     tells_of_lag = True
+    may_hold_jumps = True  # until settled readings have shown that its seams are the sample's own
 
     def __init__(
         self,
@@ -69,7 +62,8 @@ class FlyingScan(ABC):
         rack, last = self._rack, self._legs[-1]
         flying = sum(rack.flying_seconds(part) for part, _, _ in waveforms(rack, self._legs))
         to_start = rack.stepping_seconds(np.array([start, self._legs[0].start]))
-        checking = rack.stepping_seconds(np.linspace(last.end, last.start, self.checks + 1))
+        checks = np.linspace(last.end, last.start, 2 * self.checks + 1)  # each is read twice
+        checking = rack.stepping_seconds(checks)
         return to_start + flying + checking
 
     def take(self, ledger: Ledger) -> tuple[Readings, Flight] | None:
@@ -83,10 +77,12 @@ class FlyingScan(ABC):
             self._trace = [ledger.trace]
         flown = flown_legs(self._trace[0], self._legs)
         try:
-            readings = self._vetted([n for n in range(len(self._legs)) if n not in flown])
+            readings = self._vetted(np.setdiff1d(range(len(self._legs)), list(flown)))
         except Untrusted as reason:
+            minutes = self._rack.stepping_seconds(self._patterns) / 60
             self._report_stepping(
-                f"The flying scan is not used, since {reason}. The batch is stepped."
+                f"The flying scan is not used, since {reason}. The batch is stepped, which takes "
+                f"about {math.ceil(minutes)} min more."
             )
             return None
         if count := np.sum(readings.status != Status.FITTED):
@@ -105,7 +101,7 @@ class FlyingScan(ABC):
         return readings, Flight(self._reading_noise(), delay_s, nominal_s, self._raw_passes())
 
     @abstractmethod
-    def _vetted(self, missing: list[int]) -> Readings:
+    def _vetted(self, missing: Indices) -> Readings:
         """Fly these legs, fit all, and check the fit. Raises ``Untrusted``."""
 
     @abstractmethod
@@ -116,8 +112,8 @@ class FlyingScan(ABC):
         """What two passes read where their lines meet, as ``Flight.raw_passes`` holds it."""
         return np.empty(0)
 
-    def _fly_and_fit(self, missing: list[int]) -> None:
-        for run in np.split(missing, np.flatnonzero(np.diff(missing) != 1) + 1) if missing else ():
+    def _fly_and_fit(self, missing: Indices) -> None:
+        for run in runs_of(missing):
             self._fly(run)
         now = self._rack.conductor.shielded.response()
         nominal_s = self._rack.filter.delay_s
@@ -136,7 +132,6 @@ class FlyingScan(ABC):
         # To the fit, the gates have stood here since the last reading that it knows of.
         since = self._trace[-1].time[-1:] if len(self._trace[-1]) else first.time - _LONG_AGO_S
         self._keep(replace(first, raw={**first.raw, "moved": since}), np.full(1, -1))
-        passed = 0.0
         share = len(self._patterns) / sum(leg.rows for leg in self._legs)
         for waveform, thinning, places in waveforms(self._rack, legs):
             labels, ends = np.where(places < 0, -1, run[places]), np.cumsum(waveform.rows)
@@ -148,9 +143,7 @@ class FlyingScan(ABC):
                 leg = labels[np.searchsorted(ends, block.index[kept])]
                 self._keep(replace(readings, raw={**readings.raw, "moved": moved}), leg)
                 on_legs = readings.conductance[(leg >= 0) & np.isfinite(readings.conductance)]
-                count = round(passed + share * len(on_legs)) - round(passed)
-                passed += share * len(on_legs)
-                self._ledger.advance(on_legs[np.arange(count) * len(on_legs) // max(count, 1)])
+                self._ledger.advance(nearest(on_legs[None], int(share * len(on_legs)))[0])
 
     def _keep(self, readings: Readings, leg: Indices) -> None:
         if len(readings):
@@ -179,8 +172,7 @@ class FlyingScan(ABC):
         A further channel is fitted and judged as if it varied as much as the conductance does.
         """
         trace, tolerance = self._trace[0], self._steadiness.tolerance
-        fit, units, further = self._fitted(self._lines), [1.0], {}
-        doubt, usual = fit.doubt, np.median(fit.doubt) + SURE * tolerance
+        fits, units, further = [self._fitted(self._lines)], [1.0], {}
         for name in self._ledger.channels:
             signal = trace.signals([name])[:, 1]
             signal[np.isnan(trace.conductance)] = np.nan
@@ -188,19 +180,16 @@ class FlyingScan(ABC):
                 raise Untrusted(f"the channel {name} cannot be read on the way")
             level = np.nanmedian(signal)
             unit = np.nanstd(signal - level) / (np.nanstd(trace.conductance) + tolerance) or 1.0
-            channel = self._fitted(self._lines_of((signal - level) / unit)[0])
-            further[name] = level + unit * channel.values
+            fits.append(self._fitted(self._lines_of((signal - level) / unit)[0]))
+            further[name] = level + unit * fits[-1].values
             units.append(float(unit))
-            # A noisy channel is doubtful everywhere, which must not hide the flaws of the others.
-            doubt = np.maximum(doubt, channel.doubt * usual / max(np.median(channel.doubt), usual))
-        status = np.full(len(doubt), Status.FITTED, np.int8)
-        readings = Readings(0, self._patterns, fit.values, fit.time, status, further)
+        status = np.full(len(self._patterns), Status.FITTED, np.int8)
+        readings = Readings(0, self._patterns, fits[0].values, fits[0].time, status, further)
         # If the readings lag more than the settings explain, so does a settled one.
         lag_s = self._filter.delay_s - SLOWEST_FILTER * self._rack.filter.delay_s
         waits = 1 + max(round(_DELAYS_TO_SETTLE * lag_s / self._rack.settling_s), 0)
-        return Vetting(
-            self._rack, self._steadiness, self._ledger, readings, doubt, np.array(units), waits
-        )
+        parts = self._rack, self._steadiness, self._ledger
+        return Vetting(*parts, readings, fits, np.array(units), waits, self._reading_noise())
 
 
 class FlyingSweep(FlyingScan):
@@ -212,21 +201,22 @@ class FlyingSweep(FlyingScan):
         kinds = np.unique(shapes, axis=0, return_inverse=True)[1].ravel().tolist()
         super().__init__(rack, patterns, steadiness, legs, kinds)
 
-    def _vetted(self, missing: list[int]) -> Readings:
+    def _vetted(self, missing: Indices) -> Readings:
         self._fly_and_fit(missing)
         vetting = self._vetting()
-        current = self._after_the_jumps(vetting)
-        errors = vetting.refutation(vetting.least_sure(self.checks, current))
-        if current and np.isfinite(errors).any():  # stepped values would mix two states
-            raise refuted_by(errors)
-        vetting.mend(errors, self.checks)
-        return vetting.fit
+        vetting.first = self._after_the_jumps(vetting)
+        if vetting.is_refuted(self.checks):
+            if vetting.first:  # stepped values would mix two states
+                raise vetting.verdict()
+            vetting.mend(self.checks)
+        self.may_hold_jumps = vetting.first > 0
+        return vetting.readings
 
     def _after_the_jumps(self, vetting: Vetting) -> int:
         """The first pattern that was flown on the sample as it is now."""
         first = self._legs[0]
         inner = self._patterns[:, np.argmax(np.abs(first.end - first.start))]
-        found = jumps_in_sweep(vetting.fit.conductance, inner, self._steadiness)
+        found = jumps_in_sweep(vetting.readings.conductance, inner, self._steadiness)
         jumps = [jump.at for jump in found]
         if not jumps:
             return 0
@@ -236,21 +226,20 @@ class FlyingSweep(FlyingScan):
         seam = min(2 * first.intervals, _SEAM_SHARE * len(inner))
         clear = np.abs(places[:, None] - jumps).min(axis=1) > seam
         before, after = places[clear & (places < jumps[-1])], places[clear & (places > jumps[-1])]
-        if not len(before) or np.isnan(vetting.refutation(spread(before, self.checks))).all():
+        if not len(before) or vetting.error_at(spread(before, self.checks)) < found[-1].size / 2:
             return 0  # the seam is the sample's own
         # Checks after the jump vouch for what is about as doubtful before it.
-        doubt = vetting.doubt / self._steadiness.tolerance
-        if not len(after) or doubt[before].max() > 2 * doubt[after].max() + DOUBTFUL:
+        doubt = vetting.fits[0].doubts.max(axis=0) / self._steadiness.tolerance
+        if not len(after) or doubt[before].max() > 2 * doubt[after].max() + 1:
             raise Untrusted("what it flew before a charge jump is doubtful, and cannot be checked")
         return int(after[0])
 
     def _fitted(self, lines: dict[int, Lines]) -> Fit:
-        fit = Fit(*np.empty((3, len(self._patterns))))
+        columns = np.empty((4, len(self._patterns)))
         firsts = np.cumsum([0, *(leg.intervals + 1 for leg in self._legs)])
         for kind in lines.values():
             count = self._legs[kind.legs[0]].intervals + 1
+            others = (nearest(each, count) for each in (kind.time, kind.detail, kind.mistimed))
             patterns = firsts[kind.legs][:, None] + np.arange(count)
-            fit.values[patterns] = resampled(kind.smooth, count)
-            fit.time[patterns] = nearest(kind.time, count)
-            fit.doubt[patterns] = nearest(kind.doubt, count)
-        return fit
+            columns[:, patterns] = resampled(kind.smooth, count), *others
+        return Fit(columns[0], columns[1], columns[2:], LINE_NOISINESS)

@@ -5,29 +5,30 @@ spoiled are flown again.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import map_coordinates
 
+from mesoq.instruments.acquisition.checks import Indices
 from mesoq.instruments.acquisition.deconvolution import smoothed_map
-from mesoq.instruments.acquisition.flying import Fit, FlyingScan
-from mesoq.instruments.acquisition.lines import Lines, nearest, resampled, standing_out
+from mesoq.instruments.acquisition.flying import LINE_NOISINESS, FlyingScan
+from mesoq.instruments.acquisition.lines import Lines, local_size, nearest, resampled
 from mesoq.instruments.acquisition.rack import Rack
-from mesoq.instruments.acquisition.routes import WITNESS, EvenGrid
-from mesoq.instruments.acquisition.steadiness import Steadiness, typical_square
-from mesoq.instruments.acquisition.vetting import Untrusted
+from mesoq.instruments.acquisition.routes import EvenGrid
+from mesoq.instruments.acquisition.steadiness import Steadiness, spoiled_by, typical_square
+from mesoq.instruments.acquisition.vetting import Fit, Untrusted
 from mesoq.instruments.readings import Readings
-from mesoq.noise import Change, Pairs
+from mesoq.noise import Change, Noise, Pairs, find_changes
 from mesoq.typing import Floats
 
-# Log-likelihood ratios. A curve shows its noise less exactly than a map.
-_MAP_PROOF, _CURVE_PROOF = 7.5, 16.0
+Shape = tuple[int, ...]
+
+_MAP_NOISINESS = 3.0  # less than that of a line, since its neighbours steady it
 _CURVE_CHECKS = 3  # a calibration has many such curves
 _FRESH_LINES = 4
+_REPEATED = 2  # fresh lines may also repeat a difference once because the sample has just hopped
 _MOST_CROSSINGS = 64  # along a side
-_UNDERRATED = 2.0  # a line's spectrum takes hum, and some of its noise, for signal
-_WELL_KNOWN = 0.75  # the test allows for more noise than it is told of, which a map needs little
-_MISSED = 3.0  # a pass errs by so many times what it visibly differs from the next
+_SHARING = 3  # so many neighbouring crossings tell as much of the noise as one independent one
 
 
 class FlyingTable(FlyingScan):
@@ -46,46 +47,49 @@ class FlyingTable(FlyingScan):
         else:
             self.checks = _CURVE_CHECKS
             self.tells_of_lag = False
-        kinds = [WITNESS if n == WITNESS else n % len(grid.gates) for n in passes]
+        kinds = [number % len(grid.gates) for number in passes]
         super().__init__(rack, patterns, steadiness, list(legs), kinds)
 
-    def _vetted(self, missing: list[int]) -> Readings:
+    def _vetted(self, missing: Indices) -> Readings:
         self._fly_in_one_state(missing)
         vetting = self._vetting()
-        points = vetting.least_sure(self.checks)
-        if np.isfinite(vetting.refutation(points)).any():
+        if vetting.is_refuted(self.checks):
             # The sample may have jumped just before the checks, which fresh lines will show.
-            self._fly_in_one_state(sorted(np.argsort(self._leg_times()[1])[-_FRESH_LINES:]))
+            self._fly_in_one_state(np.sort(np.argsort(self._leg_times()[1])[-_FRESH_LINES:]))
             vetting = self._vetting()
-            points = np.r_[points, vetting.least_sure(self.checks, nearby=False)]
-            vetting.mend(vetting.refutation(points), self.checks)
-        return vetting.fit
+            if vetting.is_refuted(2 * self.checks):
+                vetting.mend(self.checks)
+        return vetting.readings
 
-    def _fly_in_one_state(self, missing: list[int]) -> None:
+    def _fly_in_one_state(self, missing: Indices) -> None:
         """Fly these legs, and again whichever a charge jump has spoiled."""
         self._fly_and_fit(missing)
-        pairs = self._crossings()
-        unconfirmed: list[Change] = []
-        while changes := self._to_mend(pairs):
-            spoiled = np.any([change.spoils(*self._leg_times()) for change in changes], axis=0)
-            self._fly_and_fit(np.flatnonzero(spoiled).tolist())
-            before, pairs = pairs, self._crossings()
-            # What fresh lines repeat is the scan's fault, unless the sample has just come back.
-            fresh = pairs.apart != before.apart
-            old, new = before.difference[fresh], pairs.difference[fresh]
-            if np.sum((new - old) ** 2) >= np.sum(old**2) / 2:
-                self._steadiness.lose(unconfirmed + changes, spoiled.mean())
-                unconfirmed = []
-            elif unconfirmed:
-                raise Untrusted("its passes keep disagreeing")
+        steadiness, repeated = self._steadiness, 0
+        while repeated < _REPEATED:
+            pairs, noise = self._crossings()
+            if not (changes := find_changes(pairs, noise, steadiness.smallest / 2)):
+                return
+            if self._was_late() and any(change.size > steadiness.smallest for change in changes):
+                raise Untrusted("its passes disagree")
+            share = len(self._spoiled(changes)) / len(self._legs)
+            if self._repeats(changes[0], pairs):
+                repeated += 1
+            elif changes := steadiness.to_mend(changes, pairs):
+                steadiness.lose(changes, share)
+                self._fly_and_fit(self._spoiled(changes))
             else:
-                unconfirmed = changes
+                return
 
-    def _to_mend(self, crossings: Pairs) -> list[Change]:
-        proof = _MAP_PROOF if self._is_map else _CURVE_PROOF
-        if self._was_late() and self._steadiness.changes(crossings, proof):
-            raise Untrusted("its passes disagree")
-        return self._steadiness.to_mend(crossings, proof)
+    def _repeats(self, change: Change, crossings: Pairs) -> bool:
+        """Whether fresh lines disagree as the old ones did, which is the scan's fault."""
+        self._fly_and_fit(self._spoiled([change])[:_FRESH_LINES])
+        again = self._crossings()[0]
+        is_fresh = again.apart != crossings.apart
+        old, new = crossings.difference[is_fresh], again.difference[is_fresh]
+        return bool(np.sum((new - old) ** 2) <= np.sum(new**2 + old**2) / 2)
+
+    def _spoiled(self, changes: list[Change]) -> Indices:
+        return np.flatnonzero(spoiled_by(changes, *self._leg_times()))
 
     def _leg_times(self) -> Floats:
         """When each leg began and ended, as (2, legs)."""
@@ -96,26 +100,24 @@ class FlyingTable(FlyingScan):
 
     def _pass(self, lines: dict[int, Lines], number: int, what: str) -> Floats:
         """One of the arrays of ``Lines``, as (lines, rows) in ascending order of the voltages."""
-        along = number % len(self._grid.gates)
-        kind, gate, across = lines[along], self._grid.gates[along], self._grid.gates[along - 1]
-        members = np.flatnonzero(self._passes[kind.legs] == number)
-        legs = [self._legs[kind.legs[n]] for n in members]
+        kind = lines[number % len(self._grid.gates)]
+        members = self._passes[kind.legs] == number
+        start, end = np.array([self._legs[n][:2] for n in kind.legs])[members].sum(axis=2).T
         values: Floats = getattr(kind, what)[members]
-        downward = np.array([leg.end[gate] < leg.start[gate] for leg in legs])
-        values[downward] = values[downward, ::-1]
-        values = values[np.argsort([leg.start[across] + leg.end[across] for leg in legs])]
+        values = np.where(np.c_[end < start], values[:, ::-1], values)[np.argsort(start + end)]
         return values if self._is_map else np.r_[values[0], values[1, 1:]][None]
 
-    def _gridded(self, lines: dict[int, Lines], what: str, shape: tuple[int, ...]) -> Floats:
-        """The same for all passes, as (passes, *shape), each place from its nearest line."""
-        passes = []
-        for number in self._numbers:
-            along = number % len(shape)
-            sampled = resampled if what in ("rough", "smooth") else nearest
-            values = sampled(self._pass(lines, number, what), shape[along])
-            values = nearest(values.T, shape[1 - along]) if self._is_map else values[0]
-            passes.append(values.T if along else values)
-        return np.array(passes)
+    def _on_grid(self, lines: dict[int, Lines], number: int, what: str, shape: Shape) -> Floats:
+        """The same at evenly spaced places, each from its nearest line."""
+        along = number % len(shape)
+        sampled = resampled if what in ("rough", "smooth") else nearest
+        values = sampled(self._pass(lines, number, what), shape[along])
+        values = nearest(values.T, shape[1 - along]) if self._is_map else values[0]
+        return values.T if along else values
+
+    def _gridded(self, lines: dict[int, Lines], what: str, shape: Shape) -> Floats:
+        """The same for all passes, as (passes, *shape)."""
+        return np.array([self._on_grid(lines, number, what, shape) for number in self._numbers])
 
     def _smoothed(self, lines: dict[int, Lines], number: int) -> Floats:
         along = number % 2
@@ -131,53 +133,46 @@ class FlyingTable(FlyingScan):
             values = np.array([self._smoothed(lines, number) for number in self._numbers])
         else:
             values = self._gridded(lines, "smooth", levels)
-        # What one pass blurs along its lines, the next may miss between them.
-        doubt = self._gridded(lines, "doubt", levels).max(axis=0)
-        missed = standing_out(values[1] - values[0], 2 * self._steadiness.tolerance)
-        doubt = np.hypot(doubt, _MISSED * missed)
-        among_all = (cells + doubt.size * np.c_[self._numbers]).ravel()
-        times = self._gridded(lines, "time", levels)
-        return Fit(values.take(among_all), times.take(among_all), doubt.take(cells.ravel()))
-
-    def _crossings(self) -> Pairs:
-        """The differences from each pass to the next, and from the witnesses to a pass."""
-        values, times, flaws = (
-            self._gridded(self._lines, what, self._crossing)
-            for what in ("smooth" if self._is_map else "rough", "time", "flaw")
+        times, mistimed, detail = (
+            self._gridded(lines, what, levels) for what in ("time", "mistimed", "detail")
         )
-        differences = np.diff(values, axis=0)
-        noise = self._noise_in(differences)
-        spacing = self._grid.sides / np.subtract(self._crossing, 1)
-        gradient = np.reshape(np.gradient(values[0], *spacing), (-1, *self._crossing))
-        slope = np.linalg.norm(gradient, axis=0)
-        error = np.sqrt(noise + flaws[1:] ** 2 + flaws[:-1] ** 2)
-        pairs = [Pairs.of(times[:-1], times[1:], differences, slope, 0, error)]
-        # The first diagonal is set against the last pass, and the last against the first.
-        for n, number in enumerate((-1, 0) if self._is_map else ()):
-            witness, count = self._lines[WITNESS], self._crossing[1]
-            leg = self._legs[witness.legs[n]]
-            offsets = np.linspace(leg.start, leg.end, count) - self._grid.low
-            places = (offsets[:, list(self._grid.gates)] / spacing).T
-            theirs = map_coordinates(values[number], places, mode="nearest")
-            then, flaw, steepness = (
-                map_coordinates(array, places, order=0, mode="nearest")
-                for array in (times[number], flaws[number], slope)
-            )
-            error = np.sqrt(noise + flaw**2 + nearest(witness.flaw, count)[n] ** 2)
-            difference = theirs - resampled(witness.smooth[n], count)
-            when = nearest(witness.time, count)[n]
-            pairs.append(Pairs.of(when, then, difference, steepness, 0, error).where(slice(1, -1)))
-        return Pairs.joined(pairs)
+        # What one pass blurs along its lines, the next may miss between them.
+        doubts = detail.max(axis=0), mistimed.max(axis=0), local_size(values[1] - values[0])
+        among_all = (cells + cells.shape[1] * np.c_[self._numbers]).ravel()
+        at_patterns = np.reshape(doubts, (len(doubts), -1))[:, cells.ravel()]
+        noisiness = _MAP_NOISINESS if self._is_map else LINE_NOISINESS
+        return Fit(values.take(among_all), times.take(among_all), at_patterns, noisiness)
 
-    def _noise_in(self, differences: Floats) -> float:
-        """Their variance without a jump, most of which neighbours share."""
-        if not self._is_map:  # values two points apart share no noise
-            return typical_square(differences[:, 2:] - differences[:, :-2]) / 2
-        # Neither do diagonal neighbours, but far apart they share too little of a jump.
-        scatter = typical_square(differences[:, 1:, 1:] - differences[:, :-1, :-1]) / 2
-        spectra = self._lines[0].spectrum, self._lines[1].spectrum
-        by_lines = sum(spectrum.noise_left(spectrum.best_stiffness) for spectrum in spectra)
-        return _WELL_KNOWN * min(scatter, _UNDERRATED * float(by_lines))
+    def _crossings(self) -> tuple[Pairs, Noise]:
+        """Each pass less the next, and each witness less its twin; and the noise in those."""
+        columns = "smooth" if self._is_map else "rough", "time", "noisiness", "flaw"
+        first = self._on_grid(self._lines, 0, columns[0], self._crossing)
+        gradient = np.gradient(first, *self._grid.sides / np.subtract(self._crossing, 1))
+        slope = np.linalg.norm(np.reshape(gradient, (-1, *first.shape)), axis=0)
+
+        def between(*numbers: int) -> Pairs:
+            values, times, noisiness, flaws = (
+                [self._on_grid(self._lines, n, what, first.shape) for n in numbers]
+                for what in columns
+            )
+            difference = values[0] - values[1]
+            return Pairs.of(times[0], times[1], difference, slope, sum(noisiness), np.hypot(*flaws))
+
+        pairs = [between(number - 1, number) for number in self._numbers[1:]]
+        # Neighbours share much of a jump, but no noise: diagonally on a map, two apart on a curve.
+        scaled = np.reshape(pairs[0].difference / np.sqrt(pairs[0].readings), first.shape)
+        scatter = scaled[1:, 1:] - scaled[:-1, :-1] if self._is_map else scaled[2:] - scaled[:-2]
+        white = math.sqrt(typical_square(scatter) / 2)
+        if self._is_map:
+            places = np.indices(first.shape).reshape(2, -1)
+            last = len(self._numbers)
+            across = 1 - last % 2
+            is_high = (self._legs[-1].start > self._grid.low)[self._grid.gates[across]]
+            edge = places[across].max() if is_high else 0
+            pairs.append(between(-1, 1).where(places[0] == 0))
+            pairs.append(between(last - 2, last).where(places[across] == edge))
+        noise = replace(self._steadiness.noise, white=white, freedom=scatter.size / _SHARING)
+        return Pairs.joined(pairs), noise
 
     def _reading_noise(self) -> float:
         """The spectrum may take some noise for signal; where the passes meet, it shows in full."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -52,36 +51,38 @@ class Lines:
     unsure_s: float  # by which the filter's delay may be off
 
     @cached_property
+    def noisiness(self) -> Floats:
+        """The variance of each value, against the usual one. An end has half the neighbours."""
+        return np.pad(np.ones_like(self.time[:, 2:]), [(0, 0), (1, 1)], constant_values=2)
+
+    @cached_property
     def lateness(self) -> Floats:
         """How much longer than usual each row was held, in rows. It is late by one at most."""
         held = np.diff(self.time, axis=1)[:, 1:]
         return np.asarray((held / np.quantile(held, _PUNCTUAL) - 1).clip(0, 1))
 
     @cached_property
-    def flaw(self) -> Floats:
-        """How far ``smooth`` may be off beyond its noise: by the filter's blur, and by timing."""
+    def mistimed(self) -> Floats:
+        """How far the values may be off by the filter's delay, and by the computer's lateness."""
         lateness = np.sqrt(np.mean(self.lateness**2, axis=1, keepdims=True))
         slope = maximum_filter1d(np.abs(np.gradient(self.smooth, axis=1)), _AROUND, axis=1)
-        blurred = _UNSEEN * standing_out(self.rough - self.stiff)
-        return np.asarray(
-            np.hypot(blurred, (self.unsure_s / self.spectrum.dwell_s + lateness) * slope)
-        )
+        return np.asarray((self.unsure_s / self.spectrum.dwell_s + lateness) * slope)
 
     @cached_property
-    def doubt(self) -> Floats:
-        """The same with the detail that may be noise, which tells where to look first."""
-        return np.asarray(np.sqrt(self.flaw**2 + _local_power(self.rough - self.stiff) / 2))
+    def detail(self) -> Floats:
+        """The finest that the lines show: noise, or what the filter has left of a sharp feature."""
+        return local_size(self.rough - self.stiff)
+
+    @cached_property
+    def flaw(self) -> Floats:
+        """How far ``smooth`` may be off beyond its noise: by the filter's blur, and by timing."""
+        blurred = (self.detail**2 - _NOISE_PEAKS * np.median(self.detail**2)).clip(0)
+        return np.asarray(np.sqrt(_UNSEEN**2 * blurred + self.mistimed**2))
 
 
-def standing_out(residuals: Floats, most_noise: float = np.inf) -> Floats:
-    """The RMS of the residuals around each place, as far as it exceeds their usual noise."""
-    power = _local_power(residuals)
-    noise = min(_NOISE_PEAKS * float(np.median(power)), most_noise**2)
-    return np.asarray(np.sqrt((power - noise).clip(0)))
-
-
-def _local_power(values: Floats) -> Floats:
-    return np.asarray(uniform_filter1d(values**2, _AROUND).clip(0))
+def local_size(values: Floats) -> Floats:
+    """The RMS of the values around each place."""
+    return np.asarray(np.sqrt(uniform_filter1d(values**2, _AROUND).clip(0)))
 
 
 def resampled(lines: Floats, count: int) -> Floats:
@@ -109,7 +110,7 @@ def fit_lines(
     times = {kind: trace.raw["moved"][np.maximum(at, at[:, 1:2])] for kind, at in rows.items()}
     dwell_s = {kind: float(np.median(np.diff(times[kind]))) for kind in rows}
     mirrored = {
-        kind: [n for n, (leg, after) in enumerate(pairwise(each)) if legs[leg].mirrors(legs[after])]
+        kind: [n for n, leg in enumerate(each[:-1]) if legs[leg].mirrors(legs[leg + 1])]
         for kind, each in members.items()
     }
 

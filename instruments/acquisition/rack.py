@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mesoq.errors import FaultError
 from mesoq.instruments.acquisition.protocols import Guarded, Readable
@@ -135,12 +135,12 @@ class Rack:
         largest = np.minimum(self.ramps.stride, slewed * (1 + 1e-12)).clip(1e-300)
         return np.asarray(np.ceil(distance / largest).max(axis=-1).clip(1), np.int64)
 
-    def step(self, volts: Floats, read: NDArray[np.bool_] | None = None) -> Iterator[Readings]:
+    def step(self, volts: Floats, read: ArrayLike = True) -> Iterator[Readings]:
         """Visit the patterns in turn, and take settled readings, which are numbered from 0.
 
         Where ``read`` is false, the gates only pass through the pattern.
         """
-        read = np.ones(len(volts), bool) if read is None else read
+        read = np.broadcast_to(read, len(volts))
         if len(volts) >= _FEWEST_LISTED and self.lists:
             yield from self._step_by_list(volts, read)
             return

@@ -13,7 +13,6 @@ from mesoq.errors import InputError
 from mesoq.instruments.acquisition.rack import Rack, Waveform
 from mesoq.typing import Floats
 
-WITNESS = -1  # in place of a pass, for a leg that only serves to find jumps
 _FEWEST_LEVELS = 12
 _FINE_LEVELS = 48  # from here on, every second line is enough
 _FEWER_LINES = 0.75  # at least this share of them, where the slew limit slows them down
@@ -103,7 +102,8 @@ def sweep_legs(rack: Rack, patterns: Floats) -> list[Leg]:
                 f"a flying scan needs straight lines of {_FEWEST_LEVELS} evenly spaced points "
                 f"or more, and the one from pattern {first} has {last - first + 1}"
             )
-        legs.append(Leg.paced(rack, patterns[first], patterns[last], last - first, _SWEEP_BLUR))
+        blur = _SWEEP_BLUR if len(ends) > 2 else _CURVE_BLUR
+        legs.append(Leg.paced(rack, patterns[first], patterns[last], last - first, blur))
         first = last + 1
     return legs
 
@@ -183,25 +183,17 @@ class EvenGrid:
     def _map_legs(self, rack: Rack) -> list[tuple[int, Leg]]:
         """Serpentines, each at right angles to the last, so that every two lines cross.
 
-        A diagonal before them and one after witness a jump in the first or the last line.
+        One line of a pass before them, and one of a pass after, witness a jump in the first or the
+        last line.
         """
-        corner = np.zeros(2)
-
-        def diagonal(start: Floats) -> tuple[int, Leg]:
-            ends = self.volts(start), self.volts(1 - start)
-            return WITNESS, Leg.paced(rack, *ends, max(self.levels) - 1, _MAP_BLUR)
-
-        found = [diagonal(1 - corner)]
-        for number in range(len(self.cells)):
+        found, passes, corner = [], len(self.cells), np.array([0.0, 1.0])
+        for number in range(-1, passes + 1):
             along = number % 2
-            for share in np.linspace(
-                corner[1 - along], 1 - corner[1 - along], self.lines(rack, along)
-            ):
+            lines = self.lines(rack, along) if 0 <= number < passes else 1
+            for share in np.linspace(corner[1 - along], 1 - corner[1 - along], lines):
                 corner[1 - along] = share
                 start = self.volts(corner)
                 corner[along] = 1 - corner[along]
-                intervals = self.levels[along] - 1
-                found.append(
-                    (number, Leg.paced(rack, start, self.volts(corner), intervals, _MAP_BLUR))
-                )
-        return [*found, diagonal(corner)]
+                leg = Leg.paced(rack, start, self.volts(corner), self.levels[along] - 1, _MAP_BLUR)
+                found.append((number, leg))
+        return found

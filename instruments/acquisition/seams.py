@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import correlate1d, uniform_filter1d
 
 from mesoq.instruments.acquisition.steadiness import Steadiness
-from mesoq.noise import Change, Pairs
+from mesoq.noise import PROOF, Change, Pairs, find_changes
 from mesoq.typing import Floats
 
 _FEWEST_LINES = 10
@@ -23,7 +23,7 @@ _ECHO = 2  # values on either side, in whose seams a step shows too
 _SEAMS_AROUND = 8  # on either side, which show how rough the sample is there
 _NEIGHBOURS = 9  # points of a line, which share their roughness
 _FLANK = 2.0  # a steep flank passes for a step so many times higher than its misfit
-_PROOF = 6.0  # the log-likelihood ratio of one step of seven standard deviations
+_LINE_PROOF = 6.0  # for the root of a line's points, which share their errors
 
 
 def jumps_in_sweep(conductance: Floats, inner: Floats, steadiness: Steadiness) -> list[Change]:
@@ -38,16 +38,16 @@ def jumps_in_sweep(conductance: Floats, inner: Floats, steadiness: Steadiness) -
     if len(taken) >= _FEWEST_LINES:
         lines = np.take_along_axis(taken, np.argsort(inner[taken], kind="stable"), axis=1)
         pairs = _seams(conductance[lines], lines, 1)
-        proof, echo = _PROOF * math.sqrt(points), _ECHO * points  # a line shares its errors
+        proof, echo = _LINE_PROOF * math.sqrt(points), _ECHO * points
     elif points >= _FEWEST_LINES:
         widths = [width for width in (1, _AVERAGED) if points >= width * _FEWEST_LINES]
         curves = itertools.product(taken[..., None], widths)
         pairs = Pairs.joined([_seams(conductance[line], line, width) for line, width in curves])
-        proof, echo = _PROOF, _ECHO * _AVERAGED
+        proof, echo = PROOF, _ECHO * _AVERAGED
     else:
         return []
     jumps: list[Change] = []
-    for jump in steadiness.changes(pairs, proof, returns=False):
+    for jump in find_changes(pairs, steadiness.noise, steadiness.smallest, proof, returns=False):
         if jump.size > steadiness.tolerance and all(abs(jump.at - j.at) > echo for j in jumps):
             jumps.append(jump)
     return sorted(jumps, key=lambda jump: jump.at)

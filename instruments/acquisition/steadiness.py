@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
 from mesoq.instruments.acquisition.protocols import Guarded
-from mesoq.noise import PROOF, Change, Fluctuator, Noise, Pairs, find_changes
+from mesoq.noise import PROOF, Change, Fluctuator, Mask, Noise, Pairs, find_changes
 from mesoq.typing import Floats
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ _SMALLEST = 0.75  # the readings may show only a part of a change that reaches t
 _LIKE_DRIFT = 2.0  # a lasting jump up to this size is hard to tell from a drift
 _LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
 
-_MOST = 0.8  # of the pairs; if more disagree, that may be the fault of how they were taken
 _DRIFT_MARGIN = 1.5  # a drift that is followed may be so much quicker than it seemed
 _REMEMBERED_REPEATS = 64
 _OUTLIER = 25  # times the median square
@@ -36,6 +35,11 @@ def report(conductor: Guarded, kind: str, message: str, at: float | None = None)
 def time_of_day(seconds: float) -> str:
     """Seconds since 1970, as the local clock shows them."""
     return time.strftime("%H:%M:%S", time.localtime(seconds))
+
+
+def spoiled_by(changes: list[Change], first: Floats, last: Floats) -> Mask:
+    """Which of the spans from ``first`` to ``last`` may show another state than the latest."""
+    return np.asarray(np.any([change.spoils(first, last) for change in changes], axis=0))
 
 
 def typical_square(values: ArrayLike) -> float:
@@ -74,33 +78,38 @@ class Steadiness:
             self._scatter.clear()
         self._settling_s = settling_s
         self._scatter.extend(differences)
-        self.noise = replace(self.noise, white=math.sqrt(typical_square(self._scatter) / 2))
+        white = math.sqrt(typical_square(self._scatter) / 2)
+        self.noise = replace(self.noise, white=white, freedom=len(self._scatter))
 
-    def changes(self, pairs: Pairs, proof: float = PROOF, returns: bool = True) -> list[Change]:
-        """Those that the noise known so far cannot explain."""
-        return find_changes(pairs, self.noise, self.smallest, proof, returns)
+    def changes(self, pairs: Pairs, proof: float = PROOF) -> list[Change]:
+        """Those that the noise known so far cannot explain, even if they are too small to mend."""
+        return find_changes(pairs, self.noise, self.smallest / 2, proof)
 
-    def to_mend(self, pairs: Pairs, proof: float = PROOF) -> list[Change]:
+    def to_mend(self, found: list[Change], pairs: Pairs) -> list[Change]:
         """The changes that spoil readings. A slow drift is followed, and hopping becomes noise."""
         interval_s, span_s = self._references.interval_s, float(pairs.apart.max())
         # A pause, as before a resume, is no time over which a drift has been followed.
         gaps_s = np.diff(np.sort(np.r_[pairs.first_at, pairs.second_at])).clip(max=interval_s)
         largest = _LARGEST_KEPT * self.tolerance
         changes = []
-        for change in find_changes(pairs, self.noise, self.smallest / 2, proof):
+        for change in found:
             if change.gradual and change.size <= largest * max(gaps_s.sum() / interval_s / 2, 1):
                 self._follow(change, span_s)
             elif change.size >= self.smallest:
                 changes.append(change)
-            elif np.mean(change.covers(pairs.first_at) != change.covers(pairs.second_at)) < _MOST:
+                if self._may_be_drift(change) and change.size < largest:  # it may go on meanwhile
+                    self._expect(change, span_s)
+            else:
                 self._tolerate(change, self.tolerance)
+                if not change.back_at:
+                    self._follow(change, span_s)
         # A jump and its return are mended. The more hops follow, the less mending can keep up.
         most = largest * min((self._hops + _hops_of(changes) - 2) / 2, 1)
         if not changes or not self._tolerate(max(changes, key=lambda change: change.size), most):
             return changes
         message = (
             f"The readings keep shifting by about {self._tolerated:.2g} e^2/h, as under a "
-            "fluctuator. From now on that counts as noise, and they are kept."
+            "fluctuator or a drift. From now on that counts as noise, and they are kept."
         )
         report(self._conductor, "noise", message)
         return []
@@ -108,11 +117,7 @@ class Steadiness:
     def lose(self, changes: list[Change], share: float) -> None:
         """Report changes that spoiled this share of the batch, and stop if too much is lost."""
         for change in changes:
-            cause = "A charge jump"
-            if change.gradual or (
-                not change.back_at and change.size < _LIKE_DRIFT * self.tolerance
-            ):
-                cause += " or a drift"
+            cause = "A charge jump or a drift" if self._may_be_drift(change) else "A charge jump"
             back = f", and back at {time_of_day(change.back_at)}" if change.back_at else ""
             when = f"at about {time_of_day(change.at)}{back}"
             message = f"{cause} moved the readings by {change.size:.2g} e^2/h {when}."
@@ -126,13 +131,19 @@ class Steadiness:
                 "or references.retries"
             )
 
+    def _may_be_drift(self, change: Change) -> bool:
+        return change.gradual or (not change.back_at and change.size < _LIKE_DRIFT * self.tolerance)
+
     def _follow(self, drift: Change, seconds: float) -> None:
-        if not self.noise.drift_V and drift.size >= self.smallest:
+        if not self.noise.drift_V and drift.size >= self.tolerance / 2:
             message = (
                 f"A slow drift moved the readings by about {drift.size:.2g} e^2/h in "
                 f"{seconds:.0f} s; they are kept."
             )
             report(self._conductor, "drift", message)
+        self._expect(drift, seconds)
+
+    def _expect(self, drift: Change, seconds: float) -> None:
         rate_V = math.hypot(self.noise.drift_V, _DRIFT_MARGIN * drift.size_V / seconds)
         self.noise = replace(self.noise, drift_V=rate_V)
 

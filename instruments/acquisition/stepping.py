@@ -13,15 +13,15 @@ from dataclasses import replace
 import numpy as np
 
 from mesoq.instruments.acquisition.checks import (
-    REPEATS,
     UNSETTLED,
     Indices,
     nearest_first,
+    runs_of,
     spread,
     take_checks,
 )
 from mesoq.instruments.acquisition.rack import Rack
-from mesoq.instruments.acquisition.steadiness import Steadiness
+from mesoq.instruments.acquisition.steadiness import Steadiness, spoiled_by
 from mesoq.instruments.guard import clock
 from mesoq.instruments.readings import Ledger, Readings, Status
 from mesoq.noise import PROOF, Change, Pairs, slopes_along
@@ -33,10 +33,13 @@ _TIMED_PATTERNS = 2000  # from which the time of a longer batch is foreseen
 _READINGS_TO_A_CHECK = 25  # with fewer checks, a jump that soon goes back is mostly missed
 _FEWEST_CHECKS, _MOST_CHECKS = 2, 256  # spread over a block
 _OLDEST_CHECKS = 4  # only readings from before a jump can show it
-_HINT = 1.0  # the log-likelihood ratio that is worth a survey
-_FIRST_LOOK = 3  # readings that a survey repeats after the faintest hint
+_LEEWAY = np.arange(-10, 11)  # places by which a check may move, to shorten the way
+_REPEATS = 7  # readings of one pattern, which give a first idea of the white noise
+_HINT = 1.2  # the evidence that is worth a survey
+_GROWTH = 0.14  # of the evidence with each pattern of a survey, which keeps it going
+_FIRST_LOOK = 4  # readings that a survey repeats at first
 _SURVEY_ROUNDS, _SURVEYED = 4, 10  # so many suspects a round, and as many others
-_SURE = 2 * PROOF  # a survey needs no further round
+_SURE = 3 * PROOF  # a survey needs no further round
 _RUN_UP_V, _RUN_UP_PATTERNS = 0.05, 16  # beyond which no hysteresis remembers the path
 _SHARE_OF_A_SURVEY = 0.2  # of a batch: what a change costs that spoils only checks
 
@@ -61,7 +64,7 @@ def checking_seconds(rack: Rack, patterns: Floats, steadiness: Steadiness) -> fl
     seconds += blocks * rack.stepping_seconds(patterns[np.r_[length - 1, checks]])
     seconds += (blocks - 1) * rack.stepping_seconds(patterns[[checks[-1], length - 1]])
     if not steadiness.knows_white(rack.settling_s):
-        seconds += rack.stepping_seconds(patterns[[0] * REPEATS])
+        seconds += rack.stepping_seconds(patterns[[0] * _REPEATS])
     return seconds
 
 
@@ -69,7 +72,9 @@ def _quick_checks(patterns: Floats, block: Indices) -> Indices:
     """A short route through a few of a block's readings, from its end."""
     count = np.clip(len(block) // _READINGS_TO_A_CHECK, _FEWEST_CHECKS, _MOST_CHECKS)
     oldest = spread(block[:SHORTEST_CHECKED], _OLDEST_CHECKS)
-    return nearest_first(patterns, np.r_[oldest, spread(block, count)], patterns[block[-1]])
+    places = spread(np.arange(len(block)), count)[1:, None] + _LEEWAY
+    choices = np.r_[oldest[:, None].repeat(len(_LEEWAY), 1), block.take(places, mode="clip")]
+    return nearest_first(patterns, choices, patterns[block[-1]])
 
 
 def _run_up(path: Floats) -> list[int]:
@@ -83,32 +88,24 @@ def _run_up(path: Floats) -> list[int]:
 
 
 def settled(rack: Rack, patterns: Floats, start: int) -> Iterator[Readings]:
-    """The patterns from ``start`` on, in their order, with no checks."""
-    for chunk in _in_chunks(rack.step(patterns[start:])):
-        yield replace(chunk, start=start + chunk.start)
+    """The patterns from ``start`` on, with no checks, in chunks of about a second.
 
-
-def _in_chunks(readings: Iterator[Readings]) -> Iterator[Readings]:
-    """Join consecutive readings for about a second. If the batch fails, pass them on first."""
+    If the batch fails, what was read is passed on first.
+    """
     waiting: list[Readings] = []
     began = previous = clock.now()
-    while True:
-        try:
-            new = next(readings, None)
-        except BaseException:
-            if waiting:
-                yield Readings.joined(waiting)
-            raise
-        waiting += [new] if new else []
-        now = clock.now()
-        # Look one reading ahead: with a long time constant, each is stored at once.
-        if waiting and (new is None or 2 * now - previous - began >= _CHUNK_S):
+    try:
+        for new in rack.step(patterns[start:]):
+            waiting.append(replace(new, start=start + new.start))
+            # Look one reading ahead: with a long time constant, each is stored at once.
+            if 2 * clock.now() - previous - began >= _CHUNK_S:
+                chunk, waiting = Readings.joined(waiting), []
+                yield chunk
+                began = clock.now()
+            previous = clock.now()
+    finally:
+        if waiting:
             yield Readings.joined(waiting)
-            waiting = []
-            began = now = clock.now()
-        if new is None:
-            return
-        previous = now
 
 
 class CheckedBatch:
@@ -121,7 +118,6 @@ class CheckedBatch:
         self._steadiness = steadiness
         self._conductance, self._time = np.full((2, len(patterns)), np.nan)
         self._missing = np.arange(len(patterns)) >= start
-        self._withdrawn = np.zeros(len(patterns), bool)
         if ledger.readings:
             self._note(ledger.readings)
 
@@ -148,35 +144,26 @@ class CheckedBatch:
     def _note(self, readings: Readings) -> None:
         rows = slice(readings.start, readings.stop)
         self._conductance[rows], self._time[rows] = readings.conductance, readings.time
-        self._missing[rows] = self._withdrawn[rows] = readings.status == Status.WITHDRAWN
+        self._missing[rows] = readings.status == Status.WITHDRAWN
 
     def _standing(self) -> Indices:
         """The patterns that have a reading which stands, in the order of time."""
         standing = np.flatnonzero(~self._missing & np.isfinite(self._time))
         return standing[np.argsort(self._time[standing], kind="stable")]
 
-    def _runs(self, indices: Indices) -> list[Indices]:
-        """Ascending indices, cut wherever they skip one, and around withdrawn ones."""
-        cuts = (np.diff(indices) != 1) | np.diff(self._withdrawn[indices])
-        return np.split(indices, np.flatnonzero(cuts) + 1) if len(indices) else []
-
     def _measure(self, block: Indices) -> Iterator[Readings]:
-        for run in self._runs(block):
-            again = self._withdrawn[run[0]]
+        for run in runs_of(block):
             for readings in settled(self._rack, self._patterns[: run[-1] + 1], int(run[0])):
+                readings.status[np.isfinite(self._time[readings.index])] = Status.REMEASURED
                 self._note(readings)
-                yield readings.marked(Status.REMEASURED) if again else readings
+                yield readings
 
     def _withdraw(self, changes: list[Change]) -> Iterator[Readings]:
-        spoils = np.any([change.spoils(self._time, self._time) for change in changes], axis=0)
-        spoiled = np.flatnonzero(spoils & ~self._missing)
-        for run in self._runs(spoiled):
-            status = np.full(len(run), Status.WITHDRAWN, np.int8)
-            readings = Readings(
-                int(run[0]), self._patterns[run], self._conductance[run], self._time[run], status
-            )
-            self._note(readings)
-            yield readings
+        spoiled = np.flatnonzero(spoiled_by(changes, self._time, self._time) & ~self._missing)
+        self._missing[spoiled] = True
+        status = np.full(len(self._time), Status.WITHDRAWN, np.int8)
+        whole = Readings(0, self._patterns, self._conductance, self._time, status)
+        yield from (whole.rows(run, int(run[0])) for run in runs_of(spoiled))
         self._steadiness.lose(changes, len(spoiled) / len(self._patterns) or _SHARE_OF_A_SURVEY)
 
     def _check(self, window: Indices) -> list[Change]:
@@ -184,11 +171,15 @@ class CheckedBatch:
         if not len(window):
             return []
         checks = _quick_checks(self._patterns, window)
-        again = take_checks(self._rack, self._ledger, self._patterns, checks)
+        pairs = self._reread(checks)
         if not self._steadiness.knows_white(self._rack.settling_s):
-            repeats = take_checks(self._rack, self._ledger, self._patterns, checks[[-1] * REPEATS])
-            self._steadiness.note_repeats(np.diff(repeats.conductance), self._rack.settling_s)
-        return self._survey(window, self._pairs(checks, again.time, again.conductance), _HINT)
+            repeats = np.r_[pairs.difference[-1], self._reread(checks[[-1] * _REPEATS]).difference]
+            from scipy.linalg import helmert  # SciPy is slow to import
+
+            # As many independent differences as there are further readings.
+            differences = math.sqrt(2) * helmert(len(repeats)) @ repeats
+            self._steadiness.note_repeats(differences, self._rack.settling_s)
+        return self._survey(window, pairs, _HINT)
 
     def _check_whole(self, checked: int) -> list[Change]:
         """By the batch's own repeats; failing those, by its oldest readings if it was long."""
@@ -206,37 +197,40 @@ class CheckedBatch:
 
     def _survey(self, window: Indices, pairs: Pairs, hint: float) -> list[Change]:
         """While the pairs hint at a change, retrace more of the window, until it is proved."""
-        if not (hints := self._steadiness.changes(pairs, hint)):
-            return []
         times, unasked = self._time[window], np.ones(len(window), bool)
-        retraced = []
-        count = min(_FIRST_LOOK + int(hints[0].evidence), _SURVEYED)
-        for done in range(_SURVEY_ROUNDS):
-            chosen = spread(np.flatnonzero(hints[0].covers(times) & unasked), count)
-            if done or not len(chosen):  # others show where it begins and ends
-                chosen = np.r_[chosen, spread(np.flatnonzero(unasked)[::-1], count)]
-            if not len(chosen):
-                break
-            unasked[chosen], count = False, _SURVEYED
+        retraced: list[Pairs] = []
+        while hints := self._steadiness.changes(pairs, hint):
+            is_past = hints[0].spoiled[1] < pairs.second_at.min()  # or it may touch the survey
+            is_sure = len(retraced) > 1 and hints[0].evidence >= _SURE and is_past
+            if is_sure or len(retraced) == _SURVEY_ROUNDS or not unasked.any():
+                return self._steadiness.to_mend(self._steadiness.changes(pairs), pairs)
+            if len(retraced) != 1:  # a first look is too small to tell where the change lies
+                covered = hints[0].covers(times)
+            suspects = np.flatnonzero(covered & unasked)
+            chosen = spread(suspects, 2 * (_SURVEYED if retraced else _FIRST_LOOK))[::-2]
+            if retraced or not len(chosen):  # others show where it begins and ends
+                others = np.flatnonzero(unasked)
+                chosen = np.r_[chosen, others[:_OLDEST_CHECKS], spread(others[::-1], _SURVEYED)]
+            unasked[chosen] = False
             retraced.append(self._retraced(window[chosen]))
             pairs = Pairs.joined(retraced)
-            if not (hints := self._steadiness.changes(pairs, _HINT)):
-                return []
-            if done and hints[0].evidence >= _SURE:
-                break
-        return self._steadiness.to_mend(pairs)
+            hint = min(_GROWTH * len(pairs.apart), PROOF)
+        return []
+
+    def _reread(self, indices: Indices) -> Pairs:
+        again = take_checks(self._rack, self._ledger, self._patterns, indices)
+        # As if at one moment, so that a hint points into the window and not among the checks.
+        return self._pairs(indices, again.time[-1:], again.conductance)
 
     def _retraced(self, indices: Indices) -> Pairs:
         """Read each pattern twice, after running up to it along the batch's own path."""
-        indices = nearest_first(self._patterns, indices, self._rack.conductor.position())
+        indices = nearest_first(self._patterns, indices[:, None], self._rack.conductor.position())
         route, read = [], []
         for index in indices.tolist():
             run_up = _run_up(self._patterns[: index + 1])
             route += [*run_up, index, index]
             read += [False] * len(run_up) + [True, True]
-        again = take_checks(
-            self._rack, self._ledger, self._patterns, np.array(route), np.array(read)
-        )
+        again = take_checks(self._rack, self._ledger, self._patterns, route, read)
         first, second = again.conductance.reshape(-1, 2).T
         self._steadiness.note_repeats(second - first, self._rack.settling_s)
         return self._pairs(indices, again.time[::2], (first + second) / 2, readings=1.5)

@@ -58,7 +58,7 @@ def test_the_fit_undoes_a_filter_that_scipy_applied_to_uneven_steps(monkeypatch)
 def test_a_flown_table_is_as_near_the_truth_as_a_stepped_one(fault, delay_s):
     device = prepared(rack := Rehearsal(**fault))
     assert rack.now < 275
-    assert rms(device.table.passes - rack.truth(device.volts)) == pytest.approx(0.027, abs=0.005)
+    assert rms(device.table.passes - rack.truth(device.volts)) < 0.03
     assert rack.flight.delay_s == pytest.approx(delay_s, abs=0.006)
     assert device.table.responds
     assert 0.027 < device.table.noise < 0.05
@@ -134,11 +134,12 @@ def test_a_map_that_ends_in_pinch_off_is_checked_on_its_flank():
     assert kinds(rack) == ["stepping"]
 
 
-@pytest.mark.parametrize("seed", range(10))
+# The last three disagree from pass to pass at their sharp features, which is no fluctuator.
+@pytest.mark.parametrize("seed", [*range(10), 1101, 1157, 1167])
 def test_no_flown_batch_of_an_awkward_sample_is_wrong(seed):
     case = draw_case(seed)
     assert judged(case)[1] == []
-    assert "jump" not in kinds(case.rack)
+    assert not {"jump", "noise"} & set(kinds(case.rack))
 
 
 def test_only_the_values_around_a_sharp_step_are_stepped_and_the_others_stay_fitted():

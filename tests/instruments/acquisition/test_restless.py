@@ -41,7 +41,7 @@ def taken(rack, volts, **options):
     [
         ([(6, 0.005)], 20),
         ([(50, 0.003)], 60),
-        ([(86, -0.005)], 110),
+        ([(86, -0.005)], 100),
         ([(144, 0.005)], 180),
         ([(40, 0.005), (70, -0.005)], 50),
         ([(110, -0.005), (140, 0.005)], 50),
@@ -58,7 +58,7 @@ def test_a_flown_table_reports_a_jump_and_flies_again_only_what_it_spoiled(jumps
 
 def test_a_flown_table_follows_a_drift():
     tabulated(rack := Rehearsal(drift_per_h=0.002 * 3600 / 175))
-    assert "drift" in rack.events[0][1]
+    assert {"drift" in message for _, message, _ in rack.events} == {True}
     assert rack.flight
     assert rack.now < 2 * 175
 
@@ -120,16 +120,13 @@ def drifting_table(volts_in_all, interval_s, seed=0):
     return rack, np.mean(readings.status == Status.REMEASURED)
 
 
-def test_a_stepped_table_follows_a_drift_and_tells_of_it():
-    rack, again = drifting_table(0.006, interval_s=15)
+@pytest.mark.parametrize(
+    ("volts_in_all", "interval_s", "seed"), [(0.006, 15, 0), *[(0.002, 600, n) for n in range(4)]]
+)
+def test_a_stepped_table_follows_a_drift_and_tells_of_it(volts_in_all, interval_s, seed):
+    rack, again = drifting_table(volts_in_all, interval_s, seed)
     assert {"drift" in message for _, message, _ in rack.events} == {True}
     assert again < 0.3
-
-
-def test_a_drift_within_one_block_is_mostly_told_from_a_jump():
-    tables = [drifting_table(0.002, 600, seed) for seed in range(12)]
-    assert sum(again < 0.3 for _, again in tables) >= 8
-    assert all(rack.events for rack, again in tables if again)
 
 
 def test_a_sample_that_never_rests_ends_the_run_and_a_resume_goes_on():
@@ -171,10 +168,21 @@ def test_a_jump_is_marked_on_a_map_and_nothing_is_measured_again(fly):
     rack, ledger = Rehearsal(noise=0.01, jumps=[(still.now / 2, 0.008)]), Ledger()
     readings = taken(rack, volts, how=how, ledger=ledger)
     assert still.events == []
-    assert rack.now == pytest.approx(still.now, rel=0.15)
+    assert rack.now == pytest.approx(still.now, rel=0.1)
     first = np.argmax(abs(readings.conductance - calm.conductance) > 0.03)
     assert ledger.jumps == pytest.approx([first], abs=12)
     assert rack.reported("jump") == pytest.approx([still.now / 2], rel=0.05)
+
+
+@pytest.mark.parametrize("fly", [False, True])
+def test_a_sharp_feature_along_the_lines_of_a_map_is_no_jump(fly):
+    rack = Rehearsal(noise=0.002, signal=lambda volts, _: 9 + (volts[:, 1] > 0.001) / 2)
+    taken(
+        rack, serpentine(13, 0.06), how=InOrder(("g2", "g1"), fly=fly), ledger=(ledger := Ledger())
+    )
+    kinds = {kind for kind, _, _ in rack.events}
+    assert (ledger.jumps, "jump" in kinds) == ([], False)
+    assert fly or kinds == {"seam"}
 
 
 def test_a_jump_is_marked_on_a_curve():
@@ -217,7 +225,7 @@ def test_the_checks_of_a_calm_stepped_batch_cost_little_and_are_foreseen():
     floor = np.abs(np.diff(volts, axis=0)).max(axis=1).sum() / SLEW + 1000 * rack.settling_time()
     planned = rack.estimate(volts)
     rack.measure(volts)
-    assert rack.now / floor == pytest.approx(1.073, abs=0.005)
+    assert 1.05 < rack.now / floor < 1.07
     assert planned == pytest.approx(rack.now, rel=0.03)
 
 
