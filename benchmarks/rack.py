@@ -6,7 +6,7 @@ python -m benchmarks.rack map              a 101 x 101 map, flown, on both racks
 python -m benchmarks.rack lists            a list against the computer, at 10 ms a reply: a minute
 python -m benchmarks.rack stepping         1,000 stepped patterns against their floor: six minutes
 python -m benchmarks.rack latency          the dry run with 16 gates at 20 ms a reply: two minutes
-python -m benchmarks.rack pinch-off        a flown map that ends in pinch-off: four minutes
+python -m benchmarks.rack pinch-off        a flown map that ends in pinch-off: five minutes
 python -m benchmarks.rack busy [N [RUNS [AT ONCE]]]  a calm sample beside N busy processes
 
 Further flags go to `mesoq cryostat`, such as --filter-error 0.1 or --line-time-constant 0.03.
@@ -134,7 +134,7 @@ def calm_run(seed):
     """The kinds of event in a small run on the tutorial's rack: a calibration, and a table."""
     task = "run", "narma", "--steps", 400, "--nodes", 8, "--max-patterns", 196, "--passes", 2
     with cryostat("--seed", seed, "--fixed-gates", 2, "--timeout", 30) as folder:
-        mesoq(folder, *task, "--gates", "g1,g2", "--yes", "--out", "run")
+        mesoq(folder, *task, "--yes", "--out", "run")
         events = json.loads((folder / "run" / "result.json").read_bytes())["events"]
     return {event["kind"] for event in events}
 

@@ -80,20 +80,20 @@ def accuracy(samples=8):
         )
 
 
-def jumps(count=200):
+def jumps(count=200, first=6000):
     """Jumps of 1.5 to 6 mV at any moment of a table's lines. A third go back after 30 s.
 
     Each changes the table as a whole by more than the tolerance. It leaves its trace only on the
     shorter side of it, where the change may be less.
     """
-    rng, reported, near, errors = np.random.default_rng(1), [], [], []
+    rng, reported, near, errors = np.random.default_rng(first), [], [], []
     volts = np.tile(TABLE[Rehearsal().short_path(TABLE, rng)], (2, 1))
     flown_at = Readings.joined(list(Rehearsal().stream(volts, how=Tabulated(2)))).time - EPOCH
     while len(reported) < count:
         at = rng.uniform(flown_at.min(), flown_at.max())
         size = rng.choice([-1, 1]) * rng.uniform(0.0015, 0.006)
         returns = len(reported) % 3 == 2
-        rack = Rehearsal(len(reported), jumps=[(at, size), *[(at + 30, -size)] * returns])
+        rack = Rehearsal(first + len(reported), jumps=[(at, size), *[(at + 30, -size)] * returns])
         change = rack.truth(volts + size) - rack.truth(volts)
         if rms(change) <= TOLERANCE:
             continue
@@ -116,7 +116,7 @@ def jumps(count=200):
     )
 
 
-def calm(count=100, first=5000):
+def calm(count=100, first=6000):
     events, seconds = [], []
     for seed in range(first, first + count):
         prepared(rack := Rehearsal(seed))

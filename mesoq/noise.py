@@ -30,6 +30,7 @@ PROOF = math.log(100)  # of the odds from which a change counts as proved
 _TAILS = 8  # the freedom of the Student's t that differences follow, so that a stray proves little
 _SCALES = np.exp(np.linspace(-3.5, 3.5, 101))[:, None]  # by which an estimated variance may be off
 _LOWER = np.array([0, 3, 9, 20, 45])  # places among those: a change explains some of the scatter
+_OVERRATED = 1.0  # the most that a lower scale costs, since an estimate may hold the change itself
 _NEGLIGIBLE = 1 / 3  # of the smallest change; so much is added to the noise of every pair
 _FLICKER_REACH = 2.0  # standard deviations
 _MARGIN = 6.0  # explanations within this log-likelihood of the best cannot be ruled out
@@ -185,7 +186,7 @@ class _Test:
         self._pairs, self._smallest = pairs, smallest
         self._exposure = pairs.sensitivity / pairs.sensitivity.mean()
         self._cost = noise.freedom / 2 * (np.log(_SCALES) + 1 / _SCALES - 1).ravel()
-        self._cost[_SCALES.ravel() < 1] = self._cost[_SCALES.ravel() < 1].clip(max=PROOF)
+        self._cost = np.minimum(self._cost, np.where(_SCALES.ravel() < 1, _OVERRATED, np.inf))
         above = _SCALES.clip(1)
         self._variance = _SCALES * pairs.readings * noise.white**2 + above * pairs.error**2
         self._variance += noise.slow_variance(pairs) + (_NEGLIGIBLE * smallest) ** 2 + _TINY**2

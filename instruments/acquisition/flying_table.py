@@ -82,7 +82,12 @@ class FlyingTable(FlyingScan):
 
     def _repeats(self, change: Change, crossings: Pairs) -> bool:
         """Whether fresh lines disagree as the old ones did, which is the scan's fault."""
-        self._fly_and_fit(self._spoiled([change])[:_FRESH_LINES])
+        spoiled = self._spoiled([change])
+        # The middle ones in time are surest to have been flown in the other state.
+        began = self._leg_times()[0, spoiled]
+        self._fly_and_fit(
+            np.sort(spoiled[np.argsort(abs(began - np.median(began)))[:_FRESH_LINES]])
+        )
         again = self._crossings()[0]
         is_fresh = again.apart != crossings.apart
         old, new = crossings.difference[is_fresh], again.difference[is_fresh]
