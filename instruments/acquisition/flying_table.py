@@ -56,8 +56,9 @@ class FlyingTable(FlyingScan):
         if vetting.is_refuted(self.checks):
             # The sample may have jumped just before the checks, which fresh lines will show.
             self._fly_in_one_state(np.sort(np.argsort(self._leg_times()[1])[-_FRESH_LINES:]))
+            suspects = vetting.suspects(2 * self.checks)
             vetting = self._vetting()
-            if vetting.is_refuted(2 * self.checks):
+            if vetting.is_refuted(2 * self.checks, suspects):
                 vetting.mend(self.checks)
         return vetting.readings
 

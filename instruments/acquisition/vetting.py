@@ -79,10 +79,16 @@ class Vetting:
         self._away = np.abs(readings.volts - rack.conductor.position()).max(axis=1)
         self._errors, self._repeats, self._slow = np.full((3, len(readings), len(fits)), np.nan)
 
-    def is_refuted(self, count: int) -> bool:
-        """Check the patterns from ``first`` on anew, beginning with a sample of ``count``."""
+    def is_refuted(self, count: int, suspects: Indices | None = None) -> bool:
+        """Check any suspects, and the patterns from ``first`` on with a sample of ``count``."""
         self._errors[:] = np.nan
+        if suspects is not None and len(suspects):
+            self._check(suspects)
         return any(self._refutes(channel, count) for channel in range(len(self.fits)))
+
+    def suspects(self, count: int) -> Indices:
+        """Up to so many fitted patterns at or beside those whose errors were too large."""
+        return spread(np.flatnonzero(self._is_beside(_STRAY / 2)), count)
 
     def error_at(self, points: Indices) -> float:
         """Check these patterns, and give the RMS error of the conductance there."""
@@ -96,18 +102,19 @@ class Vetting:
         for _ in range(_ROUNDS):
             misfits = self._misfits()
             expected = doubts * np.nansum(misfits, 0) / np.sum(doubts * (misfits >= 0), 0)
-            is_beside = np.convolve((misfits > 1).any(axis=1), np.ones(3), "same") > 0
-            is_kept = (readings.status == Status.FITTED) & ~is_beside
+            is_kept = (readings.status == Status.FITTED) & ~self._is_beside(1)
             is_kept &= ~np.any((expected > _HARMLESS) & (doubts > (_QUIET * self._white()) ** 2), 1)
             if is_kept.mean() < 1 - _MOST_STEPPED:
                 break
             points = np.flatnonzero((readings.status == Status.FITTED) & ~is_kept)
             stepped = self._settled(points, 1)
+            self._errors[points, 0] = stepped.conductance - readings.conductance[points]
+            self._slow[points] = np.nanmedian(self._slow)
             readings.conductance[points] = stepped.conductance
             readings.time[points], readings.status[points] = stepped.time, stepped.status
             for name, values in readings.raw.items():
                 values[points] = stepped.raw[name]
-            if not self.is_refuted(2 * count):
+            if not self.is_refuted(2 * count, self.suspects(_MOST_UNRESOLVED)):
                 return
         raise self.verdict()
 
@@ -139,6 +146,11 @@ class Vetting:
             self._check(more)
             sample = np.r_[sample, more]
         return bool(excess > 0)
+
+    def _is_beside(self, misfit: float) -> Mask:
+        """The fitted patterns at or next to those with a larger misfit."""
+        near = np.convolve((self._misfits() > misfit).any(axis=1), np.ones(3), "same") > 0
+        return np.asarray(near & (self.readings.status == Status.FITTED))
 
     def _unchecked(self) -> Mask:
         is_open = (self.readings.status == Status.FITTED) & (self.readings.index >= self.first)

@@ -134,8 +134,9 @@ def test_a_map_that_ends_in_pinch_off_is_checked_on_its_flank():
     assert kinds(rack) == ["stepping"]
 
 
-# The last three disagree from pass to pass at their sharp features, which is no fluctuator.
-@pytest.mark.parametrize("seed", [*range(10), 1101, 1157, 1167])
+# Three of these disagree from pass to pass at their sharp features, which is no fluctuator.
+# The last is wrong in one pass only, and stays so when fresh lines are flown.
+@pytest.mark.parametrize("seed", [*range(10), 1101, 1157, 1167, 5033])
 def test_no_flown_batch_of_an_awkward_sample_is_wrong(seed):
     case = draw_case(seed)
     assert judged(case)[1] == []
