@@ -71,7 +71,7 @@ class Probe:
 
         return cls(
             measure_driven,
-            lambda volts, rng: conductor.short_path(widened(volts), rng),
+            lambda volts, rng: replayable(conductor.short_path(widened(volts), rng), volts),
             rest[columns],
             conductor.swing[columns],
             conductor.paths_are_final,
@@ -115,6 +115,18 @@ class Probe:
     def volts(self, offsets: Floats) -> Floats:
         """The voltages that lie at these offsets from the operating point."""
         return self.operating_point + offsets
+
+
+def replayable(path: Integers, volts: Floats) -> Integers:
+    """The same path, on which equal patterns take their turns by a fixed lot.
+
+    A recording holds only voltages, and so could not tell which of them came when.
+    """
+    kinds = np.unique(volts, axis=0, return_inverse=True)[1]
+    lots = np.random.default_rng(0).permutation(len(volts))
+    settled = np.empty_like(path)
+    settled[np.argsort(kinds[path], kind="stable")] = np.lexsort((lots, kinds))
+    return settled
 
 
 def listed_gates(gates: Sequence[str] | str | None) -> list[str]:

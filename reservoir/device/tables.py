@@ -19,7 +19,7 @@ from scipy.special import ndtri
 from mesoq.batches import InOrder, Tabulated
 from mesoq.noise import Noise, Pairs, find_changes
 from mesoq.reservoir.device.lines import LINE_POINTS
-from mesoq.reservoir.device.probe import Probe
+from mesoq.reservoir.device.probe import Probe, replayable
 from mesoq.reservoir.device.significance import (
     agree_beyond_chance,
     differ_beyond_drift,
@@ -127,7 +127,7 @@ def pass_order(probe: Any, volts: Floats, rng: np.random.Generator) -> Integers:
     path = probe.short_path(volts, rng)
     stretches = np.array_split(path, np.clip(len(volts) // _SHORTEST_STRETCH, 1, _MOST_STRETCHES))
     shuffled = [stretches[n][:: rng.choice([-1, 1])] for n in rng.permutation(len(stretches))]
-    return path if probe.paths_are_final else np.concatenate(shuffled)
+    return path if probe.paths_are_final else replayable(np.concatenate(shuffled), volts)
 
 
 def measure_table(
