@@ -179,7 +179,8 @@ class Examination:
         if self._failures == _MOST_FAILURES:
             raise FaultError(
                 f"the sample does not hold still: after {_MOST_FAILURES} new models in a row, "
-                f"{finding}; let it rest, then resume"
+                f"{finding}; let it rest, then resume. If it has steps that are too sharp for the "
+                "model, start again with a larger --max-patterns"
             )
         log.warning("The sample has changed: %s. Measuring it again.", finding)
         self._changes.append(
