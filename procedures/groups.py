@@ -27,6 +27,8 @@ _OF_THE_TASK = {
     "test",
     "sequence",
 }
+_OF_A_CAPACITY = {"steps", "degree", "window", "encoding"}  # these set its targets
+_ITEM_COUNTS = ("test_rows", "test_clips", "test_sequences")  # a task with classes has one
 _WITHOUT_EFFECT = {"seed", "seeds", "workers", "scheduler", "data"}  # a digest stands for the data
 
 
@@ -39,7 +41,8 @@ def group_of(result: Result) -> str:
 def task_of(result: Result) -> tuple[Any, ...]:
     """What two runs must have in common for their scores to be comparable."""
     used = {**result["parameters"], **result.get("chosen", {})}.items()
-    options = sorted(f"{name}={value}" for name, value in used if name in _OF_THE_TASK and value)
+    defining = _OF_A_CAPACITY if result["procedure"] == "capacity" else _OF_THE_TASK
+    options = sorted(f"{name}={value}" for name, value in used if name in defining and value)
     return result["procedure"], result.get("inputs_digest"), *options
 
 
@@ -50,6 +53,15 @@ class Repeated:
     first: Result
     key: str
     values: list[float]  # one for each seed
+
+    def statistics(self) -> tuple[float, float, int]:
+        """The mean, the deviation and the count.
+
+        An accuracy moves in steps of one item, so seeds that tie show no smaller spread than that.
+        """
+        items = sum(self.first["metrics"].get(key, 0) for key in _ITEM_COUNTS)
+        step = 1 / items if items and scores.is_share(self.key) else 0
+        return fmean(self.values), max(stdev(self.values), step), len(self.values)
 
     def __str__(self) -> str:
         score = scores.shown(fmean(self.values), self.key)
@@ -115,7 +127,7 @@ def _settings(result: Result) -> dict[str, Any]:
 
 def _compared(name: str, other: str, first: Repeated, second: Repeated) -> list[str]:
     """Welch's test, since two samples need not scatter alike."""
-    from scipy.stats import ttest_ind
+    from scipy.stats import ttest_ind_from_stats
 
     lines = [f"{name}, {first}", f"{other}, {second}"]
     ours, theirs = _settings(first.first), _settings(second.first)
@@ -123,7 +135,7 @@ def _compared(name: str, other: str, first: Repeated, second: Repeated) -> list[
         lines.append(f"They also differ in {', '.join(differing)}, which may be the cause.")
     if min(len(first.values), len(second.values)) < 2:
         return [*lines, "One seed cannot tell them apart. Run each with --seeds 5."]
-    test = ttest_ind(first.values, second.values, equal_var=False)
+    test = ttest_ind_from_stats(*first.statistics(), *second.statistics(), equal_var=False)
     verdict = "is not clearly different from"
     if test.pvalue < _LEVEL:
         is_better = (test.statistic > 0) == scores.higher_is_better(first.key)

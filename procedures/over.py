@@ -174,7 +174,7 @@ def _in_one_line(point: Outcome) -> str:
     key = scores.headline(point.metrics)
     if key is None or "beats" not in point.details:
         return " ".join(point.summary[:1])
-    line = f"{scores.label(key)} {scores.shown(point.metrics[key], key)}."
+    line = f"{scores.label(key)} {scores.with_spread(point.metrics, key)}."
     claims = {"Better": point.details["beats"], "Worse": point.details.get("loses_to")}
     said = [f"{word} than {', '.join(names)}." for word, names in claims.items() if names]
     return " ".join([line, *(said or ["Not clearly different from any control."])])

@@ -8,6 +8,7 @@ from typing import Any
 # The first of these that a run has is its headline: the one number that stands for it.
 _HEADLINES = (
     "test_accuracy",
+    "test_balanced_accuracy",
     "horizon_nrmse",
     "test_r2",
     "test_nrmse",
@@ -94,10 +95,12 @@ def shown(value: Any, key: str = "") -> str:
 
 
 def with_spread(means: Mapping[str, Any], key: str) -> str:
-    """A mean over seeds, with the standard deviation between them."""
+    """A score, with the standard deviation between the seeds if it is their mean."""
     if means.get(key) is None:
         return "not every seed has a score"
-    return f"{shown(means[key], key)} ± {shown(means[f'{key}_deviation'], key)}"
+    return " ± ".join(
+        shown(means[part], key) for part in (key, f"{key}_deviation") if part in means
+    )
 
 
 def description(control: str) -> str:
@@ -109,6 +112,8 @@ def description(control: str) -> str:
 
 def headline(metrics: Mapping[str, Any]) -> str | None:
     """The key of the score that stands for a run, if it has one."""
+    if "test_balanced_accuracy_interval" in metrics:  # only where classes are weighted
+        return "test_balanced_accuracy"
     return next((key for key in _HEADLINES if metrics.get(key) is not None), None)
 
 

@@ -174,10 +174,18 @@ def class_scores(task: Task, fit: Answered) -> dict[str, Any]:
     truth = task.targets[task.tested]
     hits = fit.test == truth
     seen = [task.targets[task.training(split)] for split in task.splits]
+    by_class = [truth == n for n in set(truth)]
+    recalls = [hits[chosen].mean() for chosen in by_class]
+    balanced: dict[str, Any] = {"test_balanced_accuracy": float(np.mean(recalls))}
+    if task.weights is not None:
+        # The reaches of the classes' own intervals add in squares.
+        ends = np.transpose([accuracy_interval(hits[chosen]) for chosen in by_class])
+        reach = np.linalg.norm(ends - recalls, axis=1) / len(recalls)
+        balanced["test_balanced_accuracy_interval"] = (np.mean(recalls) + reach * [-1, 1]).tolist()
     return {
         "test_accuracy": float(hits.mean()),
         "test_accuracy_interval": accuracy_interval(hits, _groups(task)),
-        "test_balanced_accuracy": float(np.mean([hits[truth == n].mean() for n in set(truth)])),
+        **balanced,
         "test_errors": int(np.sum(~hits)),
         f"test_{task.kind}": len(hits),
         "train_accuracy": float(np.mean([*map(np.mean, map(np.equal, fit.training, seen))])),

@@ -16,6 +16,7 @@ from mesoq.procedures.export.items import ItemLog
 from mesoq.procedures.export.public import public_result
 from mesoq.procedures.export.replay import replayed
 from mesoq.procedures.export.texts import write_text
+from mesoq.procedures.migrations import migrated_parameters
 from mesoq.procedures.monitor import Monitor
 from mesoq.procedures.scores import flag_of
 
@@ -49,7 +50,9 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
             if parts != ["."]:  # a single run is its own part, and has these already
                 _copy_figures(folder, draft)
                 layout.write_json(draft / layout.RESULT, public)
-            write_text(draft / "methods.md", whole=public, run=first)
+            kind = procedure_class(first["procedure"])
+            idle = kind(**migrated_parameters(first, kind.declared())).idle_options()
+            write_text(draft / "methods.md", whole=public, run=first, idle=idle)
             files = {path.name for path in (draft / parts[0]).iterdir()}
             command = _replaying_command(first)
             write_text(draft / "README.md", run=first, parts=parts, files=files, command=command)
@@ -57,7 +60,7 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
                 out.rmdir()
             draft.rename(out)
     except OSError as error:
-        raise InputError(f"cannot export to {out}: {error.strerror or error}") from None
+        raise InputError(f"cannot export to {out}: {error}") from None
 
 
 def _finished(folder: Path) -> dict[str, Any]:

@@ -21,7 +21,9 @@ def write_readings(path: Path, stages: Mapping[str, Stage], result: Result) -> N
     readings = Readings.joined(
         [replace(batch, start=start) for batch, start in zip(batches, starts, strict=True)]
     )
-    units = {n: unit for stage in stages.values() for n, unit in stage.header["units"].items()}
+    units = {
+        n: unit for stage in stages.values() for n, unit in stage.header.get("units", {}).items()
+    }
     meanings = {
         "flag_values": [status.value for status in Status],
         "flag_meanings": " ".join(status.name.lower() for status in Status),

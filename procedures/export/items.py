@@ -7,6 +7,7 @@ import numpy as np
 
 from mesoq.reservoir.study import Study
 from mesoq.reservoir.task import Task
+from mesoq.reservoir.temporal.forecaster import Forecasts
 from mesoq.typing import Floats, Integers, Singles
 
 MOST_READINGS = 20_000_000  # in one export; about 120 MB
@@ -16,6 +17,7 @@ class ItemLog:
     """A probe's witness. Where the test items have too many readings, it keeps the first items."""
 
     study: Study  # set once the task is learnt
+    forecasts: Forecasts | None = None
 
     def __init__(self, parts: int) -> None:
         self._most = MOST_READINGS // parts
@@ -33,9 +35,8 @@ class ItemLog:
 
     def variables(self, details: Mapping[str, Any], units: Mapping[str, str]) -> dict[str, Any]:
         """The items as xarray's variables. NaN fills the rest of a shorter item."""
-        study = self.study
-        task, device = study.task, study.device
-        items = list(self._heard)
+        task = self.study.task
+        device = self.study.device
         rows = [np.vstack(parts) for parts in self._heard.values()]
         table = np.full((len(rows), max(map(len, rows)), rows[0].shape[1]), np.nan, np.float32)
         for padded, row in zip(table, rows, strict=True):
@@ -44,10 +45,9 @@ class ItemLog:
         driven = [device.probe.names.index(gate) for gate in device.driven]
         conductance, *channels = np.moveaxis(readings, 2, 0)
 
-        labels = task.targets[items]
-        # A forecaster with a view of its own answers in other terms than these labels.
-        fits = [name for name in study.answers if study.tasks[name] is task]
-        answers = np.array([study.answers[name].test[: len(items)] for name in fits])
+        numbers, labels, by_fit = self._answered()
+        labels = labels[: len(rows)]
+        answers = np.array([*by_fit.values()])[:, : len(rows)]
         of_label = ("item",) if task.classes else ("item", "target")
         if task.classes:
             names = np.array(details["classes"], str)
@@ -55,15 +55,26 @@ class ItemLog:
         splits = [np.full(len(split.test), number) for number, split in enumerate(task.splits)]
         obtained = {"obtained": "resampled" if details["resampled"] else "applied"}
         variables = {
-            "item": ("item", items, {"items_tested": len(task.tested)}),
+            "item": ("item", numbers[: len(rows)], {"items_tested": len(task.tested)}),
             "gate": device.driven,
-            "fit": fits,
+            "fit": list(by_fit),
             "voltage": (("item", "reading", "gate"), volts[..., driven], {"units": "V"}),
             "conductance": (("item", "reading"), conductance, {"units": "e^2/h"} | obtained),
             "label": (of_label, labels),
             "answer": (("fit", *of_label), answers),
-            "split": ("item", np.concatenate(splits)[: len(items)]),
+            "split": ("item", np.concatenate(splits)[: len(rows)]),
         }
         for name, values in zip(device.choice.channels, channels, strict=True):
             variables[f"signal_{name}"] = (("item", "reading"), values, {"units": units[name]})
         return variables
+
+    def _answered(self) -> tuple[Integers, Any, dict[str, Any]]:
+        """The test items' numbers, their labels, and each fit's answers."""
+        if self.forecasts:  # each fit learns in a view of its own, so these are the series' values
+            data = self.forecasts.data
+            values = data.values[data.test]
+            errors = self.forecasts.one_step.items()
+            return data.test, values, {n: values + e * data.scale.half_range for n, e in errors}
+        task = self.study.task
+        answers = {name: fit.test for name, fit in self.study.answers.items()}
+        return task.tested, task.targets[task.tested], answers

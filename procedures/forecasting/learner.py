@@ -132,6 +132,8 @@ class Learner(ABC):
         with run.progress("Closed loops", self.horizon * len(steppers)) as advance:
             poll = partial(advance, 1)
             forecasts = Forecasts.of(self.data, steppers, self.horizon, self.starts, poll)
+        if run.witness:
+            run.witness.forecasts = forecasts
         run.last_reading_taken()
         intervals = self.backtest(run)
         outcome = forecast_outcome(

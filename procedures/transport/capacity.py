@@ -9,7 +9,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter
 
 from mesoq.procedures.migrations import migrated_choice
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan
-from mesoq.procedures.transport.device_report import device_details, device_notes
+from mesoq.procedures.transport.device_report import device_choices, device_details, device_notes
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.procedures.transport.planning import task_plan
 from mesoq.reservoir.comparison import DRAWS, Losses, time_blocks
@@ -83,9 +83,12 @@ class Capacity(ReadsSeries):
             name: {"capacity": c.sum(), "by_degree": c.sum(axis=1), "by_delay": c.sum(axis=0)}
             for name, c in tables.items()
         }
+        chosen = device_choices(device)
         bound = self._nodes
         if self.encoding == "pixels":
-            bound = min(bound, 2 ** device.choice.bit_count(probe.gates) - 1)
+            bound = min(bound, 2 ** chosen["bits"] - 1)
+        else:
+            chosen["nodes"] = self._nodes
         totals = "; ".join(f"{name} {table.sum():.2f}" for name, table in tables.items())
         summary = [
             f"Capacity, of at most {bound} for the sample: {totals}.",
@@ -102,7 +105,9 @@ class Capacity(ReadsSeries):
             "readings_per_item": self._nodes,
         }
         figures = [_figure(tables)]
-        return Outcome(summary, scores.pop("device"), scores, details, figures, losses=losses)
+        return Outcome(
+            summary, scores.pop("device"), scores, details, figures, chosen=chosen, losses=losses
+        )
 
     def _capacities(self, run: "Run", device: CalibratedDevice) -> tuple[dict[str, Floats], Losses]:
         """Each fit's capacities (degrees, delays), and what it misses of all targets at a step."""

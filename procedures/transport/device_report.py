@@ -38,6 +38,16 @@ def device_details(device: CalibratedDevice) -> dict[str, Any]:
     }
 
 
+def device_choices(device: CalibratedDevice) -> dict[str, Any]:
+    """The values that it chose for options that may be left to the run."""
+    chosen: dict[str, Any] = {"gates": ",".join(device.driven)}
+    if device.table and not device.table.on_lines:
+        chosen["passes"] = len(device.table.passes)
+    if device.choice.encoding == "pixels":
+        chosen["bits"] = device.choice.bit_count(device.probe.gates)
+    return chosen
+
+
 def device_notes(device: CalibratedDevice) -> list[str]:
     """Sentences on what was measured, and on a sample that is unsteady or dead."""
     gates = ", ".join(device.driven)

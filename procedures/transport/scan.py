@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
+from mesoq.procedures.base import RepeatsSeeds
+from mesoq.procedures.migrations import migrated_choice
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.device_report import device_notes
 from mesoq.procedures.transport.digits import ReadsSpeech
@@ -41,7 +43,7 @@ _MOST_WORDS = 32  # of five bits
 _MOST_FOR_SPEECH = 4  # voltages at once; each adds 640 features
 
 
-class Scan(ReadsSpeech, DrivesGates):
+class Scan(ReadsSpeech, DrivesGates, RepeatsSeeds):
     """Score a task with the paper's encoding against V, and against the number of voltages.
 
     The station's sample is measured. Simulated samples with 4 and 5 gates stand beside it.
@@ -66,17 +68,19 @@ class Scan(ReadsSpeech, DrivesGates):
     def idle_options(self) -> Mapping[str, str]:
         """NARMA needs no recordings."""
         idle = ("data", "labels", "split") if self.task == "narma" else ()
-        return dict.fromkeys(idle, "with --task narma")
+        return {**super().idle_options(), **dict.fromkeys(idle, "with --task narma")}
 
     def prepare(self, run: "Run") -> Plan:
         """Load the task, and plan one table of every word at every amplitude."""
-        self._choice = PatternChoice(
+        choice = PatternChoice(
             "pixels",
             max_patterns=_MOST_WORDS * self.voltages,
             passes=4,
             voltages=self.voltages,
             seed=self.seed,
+            path_seed=0,  # so that several seeds can share one table
         )
+        self._choice = migrated_choice(choice, run.format)
         if self.task == "narma":
             self._scorer = narma_scorer(draw_narma(2, _STEPS, self._choice.rng("narma")))
             line, digest = f"Data: NARMA2, {_STEPS:,} steps.", ""
@@ -123,7 +127,7 @@ class Scan(ReadsSpeech, DrivesGates):
             *notes,
             "The best point of a scan is no score to quote.",
         ]
-        details: dict[str, Any] = {"resampled": True}
+        details: dict[str, Any] = {"resampled": True, "synthetic": bool(on)}
         figures = []
         for x, samples in (("V", by_volts), ("voltages", by_count)):
             figures.append(scan_figure(samples, x, key))

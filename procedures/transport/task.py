@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mesoq.procedures.outcome import Outcome, Plan, duration
 from mesoq.procedures.scores import label, shown
 from mesoq.procedures.transport.device_report import (
     conductance_figure,
+    device_choices,
     device_details,
     device_notes,
 )
@@ -140,17 +141,12 @@ class Learnt:
             "test_rack_seconds": seconds,
         }
         details |= {name: rival.description for name, rival in study.rivals.items()}
-        chosen: dict[str, Any] = {"gates": ",".join(device.driven)}
-        if device.table and not device.table.on_lines:
-            chosen["passes"] = len(device.table.passes)
-        if device.choice.encoding == "pixels":
-            chosen["bits"] = device.choice.bit_count(device.probe.gates)
         figures = trained.figures(study.task, study.fits, self.seconds_per_reading)
         return outcome.extended(
             summary=[self._how_read(seconds), *fit.notes, *device_notes(device)],
             details={**details, **fit.details},
             figures=[*figures, conductance_figure(device)],
-            chosen={**chosen, **fit.chosen},
+            chosen={**device_choices(device), **fit.chosen},
         )
 
     def _how_read(self, test_seconds: float) -> str:

@@ -18,9 +18,12 @@ from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.export.public import public_result
 from mesoq.procedures.export.texts import _as_text, write_text
 from mesoq.procedures.folder import read_result
+from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.capacity import Capacity
 from mesoq.procedures.transport.digits import Digits
 from mesoq.procedures.transport.learn import Learn
+from mesoq.procedures.transport.narma import Narma
 from mesoq.procedures.transport.sweep import Sweep
 from mesoq.simulators import Wire
 from tests.procedures.test_report import result
@@ -96,6 +99,40 @@ def test_each_clip_has_its_readings_and_no_recording_is_shown(simulator, tmp_pat
         assert np.std(items.conductance.values.ravel() - exact) == pytest.approx(0.002, rel=0.6)
 
 
+def test_a_forecasts_items_are_steps_of_the_series_with_every_fits_answer(simulator, tmp_path):
+    values = 50 + np.cumsum(np.random.default_rng(0).normal(1, 1, 200))
+    np.save(data := tmp_path / "walk.npy", values)
+    small = {"nodes": 10, "max_patterns": 100, "window": 4}
+    procedure = Forecast(data=data, model="conductor", learn="changes", **small)
+    export_run(run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "paper")
+    stored = read_result(tmp_path / "run")
+    scores = {"conductor": stored["metrics"], **stored["controls"]}
+    with xarray.open_dataset(tmp_path / "paper/items.nc") as items:
+        assert np.array_equal(items.label.squeeze(), values[items.item])
+        rmse = np.sqrt(((items.answer - items.label) ** 2).mean(["item", "target"])).to_series()
+    assert dict(rmse) == pytest.approx({name: row["test_rmse"] for name, row in scores.items()})
+
+
+@pytest.mark.parametrize(
+    ("encoding", "told"), [("pixels", "bits switched 4 gates"), ("masked", "200 virtual nodes")]
+)
+def test_a_capacitys_methods_give_what_it_chose(simulator, tmp_path, encoding, told):
+    procedure = Capacity(encoding=encoding, steps=1000, window=4, degree=1, max_patterns=100)
+    export_run(run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "paper")
+    methods = (tmp_path / "paper/methods.md").read_text(encoding="utf-8")
+    assert told in methods and "chose the masks" not in methods
+    assert f"| --passes | {read_result(tmp_path / 'run')['details']['passes']} |" in methods
+
+
+def test_equal_patterns_get_back_their_own_readings(simulator, tmp_path):
+    """With pixels, the word of zeros is the same pattern at every amplitude."""
+    options = {"encoding": "pixels", "voltages": 10, "steps": 400, "window": 4}
+    folder = run_procedure(Narma(**options), simulator, tmp_path / "run")
+    export_run(folder, tmp_path / "paper")
+    again = run_procedure(Narma(**options), tmp_path / "paper/station.yaml", tmp_path / "again")
+    assert read_result(again)["metrics"] == read_result(folder)["metrics"]
+
+
 def test_each_value_of_an_axis_is_exported_with_its_readings(simulator, tmp_path):
     folder = run_procedure(Sweep(points=11, over="field=0:0.2:2"), simulator, tmp_path / "run")
     export_run(folder, tmp_path / "paper")
@@ -134,7 +171,7 @@ def test_a_fixed_gate_is_given_where_it_was_measured_and_not_where_it_was_parked
         backend={"sample": "s", "cooldown": 1, "settings": {"gates": gates}},
         conditions={"start": {"fixed_gates": {"g1": 0.0}}},
     )
-    write_text(tmp_path / "methods.md", whole=stored, run=stored)
+    write_text(tmp_path / "methods.md", whole=stored, run=stored, idle=())
     assert "operating point at -0.543 V" in (tmp_path / "methods.md").read_text(encoding="utf-8")
 
 

@@ -56,6 +56,22 @@ def test_a_lower_error_is_better(tmp_path):
     assert "a is better than" in runs(tmp_path / "a", tmp_path / "b")
 
 
+def test_seeds_that_tie_do_not_make_one_clip_a_difference(tmp_path):
+    for name, accuracy in (("a", 1.0), ("b", 0.99), ("c", 0.8)):
+        metrics = {"test_accuracy": accuracy, "test_clips": 100}
+        per_seed = [{"seed": n, "metrics": metrics} for n in range(3)]
+        stored(tmp_path / name, metrics=metrics, details={"per_seed": per_seed})
+    assert "is not clearly different" in runs(tmp_path / "a", tmp_path / "b")
+    assert "a is better than" in runs(tmp_path / "a", tmp_path / "c")
+
+
+def test_capacities_for_other_targets_are_not_compared(tmp_path):
+    store(tmp_path, COLD, 1, procedure="capacity", parameters={"degree": 5})
+    store(tmp_path, WARM, 2, procedure="capacity", parameters={"degree": 2})
+    with pytest.raises(InputError, match="different tasks"):
+        runs(tmp_path, "--compare", "dot/1", "dot/2")
+
+
 def test_repeats_of_one_seed_are_no_evidence(tmp_path):
     store(tmp_path, [0.96, 0.96001, 0.96], 1, seeds=[3, 3, 3])
     store(tmp_path, [0.95, 0.95001, 0.95], 2, seeds=[3, 3, 3])

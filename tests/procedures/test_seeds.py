@@ -1,6 +1,7 @@
 """A task repeated with several seeds."""
 
 import json
+import warnings
 from unittest.mock import Mock
 
 import numpy as np
@@ -13,8 +14,12 @@ from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import resume_run, run_procedure
 from mesoq.procedures.seeds import across_seeds
+from mesoq.procedures.transport import scan
+from mesoq.procedures.transport.learn import Learn
 from mesoq.procedures.transport.narma import Narma
 from mesoq.reservoir import study
+from mesoq.reservoir.readout.ridge import Split
+from mesoq.reservoir.task import Task
 from tests.figures import watch_figures
 from tests.procedures.test_over import StopsAt
 
@@ -58,6 +63,7 @@ def test_seeds_go_with_an_axis(simulator, tmp_path, monkeypatch):
     result = read_result(folder)
     errors = [run["metrics"]["test_nrmse"] for run in result["details"]["per_seed"]]
     assert result["metrics"]["test_nrmse"] == pytest.approx(np.mean(errors, axis=0))
+    assert f" ± {np.std(errors, axis=0, ddof=1)[1]:.4g}." in result["summary"][1]
     last = read_result(folder / "field-2-seed-1")
     assert errors[1][1] == last["metrics"]["test_nrmse"]
     assert last["conditions"]["start"]["axes"]["field"]["value"] == 0.2
@@ -67,6 +73,40 @@ def test_seeds_go_with_an_axis(simulator, tmp_path, monkeypatch):
     assert fit_rival.call_count == 2 * len(study.RIVALS)  # for each seed, and not for each value
     alone = run_procedure(Narma(**SMALL, seed=1, over="field=0.2:0.2:1"), simulator, tmp_path / "a")
     assert read_result(alone / "field-1")["controls"] == last["controls"]
+
+
+def test_where_one_class_is_rare_the_seeds_give_the_balanced_accuracy(simulator, tmp_path):
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 200))
+    table = tmp_path / "rare.csv"
+    np.savetxt(table, np.c_[a, b, a * b > 0.4], "%g", ",", header="a,b,y", comments="")
+    procedure = Learn(data=table, target="y", split="holdout", nodes=10, max_patterns=100, seeds=2)
+    result = read_result(run_procedure(procedure, simulator, tmp_path / "run"))
+    each = [run["metrics"]["test_balanced_accuracy"] for run in result["details"]["per_seed"]]
+    assert result["summary"][3].startswith(
+        f"Test balanced accuracy over 2 seeds: {np.mean(each):.2%}"
+    )
+
+
+def test_the_interval_of_a_balanced_accuracy_holds_it_95_times_in_100():
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1, 2], [200, 30, 15])
+    task = Task(truth[:, None], truth, [Split(np.arange(len(truth)), [])], weights=np.ones(245))
+    recalls, held = np.array([0.95, 0.7, 0.6]), []
+    for _ in range(400):
+        answers = np.where(rng.random(len(truth)) < recalls[truth], truth, -1)
+        with np.errstate(invalid="ignore"), warnings.catch_warnings(action="ignore"):
+            scores = study.class_scores(task, Mock(test=answers, training=[truth[:0]]))
+        low, high = scores["test_balanced_accuracy_interval"]
+        held.append(low < recalls.mean() < high)
+    assert np.mean(held) == pytest.approx(0.95, abs=0.03)
+
+
+def test_a_scan_gives_the_mean_of_its_seeds_and_no_verdict(simulator, tmp_path, monkeypatch):
+    monkeypatch.setattr(scan, "_STEPS", 1000)
+    procedure = scan.Scan(task="narma", voltages=2, samples=0, seeds=2)
+    result = read_result(run_procedure(procedure, simulator, tmp_path / "run"))
+    each = [run["metrics"]["median_test_nrmse"] for run in result["details"]["per_seed"]]
+    assert each[0] != each[1] and "beats" not in result["details"]
+    assert result["metrics"]["median_test_nrmse"] == pytest.approx(np.mean(each))
 
 
 @pytest.mark.usefixtures("simulated_time")

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray
 
 from mesoq.instruments import read_stages
 from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import PROCEDURES, procedure_class
+from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.folder import FORMAT, read_result
 from mesoq.procedures.models.stored import StoredModel
 from mesoq.procedures.prediction import predict
@@ -71,6 +73,19 @@ def test_an_aborted_run_resumes_to_its_finished_twin(kind, monkeypatch):
         assert np.array_equal(
             stage.conductance, read_stages(twin / "readings.db")[name].conductance
         )
+
+
+@pytest.mark.parametrize("unpacked", [1, 2], indirect=True)
+def test_a_released_run_is_exported_with_no_claim_that_only_a_later_one_earns():
+    for kind in KINDS:
+        export_run(Path("finished", kind), Path("paper", kind))
+    stages = read_stages(Path("finished/conductor/readings.db")).values()
+    with xarray.open_dataset("paper/conductor/readings.nc") as readings:
+        assert np.array_equal(readings.conductance, np.hstack([s.conductance for s in stages]))
+    methods = Path("paper/conductor/methods.md").read_text(encoding="utf-8")
+    assert "and the luck of the masks" not in methods and "--qubits" not in methods
+    assert "| --nodes | 30 |" in methods
+    assert "| --seeds | 0-1 |" in Path("paper/grid/methods.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("kind", ["masked", "pixels", "recalibrate"])
