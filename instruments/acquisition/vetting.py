@@ -36,7 +36,7 @@ _NEAR = 0.1  # of the batch's width; patterns further off are drawn ever less, t
 _DOUBLINGS = 4  # of the sample
 _CLEAR_BELOW, _CLEAR_ABOVE = 0.5, 5.0  # a mean misfit is clear so far from 1, over the root of n
 _STRAY = 14.0  # the misfit by which one check alone refutes
-_HARMLESS = 0.5  # the misfit that may be expected of a value which stays fitted
+_HARMLESS = 0.4  # the misfit that may be expected of a value which stays fitted
 _ROUNDS = 4  # of mending
 _MOST_STEPPED = 0.25  # of the batch; a fit that is wrong so often is strained everywhere
 
@@ -103,7 +103,7 @@ class Vetting:
             misfits = self._misfits()
             expected = doubts * np.nansum(misfits, 0) / np.sum(doubts * (misfits >= 0), 0)
             is_kept = (readings.status == Status.FITTED) & ~self._is_beside(1)
-            is_kept &= ~np.any((expected > _HARMLESS) & (doubts > (_QUIET * self._white()) ** 2), 1)
+            is_kept &= ~np.any(expected > _HARMLESS, axis=1)
             if is_kept.mean() < 1 - _MOST_STEPPED:
                 break
             points = np.flatnonzero((readings.status == Status.FITTED) & ~is_kept)
