@@ -195,6 +195,8 @@ class FlyingScan(ABC):
 class FlyingSweep(FlyingScan):
     """A sweep's own lines. Each is fitted alone, so that a charge jump stays a sharp seam."""
 
+    checks = 12  # no second pass shows where it errs
+
     def __init__(self, rack: Rack, patterns: Floats, steadiness: Steadiness) -> None:
         legs = sweep_legs(rack, patterns)
         shapes = [(leg.rows, leg.intervals) for leg in legs]
@@ -226,7 +228,10 @@ class FlyingSweep(FlyingScan):
         seam = min(2 * first.intervals, _SEAM_SHARE * len(inner))
         clear = np.abs(places[:, None] - jumps).min(axis=1) > seam
         before, after = places[clear & (places < jumps[-1])], places[clear & (places > jumps[-1])]
-        if not len(before) or vetting.error_at(spread(before, self.checks)) < found[-1].size / 2:
+        if (
+            not len(before)
+            or vetting.error_at(spread(before, self.checks // 2)) < found[-1].size / 2
+        ):
             return 0  # the seam is the sample's own
         # Checks after the jump vouch for what is about as doubtful before it.
         doubt = vetting.fits[0].doubts.max(axis=0) / self._steadiness.tolerance
