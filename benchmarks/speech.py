@@ -23,11 +23,14 @@ if __name__ == "__main__":
     print(f"The ear on one core: {ours:.2f} s, lyon {theirs:.1f} s: {theirs / ours:.1f} times")
 
     mesoq("run", "digits")  # compiles the kernels
-    whole = mesoq("run", "digits", "--data", folder)
-    print(
-        f"{len(paths):,} clips from the command to the report: {whole.seconds:.1f} s, "
-        f"{whole.seconds / theirs:.2f} of lyon's time, in {whole.peak_MB:.0f} MB"
-    )
+    for split in ("takes", "folds"):
+        runs = [mesoq("run", "digits", "--data", folder, "--split", split) for _ in range(2)]
+        whole = min(runs, key=lambda run: run.seconds)
+        print(
+            f"{len(paths):,} clips from the command to the report, --split {split}: "
+            f"{whole.seconds:.1f} s, {whole.seconds / theirs:.2f} of lyon's time, "
+            f"in {whole.peak_MB:.0f} MB"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         tenth = Path(scratch, "tenth.csv")
         rows = [f"{path},{path.name[0]}" for path in paths[::10]]

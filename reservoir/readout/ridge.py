@@ -7,7 +7,7 @@ cost little more than one.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -78,18 +78,15 @@ def fit_ridge(
     if len(splits) == 1:
         rows = rows[~np.isin(rows, splits[0].test)]
         splits = [Split(rows[:0], splits[0].validations)]
-    is_small = len(rows) <= _FEW_ROWS
+    is_dual = len(rows) <= _PRIMAL_ROWS * features.shape[1]
     # Of many rows, one validation group is enough. Further ones are kept only where they are free.
-    if not is_small and sum(len(split.test) for split in splits) < len(rows):
+    are_free = is_dual and sum(len(split.test) for split in splits) == len(rows)
+    if len(rows) > _FEW_ROWS and not are_free:
         splits = [Split(split.test, split.validations[:1]) for split in splits]
     precision = features.dtype if single and len(rows) <= _MOST_ROWS_IN_SINGLE else np.dtype(float)
     weights = np.ones(len(targets)) if weights is None else weights
     problem = _Problem(features, targets, weights, rows, splits, ladder, least, precision)
-    # Only the dual form heeds several validation groups.
-    needs_groups = is_small and len(splits[0].validations) > 1
-    if needs_groups or len(rows) <= _PRIMAL_ROWS * features.shape[1]:
-        return problem.dual()
-    return problem.primal({} if known is None else known)
+    return problem.dual() if is_dual else problem.primal({} if known is None else known)
 
 
 def fit_in_time(features: Matrix, targets: Floats, ladder: Floats) -> Linear:
@@ -183,7 +180,7 @@ class _Problem:
         ]
 
     def primal(self, known: dict[str, Matrix]) -> list[Linear]:
-        """For many rows, of which the first validation group is enough.
+        """For many rows.
 
         The moments are Z^T Z, for Z = sqrt(w) [Y, 1, X] with X and Y centred. Those of the rows
         that are left out are subtracted from those of all.
@@ -211,22 +208,34 @@ class _Problem:
 
         def fitted(twins: list[Split]) -> list[Linear]:
             """Splits that validate on each other's test rows share their trials."""
+            groups = {bytes(g): g for split in twins for g in (split.test, *split.validations)}
             parts = {
-                group.tobytes(): known["held"] if group is first_held else moments_of(group)
-                for group in (twins[0].test, twins[0].validations[0])
+                key: known["held"] if group is first_held else moments_of(group)
+                for key, group in groups.items()
             }
-            inner = moments - sum(parts.values())
-            trial = cache(lambda penalty: solved(inner, penalty))
+
+            @cache
+            def trial(penalty: float, *left_out: bytes) -> Floats:
+                return solved(moments - sum(parts[key] for key in left_out), penalty)
+
+            def loss(split: Split, penalty: float) -> float:
+                squares = count = 0.0
+                for key in map(bytes, split.validations):
+                    squares += _misfit(
+                        parts[key], trial(penalty, *sorted([bytes(split.test), key]))
+                    )
+                    count += float(parts[key][ones, ones])
+                return squares / count
+
             found = []
             for split in twins:
-                training = moments - parts[split.test.tobytes()]
-                held = parts[split.validations[0].tobytes()]
+                training = moments - parts[bytes(split.test)]
                 mean = training[ones, ones + 1 :].astype(float) / training[ones, ones]
                 squares = training.diagonal()[ones + 1 :].sum(dtype=float) / training[ones, ones]
                 penalties = self.penalties(squares - mean @ mean).tolist()
                 losses = [np.nan]
                 if len(penalties) > 1:
-                    losses = [_misfit(held, w) for w in side_by_side(trial, penalties)]
+                    losses = side_by_side(partial(loss, split), penalties)
                 rung = int(np.argmin(losses))
                 offset, weights = np.split(solved(training, penalties[rung]), [1])
                 intercept = level + offset[0] - centre @ weights
@@ -248,10 +257,10 @@ def _best(models: list[Linear]) -> Linear:
 
 
 def _misfit(moments: Matrix, solution: Floats) -> float:
-    """The mean squared error of a solution, on the rows that have these moments."""
+    """The sum of the squared errors of a solution, on the rows that have these moments."""
     ones = solution.shape[1]
     residual = np.vstack([-np.eye(ones), solution]).astype(moments.dtype)
-    return float(np.sum(residual * (moments @ residual), dtype=float) / moments[ones, ones])
+    return float(np.sum(residual * (moments @ residual), dtype=float))
 
 
 def _moments(

@@ -41,6 +41,18 @@ def test_ridge_agrees_with_scikit_learn_in_weights_and_choice(shape, weighted):
         assert model(x) == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.parametrize("shape", [(80, 120), (200, 20)])
+def test_few_rows_validate_on_every_group(shape):
+    x, y, splits = problem(*shape)
+    test, groups = splits[0].test, [splits[1].test, splits[2].test[3:], splits[3].validations[0]]
+    (model,) = fit_ridge(x, y, [Split(test, groups)], LADDER)
+    errors = []
+    for group in groups:
+        inner = np.setdiff1d(range(len(y)), [*test, *group])
+        errors += [Ridge(model.penalty).fit(x[inner], y[inner]).predict(x[group]) - y[group]]
+    assert model.loss == pytest.approx((np.vstack(errors) ** 2).sum(axis=1).mean())
+
+
 @pytest.mark.parametrize("shape", [(80, 120), (1300, 150)])
 def test_test_rows_leave_no_trace_in_a_model(shape):
     features, targets, splits = problem(*shape)
