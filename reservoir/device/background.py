@@ -23,6 +23,7 @@ from scipy.special import expit
 from mesoq.errors import InputError
 from mesoq.reservoir.cholesky import factor, invert, solve
 from mesoq.reservoir.device.significance import differ_beyond_noise, residuals
+from mesoq.reservoir.threads import one_blas_thread
 from mesoq.typing import Floats, Integers
 
 LEAST_POINTS = 16
@@ -113,7 +114,8 @@ def separate(volts: ArrayLike, values: ArrayLike) -> Separation:
     kept = _evenly_first(_in_box(places, _box_of(places)))[:_POINTS_FOR_FIT]
     places = places[kept]
     passes = passes[:, is_read][:, kept]
-    whole, fine_size = _fitted(places, passes)
+    with one_blas_thread():  # NumPy's and SciPy's threads would wait for each other
+        whole, fine_size = _fitted(places, passes)
     if whole._scales.fine_widths.min() > _WIDEST_FINE:
         return whole
 
