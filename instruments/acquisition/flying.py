@@ -188,8 +188,16 @@ class FlyingScan(ABC):
         # If the readings lag more than the settings explain, so does a settled one.
         lag_s = self._filter.delay_s - SLOWEST_FILTER * self._rack.filter.delay_s
         waits = 1 + max(round(_DELAYS_TO_SETTLE * lag_s / self._rack.settling_s), 0)
-        parts = self._rack, self._steadiness, self._ledger
-        return Vetting(*parts, readings, fits, np.array(units), waits, self._reading_noise())
+        return Vetting(
+            self._rack,
+            self._steadiness,
+            self._ledger,
+            readings,
+            fits,
+            np.array(units),
+            waits,
+            self._reading_noise(),
+        )
 
 
 class FlyingSweep(FlyingScan):

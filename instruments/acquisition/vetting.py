@@ -28,9 +28,7 @@ _UNRESOLVED = 7.0  # noises; a scan's finest detail is that large only at a feat
 _MOST_UNRESOLVED = 24  # patterns that are checked
 _PLAIN_NOISE = 1.5  # variances of a reading in a check of those, which noise has not picked
 _BY_CHANCE = 3.0  # by which their misfits may add up to more than their number
-_EMPHASIS = (
-    3  # the power of its detail over its distance, with which a pattern is drawn into the sample
-)
+_EMPHASIS = 3  # the power of detail over distance, with which a pattern is drawn into the sample
 _QUIET = 4.0  # noises; a doubt below that says nothing of where the errors are
 _NEAR = 0.1  # of the batch's width; patterns further off are drawn ever less, to save the way
 _DOUBLINGS = 4  # of the sample
@@ -72,10 +70,15 @@ class Vetting:
 
         ``traced`` is the noise of a reading, as the trace shows it.
         """
-        self._rack, self._steadiness, self._ledger = rack, steadiness, ledger
-        self.readings, self.fits = readings, fits
+        self._rack = rack
+        self._steadiness = steadiness
+        self._ledger = ledger
+        self.readings = readings
+        self.fits = fits
         self.first = 0  # of the patterns that were flown on the sample as it is now
-        self._units, self._waits, self._traced = units, waits, traced
+        self._units = units
+        self._waits = waits
+        self._traced = traced
         self._away = np.abs(readings.volts - rack.conductor.position()).max(axis=1)
         self._errors, self._repeats, self._slow = np.full((3, len(readings), len(fits)), np.nan)
 
@@ -175,7 +178,7 @@ class Vetting:
         white = np.clip(self._traced, noise.white, noise.white * (1 + (2 * noise.freedom) ** -0.5))
         return np.append(white, np.sqrt(np.nanmean(self._repeats[:, 1:] ** 2, axis=0) / 2))
 
-    def _misfits(self, noisiness: float | None = None) -> Floats:
+    def _misfits(self, noisiness: float = 0.0) -> Floats:
         """(patterns, channels): each squared error as a share of what is allowed; NaN unchecked."""
         noise = (noisiness or self.fits[0].noisiness) * (self._white() ** 2 + self._slow)
         return np.asarray(self._errors**2 / ((_SHARE * self._steadiness.tolerance) ** 2 + noise))
