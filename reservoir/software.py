@@ -324,11 +324,15 @@ def _products(columns: Integers, degree: int, seen: Floats, final: bool) -> list
     """All inputs, and the products of those in ``columns``."""
     factors = seen[:, columns]
     products = PolynomialFeatures((2, degree), include_bias=False).fit(factors[:1])
-    return [partial(_with_products, products, columns, (factors.min(axis=0), factors.max(axis=0)))]
+    largest = np.abs(factors).max(axis=0)
+    return [partial(_with_products, products, columns, np.where(largest, largest, np.inf))]
 
 
-def _with_products(
-    products: Any, columns: Integers, ends: tuple[Floats, Floats], rows: Matrix
-) -> Matrix:
-    """Factors stop at the ends of their training range, past which a polynomial runs away."""
-    return np.hstack([rows, products.transform(rows[:, columns].clip(*ends))])
+def _with_products(products: Any, columns: Integers, largest: Floats, rows: Matrix) -> Matrix:
+    """A row's factors shrink to their ``largest`` in training, past which a polynomial runs away.
+
+    They shrink together: factors that nearly repeat each other have huge weights, which cancel.
+    """
+    factors = rows[:, columns]
+    excess = np.abs(factors / largest).max(axis=1, initial=1.0, keepdims=True)
+    return np.hstack([rows, products.transform(factors / excess)])

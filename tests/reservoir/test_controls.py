@@ -63,6 +63,11 @@ def test_software_has_trees_and_linear_has_logistic_regression():
     assert accuracy("linear", channel) > 0.99
 
 
+def test_software_holds_where_a_test_row_passes_the_range_of_nearly_equal_columns():
+    task = impostors.series(22)
+    assert task.losses(fit_rival("software", task).test).mean() < 0.15**2
+
+
 @pytest.mark.parametrize("name", ["linear", "software"])
 def test_no_test_item_takes_part_in_a_rival_which_can_be_copied(name):
     task = impostors.series(0, 800)
