@@ -190,10 +190,10 @@ def measure_every(
 def content_keys(uses: Integers) -> NDArray[np.uint64]:
     """A hash of each row's patterns, so that an item's noise does not depend on its neighbours."""
     keys = np.zeros(len(uses), np.uint64)
-    for item, row in enumerate(uses):
+    for item in range(len(uses)):  # rows from `enumerate` would not vectorise
         key = np.uint64(0)
-        for n in range(len(row)):
-            key += _scrambled(np.uint64(n << 16 | row[n]))
+        for n in range(uses.shape[1]):
+            key += _scrambled(np.uint64(n << 16 | uses[item, n]))
         keys[item] = key
     return keys
 
@@ -215,15 +215,13 @@ def _look_up(
     half = np.uint64(32)  # bits: the upper half of a random number, times the pool, is an index
     draws = np.empty(uses.shape[1], np.uint32)
     readings = np.empty(uses.shape, np.float32)
-    for item, row in enumerate(uses):
-        reading = readings[item]
-        for n, use in enumerate(row):
-            reading[n] = values[use]
+    for item in range(len(uses)):
         if pool:
             start = _scrambled(seeds[item])
-            for n in range(len(row)):
+            for n in range(len(draws)):
                 random = _scrambled(start + np.uint64(n) * np.uint64(0x9E3779B97F4A7C15))
                 draws[n] = (random >> half) * pool >> half
-            for n in range(len(row)):
-                reading[n] += residuals[draws[n]]
+        for n in range(len(draws)):
+            value = values[uses[item, n]]
+            readings[item, n] = value + residuals[draws[n]] if pool else value
     return readings

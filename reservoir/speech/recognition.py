@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mesoq.errors import InputError
 from mesoq.reservoir.arrays import Arrays, prefixed, section
@@ -26,7 +27,7 @@ _SILENCE = np.zeros((CHANNELS, FRAMES), np.float32)  # every clip uses as many p
 
 
 class Features(NamedTuple):
-    """Each clip as training sees it, and as a test does: (clips, features)."""
+    """Each clip as training sees it, and each tested one as a test does: (clips, features)."""
 
     training: Singles
     test: Singles
@@ -86,7 +87,7 @@ class ClipMethod:
         self, task: Task, responders: Mapping[str, Responder], advance: Advance = unwatched
     ) -> dict[str, Fit]:
         """Every clip's features through each responder, then a readout for each split."""
-        features = all_features(task.inputs, self.encoding, responders, advance)
+        features = all_features(task.inputs, self.encoding, responders, advance, task.tested)
 
         def fitted(name: str) -> Fit:
             fit = self.fit_features(task, features[name])
@@ -125,7 +126,8 @@ def clip_features(
 ) -> Singles:
     """The clips' features (clips, features), as training or as a test reads them."""
     if not responder.measures:
-        return looked_up(images, encoding, [responder.lookups[test]])[0]
+        every_clip = np.ones(len(images), bool)
+        return looked_up(images, encoding, [responder.lookups[test]], [every_clip])[0]
     uses = np.array([encoding.uses(image) for image in images])
     readings = responder.read("every use", uses, row_keys(len(uses), 0), test)
     responder.tell(np.arange(len(uses)), uses, readings)
@@ -137,6 +139,7 @@ def all_features(
     encoding: ClipEncoding,
     responders: Mapping[str, Responder],
     advance: Advance = unwatched,
+    tested: Integers | slice = slice(None),
 ) -> dict[str, Features]:
     """The clips' features through each responder. Each clip's patterns are worked out once."""
     # Only a measured table has a half for the test. Otherwise training and test read the same.
@@ -145,7 +148,10 @@ def all_features(
         for name, responder in responders.items()
         if not responder.measures
     }
-    found = iter(looked_up(images, encoding, sum(lookups.values(), ()), advance))
+    by_half = np.zeros((2, len(images)), bool)
+    by_half[0] = by_half[1, tested] = True
+    wanted = [by_half[half] for halves in lookups.values() for half in range(len(halves))]
+    found = iter(looked_up(images, encoding, sum(lookups.values(), ()), wanted, advance))
     features = {}
     for name, responder in responders.items():
         if responder.measures:
@@ -167,17 +173,22 @@ def _tell_looked_up(images: Singles, encoding: ClipEncoding, responder: Responde
 
 
 def looked_up(
-    images: Singles, encoding: ClipEncoding, lookups: Sequence[Lookup], advance: Advance = unwatched
+    images: Singles,
+    encoding: ClipEncoding,
+    lookups: Sequence[Lookup],
+    wanted: Sequence[NDArray[np.bool_]],
+    advance: Advance = unwatched,
 ) -> list[Singles]:
-    """The clips' features through each of the tables."""
+    """Through each of the tables, the features of the clips that are ``wanted`` of it."""
     width = len(encoding.uses(_SILENCE))
-    features = [np.empty((len(images), width), np.float32) for _ in lookups]
+    features = [np.zeros((len(images), width), np.float32) for _ in lookups]
 
     def fill(clip: int) -> None:
         uses = encoding.uses(images[clip])[None]
         key = content_keys(uses.reshape(1, -1))
-        for through, lookup in zip(features, lookups, strict=True):
-            through[clip] = encoding.pool(lookup.read(uses, key)[0])
+        for through, lookup, is_wanted in zip(features, lookups, wanted, strict=True):
+            if is_wanted[clip]:
+                through[clip] = encoding.pool(lookup.read(uses, key)[0])
         advance(0)
 
     side_by_side(fill, range(len(images)))

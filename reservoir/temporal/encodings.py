@@ -254,12 +254,12 @@ def _paired_uses(
 ) -> Integers:
     """`Grid.nearest` of the drives, node by node, so that each loop runs along one signal."""
     uses = np.empty((signals.shape[1], columns.shape[1]), np.uint32)
-    for node, use in enumerate(uses):
+    for node in range(len(uses)):
         a, b = columns[signals[0, node]], columns[signals[1, node]]
         gain_a, gain_b = gains[:, node]
         shift_a, shift_b = shifts[:, node]
-        for row in range(len(use)):
+        for row in range(len(a)):
             x = a[row] * gain_a + shift_a
             y = b[row] * gain_b + shift_b
-            use[row] = nearest_pattern(x, y, density, points, axes)
+            uses[node, row] = nearest_pattern(x, y, density, points, axes)
     return uses.T

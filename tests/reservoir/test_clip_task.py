@@ -39,8 +39,8 @@ def test_a_clips_features_do_not_depend_on_its_neighbours():
     images, encoding = demo_set()[1], clip_encoding(PatternChoice(), 4, 50)
     lookups = CalibratedDevice.prepare(live(noise=0.03), PatternChoice()).table.lookups(0)[:1]
     (together,), (alone,) = (
-        looked_up(images, encoding, lookups),
-        looked_up(images[77:78], encoding, lookups),
+        looked_up(images, encoding, lookups, [[True] * len(images)]),
+        looked_up(images[77:78], encoding, lookups, [[True]]),
     )
     assert np.array_equal(together[77], alone[0])
 
@@ -64,5 +64,5 @@ def test_masked_drives_are_the_masks_slid_along_the_bands():
     drives += encoding.centres[:, :, None]
     applied = grid.offsets(np.full(2, 5.0), np.ones(2))[encoding.uses(image)]
     assert abs(np.moveaxis(applied, 2, 0) - drives.clip(-5, 5)).max() <= 5 / 60
-    (features,) = looked_up(image[None], encoding, [Lookup(np.ones(61**2))])
+    (features,) = looked_up(image[None], encoding, [Lookup(np.ones(61**2))], [[True]])
     assert features[0] == pytest.approx(encoding.pooling.sum(axis=1))
