@@ -15,6 +15,7 @@ from mesoq.procedures.forecasting.options import (
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.transport.options import ReadsSeries
 from mesoq.reservoir.qfwp import VARIANTS
+from mesoq.reservoir.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from mesoq.procedures.context import Run
@@ -111,4 +112,5 @@ class Forecast(TrainsProgrammers, ReadsSeries):
 
     def compute(self, run: "Run") -> Outcome:
         """Train, score and store the model."""
-        return self._learner.outcome(run)
+        with one_blas_thread():
+            return self._learner.outcome(run)

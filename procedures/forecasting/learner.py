@@ -22,7 +22,6 @@ from mesoq.reservoir.temporal.forecaster import (
 )
 from mesoq.reservoir.temporal.intervals import Intervals
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
-from mesoq.reservoir.threads import one_blas_thread
 from mesoq.reservoir.windows import Learning
 from mesoq.typing import Integers
 
@@ -111,7 +110,7 @@ class Learner(ABC):
         """
         usual, *candidates = views or [self.usual, *self.candidates]
         if self.trials and name not in self.views:
-            with run.progress(f"Choosing a window: {name}", 1) as advance, one_blas_thread():
+            with run.progress(f"Choosing a window: {name}", 1) as advance:
                 trials = self.trials.thinned(rows)
                 self.views[name] = trials.best(pilots, usual, candidates, partial(advance, 0))
                 advance(1)

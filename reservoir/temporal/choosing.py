@@ -16,6 +16,7 @@ import numpy as np
 from mesoq.reservoir.task import spread_out
 from mesoq.reservoir.temporal.forecaster import Stepper, evenly, normalised_losses
 from mesoq.reservoir.temporal.windowed import View, WindowedSeries
+from mesoq.reservoir.threads import side_by_side
 from mesoq.reservoir.windows import Learning
 
 _NOISES = (0.01, 0.05, 0.25)
@@ -91,12 +92,15 @@ class Trials:
             framing, examples = self.past.prepared(view)
             return min(self.error(Stepper(framing, pilot(examples))) for pilot in pilots)
 
-        ranked = sorted(views, key=error)
+        def best_first(some: Sequence[View]) -> list[View]:
+            return [some[n] for n in np.argsort(side_by_side(error, some), kind="stable")]
+
+        ranked = best_first(views)
         # A long linear part is the most exact, and the least stable until noise tames it.
         finalists = [*ranked[:_FINALISTS], *(view for view in views if view.order > 1)]
         blurred = [view._replace(noise=noise) for view, noise in product(finalists, _NOISES)]
         kept = usual
-        for best in (ranked[0], min(blurred, key=error)):
+        for best in (ranked[0], best_first(blurred)[0]):
             if error(best) < _CLEAR_WIN * error(kept):
                 kept = best
         return kept
