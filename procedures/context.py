@@ -12,6 +12,7 @@ from mesoq.batches import SCATTERED, How
 from mesoq.errors import Aborted
 from mesoq.instruments.tuning import tuned_keys, tuned_point
 from mesoq.procedures.folder import FORMAT, READINGS
+from mesoq.procedures.migrations import migrate_masks
 from mesoq.procedures.monitor import Advance, Monitor, Progress
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.simulators.compiled import announcing_compilation
@@ -129,6 +130,7 @@ class Run(ExitStack):
     def journal(self) -> "instruments.Journal":
         """The run's ``readings.db``, made on first use."""
         if self._journal is None:
+            migrate_masks(self.folder)  # they decide which of its patterns are asked for again
             path = self.folder / READINGS
             seed = self.procedure.seed
             journal = instruments.Journal(path, self.conductor, seed, self.earlier_readings)

@@ -1,20 +1,23 @@
 """What older formats stored, brought up to the present one as it is read.
 
-Nothing else knows of them. The files themselves are never rewritten.
+No file is rewritten, but for the masks with which an unfinished run on one gate goes on.
 """
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
+from mesoq.reservoir.arrays import save_arrays
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
     from mesoq.reservoir.device.patterns import PatternChoice
+    from mesoq.reservoir.recordings import Recordings
     from mesoq.reservoir.temporal.windowed import View, WindowedSeries
 
 Stored = dict[str, Any]  # a model's description, or its arrays
@@ -68,6 +71,47 @@ def _model_from_2(description: Stored, arrays: Stored) -> None:
 
         grid = (arrays[f"surface.{name}"] for name in ("low_V", "high_V", "values", "noise"))
         arrays |= Surface.of_grid(*grid).arrays()
+        _drop_idle_axis(arrays)
+
+
+def _drop_idle_axis(arrays: Stored) -> bool:
+    """In format 2, masks on one gate had a second axis. Says whether these did."""
+    if "surface.values" not in arrays:
+        return False
+    if np.count_nonzero(arrays["surface.high_V"] > arrays["surface.low_V"]) > 1:
+        return False
+    del arrays["surface.values"]
+    for name in ("masks.masks", "masks.centres"):
+        arrays[name] = arrays[name][..., ::2]
+    return True
+
+
+def migrate_masks(folder: Path) -> None:
+    """Bring up to date the trained masks that an earlier attempt has left in a run folder."""
+    for path in folder.glob("masks/*.npz"):
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        if _drop_idle_axis(arrays):
+            save_arrays(path, arrays)
+
+
+def migrated_recordings(source: Path, labels: str, run_format: int) -> "Recordings":
+    """The recordings under ``source``, as a run of this format found them."""
+    from mesoq.reservoir.recordings import find_recordings  # slow to import
+    from mesoq.reservoir.speech.labels import FSDD_TEST_TAKES, RecurringNames, with_test_takes
+
+    try:
+        found = find_recordings(source, labels)
+    except RecurringNames:
+        if run_format > 1:
+            raise
+        found = find_recordings(source, "folders")  # format 1 did not ask
+    clips = found.clips
+    if run_format < 3:  # it tested these takes of any corpus
+        clips = with_test_takes(clips, FSDD_TEST_TAKES)
+    if run_format == 1 and found.synthetic:  # its demo set had no numbered voices
+        clips = [clip for clip in clips if "-v" not in str(clip.speaker)]
+    return replace(found, clips=clips)
 
 
 def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
@@ -82,9 +126,12 @@ def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) ->
     return {name: value for name, value in parameters.items() if name in declared}
 
 
-def view_of_format_1(data: "WindowedSeries", learn: str) -> "View":
-    """Its models had no linear part, and took changes only for a series that drifts."""
+def migrated_view(data: "WindowedSeries", learn: str, run_format: int) -> "View":
+    """Models of format 1 had no linear part, and took changes only for a series that drifts."""
     from mesoq.reservoir.temporal.windowed import drifts
+
+    if run_format > 1:
+        return data.view(learn)
 
     if learn == "auto" and not drifts(data.values[: data.split]):
         learn = "values"

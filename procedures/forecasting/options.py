@@ -67,7 +67,7 @@ class TrainsProgrammers(ReadsTables):
         description="Also train an LSTM with as many weights, by the same recipe.",
     )
 
-    format = FORMAT  # of the run folder; a resumed run of format 1 sees its series as it did then
+    format = FORMAT  # of the run folder, so that a resumed run sees its series as it did then
 
     def checked_settings(self) -> dict[str, Any]:
         """Record the numbers in use, so that a later default cannot change a resumed run."""
@@ -80,13 +80,13 @@ class TrainsProgrammers(ReadsTables):
 
     def prepared(self, series: "Series", window: int) -> tuple["WindowedSeries", "View"]:
         """The series, scaled and split as the recipe says, and the view that ``learn`` names."""
-        from mesoq.procedures.migrations import view_of_format_1
+        from mesoq.procedures.migrations import migrated_view
         from mesoq.reservoir.temporal.windowed import WindowedSeries
 
         paper = self.recipe == "paper"
         data = WindowedSeries.of(series, window, by_whole_series=paper)
         learn = "values" if paper and self.learn == "auto" else self.learn
-        return data, view_of_format_1(data, learn) if self.format == 1 else data.view(learn)
+        return data, migrated_view(data, learn, self.format)
 
     def trainings(
         self,

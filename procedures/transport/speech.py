@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mesoq.errors import InputError
-from mesoq.reservoir.recordings import DEMO, Recordings, find_recordings
+from mesoq.procedures.migrations import migrated_recordings
+from mesoq.reservoir.recordings import DEMO, Recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.copies import originals
-from mesoq.reservoir.speech.labels import FSDD_TEST_TAKES, RecurringNames, with_test_takes
 from mesoq.reservoir.speech.splits import make_splits
 from mesoq.reservoir.task import Task
 
@@ -49,18 +49,7 @@ class Speech:
 
 def find_corpus(run: "Run", source: Path | None, labels: str = "auto") -> Recordings:
     """The recordings under ``source``, or else the demo set, as the run first found them."""
-    try:
-        found = find_recordings(source or DEMO, labels)
-    except RecurringNames:
-        if run.format > 1:
-            raise
-        return find_corpus(run, source, "folders")  # format 1 did not ask
-    clips = found.clips
-    if run.format < 3:  # it tested these takes of any corpus
-        clips = with_test_takes(clips, FSDD_TEST_TAKES)
-    if run.format == 1 and found.synthetic:  # its demo set had no numbered voices
-        clips = [clip for clip in clips if "-v" not in str(clip.speaker)]
-    return replace(found, clips=clips)
+    return migrated_recordings(source or DEMO, labels, run.format)
 
 
 def heard(run: "Run", recordings: Recordings, split: str, seed: int) -> Speech:

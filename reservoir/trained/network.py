@@ -61,7 +61,5 @@ class Network:
     @classmethod
     def from_arrays(cls, surface: Surface, arrays: Arrays) -> Self:
         """The inverse of `arrays`."""
-        readout, found = Linear(**section("readout", arrays)), section("masks", arrays)
-        if len(surface.moving) == 1 and "surface.values" in arrays:  # format 2's idle second axis
-            found |= {"masks": found["masks"][:, ::2], "centres": found["centres"][::2]}
-        return cls(surface, readout=readout, **found)
+        readout = Linear(**section("readout", arrays))
+        return cls(surface, readout=readout, **section("masks", arrays))
