@@ -114,12 +114,15 @@ class Readings:
         start = min(chunk.start for chunk in filled)
         count = max(chunk.stop for chunk in filled) - start
         names = dict.fromkeys(name for chunk in filled for name in chunk.raw)
-        volts, status = np.empty((count, filled[0].volts.shape[1])), np.empty(count, np.int8)
+        volts = np.empty((count, filled[0].volts.shape[1]))
+        status = np.empty(count, np.int8)
         conductance, time, *raw = np.full((2 + len(names), count), np.nan)
         for chunk in filled:
             rows = slice(chunk.start - start, chunk.stop - start)
-            volts[rows], status[rows] = chunk.volts, chunk.status
-            conductance[rows], time[rows] = chunk.conductance, chunk.time
+            volts[rows] = chunk.volts
+            status[rows] = chunk.status
+            conductance[rows] = chunk.conductance
+            time[rows] = chunk.time
             for name, values in zip(names, raw, strict=True):
                 values[rows] = chunk.raw.get(name, np.nan)
         return cls(start, volts, conductance, time, status, dict(zip(names, raw, strict=True)))

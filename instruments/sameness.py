@@ -46,7 +46,8 @@ def require_same_sample(
     ``noise`` is the standard deviation of an expected value; by default, that of one reading now.
     Returns the RMS difference, in e^2/h.
     """
-    patterns, wanted = np.asarray(volts, dtype=float), np.asarray(expected, dtype=float)
+    patterns = np.asarray(volts, dtype=float)
+    wanted = np.asarray(expected, dtype=float)
     if wanted.shape != (len(patterns),) or not len(wanted):
         raise InputError(f"expected {len(patterns)} conductances, not the shape {wanted.shape}")
     rng = np.random.default_rng(0)

@@ -37,7 +37,8 @@ def _model_from_1(description: Stored, arrays: Stored) -> None:
     patterns = {"seed": int(arrays.pop("sample.seed"))}
     description |= {"gates": [], "method": "clips", "patterns": patterns}
     if "setup" in description:
-        series, window = arrays.pop("examples"), len(arrays["first.weights"])
+        series = arrays.pop("examples")
+        window = len(arrays["first.weights"])
         description |= {"method": "rows", "patterns": description["setup"], "window": window}
         arrays["examples.series"] = arrays["examples.targets"] = series
         arrays["examples.rows"] = np.arange(window, len(series))

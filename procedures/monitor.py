@@ -45,7 +45,8 @@ class Progress:
         marks = self.marks if len(self.marks) < 4 else self.marks[1:]
         if len(marks) < 2 or marks[-1][1] <= marks[0][1]:
             return None
-        (then, before), (now, done) = marks[0], marks[-1]
+        (then, before) = marks[0]
+        (now, done) = marks[-1]
         return max(0, self.total - self.done) * (now - then) / (done - before)
 
     def __str__(self) -> str:

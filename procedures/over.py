@@ -64,7 +64,8 @@ class Over:
 
     def _travel_seconds(self, conductor: "ConductorBackend") -> float:
         """To the first value and on to the last, at the pace of the longer way from here."""
-        first, last = self.values[0], self.values[-1]
+        first = self.values[0]
+        last = self.values[-1]
         here = conductor.axis_position()[self.axis]
         seconds = {end: conductor.ramp_seconds({self.axis: end}) for end in (first, last)}
         far = max(seconds, key=lambda end: abs(end - here))

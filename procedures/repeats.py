@@ -42,7 +42,8 @@ class Repeats:
 
     def prepare(self, run: Run) -> Plan:
         """Check the procedure and the axis, and add the repeats to the procedure's plan."""
-        procedure, seeds = self._procedure, self._seeds
+        procedure = self._procedure
+        seeds = self._seeds
         type(procedure)(**self._settings_of(seeds[-1])).checked_settings()
         plan = procedure.prepare(run)
         if procedure.over:
@@ -94,7 +95,9 @@ class Repeats:
 
     def _parts_at_each_value(self, run: Run) -> list[list[Part]]:
         """Beside the time that a real sample takes, drawing at each value costs nothing."""
-        over, seeds, kind = self._over, self._seeds, type(self._procedure)
+        over = self._over
+        seeds = self._seeds
+        kind = type(self._procedure)
         values = over.values if over else [0.0]
         draws_each = kind.draws_each_value or run.is_measuring_real_sample
         places = []
@@ -114,7 +117,8 @@ class Repeats:
 
     def _opened_pool(self, run: Run, plan: Plan) -> Pool | None:
         """Workers for a task's parts, where each can have a simulator of its own and that pays."""
-        workers, scheduler = self._settings.get("workers", 1), self._settings.get("scheduler")
+        workers = self._settings.get("workers", 1)
+        scheduler = self._settings.get("scheduler")
         if run.is_measuring_real_sample or run.is_lent or plan.ask_first:
             if scheduler or workers > 1:
                 raise InputError("--workers and --scheduler need a simulator's station file")

@@ -67,7 +67,8 @@ class _Learner:
     @cached_property
     def sharpness(self) -> float:
         """The factor for which the softmax of held-out outputs is likeliest."""
-        task, folds = self.task, self.task.splits[0].validations
+        task = self.task
+        folds = self.task.splits[0].validations
         held = folds[: 1 + _CALIBRATING_ITEMS // len(folds[0])]
 
         def outputs(fold: Integers) -> Floats:
@@ -76,7 +77,8 @@ class _Learner:
             predict = replace(self, task=replace(task, splits=[Split(fold, others)])).rehearsed
             return predict(task.inputs)[fold] if task.memory else predict(task.inputs[fold])
 
-        items, scores = np.concatenate(held), np.vstack(list(map(outputs, held)))
+        items = np.concatenate(held)
+        scores = np.vstack(list(map(outputs, held)))
         # As in Platt's scaling, no label counts as certain, or a clean test would give infinity.
         wanted = (len(items) * task.wanted[items] + 1) / (len(items) + task.classes)
 
@@ -138,7 +140,8 @@ class _ConductorEstimator(UsesDevice):
         if self.control in RIVALS:  # it needs no conductor
             self._learner = _Learner(task, self.control)
             self._learner.rehearsed(task.inputs[:1])
-            self.readings_per_item_, self.resampled_ = 0, False
+            self.readings_per_item_ = 0
+            self.resampled_ = False
             return self
         choice = self._pattern_choice(self.encoding, _USUAL_VOLTAGES)
         settings = Settings(choice, 0, self.nodes, self.readings)
@@ -160,7 +163,8 @@ class _ConductorEstimator(UsesDevice):
         """The accuracy of a classifier, or the R^2 of a regressor, over all rows or steps."""
         predicted = self.predict(X)
         if isinstance(predicted, list):
-            y, predicted = np.concatenate(list(y)), np.concatenate(predicted)
+            y = np.concatenate(list(y))
+            predicted = np.concatenate(predicted)
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, predicted, sample_weight=sample_weight))
 
@@ -207,7 +211,8 @@ class _ConductorEstimator(UsesDevice):
         groups = None
         if self.window > 1:
             groups = np.repeat(range(len(order)), sizes[order]) if len(order) > 1 else None
-            order, weights = rows, weights[rows]
+            order = rows
+            weights = weights[rows]
         return Examples(
             inputs[rows],
             self._targets(y[order]),

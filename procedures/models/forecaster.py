@@ -119,7 +119,8 @@ class SeriesAdapter:
             raise InputError(
                 f"{error}; --column names the columns that stand for the model's"
             ) from None
-        then, now = details.get("step_seconds"), series.step_seconds
+        then = details.get("step_seconds")
+        now = series.step_seconds
         if then and now and max(now / then, then / now) >= _SAME_STEP:
             raise InputError(f"{file} has a step of {now:.4g} s, and the model learnt {then:.4g} s")
         if series.values[0].size != self.framing.columns:

@@ -53,7 +53,8 @@ class Recogniser:
     @classmethod
     def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "Recogniser":
         """The inverse of `stored`."""
-        classes, labels = description["classes"], arrays["examples.labels"]
+        classes = description["classes"]
+        labels = arrays["examples.labels"]
         if len(classes) != labels.max() + 1:
             raise ValueError("the classes do not match the examples")
         return cls(classes, arrays["examples.images"], labels)

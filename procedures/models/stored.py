@@ -159,7 +159,8 @@ class StoredModel:
     def save(self, folder: Path) -> None:
         """Write ``model.json`` and ``model.npz``."""
         description, arrays = self.adapter.stored()
-        sample, settings = asdict(self.sample), asdict(self.settings)
+        sample = asdict(self.sample)
+        settings = asdict(self.settings)
         del settings["folder"], settings["gates"]
         description |= {
             "method": self.model.kind,

@@ -47,7 +47,8 @@ class TableAdapter:
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The names as a description, and the rows as arrays."""
-        columns, examples = asdict(self.columns), dict(vars(self.examples))
+        columns = asdict(self.columns)
+        examples = dict(vars(self.examples))
         description = {
             "input_names": columns.pop("names"),
             "columns": columns,

@@ -169,7 +169,8 @@ class Characterize(DrivesGates):
         drawn = figures(found, gates)
         references = {"tolerance_e2_h": found.fluctuation / judge.GOOD_CONTRAST}
         if unrest := found.unrest:
-            noise, times = unrest.noise, stages[REST_STAGE].readings.time
+            noise = unrest.noise
+            times = stages[REST_STAGE].readings.time
             pace_s = float(np.ptp(times) / len(times)) if run.conductor.moves_hardware else None
             has_others = len(gates) < len(run.conductor.limits.names)
             summary.append(judge.unrest_verdict(unrest, gates, has_others, pace_s))

@@ -64,7 +64,8 @@ class Walk:
     @property
     def safe_end(self) -> float:
         """The last voltage, or a little short of it where a current began to flow; in whole mV."""
-        first, end = self.volts[0], self.volts[-1]
+        first = self.volts[0]
+        end = self.volts[-1]
         if self.ended_by == "leakage":
             end += _BACK_OFF * (first - end)
         inwards = np.ceil if end < first else np.floor

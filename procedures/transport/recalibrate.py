@@ -38,7 +38,8 @@ class Recalibrate(Experiment):
         volts = widened(sample.volts)
         batches = [Batch(widened(sample.reference_volts), 2)]
         if sample.table:
-            choice, passes = stored.settings.choice, len(sample.table.passes)
+            choice = stored.settings.choice
+            passes = len(sample.table.passes)
             run.conductor.require_channels(choice.channels)
             batches += table_batches(run.conductor, choice, volts, passes, demand.lines)
         else:

@@ -231,7 +231,8 @@ class Training:
                 errors = yield from self._errors(ends[stage], self.schedule.held_out, most_steps)
                 error = abs(errors).mean()
             if error < _CLEAR_WIN * least:
-                kept, least = stage, error
+                kept = stage
+                least = error
         return Trained(ends[kept], history[self.recipe.starts[kept + 1] - 1, 1], 0, kept, history)
 
     def _pieces(self, rows: Integers, most_steps: int) -> list[Integers]:

@@ -37,7 +37,8 @@ _TEMPERATURE = re.compile(r"T.*|.*[(\[]\s*([mu\u00b5\u03bc]?K|\W?[CF])\s*[)\]].*
 _DAY_DIGITS = 8  # so many that spell a date are one, whatever the column is called
 _SAMPLE = 50  # fields, spread over a column, that show its kind
 # A clock may stumble: the shares of its steps that must run one way, or be within 5% of the usual.
-_ONE_WAY, _EVEN = 0.9, 0.7
+_ONE_WAY = 0.9
+_EVEN = 0.7
 
 
 @dataclass
@@ -173,7 +174,8 @@ class Table:
             return False
         numbers = pd.Series(self.numbers(position)).dropna()
         steps = numbers.diff().dropna()
-        rises, falls = (steps >= 0).mean() >= _ONE_WAY, (steps <= 0).mean() >= _ONE_WAY
+        rises = (steps >= 0).mean() >= _ONE_WAY
+        falls = (steps <= 0).mean() >= _ONE_WAY
         if named:
             return bool(restarts or rises or falls or _are_even(numbers.sort_values().diff()))
         # A gate or a field that is swept downwards is no clock, and must not turn the series round.

@@ -23,7 +23,9 @@ class Applier:
     """Applies items through one surface, and keeps by how much each reading has missed it."""
 
     def __init__(self, probe: Probe, channels: Sequence[str], surface: Surface) -> None:
-        self._probe, self._channels, self._surface = probe, channels, surface
+        self._probe = probe
+        self._channels = channels
+        self._surface = surface
         self._noises = list(surface.noises)
         self._places = np.empty((0, len(surface.moving)))  # in the order of time
         self._misses = np.empty((0, len(surface.noise)))
@@ -82,7 +84,8 @@ class Applier:
         A sample that has changed is off at the centre too, where the model is surest. One that has
         come back no longer gives the readings that were off.
         """
-        surface, stage = self._surface, f"{stage}, check"
+        surface = self._surface
+        stage = f"{stage}, check"
         scale = surface.live / surface.height / np.sqrt(surface.live.sum())
 
         def size(differences: Floats) -> float:

@@ -27,7 +27,8 @@ def budget_readouts(network: Network, expected: Floats, wanted: Floats) -> list[
     floor = np.tile(surface.noise**2 + (_LEAST_NOISE * surface.height) ** 2, network.patterns)
     covariance = centred.T @ centred / len(centred) + np.diag(floor)
     shared = centred.T @ wanted / len(centred)
-    left, unexplained = covariance.copy(), shared.copy()
+    left = covariance.copy()
+    unexplained = shared.copy()
     chosen: list[int] = []
     readouts = []
     for budget in budgets(network.patterns)[:-1]:

@@ -36,10 +36,13 @@ class Learner:
     def __init__(
         self, items: Items, surfaces: Sequence[Surface], patterns: int, outputs: int, seed: int
     ) -> None:
-        self.items, self.surfaces, self.patterns = items, surfaces, patterns
+        self.items = items
+        self.surfaces = surfaces
+        self.patterns = patterns
         self.rng = np.random.default_rng(seed)
         self.axes = len(surfaces[0].moving)
-        count, masks = len(surfaces), items.support.shape[1]
+        count = len(surfaces)
+        masks = items.support.shape[1]
         # A drive is as long on any number of gates as on two.
         support = items.support / np.linalg.norm(items.support, axis=0) * np.sqrt(2 / self.axes)
         self.widths = singles([np.tile(one.widths, (1, masks)) for one in surfaces])
@@ -66,7 +69,8 @@ class Learner:
             Adam(self.weights, recipe.readout_rate, recipe.decay),
             Adam(self.intercept, _CENTRE_RATE),
         ]
-        steps, pool = int(effort * recipe.steps), _NOISE_POOL * recipe.batch
+        steps = int(effort * recipe.steps)
+        pool = _NOISE_POOL * recipe.batch
         noises = singles(self.rng.normal(size=(pool, self.noise.shape[2])))
         wanders = singles(self.rng.normal(size=(pool, self.patterns, self.axes)))
         for step in range(steps):
@@ -91,7 +95,8 @@ class Learner:
         classes: bool,
     ) -> list[NDArray[Any]]:
         """Of one batch's loss: by the masks, the shifts, the weights and the intercept."""
-        wanted, counts = labels[:, :-1], labels[:, -1:] / len(labels)
+        wanted = labels[:, :-1]
+        counts = labels[:, -1:] / len(labels)
         seen = frames[:, self.items.windows].reshape(-1, self.masks.shape[1])
         mixed = seen @ (self.masks * self.support) + self._centres
         places = self._by_pattern(mixed)
@@ -120,7 +125,8 @@ class Learner:
 
     def network(self, number: int, offset: Floats, scale: Floats) -> Network:
         """One surface's, in plain units, for targets that were trained as (y - offset) / scale."""
-        items, surface = self.items, self.surfaces[number]
+        items = self.items
+        surface = self.surfaces[number]
         length = items.windows.shape[1]
         masks = (self.masks * self.support)[number] / np.tile(items.spread, length)[:, None]
         centres = self._centres[number, 0] - np.tile(items.mean, length) @ masks
@@ -152,7 +158,8 @@ class Learner:
 
         As in `Noise`, half of the slow noise moves the active gates, and half is of the others.
         """
-        added, wander = [], []
+        added = []
+        wander = []
         for surface in self.surfaces:
             variance = (surface.white**2 + surface.error**2 / 2) / surface.height**2
             added.append(np.tile(variance + self.items.recipe.extra_noise**2, (1, self.patterns)))

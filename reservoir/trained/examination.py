@@ -43,7 +43,8 @@ class Examination:
     """
 
     def __init__(self, trainer: Trainer, responder: Responder, folder: Path | None) -> None:
-        self._trainer, self._task = trainer, trainer.task
+        self._trainer = trainer
+        self._task = trainer.task
         self._responder = responder
         self._folder = folder if responder.applies else None
         self._surface = surface_of(responder)
@@ -56,7 +57,9 @@ class Examination:
         Where it rests on lines, more are flown where a pilot's masks go. Each split has its own,
         so that no test item has a say in them.
         """
-        responder, task, broad = self._responder, self._task, self._surface
+        responder = self._responder
+        task = self._task
+        broad = self._surface
         count = responder.choice.closer_lines(len(task.splits))
         if not (count and responder.applies and responder.table and responder.table.responds):
             return [broad] * len(splits)
@@ -117,9 +120,11 @@ class Examination:
 
     def _tested(self, number: int) -> tuple[Floats, Floats, Floats, Any]:
         """A split's outputs for each budget, readings, expected readings and training answers."""
-        task, patterns = self._task, self._trainer.patterns
+        task = self._task
+        patterns = self._trainer.patterns
         split = task.splits[number]
-        rows, items = task.training(split), task.inputs[split.test]
+        rows = task.training(split)
+        items = task.inputs[split.test]
         some = spread_out(rows, _ITEMS_AT_ONCE)  # enough for the readouts of smaller budgets
         outputs = np.empty((len(budgets(patterns)), len(items), task.wanted.shape[1]))
         readings, expected = np.empty((2, len(items), patterns, len(self._surface.noise)))
@@ -133,7 +138,8 @@ class Examination:
             readouts = budget_readouts(network, seen, task.wanted[some])
             for block, found in self._applied(number, network, items, blocks).items():
                 done = blocks.pop(block)
-                readings[done], expected[done] = found, network.expected(items[done])
+                readings[done] = found
+                expected[done] = network.expected(items[done])
                 if self._responder.applies and (witness := self._responder.probe.witness):
                     places = network.places(items[done])
                     volts = network.surface.volts(places.reshape(-1, places.shape[2]))
@@ -150,10 +156,13 @@ class Examination:
     ) -> dict[int, Floats]:
         """The readings of each block, up to the one in which the sample changed."""
         if not self._responder.applies:
-            noisy, noise = self._rng(number).normal, network.surface.noise
+            noisy = self._rng(number).normal
+            noise = network.surface.noise
             return {n: noisy(network.expected(items[block]), noise) for n, block in blocks.items()}
         applier = Applier(self._responder.probe, self._channels, network.surface)
-        found, ends, smallest = {}, {}, TOLERANCE
+        found = {}
+        ends = {}
+        smallest = TOLERANCE
         for n, block in blocks.items():
             stage = self._stage(f"test items, split {number + 1}, block {n + 1}")
             rng = self._rng(number, n)
@@ -192,7 +201,8 @@ class Examination:
         )
 
     def _measure_again(self) -> None:
-        responder, number = self._responder, len(self._changes) + 1
+        responder = self._responder
+        number = len(self._changes) + 1
         table = responder.choice.measure_table(
             responder.probe, responder.volts, self._rng(number), f"table {number}"
         )

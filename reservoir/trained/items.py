@@ -68,7 +68,8 @@ class Items:
 def row_items(inputs: Floats, labels: Singles, patterns: int, rng: np.random.Generator) -> Items:
     """Each mask mixes all the columns."""
     count, columns = inputs.shape
-    mean, spread = inputs.mean(axis=0), spreads(inputs)
+    mean = inputs.mean(axis=0)
+    spread = spreads(inputs)
     frames = singles((inputs - mean) / spread)[:, None]
 
     def draw(batch: int) -> tuple[Singles, Singles]:

@@ -111,7 +111,8 @@ class ConductorLayer(torch.nn.Module):
     @property
     def control_V(self) -> Tensor:
         """The trained voltage of each of the ``controls``."""
-        surface, count = self._model(), len(self.gates)
+        surface = self._model()
+        count = len(self.gates)
         low, high = torch.tensor(surface.low_V[count:]), torch.tensor(surface.high_V[count:])
         if self.offsets is None:
             return low

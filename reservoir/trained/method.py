@@ -32,7 +32,8 @@ class TrainedMasks:
 
     def demand(self, task: Task) -> Demand:
         """The budget of readings, unless it is out of bounds."""
-        readings, splits = self.settings.readings, len(task.splits)
+        readings = self.settings.readings
+        splits = len(task.splits)
         if not 1 <= readings <= MAX_READINGS_PER_ITEM:
             limits = f"from 1 to {MAX_READINGS_PER_ITEM:,}"
             raise InputError(f"--readings must be {limits}, not {readings:,}")
@@ -57,7 +58,8 @@ class TrainedMasks:
         Each fit's traces hold ``budgets`` and the ``budget_answers`` for each. The device's also
         hold its ``readings`` of the test items, the ``expected`` ones, and their ``noise``.
         """
-        settings, splits = self.settings, range(len(task.splits))
+        settings = self.settings
+        splits = range(len(task.splits))
         trainer = Trainer(task, settings.readings, settings.choice.seed, lambda: advance(0))
         fits = {}
         with one_blas_thread():

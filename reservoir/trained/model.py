@@ -46,7 +46,8 @@ class TrainedModel:
 
     def predict(self, inputs: NDArray[Any], responder: Responder, call: int = 0) -> Floats:
         """Outputs (items, outputs) from real readings. A sample that has changed gives none."""
-        network, rng = self.network, np.random.default_rng(call)
+        network = self.network
+        rng = np.random.default_rng(call)
         if not responder.applies:
             return network.outputs(rng.normal(network.expected(inputs), network.surface.noise))
         applier = Applier(responder.probe, responder.choice.channels, network.surface)

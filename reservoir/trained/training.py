@@ -48,10 +48,13 @@ class Trainer:
     def _fit(
         self, rows: Integers, surfaces: Sequence[Surface], penalties: Any, effort: float
     ) -> list[Network]:
-        task, wanted = self.task, self.task.wanted[rows]
-        offset, scale = np.zeros(task.classes), np.ones(task.classes)
+        task = self.task
+        wanted = self.task.wanted[rows]
+        offset = np.zeros(task.classes)
+        scale = np.ones(task.classes)
         if not task.classes:
-            offset, scale = wanted.mean(axis=0), _spread(wanted)
+            offset = wanted.mean(axis=0)
+            scale = _spread(wanted)
         # An item's weight goes along as the last column of its labels.
         weights = np.ones(len(rows)) if task.weights is None else task.weights[rows]
         labels = singles(np.c_[(wanted - offset) / scale, weights])
@@ -64,7 +67,8 @@ class Trainer:
 
     def _loss(self, network: Network, rows: Integers) -> float:
         """What these items would lose, with the noise that the readout lets through."""
-        wanted, weights = self.task.wanted[rows], self.task.weights_of(rows)
+        wanted = self.task.wanted[rows]
+        weights = self.task.weights_of(rows)
         outputs = network.outputs(network.expected(self.task.inputs[rows]))
         if self.task.classes:
             losses = -(wanted * log_softmax(outputs, axis=1)).sum(axis=1)

@@ -149,7 +149,8 @@ def _terms(places: NDArray[Any], vectors: Floats) -> Singles:
 
 def _penalised_gram(design: Floats, values: Floats, waves: int) -> Floats:
     """D^T D plus the penalties that the evidence favours, for values with a spread of one."""
-    gram, shared = design.T @ design, design.T @ values
+    gram = design.T @ design
+    shared = design.T @ values
     groups = np.tile(np.arange(waves) // _GROUP, 2)
     least = np.full(len(gram), _LEAST_PENALTY * len(values))
     penalties = least.copy()
@@ -193,7 +194,8 @@ def _learnt(places: Floats, values: Floats) -> Floats:
         batch = rng.integers(count, size=_BATCH)
         seen = places[batch].astype(np.float32)
         phases = seen @ vectors
-        cosines, sines = np.cos(phases), np.sin(phases)
+        cosines = np.cos(phases)
+        sines = np.sin(phases)
         errors = cosines @ amplitudes[0] + sines @ amplitudes[1] - values[batch].astype(np.float32)
         by_phase = cosines * (errors @ amplitudes[1].T) - sines * (errors @ amplitudes[0].T)
         by_amplitude = np.array([cosines.T @ errors, sines.T @ errors]) / _BATCH

@@ -73,7 +73,8 @@ def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
     time_unit, rate_unit = ("s", "Hz") if reading_s else ("readings", "cycles per reading")
     power_unit = "(e²/h)²/Hz" if reading_s else "(e²/h)² · readings"
     # Taking off a steady drift has emptied the lowest frequency.
-    frequencies, power = unrest.frequencies[1:] / pace, unrest.power[1:] * pace
+    frequencies = unrest.frequencies[1:] / pace
+    power = unrest.power[1:] * pace
 
     def draw_spectrum(canvas: Canvas) -> None:
         axes = canvas.subplots()

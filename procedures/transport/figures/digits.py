@@ -19,8 +19,10 @@ _MOST_LABELS = 20
 
 def one_clip(speech: "Speech", encoding: str) -> list[Figure]:
     """The first clip's waveform and cochleagram."""
-    path, image = speech.recordings.clips[0].path, speech.task.inputs[0]
-    signal, hertz = read_recording(path), centre_frequencies()
+    path = speech.recordings.clips[0].path
+    image = speech.task.inputs[0]
+    signal = read_recording(path)
+    hertz = centre_frequencies()
     seconds = np.arange(len(signal)) / RATE_HZ
     pictures = {"firing rate (relative)": image / (image.max() or 1)}
     if encoding == "pixels":

@@ -26,7 +26,8 @@ def figures(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> 
 
 
 def _against_model(traces: Mapping[str, Any]) -> Figure:
-    names, noises = ["conductance", *traces["channels"]], traces["noise"]
+    names = ["conductance", *traces["channels"]]
+    noises = traces["noise"]
     every = np.reshape([traces["readings"], traces["expected"]], (2, -1, len(names)))
     measured, expected = every[:, spread_out(np.arange(every.shape[1]), _POINTS_SHOWN)].mT
     labels = ["Conductance (e²/h)", *names[1:]]
@@ -59,7 +60,8 @@ def _against_model(traces: Mapping[str, Any]) -> Figure:
 
 
 def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: float) -> Figure:
-    truth, budgets = task.targets[task.tested], np.array(fits["device"].traces["budgets"])
+    truth = task.targets[task.tested]
+    budgets = np.array(fits["device"].traces["budgets"])
     hours_each = len(truth) * seconds_per_reading / 3600
     measure = "error_percent" if task.classes else "nrmse"
 
