@@ -1,6 +1,6 @@
 """Every procedure by name, without importing any of them."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from mesoq.errors import InputError
@@ -28,5 +28,4 @@ def procedure_class(name: str) -> Any:
     """The subclass of ``Experiment`` that has this name."""
     if name not in PROCEDURES:
         raise InputError(f"there is no procedure {name!r}; there are {', '.join(PROCEDURES)}")
-    module = import_module(f"mesoq.procedures.{PROCEDURES[name][0]}")
-    return getattr(module, name.capitalize())
+    return resolve_name(f"mesoq.procedures.{PROCEDURES[name][0]}:{name.capitalize()}")

@@ -103,8 +103,7 @@ def _draw(
     canvas: Canvas,
 ) -> None:
     """``jumps`` holds their places along each of ``swept``."""
-    axes = canvas.subplots()
-    axes.set(xlabel=literal(swept[0].label), ylabel=label)
+    axes = canvas.add_subplot(xlabel=literal(swept[0].label), ylabel=label)
     axes.locator_params(axis="x", nbins=5)
     if len(swept) == 2:
         fast, slow = swept

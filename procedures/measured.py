@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from mesoq import instruments
 from mesoq.procedures.curves import dashes_of, signal_figures
 from mesoq.procedures.folder import READINGS, Result
-from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Table, literal
+from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Table, literal, stacked
 
 _AXES = {"A": (1e12, "Current (pA)"), "K": (1, "Temperature (K)"), "": (1, "Value")}  # by unit
 _MOST_NAMED = 8  # curves in a panel's legend
@@ -66,34 +65,28 @@ def _last_batch(name: str, stage: Any) -> list[Figure]:
 
 def _interlocks(histories: Mapping[str, Any], started: datetime) -> Figure:
     """One panel for each unit."""
-    by_unit: dict[str, dict[str, Any]] = defaultdict(dict)
-    rows: list[tuple[Any, ...]] = []
+    names_by_unit = defaultdict(list)
+    tables = {}
     for name, history in histories.items():
+        unit = history["unit"]
         minutes = (np.array(history["time"]) - started.timestamp()) / 60
         values = np.array(history["value"], float)
-        by_unit[history["unit"]][name] = minutes, values
-        rows += zip(repeat(name), repeat(history["unit"]), minutes, values)
+        names_by_unit[unit].append(name)
+        tables[name] = {"unit": [unit] * len(values), "minutes": minutes, "value": values}
 
     def draw(canvas: Canvas) -> None:
-        panels = canvas.subplots(len(by_unit), sharex=True, squeeze=False)[:, 0]
-        for axes, (unit, curves) in zip(panels, by_unit.items(), strict=True):
+        panels = canvas.subplots(len(names_by_unit), sharex=True, squeeze=False)[:, 0]
+        for axes, (unit, names) in zip(panels, names_by_unit.items(), strict=True):
             factor, label = _AXES.get(unit, (1, f"Value ({unit})"))
-            for n, (minutes, values) in enumerate(curves.values()):
-                axes.plot(minutes, factor * values, linestyle=dashes_of(n))
+            for n, name in enumerate(names):
+                table = tables[name]
+                axes.plot(table["minutes"], factor * table["value"], ls=dashes_of(n), label=name)
             axes.set_ylabel(literal(label))
-            if len(curves) <= _MOST_NAMED:
-                axes.legend(
-                    axes.lines,
-                    list(curves),
-                    loc="upper left",
-                    bbox_to_anchor=(1, 1),
-                    labelspacing=0.2,
-                )
+            if len(names) <= _MOST_NAMED:
+                axes.legend(loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.2)
         axes.set_xlabel("Time since the start (min)")
         axes.locator_params(axis="x", nbins=4)
 
-    numbers = dict(
-        zip(("interlock", "unit", "minutes", "value"), zip(*rows, strict=True), strict=True)
-    )
+    numbers = stacked("interlock", tables)
     caption = "What the interlocks read during the run."
-    return Figure("interlocks", caption, draw, numbers, (COLUMN, 0.5 + 1.25 * len(by_unit)))
+    return Figure("interlocks", caption, draw, numbers, (COLUMN, 0.5 + 1.25 * len(names_by_unit)))

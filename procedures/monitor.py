@@ -58,7 +58,7 @@ class Progress:
 class Monitor:
     """The terminal: text on standard output, and progress bars on standard error."""
 
-    aside = False
+    aside = False  # also for a subclass with a constructor of its own
 
     def __init__(self, aside: bool = False) -> None:
         """With ``aside`` the text goes to standard error too, and leaves the output to results."""

@@ -1,6 +1,7 @@
 """A batch of readings, complete or not, as curves or maps."""
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Picture:
     def driven_gates(self) -> list[str]:
         """Those that have moved within the batch."""
         moved = self._volts[0] != self._volts[-1]
-        return list(np.compress(moved, self._header["backend"]["gates"]).tolist())
+        return list(compress(self._header["backend"]["gates"], moved))
 
     def add(self, readings: Readings) -> None:
         """Put further readings in their places."""
@@ -53,10 +54,8 @@ class Picture:
         places = []
         for dimension in self.dimensions:
             ends = dimension.values[[0, -1]]
-            last = len(dimension.values) - 1
-            places.append(
-                np.rint(np.interp(setpoints[dimension.name], ends, (0, last))).astype(int)
-            )
+            place = np.interp(setpoints[dimension.name], ends, (0, len(dimension.values) - 1))
+            places.append(np.rint(place).astype(int))
         read = readings.signals([signal.name for signal in self.signals if signal != MAIN])
         for values, column in zip(self.signals.values(), read.T, strict=True):
             values[tuple(places)] = column

@@ -316,7 +316,7 @@ class ConductorClassifier(ClassifierMixin, _ConductorEstimator):  # type: ignore
     def _targets(self, y: Any) -> Answers:
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
-        return np.asarray(numbers)
+        return numbers
 
     def _answers(self, outputs: Floats) -> Answers:
         return np.asarray(self.classes_[outputs.argmax(axis=1)])

@@ -84,8 +84,7 @@ event.register("numba:compile", _notice)
 @contextmanager
 def announcing_compilation(tell: Callable[[str], None]) -> Iterator[None]:
     """Within the block, the notice goes to ``tell`` and not to standard error."""
-    usual = _notice.tell
-    _notice.tell = tell
+    usual, _notice.tell = _notice.tell, tell
     try:
         yield
     finally:

@@ -45,8 +45,7 @@ def through_lines(
     felt = np.empty_like(volts)
     play = backlash / 2
     for gate in range(volts.shape[1]):
-        lagged = state[0, gate]
-        held = state[1, gate]
+        lagged, held = state[0, gate], state[1, gate]
         for i in range(len(seconds)):
             target = mean = volts[i, gate]
             if time_constants[gate] > 0:
@@ -58,6 +57,5 @@ def through_lines(
                 lagged = target
             felt[i, gate] = min(max(held, mean - play), mean + play)
             held = min(max(held, lagged - play), lagged + play)
-        state[0, gate] = lagged
-        state[1, gate] = held
+        state[0, gate], state[1, gate] = lagged, held
     return felt

@@ -50,7 +50,7 @@ class DotConductor(ModelledConductor):
     def answer(self, patterns: Floats) -> Floats:
         """(n, 2): the conductance and the Hall voltage, each with its noise."""
         exact = self.dot.signals(self._felt(patterns), **self._conditions)
-        return np.asarray(exact + self._read_noise(exact) * [1, HALL_V_PER_E2_H])
+        return exact + self._read_noise(exact) * [1, HALL_V_PER_E2_H]
 
     def skip(self, volts: Floats) -> None:
         """Let the time of these readings pass."""

@@ -63,7 +63,7 @@ class RunView(QWidget):
             for part in (self.quantity, self.signal, self.live, self.curve, self.image):
                 part.clear()
         self._show_lines(monitor.lines if monitor else self._feed.lines if self._feed else [])
-        drawable: dict[str, Picture | Floats] = {
+        drawable = {
             **(self._feed.pictures if self._feed else {}),
             **(monitor.curves if monitor else {}),
         }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mesoq.procedures.outcome import PAGE, Canvas, Figure
+from mesoq.procedures.outcome import PAGE, Canvas, Figure, stacked
 from mesoq.reservoir.qfwp.progress import Trained
 from mesoq.reservoir.qfwp.runners import built_in, runner_for
 from mesoq.reservoir.qfwp.trace import trace
@@ -52,9 +52,7 @@ def inside_figure(
                 axes.axhline(1, color="k", linestyle=":", linewidth=0.8)
         canvas.legend(handles=axes.lines, loc="outside upper center", ncols=2)
 
-    numbers = {"model": [name for name, sizes in curves.items() for _ in sizes["step"]]}
-    for key in ("step", *_PANELS):
-        numbers[key] = [size for sizes in curves.values() for size in sizes[key]]
+    numbers = stacked("model", curves)
     caption = (
         f"{title}. Along a window: the largest entry in the light cone, over up to "
         f"{_MOST_WINDOWS} training windows. The gradient is that of the forecast by the heads' "
@@ -85,4 +83,4 @@ def _sizes(training: Training, weights: Floats) -> dict[str, Floats]:
         runner = runner_for(model, step, 1, built_in(model))
         ((_, jacobian),) = runner.jacobians(weights, examples.inputs, rows - length + step)
         norms.append(np.linalg.norm(jacobian, axis=1).max())
-    return sizes | {"step": steps, "gradient": np.array(norms)}
+    return {"step": steps, **sizes, "gradient": np.array(norms)}

@@ -92,13 +92,11 @@ class SeriesAdapter:
         framing = Framing.from_stored(description)
         widths = section("intervals", arrays)
         kept = section("examples", arrays)
-        return cls(
-            framing,
-            Intervals(**widths) if widths else None,
-            Windows(window=framing.input_window, split=len(kept["series"]), **kept)
-            if kept
-            else None,
-        )
+        intervals = Intervals(**widths) if widths else None
+        if not kept:
+            return cls(framing, intervals)
+        examples = Windows(window=framing.input_window, split=len(kept["series"]), **kept)
+        return cls(framing, intervals, examples)
 
     def _last_stretch(self, file: str, request: Request) -> Floats:
         from mesoq.reservoir.series import TableFormat, load_series

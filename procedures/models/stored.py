@@ -151,9 +151,8 @@ class StoredModel:
     def refitted(self, task: Task, probe: Probe) -> "StoredModel":
         """Measure the patterns again, and fit the adapter's ``task`` through them."""
         now = replace(self, sample=self.sample.remeasured(probe, self.settings.choice))
-        fits = choose_method(task, self.settings).fit(
-            task.balanced(), {"device": now._responder(probe)}
-        )
+        method = choose_method(task, self.settings)
+        fits = method.fit(task.balanced(), {"device": now._responder(probe)})
         return replace(now, model=fits["device"].model)
 
     def save(self, folder: Path) -> None:
@@ -199,5 +198,4 @@ def origin_of(result: Result) -> dict[str, Any]:
     details = result.get("details", {})
     if result["procedure"] != "recalibrate":
         return {"parameters": result["parameters"], "details": details}
-    origin: dict[str, Any] = details.get("origin") or {"parameters": details, "details": {}}
-    return origin
+    return details.get("origin") or {"parameters": details, "details": {}}

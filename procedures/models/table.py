@@ -128,7 +128,7 @@ class TableAdapter:
             if named:
                 names = rows.keys["sequence"].to_numpy(object)[rows.firsts]
                 found = np.column_stack([names, found.astype(object)])
-            return np.asarray(found[np.argsort(np.minimum.reduceat(rows.places, rows.firsts))])
+            return found[np.argsort(np.minimum.reduceat(rows.places, rows.firsts))]
         answers = np.full(
             (rows.count, *found.shape[1:]), "" if self.classes else np.nan, found.dtype
         )

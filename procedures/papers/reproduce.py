@@ -53,9 +53,9 @@ class Reproduce(Experiment):
             lines += ["Transport paper: Figures 2 to 8 and Table 1.", self._speech.describe()]
             digest = self._speech.digest
         if self.paper != "transport":
-            from mesoq.procedures.papers import qfwp as paper
+            from mesoq.procedures.papers import qfwp
 
-            lines.append(paper.plan(self.quick))
+            lines.append(qfwp.plan(self.quick))
         return Plan(lines, inputs_digest=digest)
 
     def compute(self, run: "Run") -> Outcome:
@@ -66,7 +66,7 @@ class Reproduce(Experiment):
 
             outcome = reproduce(run, self._speech, self.seed, self.quick)
         if self.paper != "transport":
-            from mesoq.procedures.papers import qfwp as paper
+            from mesoq.procedures.papers import qfwp
 
-            outcome = paper.reproduce(run, self.quick, outcome)
+            outcome = qfwp.reproduce(run, self.quick, outcome)
         return outcome

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -148,11 +149,11 @@ def current_sensors(conductor: "ConductorBackend") -> list[Any]:
 def untried_gates(conductor: "ConductorBackend") -> list[str]:
     """Every gate, but for a rack's fixed ones that have been set already."""
     limits = conductor.limits
-    is_there, is_parked = (
-        abs(conductor.position() - [conductor.operating_point, limits.park]) < SAME_V
-    )
+    position = conductor.position()
+    is_there = abs(position - conductor.operating_point) < SAME_V
+    is_parked = abs(position - limits.park) < SAME_V
     is_set = limits.fixed & is_there & ~is_parked & conductor.moves_hardware
-    return list(np.compress(~is_set, limits.names).tolist())
+    return list(compress(limits.names, ~is_set))
 
 
 def named_gates(conductor: "ConductorBackend", text: str) -> list[str]:
@@ -213,14 +214,13 @@ def walks_figure(
     """Each walk's columns against its first, ``gate_V``. A third column is dotted."""
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel="Gate voltage (V)", ylabel=quantity)
         for n, (gates, columns) in enumerate(walks.items()):
             volts, out, *back = columns.values()
             label = re.sub(r"\+.{16,}\+", " to ", gates)  # a long group by its ends
             (line,) = axes.plot(volts, np.multiply(factor, out), ls=dashes_of(n), label=label)
             for curve in back:
                 axes.plot(volts, curve, ":", color=line.get_color())
-        axes.set(xlabel="Gate voltage (V)", ylabel=quantity)
         canvas.legend(loc="outside upper center", ncols=3)
 
     return Figure(name, caption, draw, stacked("gates", walks), (COLUMN, 2.3 + 0.06 * len(walks)))

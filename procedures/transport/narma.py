@@ -1,6 +1,6 @@
 """``mesoq run narma``: a NARMA system, learnt through the conductor."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
@@ -43,7 +43,7 @@ class Narma(ReadsSeries):
         learnt = self._job.learn(run)
         series = self._series
         outputs = {name: series.outputs(fit) for name, fit in learnt.study.answers.items()}
-        scores: dict[str, Any] = {name: series.scores(y) for name, y in outputs.items()}
+        scores = {name: series.scores(y) for name, y in outputs.items()}
         bits = learnt.device.choice.bit_count(learnt.device.probe.gates)
         floor = series.floor(Bits.fitted(bits, 1, series.inputs[series.training, None]))
         summary = [

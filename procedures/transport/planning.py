@@ -84,7 +84,7 @@ def task_plan(
     uses: int,
     lines: Sequence[str],
     digest: str = "",
-    gates: Sequence[str] | str = "",
+    gates: str = "",
     block: int = 0,
     closer_lines: int = 0,
     over: str = "",
@@ -194,9 +194,8 @@ def _axis_moves(conductor: "ConductorBackend", settings: list[Mapping[str, Float
     for name, now in conductor.axis_position().items():
         values = [axes[name] for axes in settings if name in axes]
         is_told |= bool(values)
-        moves.append(
-            _move(name, now, np.hstack(values or [np.array(now)]), conductor.axes[name].unit, 0.0)
-        )
+        visited = np.hstack(values or [np.array(now)])
+        moves.append(_move(name, now, visited, conductor.axes[name].unit, 0.0))
     return [f"Axes: {', '.join(moves)}"] if moves and is_told else []
 
 

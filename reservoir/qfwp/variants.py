@@ -71,10 +71,7 @@ def step_of(
     derivative a theta + b by M_old. The CPU's kernels compile this for eight angles at once, and
     the GPU's for one; ``one`` is the number 1 in the caller's type.
     """
-    write = one
-    keep = one
-    keep_slope = one
-    through_write = one - one
+    write, keep, keep_slope, through_write = one, one, one, one - one
     if keep_rule == Factor.OLD.value:
         keep = old
     elif keep_rule == Factor.TANH_OLD.value:
@@ -87,6 +84,5 @@ def step_of(
     if write_rule == Factor.NEW.value:
         write = new
     elif write_rule == Factor.ONE_MINUS_KEEP.value:
-        write = one - keep
-        through_write = through_write - update * keep_slope
+        write, through_write = one - keep, through_write - update * keep_slope
     return update * write, keep, write, update, keep_slope, through_write

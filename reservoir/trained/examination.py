@@ -96,7 +96,7 @@ class Examination:
         outputs, readings, expected, training = zip(*tests, strict=True)
         kept = self._network(task.kept_split if len(networks) > task.kept_split else 0)
         answers = [task.answers(budget) for budget in np.concatenate(outputs, axis=1)]
-        traces: dict[str, Any] = {"budgets": budgets(kept.patterns), "budget_answers": answers}
+        traces = {"budgets": budgets(kept.patterns), "budget_answers": answers}
         fit = Fit(answers[-1], training, TrainedModel(kept), traces=traces)
         if not self._responder.applies:
             return fit

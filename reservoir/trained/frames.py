@@ -22,7 +22,7 @@ def frames_of(inputs: NDArray[Any]) -> Floats:
     """Cochleagrams (items, 64, 40) as (items, 20, 32), and rows as (items, 1, columns)."""
     if inputs.ndim == 2:
         return np.asarray(inputs[:, None], float)
-    return np.asarray(frame_means() @ conditioned(inputs) @ band_means().T)
+    return frame_means() @ conditioned(inputs) @ band_means().T
 
 
 def conditioned(images: Singles) -> Singles:

@@ -116,7 +116,7 @@ class ConductorLayer(torch.nn.Module):
         low, high = torch.tensor(surface.low_V[count:]), torch.tensor(surface.high_V[count:])
         if self.offsets is None:
             return low
-        widths_V = torch.tensor((surface.widths * surface.reach_V)[count:])
+        widths_V = torch.tensor(surface.widths_V[count:])
         return ((low + high) / 2 + widths_V * self.offsets.cpu()).clamp(low, high)
 
     def forward(self, volts: Tensor) -> Tensor:
@@ -135,9 +135,8 @@ class ConductorLayer(torch.nn.Module):
         shares = (every - torch.tensor(surface.low_V)) / torch.tensor(surface.reach_V)
         places = (shares - 1).clamp(-1, 1)
         tangents = torch.from_numpy(surface.waves.tangents(places.detach().numpy())).double()
-        rise = (places - places.detach())[..., None] * tangents[
-            ..., 1:, :
-        ]  # nil, but for its gradient
+        steps = places - places.detach()  # nil, but for their gradient
+        rise = steps[..., None] * tangents[..., 1:, :]
         outputs = tangents[..., 0, :] + rise.sum(dim=-2) + torch.tensor(surface.waves.offset)
         if self.on_device and volts.numel():
             outputs = self._measured(places.detach()) + (outputs - outputs.detach())
@@ -145,8 +144,7 @@ class ConductorLayer(torch.nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         """The sample's model and whose it is, as ``torch.load`` takes it without pickles."""
-        arrays = {name: torch.tensor(array) for name, array in self._model().arrays().items()}
-        return {"names": self._names(), "surface": arrays}
+        return self._state_with(self._model())
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         """Take a stored model, unless this layer is of other gates or of another sample."""
@@ -180,6 +178,10 @@ class ConductorLayer(torch.nn.Module):
     def _names(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("gates", "controls", "channels", "sample")}
 
+    def _state_with(self, surface: Surface) -> dict[str, Any]:
+        tensors = {name: torch.tensor(array) for name, array in surface.arrays().items()}
+        return {"names": self._names(), "surface": tensors}
+
     def _take(self, surface: Surface) -> None:
         self._surface = surface
         self.noise_e2_h = float(surface.noise[0])
@@ -188,7 +190,7 @@ class ConductorLayer(torch.nn.Module):
             "values": np.squeeze(surface.waves.at(surface.probes)),
             "low_V": surface.low_V[inputs],
             "high_V": surface.high_V[inputs],
-            "correlation_V": (surface.widths * surface.reach_V)[inputs],
+            "correlation_V": surface.widths_V[inputs],
         }
         for name, array in buffers.items():
             old = getattr(self, name, torch.empty(0))
@@ -229,8 +231,6 @@ def _complete_state(layer: ConductorLayer, state: dict[str, Any], prefix: str, *
     if f"{prefix}values" in state:
         low, high, values = (state.pop(prefix + key).double().numpy() for key in _GRID_KEYS)
         del state[f"{prefix}correlation_V"]
-        arrays = Surface.of_grid(low, high, values, 0.0).arrays()
-        surface = {name: torch.tensor(array) for name, array in arrays.items()}
-        state[f"{prefix}_extra_state"] = {"names": layer._names(), "surface": surface}
+        state[f"{prefix}_extra_state"] = layer._state_with(Surface.of_grid(low, high, values, 0.0))
     if layer._surface is None and f"{prefix}offsets" in state and layer.offsets is None:
         layer.offsets = torch.nn.Parameter(state[f"{prefix}offsets"].clone())

@@ -1,6 +1,6 @@
 """The one model of a sample: a smooth function from its active gates to its channels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -129,6 +129,11 @@ class Surface:
         gradients = self.waves.with_slopes(places)[:, 1:] / self.reach_V[:, None]
         return np.asarray(np.linalg.norm(gradients, axis=1))
 
+    @property
+    def widths_V(self) -> Floats:
+        """The `widths` in volts."""
+        return self.widths * self.reach_V
+
     @cached_property
     def widths(self) -> Floats:
         """For each axis, the step of a place over which the ripples' autocorrelation halves."""
@@ -176,8 +181,7 @@ class Surface:
     def arrays(self) -> dict[str, Any]:
         """Everything that `from_arrays` needs."""
         box = {name: getattr(self, name) for name in _STORED}
-        waves = {name: getattr(self.waves, name) for name in Waves.__annotations__}
-        return prefixed("surface", box) | prefixed("waves", waves)
+        return prefixed("surface", box) | prefixed("waves", asdict(self.waves))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:

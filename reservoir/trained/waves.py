@@ -165,7 +165,7 @@ def _penalised_gram(design: Floats, values: Floats, waves: int) -> Floats:
         unexplained = misfit / max(len(values) - determined.sum(), 1)
         penalties = least.copy()
         penalties[: 2 * waves] += unexplained / np.nan_to_num(variances).clip(1e-20)[groups]
-    return np.asarray(gram + np.diag(penalties))
+    return gram + np.diag(penalties)
 
 
 def _lattice(places: Floats, values: Floats) -> Floats:

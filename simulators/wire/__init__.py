@@ -227,8 +227,7 @@ class Wire:
         """[[t, r'], [r, t']] for one pattern, of the coherent, open wire at zero field."""
         rows = _from_first_impurity(self.phases(np.reshape(volts, (1, -1)))[0])
         t = np.eye(self.modes, dtype=complex)
-        near = np.zeros_like(t)
-        far = np.zeros_like(t)
+        near, far = np.zeros_like(t), np.zeros_like(t)
         for a in rows:
             w = a.conj() + far @ a
             source = a @ t

@@ -134,6 +134,5 @@ class GridRuns:
 
 
 def _baselines(data: WindowedSeries, view: View) -> dict[str, Any]:
-    return {
-        name: np.mean(one.test_errors(data) ** 2) for name, one in baselines(data, view).items()
-    }
+    steppers = baselines(data, view)
+    return {name: np.mean(one.test_errors(data) ** 2) for name, one in steppers.items()}

@@ -77,10 +77,9 @@ def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
     power = unrest.power[1:] * pace
 
     def draw_spectrum(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel=f"Frequency ({rate_unit})", ylabel=f"Power ({power_unit})")
         axes.loglog(frequencies, power, ".-", linewidth=0.5, label="measured")
         axes.axhline(unrest.white_power * pace, color="0.5", linestyle="--", label="white noise")
-        axes.set(xlabel=f"Frequency ({rate_unit})", ylabel=f"Power ({power_unit})")
         axes.legend()
 
     caption = "The noise spectrum: the mean of twelve patterns, which are read in turn."
@@ -91,10 +90,9 @@ def unrest_figures(unrest: Unrest, reading_s: float | None) -> list[Figure]:
     times = pace * ROUND * np.arange(len(hopping.seen_V), dtype=float)
 
     def draw_trace(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel=f"Time ({time_unit})", ylabel="Offset of its gate (mV)")
         axes.plot(times, 1e3 * hopping.seen_V, ".")
         axes.step(times, 1e3 * hopping.levels_V, where="mid")
-        axes.set(xlabel=f"Time ({time_unit})", ylabel="Offset of its gate (mV)")
 
     caption = "The fluctuator, as each round of the patterns shows it, and its two levels."
     numbers = {"time": times, "offset_V": hopping.seen_V, "level_V": hopping.levels_V}
@@ -106,10 +104,11 @@ def _settling(diagnosis: Diagnosis) -> Figure:
     shares, errors = np.array([(share.value, share.error) for share in diagnosis.memory]).T
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(
+            xlabel="Reading after a step", ylabel="Still lacking (% of the step)"
+        )
         axes.axhline(0, color="0.7", linewidth=0.8)
         axes.errorbar(readings, 100 * shares, 100 * errors, fmt="o-")
-        axes.set(xlabel="Reading after a step", ylabel="Still lacking (% of the step)")
 
     caption = "Settling, with standard errors. A run keeps only the first reading after a step."
     numbers = {"reading": readings, "share": shares, "standard_error": errors}
@@ -120,9 +119,8 @@ def _noise(diagnosis: Diagnosis) -> Figure:
     readings = np.arange(1, len(diagnosis.at_rest) + 1)
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel="Reading", ylabel=CONDUCTANCE)
         axes.plot(readings, diagnosis.at_rest, ".-")
-        axes.set(xlabel="Reading", ylabel=CONDUCTANCE)
 
     numbers = {"reading": readings, "conductance_e2_h": diagnosis.at_rest}
     return Figure("noise", "Readings at the operating point.", draw, numbers, (COLUMN, 2.0))
@@ -149,12 +147,11 @@ def field_figure(field: FieldResponse) -> Figure:
     up, down = field.passes
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel="Magnetic field (mT)", ylabel=CONDUCTANCE)
         millitesla = 1e3 * field.field_T
         axes.plot(millitesla, up, label="up")
         axes.plot(millitesla, down, "--", label="down")
         axes.plot(-millitesla, (up + down) / 2, ":", label="mirrored")
-        axes.set(xlabel="Magnetic field (mT)", ylabel=CONDUCTANCE)
         canvas.legend(loc="outside upper center", ncols=3)
 
     caption = "The field swept up and down. Interference gives ripples that repeat at B and -B."

@@ -29,9 +29,8 @@ def one_clip(speech: "Speech", encoding: str) -> list[Figure]:
         pictures["pixel"] = black_pixels(image)
 
     def waveform(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel="Time (s)", ylabel="Amplitude (of its peak)")
         axes.plot(seconds, signal, linewidth=0.5)
-        axes.set(xlabel="Time (s)", ylabel="Amplitude (of its peak)")
 
     def cochleagram(canvas: Canvas) -> None:
         panels = canvas.subplots(len(pictures), squeeze=False)[:, 0]
@@ -67,13 +66,11 @@ def learning_curve(curves: Mapping[str, tuple[Floats, Floats]], synthetic: bool)
     epochs = np.arange(1, len(curves["device"][0]) + 1)
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        label = "Accuracy on synthetic speech (%)" if synthetic else "Accuracy (%)"
+        axes = canvas.add_subplot(xlabel="Epoch", ylabel=label)
         for n, (name, (training, test)) in enumerate(curves.items()):
             axes.plot(epochs, 100 * test, f"C{n}-", label=name)
             axes.plot(epochs, 100 * training, f"C{n}:")
-        axes.set(
-            xlabel="Epoch", ylabel=f"Accuracy{' on synthetic speech' if synthetic else ''} (%)"
-        )
         axes.plot([], [], "k:", label="in training")
         canvas.legend(loc="outside upper center", ncols=3)
 
@@ -97,10 +94,9 @@ def confusion(
     np.add.at(counts, (truth, guesses), 1)
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel="Recognised as", ylabel=truly)
         image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto")  # squares cut labels off
         canvas.colorbar(image, label=items).ax.locator_params(axis="y", integer=True)
-        axes.set(xlabel="Recognised as", ylabel=truly)
         if len(classes) > _MOST_LABELS:
             return
         names = [literal(name[:12]) for name in classes]

@@ -8,6 +8,7 @@ from mesoq.procedures.curves import COLOURS
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure
 from mesoq.reservoir.temporal.scans import Rows
 
+_UNNAMED = {"label": "_", "color": "0.8", "zorder": 0}  # for samples that no colour is left for
 _AXES = {
     "V": "Amplitude V (V)",
     "voltages": "Number of voltages",
@@ -23,17 +24,16 @@ def scan_figure(samples: Mapping[str, Rows], x: str, y: str) -> Figure:
     first = next(iter(tables))
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        axes = canvas.add_subplot(xlabel=_AXES[x], ylabel=_AXES[y])
         for number, (sample, table) in enumerate(tables.items()):
-            style = {"label": sample} if number < COLOURS else {"color": "0.8", "zorder": 0}
-            axes.plot(x, f"device_{y}", ".-", data=table, **{"label": "_"} | style)
+            style = {"label": sample} if number < COLOURS else _UNNAMED
+            axes.plot(x, f"device_{y}", ".-", data=table, **style)
         if len(tables) == 1 and "accuracy" in y:
             axes.plot(x, "device_train_accuracy", ".-", data=tables[first], label="in training")
         for control, dashes in {"no_device": "k--", "digital": "k:"}.items():
             axes.plot(x, f"{control}_{y}", dashes, data=tables[first], label=f"control: {control}")
-        axes.set(xlabel=_AXES[x], ylabel=_AXES[y])
         if x == "voltages":
-            axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+            axes.locator_params(axis="x", integer=True)
         canvas.legend(loc="outside upper center", ncols=2)
 
     controls = f" The controls are those of: {first}." if len(samples) > 1 else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mesoq.procedures.outcome import COLUMN, PAGE, Canvas, Figure
+from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, PAGE, Canvas, Figure
 from mesoq.reservoir.task import Answers, Fit, Task, spread_out, spreads
 
 _POINTS_SHOWN = 3000
@@ -30,7 +30,7 @@ def _against_model(traces: Mapping[str, Any]) -> Figure:
     noises = traces["noise"]
     every = np.reshape([traces["readings"], traces["expected"]], (2, -1, len(names)))
     measured, expected = every[:, spread_out(np.arange(every.shape[1]), _POINTS_SHOWN)].mT
-    labels = ["Conductance (e²/h)", *names[1:]]
+    labels = [CONDUCTANCE, *traces["channels"]]
 
     def draw(canvas: Canvas) -> None:
         panels = canvas.subplots(2, len(names), sharex="col", squeeze=False, height_ratios=(2, 1))
@@ -73,17 +73,14 @@ def _against_budget(task: Task, fits: Mapping[str, Fit], seconds_per_reading: fl
     errors = {name: [*map(error, fit.traces["budget_answers"])] for name, fit in fits.items()}
 
     def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
+        label = "Test errors (%)" if task.classes else "Test NRMSE"
+        axes = canvas.add_subplot(xlabel="Readings for each item", ylabel=label)
         for name, curve in errors.items():
-            style = "o-" if name == "device" else ".--"
-            axes.plot(
-                budgets, curve, style, label=name, clip_on=False, zorder=3 + (name == "device")
-            )
+            style, layer = ("o-", 4) if name == "device" else (".--", 3)
+            axes.plot(budgets, curve, style, label=name, clip_on=False, zorder=layer)
         axes.set_xscale("log", base=2)
         ticks = [n for n in budgets if n == budgets[-1] or n < 0.7 * budgets[-1]]
         axes.set_xticks(ticks, map(str, ticks))
-        axes.set_xlabel("Readings for each item")
-        axes.set_ylabel("Test errors (%)" if task.classes else "Test NRMSE")
         if task.classes:  # there may be no errors at all
             axes.set_yscale("symlog", linthresh=1, linscale=0.5)
             axes.set_yticks(_PERCENTS, map(str, _PERCENTS))
