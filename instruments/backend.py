@@ -9,11 +9,12 @@ from os import PathLike
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from qcodes.parameters import Parameter
 
 from mesoq.batches import SCATTERED, Flight, How
 from mesoq.errors import Aborted, InputError
+from mesoq.files import Json
 from mesoq.instruments import tuning
 from mesoq.instruments.guard.axes import Axis, CheckedRange
 from mesoq.instruments.guard.events import EventLog
@@ -21,7 +22,7 @@ from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.guard.limits import Limits
 from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import StationEntry
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Integers
 
 
 class ConductorBackend(StationEntry):
@@ -187,11 +188,11 @@ class ConductorBackend(StationEntry):
         """A fresh value of each interlock. One that is out of bounds takes its action."""
         return {}
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """What stood still during the work, and the interlocks' values over time, as JSON."""
         return self._conditions_by(self._value_of)
 
-    def short_path(self, volts: ArrayLike, rng: np.random.Generator) -> NDArray[np.int64]:
+    def short_path(self, volts: ArrayLike, rng: np.random.Generator) -> Integers:
         """An order for the patterns that spends little time on ramps, and differs with ``rng``."""
         patterns = self._checked(volts, to_write=False)
         # One draw on every backend, so that a replay leaves `rng` as the recorded run left it.
@@ -207,7 +208,7 @@ class ConductorBackend(StationEntry):
         """Whatever would stop a measurement now, found by reading only."""
         return []
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """What a result says of its backend, as JSON."""
         settings = self.settings.model_dump(mode="json")
         for gate, keys in tuning.tuned_keys(self).items():
@@ -225,7 +226,7 @@ class ConductorBackend(StationEntry):
         """The name and unit of each raw signal that is stored beside a conductance."""
         return dict(self.channels)
 
-    def station_snapshot(self) -> dict[str, Any]:
+    def station_snapshot(self) -> Json:
         """The station as QCoDeS stores it with a run, without asking any instrument."""
         return {
             "instruments": {self.name: self.snapshot(update=False)},
@@ -234,7 +235,7 @@ class ConductorBackend(StationEntry):
             "config": {"instruments": self._station_entries()},
         }
 
-    def _station_entries(self) -> dict[str, Any]:
+    def _station_entries(self) -> Json:
         entries = self.station.entries.items()
         return {name: entry.model_dump(mode="json", exclude_unset=True) for name, entry in entries}
 
@@ -250,7 +251,7 @@ class ConductorBackend(StationEntry):
         if self.should_stop():
             raise Aborted("the measurement was stopped")
 
-    def _conditions_by(self, value_of: Callable[[str], float | None]) -> dict[str, Any]:
+    def _conditions_by(self, value_of: Callable[[str], float | None]) -> Json:
         axes = {name: {"value": value_of(name), "unit": a.unit} for name, a in self.axes.items()}
         fixed = compress(self.limits.names, self.limits.fixed)
         return {"axes": axes, "fixed_gates": {name: value_of(name) for name in fixed}}
@@ -311,7 +312,7 @@ class ConductorBackend(StationEntry):
     def _move_axes(self, targets: Mapping[str, float]) -> None: ...
 
     @abstractmethod
-    def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]: ...
+    def _order(self, patterns: Floats, rng: np.random.Generator) -> Integers: ...
 
     @abstractmethod
     def _ramp(self, targets: Mapping[int, float]) -> None: ...

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mesoq.errors import FaultError
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Integers
 
 
 class Status(IntEnum):
@@ -53,7 +53,7 @@ class Readings:
         return self.start + len(self)
 
     @property
-    def index(self) -> NDArray[np.int64]:
+    def index(self) -> Integers:
         """Each pattern's place in the batch."""
         return np.arange(self.start, self.stop)
 
@@ -65,17 +65,20 @@ class Readings:
     @property
     def x(self) -> Floats:
         """The lock-in's in-phase signal; NaN where no lock-in took part."""
-        return self.raw.get("x", np.full(len(self), np.nan))
+        return self.signal("x")
 
     @property
     def y(self) -> Floats:
         """The lock-in's quadrature signal; NaN where no lock-in took part."""
-        return self.raw.get("y", np.full(len(self), np.nan))
+        return self.signal("y")
+
+    def signal(self, name: str) -> Floats:
+        """A raw signal or a further channel; NaN if it was not read."""
+        return self.raw.get(name, np.full(len(self), np.nan))
 
     def signals(self, channels: Sequence[str]) -> Floats:
         """(n, 1 + channels): the conductance, and then these channels; NaN for one not read."""
-        further = (self.raw.get(name, np.full(len(self), np.nan)) for name in channels)
-        return np.column_stack([self.conductance, *further])
+        return np.column_stack([self.conductance, *map(self.signal, channels)])
 
     def rows(self, rows: slice | NDArray[np.intp], start: int) -> "Readings":
         """Some of the rows, numbered from ``start``."""

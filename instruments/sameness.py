@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.station.settings import References
 from mesoq.noise import Noise, Pairs, find_changes
@@ -19,7 +19,7 @@ PATTERNS = 16
 _MAY_DIFFER = (".settings.references", ".settings.trigger", ".settings.safe_to_open", ".simulated")
 
 
-def require_same_station(stored: Mapping[str, Any], conductor: ConductorBackend) -> None:
+def require_same_station(stored: Json, conductor: ConductorBackend) -> None:
     """Refuse a conductor whose ``describe()`` differs from the stored one, naming the change."""
     described = conductor.describe()
     changes = list(_changes(stored, described, ""))

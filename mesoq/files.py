@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 AnyPath = str | os.PathLike[str]
+Json = dict[str, Any]  # a JSON or YAML object, as a file holds it
 
 
 @contextmanager

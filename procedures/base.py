@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pymeasure.experiment import IntegerParameter, Parameter, Procedure
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.guard.signals import ready_for_signals
 from mesoq.procedures.outcome import Outcome, Plan
 from mesoq.procedures.scores import flag_of
@@ -62,7 +63,7 @@ class Experiment(Procedure):  # type: ignore[misc]
         """How many seeds the run takes."""
         return 1
 
-    def checked_settings(self) -> dict[str, Any]:
+    def checked_settings(self) -> Json:
         """Convert each parameter to its type, or refuse it, and return them all."""
         for name, parameter in self.declared().items():
             given = getattr(self, name)

@@ -1,6 +1,5 @@
 """A run keeps its conditions: it goes on only in the field, bias, temperature and tuning it had."""
 
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,8 @@ def require_same_conditions(run: Run, result: Result) -> None:
             stood[name] = np.clip(then, axis.low, axis.high)
     is_elsewhere = (abs(conductor.position() - [run.rest, limits.park]) > SAME_V).all(axis=0)
     if conductor.moves_hardware:
-        stood |= compress(zip(limits.names, run.rest, strict=True), is_elsewhere & limits.fixed)
+        for gate in np.flatnonzero(is_elsewhere & limits.fixed):
+            stood[limits.names[gate]] = run.rest[gate]
     targets = {name: float(f"{then:.7g}") for name, then in stood.items() if name not in run.swept}
     if not (conductor.moves_hardware or run.is_lent):  # a simulator has only just been opened
         conductor.ramp(targets)

@@ -10,6 +10,7 @@ import numpy as np
 from mesoq import instruments
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import Aborted
+from mesoq.files import Json
 from mesoq.instruments.tuning import tuned_keys, tuned_point
 from mesoq.procedures.folder import FORMAT, READINGS
 from mesoq.procedures.migrations import migrate_masks
@@ -41,7 +42,7 @@ class Runnable(Work, Protocol):
     def seed_count(self) -> int:
         """How many seeds the run takes."""
 
-    def checked_settings(self) -> dict[str, Any]:
+    def checked_settings(self) -> Json:
         """Every parameter, converted to its type."""
 
     def idle_options(self) -> Mapping[str, str]:
@@ -87,7 +88,7 @@ class Run(ExitStack):
         self.is_lent = lent is not None
         # The gates and axes that the plan sets to values of its own.
         self.swept = {procedure.over.partition("=")[0].strip()} if procedure.over else set()
-        self.described: dict[str, Any] | None = None  # the conductor, as the run found it
+        self.described: Json | None = None  # the conductor, as the run found it
         self.tuning: Mapping[str, Mapping[str, float]] = {}  # where that differs from its file
         self.after_last_reading: Callable[[], None] = self._apply_exit_policy
         self.procedure = procedure

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mesoq import instruments
+from mesoq.files import Json
 from mesoq.procedures.curves import dashes_of, signal_figures
 from mesoq.procedures.folder import READINGS, Result
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Table, literal, stacked
@@ -63,7 +64,7 @@ def _last_batch(name: str, stage: Any) -> list[Figure]:
     return signal_figures("last_batch", caption, picture.dimensions[::-1], signals)
 
 
-def _interlocks(histories: Mapping[str, Any], started: datetime) -> Figure:
+def _interlocks(histories: Json, started: datetime) -> Figure:
     """One panel for each unit."""
     names_by_unit = defaultdict(list)
     tables = {}

@@ -12,6 +12,7 @@ import numpy as np
 
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.reservoir.arrays import save_arrays
 from mesoq.typing import Floats
 
@@ -115,7 +116,7 @@ def migrated_recordings(source: Path, labels: str, run_format: int) -> "Recordin
     return replace(found, clips=clips)
 
 
-def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
+def migrated_parameters(result: Mapping[str, Any], declared: Collection[str]) -> Json:
     """The parameters with which a stored run goes on as it began. ``declared`` are known."""
     parameters = dict(result["parameters"])
     if result["format"] > 1:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures import scores
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan, Table, duration
 from mesoq.typing import Floats
@@ -193,7 +194,7 @@ def _meaning_of_bars(seeds: int) -> str:
     )
 
 
-def _along_axis(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _along_axis(runs: Sequence[Mapping[str, Any]]) -> Json:
     """One seed's entries of ``per_seed`` at each value, as one entry that holds lists."""
     first = runs[0]
     controls = {n: _gathered([run["controls"][n] for run in runs]) for n in first["controls"]}

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures import folder as layout
 from mesoq.procedures.context import Run, Runnable
 from mesoq.procedures.lifetime import carry_out, first_result, resumed_result
@@ -26,7 +27,7 @@ class Part:
 
     name: str  # of its folder
     kind: type[Runnable]
-    settings: dict[str, Any]
+    settings: Json
     over: Over | None
     value: float  # on that axis
     draws_figures: bool

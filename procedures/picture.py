@@ -1,11 +1,10 @@
 """A batch of readings, complete or not, as curves or maps."""
 
-from collections.abc import Mapping
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
+from mesoq.files import Json
 from mesoq.instruments.readings import Readings
 from mesoq.instruments.storage.database import setpoint_values
 from mesoq.procedures.curves import MAIN, Quantity, Setpoints
@@ -23,7 +22,7 @@ class Picture:
     in that order. A batch without setpoints is a curve against the reading's number.
     """
 
-    def __init__(self, header: Mapping[str, Any]) -> None:
+    def __init__(self, header: Json) -> None:
         self._header = header
         spans = {name: span for name, span in header.get("extent", {}).items() if span[2] > 1}
         units = {_NUMBER: ""} | header.get("units", {})

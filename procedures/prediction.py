@@ -1,13 +1,14 @@
 """A stored model, applied to new recordings, series or tables."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mesoq import instruments
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.folder import PathLike, Result, read_result, station_of
 from mesoq.procedures.models.files import model_kind
 from mesoq.procedures.models.stored import ADAPTERS, Questions, Request, StoredModel, origin_of
@@ -144,7 +145,7 @@ def _through_conductor(
     return questions.answer(stored.predictor(probe))
 
 
-def _require_same_station(then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def _require_same_station(then: Json, now: Json) -> None:
     for key in ("sample", "gates"):
         if then.get(key) != now[key]:
             raise InputError(

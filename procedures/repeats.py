@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures import folder as layout
 from mesoq.procedures.context import Run, Runnable, Work
 from mesoq.procedures.jobs import Pool, dask_pool, process_pool, run_jobs
@@ -89,7 +89,7 @@ class Repeats:
             chosen={"split": split} if split else {},
         )
 
-    def _settings_of(self, seed: int) -> dict[str, Any]:
+    def _settings_of(self, seed: int) -> Json:
         settings = self._settings | {"seed": seed}
         return {name: value for name, value in settings.items() if name not in _REPEATING}
 

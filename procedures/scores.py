@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from mesoq.files import Json
+
 # The first of these that a run has is its headline: the one number that stands for it.
 _HEADLINES = (
     "test_accuracy",
@@ -124,7 +126,7 @@ def how_obtained(details: Mapping[str, Any]) -> str:
     return "resampled" if details["resampled"] else "applied"
 
 
-def shared_details(details: Mapping[str, Any]) -> dict[str, Any]:
+def shared_details(details: Mapping[str, Any]) -> Json:
     """Those of a run's details that hold for its repeats too."""
     shared = ("resampled", "readings_per_item", "synthetic", "driven_gates")
     return {key: details[key] for key in shared if key in details}

@@ -8,7 +8,7 @@ import numpy as np
 
 from mesoq.files import replacing
 
-Arrays = Mapping[str, Any]
+Arrays = dict[str, Any]
 
 
 def save_arrays(path: Path, arrays: Arrays) -> None:
@@ -17,7 +17,7 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def checked_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+def checked_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
     """The named arrays, if they are numbers of these shapes; else a ``ValueError`` says which not.
 
     Single numbers come back as Python's.
@@ -33,12 +33,12 @@ def checked_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dic
     return found
 
 
-def prefixed(prefix: str, arrays: Arrays) -> dict[str, Any]:
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     """The arrays under the names ``prefix.name``. Values that are None are left out."""
     return {f"{prefix}.{name}": array for name, array in arrays.items() if array is not None}
 
 
-def section(prefix: str, arrays: Arrays) -> dict[str, Any]:
+def section(prefix: str, arrays: Arrays) -> Arrays:
     """The inverse of `prefixed`. Single numbers come back as Python's."""
     names = [name for name in arrays if name.startswith(f"{prefix}.")]
     found = {name.removeprefix(f"{prefix}."): np.asarray(arrays[name]) for name in names}

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from qcodes.instrument import Instrument
 
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import FaultError, InputError, MesoqError
+from mesoq.files import Json
 from mesoq.instruments.acquisition.batch import Acquisition
 from mesoq.instruments.acquisition.rack import settled_reading
 from mesoq.instruments.backend import ConductorBackend
@@ -30,7 +31,7 @@ from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import RampLimits, Talk, travel_seconds
 from mesoq.instruments.guard.signals import catching_signals, require_caught
-from mesoq.instruments.guard.threads import start_thread
+from mesoq.instruments.guard.threads import Callback, start_thread
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.opening import remember
 from mesoq.instruments.readings import Ledger, Reading, Readings
@@ -38,7 +39,7 @@ from mesoq.instruments.station.file import StationFile
 from mesoq.instruments.station.qcodes_internals import replaced
 from mesoq.instruments.station.schema import Problems, Strict
 from mesoq.instruments.station.settings import HardwareSettings, RampedGate
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Integers
 
 _CONDITIONS_S = 5.0
 _WRITE_S = 5e-4  # what a write adds to its read-back: it waits for no reply
@@ -204,10 +205,10 @@ class HardwareConductor(Implementation, ConductorBackend):
             found = self._obstacles() + [str(trip) for trip in self._guard.sentries.read_all()]
         return list(dict.fromkeys(found))
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The axes, fixed gates, instruments' settings and interlocks' values, as JSON."""
         self._require_open()
-        found: dict[str, Any] = {}
+        found: Json = {}
 
         def ask() -> None:
             with suppress(MesoqError):
@@ -287,7 +288,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             guard.motion.require_at(volts[-1], since=ended)
             return trace
 
-    def unless_stopped(self, action: Callable[[], object]) -> None:
+    def unless_stopped(self, action: Callback) -> None:
         """Within ``play_list``: arm or start the source, unless the work has been stopped."""
         self._guard.list_starts(self.__moving, action)
 
@@ -314,7 +315,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             )
         self._guard.keeper.await_turn()  # on a bus, a stand-in could be given this one's replies
 
-    def __about_unopened(self) -> dict[str, Any]:
+    def __about_unopened(self) -> Json:
         resources = self.resources()
         return {
             "resources": resources,
@@ -327,7 +328,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             "takes_two_clients": all(name.endswith("::SOCKET") for name in resources),
         }
 
-    def __about_and_orders(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    def __about_and_orders(self) -> tuple[Json, Json | None]:
         """What its board says of the open rack; and how to open that, if a watcher is to."""
         is_useful = self.has_watcher and (self.settings.on_exit != "hold" or self.interlocks)
         obstacle = self.__obstacle_to_a_watcher() if is_useful else ""
@@ -351,7 +352,7 @@ class HardwareConductor(Implementation, ConductorBackend):
             raise InputError(f"on_exit: watch needs a watcher process, but {obstacle}")
         return obstacle
 
-    def __orders(self) -> dict[str, Any]:
+    def __orders(self) -> Json:
         """How another process opens this rack."""
         kind = type(self)
         return {
@@ -365,7 +366,7 @@ class HardwareConductor(Implementation, ConductorBackend):
     def __close_before_its_drivers(self, opened: ExitStack) -> None:
         """``Instrument.close_all()`` would close a backend's own drivers before the conductor."""
 
-        def close_in_order(close: Callable[[], None]) -> None:
+        def close_in_order(close: Callback) -> None:
             try:
                 self.close()
             finally:
@@ -487,7 +488,7 @@ class HardwareConductor(Implementation, ConductorBackend):
     def _read_here(self) -> float:
         return self.reading().conductance
 
-    def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
+    def _order(self, patterns: Floats, rng: np.random.Generator) -> Integers:
         from mesoq.instruments.acquisition.ordering import short_path
 
         return short_path(patterns / self.ramp_limits.slew, rng)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
+from mesoq.files import Json
 from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard.axes import Axis
 from mesoq.instruments.guard.interlocks import Interlock
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.readings import Reading
 
 
@@ -64,7 +66,7 @@ class Implementation:
         """What a run may set besides the gates."""
         return []
 
-    def hardware_conditions(self) -> dict[str, Any]:
+    def hardware_conditions(self) -> Json:
         """The instruments' settings that a run should record, as JSON."""
         return {}
 
@@ -78,7 +80,7 @@ class Implementation:
         """
         return None
 
-    def send_step(self, gate: int, volts: float, leaving: Callable[[], None]) -> None:
+    def send_step(self, gate: int, volts: float, leaving: Callback) -> None:
         """``write_gate``, with ``leaving`` called as late as can be before the write goes out.
 
         After a crash from then on, whoever takes the gate over waits for that write.

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from pydantic import Field, field_validator
 from scipy.interpolate import RectBivariateSpline
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.backends.simulated import ComputedConductor
 from mesoq.instruments.station.schema import NotNegative, Number, Positive, Strict, Text, checked
 from mesoq.instruments.station.settings import ConductorSettings, Gate
@@ -60,8 +60,7 @@ class MappedConductor(ComputedConductor):
 
         if unknown := given.format.keys() - vars(TableFormat()).keys():
             raise InputError(f"format has no key {min(unknown)}: {', '.join(vars(TableFormat()))}")
-        folder = self.station.path.parent if self.station.path else Path()
-        self.file = (folder / Path(given.data).expanduser()).resolve()
+        self.file = self.station.located(given.data)
         if not self.file.is_file():
             raise InputError(f"the map {self.file} does not exist")
         form = TableFormat.of({**given.format, "time": "none"})
@@ -97,7 +96,7 @@ class MappedConductor(ComputedConductor):
         """The map's conductances (n,), with noise."""
         return np.asarray(self._noise.normal(self._map.ev(*patterns.T), self.noise_e2_h))
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """Also which map it is, so that no run resumes on another."""
         found = {"digest": self._digest[:16], "noise_e2_h": float(f"{self.noise_e2_h:.4g}")}
         return super().describe() | {"map": found}
@@ -140,7 +139,6 @@ def _axis(values: Floats, name: str) -> tuple[Floats, Integers]:
 
 def _gate_names(columns: Sequence[str]) -> list[str]:
     """The columns' first words, as in "P4 (mV)", where those can name gates; else g1 and g2."""
-    words = [re.match(r"[A-Za-z]\w{0,39}|", column, re.ASCII) for column in columns]
-    names = [word[0] if word else "" for word in words]
+    names = [re.findall(r"[A-Za-z]\w{0,39}|", column, re.ASCII)[0] for column in columns]
     is_usable = all(names) and names[0].lower() != names[1].lower()
     return names if is_usable else ["g1", "g2"]

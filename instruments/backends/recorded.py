@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.backends.simulated import ComputedConductor
 from mesoq.instruments.readings import Ledger, Readings, Status
 from mesoq.instruments.station.schema import Strict, checked
 from mesoq.instruments.station.settings import ConductorSettings, Gate
 from mesoq.instruments.storage.database import Stage, read_stages
-from mesoq.typing import Floats
-
-Indices = NDArray[np.intp]
+from mesoq.typing import Floats, Integers
 
 
 class RecordedSettings(Strict):
@@ -43,8 +41,7 @@ class RecordedConductor(ComputedConductor):
 
     def resolve(self, given: RecordedSettings) -> ConductorSettings[Gate]:
         """Load the recording, and take the gates' settings from it."""
-        folder = self.station.path.parent if self.station.path else Path()
-        self.run = (folder / Path(given.run).expanduser()).resolve()
+        self.run = self.station.located(given.run)
         stages = list(read_stages(self.run / "readings.db").values())
         self._index([stage for stage in map(_replayable, stages) if len(stage.readings)])
         self._recorded = stages[0].backend
@@ -119,19 +116,19 @@ class RecordedConductor(ComputedConductor):
                 raise InputError(f"{self.run} did not read the channel {name} at these patterns")
         return super().stream(volts, start, how, ledger)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """Also which runs are replayed."""
         recording = {"backend": self._recorded["backend"], "runs": self._runs}
         return super().describe() | {"simulated": self._recorded["simulated"], "replays": recording}
 
-    def _use(self, which: Indices, places: Indices) -> None:
+    def _use(self, which: Integers, places: Integers) -> None:
         np.add.at(self._used, which, 1)
         self._planned[which] = self._used[which]
         if len(places):  # fitted values must be judged as such
             stage = np.searchsorted(self._stage_ends, places[len(places) // 2], "right")
             self.flight = self._flights[stage]
 
-    def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
+    def _order(self, patterns: Floats, rng: np.random.Generator) -> Integers:
         """The path of the next recorded pass, so that a test for drift sees the true order."""
         try:
             which, places = self._next_places(patterns, self._planned)
@@ -150,9 +147,9 @@ class RecordedConductor(ComputedConductor):
         raw = dict(zip(self.channels, self._signals[given, 1:].T, strict=True))
         return replace(chunk, time=self._times[given], status=self._statuses[given], raw=raw)
 
-    def _next_places(self, patterns: Floats, taken: Indices) -> tuple[Indices, Indices]:
+    def _next_places(self, patterns: Floats, taken: Integers) -> tuple[Integers, Integers]:
         """Each request's pattern and reading. ``taken`` counts each pattern's used readings."""
-        which: Indices = self._patterns.get_indexer(pd.Index(_keys(patterns), copy=False))
+        which: Integers = self._patterns.get_indexer(pd.Index(_keys(patterns), copy=False))
         if (missing := which < 0).any():
             raise InputError(
                 f"{self.run} never measured {missing.sum():,} of these {len(which):,} patterns, "
@@ -179,7 +176,7 @@ def _replayable(stage: Stage) -> Stage:
     return replace(stage, readings=stage.readings.rows(np.flatnonzero(kept), 0))
 
 
-def _earlier(which: Indices) -> Indices:
+def _earlier(which: Integers) -> Integers:
     """For each entry, how many equal ones come before it."""
     if len(which) < 2:
         return np.zeros_like(which)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import FaultError
+from mesoq.files import Json
 from mesoq.instruments.acquisition.axes import along_axes, axis_seconds
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.guard.axes import Axis
@@ -19,7 +20,7 @@ from mesoq.instruments.station.loading import free_name
 from mesoq.instruments.station.schema import Count, NotNegative, Number, Problems, Strict
 from mesoq.instruments.station.settings import ConductorSettings, Gate, terminal_units
 from mesoq.simulators.wire import MAX_FIELD_T, MAX_TEMPERATURE_K, Wire
-from mesoq.typing import Floats
+from mesoq.typing import Floats, Integers
 
 _CHUNK_S = 0.25
 _LARGEST_CHUNK = 2**17
@@ -67,7 +68,7 @@ class ComputedConductor(ConductorBackend):
         """Check the whole batch now, then yield its readings from ``start`` on, in chunks."""
         return along_axes(self, self._checked(volts), start, how, self._acquire)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """What a result says of its backend, which is that it is simulated."""
         return super().describe() | {"simulated": True}
 
@@ -86,7 +87,7 @@ class ComputedConductor(ConductorBackend):
             raw = dict(zip(self.channels, further, strict=True))
             yield Readings(first, chunk, conductance, now, np.zeros(len(chunk), np.int8), raw)
 
-    def _order(self, patterns: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
+    def _order(self, patterns: Floats, rng: np.random.Generator) -> Integers:
         return rng.permutation(len(patterns))
 
     def _ramp(self, targets: Mapping[int, float]) -> None:

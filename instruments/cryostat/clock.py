@@ -3,10 +3,10 @@
 import heapq
 import threading
 import time
-from collections.abc import Callable
 from itertools import count
 
-Action = Callable[[], None]
+from mesoq.instruments.guard.threads import Callback
+
 _BATCH_S = 0.02  # events that nobody asks about are carried out together, this often
 
 
@@ -23,7 +23,7 @@ class Clock:
         self.now = 0.0
         self._lock = threading.RLock()
         self._depth = 0
-        self._planned: list[tuple[float, int, Action]] = []
+        self._planned: list[tuple[float, int, Callback]] = []
         self._numbers = count()  # events of one instant happen in the order of their planning
         self._stopped = threading.Event()
         threading.Thread(target=self._tick, daemon=True, name="virtual clock").start()
@@ -43,7 +43,7 @@ class Clock:
         self._depth -= 1
         self._lock.release()
 
-    def after(self, seconds: float, action: Action) -> None:
+    def after(self, seconds: float, action: Callback) -> None:
         """Plan an action. The caller holds the clock."""
         heapq.heappush(self._planned, (self.now + seconds, next(self._numbers), action))
 
@@ -63,12 +63,12 @@ class Timer:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._next: Action | None = None
+        self._next: Callback | None = None
 
     def __bool__(self) -> bool:
         return bool(self._next)
 
-    def plan(self, seconds: float, action: Action) -> None:
+    def plan(self, seconds: float, action: Callback) -> None:
         """Plan this step in place of any other."""
 
         def step() -> None:

@@ -20,9 +20,7 @@ class Device(ABC):
     flags_replies = True  # a serial poll tells whether a reply is waiting
     faults: ClassVar[tuple[str, ...]] = ()  # those that it can suffer, besides its link's
     moving: ClassVar[str | None] = None  # a pattern for the commands that move something
-    leftovers: tuple[
-        str, ...
-    ] = ()  # commands from an earlier experiment, which mesoq must cope with
+    leftovers: tuple[str, ...] = ()  # an earlier experiment's commands, to be coped with
     # Replies about settings that play no part here, by the question's header without its digits.
     idle_replies: ClassVar[dict[str, str]] = {}
 

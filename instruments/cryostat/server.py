@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from io import BufferedIOBase
 from socket import IPPROTO_TCP, SHUT_RDWR, SO_LINGER, SOL_SOCKET, TCP_NODELAY, create_server, socket
 
 from mesoq.instruments.cryostat.device import Device
 from mesoq.instruments.cryostat.faults import REPLY_FAULTS, WRITE_FAULTS
+from mesoq.instruments.guard.threads import Callback
 
 _LONGEST_LINE = 1 << 20
 _BLOCK = re.compile(rb"[^#]* #([1-6])")  # then so many digits, which count the bytes that follow
@@ -32,7 +33,7 @@ class Server:
         self,
         device: Device,
         seed: str,
-        after_reply: Callable[[], None],
+        after_reply: Callback,
         one_client: bool = False,
         taken: Collection[str] = (),
     ) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mesoq.files import Json
 from mesoq.instruments.cryostat import cable, sample
 from mesoq.instruments.cryostat.lockins import Sr830
 from mesoq.instruments.cryostat.log import Limits
@@ -119,14 +120,14 @@ def _readout(options: CryostatOptions) -> _Block:
     return _Block(keys, series_resistance_ohm=options.series_resistance)
 
 
-def _channel(name: str, unit: str) -> dict[str, Any]:
+def _channel(name: str, unit: str) -> Json:
     return {"parameter": f"{name}_lockin.X", "unit": unit, "scale": 1 / sample.CHANNEL_GAINS[unit]}
 
 
 def _axes(options: CryostatOptions) -> _Block:
     axes = _Block()
     for name, limits in axis_limits(options).items():
-        keys: dict[str, dict[str, Any]] = {
+        keys: dict[str, Json] = {
             "field": {"source": "magnet.field", "unit": "T"},
             "bias": {
                 "source": _source(options, options.gates + 1),

@@ -5,7 +5,7 @@ from bisect import insort
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from mesoq.errors import InputError
 from mesoq.files import AnyPath, replacing
@@ -36,18 +36,18 @@ from mesoq.instruments.station.schema import checked
 _LEAK_A = 1e-8
 
 
-class VirtualCryostat:
+class VirtualCryostat(ExitStack):
     """Listens on 127.0.0.1 until it is closed. The keywords are those of ``CryostatOptions``.
 
     ``log`` gets a line ``time,gate,volts`` for each voltage that reaches the sample.
     """
 
     def __init__(self, log: AnyPath | None = None, **options: Any) -> None:
+        super().__init__()
         chosen = self.options = checked(CryostatOptions, options, "cryostat")
-        self._on_close = ExitStack()
-        file = self._on_close.enter_context(open_log(Path(log))) if log else None
+        file = self.enter_context(open_log(Path(log))) if log else None
         self.sample = Sample(chosen, file)
-        self._on_close.callback(self.sample.clock.stop)
+        self.callback(self.sample.clock.stop)
         self._planned: list[tuple[int, str, str]] = []
         self._planning = threading.Lock()
         devices = _devices(self.sample)
@@ -66,13 +66,8 @@ class VirtualCryostat:
             one_client = chosen.one_client and name == "dac"
             server = serve(device, f"{chosen.seed} {name}", self._strike_due, one_client, taken)
             self.servers[name] = server
-            self._on_close.callback(server.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+            self.callback(server.close)
+        self.callback(self._dismiss_charges)
 
     @property
     def lockin(self) -> Lockin:
@@ -81,13 +76,12 @@ class VirtualCryostat:
             raise InputError("the dc rack has no lock-in")
         return self.readout
 
-    def close(self) -> None:
-        """Stop every instrument, and close the log. No gate is left for a watcher to keep."""
+    def _dismiss_charges(self) -> None:
+        """On closing, no gate is left for a watcher to keep."""
         addresses = [server.address for server in self.servers.values()]
         for board in find_boards()[0]:
             if board.about["resources"][0] in addresses:
                 board.requests.dismiss()
-        self._on_close.close()
 
     def write_station(self, path: AnyPath) -> Path:
         """Write the station file in one piece, so that whoever waits for it can use it at once."""

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, Self
 import psutil
 
 from mesoq.errors import InputError
-from mesoq.files import replacing
+from mesoq.files import Json, replacing
 from mesoq.instruments.guard.events import Event
 from mesoq.instruments.guard.lifecycle import ON_DUTY, Duty, Gates, Presence, Word
 from mesoq.instruments.guard.lock import Lock, digest, is_locked, lasting_folder
@@ -87,7 +87,7 @@ class Seat(Structure):
         ("interlock_rows", c_double * 2 * MOST_VALUES),  # a value and its time
         ("packed_notes", c_char * 65536),
     )
-    about: dict[str, Any]
+    about: Json
     playing: bool
     interlock_rows: Any
     lock_path: Path
@@ -106,7 +106,7 @@ class Seat(Structure):
         self.packed_word = int.from_bytes(2 * bytes(word))
 
     @property
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> Json:
         """Who sits here, the work, the latest events, and why parking failed."""
         for _ in range(10):
             with suppress(ValueError):  # caught in the middle of a change
@@ -224,7 +224,7 @@ class Board:
     def __init__(self, path: Path, memory: mmap.mmap, requests: Requests) -> None:
         self.path = path
         self.flush = memory.flush
-        self.about: dict[str, Any] = json.loads(memory[2 * sizeof(Seat) :])
+        self.about: Json = json.loads(memory[2 * sizeof(Seat) :])
         self.resources = set(self.about["resources"])
         self.wires = set(self.about["wires"].values())
         self.requests = requests
@@ -234,7 +234,7 @@ class Board:
         self.experiment.lock_path, self.watcher.lock_path, _ = record_files(path)
 
     @classmethod
-    def create(cls, about: dict[str, Any], orders: dict[str, Any] | None) -> Self:
+    def create(cls, about: Json, orders: Json | None) -> Self:
         """A new board. With ``orders``, other processes can open its rack."""
         if max(len(about["outputs"]), len(about["interlocks"])) > MOST_VALUES:
             raise InputError(f"a rack may have at most {MOST_VALUES} axes and interlocks")
@@ -272,7 +272,7 @@ class Board:
             board.about["orders"] = None
         return board
 
-    def orders(self) -> dict[str, Any]:
+    def orders(self) -> Json:
         """How to open the rack as it stood, whatever has become of the station file."""
         path = self.path.with_suffix(".orders")
         with suppress(OSError, ValueError):

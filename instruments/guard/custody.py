@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.guard.board import (
     Board,
     damage_report,
@@ -46,7 +46,7 @@ class Custody:
     """
 
     def __init__(self, events: EventLog) -> None:
-        self._about: dict[str, Any] = _this_process()
+        self._about: Json = _this_process()
         self._events = events
         self._locks = ExitStack()
         self._keepers: list[Keeper] = []
@@ -59,7 +59,7 @@ class Custody:
     def _guard(self) -> Guard:
         return self._guards[0]
 
-    def open(self, about: dict[str, Any]) -> None:
+    def open(self, about: Json) -> None:
         """Lock the rack that ``about`` describes, and keep its charges, before all else."""
         self._about |= about
         self._wires = list(about["wires"].values())
@@ -90,9 +90,7 @@ class Custody:
                 self._events.say("Waiting for the gates to be parked.")
                 keeper.await_parking()
 
-    def guard(
-        self, about: dict[str, Any], orders: dict[str, Any] | None, build: Callable[[Keeper], Guard]
-    ) -> Guard:
+    def guard(self, about: Json, orders: Json | None, build: Callable[[Keeper], Guard]) -> Guard:
         """The guard of the conductor, once it is connected."""
         board = Board.create(self._about | about, orders)
         self._about = board.about

@@ -25,7 +25,7 @@ from mesoq.instruments.guard.movers import GuardedMover
 from mesoq.instruments.guard.parking import Parking
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.signals import holding_signals, terminated
-from mesoq.instruments.guard.threads import Worker
+from mesoq.instruments.guard.threads import Callback, Worker
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.readings import Spoiled
 from mesoq.typing import Floats
@@ -47,7 +47,7 @@ class Guard:
         self,
         sources: Shield,
         checker: PathChecker,
-        stop_if_asked: Callable[[], None],
+        stop_if_asked: Callback,
         take_charge: Callable[[Event], None],
         keeper: Keeper,
     ) -> None:
@@ -190,7 +190,7 @@ class Guard:
         self._raise_stop()
         return self._gates is Gates.LIVE and not self._parking.running
 
-    def list_starts(self, gates: list[int], action: Callable[[], object]) -> None:
+    def list_starts(self, gates: list[int], action: Callback) -> None:
         """Let a source take these gates over, unless the work was stopped first."""
 
         def start() -> None:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
+from mesoq.files import Json
 from mesoq.instruments.guard import clock
-from mesoq.instruments.guard.threads import Bell, start_thread, wait_for
+from mesoq.instruments.guard.threads import Bell, Callback, start_thread, wait_for
 
 TripAction = Literal["hold", "park"]
 GLANCE_S = 0.05
@@ -156,7 +157,7 @@ class Sentries:
         """Have every interlock read afresh, wait for all, and return the trips."""
         return self._refresh(self._watches, thorough=True)
 
-    def first_trip(self, heed: Callable[[], None], now: bool) -> Tripped | None:
+    def first_trip(self, heed: Callback, now: bool) -> Tripped | None:
         """Have those read that are due, or all ``now``. A trip that parks comes first."""
         watches = [w for w in self._watches if now or w.trip or clock.now() >= w.due]
         return _gravest(self._refresh(watches, heed))
@@ -166,7 +167,7 @@ class Sentries:
         parking = [watch for watch in self._watches if watch.interlock.action == "park"]
         self._refresh(parking, seconds=_SLOW_S)
 
-    def clear_a_step(self, heed: Callable[[], None]) -> None:
+    def clear_a_step(self, heed: Callback) -> None:
         """Wait until a step would not be taken blind, for a slow read or an urgent interlock."""
         while any(clock.now() - watch.reading_since > _SLOW_S for watch in self._watches):
             heed()
@@ -195,7 +196,7 @@ class Sentries:
             if {watch.interlock.instrument, None} & sources
         ]
 
-    def histories(self) -> dict[str, dict[str, Any]]:
+    def histories(self) -> dict[str, Json]:
         """Each interlock's bounds and its values over time, as JSON."""
         found = {}
         for watch in self._watches:
@@ -214,7 +215,7 @@ class Sentries:
     def _refresh(
         self,
         watches: Sequence[_Watch],
-        heed: Callable[[], None] = lambda: None,
+        heed: Callback = lambda: None,
         seconds: float = math.inf,
         thorough: bool = False,
     ) -> list[Tripped]:

@@ -11,13 +11,14 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Protocol
 
 from mesoq.errors import Aborted, FaultError
 from mesoq.instruments.guard import events, lifecycle
 from mesoq.instruments.guard.board import Board, record_files
 from mesoq.instruments.guard.lifecycle import Action, Duty, Event, Gates, Look, Role
-from mesoq.instruments.guard.threads import Job, Worker, start_thread, wait_for
+from mesoq.instruments.guard.threads import Callback, Job, Worker, start_thread, wait_for
 from mesoq.instruments.notifications import notify
 
 LOOK_S = 0.025
@@ -158,7 +159,7 @@ class Keeper:
             self.events.say(f"{sample}: {message}" if self.reopens else message)
         self._messenger.submit(partial(notify, f"{sample}: {kind.replace('_', ' ')}", message))
 
-    def run(self, before_leaving: Callable[[], object] = lambda: None) -> None:
+    def run(self, before_leaving: Callback = lambda: None) -> None:
         """Look at the board again and again, until the seat is closed; then leave it."""
         while self.state.duty is not Duty.CLOSED:
             before = self.state
@@ -229,11 +230,11 @@ class Keeper:
     def _record_in_run(self, new: list[events.Event]) -> None:
         notes = self.board.experiment.notes
         if notes.get("run") and notes.get("recorder"):
-            module, _, name = notes["recorder"].partition(":")
+            module = notes["recorder"].partition(":")[0]
             if module not in sys.modules:  # its imports must slow neither opening nor parking
                 time.sleep(1.0)
                 self.await_parking()
-            getattr(import_module(module), name)(Path(notes["run"]), [e.as_json() for e in new])
+            resolve_name(notes["recorder"])(Path(notes["run"]), [e.as_json() for e in new])
 
     def _carry_out(self, action: Action) -> None:
         """What may wait for an instrument goes to one thread, which keeps the order."""

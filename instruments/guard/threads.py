@@ -17,11 +17,12 @@ from typing import Generic, TypeVar
 from mesoq.errors import FaultError
 
 Value = TypeVar("Value")
+Callback = Callable[[], object]  # whatever is called later, without arguments
 _POLL_S = 0.003
 log = logging.getLogger(__name__)
 
 
-def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+def start_thread(name: str, work: Callback) -> threading.Thread:
     """Start a thread that does not keep the process alive, even if its driver hangs."""
     thread = threading.Thread(target=work, name=f"mesoq {name}", daemon=True)
     thread.start()
@@ -97,7 +98,7 @@ class Job(Generic[Value]):
             raise self.error
         return self._value
 
-    def then(self, action: Callable[[], object]) -> None:
+    def then(self, action: Callback) -> None:
         """Do one thing once the job is done, which may be now."""
         self._afterwards = Job(lambda: _logging_failure(action))
         if self.done:
@@ -117,10 +118,10 @@ class Worker:
     """
 
     def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Callback | None] = SimpleQueue()
         self._thread = start_thread(name, self._work)
 
-    def submit(self, job: Callable[[], object]) -> None:
+    def submit(self, job: Callback) -> None:
         """Queue a job, and return at once."""
         self._jobs.put(job)
 
@@ -140,7 +141,7 @@ class Worker:
             _logging_failure(job)
 
 
-def _logging_failure(work: Callable[[], object]) -> None:
+def _logging_failure(work: Callback) -> None:
     try:
         work()
     except Exception as error:

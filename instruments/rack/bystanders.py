@@ -1,13 +1,13 @@
 """The instruments that are open beside a conductor, and what QCoDeS last knew of them."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator
 
 from qcodes.instrument import Instrument
 from qcodes.station import Station
 from qcodes.utils import NumpyJSONEncoder
 
+from mesoq.files import Json
 from mesoq.instruments.station.file import StationFile
 from mesoq.instruments.station.loading import StationEntry
 
@@ -19,14 +19,14 @@ def bystanders(station: StationFile, used: Collection[str]) -> dict[str, Instrum
     return {n: i for n, i in found.items() if n not in used and not isinstance(i, StationEntry)}
 
 
-def last_known(instrument: Instrument) -> dict[str, Any]:
+def last_known(instrument: Instrument) -> Json:
     """Each parameter that has a cached value, with its unit and time, as JSON. Nothing is asked."""
     values = dict(_values(instrument.snapshot(update=False), ""))
-    known: dict[str, Any] = json.loads(json.dumps(values, cls=NumpyJSONEncoder), parse_constant=str)
+    known: Json = json.loads(json.dumps(values, cls=NumpyJSONEncoder), parse_constant=str)
     return known
 
 
-def _values(snapshot: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _values(snapshot: Json, prefix: str) -> Iterator[tuple[str, Json]]:
     for name, parameter in snapshot.get("parameters", {}).items():
         if (value := parameter.get("value")) is not None:
             when = parameter.get("ts")

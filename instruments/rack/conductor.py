@@ -16,15 +16,17 @@ from qcodes.instrument import Instrument
 from qcodes.parameters import ParameterBase
 
 from mesoq.errors import FaultError, InputError
+from mesoq.files import Json
 from mesoq.instruments.backends.hardware import HardwareConductor
 from mesoq.instruments.blocks import Block, ListLimits, Response, Trace
 from mesoq.instruments.guard.axes import Axis, Stepped
 from mesoq.instruments.guard.interlocks import Interlock
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.rack.addresses import place, wire
 from mesoq.instruments.rack.bystanders import bystanders, last_known
 from mesoq.instruments.rack.connections import Connections, is_virtual
 from mesoq.instruments.rack.gs200 import Gs200
-from mesoq.instruments.rack.link import Action, Link, SpacedCheck, together
+from mesoq.instruments.rack.link import Link, SpacedCheck, together
 from mesoq.instruments.rack.lists import Lists, Player, Waiting
 from mesoq.instruments.rack.meters import Meter
 from mesoq.instruments.rack.movers import Magnet, mover_for
@@ -61,7 +63,7 @@ def _on_first_use(build: Method) -> Method:
     return cast(Method, part)
 
 
-def _found_by(checks: Iterable[Action]) -> list[str]:
+def _found_by(checks: Iterable[Callback]) -> list[str]:
     """The problems that these checks return as a list, or raise."""
     found = []
     for check in checks:
@@ -120,7 +122,7 @@ class LabConductor(HardwareConductor):
             for name, axis in settings.axes.items()
             if not axis.max_step
         }
-        self._conditions: dict[str, dict[str, Any]] = {}
+        self._conditions: dict[str, Json] = {}
         if not self.tolerant and (failures := self._failures()):
             raise Problems(failures)
 
@@ -168,7 +170,7 @@ class LabConductor(HardwareConductor):
         """Open whatever is not open yet, and say what could not be."""
         names = self.settings.instrument_names
         found = _found_by(partial(self._rack.start, name) for name in names)
-        parts: list[Action] = [partial(self._rack.__getitem__, name) for name in names]
+        parts: list[Callback] = [partial(self._rack.__getitem__, name) for name in names]
         parts += [partial(self._source, gate) for gate in range(len(self._outputs))]
         parts.append(self._readout)
         parts += [partial(self._sensor, name) for name in self.settings.interlocks]
@@ -256,7 +258,7 @@ class LabConductor(HardwareConductor):
         """Send one step, once."""
         self.send_step(gate, volts, lambda: None)
 
-    def send_step(self, gate: int, volts: float, leaving: Action) -> None:
+    def send_step(self, gate: int, volts: float, leaving: Callback) -> None:
         """The step leaves only when its source's link is free."""
         self._source(gate).write(volts, leaving)
 
@@ -384,7 +386,7 @@ class LabConductor(HardwareConductor):
             units |= {"x_voltage": "V", "y_voltage": "V"}
         return units | self.channels
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """What a result says of the rack, with each instrument's identity."""
         identities = {
             name: connection.link.identity or type(connection.instrument).__name__
@@ -393,7 +395,7 @@ class LabConductor(HardwareConductor):
         virtual = any(map(is_virtual, identities.values()))
         return super().describe() | {"simulated": virtual, "instruments": identities}
 
-    def hardware_conditions(self) -> dict[str, Any]:
+    def hardware_conditions(self) -> Json:
         """The settings of the meters and sources, and what is known of other open instruments.
 
         An instrument that does not answer in time keeps what it said last, marked ``stale``.
@@ -417,7 +419,7 @@ class LabConductor(HardwareConductor):
         others = {name: last_known(instrument) for name, instrument in self._bystanders().items()}
         return deepcopy(self._conditions) | {"other_instruments": others}
 
-    def station_snapshot(self) -> dict[str, Any]:
+    def station_snapshot(self) -> Json:
         """The station as QCoDeS stores it with a run, with every open instrument."""
         snapshot = super().station_snapshot()
         for name, instrument in (self._bystanders() | self.instruments).items():

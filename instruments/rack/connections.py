@@ -16,11 +16,11 @@ from qcodes.parameters import ParameterBase
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.lifecycle import Role
 from mesoq.instruments.guard.lock import claim
-from mesoq.instruments.guard.threads import Job
+from mesoq.instruments.guard.threads import Callback, Job
 from mesoq.instruments.rack.addresses import canonical, place
 from mesoq.instruments.rack.drivers import model_of, open_driver, require_harmless, timeout_of
 from mesoq.instruments.rack.gpib import PollingWriter, is_on_a_bus
-from mesoq.instruments.rack.link import Action, Link
+from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.parameters import delegates, one_number, unit_of
 from mesoq.instruments.rack.settings import instrument_of
 from mesoq.instruments.station.file import CheckedEntry, StationFile
@@ -218,7 +218,7 @@ class Connections:
             undo.enter_context(claim(link.identity))
         return Connection(instrument, link, model)
 
-    def _second_driver_takes_turns(self, link: Link, undo: ExitStack) -> Action:
+    def _second_driver_takes_turns(self, link: Link, undo: ExitStack) -> Callback:
         """The user may load the same entry later, and on GPIB both would share one reply queue."""
         met: list[Instrument] = []
 

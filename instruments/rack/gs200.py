@@ -1,8 +1,7 @@
 """A Yokogawa GS200, which reads back its level whatever its output does."""
 
-from typing import Any
-
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.rack.sources import Source
 
 _RESOLUTION_V = {0.01: 1e-7, 0.1: 1e-6, 1.0: 1e-5, 10.0: 1e-4, 30.0: 1e-3}
@@ -14,7 +13,7 @@ class Gs200(Source):
 
     level = "voltage"
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The output's range."""
         return {"range_V": self._ask_reach()}
 

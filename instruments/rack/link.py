@@ -20,13 +20,12 @@ from pyvisa.resources import MessageBasedResource, SerialInstrument, TCPIPSocket
 
 from mesoq.errors import FaultError, MesoqError
 from mesoq.instruments.guard.motion import LIFETIME_S
-from mesoq.instruments.guard.threads import Job
+from mesoq.instruments.guard.threads import Callback, Job
 from mesoq.instruments.guard.turns import FairLock
 from mesoq.instruments.rack.gpib import is_on_a_bus, waiting_at_most
 from mesoq.instruments.station.qcodes_internals import Method, socket_of
 
 Value = TypeVar("Value")
-Action = Callable[[], object]
 _TRIES = 6  # for one question
 _PATIENCE = 6  # timeouts that one question may cost in all
 _WRITE_PATIENCE = 20  # the same while a write may still be on its way
@@ -100,7 +99,7 @@ class Link:
         self.faults = 0  # replies that were lost or unreadable
         self.visits = 0  # messages that the user has sent through the driver
         self.identity = ""
-        self.before_each: Action = lambda: None
+        self.before_each: Callback = lambda: None
         self._handle: MessageBasedResource | None = None
         self._model: str | None = None
         self._kept: dict[str, Any] = {}
@@ -114,7 +113,7 @@ class Link:
         self._write_lifetime_s = LIFETIME_S["other"]
         self._failure: Exception = TimeoutError()  # the latest
         self._said = ""  # the latest message
-        self._read_back: Action = lambda: None
+        self._read_back: Callback = lambda: None
         self._turn = FairLock()
         self._beat = 0  # the thread's signs of life
         self._hung_at = -1  # their count as it hung
@@ -152,7 +151,7 @@ class Link:
         """Begin a ``call`` without waiting, so that several instruments can be asked at once."""
         return self.submit(partial(self._retrying, talk, tries))
 
-    def send(self, write: Action, since: int | None = None) -> None:
+    def send(self, write: Callback, since: int | None = None) -> None:
         """Send a write that moves an output, once. Its fate is unknown until a ``read_back``.
 
         ``since`` is the count of ``faults`` at the read-back that the write relies on. After any
@@ -384,7 +383,7 @@ def _send_at_once(handle: MessageBasedResource) -> None:
 
 
 def together(
-    calls: Iterable[tuple[Link, Callable[[], Value]]], meanwhile: Action = lambda: None
+    calls: Iterable[tuple[Link, Callable[[], Value]]], meanwhile: Callback = lambda: None
 ) -> list[Value]:
     """Make these calls at once, each on its link, and return their values in order."""
     started = [(link, link.start(talk)) for link, talk in calls]

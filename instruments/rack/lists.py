@@ -11,6 +11,7 @@ import numpy as np
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.blocks import Block, ListLimits, Trace
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.rack.link import Interrupted, together
 from mesoq.instruments.rack.lockins import Lockin
 from mesoq.instruments.rack.qdac2 import DC_MARKS, RESOLUTION_V, Qdac2Channel, triggers_of
@@ -63,7 +64,7 @@ class Lists:
         self,
         gates: Sequence[Source],
         port: int,
-        unless_stopped: Callable[[Callable[[], None]], object],
+        unless_stopped: Callable[[Callback], object],
     ) -> None:
         self._gates = [gate for gate in gates if isinstance(gate, Qdac2Channel)]
         if len(self._gates) < len(gates):
@@ -182,7 +183,7 @@ class Lists:
         raise FaultError(f"channel {number} of {self.link.name} does not stop its list")
 
     def _upload(self, number: int, volts: Floats) -> None:
-        self._loaded = {**(self._loaded or {}), number: float(volts[-1])}
+        self._loaded = (self._loaded or {}) | {number: float(volts[-1])}
         # The points travel as float32, and none may round past the checked extremes.
         points = volts.astype(np.float32)
         past = (points > volts.max()) | (points < volts.min())

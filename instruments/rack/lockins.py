@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pyvisa.resources import SerialInstrument
 
 from mesoq.errors import FaultError
+from mesoq.files import Json
 from mesoq.instruments.rack.connections import Connection
 from mesoq.instruments.rack.link import SpacedCheck
 from mesoq.instruments.rack.meters import Filter, Meter
@@ -100,7 +101,7 @@ class Lockin(Meter):
         """Of its reference, in Hz."""
         return self._number("FREQ?")
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The excitation, the reference, the filter and the input."""
         (time_constant_s, poles, average_s), amplitude = self._ask_state()
         for name in ("amplitude", "frequency", "phase"):  # for the station's snapshot

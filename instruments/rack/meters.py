@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.parameters import SCPI_INFINITY, one_number, unit_of
@@ -64,7 +65,7 @@ class Meter(ABC):
         """Settings that would falsify a reading."""
         return []
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The meter's settings, as JSON."""
         return {}
 
@@ -140,7 +141,7 @@ class Signal(ParameterMeter):
             return [f"{self.link.name} has its scaling on; turn it off"]
         return []
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The filter, if it is known, and the settings that its driver has under usual names."""
         owner = self._original.instrument
         offered = owner.parameters if owner else {}

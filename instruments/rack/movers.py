@@ -9,9 +9,10 @@ from typing import Any
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard.axes import Mover
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.drivers import LAKE_SHORE
-from mesoq.instruments.rack.link import Action, Link
+from mesoq.instruments.rack.link import Link
 from mesoq.instruments.rack.parameters import behind_the_guard, unit_of
 from mesoq.instruments.rack.settings import LabAxis, instrument_of
 
@@ -27,15 +28,10 @@ _MOVING = "is ramping by itself; wait, or pause it"
 
 def mover_for(name: str, axis: LabAxis, rack: Connections) -> "RackMover":
     """The mover that suits the axis' driver. It opens no instrument until it is used."""
+    model = None
     with suppress(InputError):  # which its first use will report
         model = rack.model(instrument_of(axis.source))
-        if model == "430":
-            return Ami430(name, axis, rack)
-        if model == "MERCURY":
-            return MercuryIps(name, axis, rack)
-        if model == LAKE_SHORE:
-            return LakeShore(name, axis, rack)
-    return Setpoint(name, axis, rack)
+    return _MOVERS.get(model, Setpoint)(name, axis, rack)
 
 
 class RackMover(Mover):
@@ -78,10 +74,13 @@ class RackMover(Mover):
     def _refusal(self, why: str) -> InputError:
         return InputError(f"axis {self._name}: {why}")
 
+    def _is_at(self, target: float) -> bool:
+        return self._is_near(self.position(), target)
+
     def _is_near(self, found: float, target: float) -> bool:
         return abs(found - target) <= self._tolerance
 
-    def _set_and_confirm(self, write: Action, read: Callable[[], float], value: float) -> int:
+    def _set_and_confirm(self, write: Callback, read: Callable[[], float], value: float) -> int:
         """Returns the link's count of faults at the read-back."""
         self._link.send(write)
         found, faults = self._link.read_back(lambda: (read(), self._link.faults))
@@ -97,9 +96,6 @@ class RackMover(Mover):
 
     @abstractmethod
     def _start(self, target: float) -> None: ...
-
-    @abstractmethod
-    def _is_at(self, target: float) -> bool: ...
 
 
 class Magnet(RackMover):
@@ -191,7 +187,7 @@ class Ami430(Magnet):
             return False
         if state not in ("ramping", "holding", "at zero current"):
             raise FaultError(f"{self._link.name} has left its ramp, and is {state}")
-        return state != "ramping" and self._is_near(self.position(), target)
+        return state != "ramping" and super()._is_at(target)
 
     def _ask_target(self) -> float:
         return self._ask_field("FIELD:TARG?")
@@ -249,16 +245,15 @@ class MercuryIps(Magnet):
         )
         self._link.send(lambda: supply.ramp_status("TO SET"), confirmed)
         # The driver only logs a refusal.
-        if self._link.read_back(supply.ramp_status.get) != "TO SET" and not self._is_near(
-            self.position(), target
-        ):
+        state = self._link.read_back(supply.ramp_status.get)
+        if state != "TO SET" and not self._is_near(self.position(), target):
             raise FaultError(f"{self._link.name} refused to ramp")
 
     def _is_at(self, target: float) -> bool:
         state = self._link.call(self._owner.ramp_status.get)
         if state not in ("TO SET", "HOLD"):
             raise FaultError(f"{self._link.name} has left its ramp for {state}, as after a quench")
-        return state == "HOLD" and self._is_near(self.position(), target)
+        return state == "HOLD" and super()._is_at(target)
 
     def _ask_segments(self) -> list[tuple[float, float]]:
         return [(float(self._owner.field_ramp_rate()), math.inf)]
@@ -330,9 +325,6 @@ class Setpoint(RackMover):
     def _start(self, target: float) -> None:
         source = self._rack.parameter(self._axis.source)
         self._set_and_confirm(lambda: source.set(target), lambda: float(source.get()), target)
-
-    def _is_at(self, target: float) -> bool:
-        return self._is_near(self.position(), target)
 
 
 class LakeShore(Setpoint):
@@ -408,3 +400,10 @@ class LakeShore(Setpoint):
 
     def _is_at(self, target: float) -> bool:
         return self._is_near(self._setpoint(), target) and super()._is_at(target)
+
+
+_MOVERS: dict[str | None, type[RackMover]] = {
+    "430": Ami430,
+    "MERCURY": MercuryIps,
+    LAKE_SHORE: LakeShore,
+}

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from mesoq.files import Json
 from mesoq.instruments.rack.connections import Connections
 from mesoq.instruments.rack.settings import LabInterlock
 from mesoq.instruments.rack.sources import Source
@@ -73,13 +74,14 @@ class Qdac2Channel(Source):
 
     def time_constant(self) -> float:
         """Of the output filter, taken as one pole at its cutoff."""
-        return self.link.call(self._ask_time_constant)
+        cutoff_Hz = self.link.call(lambda: _CUTOFF_HZ[self._ask("filt")[:2]])
+        return 1 / (2 * math.pi * cutoff_Hz)
 
     def own_slew(self) -> float:
         """The channel's slew setting, at the sample."""
         return self.divider * self.link.call(self._ask_slew)
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The channel's range, filter and slew setting."""
         return {
             "range_V": self._ask_reach(),
@@ -95,9 +97,6 @@ class Qdac2Channel(Source):
 
     def _ask(self, question: str) -> str:
         return _ask(self.dac, self.number, question)
-
-    def _ask_time_constant(self) -> float:
-        return 1 / (2 * math.pi * _CUTOFF_HZ[self._ask("filt")[:2]])
 
     def _ask_slew(self) -> float:
         slew = float(self._owner.dc_slew_rate_V_per_s())

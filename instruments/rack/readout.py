@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.rack.channels import tap_for
 from mesoq.instruments.rack.connections import Connections
-from mesoq.instruments.rack.link import Action, together
+from mesoq.instruments.rack.link import together
 from mesoq.instruments.rack.lockins import Lockin, Role
 from mesoq.instruments.rack.meters import Filter, Meter, Signal
 from mesoq.instruments.rack.settings import LabSettings, MeterSettings
@@ -64,7 +65,7 @@ class Readout:
         self.trigger_lag_s = max(m.trigger_lag_s for m in self.lockins) if settings.trigger else 0.0
         self._frequencies = [1.0] * len(self.lockins)  # alike, until `problems` has asked
 
-    def begin(self, meanwhile: Action = lambda: None) -> None:
+    def begin(self, meanwhile: Callback = lambda: None) -> None:
         """As a wait or a trace begins: clear the meters' status, and see how they are set."""
         self.latest = Reading(math.nan)
         together(((meter.link, meter.begin) for meter in self.meters), meanwhile)
@@ -95,7 +96,7 @@ class Readout:
         self.latest = Reading(float(conductance), {name: float(x) for name, x in raw.items()})
         return self.latest
 
-    def verify(self, meanwhile: Action = lambda: None) -> None:
+    def verify(self, meanwhile: Callback = lambda: None) -> None:
         """Raise ``Spoiled`` if anything since ``begin`` makes the samples no data."""
         together(((meter.link, meter.verify) for meter in self.meters), meanwhile)
         for problem in self._apart():

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 from qcodes.parameters import Parameter
 
 from mesoq.errors import FaultError, InputError
+from mesoq.files import Json
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.rack.connections import Connections
-from mesoq.instruments.rack.link import Action, SpacedCheck
+from mesoq.instruments.rack.link import SpacedCheck
 from mesoq.instruments.rack.parameters import SCPI_INFINITY, behind_the_guard, unit_of
 from mesoq.instruments.rack.settings import LabAxis, LabGate
 from mesoq.instruments.station.qcodes_internals import only_remembers
@@ -61,7 +63,7 @@ class Source:
         )
         return self.divider * value if abs(value) < SCPI_INFINITY else math.nan
 
-    def write(self, value: float, leaving: Action) -> None:
+    def write(self, value: float, leaving: Callback) -> None:
         """One step. It is never repeated blindly, since a source that has restarted would jump.
 
         ``leaving`` is called just before the write goes out, on the link's thread.
@@ -97,7 +99,7 @@ class Source:
         found = behind_the_guard(self._parameter) + self.link.call(self._inspect)
         return self.link.call(self.output_problems) + self._named(found)
 
-    def conditions(self) -> dict[str, Any]:
+    def conditions(self) -> Json:
         """The output's settings, as JSON. Run it within a call."""
         return {}
 

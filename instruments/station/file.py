@@ -108,6 +108,11 @@ class StationFile:
             )
         return cls(entries, path)
 
+    def located(self, path: str) -> Path:
+        """A path that the file gives. A relative one starts at the file."""
+        folder = self.path.parent if self.path else Path()
+        return (folder / Path(path).expanduser()).resolve()
+
     def entry(self, name: str) -> CheckedEntry:
         """The entry of this name, with every key checked."""
         if name not in self.entries:

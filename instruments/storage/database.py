@@ -27,7 +27,7 @@ import numpy as np
 
 from mesoq.batches import Flight
 from mesoq.errors import InputError
-from mesoq.files import AnyPath
+from mesoq.files import AnyPath, Json
 from mesoq.instruments.readings import TRACE, Readings, Status
 from mesoq.typing import Floats
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from qcodes.dataset.sqlite.connection import AtomicConnection
 
 FORMAT = 2
-Header = dict[str, Any]
+Header = Json
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Stage:
     header: Header
     runs: tuple[str, ...]  # the GUIDs of its QCoDeS runs, without those of its parts
     parts: Mapping[str, Readings] = field(default_factory=dict)  # "trace" and "checks"
-    end: Mapping[str, Any] | None = None  # what was found once all was taken and checked
+    end: Json | None = None  # what was found once all was taken and checked
     remeasured: int = 0  # readings that were taken again after charge jumps, each time counted
 
     @property
@@ -65,7 +65,7 @@ class Stage:
         return int(self.header["planned"])
 
     @property
-    def backend(self) -> dict[str, Any]:
+    def backend(self) -> Json:
         """The description of the conductor."""
         return dict(self.header["backend"])
 
@@ -96,7 +96,7 @@ def gate_column(gate: str) -> str:
     return f"V_{gate}"
 
 
-def setpoint_values(header: Mapping[str, Any], readings: Readings) -> dict[str, Floats]:
+def setpoint_values(header: Json, readings: Readings) -> dict[str, Floats]:
     """The value of each gate or axis that spans the stage, at each of the readings."""
     gates = header["backend"]["gates"]
     return {

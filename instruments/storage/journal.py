@@ -330,7 +330,7 @@ def _holds(stage: Stage, patterns: Floats, axes: Columns, channels: Sequence[str
     """Whether the stage is this batch, as far as it has come, and has read these channels."""
     readings = stage.readings
     columns = [(stage.volts, patterns)]
-    columns += [(readings.raw.get(name, np.full(1, np.nan)), axes[name]) for name in axes]
+    columns += [(readings.signal(name), axes[name]) for name in axes]
     # Another machine may round the last bit of an amplitude differently.
     same = (np.allclose(old, new[: len(readings)], rtol=0, atol=1e-9) for old, new in columns)
     has_channels = not readings or readings.raw.keys() >= set(channels)

@@ -2,15 +2,14 @@
 
 import json
 import sqlite3
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
+from mesoq.files import Json
 from mesoq.instruments.storage.database import read_only
 
 
-def copy_without_station(source: Path, copy: Path, backend: Mapping[str, Any]) -> None:
+def copy_without_station(source: Path, copy: Path, backend: Json) -> None:
     """Copy every reading, with this description of the conductor in place of all others."""
     with (
         read_only(source) as stored,

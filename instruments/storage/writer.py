@@ -8,11 +8,9 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from qcodes.dataset import InterDependencies_, load_or_create_experiment
 from qcodes.dataset.data_set import DataSet
@@ -20,11 +18,11 @@ from qcodes.dataset.sqlite.connection import atomic
 from qcodes.parameters import ParamSpecBase
 
 from mesoq.errors import FaultError
-from mesoq.files import replacing
+from mesoq.files import Json, replacing
+from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.readings import Readings
 from mesoq.instruments.storage.database import Header, gate_column, open_database
 
-Work = Callable[[], object]
 _THREAD = "readings.db"
 _UNITS = {
     "conductance": "e^2/h",
@@ -51,7 +49,7 @@ class Writer:
         self.path = path
         self._locked = False  # by another program
         self._has_log = False
-        self._jobs: deque[tuple[Future[None], Work | None]] = deque()
+        self._jobs: deque[tuple[Future[None], Callback | None]] = deque()
         self._thread = ThreadPoolExecutor(1, _THREAD)
         self._giving_up = threading.Event()
         self._failure: FaultError | None = None
@@ -70,12 +68,12 @@ class Writer:
             self._thread.submit(self._reporting, self._start_log).result()
             self._has_log = True
 
-    def submit(self, job: Work) -> None:
+    def submit(self, job: Callback) -> None:
         """Queue a job."""
         future = self._thread.submit(self._reporting, lambda: self._transact(job))
         self._jobs.append((future, None))
 
-    def once_stored(self, callback: Work) -> None:
+    def once_stored(self, callback: Callback) -> None:
         """Have ``settle`` call this once the jobs so far are done."""
         if self._jobs:
             self._jobs.append((self._jobs[-1][0], callback))
@@ -138,7 +136,7 @@ class Writer:
                 self.database.execute("PRAGMA journal_mode = DELETE")
         self.database.close()
 
-    def _transact(self, job: Work) -> None:
+    def _transact(self, job: Callback) -> None:
         while not self._is_writable():
             self._locked = True
             if self._giving_up.is_set():
@@ -157,7 +155,7 @@ class Writer:
         self.database.rollback()
         return True
 
-    def _reporting(self, work: Work) -> None:
+    def _reporting(self, work: Callback) -> None:
         """Turn a failure into a ``FaultError``, and stop there, so that the file has no gap."""
         if self._failure:
             raise self._failure
@@ -181,7 +179,7 @@ class LinkedRuns:
         self,
         writer: Writer,
         header: Header,
-        snapshot: Mapping[str, Any],
+        snapshot: Json,
         as_arrays: bool,
         parent: str | None = None,
     ) -> None:
@@ -215,7 +213,7 @@ class LinkedRuns:
             rows = zip(*(values.tolist() for values in columns.values()), strict=True)
             self._run.add_results([dict(zip(columns, row, strict=True)) for row in rows])
 
-    def conclude(self, end: Mapping[str, Any]) -> None:
+    def conclude(self, end: Json) -> None:
         """Note that the stage was seen to its end, and what was found there."""
         if self._run is None:
             self.append(Readings.none(self._header["planned"], len(self._gates)))

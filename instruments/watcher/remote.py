@@ -6,7 +6,6 @@ its path is enough for that.
 
 import logging
 import math
-import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,9 +28,8 @@ from mesoq.instruments.guard.launcher import Launcher
 from mesoq.instruments.guard.lifecycle import UNPARKED, Gates, Presence
 from mesoq.instruments.guard.lock import is_locked
 from mesoq.instruments.guard.threads import wait_for
-from mesoq.instruments.station.file import PACKAGED, find_station
+from mesoq.instruments.station.file import PACKAGED, StationPath, find_station
 
-StationPath = str | os.PathLike[str] | None
 Standing = tuple[dict[str, float], dict[str, tuple[float, str]]]  # gates and axes, as in a status
 _POLL_S = 0.02
 _ANSWER_S = 60.0  # for a keeper to begin parking, or to end

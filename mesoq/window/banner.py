@@ -3,16 +3,13 @@
 from pathlib import Path
 
 from mesoq import instruments
-from mesoq.errors import InputError
-from mesoq.instruments.station.file import read_station
+from mesoq.instruments.station.file import naming, read_station
 
 
 def describe_station(path: Path) -> tuple[str, bool]:
     """The text for the banner, and whether runs will move real hardware."""
-    try:
+    with naming(path):
         entries = read_station(path).entries
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     parts = []
     hardware = False
     if "conductor" in entries:

@@ -1,10 +1,11 @@
 """The parameters that ``forecast`` and ``grid`` share."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pymeasure.experiment import BooleanParameter, IntegerParameter, ListParameter, Parameter
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.folder import FORMAT
 from mesoq.procedures.reading import ReadsTables
 
@@ -69,7 +70,7 @@ class TrainsProgrammers(ReadsTables):
 
     format = FORMAT  # of the run folder, so that a resumed run sees its series as it did then
 
-    def checked_settings(self) -> dict[str, Any]:
+    def checked_settings(self) -> Json:
         """Record the numbers in use, so that a later default cannot change a resumed run."""
         from mesoq.reservoir.qfwp.recipes import recipe_for
 

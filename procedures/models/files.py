@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.folder import FORMAT, write_json
 from mesoq.procedures.migrations import migrate_model
 from mesoq.reservoir.arrays import Arrays, save_arrays
@@ -18,7 +19,7 @@ from mesoq.reservoir.arrays import Arrays, save_arrays
 _DAMAGE = OSError, ValueError, LookupError, TypeError, RecursionError, zipfile.BadZipFile
 
 
-def save_model(folder: Path, kind: str, description: Mapping[str, Any], arrays: Arrays) -> None:
+def save_model(folder: Path, kind: str, description: Json, arrays: Arrays) -> None:
     """Store a model. The description holds the arrays' checksum, so half a model never opens."""
     save_arrays(folder / "model.npz", arrays)
     header = {"format": FORMAT, "kind": kind, "sha256": _checksum(folder)}
@@ -50,7 +51,7 @@ def open_model(folder: Path, kinds: Collection[str]) -> Iterator[tuple[dict[str,
 
 
 @contextmanager
-def _described(folder: Path) -> Iterator[dict[str, Any]]:
+def _described(folder: Path) -> Iterator[Json]:
     if not (folder / "model.json").exists():
         raise InputError(f"{folder} holds no model: it has no model.json")
     try:

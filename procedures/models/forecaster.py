@@ -1,6 +1,6 @@
 """Between a series and a stored one-step model, whether that is a conductor's or a QFWP."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mesoq.errors import FaultError, InputError
+from mesoq.files import Json
 from mesoq.procedures.folder import PathLike
 from mesoq.procedures.models.stored import Questions, Request
 from mesoq.reservoir.arrays import Arrays, prefixed, section
@@ -76,7 +77,7 @@ class SeriesAdapter:
 
         return Questions(len(files) * request.steps, answer)
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def stored(self) -> tuple[Json, Arrays]:
         """A description for JSON, and named arrays."""
         arrays = prefixed("intervals", vars(self.intervals) if self.intervals else {})
         if examples := self.examples:
@@ -87,7 +88,7 @@ class SeriesAdapter:
         return self.framing.stored(), arrays
 
     @classmethod
-    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "SeriesAdapter":
+    def from_stored(cls, description: Json, arrays: Arrays) -> "SeriesAdapter":
         """The inverse of `stored`."""
         framing = Framing.from_stored(description)
         widths = section("intervals", arrays)

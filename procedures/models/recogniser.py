@@ -1,6 +1,6 @@
 """Between recordings of words and a stored model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from mesoq.files import Json
 from mesoq.procedures.folder import PathLike
 from mesoq.procedures.models.stored import Questions, Request
 from mesoq.reservoir.arrays import Arrays
@@ -41,7 +42,7 @@ class Recogniser:
             len(files), lambda predict: [self.classes[n] for n in predict(images).argmax(axis=1)]
         )
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def stored(self) -> tuple[Json, Arrays]:
         """No encoding sees a clip's scale, so each is stored with a peak of 1."""
         peaks = self.images.max(axis=(1, 2), keepdims=True).astype(np.float32).clip(1e-30)
         images = (self.images / peaks).astype(np.float16)
@@ -51,7 +52,7 @@ class Recogniser:
         }
 
     @classmethod
-    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "Recogniser":
+    def from_stored(cls, description: Json, arrays: Arrays) -> "Recogniser":
         """The inverse of `stored`."""
         classes = description["classes"]
         labels = arrays["examples.labels"]

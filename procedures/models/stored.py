@@ -3,7 +3,7 @@
 It remembers its sample, and has an `Adapter` between users' files and its own inputs and outputs.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from mesoq.errors import FaultError, InputError
+from mesoq.files import Json
 from mesoq.procedures.folder import PathLike, Result
 from mesoq.procedures.models.files import open_model, save_model
 from mesoq.procedures.monitor import Monitor
@@ -42,7 +43,7 @@ ADAPTERS = {
 class Request:
     """What ``mesoq predict`` was asked, beyond the files."""
 
-    origin: Mapping[str, Any]  # see `origin_of`
+    origin: Json  # see `origin_of`
     monitor: Monitor
     steps: int = 1
     column: str | None = None
@@ -76,11 +77,11 @@ class Adapter(Protocol):
     def questions(self, files: Sequence[PathLike], request: Request) -> Questions:
         """Read new files as the examples were read."""
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def stored(self) -> tuple[Json, Arrays]:
         """A description for JSON, and named arrays."""
 
     @classmethod
-    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> Self:
+    def from_stored(cls, description: Json, arrays: Arrays) -> Self:
         """The inverse of `stored`. Raises ``ValueError`` for what makes no sense."""
 
 
@@ -190,7 +191,7 @@ class StoredModel:
         return Responder(self.settings.choice, probe, self.sample.volts, self.sample.table)
 
 
-def origin_of(result: Result) -> dict[str, Any]:
+def origin_of(result: Result) -> Json:
     """The result of the run that trained a model, in part. A recalibration hands it on.
 
     Its parameters and details tell how to read new files as that run read its own.

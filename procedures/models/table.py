@@ -1,13 +1,14 @@
 """Between a user's tables and a stored model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.folder import PathLike
 from mesoq.procedures.models.stored import Questions, Request
 from mesoq.reservoir.arrays import Arrays, prefixed, section
@@ -45,7 +46,7 @@ class TableAdapter:
             lambda predict: [self._answers(*table, predict, request.named) for table in tables],
         )
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def stored(self) -> tuple[Json, Arrays]:
         """The names as a description, and the rows as arrays."""
         columns = asdict(self.columns)
         examples = dict(vars(self.examples))
@@ -61,7 +62,7 @@ class TableAdapter:
         return description, prefixed("examples", examples)
 
     @classmethod
-    def from_stored(cls, description: Mapping[str, Any], arrays: Arrays) -> "TableAdapter":
+    def from_stored(cls, description: Json, arrays: Arrays) -> "TableAdapter":
         """The inverse of `stored`."""
         columns = Columns(description["input_names"], **description.get("columns", {}))
         examples = Examples(

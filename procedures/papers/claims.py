@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from mesoq.files import Json
 from mesoq.procedures.outcome import Figure
 
 
@@ -11,7 +11,7 @@ from mesoq.procedures.outcome import Figure
 class Findings:
     """Claims and figures, gathered in the order of the paper."""
 
-    claims: list[dict[str, Any]] = field(default_factory=list)
+    claims: list[Json] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
 
     def show(self, figure: Figure, panel: str, lead: str = "") -> None:

@@ -1,7 +1,6 @@
 """``mesoq run characterize``: can this sample compute, and is its response quantum?"""
 
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
@@ -9,6 +8,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter
 from mesoq import instruments
 from mesoq.batches import How, InOrder
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.context import Run
 from mesoq.procedures.folder import READINGS
 from mesoq.procedures.outcome import Outcome, Plan, Table
@@ -139,7 +139,7 @@ class Characterize(DrivesGates):
         findings = list(judge.findings(found, gates, reading_s, elapsed_s))
         verdict = judge.verdict(found, findings)
         swing = judge.suggested_swing(found, probe.swing)
-        by_gate: dict[str, Any] = {
+        by_gate: Json = {
             "correlation_V": [response.correlation_V for response in found.responses],
             "hysteresis_V": [loop and loop.shift.value for loop in found.loops],
         }
@@ -165,7 +165,7 @@ class Characterize(DrivesGates):
             f"repeatable to {found.repeatability:.2g}; {found.distinguishable} of "
             f"{self.patterns} patterns can be told apart."
         ]
-        details: dict[str, Any] = {"gates": gates, "suggested_swing_V": swing}
+        details: Json = {"gates": gates, "suggested_swing_V": swing}
         drawn = figures(found, gates)
         references = {"tolerance_e2_h": found.fluctuation / judge.GOOD_CONTRAST}
         if unrest := found.unrest:
@@ -200,8 +200,8 @@ class Characterize(DrivesGates):
         )
 
 
-def _slow_noise(unrest: Unrest, gates: tuple[str, ...]) -> dict[str, Any]:
-    metrics: dict[str, Any] = {"slow_noise_e2_h": unrest.rms, "flicker_V": unrest.noise.flicker_V}
+def _slow_noise(unrest: Unrest, gates: tuple[str, ...]) -> Json:
+    metrics: Json = {"slow_noise_e2_h": unrest.rms, "flicker_V": unrest.noise.flicker_V}
     if hopping := unrest.hopping:
         hops = unrest.noise.fluctuators[0]
         metrics["fluctuator_gate"] = "all" if hopping.gate is None else gates[hopping.gate]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mesoq.files import Json
 from mesoq.procedures.outcome import COLUMN, CONDUCTANCE, Canvas, Figure
 from mesoq.reservoir.device.calibrated import CalibratedDevice
 from mesoq.reservoir.device.calibration import POINTS
@@ -13,7 +14,7 @@ _UNSTEADY = 5  # by this factor a table is noisier than its calibration only if 
 _EXACT = 1e-6  # e^2/h: a noiseless simulator's sweeps differ by less
 
 
-def device_details(device: CalibratedDevice) -> dict[str, Any]:
+def device_details(device: CalibratedDevice) -> Json:
     """The table's size and noise, and what the calibration found for each gate, as JSON."""
     table = device.table
     amplitudes = abs(device.volts - device.probe.operating_point).max(axis=0)
@@ -38,9 +39,9 @@ def device_details(device: CalibratedDevice) -> dict[str, Any]:
     }
 
 
-def device_choices(device: CalibratedDevice) -> dict[str, Any]:
+def device_choices(device: CalibratedDevice) -> Json:
     """The values that it chose for options that may be left to the run."""
-    chosen: dict[str, Any] = {"gates": ",".join(device.driven)}
+    chosen: Json = {"gates": ",".join(device.driven)}
     if device.table and not device.table.on_lines:
         chosen["passes"] = len(device.table.passes)
     if device.choice.encoding == "pixels":

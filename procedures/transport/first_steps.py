@@ -13,6 +13,7 @@ from pymeasure.experiment import FloatParameter
 from mesoq import instruments
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.instruments.station.editing import with_gates_changed
 from mesoq.instruments.tuning import SAME_V
 from mesoq.procedures.base import Experiment
@@ -186,14 +187,14 @@ def tuned_settings(run: Run, gate: str) -> Any:
     return run.conductor.settings.gates[gate].model_copy(update=run.tuning.get(gate))
 
 
-def fitted_into(centre: float, swing: float, low: float, high: float) -> dict[str, Any]:
+def fitted_into(centre: float, swing: float, low: float, high: float) -> Json:
     """A gate's keys for a new range, with its operating point and swing moved inside."""
     swing = min(swing, float(np.floor(5e5 * (high - low)) / 1e6))  # in whole microvolts
     centre = min(max(centre, low + swing), high - swing)
     return {"range_V": [low, high], "operating_point_V": round(centre, 9), "swing_V": swing}
 
 
-def suggest_station(run: Run, gates: Mapping[str, Mapping[str, Any]]) -> str:
+def suggest_station(run: Run, gates: Mapping[str, Json]) -> str:
     """Write the run's station file again with these gates' keys changed, and say where it is."""
     path = run.folder / SUGGESTED
     path.write_bytes(with_gates_changed((run.folder / STATION_COPY).read_bytes(), gates))

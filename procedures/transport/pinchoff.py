@@ -6,6 +6,7 @@ from pymeasure.experiment import ListParameter, Parameter
 
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.context import Run
 from mesoq.procedures.outcome import CONDUCTANCE, Outcome, Plan, Table
 from mesoq.procedures.transport import first_steps as steps
@@ -123,9 +124,7 @@ def _voltage_at(walk: Walk, curve: Floats, share: float) -> float | None:
     return round(walk.volts[int(below.argmax())], 3) if found else None
 
 
-def _suggestion(
-    gate: Any, walk: Walk, open_V: float | None, half_V: float | None
-) -> dict[str, Any]:
+def _suggestion(gate: Any, walk: Walk, open_V: float | None, half_V: float | None) -> Json:
     """A fixed gate halves the conductance. An input swings where the sample is still open."""
     ends = list(gate.range_V)
     centre = gate.operating_point_V

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from pymeasure.experiment import BooleanParameter, IntegerParameter, Parameter
 
 from mesoq.batches import InOrder
 from mesoq.errors import InputError
+from mesoq.files import Json
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.curves import MAIN, Quantity, Setpoints, signal_figures
 from mesoq.procedures.outcome import Figure, Outcome, Plan
@@ -122,7 +123,7 @@ class Sweep(Experiment):
         ]
         mean = means[MAIN]
         metrics = {"mean_e2_h": mean.mean(), "deviation_e2_h": mean.std(), "points": mean.size}
-        used: dict[str, Any] = {
+        used: Json = {
             "gates": list(self._groups),
             "start": self._start,
             "stop": self._stop,

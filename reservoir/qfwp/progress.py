@@ -67,7 +67,7 @@ def load_state(kind: type, path: Path, size: int, recipe: Recipe) -> Any:
     shapes = {field.name: np.shape(blank.get(field.name, 0)) for field in fields(kind)}
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            stored = checked_arrays(archive, shapes)
+            stored = checked_arrays(dict(archive), shapes)
         if not 0 <= stored.get("epoch", 0) <= recipe.epochs or stored.get("step", 0) < 0:
             raise ValueError(f"it stands at epoch {stored['epoch']}")
     except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:

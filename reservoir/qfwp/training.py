@@ -195,17 +195,11 @@ class Training:
         penalty = stage.ridge * float(products[-1, -1]) / max(self._count, _FEWEST_FOR_FULL_RIDGE)
         origin = 0.0 if stage.follows else self._first_lines
         errors_of = partial(self._errors, rows=self.schedule.fitted, most_steps=most_steps)
-        return (
-            yield from newton_step(
-                self.architecture,
-                weights,
-                origin,
-                self.progress.damping,
-                penalty,
-                products,
-                errors_of,
-            )
+        damping = self.progress.damping
+        step = newton_step(
+            self.architecture, weights, origin, damping, penalty, products, errors_of
         )
+        return (yield from step)
 
     def _conclusion(self, most_steps: int) -> Asking[Trained]:
         history = self.progress.history

@@ -130,9 +130,8 @@ class Learner:
         length = items.windows.shape[1]
         masks = (self.masks * self.support)[number] / np.tile(items.spread, length)[:, None]
         centres = self._centres[number, 0] - np.tile(items.mean, length) @ masks
-        resting = surface.waves.offset + surface.height * self.rest[number].reshape(
-            self.patterns, -1
-        )
+        rest = self.rest[number].reshape(self.patterns, -1)
+        resting = surface.waves.offset + surface.height * rest
         units = np.outer(np.tile(surface.live / surface.height, self.patterns), scale)
         weights = self.weights[number] * units
         intercept = offset + scale * self.intercept[number, 0] - resting.ravel() @ weights

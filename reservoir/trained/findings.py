@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mesoq.files import Json
 from mesoq.reservoir.trained.surface import Surface
 
 _UNLEARNT = 0.5  # of the height: with such an error, masks are trained mostly on what is not there
@@ -26,7 +27,7 @@ def unlearnt(surface: Surface) -> list[str]:
 
 def findings(
     surface: Surface, traces: Mapping[str, Any], changes: Sequence[Mapping[str, float]]
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[Json, list[str]]:
     """The details for ``result.json``, and the sentences for the summary."""
     misses = np.reshape(traces["readings"] - traces["expected"], (-1, len(surface.noise)))
     applied = np.sqrt(np.sum(misses**2, axis=0) / max(len(misses), 1))

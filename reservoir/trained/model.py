@@ -60,7 +60,7 @@ class TrainedModel:
             )
         return network.outputs(readings)
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Arrays:
         """Everything that `from_arrays` needs."""
         return self.network.arrays() | self.network.surface.arrays()
 

@@ -53,7 +53,7 @@ class Network:
         """(items, patterns, channels) -> (items, outputs)."""
         return self.readout(readings.reshape(-1, len(self.readout.weights)))
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Arrays:
         """Everything that `from_arrays` needs, but for the surface."""
         masks = {"windows": self.windows, "masks": self.masks, "centres": self.centres}
         return prefixed("masks", masks) | prefixed("readout", vars(self.readout))

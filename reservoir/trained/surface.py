@@ -178,7 +178,7 @@ class Surface:
         differences = (self.waves.at(places) - other.waves.at(theirs.clip(-1, 1))) / self.height
         return float(np.sqrt(np.mean(differences[:, self.live] ** 2)))
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> Arrays:
         """Everything that `from_arrays` needs."""
         box = {name: getattr(self, name) for name in _STORED}
         return prefixed("surface", box) | prefixed("waves", asdict(self.waves))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mesoq.files import Json
 from mesoq.procedures.context import Run
 from mesoq.procedures.forecasting.grid.batched import fits_gpu, run_on_gpu
 from mesoq.procedures.forecasting.grid.comparisons import DIVERGENCE
@@ -111,7 +112,7 @@ class GridRuns:
             suffix = f"-{number}" if len(worst) > 1 else ""
             yield inside_figure(dict(sorted(models.items())), title, suffix)
 
-    def _rows(self) -> Iterator[dict[str, Any]]:
+    def _rows(self) -> Iterator[Json]:
         """A model that diverged has its last finite test MSE."""
         baselines_of = cache(_baselines)
         for run in self.runs:
@@ -133,6 +134,6 @@ class GridRuns:
             yield row | baselines_of(run.data, run.view)
 
 
-def _baselines(data: WindowedSeries, view: View) -> dict[str, Any]:
+def _baselines(data: WindowedSeries, view: View) -> Json:
     steppers = baselines(data, view)
     return {name: np.mean(one.test_errors(data) ** 2) for name, one in steppers.items()}

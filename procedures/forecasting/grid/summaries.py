@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from mesoq.files import Json
 from mesoq.procedures.forecasting.grid.comparisons import CONTROLS, DIVERGENCE, comparisons
 from mesoq.procedures.outcome import Figure, Outcome, Table
 
@@ -54,7 +55,7 @@ def grid_outcome(runs: Any) -> Outcome:
     return Outcome(summary, metrics, controls, details, figures, tables, "QFWP")
 
 
-def _scores(runs: Any, column: str = "test_mse") -> dict[str, Any]:
+def _scores(runs: Any, column: str = "test_mse") -> Json:
     """Medians and means, with diverged runs at their last finite value and without them.
 
     The spread is that of each seed's median, and has no standard deviation with one seed.
