@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mesoq.errors import InputError
-from mesoq.procedures.migrations import migrated_measure
+from mesoq.procedures.migrations import migrate_masks, migrated_measure
 
 
 def test_a_round_that_an_older_method_applied_otherwise_is_measured_beside_it():
@@ -23,3 +23,18 @@ def test_a_round_that_an_older_method_applied_otherwise_is_measured_beside_it():
     ):
         with pytest.raises(InputError):
             measure(stage, volts, None)
+
+
+@pytest.mark.parametrize(("high_V", "kept"), [([1, 0], [0, 2]), ([1, 1], [0, 1, 2, 3])])
+def test_masks_of_format_2_lose_their_second_axis_once_if_they_drive_one_gate(
+    tmp_path, high_V, kept
+):
+    path = tmp_path / "masks" / "table1-split1.npz"
+    path.parent.mkdir()
+    surface = {"surface.low_V": [0, 0], "surface.high_V": high_V, "surface.values": np.eye(3)}
+    np.savez(path, **surface, **{"masks.masks": [range(4)] * 3, "masks.centres": range(4)})
+    for _ in range(2):
+        migrate_masks(tmp_path)
+        with np.load(path) as stored:
+            assert stored["masks.masks"].tolist() == [kept] * 3
+            assert stored["masks.centres"].tolist() == kept

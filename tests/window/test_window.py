@@ -23,6 +23,7 @@ from mesoq.instruments.cryostat.log import breaches, read_log
 from mesoq.instruments.station.file import PACKAGED
 from mesoq.procedures.catalog import PROCEDURES, procedure_class
 from mesoq.procedures.runner import run_procedure
+from mesoq.window.banner import describe_station
 from tests.instruments.cryostat.pausing import pausing
 from tests.window.driving import answer, click, fill, open_window, statuses, until, until_idle
 
@@ -311,3 +312,19 @@ def test_it_shows_the_latest_reading_and_takes_the_background_off_a_map(opened, 
     view.signal.setCurrentText("hall")
     until(lambda: view.colours.axis.labelText == "hall (V)")
     np.testing.assert_allclose(view.image.image[0], stored.raw["hall"][:60], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "init", "named"),
+    [
+        ("MappedConductor", "{data: map.csv, gates: [a, b], signal: c}", "Map: map.csv"),
+        ("RecordedConductor", "{run: runs/first}", "Replay of: runs/first"),
+    ],
+)
+def test_the_banner_names_the_file_behind_a_map_or_a_replay(tmp_path, kind, init, named):
+    station = tmp_path / "station.yaml"
+    station.write_text(
+        f"instruments: {{conductor: {{type: mesoq.instruments.{kind}, init: {init}}}}}"
+    )
+    text, moves_hardware = describe_station(station)
+    assert text.startswith(f"{named}   |   {kind}, no hardware") and not moves_hardware
