@@ -1,5 +1,6 @@
 """A user's files as examples, with their classes and their test."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from mesoq.reservoir.tabular.columns import Columns, spelt_as
 from mesoq.reservoir.tabular.examples import Examples
 from mesoq.reservoir.tabular.rows import Roles, Rows, read_rows
 from mesoq.reservoir.task import Task, spreads
+from mesoq.typing import Integers
 
 MAX_CLASSES = 1000
 MAX_TARGETS = 100
@@ -21,6 +23,7 @@ _MOST_GUESSED_CLASSES = 30
 _ROWS_A_CLASS = 5  # whole numbers that repeat so often are taken for classes
 _MOST_ITEMS_FOR_FOLDS = 1000  # beyond it, a fifth is test enough
 _ALIKE = 0.3  # the correlation of neighbouring rows above which they count as a series
+_FEW_CASES = 10  # so few distinct rows cannot be split, and are a lookup table
 _USUAL_WINDOW = 10  # for the steps of a sequence
 _LIKE_A_GROUP = re.compile(r"(?i)(subject|patient|speaker|participant|person|session)[\W_]?(id)?")
 
@@ -55,7 +58,8 @@ class DataSet:
             if not (whole or window):
                 window = min(_USUAL_WINDOW, int(rows.keys["sequence"].value_counts().median()) // 2)
         classes = _classes(rows.targets.iloc[rows.firsts] if whole else rows.targets, kind)
-        return cls(rows, columns, classes, _examples(rows, columns, classes, window or 1, whole))
+        examples = _examples(rows, columns, classes, window or 1, whole)
+        return cls(rows, columns, classes, replace(examples, cases=None) if plainly else examples)
 
     def describe(self) -> str:
         """The plan's line about the data."""
@@ -84,6 +88,11 @@ class DataSet:
                 f"{listed((f'{name} is missing in {count:,}' for name, count in gaps), '; ')} of "
                 f"{len(rows.inputs):,} rows. They are kept: a gap is an input of its own, beside "
                 "the column's median. --inputs can leave a column out."
+            )
+        if (cases := self.examples.cases) is not None:
+            notes.append(
+                f"{len(cases) - cases.max() - 1:,} of {len(cases):,} rows are copies of another's "
+                "inputs. A random split keeps them together; one in time order may test on them."
             )
         if not rows.roles.groups:
             for name in filter(_LIKE_A_GROUP.fullmatch, self.columns.names):
@@ -245,11 +254,31 @@ def _examples(
             + ",".join(roles.groups + roles.sequence)
         )
     targets = rows.targets.iloc[rows.firsts] if whole else rows.targets
-    if not classes:
-        return rows.examples(columns, targets.to_numpy(float), window, whole)
+    answers = _class_numbers(rows, targets, classes) if classes else targets.to_numpy(float)
+    examples = rows.examples(columns, answers, window, whole)
+    if roles.groups or roles.sequence or window > 1:
+        return examples
+    return replace(examples, cases=_cases(rows.inputs))
+
+
+def _cases(inputs: Any) -> Integers | None:
+    """A number for each row, which its copies share. A model could learn those by heart.
+
+    Rows of few values repeat by chance, and so will new ones. Those are no copies.
+    """
+    hashes = pd.util.hash_pandas_object(inputs, index=False)
+    distinct = inputs[~hashes.duplicated()]
+    if not _FEW_CASES < len(distinct) < len(inputs):
+        return None
+    shares = (column.value_counts(normalize=True, dropna=False) for _, column in distinct.items())
+    pairs_by_chance = math.comb(len(distinct), 2) * math.prod(each @ each for each in shares)
+    return hashes.factorize()[0] if pairs_by_chance < 1 else None
+
+
+def _class_numbers(rows: Rows, targets: Any, classes: list[str]) -> Integers:
     labels = spelt_as(targets.iloc[:, 0].map(_class_name), classes)
     for label in labels[~labels.isin(classes)]:
         raise InputError(
             f"{rows.name}: {labels.name} has the class {label!r}, which --data lacks; leave it out"
         )
-    return rows.examples(columns, pd.Index(classes).get_indexer(labels), window, whole)
+    return np.asarray(pd.Index(classes).get_indexer(labels))

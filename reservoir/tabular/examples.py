@@ -33,6 +33,7 @@ class Examples:
     whole: bool = False
     groups: Integers | None = None  # of each item
     weights: Floats | None = None
+    cases: Integers | None = None  # of each item, where some are copies: one number for them all
 
     @property
     def items(self) -> NDArray[Any]:
@@ -57,6 +58,11 @@ class Examples:
         usable = np.arange(len(self.inputs)) - self.starts.repeat(lengths) >= self.window - 1
         return np.flatnonzero(usable if self.weights is None else usable * self.weights)
 
+    @property
+    def independent(self) -> Integers | None:
+        """A number for each item, where only items with different numbers are independent."""
+        return self.groups if self.cases is None or self.ordered else self.cases
+
     def task(self, seed: int, split: str | None = None) -> Task:
         """``split`` is "holdout" to test on a fifth, "folds" for each in turn, None for no test."""
         items, least = self.usable, 2 * FOLDS if split else 2
@@ -71,7 +77,7 @@ class Examples:
             self.targets,
             [final],
             unused=np.delete(np.arange(len(self.targets)), items),
-            groups=self.groups,
+            groups=self.independent,
             ordered=self.ordered,
             memory=self.window > 1,
             window=self.window,
@@ -89,16 +95,14 @@ class Examples:
         """The task that trains on these examples alone, and tests on those."""
         task = self.task(seed)
         count = len(self.targets)
-        groups = None
-        if test.groups is not None and self.groups is not None:
-            groups = np.append(self.groups, count + test.groups)
+        groups = test.independent
         return replace(
             task,
             inputs=np.concatenate([task.inputs, test.items]),
             targets=np.concatenate([self.targets, test.targets]),
             splits=[replace(task.splits[0], test=count + test.usable)],
             unused=np.append(task.unused, count + np.delete(range(len(test.targets)), test.usable)),
-            groups=groups,
+            groups=None if groups is None else np.pad(count + groups, (count, 0)),
             starts=np.append(task.starts, count + test.starts),
         )
 
@@ -116,8 +120,10 @@ class Examples:
             blocks = zip(*(np.array_split(run[::-1], FOLDS) for run in runs), strict=True)
             folds = list(map(np.concatenate, blocks))
         else:
-            order = np.random.default_rng(seed).permutation(len(items))
+            cases = items if self.cases is None else self.cases[items]
+            _, firsts, cases = np.unique(cases, return_index=True, return_inverse=True)
+            order = np.random.default_rng(seed).permutation(len(firsts))
             if has_classes:  # dealt out class by class, so a class may have fewer rows than folds
-                order = order[np.argsort(targets[order], kind="stable")]
-            folds = [items[order[n::FOLDS]] for n in range(FOLDS)]
+                order = order[np.argsort(targets[firsts[order]], kind="stable")]
+            folds = [items[np.isin(cases, order[n::FOLDS])] for n in range(FOLDS)]
         return [np.sort(fold) for fold in folds if len(fold)]

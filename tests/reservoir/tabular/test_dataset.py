@@ -203,3 +203,25 @@ def test_a_ts_file_says_what_is_what(read):
     data = read(head + "\n".join(lines), "toy.ts", targets="")
     shortest = min(data.examples.items, key=len)
     assert (data.classes, shortest.tolist()) == (["0", "1"], [[0, 7], [1, 8], [2, 9]])
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_copies_of_a_row_stay_in_one_fold_and_count_once(read, saved, classes):
+    table = pd.DataFrame({"x": X, "z": X[::-1], "y": SITES if classes else Y})
+    data = read(pd.concat([table] * 3).sample(frac=1, random_state=0))
+    task, _ = data.split("auto", True, 0)
+    assert sorted(task.tested) == [*range(180)] and len(set(task.groups)) == 60
+    for split in task.splits:
+        assert not np.isin(task.inputs[split.test, 0], task.inputs[task.training(split), 0]).any()
+    assert "120 of 180 rows are copies" in data.notes()[0]
+
+    new = pd.concat([table.assign(x=X + 1)[:20]] * 4)
+    task, _ = data.tested_on(saved(new, "new.csv"), TableFormat(), 0)
+    assert len(set(task.groups[task.tested])) == 20
+
+
+@pytest.mark.parametrize("cases", [np.indices([2] * 5).reshape(5, -1).T, np.eye(30), np.tri(8)])
+def test_rows_that_repeat_by_chance_are_no_copies(read, cases):
+    rows = RNG.integers(len(cases), size=300)
+    data = read(pd.DataFrame(cases[rows]).add_prefix("x").assign(y=rows % 2))
+    assert data.split("auto", True, 0)[0].groups is None and not data.notes()
