@@ -7,6 +7,7 @@ python -m benchmarks.impostors power [SEEDS]              how often the wire bea
 It fails if a claim is made too often, or too seldom.
 """
 
+import re
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -14,6 +15,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from scipy.signal import lfilter
 from scipy.special import expit
 
 from benchmarks.commands import data_folder
@@ -27,13 +29,14 @@ from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.recordings import DEMO, find_recordings
 from mesoq.reservoir.speech.cochleagram import cochleagrams
 from mesoq.reservoir.speech.splits import make_splits
-from mesoq.reservoir.study import CONTROLS, Study
+from mesoq.reservoir.study import Study
 from mesoq.reservoir.task import Settings, Task
 from mesoq.reservoir.temporal.narma import draw_narma
 from mesoq.simulators import Wire
 
 NOISE_E2_H, SWING_V = 0.002, 0.4
 QUESTIONS = ("nonlinearity", "fine structure", "ordinary computing")
+YES = re.compile(r"The sample('s [a-z ]+ helps| beats)")
 MODES = {
     "resampled": {},
     "every": {"sampling": "every"},
@@ -50,6 +53,13 @@ IMPOSTORS = {
     ),
     "sines": (lambda x, y, r: 0.3 * np.sin(50 * r[0] * x) + 0.3 * np.sin(50 * y), QUESTIONS[2:]),
     "shuffled": (None, QUESTIONS),
+    "saturating": (lambda x, y, r: np.tanh(25 * r[0] * x + 18 * y), QUESTIONS[1:]),
+    "rippled bowl": (
+        lambda x, y, r: 40 * x * y + 20 * r[0] * x**2 + 0.01 * np.sin(50 * x) * np.sin(45 * y),
+        QUESTIONS[1:],
+    ),
+    # It is linear, but each reading holds some of the one before.
+    "lagging": (lambda x, y, r: lfilter([0.7], [1, -0.3], 3 * r[0] * x - y), QUESTIONS),
 }
 
 
@@ -120,11 +130,8 @@ def undeserved(impostor, kind, mode, seed):
     task = TASKS[kind](seed)
     if impostor == "shuffled":
         task = replace(task, targets=np.random.default_rng(seed).permutation(task.targets))
-    beats = verdict(task, sample(impostor, seed), seed, mode)["beats"]
-    return {
-        question: all(n in beats for n in CONTROLS if CONTROLS[n].question == question)
-        for question in IMPOSTORS[impostor][1]
-    }
+    sentences = verdict(task, sample(impostor, seed), seed, mode)["verdict"]
+    return {question: bool(YES.match(sentences[question])) for question in IMPOSTORS[impostor][1]}
 
 
 def panel(seeds=23, *modes):

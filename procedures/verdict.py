@@ -31,7 +31,7 @@ _ANSWERS = {
         "The {0} beats ordinary computing",
         "The {0} is worse than ordinary computing",
         "No lead over ordinary computing is shown",
-        "The {0} is no match for ordinary computing",
+        "The {0} has no lead over ordinary computing",
     ),
 }
 
@@ -41,16 +41,23 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
 
     A question is left out where the run has none of its controls.
     """
-    gains, first = compare(runs), runs[0]
+    gains = compare(runs)
+    first = runs[0]
+    # A model that has learnt nothing beats a control only where that one errs more wildly.
+    guesses = sum(run.skill for run in runs) <= 0
+    for name in gains.keys() & _QUESTIONS.keys():
+        if guesses and gains[name].better:
+            gains[name] = replace(gains[name], p_value=1.0)
     subject = "sample" if first.subject in ("device", "conductor") else first.subject
     sentences = {}
     for question, answers in _ANSWERS.items():
         asked = {name: gain for name, gain in gains.items() if _QUESTIONS.get(name) == question}
         if question == "ordinary computing" and asked and all(g.better for g in asked.values()):
-            # Whatever else it loses to is ordinary computing too.
-            asked |= {name: g for name, g in gains.items() if g.worse and name != "background"}
+            # Whatever else it loses to is ordinary computing too. So is its own smooth part, which
+            # is a formula, and may suit a task better than the waves of digital do.
+            asked |= {name: g for name, g in gains.items() if g.worse or name == "background"}
         if asked:
-            sentences[question] = _answer(answers, asked, runs).format(subject)
+            sentences[question] = _answer(answers, asked, runs, guesses).format(subject)
     measure = "accuracy" if first.counts else "r2"
     details = {
         "verdict": sentences,
@@ -69,7 +76,9 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
     )
 
 
-def _answer(answers: Sequence[str], gains: Mapping[str, Comparison], runs: Sequence[Losses]) -> str:
+def _answer(
+    answers: Sequence[str], gains: Mapping[str, Comparison], runs: Sequence[Losses], guesses: bool
+) -> str:
     """Yes takes a win over every control of the question. One loss is enough for no."""
     yes, no, not_shown, lacking = answers
     if moot := [why for name, why in runs[0].moot.items() if name in gains]:
@@ -83,7 +92,9 @@ def _answer(answers: Sequence[str], gains: Mapping[str, Comparison], runs: Seque
         return f"{no}: {', though '.join(reasons)}."
     if "unclear" not in named:
         return f"{yes}: {reasons[0]}."
-    if len(runs) > 1:
+    if guesses:
+        reasons.append("it scores no better than a constant answer")
+    elif len(runs) > 1:
         reasons.append(f"{len(runs)} seeds cannot tell it from {named['unclear']}")
     else:
         remedy = f"repeat the command with --seeds {_SEEDS}"

@@ -24,6 +24,7 @@ DRAWS = 3  # of the masks, from which one run learns their luck
 _MOST_BLOCKS = 20  # of time; more would be too short to stand alone
 _SHORTEST_BLOCK = 5
 _LEVELS = np.geomspace(1e-12, 1, 2000)  # among which a p-value that covers the masks is looked up
+_CONSTANT = {"mean", "persistence"}  # a forecast's controls that learn nothing
 _HUGE_LOSS = 1e100  # stands for a loss that is larger, or no number
 
 
@@ -58,11 +59,18 @@ class Losses:
     luck: Mapping[str, float] = field(default_factory=dict)  # the spread of `level` over `DRAWS`
     # Why the sample has nothing that a control lacks. It then cannot be said to beat it.
     moot: Mapping[str, str] = field(default_factory=dict)
+    guess: float = np.inf  # the `level` of the best constant answer, where that is known
 
     @property
     def subject(self) -> str:
         """The name of the fit that is set against the others."""
         return next(iter(self.by_fit))
+
+    @property
+    def skill(self) -> float:
+        """By how much the subject's `level` lies below that of every constant answer."""
+        levels = [self.level(self.by_fit[name]) for name in self.by_fit.keys() & _CONSTANT]
+        return min([self.guess, *levels]) - self.level(self.by_fit[self.subject])
 
     def level(self, losses: Floats) -> float:
         """The mean loss. Squared errors vary by factors, so of theirs it is the logarithm."""

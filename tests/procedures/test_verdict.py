@@ -3,14 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks import impostors
+from mesoq.procedures.folder import read_result
 from mesoq.procedures.outcome import Outcome
+from mesoq.procedures.runner import run_procedure
+from mesoq.procedures.transport.learn import Learn
 from mesoq.procedures.verdict import judged
 from mesoq.reservoir.comparison import Losses
+from mesoq.reservoir.study import CONTROLS
 
 ITEMS = np.arange(400)
+WILD = dict.fromkeys(CONTROLS, 200)  # mistakes
 
 
 def losses(**mistakes):
@@ -53,6 +59,7 @@ def test_a_sample_cannot_beat_a_control_by_what_it_does_not_have():
         ("dead", "speech", "resampled"),
         ("linear", "series", "resampled"),
         ("classical", "table", "every"),
+        ("rippled bowl", "series", "resampled"),
         ("sines", "series", "every"),
         ("shuffled", "table", "resampled"),
     ],
@@ -70,6 +77,43 @@ def test_the_verdict_sees_what_is_there():
         assert found["verdict"]["nonlinearity"].startswith("The sample's nonlinearity helps")
     assert "classical" in smooth["verdict"]["fine structure"]
     assert "classical" not in wire["verdict"]["fine structure"]
+
+
+def test_the_panel_knows_each_yes_and_nothing_else():
+    for mistakes in (10, 40, 90):
+        run = losses(**dict.fromkeys(CONTROLS, mistakes))
+        found = [impostors.YES.match(line) for line in judged(Outcome([], {}), [run]).summary]
+        assert [*map(bool, found)] == [mistakes == 90] * 3
+
+
+def test_a_lead_that_the_smooth_part_has_too_is_none_over_ordinary_computing():
+    found = judged(Outcome([], {}), [losses(background=41, digital=90, software=90)] * 3).details
+    assert found["verdict"]["ordinary computing"] == (
+        "No lead over ordinary computing is shown: it is better than digital and software, but 3 "
+        "seeds cannot tell it from background."
+    )
+
+
+@pytest.mark.parametrize(
+    "run", [replace(losses(**WILD), guess=0.1), losses(**WILD, persistence=39)]
+)
+def test_a_model_that_has_learnt_nothing_beats_no_control(run):
+    found = judged(Outcome([], {}), [run])
+    assert not found.details["beats"]
+    assert [line.endswith("than a constant answer.") for line in found.summary] == [True] * 3
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_unrelated_random_walks_get_no_claim(simulator, tmp_path, classes):
+    walks = np.cumsum(np.random.default_rng(0).normal(size=(400, 5)), axis=0)
+    table = pd.DataFrame(walks, columns=[*"abcdy"])
+    if classes:  # nearly all test rows have the class that is rare in training
+        table["y"] = (ITEMS > 315) | (ITEMS % 3 == 0)
+    table.to_csv(data := tmp_path / "walks.csv", index=False)
+    procedure = Learn(data=data, target="y", nodes=20, max_patterns=100, seeds=2)
+    details = read_result(run_procedure(procedure, simulator, tmp_path / "run"))["details"]
+    assert not details["beats"]
+    assert details["verdict"]["fine structure"].endswith("no better than a constant answer.")
 
 
 def test_a_loss_to_a_linear_model_is_a_loss_to_ordinary_computing():

@@ -46,7 +46,7 @@ def test_capacity_of_a_live_and_a_dead_sample(run, station, monkeypatch):
     assert result["controls"]["linear"]["capacity"] == pytest.approx(8)  # one for each delay
     nonlinearity, _, ordinary = result["summary"][:3]
     assert nonlinearity.endswith("helps: it is better than no_device and linear.")
-    assert ordinary.startswith("The sample is no match for ordinary computing")
+    assert ordinary.startswith("The sample has no lead over ordinary computing")
     result = run("capacity", station(DEAD), steps=2000)
     assert (result["metrics"]["capacity"], result["details"]["beats"]) == (0, [])
     assert "counts as dead" in result["summary"][-1]
