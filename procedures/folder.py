@@ -29,10 +29,50 @@ STATION_COPY = "station.yaml"
 _LOCK = ".lock"
 _DEBRIS = {_LOCK, f"{RESULT}.partial"}  # of a run that was killed before it began
 ALARMS = ("trip", "could_not_park")  # the kinds of event that a user must not miss
-_REQUIRED = {"procedure": str, "status": str, "parameters": dict, "station": str}
-_OPTIONAL = {
+# What readers of a result rely on. "*" stands for every key, and a key with "?" may be missing.
+_NUMBER = int | float
+_GATES = {"*": {"operating_point_V": _NUMBER, "swing_V": _NUMBER}}
+_CONDITIONS = {"axes?": {"*": {"value": _NUMBER | None}}}
+_SCORES = {"test_mse?": _NUMBER | list | None}
+_SHAPE = {
+    "procedure": str,
+    "status": str,
+    "parameters": {"over?": str},
+    "seed?": int,
+    "inputs_digest?": str,
+    "station": str,
+    "started": str,
+    "working_directory": str,
+    "idle_parameters?": [str],
+    "chosen?": {},
+    "backend?": {
+        "backend": str,
+        "sample": str,
+        "cooldown": object,
+        "simulated": object,
+        "settings": {"gates?": _GATES},
+    },
+    "tuning": _GATES,
+    "conditions": {
+        "start?": _CONDITIONS,
+        "end?": _CONDITIONS,
+        "interlocks?": {"*": {"time": list, "value": list, "unit": str}},
+    },
+    "metrics": _SCORES,
+    "controls": {"*": _SCORES},
+    "details": {
+        "parts?": [str],
+        "per_seed?": [{"seed": int, "metrics": {}}],
+        "over?": {"axis": str, "values": list, "unit": str, "runs": [str]},
+    },
+    "versions": {},
+    "events": [{"time": str, "kind": str, "message": str}],
+    "resumed": list,
+    "summary": [str],
+}
+_WHEN_UNWRITTEN = {
     str: ("started", "working_directory"),
-    dict: ("backend", "conditions", "metrics", "controls", "details", "versions", "tuning"),
+    dict: ("conditions", "metrics", "controls", "details", "versions", "tuning"),
     list: ("events", "resumed", "summary"),
 }
 _IN_USE = "the output folder {} is already in use; choose another --out"
@@ -132,19 +172,29 @@ def read_result(folder: Path) -> dict[str, Any]:
             f"the run in {folder} has format {result['format']}, from a newer mesoq; "
             f"this one reads up to format {FORMAT}"
         )
-    for key, kind in _REQUIRED.items():
-        if not isinstance(result.get(key), kind):
-            raise InputError(f"{damaged} lacks its {key}")
-    for kind, keys in _OPTIONAL.items():
-        for key in keys:
-            if result.get(key) is None:
-                result[key] = None if key == "backend" else kind()
-            elif not isinstance(result[key], kind):
-                raise InputError(f"{damaged} has a faulty {key}")
-    entries = [*result["controls"].values(), *result["events"]]
-    if not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"{damaged} has a faulty control or event")
+    result = {key: value for key, value in result.items() if value is not None}
+    for kind, keys in _WHEN_UNWRITTEN.items():
+        result |= {key: kind() for key in keys if key not in result}
+    for place in _misshapen(result, _SHAPE):
+        raise InputError(f"{damaged} has no valid {place[1:]}")
+    result.setdefault("backend")
     return result
+
+
+def _misshapen(value: Any, shape: Any, place: str = "") -> Iterator[str]:
+    """The places within a value that lack their shape."""
+    if not isinstance(value, type(shape) if isinstance(shape, dict | list) else shape):
+        yield place
+    elif isinstance(shape, list):
+        for item in value:
+            yield from _misshapen(item, shape[0], place)
+    elif isinstance(shape, dict):
+        for pattern, inner in shape.items():
+            for key in value if pattern == "*" else [pattern.removesuffix("?")]:
+                if key in value:
+                    yield from _misshapen(value[key], inner, f"{place}.{key}")
+                elif key == pattern:
+                    yield f"{place}.{key}"
 
 
 def station_of(folder: Path, result: Result, named: PathLike | None) -> Path:

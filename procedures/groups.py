@@ -24,12 +24,12 @@ _OF_THE_TASK = {
     "inputs",
     "kind",
     "groups",
-    "test",
     "sequence",
 }
 _OF_A_CAPACITY = {"steps", "degree", "window", "encoding"}  # these set its targets
 _ITEM_COUNTS = ("test_rows", "test_clips", "test_sequences")  # a task with classes has one
-_WITHOUT_EFFECT = {"seed", "seeds", "workers", "scheduler", "data"}  # a digest stands for the data
+# A digest stands for the files, wherever they lie.
+_WITHOUT_EFFECT = {"seed", "seeds", "workers", "scheduler", "data", "test"}
 
 
 def group_of(result: Result) -> str:
@@ -79,7 +79,8 @@ def repeats(results: Iterable[Result]) -> list[Repeated]:
     alike = defaultdict(list)
     for result in results:
         key = scores.headline(result["metrics"])
-        if key and result["controls"] and isinstance(result["metrics"][key], float):
+        runs = [result, *result["details"].get("per_seed", ())]
+        if key and result["controls"] and all(type(r["metrics"].get(key)) is float for r in runs):
             alike[key, repr((result["backend"], task_of(result), _settings(result)))].append(result)
     found = []
     for (key, _), runs in alike.items():

@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from jinja2 import UndefinedError
+
 from mesoq import instruments
 from mesoq.errors import InputError
 from mesoq.instruments.storage.sharing import copy_without_station
@@ -14,7 +16,7 @@ from mesoq.procedures.catalog import procedure_class
 from mesoq.procedures.export.data_sets import write_data_set, write_readings
 from mesoq.procedures.export.items import ItemLog
 from mesoq.procedures.export.public import public_result
-from mesoq.procedures.export.replay import replayed
+from mesoq.procedures.export.replay import differing_scores, replayed
 from mesoq.procedures.export.texts import write_text
 from mesoq.procedures.migrations import migrated_parameters
 from mesoq.procedures.monitor import Monitor
@@ -48,6 +50,7 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
             public = public_result(result)
             first = public_result(_finished(folder / parts[0]))
             if parts != ["."]:  # a single run is its own part, and has these already
+                _require_scores_of_parts(folder, result, parts)
                 _copy_figures(folder, draft)
                 layout.write_json(draft / layout.RESULT, public)
             kind = procedure_class(first["procedure"])
@@ -59,8 +62,13 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
             if out.exists():
                 out.rmdir()
             draft.rename(out)
+    except InputError:
+        raise
     except OSError as error:
-        raise InputError(f"cannot export to {out}: {error}") from None
+        raise InputError(f"cannot export {folder} to {out}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
+        # An export quotes nearly all of a result, and so far more than `read_result` checks.
+        raise InputError(f"the run in {folder} is damaged: {error!r}") from error
 
 
 def _finished(folder: Path) -> dict[str, Any]:
@@ -68,6 +76,14 @@ def _finished(folder: Path) -> dict[str, Any]:
     if result["status"] != "finished":
         raise InputError(f"the run in {folder} is unfinished; first: mesoq resume {folder}")
     return result
+
+
+def _require_scores_of_parts(folder: Path, result: layout.Result, parts: list[str]) -> None:
+    runs = [_finished(folder / part) for part in parts]
+    seeds = len({run["seed"] for run in runs})
+    places = [runs[start : start + seeds] for start in range(0, len(runs), seeds)]
+    for _, words in differing_scores(result, places):
+        raise InputError(f"the run in {folder} is damaged: its parts give {words}")
 
 
 def _export_part(folder: Path, out: Path, monitor: Monitor, log: ItemLog) -> None:

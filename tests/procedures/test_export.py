@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from mesoq.instruments import read_stages
 from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.export.public import public_result
 from mesoq.procedures.export.texts import _as_text, write_text
-from mesoq.procedures.folder import read_result
+from mesoq.procedures.folder import read_result, write_json
 from mesoq.procedures.forecasting.forecast import Forecast
 from mesoq.procedures.runner import run_procedure
 from mesoq.procedures.transport.capacity import Capacity
@@ -25,6 +26,7 @@ from mesoq.procedures.transport.digits import Digits
 from mesoq.procedures.transport.learn import Learn
 from mesoq.procedures.transport.narma import Narma
 from mesoq.procedures.transport.sweep import Sweep
+from mesoq.reservoir.trained.training import Trainer
 from mesoq.simulators import Wire
 from tests.procedures.test_report import result
 
@@ -158,11 +160,62 @@ def test_an_unfinished_or_damaged_run_is_refused_and_leaves_nothing(simulator, t
         assert not list(out.parent.glob("*"))
 
     refused("unfinished; first: mesoq resume", status="aborted")
-    refused("damaged: its readings give", metrics={"test_accuracy": 0.123})
+    refused("damaged.*readings give.*states 12.30%", metrics={"test_accuracy": 0.123})
+    refused("damaged: result.json has no valid backend.backend", backend={})
+    refused("damaged.*python", versions={"mesoq": "0.3.0"})
     refused("damaged: it names a part", details={"parts": ["../run"]})
     refused("input data have changed", inputs_digest="other")
     (folder / "readings.db").write_bytes(b"torn")
     refused("readings.db")
+
+
+def test_an_edited_mean_of_seeds_is_refused_and_an_edited_control_is_named(
+    simulator, tmp_path, capsys
+):
+    procedure = Narma(steps=400, window=4, nodes=10, max_patterns=100, seeds=2)
+    folder = run_procedure(procedure, simulator, tmp_path / "run")
+
+    def exported(run, fit):
+        whole = read_result(run)
+        edited = read_result(run)
+        {"device": edited["metrics"], **edited["controls"]}[fit]["test_nrmse"] *= 1.01
+        write_json(run / "result.json", edited)
+        try:
+            export_run(run, tmp_path / "paper")
+        finally:
+            write_json(run / "result.json", whole)
+
+    for fit in ("device", "linear"):
+        with pytest.raises(InputError, match=f"damaged: its parts give {fit}"):
+            exported(folder, fit)
+    exported(folder / "seed-1", "linear")
+    assert capsys.readouterr().out.count("Mind that the replay gives") == 1
+
+
+def test_trained_masks_are_replayed_as_they_were_applied(simulator, tmp_path, monkeypatch):
+    data, _ = table(tmp_path)
+    procedure = Learn(data=data, target="kind", max_patterns=400, encoding="trained", readings=2)
+    folder = run_procedure(procedure, simulator, tmp_path / "run")
+    networks = Trainer.networks
+    monkeypatch.setattr(  # as on a processor that trains other masks
+        Trainer, "networks", lambda self, *job: networks(replace(self, seed=99), *job)
+    )
+    export_run(folder, tmp_path / "paper")
+    shutil.rmtree(folder / "masks")
+    with pytest.raises(InputError, match="never measured"):
+        export_run(folder, tmp_path / "other")
+
+
+def test_the_methods_name_the_test_file_and_claim_no_split_or_memory(simulator, tmp_path):
+    data, _ = table(tmp_path, 80)
+    header, *rows = data.read_text().splitlines()
+    data.write_text("\n".join([header, *rows[:60]]))
+    (test := data.with_name("new.csv")).write_text("\n".join([header, *rows[60:]]))
+    procedure = Learn(data=data, test=test, target="kind", max_patterns=100, nodes=10)
+    export_run(run_procedure(procedure, simulator, tmp_path / "run"), tmp_path / "paper")
+    methods = (tmp_path / "paper/methods.md").read_text(encoding="utf-8")
+    assert "were table.csv, and the test items those of new.csv.\nThe test had 20 rows." in methods
+    assert "past steps" not in methods
 
 
 def test_a_fixed_gate_is_given_where_it_was_measured_and_not_where_it_was_parked(tmp_path):
@@ -170,6 +223,10 @@ def test_a_fixed_gate_is_given_where_it_was_measured_and_not_where_it_was_parked
     stored = result(
         backend={"sample": "s", "cooldown": 1, "settings": {"gates": gates}},
         conditions={"start": {"fixed_gates": {"g1": 0.0}}},
+        seed=0,
+        versions={"mesoq": "0.3.0", "python": "3.11"},
+        details={},
+        summary=[],
     )
     write_text(tmp_path / "methods.md", whole=stored, run=stored, idle=())
     assert "operating point at -0.543 V" in (tmp_path / "methods.md").read_text(encoding="utf-8")

@@ -1,5 +1,11 @@
 """Runs gathered by sample and cooldown, and two groups tested against each other."""
 
+import json
+from contextlib import suppress
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -7,7 +13,7 @@ from scipy.stats import ttest_ind
 
 from mesoq.commands.runs import command
 from mesoq.errors import InputError
-from tests.procedures.test_report import stored
+from tests.procedures.test_report import result, stored
 
 COLD, WARM = [0.96, 0.95, 0.97, 0.955], [0.91, 0.93, 0.92]
 
@@ -18,7 +24,7 @@ def store(folder, accuracies, cooldown, seeds=None, **changes):
             folder / f"{cooldown}-{number}",
             seed=seeds[number] if seeds else number,
             metrics={"test_accuracy": accuracy},
-            backend={"sample": "dot", "cooldown": cooldown},
+            backend=result()["backend"] | {"sample": "dot", "cooldown": cooldown},
             **changes,
         )
 
@@ -70,6 +76,42 @@ def test_capacities_for_other_targets_are_not_compared(tmp_path):
     store(tmp_path, WARM, 2, procedure="capacity", parameters={"degree": 2})
     with pytest.raises(InputError, match="different tasks"):
         runs(tmp_path, "--compare", "dot/1", "dot/2")
+
+
+def test_a_test_file_may_have_moved(tmp_path):
+    store(tmp_path, COLD, 1, parameters={"test": "here/new.csv"})
+    store(tmp_path, WARM, 2, parameters={"test": "there/new.csv"})
+    assert "is better than" in runs(tmp_path, "--compare", "dot/1", "dot/2")
+
+
+def places_in(content, place=()):
+    keys = content if isinstance(content, dict) else range(len(content))
+    for key in keys:
+        yield *place, key
+        if isinstance(content[key], dict | list):
+            yield from places_in(content[key], (*place, key))
+
+
+@pytest.mark.parametrize("junk", [None, "x", [[1]], {}])
+def test_junk_anywhere_in_a_result_is_listed_or_skipped(tmp_path, junk):
+    per_seed = [{"seed": n, "metrics": {"test_accuracy": score}} for n, score in enumerate(COLD)]
+    conditions = {"start": {"axes": {"field": {"value": 0.1}}}}
+    whole = {"seed": 0, "inputs_digest": "", "chosen": {}, "conditions": conditions}
+    whole = result(details={"per_seed": per_seed}, **whole)
+    sound = stored(tmp_path / "sound", **whole)
+    damaged = stored(tmp_path / "damaged")
+    skipped = set()
+    for *way, last in places_in(whole):
+        edited = deepcopy(whole)
+        reduce(getitem, way, edited)[last] = junk
+        (damaged / "result.json").write_text(json.dumps(edited))
+        shown = runs(tmp_path)
+        assert "over 4 seed(s)" in shown
+        if "damaged is damaged" in shown:
+            skipped.add(last)
+        with suppress(InputError):
+            runs(sound, damaged)
+    assert skipped >= {"per_seed", "seed", "format"}
 
 
 def test_repeats_of_one_seed_are_no_evidence(tmp_path):
