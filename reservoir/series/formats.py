@@ -84,12 +84,14 @@ def _table(name: str, named: Columns, format: TableFormat) -> Table:
     columns = []
     names = []
     for label, values in named:
-        column = pd.Series(pd.Series(values).values)  # without an index, and in UTC
+        column = pd.Series(values).reset_index(drop=True)
         if column.dtype.kind in "biuf":
             column = column.astype(float)
         elif column.dtype.kind == "m":
             column = column.dt.total_seconds()
-        elif column.dtype.kind != "M":
+        elif column.dtype.kind == "M":
+            column = pd.to_datetime(column, utc=True).dt.tz_convert(None)
+        else:
             column = column.astype("string[pyarrow]").fillna("").str.strip()
         columns.append(column)
         names.append(str(label))

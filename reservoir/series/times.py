@@ -113,7 +113,7 @@ def _parse(text: Any, form: str, dayfirst: bool = False) -> NDArray[Any]:
     # Two digits give a year up to 2068, which splits 1949 to 1980.
     if "%y" in form and times.max().year - times.min().year > 98:
         times = times.where(times.dt.year < 2000, times - pd.DateOffset(years=100))
-    return np.asarray(times.values)
+    return np.asarray(times.dt.tz_convert(None))
 
 
 def _order(times: NDArray[Any]) -> Integers:
