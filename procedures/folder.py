@@ -9,6 +9,7 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -29,6 +30,8 @@ STATION_COPY = "station.yaml"
 _LOCK = ".lock"
 _DEBRIS = {_LOCK, f"{RESULT}.partial"}  # of a run that was killed before it began
 ALARMS = ("trip", "could_not_park")  # the kinds of event that a user must not miss
+# What using a stored file raises, where that is torn or misshapen.
+DAMAGE = LookupError, TypeError, ValueError, AttributeError, EOFError, BadZipFile
 # What readers of a result rely on. "*" stands for every key, and a key with "?" may be missing.
 _NUMBER = int | float
 _GATES = {"*": {"operating_point_V": _NUMBER, "swing_V": _NUMBER}}
@@ -60,11 +63,7 @@ _SHAPE = {
     },
     "metrics": _SCORES,
     "controls": {"*": _SCORES},
-    "details": {
-        "parts?": [str],
-        "per_seed?": [{"seed": int, "metrics": {}}],
-        "over?": {"axis": str, "values": list, "unit": str, "runs": [str]},
-    },
+    "details": {"per_seed?": [{"seed": int, "metrics": {}}]},
     "versions": {},
     "events": [{"time": str, "kind": str, "message": str}],
     "resumed": list,

@@ -12,6 +12,7 @@ from mesoq.procedures import scores
 from mesoq.procedures.folder import Result
 
 _LEVEL = 0.05  # of a two-sided test
+_FIELD_DECIMALS = 3  # of a tesla: a magnet at zero reads back a little to either side
 # Options that say what is learnt and on what it is tested. The others say how.
 _OF_THE_TASK = {
     "order",
@@ -122,7 +123,10 @@ def _settings(result: Result) -> dict[str, Any]:
     settings = {scores.flag_of(name): value for name, value in given if name not in _WITHOUT_EFFECT}
     for name, axis in result["conditions"].get("start", {}).get("axes", {}).items():
         # An axis is read back with noise, so only its leading digits tell conditions apart.
-        settings[name] = f"{axis['value'] or 0:.2g}"
+        value = axis["value"] or 0
+        if axis.get("unit") == "T":
+            value = round(value, _FIELD_DECIMALS)
+        settings[name] = f"{value:z.2g}"
     return settings
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.procedures import scores
-from mesoq.procedures.folder import LOSSES, Result, read_result
+from mesoq.procedures.folder import DAMAGE, LOSSES, Result, read_result
 from mesoq.procedures.outcome import Canvas, Figure, Outcome, Table
 
 _WIDE_SPAN = 30  # from the least score to the largest, for a logarithmic axis
@@ -20,7 +19,7 @@ def joined(folders: Sequence[Path]) -> Outcome:
     first, *others = results = list(map(read_result, folders))
     if not others:
         return Outcome(first["summary"], first["metrics"], first["controls"], first["details"])
-    if not (folders[0] / LOSSES).exists():
+    if not any((folder / LOSSES).exists() for folder in folders):
         return across_seeds(results)
     from mesoq.procedures.verdict import judged
     from mesoq.reservoir.comparison import Losses
@@ -30,7 +29,7 @@ def joined(folders: Sequence[Path]) -> Outcome:
         try:
             with np.load(folder / LOSSES, allow_pickle=False) as arrays:
                 runs.append(Losses.from_arrays(arrays))
-        except (OSError, ValueError, EOFError, BadZipFile) as error:
+        except (OSError, *DAMAGE) as error:
             raise InputError(f"the run in {folder} is damaged: {LOSSES}: {error}") from None
     return judged(across_seeds(results), runs)
 

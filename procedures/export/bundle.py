@@ -36,39 +36,44 @@ def export_run(folder: Path, out: Path, monitor: Monitor | None = None) -> None:
     """Write a finished run's methods, figures and data to ``out``, whole or not at all."""
     result = _finished(folder)
     layout.check_unused(out)
-    details = result["details"]
-    parts = details.get("parts") or details.get("over", {}).get("runs") or ["."]
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
             draft = Path(scratch, "export").resolve()
-            draft.mkdir()
-            for part in parts:
-                if Path(part).name != part.strip("."):
-                    raise InputError(f"the run in {folder} is damaged: it names a part {part!r}")
-                _export_part(folder / part, draft / part, monitor or Monitor(), ItemLog(len(parts)))
-            public = public_result(result)
-            first = public_result(_finished(folder / parts[0]))
-            if parts != ["."]:  # a single run is its own part, and has these already
-                _require_scores_of_parts(folder, result, parts)
-                _copy_figures(folder, draft)
-                layout.write_json(draft / layout.RESULT, public)
-            kind = procedure_class(first["procedure"])
-            idle = kind(**migrated_parameters(first, kind.declared())).idle_options()
-            write_text(draft / "methods.md", whole=public, run=first, idle=idle)
-            files = {path.name for path in (draft / parts[0]).iterdir()}
-            command = _replaying_command(first)
-            write_text(draft / "README.md", run=first, parts=parts, files=files, command=command)
+            _write_draft(folder, result, draft, monitor or Monitor())
             if out.exists():
                 out.rmdir()
             draft.rename(out)
-    except InputError:
-        raise
+    except InputError as error:
+        raise InputError(str(error).replace(str(draft), str(folder))) from None
     except OSError as error:
         raise InputError(f"cannot export {folder} to {out}: {error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
+    except (*layout.DAMAGE, UndefinedError) as error:
         # An export quotes nearly all of a result, and so far more than `read_result` checks.
         raise InputError(f"the run in {folder} is damaged: {error!r}") from error
+
+
+def _write_draft(folder: Path, result: layout.Result, draft: Path, monitor: Monitor) -> None:
+    details = result["details"]
+    parts = details.get("parts") or details.get("over", {}).get("runs") or ["."]
+    for part in parts:
+        if Path(part).name != part.strip("."):
+            raise InputError(f"the run in {folder} is damaged: it names a part {part!r}")
+    runs = [_finished(folder / part) for part in parts]
+    seeds = len(details.get("per_seed", [result]))
+    places = [runs[start : start + seeds] for start in range(0, len(runs), seeds)]
+    for _, words in differing_scores(result, places):
+        raise InputError(f"the run in {folder} is damaged: its parts give {words}")
+    whole = _publish(folder, result, draft)  # a single run is also its own part
+    for part, run in zip(parts, runs, strict=True):
+        _export_part(folder / part, run, draft / part, monitor, ItemLog(len(parts)))
+    first = public_result(runs[0])
+    kind = procedure_class(first["procedure"])
+    idle = kind(**migrated_parameters(first, kind.declared())).idle_options()
+    write_text(draft / "methods.md", whole=whole, run=first, idle=idle)
+    files = {path.name for path in (draft / parts[0]).iterdir()}
+    command = _replaying_command(first)
+    write_text(draft / "README.md", run=first, parts=parts, files=files, command=command)
 
 
 def _finished(folder: Path) -> dict[str, Any]:
@@ -78,21 +83,11 @@ def _finished(folder: Path) -> dict[str, Any]:
     return result
 
 
-def _require_scores_of_parts(folder: Path, result: layout.Result, parts: list[str]) -> None:
-    runs = [_finished(folder / part) for part in parts]
-    seeds = len({run["seed"] for run in runs})
-    places = [runs[start : start + seeds] for start in range(0, len(runs), seeds)]
-    for _, words in differing_scores(result, places):
-        raise InputError(f"the run in {folder} is damaged: its parts give {words}")
-
-
-def _export_part(folder: Path, out: Path, monitor: Monitor, log: ItemLog) -> None:
+def _export_part(
+    folder: Path, result: layout.Result, out: Path, monitor: Monitor, log: ItemLog
+) -> None:
     """One ordinary run: its result, its figures and its readings."""
-    result = _finished(folder)
-    public = public_result(result)
-    out.mkdir(exist_ok=True)
-    layout.write_json(out / layout.RESULT, public)
-    _copy_figures(folder, out)
+    public = _publish(folder, result, out)
     if not result["backend"]:
         return
     stages = instruments.read_stages(folder / layout.READINGS)
@@ -109,12 +104,17 @@ def _export_part(folder: Path, out: Path, monitor: Monitor, log: ItemLog) -> Non
         write_data_set(out / "items.nc", items, public)
 
 
-def _copy_figures(folder: Path, out: Path) -> None:
+def _publish(folder: Path, result: layout.Result, out: Path) -> layout.Result:
+    """Write a run's figures and the public part of its result, which is returned."""
+    public = public_result(result)
+    out.mkdir(exist_ok=True)
+    layout.write_json(out / layout.RESULT, public)
     for drawing in folder.glob("*.pdf"):
         if drawing.stem not in _OF_A_RECORDING:
             (out / "figures").mkdir(exist_ok=True)
             for suffix in (".pdf", ".png", ".csv"):
                 shutil.copy(drawing.with_suffix(suffix), out / "figures")
+    return public
 
 
 def _replaying_command(result: layout.Result) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-from mesoq.procedures.folder import Result
+from mesoq.procedures.folder import STATION_COPY, Result
 
 # Only what is listed here is kept, since a lab's own backend may store anything.
 _OF_THE_RESULT = {
@@ -26,7 +26,7 @@ _FOLDERS = re.compile(r"(?<![^\s(\"'])(?:[A-Za-z]:|~|\.+|\\)?[\\/](?:[^\\/\s]+[\
 
 def public_result(result: Result) -> dict[str, Any]:
     """The result without its events, addresses and paths. A file keeps its bare name."""
-    kept = _only(result, _OF_THE_RESULT) | {"backend": None}
+    kept = _only(result, _OF_THE_RESULT) | {"backend": None, "station": STATION_COPY}
     if backend := result["backend"]:
         settings = _only(backend["settings"], _OF_THE_SETTINGS)
         kept["backend"] = _only(backend, _OF_THE_BACKEND) | {"settings": settings}

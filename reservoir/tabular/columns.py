@@ -56,18 +56,14 @@ class Columns:
         numbers = frame.drop(columns=list(self.categories)).astype(float)
         parts = [numbers.fillna(self.medians)]
         for name, known in self.categories.items():
-            from sklearn.preprocessing import OneHotEncoder  # slow to import
-
             column = spelt_as(frame[name], known)
             for new in column[column.notna() & ~column.isin(known)]:
                 raise InputError(
                     f"the column {name} has the category {new!r}, and the model learnt only "
                     f"{listed(known)}; {way_out}"
                 )
-            encoder = OneHotEncoder(
-                categories=[known], handle_unknown="ignore", sparse_output=False
-            )
-            parts.append(encoder.fit_transform(column.to_frame()))
+            places = column.map({value: place for place, value in enumerate(known)})
+            parts.append(places.to_numpy(float)[:, None] == np.arange(len(known)))
         return np.hstack([*parts, frame[self.often_missing].isna()], dtype=float)
 
 

@@ -62,6 +62,7 @@ def test_a_task_replays_from_its_export_by_the_command_that_it_names(
     stored = read_result(folder)
     assert str(tmp_path).encode() not in everything_in(out) and b"secret" not in everything_in(out)
     assert (out / "figures/conductance.pdf").is_file()
+    assert read_result(out)["metrics"] == stored["metrics"]  # so `mesoq runs` lists it
 
     methods = (out / "methods.md").read_text(encoding="utf-8")
     applied = "encoding" in options
@@ -201,8 +202,11 @@ def test_trained_masks_are_replayed_as_they_were_applied(simulator, tmp_path, mo
         Trainer, "networks", lambda self, *job: networks(replace(self, seed=99), *job)
     )
     export_run(folder, tmp_path / "paper")
+    (folder / "masks/table1-split1.npz").write_bytes(b"PK\x03\x04 torn")
+    with pytest.raises(InputError, match="is damaged"):
+        export_run(folder, tmp_path / "other")
     shutil.rmtree(folder / "masks")
-    with pytest.raises(InputError, match="never measured"):
+    with pytest.raises(InputError, match="run never measured"):
         export_run(folder, tmp_path / "other")
 
 

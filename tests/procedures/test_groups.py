@@ -78,6 +78,13 @@ def test_capacities_for_other_targets_are_not_compared(tmp_path):
         runs(tmp_path, "--compare", "dot/1", "dot/2")
 
 
+def test_runs_at_zero_field_are_repeats_whatever_the_magnet_reads_back(tmp_path):
+    for seed, field in enumerate([3e-5, -2e-5, 0.0, 0.002]):
+        axes = {"field": {"value": field, "unit": "T"}}
+        stored(tmp_path / str(seed), seed=seed, conditions={"start": {"axes": axes}})
+    assert "over 3 seed(s)" in runs(tmp_path)
+
+
 def test_a_test_file_may_have_moved(tmp_path):
     store(tmp_path, COLD, 1, parameters={"test": "here/new.csv"})
     store(tmp_path, WARM, 2, parameters={"test": "there/new.csv"})

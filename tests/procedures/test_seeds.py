@@ -13,7 +13,7 @@ from mesoq.instruments import read_stages
 from mesoq.procedures.export.bundle import export_run
 from mesoq.procedures.folder import read_result
 from mesoq.procedures.runner import resume_run, run_procedure
-from mesoq.procedures.seeds import across_seeds
+from mesoq.procedures.seeds import across_seeds, joined
 from mesoq.procedures.transport import scan
 from mesoq.procedures.transport.learn import Learn
 from mesoq.procedures.transport.narma import Narma
@@ -54,6 +54,17 @@ def test_each_seed_scores_as_it_does_alone_and_a_stopped_run_goes_on(
     assert list(folder.rglob("*.html")) == [folder / "report.html"]
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert page.count("data:image/png") == 3 and 'href="seed-4/trace.pdf"' in page
+
+
+def test_a_seed_without_its_losses_is_named_and_never_costs_the_verdict(simulator, tmp_path):
+    folder = run_procedure(Narma(**SMALL, seeds=2), simulator, tmp_path / "run")
+    seeds = [folder / "seed-0", folder / "seed-1"]
+    np.savez(seeds[0] / "losses.npz", other=1)
+    with pytest.raises(InputError, match="seed-0 is damaged"):
+        joined(seeds)
+    (seeds[0] / "losses.npz").unlink()
+    with pytest.raises(InputError, match="seed-0 is damaged"):
+        joined(seeds)
 
 
 def test_seeds_go_with_an_axis(simulator, tmp_path, monkeypatch):
