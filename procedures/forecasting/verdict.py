@@ -18,6 +18,7 @@ from mesoq.typing import Integers
 _FEW_BLOCKS = 5  # with fewer, the paired test misses even a large gain
 _WELL_OUTSIDE = 1.1  # on the model's scale, which ends at 1
 _MANY_OUTSIDE = 0.05  # of the test values; a stationary series has far fewer
+_SQUEEZED = 0.03  # of the training range: a model can hardly tell values within it apart
 _SIMPLEST = {"mean": "the training mean", "persistence": "persistence"}
 
 
@@ -143,6 +144,15 @@ def _caveats(data: WindowedSeries, framing: Framing, subject: str) -> list[str]:
         lines.append(
             f"The {subject} adds a correction to a linear autoregression of order "
             f"{framing.linear.order}, which has its share in the score."
+        )
+    seen = data.scaled[: data.split]
+    low, middle, high = np.quantile(seen, [0.05, 0.5, 0.95], axis=0)
+    for column in np.flatnonzero(high - low < 2 * _SQUEEZED):
+        step = abs(seen[:, column] - middle[column]).argmax()
+        lines.append(
+            f"Rare values such as {data.values[step, column]:g}, at step {step:,}, set the scale, "
+            f"and squeeze nine values in ten into under {_SQUEEZED:.0%} of it. If they are "
+            "glitches, name them with --missing."
         )
     examples = data.examples(framing)
     outside = np.mean(abs(examples.inputs[examples.test]) > _WELL_OUTSIDE)

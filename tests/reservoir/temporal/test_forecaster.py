@@ -87,6 +87,13 @@ def test_worse_is_said_as_plainly_as_better():
     assert "is worse than the training mean, and is worse than persistence" in str(found.summary)
 
 
+def test_a_glitch_that_sets_the_scale_is_named():
+    values = np.sin(0.2 * np.arange(600))
+    assert "glitches" not in str(judged(values, 4).summary)
+    values[300] = 400
+    assert "such as 400, at step 300" in str(judged(values, 4).summary)
+
+
 def test_a_large_gain_on_a_short_test_is_neither_claimed_nor_denied():
     found = judged(np.sin(0.4 * np.arange(60)), 4)
     assert found.metrics["test_mse"] < 1e-6 * found.controls["persistence"]["test_mse"]
