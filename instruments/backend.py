@@ -188,6 +188,10 @@ class ConductorBackend(StationEntry):
         """A fresh value of each interlock. One that is out of bounds takes its action."""
         return {}
 
+    def unwatched_gates(self) -> list[str]:
+        """The gates whose leakage no interlock would see, where the station shows that."""
+        return []
+
     def conditions(self) -> Json:
         """What stood still during the work, and the interlocks' values over time, as JSON."""
         return self._conditions_by(self._value_of)

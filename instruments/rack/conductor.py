@@ -153,6 +153,16 @@ class LabConductor(HardwareConductor):
                 )
         return found
 
+    def unwatched_gates(self) -> list[str]:
+        """Those without a current sensor, if every such sensor is on another gate's channel."""
+        rack, settings = self._rack, self.settings
+        locks = [lock for lock in settings.interlocks.values() if lock.unit == "A"]
+        sensed = {rack.original(lock.parameter).instrument for lock in locks}
+        channels = {n: rack.original(gate.source).instrument for n, gate in settings.gates.items()}
+        if sensed.difference(channels.values()):  # a sensor elsewhere may see any gate's current
+            return []
+        return [name for name, channel in channels.items() if channel not in sensed]
+
     def make_axes(self) -> list[Axis]:
         """The station's axes, each with its mover."""
         return [

@@ -40,6 +40,13 @@ def _is_a_fraction(ratio: float) -> float:
     return ratio
 
 
+def _is_a_gain(volts_per_ampere: float) -> float:
+    if volts_per_ampere < 1:
+        inverse = 1 / volts_per_ampere
+        raise ValueError(f"this is in V/A, where a dial may show A/V; did you mean {inverse:g}?")
+    return volts_per_ampere
+
+
 def _names_a_parameter(path: str) -> str:
     if not all(path.split(".")) or "." not in path:
         raise ValueError(f"{path!r} must name an instrument's parameter, as dac.ch01.dc_constant_V")
@@ -102,7 +109,7 @@ class VoltageProbes(MeterSettings):
 class ReadoutSettings(MeterSettings):
     """The meter of the current, and the circuit that turns its signal into a conductance."""
 
-    gain_V_per_A: Positive | None = None
+    gain_V_per_A: Annotated[Positive, AfterValidator(_is_a_gain)] | None = None
     sign: Literal[1, -1] | None = None
     excitation_V: Number | None = None
     excitation: str | None = None

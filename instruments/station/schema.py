@@ -117,6 +117,8 @@ def _in_words(error: Mapping[str, Any], where: str) -> str:
             return f"{place} is missing"
         case "value_error":
             return f"{place}: {error['ctx']['error']}"
+        case "too_long" if error["ctx"]["field_type"] == "Tuple":
+            return f"{place} {_WORDS['tuple']}, with decimal points, not {error['input']!r:.60}"
         case "string_pattern_mismatch":
             return f"{place} is no valid name: use letters, digits and underscores, a letter first"
     words = _WORDS.get(error["type"].split("_")[0]) or error["msg"].replace("Input should", "must")

@@ -41,6 +41,8 @@ def command(station: Path | None) -> None:
                 if isinstance(conductor, instruments.HardwareConductor):
                     shows_engines = False
                     _show_rack(conductor)
+                    if not problems and (unwatched := conductor.unwatched_gates()):
+                        click.echo(f"Note: no interlock reads a leak of {', '.join(unwatched)}.")
                     if not conductor.readout_problems():
                         problems += _try_a_reading(conductor)
     if not problems and shows_engines:
@@ -85,6 +87,7 @@ def _show(conductor: "ConductorBackend") -> None:
         else:
             line += f"fixed at {centre:g} V"
         if conductor.moves_hardware:
+            line += f", parks at {gate.park_V:g} V" if gate.park_V else ""
             line += f", steps of {1e3 * gate.max_step_V:g} mV at {1e3 * gate.slew_V_per_s:g} mV/s"
         click.echo(line)
     for limit in conductor.settings.differences:

@@ -155,7 +155,8 @@ def field_verdict(field: FieldResponse) -> str:
     scale = f", with a correlation field of {1e3 * width:.2g} mT" if width else ""
     seen = (
         f"In the field the conductance fluctuates reproducibly, by {field.fluctuation:.2g} e²/h"
-        f"{scale}. The ripples at B and -B correlate by {field.symmetry:.2f}"
+        f"{scale}. Corrected for their noise, the ripples at B and -B correlate by "
+        f"{field.symmetry:.2f}"
     )
     if field.shows_interference:
         return f"{seen}. This is evidence for quantum interference."

@@ -61,7 +61,7 @@ class Walk:
     volts: list[float] = field(default_factory=list)
     currents: dict[str, list[float]] = field(default_factory=dict)  # by interlock, in A
     conductance: list[float] = field(default_factory=list)  # in e^2/h, if it was read
-    ended_by: str = ""  # "leakage", "pinch-off" or "range"; empty while it goes on
+    ended_by: str = ""  # leakage, pinch-off, range or differences; empty while it goes on
 
     @property
     def safe_end(self) -> float:
@@ -95,8 +95,10 @@ class Way:
             raise InputError(f"--step {step:g} would take more than {_MOST_STEPS:,} steps")
         self.volts = np.linspace(start, end, steps + 1)
         limits.checked_batch(self.patterns([start]))
+        self._ends_at = "range"
         while breach := limits.too_far_apart(self.patterns(self.volts)):
             self.volts = self.volts[: breach[0]]
+            self._ends_at = "differences"
 
     def patterns(self, volts: Floats | Sequence[float]) -> Floats:
         """(n, gates): the walking gates at each of these voltages, and the others as they stood."""
@@ -124,7 +126,7 @@ class Way:
                         walk.ended_by = "leakage" if leaks else "pinch-off"
                         return walk
                     advance(1)
-            walk.ended_by = "range"
+            walk.ended_by = self._ends_at
             return walk
         finally:
             write_json(path, asdict(walk))

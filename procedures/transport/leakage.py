@@ -30,6 +30,11 @@ class Leakage(TakesFirstSteps):
         gates = steps.named_gates(conductor, self.gates) or steps.untried_gates(conductor)
         if not gates:
             raise InputError("every gate is fixed and set; name those to try with --gates")
+        if unwatched := [gate for gate in gates if gate in conductor.unwatched_gates()]:
+            raise InputError(
+                f"no interlock reads the current of {', '.join(unwatched)}; check each interlock's "
+                "parameter, or name other gates with --gates"
+            )
         self._ways = {
             (gate, direction): Way(conductor, [gate], sign, self.step)
             for gate in gates
@@ -47,7 +52,7 @@ class Leakage(TakesFirstSteps):
         return steps.plan_of(run, self._ways.values(), slice(1), lines)
 
     def compute(self, run: Run) -> Outcome:
-        """Walk each gate both ways, and narrow its range where it leaked."""
+        """Walk each gate both ways, and narrow its range to what was tried and did not leak."""
         walks: dict[str, list[Walk]] = {}
         for (gate, direction), way in self._ways.items():
             walks.setdefault(gate, []).append(way.walk(run, f"leakage-{gate}-{direction}"))
@@ -60,13 +65,15 @@ class Leakage(TakesFirstSteps):
         leaking = []
         for gate, (down, up) in walks.items():
             keys = steps.tuned_settings(run, gate)
-            low = down.safe_end if down.ended_by == "leakage" else keys.range_V[0]
-            high = up.safe_end if up.ended_by == "leakage" else keys.range_V[1]
+            low = keys.range_V[0] if down.ended_by == "range" else down.safe_end
+            high = keys.range_V[1] if up.ended_by == "range" else up.safe_end
             suggested[gate] = steps.fitted_into(keys.operating_point_V, keys.swing_V, low, high)
             finding = f"shows no leakage from {down.volts[-1]:.3g} to {up.volts[-1]:.3g} V"
             if onsets := [f"{w.volts[-1]:.3g} V" for w in (down, up) if w.ended_by == "leakage"]:
                 finding = f"begins to leak at {' and at '.join(onsets)}"
                 leaking.append(gate)
+            if "differences" in (down.ended_by, up.ended_by):
+                finding += ", and its limit in differences let it go no further"
             summary.append(f"Gate {gate} {finding}. Suggested range: {low:g} to {high:g} V.")
             amperes = {name: down.currents[name][::-1] + up.currents[name] for name in up.currents}
             sensors.append(max(amperes, key=lambda name: np.ptp(amperes[name])))

@@ -116,6 +116,8 @@ SLIPS = [
     ("max_step_V: 0.02", "max_step_V: 1e-5", "resolution of its source"),
     ("on_exit: park", "", "on_exit is missing"),
     ("divider: 1", "divider: 10", r"did you mean 0\.1"),
+    ("gain_V_per_A: ", "gain_V_per_A: 1e-7 #", r"did you mean 1e\+07"),
+    ("range_V: [", "range_V: [-0,8, 0] #", r"\[lowest, highest\], with decimal points"),
     ("divider: 1", "initial_value: 0.1", "never writes a voltage"),
     ("  dac:\n", "  dac:\n    parameters: {ch01.dc_constant_V: {initial_value: 1}}\n", "a jump"),
     ("ch02.dc_constant_V", "ch01.dc_constant_V", "gates g1 and g2 share"),

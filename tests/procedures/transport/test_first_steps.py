@@ -29,6 +29,23 @@ def test_leakage_stops_short_of_the_interlock_and_narrows_only_what_leaks(rig, m
 
 
 @pytest.mark.usefixtures("simulated_time")
+def test_leakage_suggests_no_voltage_that_a_difference_kept_it_from(rig):
+    lab = rig(leak_onset=0.5, max_difference=0.2)
+    folder = run_procedure(Leakage(gates="g1"), lab.station, lab.folder / "run", yes=True)
+    assert gates_of(folder)["g1"].range_V == (-0.2, 0.2)
+    assert "differences let it go no further" in read_result(folder)["summary"][0]
+
+
+def test_a_gate_whose_interlock_reads_another_channel_is_named_and_not_tried(rig, command):
+    lab = rig()
+    lab.station.write_text(lab.station.read_text().replace("ch02.read", "ch01.read"))
+    assert "no interlock reads a leak of g2." in command("check", "--station", lab.station)
+    with pytest.raises(InputError, match="no interlock reads the current of g2;"):
+        run_procedure(Leakage(), lab.station, lab.folder / "run", yes=True)
+    assert not lab.seen
+
+
+@pytest.mark.usefixtures("simulated_time")
 def test_pinch_off_stops_at_a_leak_that_comes_first(rig, monkeypatch):
     lab, faults = rig(leak_onset=0.3, pinch_off=-0.8), watch_figures(monkeypatch)
     result = read_result(run_procedure(Pinchoff(), lab.station, lab.folder / "run", yes=True))
