@@ -125,7 +125,8 @@ class _Problem:
         is_left_out = np.isin(self.rows, np.concatenate(left_out))
         rows = self.rows[np.argsort(is_left_out, kind="stable")]
         first, precision = np.sum(~is_left_out), self.precision
-        targets, row_weights = self.targets[rows], self.weights[rows]
+        level = self.targets[rows].mean(axis=0)  # an offset would take the digits of the solution
+        targets, row_weights = self.targets[rows] - level, self.weights[rows]
         centred = self.features[rows].astype(precision, copy=False)
         centre = centred.mean(axis=0, dtype=float).astype(precision)
         centred -= centre
@@ -168,7 +169,7 @@ class _Problem:
             remaining = duals_of(mended).reshape(len(rows), len(trains), -1) * trains.T[:, :, None]
             weights = np.tensordot(centred, remaining.astype(precision), (0, 0))
             return [
-                Linear(w, shares[n] @ targets - (centre + means[n]) @ w, penalty, loss(n))
+                Linear(w, level + shares[n] @ targets - (centre + means[n]) @ w, penalty, loss(n))
                 for n, w in enumerate(weights.swapaxes(0, 1).astype(float, order="C"))
             ]
 

@@ -118,3 +118,11 @@ def test_splits_keep_test_clips_out_of_validation(kind):
 def test_too_few_clips_for_a_split(kind, pattern):
     with pytest.raises(InputError, match="too few"):
         make_splits([clip for clip in demo_set()[0] if clip.path.match(pattern)], kind, 0)
+
+
+@pytest.mark.parametrize("shape", [(80, 120), (200, 20)])
+def test_a_targets_offset_moves_the_intercept_alone(shape):
+    x, y, splits = problem(*shape)
+    x = x.astype(np.float32)
+    plain, raised = (fit_ridge(x, y + level, splits, LADDER, single=True)[0] for level in (0, 5e9))
+    assert raised(x) - 5e9 == pytest.approx(plain(x), abs=1e-3)
