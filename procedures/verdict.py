@@ -13,6 +13,7 @@ _QUESTIONS = {name: control.question for name, control in CONTROLS.items()} | {
     "linear_changes": "nonlinearity",  # these two are a forecast's alone
     "lstm": "ordinary computing",
 }
+_FORMULAS = ("linear", "background")  # either may suit a task better than the waves of digital do
 # For each question: yes, no, not shown, and no by the nature of the sample.
 _ANSWERS = {
     "nonlinearity": (
@@ -53,9 +54,8 @@ def judged(outcome: Outcome, runs: Sequence[Losses]) -> Outcome:
     for question, answers in _ANSWERS.items():
         asked = {name: gain for name, gain in gains.items() if _QUESTIONS.get(name) == question}
         if question == "ordinary computing" and asked and all(g.better for g in asked.values()):
-            # Whatever else it loses to is ordinary computing too. So is its own smooth part, which
-            # is a formula, and may suit a task better than the waves of digital do.
-            asked |= {name: g for name, g in gains.items() if g.worse or name == "background"}
+            # Whatever else it loses to is ordinary computing too.
+            asked |= {name: g for name, g in gains.items() if g.worse or name in _FORMULAS}
         if asked:
             sentences[question] = _answer(answers, asked, runs, guesses).format(subject)
     measure = "accuracy" if first.counts else "r2"

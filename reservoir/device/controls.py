@@ -63,7 +63,12 @@ class Survey:
         if self.choice.channels:
             further = [_separated(self.volts, read.T) for read in table.readings.T[1:]]
             table = replace(table, channels=np.dstack([f.background(self.volts) for f in further]))
-        return replace(table, passes=table.passes - table.passes.mean(axis=0) + smooth)
+        if table.on_lines:
+            return replace(table, passes=smooth[None])
+        # The passes' deviations add up to zero. With their own signs, a readout would learn the
+        # noise of one half, and be tested on its opposite.
+        signs = np.random.default_rng(self.choice.seed).choice([-1, 1], table.passes.shape)
+        return replace(table, passes=smooth + signs * table.deviations)
 
     def if_dead(self) -> str:
         """Words for a sample whose gates do nothing, and else none."""

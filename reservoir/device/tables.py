@@ -91,9 +91,14 @@ class MeasuredTable:
         """A pool of errors with the spread of one real reading, in e^2/h."""
         if self.reading_noise is not None and np.isfinite(self.reading_noise):
             return np.asarray(self.reading_noise * ndtri((np.arange(_POOL) + 0.5) / _POOL))
+        return self.deviations.ravel()
+
+    @property
+    def deviations(self) -> Floats:
+        """Of each pass from the mean of all, scaled to the spread of a pass about the truth."""
         count = len(self.passes)
         deviations = self._centred - self._centred.mean(axis=0)
-        return np.asarray(deviations.ravel() * np.sqrt(count / (count - 1)))
+        return np.asarray(deviations * np.sqrt(count / (count - 1)))
 
     @property
     def noise(self) -> float:

@@ -49,6 +49,9 @@ def test_the_background_is_the_smooth_part_with_the_samples_own_noise():
         (table.passes.mean(axis=0) - smooth(device.volts)).reshape(-1, device.choice.grid(2).levels)
         for table in (background.table, device.table)
     )
+    noise = background.table.passes - device.survey.separation.background(device.volts)
+    assert abs(np.corrcoef(noise)[0, 1]) < 0.1  # or training would mislead the test
+    assert noise.std() == pytest.approx(0.01, rel=0.05)
     # The slowest ripples cannot be told from a background. Their bends can.
     assert left.std() < ripples.std() < 0.5 * smooth(device.volts).std()
     assert np.diff(left[:, ::6], 2).std() < 0.1 * np.diff(ripples[:, ::6], 2).std()
