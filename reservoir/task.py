@@ -26,6 +26,8 @@ Advance = Callable[[int], None]  # reports steps that are done, and raises if th
 
 _KINDS = {1: "sequences", 2: "rows", 3: "clips"}  # by the number of axes of a task's inputs
 _UNEQUAL = 4  # the commonest class against the rarest, from where plain accuracy misleads
+_ROUNDING = 1e-15  # of a column's values: a spread below it is none
+_SQUEEZED = 0.03  # of a range: a model can hardly tell values apart that all lie within it
 _ALIKE_SCALES = 0.2  # two scalings that differ by less give the same model
 
 
@@ -47,7 +49,16 @@ def spreads(values: Floats) -> Floats:
     """Each column's standard deviation; infinite where it is constant, so that dividing gives 0."""
     centred = values - values[0]  # a constant column becomes exactly zero
     variance = np.einsum("nd,nd->d", centred, centred) / len(values) - centred.mean(axis=0) ** 2
-    return np.asarray(np.sqrt(np.where(variance > 0, variance, np.inf)))
+    varies = variance > (_ROUNDING * values[0]) ** 2
+    return np.asarray(np.sqrt(np.where(varies, variance, np.inf)))
+
+
+def outliers(values: Floats) -> list[tuple[int, int]]:
+    """The (row, column) of the furthest value in each column whose range rare values set."""
+    low, middle, high = np.quantile(values, [0.05, 0.5, 0.95], axis=0)
+    is_squeezed = (low < high) & (high - low < _SQUEEZED * np.ptp(values, axis=0))
+    rows = abs(values - middle).argmax(axis=0)
+    return [(int(rows[column]), int(column)) for column in np.flatnonzero(is_squeezed)]
 
 
 def input_scales(seen: Floats) -> list[Floats]:

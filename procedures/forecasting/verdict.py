@@ -9,6 +9,7 @@ import numpy as np
 from mesoq.procedures.forecasting.figures import horizon_figure, trajectory_figure
 from mesoq.procedures.outcome import Outcome
 from mesoq.reservoir.comparison import Comparison, Losses, compare, time_blocks
+from mesoq.reservoir.task import outliers
 from mesoq.reservoir.temporal.forecaster import VALID_ERROR, Forecasts, valid_steps
 from mesoq.reservoir.temporal.framing import Framing
 from mesoq.reservoir.temporal.intervals import Intervals
@@ -18,7 +19,6 @@ from mesoq.typing import Integers
 _FEW_BLOCKS = 5  # with fewer, the paired test misses even a large gain
 _WELL_OUTSIDE = 1.1  # on the model's scale, which ends at 1
 _MANY_OUTSIDE = 0.05  # of the test values; a stationary series has far fewer
-_SQUEEZED = 0.03  # of the training range: a model can hardly tell values within it apart
 _SIMPLEST = {"mean": "the training mean", "persistence": "persistence"}
 
 
@@ -145,14 +145,10 @@ def _caveats(data: WindowedSeries, framing: Framing, subject: str) -> list[str]:
             f"The {subject} adds a correction to a linear autoregression of order "
             f"{framing.linear.order}, which has its share in the score."
         )
-    seen = data.scaled[: data.split]
-    low, middle, high = np.quantile(seen, [0.05, 0.5, 0.95], axis=0)
-    for column in np.flatnonzero(high - low < 2 * _SQUEEZED):
-        step = abs(seen[:, column] - middle[column]).argmax()
+    for step, column in outliers(data.scaled[: data.split]):
         lines.append(
             f"Rare values such as {data.values[step, column]:g}, at step {step:,}, set the scale, "
-            f"and squeeze nine values in ten into under {_SQUEEZED:.0%} of it. If they are "
-            "glitches, name them with --missing."
+            "and leave the others too close to tell apart. Name any glitch with --missing."
         )
     examples = data.examples(framing)
     outside = np.mean(abs(examples.inputs[examples.test]) > _WELL_OUTSIDE)

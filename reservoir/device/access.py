@@ -76,7 +76,8 @@ class UsesDevice(BaseEstimator):  # type: ignore[misc]
 
     def _pattern_choice(self, encoding: str, voltages: int) -> PatternChoice:
         if self.control not in CONTROLS:
-            raise InputError(f"control must be one of {CONTROLS}, not {self.control!r}")
+            known = f"{CONTROLS}, or for an estimator 'linear' or 'software'"
+            raise InputError(f"control must be one of {known}, not {self.control!r}")
         if self.amplitude == 0:
             raise InputError("amplitude must be above zero, or None to leave it to the calibration")
         return PatternChoice(

@@ -31,7 +31,7 @@ class Columns:
     @classmethod
     def of(cls, frame: Any, way_out: str) -> "Columns":
         """Those of a DataFrame. Whatever is not numeric holds categories."""
-        numbers = frame.select_dtypes(["number", "bool"])
+        numbers = frame.infer_objects().select_dtypes(["number", "bool"])
         categories = {}
         for name, column in frame.drop(columns=numbers.columns).items():
             found = categories[name] = spellings(column)
@@ -84,4 +84,4 @@ def spelt_as(column: Any, known: Collection[str]) -> Any:
 
 
 def _likeness(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".0").rstrip(".")

@@ -14,7 +14,7 @@ from mesoq.reservoir.series.record import TableFormat, listed
 from mesoq.reservoir.tabular.columns import Columns, spelt_as
 from mesoq.reservoir.tabular.examples import Examples
 from mesoq.reservoir.tabular.rows import Roles, Rows, read_rows
-from mesoq.reservoir.task import Task, spreads
+from mesoq.reservoir.task import Task, outliers, spreads
 from mesoq.typing import Integers
 
 MAX_CLASSES = 1000
@@ -88,6 +88,13 @@ class DataSet:
                 f"{listed((f'{name} is missing in {count:,}' for name, count in gaps), '; ')} of "
                 f"{len(rows.inputs):,} rows. They are kept: a gap is an input of its own, beside "
                 "the column's median. --inputs can leave a column out."
+            )
+        numbers = rows.inputs[list(self.columns.medians)].astype(float).fillna(self.columns.medians)
+        if far := outliers(numbers.to_numpy()):
+            named = (f"{numbers.iat[row, n]:g} in {numbers.columns[n]}" for row, n in far)
+            notes.append(
+                f"Rare values such as {listed(named)} set the scale, and leave the others too "
+                "close to tell apart. Name any glitch with --missing, or take the logarithm."
             )
         if (cases := self.examples.cases) is not None:
             notes.append(
@@ -183,8 +190,8 @@ class DataSet:
             ):
                 raise InputError(
                     f"the class {self.classes[unseen]!r} lies only among the test rows, so it "
-                    "cannot be learnt; leave it out, bring it in more rows and groups, or try "
-                    "--split folds; --kind values learns numbers as values"
+                    "cannot be learnt; --kind values learns numbers as values. Else leave it out, "
+                    "bring it in more rows and groups, or if it has several try --split folds"
                 )
         for items in () if self.classes else (task.training(task.splits[0]), task.tested):
             for name in self.rows.targets.columns[np.ptp(task.targets[items], axis=0) == 0]:

@@ -6,6 +6,8 @@ from sklearn.datasets import load_diabetes, load_wine
 from mesoq.errors import InputError
 from mesoq.instruments import open_conductor
 from mesoq.procedures.prediction import predict
+from mesoq.reservoir.tabular.columns import Columns
+from mesoq.reservoir.task import spreads
 from tests.figures import watch_figures
 
 SMALL = {"nodes": 100, "max_patterns": 900}
@@ -199,3 +201,18 @@ def test_new_rows_are_read_as_the_table_was(run, tmp_path):
     assert predict(folder, [new])[0][:, 0] == pytest.approx([2.5, 5, 0.8], abs=0.2)
     with pytest.raises(InputError, match=r"site has the category 'west'.*north, south"):
         predict(folder, [written(new, x=[0.5, 0.6], site="west")])
+
+
+def test_a_glitch_is_named_and_a_column_of_rounding_errors_counts_as_constant(run, tmp_path):
+    x = np.random.default_rng(0).uniform(-1, 1, 100)
+    counts = np.arange(1, 101)
+    assert np.isinf(spreads((0.1 * counts / counts)[:, None]))
+    table = written(tmp_path / "t.csv", x=np.where(counts == 7, 1e4, x), y=np.sin(3 * x))
+    summary = run("learn", data=table, target="y", split="holdout", **SMALL)["summary"]
+    assert "such as 10000 in x set the scale" in str(summary)
+
+
+def test_numbers_stay_what_they_are_whatever_type_pandas_gives_them():
+    frame = pd.DataFrame({"x": np.arange(6.0).astype(object), "c": pd.Categorical([1, 2] * 3)})
+    new = pd.DataFrame({"x": [0.5, 1.5], "c": [2, np.nan]})
+    assert Columns.of(frame, "").encoded(new).tolist() == [[0.5, 0, 1], [1.5, 0, 0]]

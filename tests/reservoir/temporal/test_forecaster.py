@@ -89,7 +89,7 @@ def test_worse_is_said_as_plainly_as_better():
 
 def test_a_glitch_that_sets_the_scale_is_named():
     values = np.sin(0.2 * np.arange(600))
-    assert "glitches" not in str(judged(values, 4).summary)
+    assert "glitch" not in str(judged(values, 4).summary)
     values[300] = 400
     assert "such as 400, at step 300" in str(judged(values, 4).summary)
 
