@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pymeasure.experiment import IntegerParameter, Parameter
 
 from mesoq.errors import InputError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from mesoq.procedures.context import Run
 
 _AT_ONCE = 8
+_ROUNDING = 1e-6  # of the range, by which machines may differ
 
 
 class Score(Experiment):
@@ -56,7 +58,10 @@ class Score(Experiment):
             first.data = Path(trained.get("working_directory", "."), Path(first.data).expanduser())
         first.data = self.data or first.data
         data, view = first.windowed()
-        if data.digest(view) != trained.get("inputs_digest"):
+        # The digest is of scaled values, and so is blind to another unit.
+        highest = trained["details"].get("scale", vars(data.scale))["high"]
+        is_same_unit = np.allclose(highest, data.scale.high, atol=_ROUNDING * data.scale.half_range)
+        if data.digest(view) != trained.get("inputs_digest") or not is_same_unit:
             raise InputError(f"{data.source.name} is not the series that {self.model} learnt")
         self._data = data
         self._view = view
@@ -71,8 +76,6 @@ class Score(Experiment):
 
     def compute(self, run: "Run") -> Outcome:
         """Predict the test part on the station's engine, and on the exact one."""
-        import numpy as np
-
         from mesoq.procedures.forecasting.trainings import keep_to_engine
         from mesoq.procedures.forecasting.verdict import forecast_outcome
         from mesoq.reservoir.qfwp.runners import reseed

@@ -59,6 +59,10 @@ class SeriesAdapter:
         if self.intervals:
             recent = as_columns(values)[-self.intervals.memory - 2 :]
             reach = self.intervals.reach(recent, np.array([len(recent)]), steps)[0]
+            # Relative errors grow with the level, which the widths hold only as far as they go.
+            levels = self.framing.scale.base(ahead)
+            measured = min(len(self.intervals.widths), steps)
+            reach[measured:] *= levels[measured:] / levels[measured - 1]
         shape = (3, steps, *np.shape(self.framing.scale.low))
         return ValuesAhead(*np.reshape([ahead, ahead - reach, ahead + reach], shape))
 
@@ -133,6 +137,9 @@ class SeriesAdapter:
             )
         for note in series.notes:
             request.monitor.say(f"{file}: {note}")
+        if series.gaps:
+            when = "" if series.times is None else f", at {series.times[-1]}"
+            request.monitor.say(f"{file}: the first forecast follows its last whole row{when}.")
         values = series.values[series.starts[-1] :]
         if len(values) < self.framing.window and len(series.starts) > 1:
             raise InputError(

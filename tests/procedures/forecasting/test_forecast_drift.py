@@ -80,6 +80,21 @@ def test_a_stored_model_refuses_a_series_in_another_unit(finish):
     finish(Forecast(data="kelvin.npy", epochs=2))
     with pytest.raises(InputError, match=r"learnt values from 0\.014.* one of 1[45]\..* its unit"):
         Forecaster.load("run").continued(1000 * kelvin)
+    np.save("millikelvin.npy", 1000 * kelvin)
+    with pytest.raises(InputError, match="not the series that run learnt"):
+        finish(Score(model="run", data="millikelvin.npy"), "score")
+
+
+@pytest.mark.usefixtures("scores_only")
+def test_relative_intervals_keep_up_with_the_level_and_a_gap_at_the_end_is_placed(finish, capsys):
+    values = np.exp(STEPS / 60 + 0.01 * np.random.default_rng(0).normal(size=420).cumsum())
+    table = pd.DataFrame({"time": STEPS, "x": np.append(values[:417], [np.nan] * 3)})
+    table.to_csv("growing.csv", index=False)
+    finish(Forecast(data="growing.csv", learn="relative", epochs=10, window=4))
+    ((ahead, _, high),) = predict("run", ["growing.csv"], steps=400, intervals=True)
+    shares = high / ahead - 1
+    assert shares[399] > shares[199] > shares[99]
+    assert "follows its last whole row, at 416" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
