@@ -106,7 +106,7 @@ def carry_out(work: Work, run: Run, result: dict[str, Any]) -> Outcome:
         else:
             record.finish(outcome)
     except BaseException as error:
-        with suppress(OSError, MemoryError, MesoqError):  # a full disk must not hide the cause
+        with suppress(Exception):  # a full disk or a half-done import must not hide the cause
             record.stop(*ending(error))
         raise
     return outcome

@@ -35,6 +35,8 @@ def write_files(folder: Path, outcome: Outcome, draws: bool = True) -> None:
 def write_report(folder: Path, result: Result, outcome: Outcome) -> None:
     """Write ``report.html``, for an outcome whose files are written."""
     measured = what_was_measured(folder, result)
+    for stale in folder.glob("last_batch*"):  # of an attempt that stopped
+        stale.unlink()
     write_files(folder, measured)
     page = _template("report.html.j2").render(
         result=result,

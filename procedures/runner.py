@@ -1,6 +1,7 @@
 """The one way to start a run, for the command line, the window and Python alike."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mesoq import instruments
-from mesoq.errors import FaultError, InputError
+from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments.notifications import check_addresses, notify
 from mesoq.instruments.station.file import PACKAGED
 from mesoq.instruments.tuning import SAME_V
@@ -25,6 +26,7 @@ from mesoq.procedures.record import RunRecord
 from mesoq.procedures.repeats import repeated
 
 Station: TypeAlias = "PathLike | instruments.ConductorBackend | None"
+_CURRENT_TRIP = re.compile(r"tripped: \S+ [pnµum]?A is outside")
 _AFTERWARDS = {
     "park": "are parked",
     "watch": "stay live, under the watcher",
@@ -110,9 +112,22 @@ def resume_run(
             run.say(
                 f"{run.journal.stored:,} readings are stored already; only the rest takes time."
             )
+        if leak := _leak_in(result):
+            run.say(f"ALARM, earlier in this run: {leak} A resume goes to the same voltages.")
+            # Not even with `yes`, or a script would drive the gate into its leak again and again.
+            if not monitor.ask("Was that no leak of the sample, and is it mended?"):
+                raise Aborted(
+                    "not confirmed, so nothing was done; after a leak, --yes is no answer"
+                )
         _ask(plan, yes, monitor)
         _carry_out_and_tell(work, plan, run, result)
     return folder
+
+
+def _leak_in(result: layout.Result) -> str | None:
+    """The last trip of an interlock on a current, in its event's words."""
+    trips = [event["message"] for event in result["events"] if event["kind"] == "trip"]
+    return next(filter(_CURRENT_TRIP.search, reversed(trips)), None)
 
 
 def _lent(station: Station) -> "instruments.ConductorBackend | None":
@@ -163,13 +178,19 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
     if run.is_lent:
         run.callback(run.conductor.announce, run="", progress="", recorder="")
     report = f"Report: {run.folder / layout.REPORT}"
+    ways_back = _ways_back_by_hand(run)
     try:
         outcome = carry_out(work, run, result)
     except BaseException as error:
         status, cause = ending(error)
         if not isinstance(error, InputError):
             with suppress(OSError):  # the terminal may be gone
-                run.say(f"Status: {status}. To go on: mesoq resume {run.folder}")
+                for line in ways_back:
+                    run.say(line)
+                advice = f"To go on: mesoq resume {run.folder}"
+                if _CURRENT_TRIP.search(cause):
+                    advice = "A gate leaked. Narrow its range_V, and start a new run."
+                run.say(f"Status: {status}. {advice}")
         notify(f"{result['procedure']} {status}", f"{cause}\n{report}")
         if isinstance(error, OSError | MemoryError):
             raise FaultError(f"the run in {run.folder} could not go on: {cause}") from error
@@ -178,6 +199,18 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
     for line in [*outcome.summary, report]:
         if line not in plan.lines:  # a note on the data belongs to the plan and to the report
             run.say(line)
+
+
+def _ways_back_by_hand(run: Run) -> list[str]:
+    """For each fixed gate that a run, if it stops, leaves live within its sweep."""
+    rack = run.opened_conductor
+    if not (rack and rack.moves_hardware) or rack.settings.on_exit == "park":
+        return []
+    return [
+        f"Gate {gate} stays where the sweep left it. To go back: mesoq set {gate} {rest:g}"
+        for gate, is_fixed, rest in zip(rack.limits.names, rack.limits.fixed, run.rest, strict=True)
+        if is_fixed and gate in run.swept
+    ]
 
 
 def _way_back(run: Run) -> Callable[[], None]:

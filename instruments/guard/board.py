@@ -308,11 +308,12 @@ class Board:
 
     def spelt(self) -> str:
         """Where the gates were last seen, in words."""
-        return ", ".join(
+        seen = ", ".join(
             f"{name} at {value:.4g} {unit}"
             for name, (value, unit) in self.keeper.values().items()
             if name in self.about["park"] and math.isfinite(value)
         )
+        return seen or "none could be read"
 
     def holder(self) -> str:
         """Who has the rack, in words; empty if nobody has."""

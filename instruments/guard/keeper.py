@@ -144,7 +144,7 @@ class Keeper:
             if not error:
                 self.events.record("parked", "The gates are parked.")
             elif not self.failure:
-                where = self.board.spelt() or "unknown"
+                where = self.board.spelt()
                 self.alarm("could_not_park", f"{error}. The gates: {where}.", show)
             self.failure = error
             self.seat.note(failure=str(error or ""))

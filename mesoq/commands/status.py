@@ -27,5 +27,6 @@ def command(station: Path | None) -> None:
             click.echo(line)
     if not found:
         click.echo("No process and no watcher has this rack. Nothing to show.")
+        click.echo("Gates that were released may still be live: `mesoq check` reads them.")
     if others := stations_in_use(station):
         click.echo(f"Other stations are open on this computer: {', '.join(others)}")

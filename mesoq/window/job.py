@@ -1,5 +1,6 @@
 """One entry of the queue, as PyMeasure's manager and worker expect it."""
 
+import re
 import traceback
 from pathlib import Path
 
@@ -96,7 +97,8 @@ class NoFile(Results):  # type: ignore[misc]
 
     def __init__(self, job: Job) -> None:
         self.procedure = job
-        self.data_filename = job.title
+        # Paths lose their folders, or PyMeasure would show only what follows the last slash.
+        self.data_filename = re.sub(r"[^\s=]*[/\\]", "", job.title)
         self.data_filenames: list[str] = []
 
     def store_metadata(self) -> None:

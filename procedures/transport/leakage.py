@@ -75,6 +75,8 @@ class Leakage(TakesFirstSteps):
             if "differences" in (down.ended_by, up.ended_by):
                 finding += ", and its limit in differences let it go no further"
             summary.append(f"Gate {gate} {finding}. Suggested range: {low:g} to {high:g} V.")
+            if (centre := suggested[gate]["operating_point_V"]) != keys.operating_point_V:
+                summary[-1] += f" Its operating point then moves to {centre:g} V."
             amperes = {name: down.currents[name][::-1] + up.currents[name] for name in up.currents}
             sensors.append(max(amperes, key=lambda name: np.ptp(amperes[name])))
             curves[gate] = {

@@ -250,3 +250,8 @@ def test_a_charge_jump_is_marked_where_it_fell():
     (figure,) = signal_figures("map", "{}.", [fast, slow], {MAIN: {"": np.ones((2, 3))}}, [5])
     figure.draw(canvas := Figure())
     assert canvas.axes[0].lines[0].get_xydata().tolist() == [[2, 6]] and "cross" in figure.caption
+
+
+def test_a_sweep_that_is_stopped_says_how_to_bring_a_fixed_gate_back(rig, capsys):
+    stopped(rig(fixed_gates=1, on_exit="hold"), Sweep(**LINE | {"gates": "g1"}))
+    assert "To go back: mesoq set g1 -0.2\n" in capsys.readouterr().out

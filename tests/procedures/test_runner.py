@@ -116,6 +116,19 @@ def test_a_stopped_map_has_a_report_of_what_it_measured(rig):
     g1, g2, conductance = np.loadtxt(folder / "last_batch.csv", delimiter=",", skiprows=1).T
     assert 20 < len(g1) < 144
     lab.assert_true(np.column_stack([g1, g2]), conductance)
+    assert not list(resume_run(folder, yes=True).glob("last_batch*"))
+
+
+def test_a_leak_is_not_driven_into_again_unless_somebody_answers(rig, capsys):
+    lab, monitor = rig(leak_onset=0.05), Monitor()
+    folder, sweep = lab.folder / "run", Sweep(gates="g1", start="0", stop="-0.4", points=400)
+    with pytest.raises(FaultError, match="leak_g1 tripped"):
+        run_procedure(sweep, lab.station, folder, yes=True)
+    assert "mesoq resume" not in capsys.readouterr().out
+    seen, monitor.ask = len(lab.seen), lambda question: False
+    with pytest.raises(Aborted, match="after a leak"):
+        resume_run(folder, yes=True, monitor=monitor)
+    assert len(lab.seen) == seen and "leak_g1 tripped" in capsys.readouterr().out
 
 
 def test_an_open_conductor_stays_open_and_tuned(rig):
