@@ -18,8 +18,8 @@ from mesoq.simulators.smoothing import smoothed
 from mesoq.typing import Floats, Integers
 
 _LEAST_POINTS = 12  # along each axis; fewer cannot tell noise from signal
-_UNEVEN = 0.25  # of a step, by which rounding in the file may move a point
-_DIGITS = 6  # of the axis's span, to which voltages in the file must repeat
+_UNEVEN = 0.4  # of a step, by which rounding in the file may change it
+_SCATTER = 0.1  # of a step: voltages that were read back lie closer than this
 
 
 class MappedSettings(Strict):
@@ -123,17 +123,21 @@ def _grid(places: Floats, signal: Floats, names: Sequence[str]) -> tuple[list[Fl
 
 def _axis(values: Floats, name: str) -> tuple[Floats, Integers]:
     """An axis's even points, and which of them each row has."""
-    shares = np.round((values - values.min()) / (np.ptp(values) or 1), _DIGITS)
-    levels, which = np.unique(shares, return_inverse=True)
-    if not _LEAST_POINTS <= len(levels) <= len(values) / 2:
+    different, which = np.unique(values, return_inverse=True)
+    gaps = np.diff(different, prepend=different[0])
+    step = np.sort(gaps)[1 - _LEAST_POINTS :][0]  # the few larger ones may be holes
+    which = np.cumsum(gaps > _SCATTER * step)[which]
+    levels = np.bincount(which, values) / np.bincount(which)
+    if len(levels) < _LEAST_POINTS or np.median(np.bincount(which)) < _LEAST_POINTS:
         raise InputError(
             f"{name} is no axis of a map: it has {len(levels):,} different values in "
             f"{len(values):,} rows, where an axis has {_LEAST_POINTS} or more, each many times"
         )
     steps = np.diff(levels) / np.median(np.diff(levels))
     for at in np.flatnonzero(np.abs(steps - 1) > _UNEVEN)[:1]:
-        after = values[which == at][0]
-        raise InputError(f"it has holes: the steps of {name} are uneven after {after:g}")
+        raise InputError(
+            f"it has holes, or is no even grid: the steps of {name} are uneven after {levels[at]:g}"
+        )
     return np.linspace(values.min(), values.max(), len(levels)), which
 
 

@@ -78,6 +78,28 @@ def test_no_kind_of_noise_leaves_any_structure(seed, rows, columns, kind):
     assert np.ptp(smoothed(noise.T if seed % 2 else noise)[0]) < 1e-9
 
 
+def test_charge_jumps_alone_are_seldom_taken_for_structure():
+    rng = np.random.default_rng(0)
+    hops = np.cumsum(rng.random((40, 50 * 40)) < 1 / 300, axis=1) % 2
+    maps = rng.normal(0.2 * hops, 0.01).reshape(40, 50, 40)
+    assert sum(np.ptp(smoothed(one)[0]) > 1e-9 for one in maps) <= 2
+
+
+def test_a_glitch_leaves_no_trace():
+    exact = WIRE.conductance(1e-3 * PLACES).reshape(MILLIVOLTS.shape[:2])
+    read = np.random.default_rng(0).normal(exact, 0.02)
+    read[[0, 20], [7, 30]] = 500, 0
+    assert abs(smoothed(read)[0] - exact).max() < 0.1
+
+
+def test_voltages_that_were_read_back_make_a_map(tmp_path):
+    frame = table().astype(float)
+    frame.iloc[:, :2] += np.random.default_rng(0).normal(0, 0.01, PLACES.shape)
+    with open_conductor(station(tmp_path, frame)) as conductor:
+        volts = np.random.default_rng(1).uniform(0.01, 0.09, (200, 2))
+        assert np.std(conductor.measure(volts) - WIRE.conductance(volts)) < 0.03
+
+
 def test_a_sharp_step_stays_sharp():
     step = 3.0 * (MILLIVOLTS[..., 0] > 0) + 0.02 * MILLIVOLTS[..., 1]
     kept, noise = smoothed(np.random.default_rng(0).normal(step, 0.02))
@@ -107,7 +129,7 @@ def test_no_run_goes_on_with_another_map(tmp_path):
             r"holes: it lacks 2 of its 1,886 points, such as P4",
         ),
         (lambda t: t.assign(sensor=t.sensor.mask(t.index == 7)), {}, "holes: it lacks 1 of"),
-        (lambda t: t[t["P4 (mV)"] != 10], {}, r"holes: the steps of P4 \(mV\) are uneven after 5"),
+        (lambda t: t[t["P4 (mV)"] != 10], {}, r"holes.* steps of P4 \(mV\) are uneven after 5"),
         (lambda t: pd.concat([t, t]), {}, "repeats 1,886 of"),
         (lambda t: t[t["P4 (mV)"] == 0], {}, r"P4 \(mV\) is no axis of a map: it has 1 "),
         (lambda t: t, {"gates": [0]}, "a map has two axes"),
