@@ -67,8 +67,8 @@ def measured(table: Table, position: int) -> Floats:
     for row in np.flatnonzero(np.isnan(values[:-1]))[:_MOST_CHECKED]:
         if _NEARLY_A_NUMBER.fullmatch(field := table.field(row, position)) and field not in marks:
             raise not_a_number(table, row, position)
-    # SCPI instruments send 9.9e37 for an overload, and 9.91e37 for no reading.
-    values[np.isinf(values) | (abs(abs(values) - 9.9e37) < 2e35)] = np.nan
+    # Instruments send 9.9e37 or 1e38 for an overload, and 9.91e37 for no reading.
+    values[np.isinf(values) | (abs(abs(values) - 9.95e37) < 6e35)] = np.nan
     values[np.isin(values, pd.to_numeric(marks, errors="coerce"))] = np.nan
     nines = np.isin(abs(values), _NINES)
     others = values[~nines & ~np.isnan(values)]

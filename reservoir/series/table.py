@@ -34,6 +34,7 @@ _DATE_IN_DIGITS = re.compile(
     r"|(0[1-9]|1[012])\.(1[89]|20)\d\d)(\.0)?|\D.*"
 )
 _TEMPERATURE = re.compile(r"T.*|.*[(\[]\s*([mu\u00b5\u03bc]?K|\W?[CF])\s*[)\]].*")
+_UNIT = re.compile(r"\s*[(\[].*")
 _DAY_DIGITS = 8  # so many that spell a date are one, whatever the column is called
 _SAMPLE = 50  # fields, spread over a column, that show its kind
 # A clock may stumble: the shares of its steps that must run one way, or be within 5% of the usual.
@@ -119,6 +120,7 @@ class Table:
             if wanted in map(str, self.positions):
                 return int(wanted)
             self.headers.sort(key=lambda row: wanted not in row)  # the user knows the names best
+            found = [i for i in self.positions if wanted == _UNIT.sub("", self.label(i))]
         for loose in (plain, without_unit):
             found = found or [
                 i for i in self.positions if plain(wanted) in map(loose, self.names(i))

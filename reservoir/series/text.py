@@ -186,7 +186,7 @@ def read_text(text: str, name: str, format: TableFormat) -> Table:
     if not re.fullmatch(r"[\t\x1f -!#-~]", delimiter):
         raise InputError(f"--delimiter must be one character, tab or space, not {delimiter!r}")
     headers, first_line, width = _layout(head, delimiter, header.isdecimal())
-    text = text.split("\n", first_line - 1)[-1]
+    text = _without_torn_number(text.split("\n", first_line - 1)[-1], delimiter)
     if "#" in text or "%" in text:
         text = _COMMENT.sub("#", text)
     if delimiter == " ":
@@ -205,6 +205,23 @@ def read_text(text: str, name: str, format: TableFormat) -> Table:
             raise InputError(f"line {frame.index[spanned.argmax()]}: a quote is never closed")
     frame = frame[frame[0] != "#"]
     return Table(name, [frame[i].str.strip() for i in frame], names, format, delimiter)
+
+
+def _without_torn_number(text: str, delimiter: str) -> str:
+    """A log that is still being written may end within a number, as 4.31 of 4.3127e-06.
+
+    Then its last line has no end, and fewer fields or decimals than all before it have alike.
+    """
+    lines = text[-_HEAD:].split("\n")[-_SAMPLE:]
+    number = re.search(r"[-+]?\d[-+.,\deE]*$", lines[-1].rsplit(delimiter, 1)[-1])
+    if not number or len(lines) < _SAMPLE:
+        return text
+    rows = [line.split(delimiter.strip() or None) or [""] for line in lines]
+    sizes = [(len(row), len(re.sub("^[^.,eE]*", "", row[-1]))) for row in rows]
+    for *before, last in zip(*sizes, strict=True):
+        if last < min(before) == max(before):
+            return text.removesuffix(number[0])
+    return text
 
 
 def _parsed(text: str, delimiter: str, first_line: int, width: int, widest: int) -> Any:

@@ -255,6 +255,7 @@ def test_refusals_name_the_cause(read, content, column, cause):
         ("a;b\nx;1\n;\nx;2\nx;7\n", [1, 2, 7], (0, 1), "line 3, where b is empty"),
         ("Time,x\n23:58,4\n23:59,2\n00:01,9\n00:02,1\n", [4, 2, 9, 1], (0, 2), "23:59 to 00:01"),
         ("x\n1.5\n+9.90000000E+37\n2\n3\n", [1.5, 2, 3], (0, 1), "x is +9.90000000E+37"),
+        ("x\n1.5\n1.000000E+38\n2\n3\n", [1.5, 2, 3], (0, 1), "x is 1.000000E+38"),
         ("x\n4\n5\n-999\n-999\n3\n", [4, 5, 3], (0, 2), "line 4, where x is -999 (2 rows)"),
         ("x\n4000\n5\n-999.0\n3\n", [4000, 5, 3], (0, 2), "x is -999.0"),
         ("x\n4\n5\n9999.9\n3\n", [4, 5, 3], (0, 2), "x is 9999.9"),
@@ -367,3 +368,21 @@ def test_public_series(data):
         pytest.approx(30.44 * 86400, 1e-3),
         3600,
     )
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", " "])
+@pytest.mark.parametrize("further", ["", ",1"])
+def test_a_log_that_ends_within_a_number_gives_no_false_value(load, delimiter, further):
+    lines = [f"{n},{(4 + n % 7) * 1e-6:.4e}{further}".replace(",", delimiter) for n in range(60)]
+    whole = load("\n".join(lines), 1).values
+    assert len(whole) == 60
+    for torn in ("4", "4.31", "4.3127e-0"):
+        series = load("\n".join([*lines, f"60{delimiter}{torn}"]), 1)
+        assert series.values.tolist() == whole.tolist()
+        assert "line 61" in series.gaps[0]
+
+
+@pytest.mark.parametrize(("column", "value"), [("T", 4), ("dI/dV", 7), ("I", 2)])
+def test_a_name_without_its_unit_finds_its_own_column(read, column, value):
+    content = "t (s),T (K),dI/dV (S),I [A],I/V (S)\n0,4,7,2,9\n1,4,7,2,9\n"
+    assert read(content, column) == [value, value]
