@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
-from mesoq.errors import FaultError
+from mesoq.errors import FaultError, InputError
 from mesoq.noise import Change
 from mesoq.reservoir.arrays import Arrays, save_arrays
 from mesoq.reservoir.device.calibrated import Responder
@@ -233,5 +234,8 @@ class Examination:
         else:
             path.parent.mkdir(exist_ok=True)
             save_arrays(path, arrays)
-        with np.load(path, allow_pickle=False) as stored:
-            return dict(stored)
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+                return {key: stored[key] for key in arrays}
+        except (KeyError, ValueError, EOFError, BadZipFile) as error:
+            raise InputError(f"{path} is damaged: {error}") from None

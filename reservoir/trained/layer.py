@@ -159,6 +159,8 @@ class ConductorLayer(torch.nn.Module):
                 f"off by {apart:.0%} of the fluctuations; load it into a ConductorLayer() without "
                 "a conductor, or leave this layer's entries out and pass strict=False"
             )
+        if self._surface is None:  # or a recalibration would go past the amplitude of the first
+            self._choice = replace(self._choice, **state.get("limits", {}))
         vars(self).update(state["names"])
         self._take(surface)
 
@@ -180,7 +182,9 @@ class ConductorLayer(torch.nn.Module):
 
     def _state_with(self, surface: Surface) -> dict[str, Any]:
         tensors = {name: torch.tensor(array) for name, array in surface.arrays().items()}
-        return {"names": self._names(), "surface": tensors}
+        choice = self._choice
+        limits = {"amplitude": float(choice.amplitude), "max_patterns": int(choice.max_patterns)}
+        return {"names": self._names(), "surface": tensors, "limits": limits}
 
     def _take(self, surface: Surface) -> None:
         self._surface = surface

@@ -120,6 +120,15 @@ def test_the_state_of_other_gates_or_of_another_sample_is_refused(layer, conduct
             ConductorLayer(other, ["g3", "g1"], **few).load_state_dict(state)
 
 
+def test_a_loaded_layer_is_recalibrated_within_its_amplitude(conductor):
+    loaded = ConductorLayer()
+    first = ConductorLayer(conductor, ["g1", "g2"], amplitude=0.02, max_patterns=400)
+    loaded.load_state_dict(first.state_dict())
+    loaded.conductor = conductor
+    loaded.recalibrate()
+    assert loaded.high_V.tolist() == pytest.approx([0.02, 0.02])
+
+
 def test_a_released_state_of_a_grid_loads():
     grid = torch.linspace(-0.1, 0.1, 257)
     box = {"low_V": grid[[0, 0]], "high_V": grid[[-1, -1]], "correlation_V": torch.ones(2)}

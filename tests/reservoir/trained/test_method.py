@@ -91,6 +91,9 @@ def test_a_resumed_run_asks_for_the_same_patterns_however_training_comes_out(tmp
     first.fit(QUADRANTS, folder=tmp_path)
     second.fit(replace(QUADRANTS, unused=np.array([100])), folder=tmp_path)
     assert np.array_equal(np.vstack(first.tested()), np.vstack(second.tested()))
+    (tmp_path / "masks/table1-split1.npz").write_bytes(b"PK\x03\x04 torn")
+    with pytest.raises(InputError, match=r"split1\.npz is damaged"):
+        Sample().fit(QUADRANTS, folder=tmp_path)
 
 
 def test_test_labels_reach_neither_the_masks_nor_the_order(hasty):
