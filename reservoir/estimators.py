@@ -21,11 +21,13 @@ from sklearn.utils.validation import (
 )
 
 from mesoq.errors import InputError
-from mesoq.reservoir.device.access import UsesDevice
+from mesoq.reservoir.device.access import CONTROLS, UsesDevice
 from mesoq.reservoir.device.calibrated import Responder, value_keys
+from mesoq.reservoir.device.patterns import SAMPLINGS
 from mesoq.reservoir.methods import choose_method, predictor
 from mesoq.reservoir.readout.ridge import Split
 from mesoq.reservoir.rivals import RIVALS, fit_rival
+from mesoq.reservoir.series.record import listed
 from mesoq.reservoir.tabular.columns import Columns
 from mesoq.reservoir.tabular.examples import Examples
 from mesoq.reservoir.task import Answers, Predictor, Settings, Task
@@ -130,7 +132,11 @@ class _ConductorEstimator(UsesDevice):
         for name, least in {"window": 1, "readings": 1, "nodes": 0, "seed": 0}.items():
             if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
                 raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
+        for name, known in {"control": (*CONTROLS, *RIVALS), "sampling": SAMPLINGS}.items():
+            if (value := getattr(self, name)) not in known:
+                raise InputError(f"{name} must be one of {known}, not {value!r}")
         examples = self._examples(X, y, sample_weight)
+        self._whole = examples.whole
         task = examples.task(self.seed)
         if examples.whole and self.encoding != "masked":  # the others take rows of one length
             longest = MAX_COLUMNS // examples.inputs.shape[1]
@@ -163,7 +169,7 @@ class _ConductorEstimator(UsesDevice):
         """The accuracy of a classifier, or the R^2 of a regressor, over all rows or steps."""
         predicted = self.predict(X)
         if isinstance(predicted, list):
-            y = np.concatenate(list(y))
+            y, sample_weight = _step_by_step(list(map(len, predicted)), y, sample_weight)
             predicted = np.concatenate(predicted)
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, predicted, sample_weight=sample_weight))
@@ -185,11 +191,7 @@ class _ConductorEstimator(UsesDevice):
         inputs, lengths = self._rows(X, reset=True)
         whole = bool(lengths) and self.window == 1
         if lengths and not whole:
-            if lengths != [len(np.atleast_1d(targets)) for targets in y]:
-                raise InputError("with a window, y holds a target for each step of each sequence")
-            y = np.concatenate(list(y))
-            if sample_weight is not None:  # for each sequence, or for each of its steps
-                sample_weight = np.concatenate(list(map(np.full, lengths, sample_weight)))
+            y, sample_weight = _step_by_step(lengths, y, sample_weight)
         items = np.zeros((len(lengths) if whole else len(inputs), 1))
         numeric = not is_classifier(self)
         _, y = check_X_y(
@@ -231,12 +233,18 @@ class _ConductorEstimator(UsesDevice):
             lengths = list(map(len, X))
             if len(channels := {np.shape(steps)[1] for steps in X}) > 1:
                 raise InputError(f"the sequences differ in their number of channels: {channels}")
-            X = np.vstack([check_array(steps, dtype=float) for steps in X])
+            if all(isinstance(steps, pd.DataFrame) for steps in X):
+                X = pd.concat(X)  # by the columns' names
+                if channels != {X.shape[1]}:
+                    raise InputError(f"the sequences differ in their columns: {listed(X)}")
+            else:
+                X = np.vstack([check_array(steps, dtype=float) for steps in X])
         elif self.window > 1 and np.ndim(X) == 1:
             X = np.asarray(X)[:, None]
         if reset:
             is_frame = isinstance(X, pd.DataFrame)
-            self._columns = Columns.of(X.rename(columns=str), "drop it") if is_frame else None
+            frame = X.rename(columns=str).infer_objects() if is_frame else None
+            self._columns = Columns.of(frame, "drop it") if is_frame else None
         if self._columns is None:
             return validate_data(self, X, dtype=float, reset=reset), lengths
         validate_data(self, X, reset=reset, skip_check_array=True)
@@ -251,11 +259,13 @@ class _ConductorEstimator(UsesDevice):
         sequences = np.split(inputs, np.cumsum(lengths)[:-1])
         if lengths and self.window > 1:
             return [self._predicted(delayed(s, self.window), n) for n, s in enumerate(sequences)]
+        if self._whole and not lengths:
+            raise InputError("the model was fitted to sequences, so X must be a list of them")
+        if lengths and not self._whole:
+            raise InputError("the model was fitted to rows, so X must be one table")
         if lengths:
             items = as_sequences(sequences)
             return self._predicted(stretched(items, self._steps) if task.kind == "rows" else items)
-        if task.kind == "sequences":
-            raise InputError("the model was fitted to sequences, so X must be a list of them")
         if not task.memory:
             return self._predicted(inputs)
         windows = delayed(np.vstack([self._history, inputs]), self.window)
@@ -320,6 +330,15 @@ class ConductorClassifier(ClassifierMixin, _ConductorEstimator):  # type: ignore
 
     def _answers(self, outputs: Floats) -> Answers:
         return np.asarray(self.classes_[outputs.argmax(axis=1)])
+
+
+def _step_by_step(lengths: list[int], y: Any, weights: Any) -> tuple[Any, Any]:
+    """Several series' targets and weights, end to end. A weight may stand for a whole series."""
+    if lengths != [len(np.atleast_1d(targets)) for targets in y]:
+        raise InputError("with a window, y holds a target for each step of each sequence")
+    if weights is not None and len(weights) == len(lengths):
+        weights = np.concatenate(list(map(np.full, lengths, weights)))
+    return np.concatenate(list(y)), weights
 
 
 def _without_copies(keys: Any, y: Any, weights: Floats) -> tuple[Integers, Floats]:

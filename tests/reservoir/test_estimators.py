@@ -161,3 +161,36 @@ def test_a_search_over_simulators_scores_alike_in_other_processes(tmp_path):
 def test_bad_settings(settings, cause):
     with pytest.raises(InputError, match=cause):
         ConductorRegressor(**settings).fit(np.eye(20), np.arange(20))
+
+
+def test_sequences_in_data_frames_go_by_their_columns_names():
+    rng = np.random.default_rng(0)
+    labels = np.arange(40) % 2
+    frames = [pd.DataFrame(rng.normal([3 * k, 0], 1, (12, 2)), columns=["u", "v"]) for k in labels]
+    model = ConductorClassifier(nodes=40, max_patterns=400).fit(frames, labels)
+    assert model.score([frames[0], *(frame[["v", "u"]] for frame in frames[1:])], labels) == 1
+    with pytest.raises(ValueError, match="same order"):
+        model.predict([frame[["v", "u"]] for frame in frames])
+    with pytest.raises(InputError, match="differ in their columns"):
+        model.predict([frames[0], frames[1].add_prefix("new")])
+    with pytest.raises(InputError, match="fitted to rows"):
+        model.fit(frames[0], labels[:12]).predict(frames)
+
+
+def test_numbers_stay_numbers_in_a_data_frame_of_objects():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)).round(1), dtype=object)
+    model = ConductorRegressor(control="linear").fit(X, X[0].astype(float))
+    assert model.predict(pd.DataFrame([[0.123, 0.0]])) == pytest.approx([0.123], abs=0.01)
+
+
+def test_several_series_are_scored_with_the_weights_that_fit_takes():
+    X = list(np.random.default_rng(0).normal(size=(2, 100, 1)))
+    y = [X[0][:, 0], X[1][:, 0]]
+    model = ConductorRegressor(window=2, control="linear").fit(X, y, sample_weight=[1, 2])
+    assert model.score(X, [y[0], -y[1]], sample_weight=[1, 0]) > 0.99
+
+
+@pytest.mark.parametrize(("name", "listed"), [("control", "software"), ("sampling", "every")])
+def test_an_unknown_word_is_refused_with_the_known_ones(name, listed):
+    with pytest.raises(InputError, match=f"{name} must be one of .*{listed}"):
+        ConductorRegressor(**{name: "typo"}).fit(np.eye(20), np.arange(20))
