@@ -81,13 +81,14 @@ def _answer(
 ) -> str:
     """Yes takes a win over every control of the question. One loss is enough for no."""
     yes, no, not_shown, lacking = answers
-    if moot := [why for name, why in runs[0].moot.items() if name in gains]:
-        return f"{lacking}: {moot[0]}."
     by_word: dict[str, list[str]] = {}
     for name, gain in gains.items():
         by_word.setdefault(_word(gain), []).append(name)
     named = {word: " and ".join(names) for word, names in by_word.items()}
     reasons = [f"it is {word} than {named[word]}" for word in ("worse", "better") if word in named]
+    if moot := [why for name, why in runs[0].moot.items() if name in gains]:
+        also = f", and {reasons[0]}" if "worse" in named else ""
+        return f"{lacking}: {moot[0]}{also}."
     if "worse" in named:
         return f"{no}: {', though '.join(reasons)}."
     if "unclear" not in named:

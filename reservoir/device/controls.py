@@ -163,6 +163,7 @@ STAND_INS: dict[str, Control] = {
         "ordinary computing",
         "a computed nonlinearity in place of the conductor or the circuit",
         f"{__name__}:cosines",
+        Survey.if_smooth,  # such a sample is a computed nonlinearity itself: its background
     ),
 }
 

@@ -51,6 +51,18 @@ def test_a_sample_cannot_beat_a_control_by_what_it_does_not_have():
     found = judged(Outcome([], {}), [run])
     assert found.summary == ["The sample has no fine structure to help: it is smooth."]
     assert not found.details["beats"]
+    run = replace(losses(digital=5), moot={"digital": "it is smooth"})
+    assert judged(Outcome([], {}), [run]).summary == [
+        "The sample has no lead over ordinary computing: it is smooth, and it is worse than "
+        "digital."
+    ]
+
+
+def test_a_smooth_sample_is_never_said_to_beat_a_computed_nonlinearity():
+    """On this series its slow curve does better than the waves of digital."""
+    found = impostors.verdict(impostors.series(20), impostors.sample("classical", 20), 20, "every")
+    assert found["mean_loss"]["device"] < found["mean_loss"]["digital"] / 2
+    assert "linear" in found["beats"] and "digital" not in found["beats"]
 
 
 @pytest.mark.parametrize(
