@@ -77,9 +77,11 @@ class ComputedConductor(ConductorBackend):
         for first in range(start, len(patterns), size):
             self._stop_if_asked()
             chunk = patterns[first : first + size]
-            values = np.asarray(self.answer(chunk), dtype=float)
+            values = np.asarray(self.answer(chunk.copy()), dtype=float)  # it may scale in place
             shape = (len(chunk), 1 + len(self.channels)) if self.channels else (len(chunk),)
-            if values.shape != shape or not np.isfinite(values).all():
+            if values.shape != shape:
+                raise FaultError(f"{type(self).__name__} must answer {shape}, not {values.shape}")
+            if not np.isfinite(values).all():
                 raise FaultError(f"{type(self).__name__} gave no finite number for some pattern")
             self._ramp(dict(enumerate(chunk[-1].tolist())))
             now = np.full(len(chunk), time.time())

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mesoq.errors import InputError
+from mesoq.errors import FaultError, InputError
 from mesoq.instruments import ComputedConductor, Journal, open_conductor
 from mesoq.simulators import Wire
 from tests.instruments.rig import edit, patterns
@@ -103,3 +103,17 @@ def test_whatever_is_computed_is_called_simulated():
     gates = {"g": {"range_V": [0, 1], "operating_point_V": 0, "swing_V": 0}}
     with Line("line", sample="line", cooldown="none", gates=gates) as conductor:
         assert conductor.describe()["simulated"] is True
+
+
+def test_an_answer_cannot_change_its_patterns_and_a_wrong_shape_is_named():
+    class InMillivolts(ComputedConductor):
+        def answer(self, patterns):
+            patterns *= 1000
+            return patterns[:2, 0]
+
+    gates = {"g": {"range_V": [0, 1], "operating_point_V": 0, "swing_V": 0}}
+    with InMillivolts("line", sample="line", cooldown="none", gates=gates) as conductor:
+        (chunk,) = conductor.stream([[0.1], [0.2]])
+        assert chunk.volts.tolist() == [[0.1], [0.2]]
+        with pytest.raises(FaultError, match=r"must answer \(3,\), not \(2,\)"):
+            conductor.measure([[0.1], [0.2], [0.3]])
