@@ -131,7 +131,7 @@ class SeriesAdapter:
                 f"{file}: the model learnt {learnt or 'one column'}, and this gives "
                 f"{series.quantity}; name as many with --column"
             )
-        if not column and learnt not in (None, series.quantity):
+        if not request.column and learnt not in (None, series.quantity):
             request.monitor.say(
                 f"{file}: continuing {series.quantity}, and the model learnt {learnt}."
             )

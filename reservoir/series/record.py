@@ -83,4 +83,4 @@ class Series:
     gaps: tuple[str, ...] = ()  # the place and cause of the first hundred
     columns: tuple[str, ...] = ()  # their names, if there are several
     lyapunov_steps: float | None = None  # in which an error grows by e, if that is known
-    step_seconds: float | None = None  # the mean within the stretches, if dates or clocks give it
+    step_seconds: float | None = None  # the mean within the stretches, if the time has a unit

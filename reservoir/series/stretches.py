@@ -22,6 +22,7 @@ _STRAY = 0.1  # the share of times that may be unreadable, or repeated
 IRREGULAR = 0.25  # the share of uneven steps from which times have no usual step
 _NINES = [99.0, 99.9, 99.99, 999.0, 999.25, 999.9, 999.99, 9999.0, 9999.9, 99999.0, 999999.0]
 _NEARLY_A_NUMBER = re.compile(r"[-+]?\d*[.,]?\d[\d.,\uff0e]* ?[^\s\d]{0,3}")
+_TIME_UNIT = re.compile(r"[(\[/_ ]([num]?s|sec|seconds|min|h)[)\]]?$")
 _IN_KELVIN = re.compile(r"[(\[]\s*m?K\s*[)\]]")
 
 
@@ -161,7 +162,6 @@ def whole_rows(
     if gaps:
         effect = f"split it into {len(breaks) + 1:,} stretches" if len(breaks) else "were left out"
         notes.append(f"Gaps {effect}, and nothing was filled in: {listed(gaps, '; ')}.")
-    step = times is not None and pd.Series(times).diff().drop(breaks + 1).mean()
     return Series(
         rows,
         table.name,
@@ -170,5 +170,19 @@ def whole_rows(
         notes=tuple(notes),
         starts=(0, *(breaks + 1).tolist()),
         gaps=tuple(gaps),
-        step_seconds=step.total_seconds() if isinstance(step, pd.Timedelta) else None,
+        step_seconds=None if times is None else _step_seconds(table, axes, rows, times, breaks),
     )
+
+
+def _step_seconds(
+    table: Table, axes: list[int], rows: Integers, times: Any, breaks: Integers
+) -> float | None:
+    """The mean step within the stretches, by dates, or by numbers whose unit is named."""
+    step = pd.Series(times).diff().drop(breaks + 1).mean()
+    if isinstance(step, pd.Timedelta):
+        return float(step.total_seconds())
+    for axis in axes:
+        if unit := _TIME_UNIT.search(table.label(axis)):
+            step = pd.Series(table.numbers(axis)[rows]).diff().drop(breaks + 1).mean()
+            return float(step * (pd.Timedelta(1, unit[1]) / pd.Timedelta(1, "s")))
+    return None

@@ -55,6 +55,16 @@ def test_the_conductor_follows_a_trend_at_the_step_that_it_learnt(finish):
 
 
 @pytest.mark.usefixtures("scores_only")
+def test_predict_names_another_column_in_the_learnt_ones_place(finish, capsys):
+    frame = pd.DataFrame({"a": RISING[:400], "b": RISING[:400] + 1})
+    frame.to_csv("first.csv", index=False)
+    frame[["b", "a"]].to_csv("second.csv", index=False)
+    finish(Forecast(data="first.csv", column="0", epochs=2, window=8))
+    predict("run", ["second.csv"])
+    assert "continuing b, and the model learnt a" in "".join(capsys.readouterr())
+
+
+@pytest.mark.usefixtures("scores_only")
 def test_a_grid_decides_for_each_series(finish):
     np.save("rising.npy", GROWING)
     both = SMALL | {"data": "rising.npy,transmon:points=300"}

@@ -386,3 +386,11 @@ def test_a_log_that_ends_within_a_number_gives_no_false_value(load, delimiter, f
 def test_a_name_without_its_unit_finds_its_own_column(read, column, value):
     content = "t (s),T (K),dI/dV (S),I [A],I/V (S)\n0,4,7,2,9\n1,4,7,2,9\n"
     assert read(content, column) == [value, value]
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds"), [("Time (s)", 2), ("t_ms", 2e-3), ("time / min", 120), ("t", None)]
+)
+def test_a_time_in_numbers_gives_its_step_if_it_names_its_unit(load, name, seconds):
+    series = load(f"Iteration,{name},x\n0,0,4\n1,2,7\n2,4,1\n3,6,3\n", "x")
+    assert series.step_seconds == pytest.approx(seconds)
