@@ -79,9 +79,9 @@ class MappedConductor(ComputedConductor):
         gates = {
             name: {
                 "range_V": (axis[0], axis[-1]),
-                "operating_point_V": axis.mean(),
+                "operating_point_V": (axis[0] + axis[-1]) / 2,
                 "swing_V": np.ptp(axis) / 2,
-                "park_V": axis.mean(),
+                "park_V": (axis[0] + axis[-1]) / 2,
             }
             for name, axis in zip(_gate_names(names), volts, strict=True)
         }

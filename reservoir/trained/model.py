@@ -56,7 +56,7 @@ class TrainedModel:
         if (change := applier.change()) and applier.confirms(stage, change, rng):
             raise InputError(
                 f"the sample no longer follows its model: readings are off by {change.size:.0%} of "
-                "its fluctuations; mesoq predict --recalibrate measures it again and retunes"
+                "its fluctuations; fit it again, for a run with mesoq predict --recalibrate"
             )
         return network.outputs(readings)
 
