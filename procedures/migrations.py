@@ -13,7 +13,7 @@ import numpy as np
 from mesoq.batches import SCATTERED, How
 from mesoq.errors import InputError
 from mesoq.files import Json
-from mesoq.reservoir.arrays import save_arrays
+from mesoq.reservoir.arrays import save_arrays, stored_arrays
 from mesoq.typing import Floats
 
 if TYPE_CHECKING:
@@ -91,9 +91,9 @@ def _drop_idle_axis(arrays: Stored) -> bool:
 def migrate_masks(folder: Path) -> None:
     """Bring up to date the trained masks that an earlier attempt has left in a run folder."""
     for path in folder.glob("masks/*.npz"):
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        if _drop_idle_axis(arrays):
+        with stored_arrays(path) as arrays:
+            has_changed = _drop_idle_axis(arrays)
+        if has_changed:
             save_arrays(path, arrays)
 
 

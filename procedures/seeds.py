@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mesoq.errors import InputError
 from mesoq.procedures import scores
-from mesoq.procedures.folder import DAMAGE, LOSSES, Result, read_result
+from mesoq.procedures.folder import LOSSES, Result, read_result
 from mesoq.procedures.outcome import Canvas, Figure, Outcome, Table
+from mesoq.reservoir.arrays import stored_arrays
 
 _WIDE_SPAN = 30  # from the least score to the largest, for a logarithmic axis
 
@@ -26,11 +26,8 @@ def joined(folders: Sequence[Path]) -> Outcome:
 
     runs = []
     for folder in folders:
-        try:
-            with np.load(folder / LOSSES, allow_pickle=False) as arrays:
-                runs.append(Losses.from_arrays(arrays))
-        except (OSError, *DAMAGE) as error:
-            raise InputError(f"the run in {folder} is damaged: {LOSSES}: {error}") from None
+        with stored_arrays(folder / LOSSES) as arrays:
+            runs.append(Losses.from_arrays(arrays))
     return judged(across_seeds(results), runs)
 
 
@@ -75,7 +72,7 @@ def _means(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         elif all(isinstance(value, int | float) for value in values):
             means[key] = float(np.mean(values))
         if key in means and key == scores.headline(runs[0]):
-            means[f"{key}_deviation"] = float(np.std(values, ddof=1))
+            means[f"{key}_deviation"] = float(np.std(np.subtract(values, first), ddof=1))
             means[f"{key}_interval"] = _repeat_interval(runs, key)
     return means
 

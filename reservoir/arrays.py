@@ -1,11 +1,14 @@
 """Named arrays as models and checkpoints store them, in one NumPy archive without pickles."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
+from mesoq.errors import InputError
 from mesoq.files import replacing
 
 Arrays = dict[str, Any]
@@ -15,6 +18,17 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
     """Write an archive, so that a crash leaves the old one or the new one."""
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
+
+
+@contextmanager
+def stored_arrays(path: Path) -> Iterator[Arrays]:
+    """Those of an archive. Whatever the block finds missing or misshapen is damage."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = dict(archive)
+        yield arrays
+    except (OSError, EOFError, LookupError, TypeError, ValueError, BadZipFile) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
 
 
 def checked_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:

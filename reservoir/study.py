@@ -101,6 +101,8 @@ class Study:
         if task.classes and weights is not None:  # so that a gain is one of balanced accuracy
             weights = 1 / np.bincount(truth)[truth]
         plain = Losses(task.tested, by_fit, _groups(task), weights, bool(task.classes))
+        constant = np.bincount(truth, weights).argmax() if task.classes else truth.mean(axis=0)
+        plain = replace(plain, guess=plain.level(task.losses(np.asarray(constant))))
         return self.with_luck(plain, lambda name, fit, predict: task.losses(fit.test), advance)
 
     def with_luck(

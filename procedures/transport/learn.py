@@ -145,12 +145,7 @@ class Learn(ReadsSeries, ReadsTables):
         outcome = Outcome(
             summary + self._notes, device, scores, details, [figure], tables, chosen=chosen
         )
-        outcome = learnt.compared(outcome)
-        losses = outcome.losses
-        assert losses is not None
-        constant = np.bincount(truth, losses.weights).argmax() if classes else truth.mean(axis=0)
-        guess = losses.level(task.losses(np.asarray(constant)))
-        return replace(outcome, losses=replace(losses, guess=guess))
+        return learnt.compared(outcome)
 
     def _predictions(self, truth: Answers, given: Answers) -> Table:
         """Each test item in its file's order. A sequence stands at its first row."""

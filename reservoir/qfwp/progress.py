@@ -1,14 +1,12 @@
 """Everything that a training has done so far, and its checkpoint file."""
 
-import zipfile
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mesoq.errors import InputError
-from mesoq.reservoir.arrays import checked_arrays
+from mesoq.reservoir.arrays import checked_arrays, stored_arrays
 from mesoq.reservoir.qfwp.newton import FIRST_DAMPING
 from mesoq.reservoir.qfwp.recipes import Recipe
 from mesoq.typing import Floats
@@ -65,11 +63,8 @@ def load_state(kind: type, path: Path, size: int, recipe: Recipe) -> Any:
     """Read a `Checkpoint` or a `Trained`, which must be of this size and recipe."""
     blank = vars(Checkpoint.blank(size, recipe)) | {"weights": np.zeros(size)}
     shapes = {field.name: np.shape(blank.get(field.name, 0)) for field in fields(kind)}
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            stored = checked_arrays(dict(archive), shapes)
+    with stored_arrays(path) as arrays:
+        stored = checked_arrays(arrays, shapes)
         if not 0 <= stored.get("epoch", 0) <= recipe.epochs or stored.get("step", 0) < 0:
             raise ValueError(f"it stands at epoch {stored['epoch']}")
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
     return kind(**stored)

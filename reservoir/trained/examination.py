@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from mesoq.errors import FaultError, InputError
+from mesoq.errors import FaultError
 from mesoq.noise import Change
-from mesoq.reservoir.arrays import Arrays, save_arrays
+from mesoq.reservoir.arrays import Arrays, save_arrays, stored_arrays
 from mesoq.reservoir.device.calibrated import Responder
 from mesoq.reservoir.device.lines import zigzag
 from mesoq.reservoir.device.tables import FLOWN
@@ -234,8 +233,5 @@ class Examination:
         else:
             path.parent.mkdir(exist_ok=True)
             save_arrays(path, arrays)
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                return {key: stored[key] for key in arrays}
-        except (KeyError, ValueError, EOFError, BadZipFile) as error:
-            raise InputError(f"{path} is damaged: {error}") from None
+        with stored_arrays(path) as stored:
+            return {key: stored[key] for key in arrays}

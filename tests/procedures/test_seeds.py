@@ -60,10 +60,10 @@ def test_a_seed_without_its_losses_is_named_and_never_costs_the_verdict(simulato
     folder = run_procedure(Narma(**SMALL, seeds=2), simulator, tmp_path / "run")
     seeds = [folder / "seed-0", folder / "seed-1"]
     np.savez(seeds[0] / "losses.npz", other=1)
-    with pytest.raises(InputError, match="seed-0 is damaged"):
+    with pytest.raises(InputError, match=r"seed-0.losses\.npz is damaged"):
         joined(seeds)
     (seeds[0] / "losses.npz").unlink()
-    with pytest.raises(InputError, match="seed-0 is damaged"):
+    with pytest.raises(InputError, match=r"seed-0.losses\.npz is damaged"):
         joined(seeds)
 
 
