@@ -10,6 +10,7 @@ import numpy as np
 
 from mesoq.errors import InputError
 from mesoq.files import Json
+from mesoq.instruments.guard.axes import Stepped
 from mesoq.procedures import scores
 from mesoq.procedures.outcome import COLUMN, Canvas, Figure, Outcome, Plan, Table, duration
 from mesoq.typing import Floats
@@ -19,8 +20,17 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 1000
 _SQUEEZED = 4  # times the span of the device's bars
-_LASTING_AXES = ("field", "temperature")  # no exit policy brings these back
 _STYLES = ("o-", "s--", "^:", "v-.", "d--", "x:", "+-.", "*--")
+
+
+def axes_left(conductor: "ConductorBackend", ends: Mapping[str, float]) -> list[str]:
+    """A line for each of a rack's axes that stays at its end. Only stepped ones are ever parked."""
+    return [
+        f"Afterwards {name} is left at {ends[name]:g} {axis.unit}."
+        for name, axis in conductor.axes.items()
+        if name in ends and axis.mover
+        if not (isinstance(axis.mover, Stepped) and conductor.settings.on_exit == "park")
+    ]
 
 
 @dataclass(frozen=True)
@@ -59,9 +69,8 @@ class Over:
             f"All this {len(self.values)} times, with {self.axis} from {self.values[0]:g} to "
             f"{self.values[-1]:g} {self.unit}: about {duration(seconds)} in all."
         )
-        if self.axis in _LASTING_AXES:
-            line += f" Afterwards {self.axis} is left there."
-        return replace(one, lines=[*one.lines, line], seconds=seconds)
+        left = axes_left(conductor, {self.axis: self.values[-1]})
+        return replace(one, lines=[*one.lines, line, *left], seconds=seconds)
 
     def _travel_seconds(self, conductor: "ConductorBackend") -> float:
         """To the first value and on to the last, at the pace of the longer way from here."""

@@ -15,7 +15,7 @@ from mesoq.files import Json
 from mesoq.procedures.base import Experiment
 from mesoq.procedures.curves import MAIN, Quantity, Setpoints, signal_figures
 from mesoq.procedures.outcome import Figure, Outcome, Plan
-from mesoq.procedures.over import parse_over
+from mesoq.procedures.over import axes_left, parse_over
 from mesoq.procedures.transport.figures.sweep import binary_figure
 from mesoq.procedures.transport.planning import Batch, conductor_plan
 from mesoq.reservoir.device.probe import listed_gates, require_known
@@ -100,6 +100,7 @@ class Sweep(Experiment):
         self._how = InOrder(leading, visited, self.fly)
         conductor.estimate(self._patterns, self._how)
         told = [f"Sweep: {line}.", f"Read: {', '.join(['the conductance', *conductor.channels])}."]
+        told += axes_left(conductor, {name: values[-1] for name, values in visited.items()})
         return conductor_plan(
             conductor, [Batch(self._patterns, how=self._how)], told, over=self.over
         )

@@ -255,3 +255,13 @@ def test_a_charge_jump_is_marked_where_it_fell():
 def test_a_sweep_that_is_stopped_says_how_to_bring_a_fixed_gate_back(rig, capsys):
     stopped(rig(fixed_gates=1, on_exit="hold"), Sweep(**LINE | {"gates": "g1"}))
     assert "To go back: mesoq set g1 -0.2\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("on_exit", "is_bias_left"), [("park", False), ("hold", True)])
+def test_a_plan_says_where_axes_are_left(rig, capsys, on_exit, is_bias_left):
+    lab = rig(magnet=True, bias=True, on_exit=on_exit)
+    sweep = Sweep(gates="field", start="-0.2", stop="0.1", passes=2, over="bias=0:2e-5:2")
+    run_procedure(sweep, lab.station, dry_run=True)
+    said = capsys.readouterr().out
+    assert "Afterwards field is left at -0.2 T." in said
+    assert ("Afterwards bias is left at 2e-05 V." in said) == is_bias_left
