@@ -11,7 +11,7 @@ from mesoq.errors import InputError
 from mesoq.files import Json
 from mesoq.instruments.backend import ConductorBackend
 from mesoq.instruments.station.settings import References
-from mesoq.noise import Noise, Pairs, find_changes
+from mesoq.noise import Fluctuator, Noise, Pairs, find_changes, slopes_along
 
 PATTERNS = 16
 # A run that jumps or a dead cable has stopped may go on with more slack, or without the cable.
@@ -56,10 +56,13 @@ def require_same_sample(
     twice = conductor.measure(np.repeat(patterns[chosen], 2, axis=0), InOrder()).reshape(-1, 2)
     white = math.sqrt(twice.var(axis=1, ddof=1).mean())
     difference = twice.mean(axis=1) - wanted[chosen]
-    pairs = Pairs.of(0, 1, difference, readings=0.5, error=white if noise is None else noise)
+    slopes = slopes_along(patterns[chosen], wanted[chosen])
+    pairs = Pairs.of(0, 1, difference, slopes, 0.5, white if noise is None else noise)
     change = math.sqrt(np.mean(difference**2))
-    tolerance = getattr(conductor.settings, "references", References()).tolerance_e2_h
-    if math.isnan(change) or find_changes(pairs, Noise(white), tolerance):
+    references = getattr(conductor.settings, "references", References())
+    tolerance = references.tolerance_e2_h
+    known = Noise(white, references.flicker_V, (Fluctuator(references.fluctuator_V, math.inf),))
+    if math.isnan(change) or find_changes(pairs, known, tolerance):
         axes = conductor.axis_position() if conductor.moves_hardware else {}
         now = ", ".join(f"{n} is {at:.4g} {conductor.axes[n].unit}" for n, at in axes.items())
         raise InputError(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mesoq import instruments
 from mesoq.errors import InputError
 from mesoq.files import Json
+from mesoq.instruments.tuning import SAME_V
 from mesoq.procedures.folder import PathLike, Result, read_result, station_of
 from mesoq.procedures.models.files import model_kind
 from mesoq.procedures.models.stored import ADAPTERS, Questions, Request, StoredModel, origin_of
@@ -86,7 +87,19 @@ def predict(
     opening: Any = instruments.open_conductor if isinstance(station, Path) else nullcontext
     with instruments.catching_signals(), opening(station) as conductor, conductor.as_tuned():
         _require_same_station(result.get("backend") or {}, conductor.describe())
+        _tell_other_tuning(result, conductor, monitor)
         return _through_conductor(stored, questions, conductor, monitor, yes, recalibrate)
+
+
+def _tell_other_tuning(result: Result, conductor: "ConductorBackend", monitor: Monitor) -> None:
+    """Name each fixed gate that will not stand where the model's run had it tuned by hand."""
+    for gate, now in zip(conductor.limits.names, conductor.operating_point, strict=True):
+        keys = result.get("tuning", {}).get(gate)
+        if keys and not keys["swing_V"] and abs(now - (then := keys["operating_point_V"])) > SAME_V:
+            monitor.say(
+                f"The model was trained with {gate} at {then:g} V, and not {now:g} V. "
+                f"To go back: mesoq set {gate} {then:g}"
+            )
 
 
 def _through_circuit(
@@ -139,7 +152,10 @@ def _through_conductor(
         try:
             instruments.require_same_sample(conductor, references, sample.reference_e2_h)
         except InputError as error:
-            raise InputError(f"{error}; --recalibrate measures the patterns again") from None
+            cure = "--recalibrate measures the patterns again"
+            if just_calibrated:
+                cure = "if it is always so restless, raise references.tolerance_e2_h to that"
+            raise InputError(f"{error}; {cure}") from None
     how = "resampled from the model's table" if demand.resampled else "applied to the sample"
     monitor.say(f"Each answer takes {demand.readings_per_item:,} readings, {how}.")
     return questions.answer(stored.predictor(probe))

@@ -127,6 +127,19 @@ def test_a_changed_sample_is_refused_and_a_noisy_one_is_not(simulated_time, rig)
     lab.assert_parked()
 
 
+def test_a_fluctuator_that_the_station_knows_is_no_changed_sample(simulated_time, rig):
+    lab, volts = rig(noise=0.002), patterns(40) / 10
+    lab.edit(("tolerance_e2_h: 0.05", "tolerance_e2_h: 0.01"))
+    with lab.open() as conductor:
+        measured = conductor.measure(volts)
+        lab.sample.jump(0.002)
+        with pytest.raises(InputError, match="no longer answers"):
+            require_same_sample(conductor, volts, measured)
+    lab.edit(("tolerance_e2_h: 0.01", "tolerance_e2_h: 0.01, fluctuator_V: 0.003"))
+    with lab.open() as conductor:
+        assert require_same_sample(conductor, volts, measured) > 0.01  # past the tolerance
+
+
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.permutations(range(150)), st.integers(0, 150))
 def test_the_kth_request_for_a_pattern_gets_its_kth_reading(simulator, tmp_path, asked, cut):
