@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -92,6 +93,13 @@ def _show(conductor: "ConductorBackend") -> None:
         click.echo(line)
     for limit in conductor.settings.differences:
         click.echo(f"Between {' and '.join(limit.gates)}: at most {limit.max_V:g} V")
+        gates = [conductor.settings.gates[name] for name in limit.gates]
+        reaches = (
+            a.operating_point_V + a.swing_V - (b.operating_point_V - b.swing_V)
+            for a, b in permutations(gates, 2)
+        )
+        if round(max(reaches), 9) > limit.max_V:
+            click.echo("Note: their swing_V allows more, so a task may be refused halfway.")
     for name, axis in conductor.axes.items():
         where = _value(conductor.parameters[name], axis.unit)
         click.echo(f"Axis {name}: {where}; range {axis.low:g} to {axis.high:g} {axis.unit}")

@@ -102,7 +102,8 @@ class Pinchoff(TakesFirstSteps):
 
     def _groups(self, conductor: "ConductorBackend") -> list[list[str]]:
         if self.gates.strip():
-            groups = [steps.named_gates(conductor, text) for text in self.gates.split("/")]
+            texts = self.gates.replace("+", ",").split("/")
+            groups = [steps.named_gates(conductor, text) for text in texts]
         else:
             untried = steps.untried_gates(conductor)
             free = [gate for gate in untried if conductor.settings.gates[gate].swing_V]
@@ -134,6 +135,9 @@ def _suggestion(gate: Any, walk: Walk, open_V: float | None, half_V: float | Non
     plateau = ends.copy()
     if half_V is not None and open_V is not None and gate.swing_V:
         plateau[far] = sorted([*ends, open_V])[1]
+        # The walk has not seen the other side of its start, so the swing grows no further there.
+        known = sorted([walk.volts[0], centre + (1 - 2 * far) * gate.swing_V])
+        plateau[1 - far] = known[1 - far]
     elif half_V is not None:
         centre = half_V
     return steps.fitted_into(centre, gate.swing_V, *plateau) | {"range_V": ends}

@@ -55,6 +55,20 @@ def test_pinch_off_stops_at_a_leak_that_comes_first(rig, monkeypatch):
     lab.assert_parked()
 
 
+@pytest.mark.usefixtures("simulated_time")
+def test_pinch_off_suggests_no_swing_into_ground_that_nobody_has_seen(rig):
+    lab = rig(pinch_off=-0.3)
+    folder = run_procedure(Pinchoff(gates="g1+g2"), lab.station, lab.folder / "run", yes=True)
+    before, gate = check_entry(lab.station, "conductor")[1].gates["g1"], gates_of(folder)["g1"]
+    assert gate.operating_point_V + gate.swing_V == pytest.approx(before.swing_V, abs=1e-5)
+    assert gate.operating_point_V - gate.swing_V > -0.3
+
+
+def test_check_notes_swings_that_a_difference_forbids(rig, command):
+    assert "refused halfway" in command("check", "--station", rig(max_difference=0.6).station)
+    assert "refused halfway" not in command("check", "--station", rig(max_difference=0.8).station)
+
+
 @pytest.mark.parametrize(
     ("procedure", "cause"),
     [(Leakage(), "interlock on a gate's current"), (Pinchoff(gates="g1/g9"), "no gate 'g9'")],
