@@ -34,7 +34,7 @@ from mesoq.instruments.guard.signals import catching_signals, require_caught
 from mesoq.instruments.guard.threads import Callback, start_thread
 from mesoq.instruments.guard.turns import Shield
 from mesoq.instruments.opening import remember
-from mesoq.instruments.readings import Ledger, Reading, Readings
+from mesoq.instruments.readings import Ledger, Reading, Readings, Spoiled
 from mesoq.instruments.station.file import StationFile
 from mesoq.instruments.station.qcodes_internals import replaced
 from mesoq.instruments.station.schema import Problems, Strict
@@ -281,10 +281,16 @@ class HardwareConductor(Implementation, ConductorBackend):
             self.__moving = np.flatnonzero(np.ptp(volts, axis=0)).tolist()
             guard.motion.ready_for_list(self.__moving, volts[0])
             try:
-                trace = self.shielded.play_list(Block(volts, block.dwell_s), guard.wait_until)
-            finally:
-                ended = clock.now()
-                guard.stop_lists(self.__moving, volts[-1])
+                try:
+                    trace = self.shielded.play_list(Block(volts, block.dwell_s), guard.wait_until)
+                finally:
+                    ended = clock.now()
+                    guard.stop_lists(self.__moving, volts[-1])
+            except Spoiled:
+                # A gate that is off its list, as after a power cut, forbids another try.
+                rows = abs(volts - guard.motion.known[: len(self.gates)]).argmin(axis=0)
+                guard.motion.require_at(volts[rows].diagonal())
+                raise
             guard.motion.require_at(volts[-1], since=ended)
             return trace
 

@@ -61,9 +61,10 @@ class Interlock:
         for value in np.asarray(values, dtype=float).ravel().tolist() or [math.nan]:
             self.latest = value
             if not (math.isfinite(value) and self.low <= value <= self.high):
+                unit = f" {self.unit}".rstrip()
                 return Tripped(
-                    f"the interlock {self.name} tripped: {value:.4g} {self.unit} "
-                    f"is outside {self.low:g} to {self.high:g} {self.unit}",
+                    f"the interlock {self.name} tripped: {value:.4g}{unit} "
+                    f"is outside {self.low:g} to {self.high:g}{unit}",
                     self.action,
                 )
         return None

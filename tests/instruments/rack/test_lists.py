@@ -172,6 +172,22 @@ def test_a_source_that_restarts_before_the_upload_is_not_started(rig):
     assert dac.lists_played == 0
 
 
+@pytest.mark.parametrize("fixed_V", [0.0, -0.2])
+def test_a_power_cut_during_a_list_is_a_fault_and_no_reason_to_try_again(rig, fixed_V):
+    lab = rig(trigger_cable=True)
+    block = Block(np.linspace([0.1, fixed_V], [0.2, fixed_V], 100), 0.01)
+
+    def cut():
+        if lab.sample.volts[0] > 0.12:
+            lab.dac.device.restart()
+
+    with lab.open() as conductor:
+        conductor.should_stop = cut
+        with pytest.raises(FaultError, match="gate g1 reads back 0 V where") as fault:
+            play(conductor, block)
+    assert not isinstance(fault.value, Spoiled)
+
+
 def test_an_abort_stops_the_list_without_a_jump(rig):
     lab = rig(trigger_cable=True)
     with lab.open() as conductor:
