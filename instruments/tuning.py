@@ -59,8 +59,11 @@ def save_tuning(conductor: Any, gates: Collection[str]) -> dict[str, float]:
     found = conductor.position().round(_DIGITS)
     differs = np.isin(limits.names, list(gates or limits.names))
     differs &= abs(found - limits.operating_point) > SAME_V / 10
-    if differs.any() and not gates and np.allclose(found, limits.park, rtol=0, atol=SAME_V):
-        raise InputError("every gate is parked, which is no tuning; name those that you mean")
+    if not gates:
+        is_parked = abs(found - limits.park) <= SAME_V
+        if differs.any() and is_parked.all():
+            raise InputError("every gate is parked, which is no tuning; name those that you mean")
+        differs &= ~is_parked
     changed = {limits.names[gate]: float(found[gate]) for gate in np.flatnonzero(differs)}
     keys = {gate: {"operating_point_V": volts} for gate, volts in changed.items()}
     if keys:

@@ -152,11 +152,12 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def read_result(folder: Path) -> dict[str, Any]:
+def read_result(folder: PathLike) -> dict[str, Any]:
     """The ``result.json`` of a run. A damaged or newer one is refused, and left as it is.
 
     A list or table that the run never wrote, such as ``events``, is returned empty.
     """
+    folder = Path(folder)
     if not (folder / RESULT).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {RESULT}")
     damaged = f"the run in {folder} is damaged: {RESULT}"

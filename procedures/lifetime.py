@@ -99,7 +99,7 @@ def carry_out(work: Work, run: Run, result: dict[str, Any]) -> Outcome:
             outcome = work.compute(run)
             run.last_reading_taken()
             outcome = _judged(run.with_readings_told(outcome), run)
-        outcome = outcome.extended(summary=record.alarms())
+        outcome = outcome.extended(summary=[*record.changed_settings(), *record.alarms()])
         write_files(run.folder, outcome, run.draws_figures)
         if run.is_part:
             record.finish_part(outcome, outcome.figures if run.draws_figures else ())

@@ -25,12 +25,12 @@ _STYLES = ("o-", "s--", "^:", "v-.", "d--", "x:", "+-.", "*--")
 
 def axes_left(conductor: "ConductorBackend", ends: Mapping[str, float]) -> list[str]:
     """A line for each of a rack's axes that stays at its end. Only stepped ones are ever parked."""
-    return [
-        f"Afterwards {name} is left at {ends[name]:g} {axis.unit}."
-        for name, axis in conductor.axes.items()
-        if name in ends and axis.mover
-        if not (isinstance(axis.mover, Stepped) and conductor.settings.on_exit == "park")
-    ]
+    lines = []
+    for name, axis in conductor.axes.items():
+        if name in ends and axis.mover:
+            until = ", until the gates are parked" if isinstance(axis.mover, Stepped) else ""
+            lines.append(f"Afterwards {name} is left at {ends[name]:g} {axis.unit}{until}.")
+    return lines
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,17 @@ class RunRecord:
         events = self.result["events"][self._earlier :]
         return [f"ALARM: {event['message']}" for event in events if event["kind"] in ALARMS]
 
+    def changed_settings(self) -> list[str]:
+        """A line for each switch of a meter that stands otherwise at the end than at the start."""
+        kept = self.result.get("conditions", {})
+        start, end = (kept.get(moment, {}).get("meters", {}) for moment in ("start", "end"))
+        return [
+            f"The {key} of {meter} changed during the run, from {before} to {end[meter][key]}."
+            for meter in start.keys() & end.keys()
+            for key, before in start[meter].items()
+            if isinstance(before, str) and end[meter].get(key, before) != before
+        ]
+
     def finish(self, outcome: Outcome) -> None:
         """Write the report, and only then call the run finished."""
         found = _findings(outcome)

@@ -179,18 +179,18 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
         run.callback(run.conductor.announce, run="", progress="", recorder="")
     report = f"Report: {run.folder / layout.REPORT}"
     ways_back = _ways_back_by_hand(run)
+    events = conductor.events if conductor else []
+    earlier = len(events)
     try:
         outcome = carry_out(work, run, result)
     except BaseException as error:
         status, cause = ending(error)
-        if not isinstance(error, InputError):
+        if status != "aborted" or any(event.kind == "parked" for event in events[earlier:]):
+            ways_back.clear()  # the gates may be parked, or unfit to be set
+        if plan.ask_first or not isinstance(error, InputError):
             with suppress(OSError):  # the terminal may be gone
-                for line in ways_back:
+                for line in [*ways_back, f"Status: {status}. {_advice(run, error)}"]:
                     run.say(line)
-                advice = f"To go on: mesoq resume {run.folder}"
-                if _CURRENT_TRIP.search(cause):
-                    advice = "A gate leaked. Narrow its range_V, and start a new run."
-                run.say(f"Status: {status}. {advice}")
         notify(f"{result['procedure']} {status}", f"{cause}\n{report}")
         if isinstance(error, OSError | MemoryError):
             raise FaultError(f"the run in {run.folder} could not go on: {cause}") from error
@@ -201,13 +201,25 @@ def _carry_out_and_tell(work: Work, plan: Plan, run: Run, result: dict[str, Any]
             run.say(line)
 
 
+def _advice(run: Run, error: BaseException) -> str:
+    """What to do about a run that this error has ended."""
+    if _CURRENT_TRIP.search(str(error)):
+        return "A gate leaked. Narrow its range_V, and start a new run."
+    if isinstance(error, InputError):
+        return f"What it measured is in {run.folder}"
+    if run.is_lent:
+        return f"To go on: resume_run({str(run.folder)!r}, conductor)"
+    return f"To go on: mesoq resume {run.folder}"
+
+
 def _ways_back_by_hand(run: Run) -> list[str]:
-    """For each fixed gate that a run, if it stops, leaves live within its sweep."""
+    """For each fixed gate that a run, if it is aborted, leaves live within its sweep."""
     rack = run.opened_conductor
     if not (rack and rack.moves_hardware) or rack.settings.on_exit == "park":
         return []
+    way = "conductor.{}({:g})" if run.is_lent else "mesoq set {} {:g}"
     return [
-        f"Gate {gate} stays where the sweep left it. To go back: mesoq set {gate} {rest:g}"
+        f"Gate {gate} stays where the sweep left it. To go back: {way.format(gate, rest)}"
         for gate, is_fixed, rest in zip(rack.limits.names, rack.limits.fixed, run.rest, strict=True)
         if is_fixed and gate in run.swept
     ]

@@ -12,7 +12,7 @@ from mesoq.commands.options import station_option
 @click.argument("gates", nargs=-1)
 @station_option
 def command(gates: tuple[str, ...], station: Path | None) -> None:
-    """Make the voltage of each of the GATES, or of all, its operating point. No gate moves."""
+    """Make the voltage of the GATES, or of all live ones, their operating point. No gate moves."""
     path = instruments.find_station(station)
     click.echo(f"Station: {path}")
     with instruments.open_conductor(path, tolerant=True) as conductor:

@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 _OPEN, _HALF, _CLOSED = 0.9, 0.5, 0.02  # shares of the conductance at the start
 _CLOSED_STEPS = 5  # in a row, so that one dip does not end the walk
 _CONDUCTING = 0.2  # e^2/h; a sample with less has no curve to judge
+_ENDINGS = {
+    "leakage": "a current began to flow",
+    "range": "a limit was reached",
+    "pinch-off": "it had seemed closed on the way out",
+    "differences": "differences stopped it; with the gates that it ties in one group, it goes on",
+}
 _SUGGESTED = (
     "Suggested for {}: range {range_V[0]:g} to {range_V[1]:g} V, "
     "operating point {operating_point_V:g} V, swing {swing_V:g} V."
@@ -153,8 +159,7 @@ def _finding(
     half = "" if half_V is None else f" halves at {half_V:.3g} V, and"
     if closed_V is not None:
         return f"{name}: the conductance of {curve[0]:.3g} e²/h{half} closes at {closed_V:.3g} V."
-    why = "a current began to flow" if walk.ended_by == "leakage" else "a limit was reached"
     return (
         f"{name}: the conductance of {curve[0]:.3g} e²/h{half} is still {curve[-1]:.3g} e²/h "
-        f"at {walk.volts[-1]:.3g} V, where {why}."
+        f"at {walk.volts[-1]:.3g} V, where {_ENDINGS[walk.ended_by]}."
     )

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _GUESS = 1 / 15  # of the swing, for a correlation voltage that is yet to be measured
 _SAMPLED_USES = 2000
+_ROUNDING = 1e-9  # of a sweep's largest value, by which its middle may miss 0
 _SAME_V = 1e-4  # a gate that is this near its voltage is said to stay there
 
 
@@ -191,10 +192,16 @@ def _axis_moves(conductor: "ConductorBackend", settings: list[Mapping[str, Float
     """A simulator's axes are worth a line only if one of them is set."""
     moves = []
     is_told = conductor.moves_hardware
+    excitation = getattr(getattr(conductor.settings, "readout", None), "excitation", None)
     for name, now in conductor.axis_position().items():
         values = [axes[name] for axes in settings if name in axes]
         is_told |= bool(values)
         visited = np.hstack(values or [np.array(now)])
+        if name == excitation and abs(visited).min() <= _ROUNDING * abs(visited).max():
+            raise InputError(
+                f"{name} drives the current, so nothing can be read where it is 0; "
+                "`mesoq set` it first, or step over 0 with an even count"
+            )
         moves.append(_move(name, now, visited, conductor.axes[name].unit, 0.0))
     return [f"Axes: {', '.join(moves)}"] if moves and is_told else []
 

@@ -159,6 +159,13 @@ def test_saving_a_tuning_changes_one_number_and_keeps_the_earlier_file(rig):
     assert (lab.folder / "virtual.yaml.bak").read_bytes() == before and len(lab.writes) == writes
 
 
+def test_a_parked_gate_is_saved_only_by_name(rig):
+    with rig(gates=3, fixed_gates=2).open() as conductor:
+        conductor.g1(-0.31)
+        assert conductor.save_tuning() == {"g1": -0.31}
+        assert conductor.save_tuning("g2") == {"g2": 0}
+
+
 def test_a_tuning_that_cannot_be_saved_leaves_the_file_as_it_was(simulator, monkeypatch):
     before = simulator.read_bytes()
     with open_conductor(simulator) as conductor:
@@ -257,11 +264,19 @@ def test_a_sweep_that_is_stopped_says_how_to_bring_a_fixed_gate_back(rig, capsys
     assert "To go back: mesoq set g1 -0.2\n" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("on_exit", "is_bias_left"), [("park", False), ("hold", True)])
-def test_a_plan_says_where_axes_are_left(rig, capsys, on_exit, is_bias_left):
-    lab = rig(magnet=True, bias=True, on_exit=on_exit)
+def test_a_plan_says_where_axes_are_left(rig, capsys):
+    lab = rig(magnet=True, bias=True)
     sweep = Sweep(gates="field", start="-0.2", stop="0.1", passes=2, over="bias=0:2e-5:2")
     run_procedure(sweep, lab.station, dry_run=True)
     said = capsys.readouterr().out
     assert "Afterwards field is left at -0.2 T." in said
-    assert ("Afterwards bias is left at 2e-05 V." in said) == is_bias_left
+    assert "Afterwards bias is left at 2e-05 V, until the gates are parked." in said
+
+
+def test_a_plan_refuses_to_read_a_direct_current_without_its_bias(rig):
+    lab = rig(rack="dc", bias=True)
+    with lab.open() as conductor:
+        conductor.ramp({"bias": 1e-4})
+        with pytest.raises(InputError, match=r"bias drives the current.*even count"):
+            run_procedure(Sweep(**LINE, over="bias=-0.0002:0.0002:3"), conductor, dry_run=True)
+        run_procedure(Sweep(**LINE, over="bias=-0.0002:0.0002:4"), conductor, dry_run=True)

@@ -3,6 +3,7 @@
 import html
 import json
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -120,15 +121,22 @@ def test_a_stopped_map_has_a_report_of_what_it_measured(rig):
 
 
 def test_a_leak_is_not_driven_into_again_unless_somebody_answers(rig, capsys):
-    lab, monitor = rig(leak_onset=0.05), Monitor()
+    lab, monitor = rig(leak_onset=0.05, fixed_gates=1, on_exit="hold"), Monitor()
     folder, sweep = lab.folder / "run", Sweep(gates="g1", start="0", stop="-0.4", points=400)
     with pytest.raises(FaultError, match="leak_g1 tripped"):
         run_procedure(sweep, lab.station, folder, yes=True)
-    assert "mesoq resume" not in capsys.readouterr().out
+    assert not re.search("mesoq (resume|set)", capsys.readouterr().out)
     seen, monitor.ask = len(lab.seen), lambda question: False
     with pytest.raises(Aborted, match="after a leak"):
         resume_run(folder, yes=True, monitor=monitor)
     assert len(lab.seen) == seen and "leak_g1 tripped" in capsys.readouterr().out
+
+
+def test_a_switch_that_is_thrown_during_a_run_is_named(rig):
+    lab = rig(rack="gs200", on_exit="hold")
+    procedure = sweep_that(during=lambda: lab.inject("notch"))
+    folder = run_procedure(procedure, lab.station, lab.folder / "run", yes=True)
+    assert "changed during the run, from off to both." in read_result(str(folder))["summary"][-1]
 
 
 def test_an_open_conductor_stays_open_and_tuned(rig):
