@@ -73,22 +73,26 @@ class Acquisition:
             if start >= len(patterns) and not ledger.readings:
                 return
             taken = [ledger.readings] if ledger.readings else []
-            setpoints = how.setpoints if isinstance(how, InOrder) else ()
             with self._conductor.measuring():
                 for chunk in readings():
-                    taken += [chunk] if setpoints else []
+                    taken.append(chunk)
                     yield chunk
-            if setpoints and taken and (scan is None or scan.may_hold_jumps):
-                ledger.jumps += self._marked_jumps(Readings.joined(taken), setpoints[-1])
+                may_hold_jumps = taken and (scan is None or scan.may_hold_jumps)
+                if may_hold_jumps and isinstance(how, InOrder) and how.setpoints:
+                    self._mark_jumps(rack, ledger, Readings.joined(taken), how)
 
         return guarded()
 
-    def _marked_jumps(self, sweep: Readings, inner: str) -> Iterator[int]:
-        """Report each charge jump, and give the first pattern after it."""
-        from mesoq.instruments.acquisition.seams import jumps_in_sweep
+    def _mark_jumps(self, rack: Rack, ledger: Ledger, sweep: Readings, how: InOrder) -> None:
+        """Report each charge jump, and note the first pattern after it."""
+        from mesoq.instruments.acquisition.seams import jumps_in_sweep, sides_of_jumps
 
-        names = self._conductor.limits.names
+        names, inner = self._conductor.limits.names, how.setpoints[-1]
         values = sweep.volts[:, names.index(inner)] if inner in names else sweep.raw[inner]
+        # A sweep that was to fly may leave its order to make sure, as its scan would have.
+        is_unsure = how.fly and not sweep.has_fits
+        if is_unsure and not sides_of_jumps(rack, ledger, self._steadiness, sweep, values):
+            return
         for jump in jumps_in_sweep(sweep.conductance, values, self._steadiness):
             index = math.ceil(jump.at)
             when = f"at about {time_of_day(sweep.time[index])}"
@@ -96,7 +100,7 @@ class Acquisition:
             if index % len(np.unique(values)):
                 message = f"The sweep shows a charge jump of {seam}."
                 report(self._conductor, "jump", message, sweep.time[index])
-                yield sweep.start + index
+                ledger.jumps.append(sweep.start + index)
             else:
                 message = (
                     f"Two lines of the sweep differ by {seam}. That is a feature of the sample "

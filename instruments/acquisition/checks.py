@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mesoq.instruments.acquisition.rack import Rack
+from mesoq.instruments.acquisition.steadiness import Steadiness
 from mesoq.instruments.readings import CHECKS, Ledger, Readings
 from mesoq.typing import Floats
 
@@ -50,3 +51,20 @@ def take_checks(
             checked = route[read][: len(checks)].astype(float)
             ledger.keep(CHECKS, replace(checks, raw={**checks.raw, "checks": checked}))
     return checks
+
+
+def white_noise(
+    rack: Rack, ledger: Ledger, patterns: Floats, steadiness: Steadiness, repeats: int
+) -> Floats:
+    """That of each channel, as so many repeats have shown it, or now do at the nearest pattern."""
+    if steadiness.knows_white(rack.settling_s, repeats) and not ledger.channels:
+        return np.array([steadiness.noise.white])
+    from scipy.linalg import helmert  # SciPy is slow to import
+
+    nearest = np.abs(patterns - rack.conductor.position()).max(axis=1).argmin()
+    taken = take_checks(rack, ledger, patterns, [nearest] * (repeats + 1))
+    # As many independent differences as there are repeats.
+    differences = np.sqrt(2) * helmert(len(taken)) @ taken.signals(ledger.channels)
+    steadiness.note_repeats(differences[:, 0], rack.settling_s)
+    further = np.sqrt(np.mean(differences[:, 1:] ** 2, axis=0) / 2)
+    return np.append(steadiness.noise.white, further)

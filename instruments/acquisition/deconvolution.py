@@ -10,13 +10,12 @@ and memory grow as the path does.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import solveh_banded
-from scipy.optimize import minimize
-from scipy.signal import detrend
+from scipy.fft import dctn, idctn
+from scipy.linalg import orth, solveh_banded
+from scipy.ndimage import gaussian_filter
 
 from mesoq.instruments.acquisition.filter import Filter
 from mesoq.instruments.readings import Readings
@@ -24,17 +23,17 @@ from mesoq.typing import Floats
 
 _WINDOW, _OVERLAP = 30_000, 1_000  # rows that are fitted at once
 _WIDEST_BAND = 160
-_SEEN = 0.2  # of a wave; where the fit's smoothing keeps less, rounding and jitter rule
+_SEEN = 0.05  # of a wave; where the fit's smoothing keeps less, rounding rules
+_BANDS, _BAND_WIDTH = np.c_[[0.4, 0.6, 0.8, 1.0]], 0.15  # of the finest wavenumber that is seen
+_MEDIAN_SQUARE = 0.455  # of the mean square, for Gaussian noise
 _ROUNDING = 1e-16  # of a power
-_ANY_LOGARITHM = (-40, 40)
-_FINEST = 1.5  # blurs of the filter; finer features count as noise
 # Weights of the penalties.
 _ANCHOR = 1e-9  # of each row to the mean, for rows that no reading has seen
 _AT_REST = 100.0  # of a change while the gates stand still
 _KINK = 0.03  # of a corner, beside the stiffness of a straight line
 _MOST_PAIRS, _LONGEST_SHIFT = 64, 200  # of lines from which a lag is found; and in rows
 _MIRRORED = 0.4  # of their power, which shifted lines must differ by at most
-_WAVENUMBERS = (np.arange(256) + 0.5) * np.pi / 256  # per row
+_ALIKE = 2.5  # cosines on either side, whose power is averaged
 
 
 def unfiltered(trace: Readings, filter: Filter, stiffness: Floats) -> Floats:
@@ -93,121 +92,71 @@ def _add_smoothness(normal: Floats, volts: Floats, stiffness: Floats) -> None:
                 normal[apart, first : first + len(weight)] += one * other * weight
 
 
-def lag_between(pairs: list[tuple[Floats, Floats]]) -> float:
-    """By how many rows the lines lag, from pairs of neighbours that were flown opposite ways.
+def lag_between(ahead: Floats, back: Floats) -> float:
+    """By how many rows the (lines, rows) lag, from neighbours that were flown opposite ways.
 
-    Both lines of a pair are in the order of time, and all have one length. The lag is zero if no
-    shift brings them together, as on a dead device.
+    Each line is in the order of time. The lag is zero if no shift brings them together, as on a
+    dead device.
     """
-    ahead, back = np.array(pairs[:: math.ceil(len(pairs) / _MOST_PAIRS)]).transpose(1, 0, 2)
-    level = np.mean(ahead + back, axis=1, keepdims=True) / 2
-    ahead, back = ahead - level, back[:, ::-1] - level
+    every = math.ceil(len(ahead) / _MOST_PAIRS)
+    ahead, back = ahead[::every], back[::every, ::-1]
     count = ahead.shape[1]
     most = min(count // 3, _LONGEST_SHIFT)
-    mismatch, power = np.empty((2, 2 * most + 1))
-    for place, shift in enumerate(range(-most, most + 1)):
+    mismatch = []
+    for shift in range(-most, most + 1):
         one = ahead[:, max(shift, 0) : count + shift]
         other = back[:, max(-shift, 0) : count - shift]
-        mismatch[place], power[place] = np.mean((one - other) ** 2), np.mean(one**2 + other**2)
+        mismatch.append(np.mean((one - other) ** 2))
+    power = np.var(np.hstack([ahead, back]), axis=1).mean() * 2
     best = int(np.argmin(mismatch))
-    if not 0 < best < 2 * most or mismatch[best] >= _MIRRORED * power[best]:
+    if not 0 < best < 2 * most or mismatch[best] >= _MIRRORED * power:
         return 0.0
     before, least, after = mismatch[best - 1 : best + 2]
     return float(best - most + (before - after) / (2 * (before + after - 2 * least))) / 2
 
 
-@dataclass(frozen=True)
 class Spectrum:
-    """The signal and the noise along lines, with lengths in rows.
+    """The noise in (lines, rows) that were unfiltered with the least stiffness.
 
-    The signal's autocorrelation is variance / (1 + (distance / length)^2), as for conductance
-    fluctuations. Noise enters before the filter, and behind it.
+    It enters before the filter or behind it, and is as large as the quietest band of wavenumbers
+    allows. A band's power is its median along the lines, so that a sharp feature adds none.
+    Features that lie everywhere still do, so ``white``, a settled reading's noise, bounds it.
     """
 
-    variance: float
-    length: float
-    noise_before: float
-    noise_behind: float
-    filter: Filter
-    dwell_s: float
+    def __init__(self, lines: Floats, filter: Filter, dwell_s: float, white: float) -> None:
+        waves = np.linspace(0, np.pi, lines.shape[1], endpoint=False)
+        # The share of each wave's power that the filter passes, and of its height that is fitted.
+        passed = (1 + (waves * filter.time_constant_s / dwell_s) ** 2) ** -filter.poles
+        kept = passed / (passed + filter.least_stiffness(dwell_s) * (2 * np.sin(waves / 2)) ** 6)
+        bands = np.exp(-(((waves / waves[kept > _SEEN][-1] - _BANDS) / _BAND_WIDTH) ** 2))
+        parts = idctn(_cosines(lines, [1])[:, None] * bands, axes=2, norm="ortho")
+        power = np.median(parts**2, axis=(0, 2)) / _MEDIAN_SQUARE + _ROUNDING
+        gains = (bands * kept) ** 2
+        before = np.min(power / gains.mean(axis=1))
+        behind = np.min(power / np.mean(gains / passed, axis=1))
+        traced = max(before * passed.mean(), behind)
+        self.reading_variance = min(traced, white**2 + _ROUNDING)
+        # The variance in each cosine of a line.
+        self.noise = self.reading_variance / traced * np.maximum(before, behind / passed) * kept**2
 
-    @classmethod
-    def of(cls, lines: Floats, filter: Filter, dwell_s: float) -> "Spectrum":
-        """Whittle's fit to (lines, rows) that were unfiltered with the least stiffness."""
-        count = lines.shape[1]
-        taper = np.hanning(count + 2)[1:-1]
-        power = (abs(np.fft.rfft(detrend(lines) * taper)) ** 2).mean(axis=0)[1:] / (taper @ taper)
-        waves = 2 * np.pi * np.fft.rfftfreq(count)[1:]
-        passed = filter.power(waves, dwell_s)
-        kept = _kept(waves, passed, filter.least_stiffness(dwell_s))
-        power, waves, passed = np.array([power / kept**2 + _ROUNDING, waves, passed])[
-            :, kept > _SEEN
-        ]
+    def denoised(self, values: Floats, rough: Floats, axes: list[int]) -> Floats:
+        """``values`` through Wiener's filter for the (lines, rows) ``rough``, along these axes.
 
-        def misfit(logarithms: Floats) -> tuple[float, Floats]:
-            level, length, before, behind = np.exp(logarithms)
-            signal = level * np.exp(-waves * length)
-            expected = signal + before + behind / passed
-            parts = np.broadcast_arrays(signal, signal * -waves * length, before, behind / passed)
-            slope = parts @ ((expected - power) / expected**2)
-            return float(np.sum(np.log(expected) + power / expected)), slope
-
-        shortest = min(max(_FINEST * filter.blur_s / dwell_s, 1.0), count)
-        floor = float(np.min(power * passed))
-        length = float(np.clip(1 / np.average(waves, weights=power * passed), shortest, count))
-        guess = np.log([power.max(), length, floor, floor])
-        bounds = [_ANY_LOGARITHM, np.log([shortest, count]), _ANY_LOGARITHM, _ANY_LOGARITHM]
-        found = minimize(misfit, guess, jac=True, method="L-BFGS-B", bounds=bounds)
-        level, length, before, behind = np.exp(found.x).tolist()
-        return cls(level / (np.pi * length), length, before, behind, filter, dwell_s)
-
-    @property
-    def _passed(self) -> Floats:
-        return self.filter.power(_WAVENUMBERS, self.dwell_s)
-
-    @property
-    def reading_variance(self) -> float:
-        """The variance of one reading, settled or not."""
-        return float(self.noise_before * self._passed.mean() + self.noise_behind)
-
-    def noise_left(self, stiffness: Floats | float) -> Floats:
-        """The variance of the noise in a line that was unfiltered with this stiffness."""
-        noise = self.noise_before + self.noise_behind / self._passed
-        return np.asarray(np.mean(_kept(_WAVENUMBERS, self._passed, stiffness) ** 2 * noise, -1))
-
-    @property
-    def best_stiffness(self) -> float:
-        """The stiffness at which a line comes nearest the truth."""
-        signal = np.pi * self.variance * self.length * np.exp(-_WAVENUMBERS * self.length)
-        ladder = self.filter.least_stiffness(self.dwell_s) * np.geomspace(1, 1e7, 29)[:, None]
-        lost = np.mean((1 - _kept(_WAVENUMBERS, self._passed, ladder)) ** 2 * signal, -1)
-        # The signal counts thrice: smoothing away a feature misleads more than noise does.
-        return float(ladder[np.argmin(self.noise_left(ladder) + 3 * lost), 0])
+        Each cosine keeps the share of its power that is no noise. That power is read from the
+        lines themselves, so whatever stands out of the noise stays, of whichever shape it is.
+        """
+        power = _cosines(rough, axes) ** 2
+        if 0 not in axes:
+            power = power.mean(axis=0)
+        power = gaussian_filter(power, _ALIKE)
+        noisy = self.noise / np.maximum(power, self.noise)
+        return np.asarray(values - idctn(noisy * _cosines(values, axes), axes=axes, norm="ortho"))
 
 
-def _kept(wavenumbers: Floats, passed: Floats, stiffness: Floats | float) -> Floats:
-    """The share of each wave's amplitude that a fit of this stiffness keeps."""
-    return np.asarray(passed / (passed + stiffness * (2 * np.sin(wavenumbers / 2)) ** 6))
-
-
-def smoothed_map(lines: Floats, along: Spectrum, across_length: float, levels: Floats) -> Floats:
-    """The most probable map (levels[0], levels[1]) under evenly spaced (lines, rows).
-
-    It is a Gaussian process, solved in the eigenvectors of each direction. ``across_length`` is
-    the correlation length from line to line, as a share of the map's side.
-    """
-    shares = [np.linspace(0, 1, count) for count in lines.shape]
-    wanted = [np.linspace(0, 1, int(count)) for count in levels]
-    lengths = across_length, along.length / (lines.shape[1] - 1)
-
-    def covariance(axis: int, places: Floats) -> Floats:
-        apart = np.subtract.outer(places, shares[axis]) / lengths[axis]
-        background = (1 + np.outer(2 * places - 1, 2 * shares[axis] - 1)) ** 2  # a parabola
-        return np.asarray(1 / (1 + apart**2) + background)
-
-    (across, down), (weights, sideways) = (np.linalg.eigh(covariance(n, shares[n])) for n in (0, 1))
-    mean, noise = lines.mean(), along.noise_before + along.noise_behind
-    variance = max(along.variance, (lines.var() - noise) / 4, 1e-20)
-    ratio = np.outer(across, weights).clip(0) + noise / variance + 1e-8
-    coefficients = down @ (down.T @ (lines - mean) @ sideways / ratio) @ sideways.T
-    return np.asarray(mean + covariance(0, wanted[0]) @ coefficients @ covariance(1, wanted[1]).T)
+def _cosines(lines: Floats, axes: list[int]) -> Floats:
+    """Of what a parabola leaves, since a slope at the ends would leak into all of them."""
+    background = lines
+    for axis in axes:
+        basis = orth(np.vander(np.linspace(-1, 1, lines.shape[axis]), 3))
+        background = background @ basis @ basis.T if axis else basis @ (basis.T @ background)
+    return np.asarray(dctn(lines - background, axes=axes, norm="ortho"))

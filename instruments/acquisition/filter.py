@@ -59,10 +59,6 @@ class Filter:
         share = gammaincc(self.poles, (table - self.shift_s) / self.time_constant_s)
         return np.asarray(np.interp(seconds, table, share, right=0.0))
 
-    def power(self, wavenumbers: Floats, dwell_s: float) -> Floats:
-        """|H|^2, for waves of so many radians a row."""
-        return np.asarray((1 + (wavenumbers * self.time_constant_s / dwell_s) ** 2) ** -self.poles)
-
-    def least_stiffness(self, dwell_s: float) -> float:
+    def least_stiffness(self, dwell_s: Floats | float) -> Floats:
         """Enough to keep the fit stable, and too little to touch what the filter lets through."""
-        return max((self.blur_s / dwell_s / 3) ** 6, 1e-4)
+        return np.maximum((self.blur_s / dwell_s / 3) ** 6, 1e-4)

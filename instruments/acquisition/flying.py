@@ -6,35 +6,44 @@ Settled readings vet each scan. If they refute much of it, the caller steps the 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from mesoq.batches import Flight
-from mesoq.instruments.acquisition.checks import Indices, runs_of, spread
+from mesoq.instruments.acquisition.checks import Indices, runs_of, white_noise
 from mesoq.instruments.acquisition.filter import SLOWEST_FILTER, Filter
-from mesoq.instruments.acquisition.lines import Lines, fit_lines, flown_legs, nearest, resampled
+from mesoq.instruments.acquisition.lines import (
+    Kinds,
+    fit_lines,
+    flown_legs,
+    nearest,
+    noise_of,
+    resampled,
+)
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.routes import Leg, sweep_legs, waveforms
-from mesoq.instruments.acquisition.seams import jumps_in_sweep
+from mesoq.instruments.acquisition.seams import sides_of_jumps
 from mesoq.instruments.acquisition.steadiness import Steadiness, report
 from mesoq.instruments.acquisition.vetting import Fit, Untrusted, Vetting
 from mesoq.instruments.readings import TRACE, Ledger, Readings, Status
 from mesoq.typing import Floats
 
-LINE_NOISINESS = 4.2  # variances of a reading in a check of a line that is fitted alone
 _SAME_FILTER = 0.01  # relative difference of the delays
 _LONG_AGO_S = 3600
 _LATE = 0.3  # RMS lateness of the steps, in rows, from which a disagreement is the computer's
 _DELAYS_TO_SETTLE = 6  # of a slow gate line
 _TELLING_LAG, _TELLING_LAG_S = 1.5, 0.02  # so many times the nominal delay, and so much more
-_SEAM_SHARE = 0.1  # of a curve, on either side of a jump, that the jump itself makes doubtful
+_REPEATS = 16  # of one pattern, which show the noise
+_CONFIDENCE = 0.95  # with which the repeats bound the noise
 _MOST_UNREAD = 0.5  # of a channel's trace
 
 
 class FlyingScan(ABC):
     """A batch that is flown along ``legs``."""
 
-    checks = 6  # patterns that are checked at first
+    checks = 8  # patterns with which a sample of checks begins
     tells_of_lag = True
     may_hold_jumps = True  # until settled readings have shown that its seams are the sample's own
 
@@ -44,14 +53,14 @@ class FlyingScan(ABC):
         patterns: Floats,
         steadiness: Steadiness,
         legs: list[Leg],
-        kinds: list[int],
+        kinds: Indices,
     ) -> None:
         self._rack, self._patterns, self._steadiness = rack, patterns, steadiness
         self._legs, self._kinds = legs, kinds
         self._filter = rack.filter  # as it is fitted
         self._ledger = Ledger()
         self._trace = [Readings.none(0, patterns.shape[1])]
-        self._lines: dict[int, Lines] = {}  # of the conductance
+        self._lines: Kinds = []  # of the conductance
 
     def nominal_seconds(self) -> float:
         """The time on the legs, with no talk."""
@@ -62,7 +71,8 @@ class FlyingScan(ABC):
         rack, last = self._rack, self._legs[-1]
         flying = sum(rack.flying_seconds(part) for part, _, _ in waveforms(rack, self._legs))
         to_start = rack.stepping_seconds(np.array([start, self._legs[0].start]))
-        checks = np.linspace(last.end, last.start, 2 * self.checks + 1)  # each is read twice
+        # Each check is read twice, and the first scan also takes repeats.
+        checks = np.linspace(last.end, last.start, 3 * self.checks + 1)
         checking = rack.stepping_seconds(checks)
         return to_start + flying + checking
 
@@ -105,7 +115,7 @@ class FlyingScan(ABC):
         """Fly these legs, fit all, and check the fit. Raises ``Untrusted``."""
 
     @abstractmethod
-    def _fitted(self, lines: dict[int, Lines]) -> Fit:
+    def _fitted(self, lines: Kinds) -> Fit:
         """A channel at the patterns, from its lines."""
 
     def _raw_passes(self) -> Floats:
@@ -120,11 +130,19 @@ class FlyingScan(ABC):
         if not now or not np.isclose(Filter.of(now).delay_s, nominal_s, _SAME_FILTER):
             raise Untrusted("the readout's filter was changed on the way")
         self._trace = [Readings.joined(self._trace)]
-        self._lines, self._filter = self._lines_of(self._trace[0].conductance)
+        self._lines, self._filter = self._lines_of(self._trace[0].conductance, self._white[0])
 
-    def _lines_of(self, signal: Floats) -> tuple[dict[int, Lines], Filter]:
+    @cached_property
+    def _white(self) -> Floats:
+        """The most noise that a settled reading of each channel may have."""
+        steadiness = self._steadiness
+        white = white_noise(self._rack, self._ledger, self._patterns, steadiness, _REPEATS)
+        freedom = steadiness.noise.freedom
+        return white * math.sqrt(freedom / chdtri(freedom, _CONFIDENCE))
+
+    def _lines_of(self, signal: Floats, white: float) -> tuple[Kinds, Filter]:
         trace = replace(self._trace[0], conductance=signal)
-        return fit_lines(trace, self._legs, self._kinds, self._rack.filter)
+        return fit_lines(trace, self._legs, self._kinds, self._rack.filter, white)
 
     def _fly(self, run: Indices) -> None:
         legs = [self._legs[n] for n in run]
@@ -143,7 +161,7 @@ class FlyingScan(ABC):
                 leg = labels[np.searchsorted(ends, block.index[kept])]
                 self._keep(replace(readings, raw={**readings.raw, "moved": moved}), leg)
                 on_legs = readings.conductance[(leg >= 0) & np.isfinite(readings.conductance)]
-                self._ledger.advance(nearest(on_legs[None], int(share * len(on_legs)))[0])
+                self._ledger.advance(nearest(on_legs, int(share * len(on_legs))))
 
     def _keep(self, readings: Readings, leg: Indices) -> None:
         if len(readings):
@@ -154,12 +172,10 @@ class FlyingScan(ABC):
 
     def _reading_noise(self) -> float:
         """The standard deviation of one reading of the conductance."""
-        lines = self._lines.values()
-        variances = [kind.spectrum.reading_variance for kind in lines]
-        return math.sqrt(np.average(variances, weights=[kind.rough.size for kind in lines]))
+        return noise_of(self._lines)
 
     def _was_late(self) -> bool:
-        return any(np.mean(kind.lateness**2) > _LATE**2 for kind in self._lines.values())
+        return any(np.mean(kind.lateness**2) > _LATE**2 for kind in self._lines)
 
     def _report_stepping(self, message: str) -> None:
         if self._was_late():
@@ -173,16 +189,16 @@ class FlyingScan(ABC):
         """
         trace, tolerance = self._trace[0], self._steadiness.tolerance
         fits, units, further = [self._fitted(self._lines)], [1.0], {}
-        for name in self._ledger.channels:
+        for name, white in zip(self._ledger.channels, self._white[1:], strict=True):
             signal = trace.signals([name])[:, 1]
             signal[np.isnan(trace.conductance)] = np.nan
             if np.isnan(signal).mean() > _MOST_UNREAD:
                 raise Untrusted(f"the channel {name} cannot be read on the way")
             level = np.nanmedian(signal)
             unit = np.nanstd(signal - level) / (np.nanstd(trace.conductance) + tolerance) or 1.0
-            fits.append(self._fitted(self._lines_of((signal - level) / unit)[0]))
+            fits.append(self._fitted(self._lines_of((signal - level) / unit, white / unit)[0]))
             further[name] = level + unit * fits[-1].values
-            units.append(float(unit))
+            units.append(unit)
         status = np.full(len(self._patterns), Status.FITTED, np.int8)
         readings = Readings(0, self._patterns, fits[0].values, fits[0].time, status, further)
         # If the readings lag more than the settings explain, so does a settled one.
@@ -194,65 +210,53 @@ class FlyingScan(ABC):
             self._ledger,
             readings,
             fits,
-            np.array(units),
+            units,
             waits,
-            self._reading_noise(),
+            self.checks,
         )
 
 
 class FlyingSweep(FlyingScan):
     """A sweep's own lines. Each is fitted alone, so that a charge jump stays a sharp seam."""
 
-    checks = 12  # no second pass shows where it errs
-
     def __init__(self, rack: Rack, patterns: Floats, steadiness: Steadiness) -> None:
         legs = sweep_legs(rack, patterns)
         shapes = [(leg.rows, leg.intervals) for leg in legs]
-        kinds = np.unique(shapes, axis=0, return_inverse=True)[1].ravel().tolist()
+        kinds = np.unique(shapes, axis=0, return_inverse=True)[1].ravel()
         super().__init__(rack, patterns, steadiness, legs, kinds)
 
     def _vetted(self, missing: Indices) -> Readings:
         self._fly_and_fit(missing)
         vetting = self._vetting()
         vetting.first = self._after_the_jumps(vetting)
-        if vetting.is_refuted(self.checks):
-            if vetting.first:  # stepped values would mix two states
-                raise vetting.verdict()
-            vetting.mend(self.checks)
+        refuted = vetting.refuted()
+        if refuted.any() and vetting.first:  # stepped values would mix two states
+            raise vetting.verdict()
+        vetting.mend(refuted)
         self.may_hold_jumps = vetting.first > 0
         return vetting.readings
 
     def _after_the_jumps(self, vetting: Vetting) -> int:
         """The first pattern that was flown on the sample as it is now."""
-        first = self._legs[0]
-        inner = self._patterns[:, np.argmax(np.abs(first.end - first.start))]
-        found = jumps_in_sweep(vetting.readings.conductance, inner, self._steadiness)
-        jumps = [jump.at for jump in found]
-        if not jumps:
+        inner = self._patterns[:, np.abs(self._patterns[1] - self._patterns[0]).argmax()]
+        sides = sides_of_jumps(self._rack, self._ledger, self._steadiness, vetting.readings, inner)
+        if not sides:
             return 0
         if self._was_late():
             raise Untrusted("its lines disagree")
-        places = np.arange(len(inner))
-        seam = min(2 * first.intervals, _SEAM_SHARE * len(inner))
-        clear = np.abs(places[:, None] - jumps).min(axis=1) > seam
-        before, after = places[clear & (places < jumps[-1])], places[clear & (places > jumps[-1])]
-        if (
-            not len(before)
-            or vetting.error_at(spread(before, self.checks // 2)) < found[-1].size / 2
-        ):
-            return 0  # the seam is the sample's own
+        before, after = sides
         # Checks after the jump vouch for what is about as doubtful before it.
         doubt = vetting.fits[0].doubts.max(axis=0) / self._steadiness.tolerance
         if not len(after) or doubt[before].max() > 2 * doubt[after].max() + 1:
             raise Untrusted("what it flew before a charge jump is doubtful, and cannot be checked")
         return int(after[0])
 
-    def _fitted(self, lines: dict[int, Lines]) -> Fit:
+    def _fitted(self, lines: Kinds) -> Fit:
         columns = np.empty((4, len(self._patterns)))
         firsts = np.cumsum([0, *(leg.intervals + 1 for leg in self._legs)])
-        for kind in lines.values():
+        for kind in lines:
             count = self._legs[kind.legs[0]].intervals + 1
             others = (nearest(each, count) for each in (kind.time, kind.detail, kind.mistimed))
             patterns = firsts[kind.legs][:, None] + np.arange(count)
             columns[:, patterns] = resampled(kind.smooth, count), *others
-        return Fit(columns[0], columns[1], columns[2:], LINE_NOISINESS)
+        return Fit(columns[0], columns[1], columns[2:], noise_of(lines))

@@ -1,6 +1,6 @@
 """The conductance along each leg of a flown route, fitted to the trace."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
+from mesoq.instruments.acquisition.checks import Indices
 from mesoq.instruments.acquisition.deconvolution import Spectrum, lag_between, unfiltered
 from mesoq.instruments.acquisition.filter import Filter
 from mesoq.instruments.acquisition.routes import Leg
@@ -24,7 +25,7 @@ _NOISE_PEAKS = 12.0  # times its median, which the local power of noise seldom e
 _UNSEEN = 4.0  # a sharp step errs by so many times the finest detail that the fit still shows
 
 
-def flown_legs(trace: Readings, legs: Sequence[Leg]) -> dict[int, slice]:
+def flown_legs(trace: Readings, legs: list[Leg]) -> dict[np.intp, slice]:
     """The rows, from its first corner on, in which each leg was last flown whole."""
     if not len(trace):
         return {}
@@ -32,9 +33,9 @@ def flown_legs(trace: Readings, legs: Sequence[Leg]) -> dict[int, slice]:
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
     found = {}
     for start, stop in zip(starts, [*starts[1:], len(labels)], strict=False):
-        leg = int(labels[start])
+        leg = labels[start]
         if 0 <= leg < len(legs) and stop - start == legs[leg].rows:
-            found[leg] = slice(int(start) - 1, int(stop))
+            found[leg] = slice(start - 1, stop)
     return found
 
 
@@ -42,18 +43,17 @@ def flown_legs(trace: Readings, legs: Sequence[Leg]) -> dict[int, slice]:
 class Lines:
     """Legs of one kind, each fitted on its own. The arrays are (legs, rows), in order of time."""
 
-    legs: list[int]
+    legs: Indices
     rough: Floats  # with the filter undone, and hardly smoothed
-    smooth: Floats  # as near the truth as one line can come
-    stiff: Floats  # smoothed far more, which shows where the fit rests on its smoothing
+    stiff: Floats  # smoothed more, which shows where the fit rests on its smoothing
     time: Floats
     spectrum: Spectrum
-    unsure_s: float  # by which the filter's delay may be off
+    unsure: float  # rows, by which the filter's delay may be off
 
     @cached_property
-    def noisiness(self) -> Floats:
-        """The variance of each value, against the usual one. An end has half the neighbours."""
-        return np.pad(np.ones_like(self.time[:, 2:]), [(0, 0), (1, 1)], constant_values=2)
+    def smooth(self) -> Floats:
+        """As near the truth as one line can come."""
+        return self.spectrum.denoised(self.rough, self.rough, [1])
 
     @cached_property
     def lateness(self) -> Floats:
@@ -65,13 +65,14 @@ class Lines:
     def mistimed(self) -> Floats:
         """How far the values may be off by the filter's delay, and by the computer's lateness."""
         lateness = np.sqrt(np.mean(self.lateness**2, axis=1, keepdims=True))
-        slope = maximum_filter1d(np.abs(np.gradient(self.smooth, axis=1)), _AROUND, axis=1)
-        return np.asarray((self.unsure_s / self.spectrum.dwell_s + lateness) * slope)
+        # Along the whole path, since a turn may be steeper than the lines that it joins.
+        slope = maximum_filter1d(np.abs(np.gradient(self.smooth.ravel())), _AROUND)
+        return np.asarray((self.unsure + lateness) * slope.reshape(self.time.shape))
 
     @cached_property
     def detail(self) -> Floats:
         """The finest that the lines show: noise, or what the filter has left of a sharp feature."""
-        return local_size(self.rough - self.stiff)
+        return local_size(self.rough - self.spectrum.denoised(self.stiff, self.rough, [1]))
 
     @cached_property
     def flaw(self) -> Floats:
@@ -80,9 +81,17 @@ class Lines:
         return np.asarray(np.sqrt(_UNSEEN**2 * blurred + self.mistimed**2))
 
 
-def local_size(values: Floats) -> Floats:
-    """The RMS of the values around each place."""
-    return np.asarray(np.sqrt(uniform_filter1d(values**2, _AROUND).clip(0)))
+Kinds = list[Lines]
+
+
+def noise_of(kinds: Kinds) -> float:
+    """The standard deviation of one reading."""
+    return math.sqrt(np.mean([lines.spectrum.reading_variance for lines in kinds]))
+
+
+def local_size(values: Floats, length: int = _AROUND, axis: int = -1) -> Floats:
+    """The RMS of so many values around each place."""
+    return np.asarray(np.sqrt(uniform_filter1d(values**2, length, axis).clip(0)))
 
 
 def resampled(lines: Floats, count: int) -> Floats:
@@ -92,57 +101,45 @@ def resampled(lines: Floats, count: int) -> Floats:
 
 
 def nearest(lines: Floats, count: int) -> Floats:
-    """(lines, rows) -> the values of the nearest rows to (lines, count) evenly spaced places."""
-    return lines[:, np.rint(np.linspace(0, lines.shape[1] - 1, count)).astype(int)]
+    """The same from the nearest rows."""
+    return lines[..., np.rint(np.linspace(0, lines.shape[-1] - 1, count)).astype(int)]
 
 
 def fit_lines(
-    trace: Readings, legs: Sequence[Leg], kinds: Sequence[int], nominal: Filter
-) -> tuple[dict[int, Lines], Filter]:
+    trace: Readings, legs: list[Leg], kinds: Indices, nominal: Filter, white: float
+) -> tuple[Kinds, Filter]:
     """The lines of each kind, and the filter whose delay makes opposite lines agree.
 
-    Legs of one kind have the same number of rows, and run along the same gate.
+    Legs of one kind have the same number of rows, and run along the same gate. ``white``
+    is the most noise that a settled reading has.
     """
     flown = flown_legs(trace, legs)
-    members = {kind: np.flatnonzero(np.equal(kinds, kind)).tolist() for kind in set(kinds)}
-    rows = {kind: np.array([np.r_[flown[leg]] for leg in members[kind]]) for kind in members}
+    members = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    rows = [np.array([np.r_[flown[leg]] for leg in kind]) for kind in members]
     # The gates may have waited long at a first corner, so that is dated by the step that leaves it.
-    times = {kind: trace.raw["moved"][np.maximum(at, at[:, 1:2])] for kind, at in rows.items()}
-    dwell_s = {kind: float(np.median(np.diff(times[kind]))) for kind in rows}
-    mirrored = {
-        kind: [n for n, leg in enumerate(each[:-1]) if legs[leg].mirrors(legs[leg + 1])]
-        for kind, each in members.items()
-    }
-
-    def fitted(filter: Filter, stiffness: dict[int, float]) -> dict[int, Floats]:
-        by_row = np.zeros(len(trace))
-        for kind in rows:
-            by_row[rows[kind]] = stiffness[kind]
-        known = np.flatnonzero(by_row)  # the others lie on the way between legs
-        values = unfiltered(trace, filter, np.interp(range(len(trace)), known, by_row[known]))
-        return {kind: values[rows[kind]] for kind in rows}
-
+    times = [trace.raw["moved"][np.maximum(at, at[:, 1:2])] for at in rows]
+    dwells_s = [np.median(np.diff(time)) for time in times]
+    # The few rows between legs take the shortest.
+    row_s = np.full(len(trace), min(dwells_s))
+    turns = []
+    for kind, at, dwell_s in zip(members, rows, dwells_s, strict=True):
+        row_s[at] = dwell_s
+        if firsts := [n for n, leg in enumerate(kind[:-1]) if legs[leg].mirrors(legs[leg + 1])]:
+            turns.append((dwell_s, at[firsts], at[1:][firsts]))
     filter = nominal
     for remaining in reversed(range(_DELAY_ROUNDS)):
-        rough = fitted(filter, {kind: filter.least_stiffness(dwell_s[kind]) for kind in rows})
-        lags_s = [
-            dwell_s[kind] * lag_between([(rough[kind][n], rough[kind][n + 1]) for n in firsts])
-            for kind, firsts in mirrored.items()
-            if firsts
-        ]
+        rough = unfiltered(trace, filter, filter.least_stiffness(row_s))
+        lags_s = [each * lag_between(rough[ahead], rough[back]) for each, ahead, back in turns]
         lag_s = sum(lags_s) / max(len(lags_s), 1)
-        if not remaining or abs(lag_s) < _NO_LAG * min(dwell_s.values()):
+        if not remaining or abs(lag_s) < _NO_LAG * row_s.min():
             break
         filter = filter.delayed_by(filter.delay_s + lag_s)
-    spectra = {kind: Spectrum.of(rough[kind], filter, dwell_s[kind]) for kind in rows}
-    smooth, stiff = (
-        fitted(filter, {kind: factor * spectra[kind].best_stiffness for kind in rows})
-        for factor in (1, _STIFFER)
-    )
+    stiff = unfiltered(trace, filter, _STIFFER * filter.least_stiffness(row_s))
     # A lag that the settings do not explain may be hysteresis, or a slanting feature.
     unsure_s = max(abs(filter.delay_s - nominal.delay_s) - _NOMINAL_DELAY * nominal.delay_s, 0) / 2
     unsure_s += filter.delay_s * (_FITTED_DELAY if lag_s else _NOMINAL_DELAY)
-    return {
-        n: Lines(members[n], rough[n], smooth[n], stiff[n], times[n], spectra[n], unsure_s)
-        for n in rows
-    }, filter
+    fitted = []
+    for kind, at, time, dwell_s in zip(members, rows, times, dwells_s, strict=True):
+        spectrum = Spectrum(rough[at], filter, dwell_s, white)
+        fitted.append(Lines(kind, rough[at], stiff[at], time, spectrum, unsure_s / dwell_s))
+    return fitted, filter

@@ -1,4 +1,4 @@
-"""Finding the charge jumps in a sweep, from its own readings alone.
+"""Finding the charge jumps in a sweep, from its own readings.
 
 A smooth sample gives the same value between two readings, whether that is foreseen from the
 readings before or from those after. On a map these are neighbouring lines, and a jump leaves a
@@ -9,10 +9,12 @@ import itertools
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import correlate1d, uniform_filter1d
 
+from mesoq.instruments.acquisition.checks import Indices, spread, take_checks
+from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.steadiness import Steadiness
+from mesoq.instruments.readings import Ledger, Readings
 from mesoq.noise import PROOF, Change, Pairs, find_changes
 from mesoq.typing import Floats
 
@@ -23,6 +25,8 @@ _ECHO = 2  # values on either side, in whose seams a step shows too
 _SEAMS_AROUND = 8  # on either side, which show how rough the sample is there
 _NEIGHBOURS = 9  # points of a line, which share their roughness
 _FLANK = 2.0  # a steep flank passes for a step so many times higher than its misfit
+_SEAM_SHARE = 0.1  # of a curve, on either side of a jump, that the jump itself makes doubtful
+_CONFIRMING = 6  # patterns that are read again
 _LINE_PROOF = 6.0  # for the root of a line's points, which share their errors
 
 
@@ -53,7 +57,27 @@ def jumps_in_sweep(conductance: Floats, inner: Floats, steadiness: Steadiness) -
     return sorted(jumps, key=lambda jump: jump.at)
 
 
-def _seams(values: Floats, taken: NDArray[np.intp], width: int) -> Pairs:
+def sides_of_jumps(
+    rack: Rack, ledger: Ledger, steadiness: Steadiness, sweep: Readings, inner: Floats
+) -> tuple[Indices, Indices] | None:
+    """The patterns well before and well after a sweep's last jump, if new readings confirm one.
+
+    Where the earlier ones still read the same, the seams are the sample's own.
+    """
+    if not (jumps := jumps_in_sweep(sweep.conductance, inner, steadiness)):
+        return None
+    places, last = np.arange(len(sweep)), jumps[-1]
+    seam = min(_ECHO * len(np.unique(inner)), _SEAM_SHARE * len(sweep))
+    clear = places[np.abs(places[:, None] - [jump.at for jump in jumps]).min(axis=1) > seam]
+    before, after = clear[clear < last.at], clear[clear > last.at]
+    if not len(asked := spread(before, _CONFIRMING)):
+        return None
+    again = take_checks(rack, ledger, sweep.volts, asked.repeat(2)).conductance[1::2]
+    moved = math.sqrt(np.mean((again - sweep.conductance[asked]) ** 2))
+    return (before, after) if moved > last.size / 2 else None
+
+
+def _seams(values: Floats, taken: Indices, width: int) -> Pairs:
     """The step from each of the (lines, points) to the next line, and how well that is known."""
     reach = 2 * width
     inside = slice(reach, 1 - reach)

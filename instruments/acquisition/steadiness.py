@@ -68,9 +68,9 @@ class Steadiness:
         self._lost = 0.0  # in batches
         self.noise = replace(self.noise, drift_V=0.0)
 
-    def knows_white(self, settling_s: float) -> bool:
-        """Whether repeats have shown the white noise under the filter that settles in this time."""
-        return bool(self._scatter) and math.isclose(settling_s, self._settling_s)
+    def knows_white(self, settling_s: float, repeats: int = 0) -> bool:
+        """Whether so many have shown the white noise under a filter that settles in this time."""
+        return len(self._scatter) >= repeats and math.isclose(settling_s, self._settling_s)
 
     def note_repeats(self, differences: Floats, settling_s: float) -> None:
         """Learn the white noise from differences between consecutive readings of one pattern."""

@@ -19,6 +19,7 @@ from mesoq.instruments.acquisition.checks import (
     runs_of,
     spread,
     take_checks,
+    white_noise,
 )
 from mesoq.instruments.acquisition.rack import Rack
 from mesoq.instruments.acquisition.steadiness import Steadiness, spoiled_by
@@ -34,8 +35,8 @@ _READINGS_TO_A_CHECK = 25  # with fewer checks, a jump that soon goes back is mo
 _FEWEST_CHECKS, _MOST_CHECKS = 2, 256  # spread over a block
 _OLDEST_CHECKS = 4  # only readings from before a jump can show it
 _LEEWAY = np.arange(-10, 11)  # places by which a check may move, to shorten the way
-_REPEATS = 7  # readings of one pattern, which give a first idea of the white noise
-_HINT = 1.2  # the evidence that is worth a survey
+_REPEATS = 6  # of one pattern, which give a first idea of the white noise
+_HINT = 1.8  # the evidence that is worth a survey
 _GROWTH = 0.14  # of the evidence with each pattern of a survey, which keeps it going
 _FIRST_LOOK = 4  # readings that a survey repeats at first
 _SURVEY_ROUNDS, _SURVEYED = 4, 10  # so many suspects a round, and as many others
@@ -63,8 +64,8 @@ def checking_seconds(rack: Rack, patterns: Floats, steadiness: Steadiness) -> fl
     blocks = math.ceil(len(patterns) / length)
     seconds += blocks * rack.stepping_seconds(patterns[np.r_[length - 1, checks]])
     seconds += (blocks - 1) * rack.stepping_seconds(patterns[[checks[-1], length - 1]])
-    if not steadiness.knows_white(rack.settling_s):
-        seconds += rack.stepping_seconds(patterns[[0] * _REPEATS])
+    if not steadiness.knows_white(rack.settling_s, _REPEATS):
+        seconds += rack.stepping_seconds(patterns[[0] * (_REPEATS + 2)])
     return seconds
 
 
@@ -153,6 +154,8 @@ class CheckedBatch:
 
     def _measure(self, block: Indices) -> Iterator[Readings]:
         for run in runs_of(block):
+            if run[0]:  # after the way from the checks, one wait may not settle the filter
+                self._rack.visit(self._patterns[run[0] - 1])
             for readings in settled(self._rack, self._patterns[: run[-1] + 1], int(run[0])):
                 readings.status[np.isfinite(self._time[readings.index])] = Status.REMEASURED
                 self._note(readings)
@@ -172,13 +175,7 @@ class CheckedBatch:
             return []
         checks = _quick_checks(self._patterns, window)
         pairs = self._reread(checks)
-        if not self._steadiness.knows_white(self._rack.settling_s):
-            repeats = np.r_[pairs.difference[-1], self._reread(checks[[-1] * _REPEATS]).difference]
-            from scipy.linalg import helmert  # SciPy is slow to import
-
-            # As many independent differences as there are further readings.
-            differences = math.sqrt(2) * helmert(len(repeats)) @ repeats
-            self._steadiness.note_repeats(differences, self._rack.settling_s)
+        white_noise(self._rack, self._ledger, self._patterns, self._steadiness, _REPEATS)
         return self._survey(window, pairs, _HINT)
 
     def _check_whole(self, checked: int) -> list[Change]:
