@@ -33,6 +33,7 @@ _AT_REST = 100.0  # of a change while the gates stand still
 _KINK = 0.03  # of a corner, beside the stiffness of a straight line
 _MOST_PAIRS, _LONGEST_SHIFT = 64, 200  # of lines from which a lag is found; and in rows
 _MIRRORED = 0.4  # of their power, which shifted lines must differ by at most
+_CAUTION = 1.3  # times that the signal counts: smoothing it away misleads more than noise does
 _ALIKE = 2.5  # cosines on either side, whose power is averaged
 
 
@@ -149,7 +150,7 @@ class Spectrum:
         if 0 not in axes:
             power = power.mean(axis=0)
         power = gaussian_filter(power, _ALIKE)
-        noisy = self.noise / np.maximum(power, self.noise)
+        noisy = self.noise / (self.noise + _CAUTION * (power - self.noise).clip(0))
         return np.asarray(values - idctn(noisy * _cosines(values, axes), axes=axes, norm="ortho"))
 
 

@@ -65,9 +65,8 @@ class Lines:
     def mistimed(self) -> Floats:
         """How far the values may be off by the filter's delay, and by the computer's lateness."""
         lateness = np.sqrt(np.mean(self.lateness**2, axis=1, keepdims=True))
-        # Along the whole path, since a turn may be steeper than the lines that it joins.
-        slope = maximum_filter1d(np.abs(np.gradient(self.smooth.ravel())), _AROUND)
-        return np.asarray((self.unsure + lateness) * slope.reshape(self.time.shape))
+        slope = maximum_filter1d(np.abs(np.gradient(self.smooth, axis=1)), _AROUND, axis=1)
+        return np.asarray((self.unsure + lateness) * slope)
 
     @cached_property
     def detail(self) -> Floats:
@@ -76,9 +75,11 @@ class Lines:
 
     @cached_property
     def flaw(self) -> Floats:
-        """How far ``smooth`` may be off beyond its noise: by the filter's blur, and by timing."""
+        """How far ``smooth`` may be off beyond its usual noise, as by blur and by timing."""
         blurred = (self.detail**2 - _NOISE_PEAKS * np.median(self.detail**2)).clip(0)
-        return np.asarray(np.sqrt(_UNSEEN**2 * blurred + self.mistimed**2))
+        variance = _UNSEEN**2 * blurred + self.mistimed**2
+        variance[:, [0, -1]] += self.spectrum.reading_variance  # an end has half the neighbours
+        return np.asarray(np.sqrt(variance))
 
 
 Kinds = list[Lines]
@@ -128,13 +129,13 @@ def fit_lines(
             turns.append((dwell_s, at[firsts], at[1:][firsts]))
     filter = nominal
     for remaining in reversed(range(_DELAY_ROUNDS)):
-        rough = unfiltered(trace, filter, filter.least_stiffness(row_s))
-        lags_s = [each * lag_between(rough[ahead], rough[back]) for each, ahead, back in turns]
+        stiff = unfiltered(trace, filter, _STIFFER * filter.least_stiffness(row_s))
+        lags_s = [each * lag_between(stiff[ahead], stiff[back]) for each, ahead, back in turns]
         lag_s = sum(lags_s) / max(len(lags_s), 1)
         if not remaining or abs(lag_s) < _NO_LAG * row_s.min():
             break
         filter = filter.delayed_by(filter.delay_s + lag_s)
-    stiff = unfiltered(trace, filter, _STIFFER * filter.least_stiffness(row_s))
+    rough = unfiltered(trace, filter, filter.least_stiffness(row_s))
     # A lag that the settings do not explain may be hysteresis, or a slanting feature.
     unsure_s = max(abs(filter.delay_s - nominal.delay_s) - _NOMINAL_DELAY * nominal.delay_s, 0) / 2
     unsure_s += filter.delay_s * (_FITTED_DELAY if lag_s else _NOMINAL_DELAY)

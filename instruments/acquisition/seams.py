@@ -26,7 +26,7 @@ _SEAMS_AROUND = 8  # on either side, which show how rough the sample is there
 _NEIGHBOURS = 9  # points of a line, which share their roughness
 _FLANK = 2.0  # a steep flank passes for a step so many times higher than its misfit
 _SEAM_SHARE = 0.1  # of a curve, on either side of a jump, that the jump itself makes doubtful
-_CONFIRMING = 6  # patterns that are read again
+_CONFIRMING = 5  # patterns that are read again
 _LINE_PROOF = 6.0  # for the root of a line's points, which share their errors
 
 
@@ -70,7 +70,8 @@ def sides_of_jumps(
     seam = min(_ECHO * len(np.unique(inner)), _SEAM_SHARE * len(sweep))
     clear = places[np.abs(places[:, None] - [jump.at for jump in jumps]).min(axis=1) > seam]
     before, after = clear[clear < last.at], clear[clear > last.at]
-    if not len(asked := spread(before, _CONFIRMING)):
+    # The later half is nearer, and more likely to lie after any earlier jump.
+    if not len(asked := spread(before[len(before) // 2 :], _CONFIRMING)):
         return None
     again = take_checks(rack, ledger, sweep.volts, asked.repeat(2)).conductance[1::2]
     moved = math.sqrt(np.mean((again - sweep.conductance[asked]) ** 2))

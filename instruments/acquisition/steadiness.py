@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 # Sizes of changes, in tolerances.
 _SMALLEST = 0.75  # the readings may show only a part of a change that reaches the tolerance
+_MENDED = 0.8  # a smaller change is noise, and not worth measuring again
 _LIKE_DRIFT = 2.0  # a lasting jump up to this size is hard to tell from a drift
 _LARGEST_KEPT = 3.0  # of what no measuring again would mend: a drift, or changes that recur
 
@@ -95,7 +96,7 @@ class Steadiness:
         for change in found:
             if change.gradual and change.size <= largest * max(gaps_s.sum() / interval_s / 2, 1):
                 self._follow(change, span_s)
-            elif change.size >= self.smallest:
+            elif change.size >= _MENDED * self.tolerance:
                 changes.append(change)
                 if self._may_be_drift(change) and change.size < largest:  # it may go on meanwhile
                     self._expect(change, span_s)

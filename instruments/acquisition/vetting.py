@@ -25,8 +25,8 @@ _LEEWAY = 0.35  # over the root of the repeats: half the standard error of the n
 _EMPHASIS = 3  # the power of its doubt with which a pattern is drawn into a sample
 _NEAR = 0.1  # of the batch's width; the last sample draws ever less beyond, to save the way
 _DOUBLINGS = 4  # of a sample
-_CLEAR = 0.5  # a mean misfit is clear so far below 1, over the root of n
 _REFUTING = 10.0  # the misfit of one check, or what those of a sample add up to beyond their number
+_REFUTING_AGAIN = 3.0  # the latter, for a fit that has been refuted before
 _HARMLESS = 0.2  # the misfit that a doubt may add to a value which stays fitted
 _ROUNDS = 6  # of mending
 _MOST_STEPPED = 0.25  # of the batch; a fit that is wrong so often is strained everywhere
@@ -58,6 +58,7 @@ class Vetting:
     waits: int  # settlings before a reading
     count: int  # patterns with which a sample begins
     first: int = 0  # of the patterns that were flown on the sample as it is now
+    refuting: float = _REFUTING
     worst: float = 0.0  # of the errors found
 
     def refuted(self) -> Mask:
@@ -72,7 +73,7 @@ class Vetting:
             detail = fit.doubts[0]
             for doubt, worth in (*zip(fit.doubts, loud, strict=True), (detail, detail / way)):
                 if len(sample := self._refuting(worth**_EMPHASIS, misfits, np.argsort(away))):
-                    beyond_chance = np.sum((misfits[sample] - 1).clip(0)) - _REFUTING / 2
+                    beyond_chance = np.sum((misfits[sample] - 1).clip(0)) - self.refuting / 2
                     multiple = beyond_chance / np.sum(doubt[sample] ** 2)
                     is_beside = np.convolve(misfits > 1, np.ones(3), "same") > 0
                     refuted: Mask = is_beside | (multiple * doubt**2 > _HARMLESS)
@@ -82,7 +83,7 @@ class Vetting:
     def mend(self, refuted: Mask) -> None:
         """Step what is refuted, until twice as many checks bear out the rest."""
         readings = self.readings
-        self.count *= 2
+        self.count, self.refuting = 2 * self.count, _REFUTING_AGAIN
         for _ in range(_ROUNDS):
             if not refuted.any():
                 return
@@ -125,9 +126,9 @@ class Vetting:
             self._check(drawn)
             sample = np.append(sample, drawn)
             excess = np.sum(misfits[sample] - 1)
-            if max(excess, misfits[drawn].max()) > _REFUTING:
+            if excess > self.refuting or misfits[drawn].max() > _REFUTING:
                 return sample
-            if excess < -_CLEAR * math.sqrt(len(sample)):
+            if excess < 0:
                 break
         return sample[:0]
 

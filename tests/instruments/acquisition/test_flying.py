@@ -135,12 +135,23 @@ def test_a_map_that_ends_in_pinch_off_is_checked_on_its_flank():
 
 
 # Three of these disagree from pass to pass at their sharp features, which is no fluctuator.
-# The last is wrong in one pass only, and stays so when fresh lines are flown.
-@pytest.mark.parametrize("seed", [*range(10), 1101, 1157, 1167, 5033])
+# 5033 is wrong in one pass only. The next two have ripples on a steep background, which a fit must
+# not smooth away; 7616 is stepped across pinch-off, and comes back to it from the checks.
+@pytest.mark.parametrize("seed", [*range(10), 1101, 1157, 1167, 5033, 7236, 7604, 7616])
 def test_no_flown_batch_of_an_awkward_sample_is_wrong(seed):
     case = draw_case(seed)
     assert judged(case)[1] == []
     assert not {"jump", "noise"} & set(kinds(case.rack))
+
+
+def test_a_sharp_feature_does_not_pass_for_noise():
+    rows, filter = np.arange(120), Filter.of(Response(0.001, 4))
+    lines = np.random.default_rng(0).normal(0, 0.03, (30, 120)) + 0.05 * rows + (rows == 50)
+    spectrum = deconvolution.Spectrum(lines, filter, 1.0, np.inf)
+    assert spectrum.reading_variance == pytest.approx(0.03**2, rel=0.35)
+    errors = spectrum.denoised(lines, lines, [0, 1]) - 0.05 * rows - (rows == 50)
+    assert rms(errors) < 0.015
+    assert abs(errors[:, 50].mean()) < 0.02
 
 
 def test_only_the_values_around_a_sharp_step_are_stepped_and_the_others_stay_fitted():

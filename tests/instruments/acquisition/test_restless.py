@@ -11,6 +11,7 @@ from benchmarks.rehearsal import EPOCH, SLEW, Rehearsal
 from benchmarks.restless import TABLE, dot_rack, on_a_late_computer, rms, serpentine, tabulated
 from mesoq.batches import InOrder, Tabulated
 from mesoq.errors import FaultError
+from mesoq.instruments.acquisition.flying import FlyingSweep
 from mesoq.instruments.acquisition.seams import jumps_in_sweep
 from mesoq.instruments.acquisition.steadiness import Steadiness
 from mesoq.instruments.acquisition.stepping import CheckedBatch
@@ -183,6 +184,23 @@ def test_a_sharp_feature_along_the_lines_of_a_map_is_no_jump(fly):
     kinds = {kind for kind, _, _ in rack.events}
     assert (ledger.jumps, "jump" in kinds) == ([], False)
     assert fly or kinds == {"seam"}
+
+
+@pytest.mark.parametrize("jumps", [False, True])
+def test_a_curve_that_could_not_fly_tells_a_sharp_step_from_a_jump(jumps, monkeypatch):
+    monkeypatch.setattr(FlyingSweep, "take", lambda scan, ledger: None)
+    volts, how = np.outer(np.linspace(0, 0.1, 101), [1, 0, 0, 0]), InOrder(("g1",), fly=True)
+
+    def signal(volts, seconds):
+        return 9 + (volts[:, 0] > 0.0305) + (seconds > jump_s) / 2
+
+    jump_s = np.inf
+    calm = taken(Rehearsal(noise=0.002, signal=signal), volts, how=InOrder())
+    jump_s = calm.time[70] - EPOCH + 0.01 if jumps else np.inf
+    ledger = Ledger()
+    taken(Rehearsal(noise=0.002, signal=signal), volts, how=how, ledger=ledger)
+    assert jumps_in_sweep(calm.conductance, volts[:, 0], Steadiness(Rehearsal()))
+    assert (71 in ledger.jumps) if jumps else (ledger.jumps == [])
 
 
 def test_a_jump_is_marked_on_a_curve():
