@@ -11,6 +11,7 @@ import numpy as np
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.blocks import Block, ListLimits, Trace
+from mesoq.instruments.guard.motion import Disagreement
 from mesoq.instruments.guard.threads import Callback
 from mesoq.instruments.rack.link import Interrupted, together
 from mesoq.instruments.rack.lockins import Lockin
@@ -30,7 +31,7 @@ _CHANNELS = range(1, 25)
 _PORTS = range(1, 6)
 _TRIGGERS = range(1, 15)
 _QUESTIONS_A_GATE = 5
-_QUESTIONS_A_BLOCK = 8  # to the QDAC-II; the lock-ins get half as many
+_QUESTIONS_A_BLOCK = 9  # to the QDAC-II; the lock-ins get half as many
 _LOOKS = 100  # at a level that still moves after its list was stopped
 _SCAN_SPARING = 100  # looking for free triggers takes at most one part in so many of the time
 _UPLOAD_S = 0.04  # for one channel's list, and for reading it back
@@ -144,6 +145,12 @@ class Lists:
         """Whether the list that gives the triggers still runs."""
         question = f"sour{self._first}:list:ncl?"
         return self.link.read_back(lambda: bool(int(self._dac.ask(question))))
+
+    def require_loaded(self) -> None:
+        """Refuse a source that has forgotten its lists. Its gates may well stand on them."""
+        (first,) = (gate for gate in self._gates if gate.number == self._first)
+        if self.link.read_back(first.ask_generator) != "list":
+            raise Disagreement(f"{self.link.name} has lost its list, as after a power cut")
 
     def stop(self) -> None:
         """End and disarm the lists where they are, and return their channels to fixed mode."""
@@ -324,7 +331,7 @@ class Player:
         while True:
             is_late = time.perf_counter() > latest
             if not self._lists.playing():
-                return
+                return self._lists.require_loaded()
             if is_late:
                 raise Spoiled(f"the list on {self._lists.link.name} does not end")
             wait_until(time.perf_counter() + 0.005)

@@ -172,10 +172,10 @@ def test_a_source_that_restarts_before_the_upload_is_not_started(rig):
     assert dac.lists_played == 0
 
 
-@pytest.mark.parametrize("fixed_V", [0.0, -0.2])
-def test_a_power_cut_during_a_list_is_a_fault_and_no_reason_to_try_again(rig, fixed_V):
+@pytest.mark.parametrize("start_V", [0.0, 0.1])
+def test_a_power_cut_during_a_list_is_a_fault_and_no_reason_to_try_again(rig, start_V):
     lab = rig(trigger_cable=True)
-    block = Block(np.linspace([0.1, fixed_V], [0.2, fixed_V], 100), 0.01)
+    block = Block(np.linspace([start_V, 0], [0.2, 0], 100), 0.01)
 
     def cut():
         if lab.sample.volts[0] > 0.12:
@@ -183,9 +183,21 @@ def test_a_power_cut_during_a_list_is_a_fault_and_no_reason_to_try_again(rig, fi
 
     with lab.open() as conductor:
         conductor.should_stop = cut
-        with pytest.raises(FaultError, match="gate g1 reads back 0 V where") as fault:
+        with pytest.raises(FaultError, match="as after a power cut") as fault:
             play(conductor, block)
     assert not isinstance(fault.value, Spoiled)
+
+
+def test_a_spoiled_list_is_not_tried_again_from_a_voltage_that_it_never_had(rig, monkeypatch):
+    lab = rig(trigger_cable=True)
+
+    def cut(lists):
+        lab.dac.device.restart()
+        raise Spoiled("the link failed")
+
+    monkeypatch.setattr("mesoq.instruments.rack.lists.Lists.start", cut)
+    with lab.open() as conductor, pytest.raises(FaultError, match="g1 reads back 0 V where"):
+        play(conductor, Block(np.linspace([0.1, 0], [0.2, 0], 100), 0.01))
 
 
 def test_an_abort_stops_the_list_without_a_jump(rig):
