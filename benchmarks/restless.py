@@ -80,7 +80,7 @@ def accuracy(samples=8):
         )
 
 
-def jumps(count=200, first=6000):
+def jumps(count=200, first=31000):
     """Jumps of 1.5 to 6 mV at any moment of a table's lines. A third go back after 30 s.
 
     Each changes the table as a whole by more than the tolerance. It leaves its trace only on the
@@ -116,7 +116,7 @@ def jumps(count=200, first=6000):
     )
 
 
-def calm(count=100, first=6000):
+def calm(count=100, first=31000):
     events, seconds = [], []
     for seed in range(first, first + count):
         prepared(rack := Rehearsal(seed))

@@ -26,6 +26,7 @@ _STRETCH = 10  # places in a row; over so many, noise alone leaves the passes cl
 _CURVE_CHECKS = 3  # a calibration has many such curves
 _FRESH_LINES = 4
 _REPEATED = 2  # fresh lines may also repeat a difference once because the sample has just hopped
+_UNLIKE = 0.4  # of their power; old and fresh differences share one pass's noise, which gives 0.5
 _MOST_CROSSINGS = 64  # along a side
 _SHARING = 3  # so many neighbouring crossings tell as much of the noise as one independent one
 
@@ -92,7 +93,7 @@ class FlyingTable(FlyingScan):
         again = self._crossings()[0]
         is_fresh = again.apart != crossings.apart
         old, new = crossings.difference[is_fresh], again.difference[is_fresh]
-        return bool(np.sum((new - old) ** 2) <= np.sum(new**2 + old**2) / 2)
+        return bool(np.sum((new - old) ** 2) <= _UNLIKE * np.sum(new**2 + old**2))
 
     def _spoiled(self, changes: list[Change]) -> Indices:
         return np.flatnonzero(spoiled_by(changes, *self._leg_times()))
