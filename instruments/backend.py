@@ -11,18 +11,31 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 from qcodes.parameters import Parameter
+from qcodes.validators import Numbers
 
 from mesoq.batches import SCATTERED, Flight, How
 from mesoq.errors import Aborted, InputError
 from mesoq.files import Json
 from mesoq.instruments import tuning
-from mesoq.instruments.guard.axes import Axis, CheckedRange
+from mesoq.instruments.guard.axes import Axis
 from mesoq.instruments.guard.events import EventLog
 from mesoq.instruments.guard.interlocks import Interlock
 from mesoq.instruments.guard.limits import Limits
 from mesoq.instruments.readings import Ledger, Readings
 from mesoq.instruments.station.loading import StationEntry
 from mesoq.typing import Floats, Integers
+
+
+class _CheckedRange(Numbers):
+    """Lets QCoDeS sweeps check their setpoints before they start, and refuses in mesoq's words."""
+
+    def __init__(self, axis: Axis) -> None:
+        super().__init__(axis.low, axis.high)
+        self._axis = axis
+
+    def validate(self, value: object, context: str = "") -> None:
+        """Raise ``InputError`` for a value outside the range."""
+        self._axis.checked(value)
 
 
 class ConductorBackend(StationEntry):
@@ -273,7 +286,7 @@ class ConductorBackend(StationEntry):
             unit=axis.unit,
             get_cmd=partial(self._value_of, name),
             set_cmd=lambda value: self.ramp({name: value}),
-            vals=CheckedRange(axis),
+            vals=_CheckedRange(axis),
         )
 
     def _add_axes(self, axes: Sequence[Axis]) -> None:

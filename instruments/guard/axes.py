@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from qcodes.validators import Numbers
 
 from mesoq.errors import InputError
 
@@ -73,15 +72,3 @@ class Axis:
                 f"{self.low:g} to {self.high:g} {self.unit}"
             )
         return min(max(float(value), self.low), self.high)
-
-
-class CheckedRange(Numbers):
-    """Lets QCoDeS sweeps check their setpoints before they start, and refuses in mesoq's words."""
-
-    def __init__(self, axis: Axis) -> None:
-        super().__init__(axis.low, axis.high)
-        self._axis = axis
-
-    def validate(self, value: object, context: str = "") -> None:
-        """Raise ``InputError`` for a value outside the range."""
-        self._axis.checked(value)
