@@ -32,6 +32,7 @@ KINDS = [
     *("neighbour_at_work", "handovers", "weaker_look", "weaker_park", "silent_opening"),
     *("suspended_opening", "outage", "clock_step", "broken_file", "watcher_killed"),
     *("neighbour_killed", "neighbour_suspended", "cleaning", "edited_in_a_notebook"),
+    "neighbour_returns",
 ]
 POSIX_KINDS = ["orphan", "pool", "watcher_terminated", "foreign_lock", "held_gil"]
 
@@ -198,6 +199,17 @@ class AmongNeighbours(Episode):
 
     def _neighbour_suspended(self):
         self._start(measure, self._stations[self.rng.choice(self._gates)]).suspend()
+
+    def _neighbour_returns(self):
+        """It takes the gates back from its stand-in, in the middle of parking."""
+        neighbour = self._start(measure)
+        neighbour.suspend()
+        victim = self._gates.index(self._victim)
+        began = time.time()
+        leak_on(self.rack, self._victim)
+        self._await(lambda: self.rack.sample.volts[victim] < 0.99 * LIVE_V)
+        neighbour.resume()
+        return self._require_parking([self._victim], "the leak", began)
 
     def _cleaning(self):
         self._start(measure)

@@ -83,7 +83,8 @@ class Implementation:
     def send_step(self, gate: int, volts: float, leaving: Callback) -> None:
         """``write_gate``, with ``leaving`` called as late as can be before the write goes out.
 
-        After a crash from then on, whoever takes the gate over waits for that write.
+        It raises if the write may no longer go. Once it has returned, whoever takes the gate over
+        waits for that write.
         """
         leaving()
         self.write_gate(gate, volts)

@@ -176,8 +176,9 @@ class Seat(Structure):
         """Show what the other seat knows of the rack."""
         self.playing = other.playing
         self.interlock_rows = other.interlock_rows
-        may_yet_send = other.is_taken and other.word.duty in ON_DUTY
+        is_at_work = other.is_taken and other.word.duty in ON_DUTY
         for gate, output in enumerate(other.outputs().values()):
+            may_yet_send = is_at_work and output.is_on_its_way
             self.show_output(gate, output._replace(expires=math.inf) if may_yet_send else output)
 
     def is_writing(self) -> bool:

@@ -75,7 +75,7 @@ class Guard:
         self._listed: list[int] = []  # gates that a source may be moving from a list
         self._stopping_lists = threading.Lock()
         self._looked_at = self._awake_since = clock.now()
-        self.motion = Motion(sources, checker, keeper.seat)
+        self.motion = Motion(sources, checker, keeper)
         self.movers = {
             name: GuardedMover(axis, axis.mover, sources, keeper)
             for name, axis in sources.axes.items()

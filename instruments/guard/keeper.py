@@ -74,6 +74,7 @@ class Keeper:
         self.lock = threading.RLock()  # around each step and its actions, none of which waits
         self.guard: Hands | None = None
         self.failure: FaultError | None = None  # why the last attempt to park failed
+        self.handovers = 0  # how often it has taken the turn from the other seat
         self._conductor: Any = None
         self._hands = Worker("keeper")
         self._messenger = Worker("messages")
@@ -100,8 +101,10 @@ class Keeper:
         with self.lock:
             before = self.state
             self.state, actions = lifecycle.step(before, event)
-            if self.state.bit != before.bit and self.role is not Role.OWNER:
-                self.seat.copy(self._other)  # from now on, terminals read this seat
+            if self.state.bit != before.bit:
+                self.handovers += 1
+                if self.role is not Role.OWNER:
+                    self.seat.copy(self._other)  # from now on, terminals read this seat
             self.seat.post(self.state.word)
             if self.state.duty is not before.duty:
                 self._duty_since = time.monotonic()
@@ -306,6 +309,8 @@ class Keeper:
 
         def close() -> None:
             if conductor:
+                # A last step that is cut off would hold up the next keeper for its whole lifetime.
+                wait_for(lambda: not self.seat.is_writing(), REACH_S)
                 conductor.close()
             self.deliver(Event.DISCONNECTED)
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from mesoq.errors import FaultError, InputError
 from mesoq.instruments.guard import clock
-from mesoq.instruments.guard.board import Output, Seat
+from mesoq.instruments.guard.board import Output
+from mesoq.instruments.guard.keeper import Keeper
 from mesoq.instruments.guard.paths import PathChecker
 from mesoq.instruments.guard.ramps import Step, plan_ramp
 from mesoq.instruments.guard.turns import Shield
@@ -23,13 +24,16 @@ _POLL_S = 0.005
 _STUCK_S = 1.0  # a source that has not moved for this long will not
 _RESEND_AFTER_S = (0.01, 0.05, 0.25)
 _STALE_S = 0.25  # a read-back older than this, as after a suspension, is taken again
-_SENDING_S = 0.5
 # How long an unconfirmed write may still arrive: on a network, twice as long as a packet lives.
 LIFETIME_S = {"network": 120.0, "other": 15.0}
 
 
 class Disagreement(FaultError):
     """A source answers, but not with the voltage that it should have."""
+
+
+class _Withdrawn(FaultError):
+    """A step has lost its permission while it waited for its source's link."""
 
 
 class Conduct(Protocol):
@@ -66,10 +70,10 @@ class _Write:
 class Motion:
     """Steps the gates. Each has a lock of its own, held only while its source is spoken to."""
 
-    def __init__(self, sources: Shield, checker: PathChecker, seat: Seat) -> None:
+    def __init__(self, sources: Shield, checker: PathChecker, keeper: Keeper) -> None:
         self._sources = sources
         self._checker = checker
-        self._seat = seat
+        self._keeper = keeper
         self._names = checker.limits.names
         self._ramps = checker.ramps
         count = len(self._names)
@@ -392,29 +396,43 @@ class Motion:
                 )
 
     def _send(self, gate: int, write: _Write, conduct: Conduct) -> bool:
-        # Shown first and permitted second: whoever takes the rack over does it the other way round.
-        write.expires = clock.now() + _SENDING_S
-        write.lost = False
-        self._show(gate)
+        """A write counts as on its way only once it leaves: the next keeper must wait it out."""
+        keeper = self._keeper
+        handovers = keeper.handovers
         if not conduct.may_write() or clock.now() - self.heard[gate] > 2 * _STALE_S:
             return False
         ordered = self._sources.reads_follow_writes
+        write.lost = False
         write.sends += 1
         self._last_write = clock.now()
         self._waits = 0
+        unsent = threading.Lock()  # taken as the write leaves, or else by giving it up
 
-        def leaving() -> None:  # a write may block for seconds, and the process be killed meanwhile
+        def show() -> None:
             lifetime = 0.0 if write.lost else LIFETIME_S["network" if ordered else "other"]
             write.expires = clock.now() + lifetime
             self._show(gate)
 
+        def leaving() -> None:
+            if not unsent.acquire(blocking=False):
+                raise _Withdrawn
+            # Shown first and permitted second: whoever takes the rack over does the reverse.
+            show()
+            if not keeper.is_on_duty or keeper.handovers != handovers:
+                write.lost = True
+                raise _Withdrawn
+
         try:
             self._sources.send_step(gate, write.volts, leaving)
+        except _Withdrawn:
+            write.sends -= 1
+            return False
         except FaultError as error:  # only the read-back can tell whether it arrived
             write.timed_out = isinstance(error.__cause__, TimeoutError)
-            write.lost = not ordered and not write.timed_out
+            write.lost |= not ordered and not write.timed_out
         finally:
-            leaving()
+            write.lost |= unsent.acquire(blocking=False)
+            show()
         return True
 
     def _follow(self, gate: int, conduct: Conduct, ramp: object, patient: bool) -> float:
@@ -497,7 +515,7 @@ class Motion:
         if write := self._writes.get(gate):
             pending = write.volts
             expires = time.monotonic() + max(write.expires - clock.now(), -1.0)
-        self._seat.show_output(gate, Output(self.known[gate], pending, expires))
+        self._keeper.seat.show_output(gate, Output(self.known[gate], pending, expires))
 
     def _at(self, gate: int, volts: float) -> bool:
         return volts == self._wanted[gate] or abs(volts - self.known[gate]) < 1e-12

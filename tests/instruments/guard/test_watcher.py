@@ -20,6 +20,7 @@ from mesoq.instruments import notifications, open_conductor, rack_status
 from mesoq.instruments.guard import custody
 from mesoq.instruments.guard.board import find_boards, process_status
 from mesoq.instruments.guard.lifecycle import Duty, Presence
+from mesoq.instruments.guard.motion import LIFETIME_S
 from mesoq.instruments.rack.connections import Connections
 from tests.instruments.guard.file_backend import FileBackend
 from tests.instruments.guard.watchers import watchers
@@ -35,6 +36,13 @@ conductor.announce(run=".", progress="half way", recorder="recorder:add")
 def measure(): return conductor.measure([[0.1, 0.1]])
 def hold_the_gil(fifo):  # a call through PyDLL keeps it
     ctypes.PyDLL(None).open(fifo.encode(), os.O_RDONLY)
+def before_the_next_step(*mishaps):  # once it is permitted, and before it leaves
+    def send_step(*step):
+        del conductor.send_step
+        for mishap in mishaps:
+            mishap()
+        conductor.send_step(*step)
+    conductor.send_step = send_step
 while line := sys.stdin.readline():
     try:
         answer = eval(line)
@@ -298,6 +306,38 @@ def test_a_watcher_waits_for_a_dead_owners_last_write(rig):
         assert lab.sample.volts[0] == 0.3
         lab.dac.release_writes()
         wait_for(lambda: not watchers())
+    lab.assert_parked()
+
+
+def test_a_watcher_does_not_wait_for_a_step_that_never_left(rig):
+    lab = rig()
+    with Owner(lab) as owner:
+        owner.ask("conductor.g1(0.3)")
+        owner.ask("before_the_next_step(lambda: conductor._rack['dac'].link.close(True))")
+        assert "dac is closed" in owner.ask("conductor.g1(0.4)")
+        owner.process.kill()
+        wait_for(lambda: not lab.sample.volts.any(), LIFETIME_S["network"] / 2)
+    lab.assert_parked()
+
+
+@posix_only
+@pytest.mark.parametrize("is_back_on_duty", [False, True])
+def test_a_step_that_a_stall_held_back_delays_no_parking_and_is_never_sent(rig, is_back_on_duty):
+    lab = rig()
+    os.mkfifo(fifo := lab.folder / "fifo")
+    with Owner(lab) as owner:
+        owner.ask("conductor.g1(0.3)")
+        wait_for_a_ready_watcher()
+        then = "conductor._guard.keeper.await_turn" if is_back_on_duty else "lambda: None"
+        owner.ask(f"before_the_next_step(lambda: hold_the_gil('fifo'), {then})")
+        owner.tell("conductor.g1(0.4)")
+        wait_for(lambda: charge().watcher.word.duty is Duty.STANDING_IN)
+        lab.inject("leak")
+        try:
+            wait_for(lambda: not lab.sample.volts.any(), LIFETIME_S["network"] / 2)
+        finally:
+            fifo.write_bytes(b"")
+        assert "nterlock leak_g" in owner.hear()
     lab.assert_parked()
 
 
