@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from mesoq.typing import Floats
 
 
@@ -17,6 +19,11 @@ class Block:
 
     volts: Floats  # (rows, gates), at the sample
     dwell_s: float
+
+    @property
+    def listed(self) -> list[int]:
+        """The gates that get a list. If none moves, the first does: a list gives the triggers."""
+        return np.flatnonzero(np.ptp(self.volts, axis=0)).tolist() or [0]
 
 
 @dataclass(frozen=True)

@@ -278,14 +278,15 @@ class HardwareConductor(Implementation, ConductorBackend):
         with self.__in_batch() as guard:
             self.check_block(block, roundings=2)
             volts = self.__checker.all_inside(block.volts)
-            self.__moving = np.flatnonzero(np.ptp(volts, axis=0)).tolist()
-            guard.motion.ready_for_list(self.__moving, volts[0])
+            block = Block(volts, block.dwell_s)
+            self.__listed = block.listed
+            guard.motion.ready_for_list(self.__listed, volts[0])
             try:
                 try:
-                    trace = self.shielded.play_list(Block(volts, block.dwell_s), guard.wait_until)
+                    trace = self.shielded.play_list(block, guard.wait_until)
                 finally:
                     ended = clock.now()
-                    guard.stop_lists(self.__moving, volts[-1])
+                    guard.stop_lists(self.__listed, volts[-1])
             except Spoiled:
                 # A gate that is off its list, as after a power cut, forbids another try.
                 rows = abs(volts - guard.motion.known[: len(self.gates)]).argmin(axis=0)
@@ -296,7 +297,7 @@ class HardwareConductor(Implementation, ConductorBackend):
 
     def unless_stopped(self, action: Callback) -> None:
         """Within ``play_list``: arm or start the source, unless the work has been stopped."""
-        self._guard.list_starts(self.__moving, action)
+        self._guard.list_starts(self.__listed, action)
 
     def query_seconds(self) -> float:
         """How long one read-back of a gate takes now."""

@@ -103,17 +103,15 @@ class Lists:
         if self._scanned_at != self.link.visits and (found := self.problems()):
             raise FaultError(found[0])
         self._start_trigger, marker = self._free[:2]
-        moves = np.ptp(block.volts, axis=0) > 0
-        if not moves.any():  # one list must run, since it gives the triggers
-            moves[0] = True
+        listed = block.listed
         self.link.call(self._errors)  # old ones are not this block's
         self._loaded_at = self.link.faults
-        for column in np.flatnonzero(moves).tolist():  # the interlocks are read in between
+        for column in listed:  # the interlocks are read in between
             gate = self._gates[column]
             volts = block.volts[:, column] / gate.divider
             self._unless_stopped(partial(self._upload, gate.number, volts))
             settings = _LIST_SETTINGS | {"list:dwel": round(block.dwell_s, 6)}
-            if column == moves.argmax():
+            if column == listed[0]:
                 settings["dc:mark:sst" if lead_s else "dc:mark:send"] = marker
             self._set(_under(f"sour{gate.number}", settings))
             if not self.link.read_back(partial(self._holds, gate, volts)):

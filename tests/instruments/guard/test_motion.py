@@ -244,6 +244,24 @@ def test_a_trip_stops_a_list_before_it_parks(rig):
     lab.assert_parked()
 
 
+def test_a_trip_stops_a_list_that_only_gives_triggers(rig):
+    lab = rig(trigger_cable=True)
+
+    def leak_and_stall():  # so that only the guard can stop the list
+        if lab.dac.device.is_moving:
+            lab.inject("leak")
+            wait_for(lambda: not lab.sample.volts.any(), 20)
+        return False
+
+    with lab.open() as conductor:
+        conductor.ramp({"g1": 0.1, "g2": 0.1})
+        conductor.should_stop = leak_and_stall
+        with pytest.raises(FaultError, match="tripped"), conductor.measuring():
+            conductor.play(Block(np.full((300, 2), 0.1), 0.2))
+        assert "could_not_park" not in [event.kind for event in conductor.events]
+    lab.assert_parked()
+
+
 def test_a_bias_is_parked_with_the_gates_and_a_magnet_moves_only_when_asked(rig):
     lab = rig(magnet=True, bias=True)
     with lab.open() as conductor:
