@@ -299,6 +299,10 @@ class HardwareConductor(Implementation, ConductorBackend):
         """Within ``play_list``: arm or start the source, unless the work has been stopped."""
         self._guard.list_starts(self.__listed, action)
 
+    def without_handover(self, read: Callable[[], float]) -> float:
+        """Within ``stop_lists``: read a level that is to be written back."""
+        return self._guard.keeper.without_handover(read)
+
     def query_seconds(self) -> float:
         """How long one read-back of a gate takes now."""
         seconds = []

@@ -91,6 +91,10 @@ class Keeper:
         """Whether the gates are this seat's to watch and to write to, at this very moment."""
         return lifecycle.may_write(self.state, self._other.word.bit, self.board.requests.dismissed)
 
+    def is_on_duty_since(self, handovers: int) -> bool:
+        """Whether it is on duty, and has been ever since ``handovers`` had this count."""
+        return self.is_on_duty and self.handovers == handovers
+
     @property
     def has_let_go(self) -> bool:
         """Whether it has given the gates up, and closes its instruments or has done so."""
@@ -124,6 +128,17 @@ class Keeper:
             with self.lock:
                 if self.is_on_duty or self.has_let_go:
                     return self.deliver(event)
+
+    def without_handover(self, read: Callable[[], float]) -> float:
+        """Read a level that is to be written back, and again if a stand-in may have moved it."""
+        while True:
+            self.await_turn()
+            if self.has_let_go:
+                raise FaultError("another process has taken the gates over")
+            handovers = self.handovers
+            level = read()
+            if self.is_on_duty_since(handovers):
+                return level
 
     def note(self, **changes: object) -> None:
         """Change the seat's notes, from any thread."""

@@ -180,10 +180,11 @@ class Motion:
         self._checking_s = min(clock.now() - began, 0.05)  # counts towards the next ramp
 
     def require_unchanged(self, gates: Iterable[int]) -> None:
-        """Read back those of these gates that rest, and were not heard since the latest write."""
+        """Read back those of these gates that rest, unless that was done just now."""
+        recent = max(self._last_write, clock.now() - _STALE_S)
         for gate in gates:
             with self._locks[gate]:
-                if self.heard[gate] < self._last_write and gate not in self._writes:
+                if self.heard[gate] < recent and gate not in self._writes:
                     self._require(gate, self.known[gate])
 
     def require_writable(self, gate: int) -> None:
@@ -397,8 +398,7 @@ class Motion:
 
     def _send(self, gate: int, write: _Write, conduct: Conduct) -> bool:
         """A write counts as on its way only once it leaves: the next keeper must wait it out."""
-        keeper = self._keeper
-        handovers = keeper.handovers
+        handovers = self._keeper.handovers
         if not conduct.may_write() or clock.now() - self.heard[gate] > 2 * _STALE_S:
             return False
         ordered = self._sources.reads_follow_writes
@@ -418,7 +418,7 @@ class Motion:
                 raise _Withdrawn
             # Shown first and permitted second: whoever takes the rack over does the reverse.
             show()
-            if not keeper.is_on_duty or keeper.handovers != handovers:
+            if not self._keeper.is_on_duty_since(handovers):
                 write.lost = True
                 raise _Withdrawn
 

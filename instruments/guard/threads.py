@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from mesoq.errors import FaultError
@@ -43,17 +43,18 @@ class Bell:
     """Wakes a thread that waits for it, or else ends the next wait at once."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        # Not a `SimpleQueue`: in Python 3.11 its `get` may wait for ever once its time has run out.
+        self._silent = threading.Lock()
+        self._silent.acquire()
 
     def ring(self) -> None:
         """Wake the thread."""
-        if self._rings.empty():
-            self._rings.put(None)
+        with suppress(RuntimeError):  # it has rung already
+            self._silent.release()
 
     def wait(self, seconds: float) -> None:
         """Sleep until the bell rings, or for this long."""
-        with suppress(Empty):
-            self._rings.get(timeout=seconds)
+        self._silent.acquire(timeout=seconds)
 
 
 class Job(Generic[Value]):

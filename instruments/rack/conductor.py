@@ -224,7 +224,7 @@ class LabConductor(HardwareConductor):
     def _lists(self) -> Lists:
         assert self.settings.trigger
         gates = list(map(self._source, range(len(self.settings.gates))))
-        return Lists(gates, self.settings.trigger.port, self.unless_stopped)
+        return Lists(gates, self.settings.trigger.port, self.unless_stopped, self.without_handover)
 
     @_on_first_use
     def _player(self) -> Player:

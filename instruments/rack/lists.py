@@ -59,6 +59,7 @@ class Lists:
     """The list generators of the QDAC-II channels that drive the gates, in the gates' order.
 
     ``unless_stopped`` is the guard's: it runs an action, unless parking has begun.
+    ``without_handover`` is the keeper's: it reads a level that no other process has moved since.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Lists:
         gates: Sequence[Source],
         port: int,
         unless_stopped: Callable[[Callback], object],
+        without_handover: Callable[[Callable[[], float]], float],
     ) -> None:
         self._gates = [gate for gate in gates if isinstance(gate, Qdac2Channel)]
         if len(self._gates) < len(gates):
@@ -74,6 +76,7 @@ class Lists:
         self._port = port
         self._dac = self._gates[0].dac
         self._unless_stopped = unless_stopped
+        self._without_handover = without_handover
         # The last point of each loaded channel. None: another process may have left lists.
         self._loaded: dict[int, float] | None = None
         self._loaded_at = -1  # the link's count of faults as the block was loaded
@@ -167,7 +170,7 @@ class Lists:
         halt = ("dc:init:cont off", "dc:trig:sour hold", "dc:abor")
         self._write([f"sour{number}:{line}" for line in halt for number in self._loaded])
         for number, last in self._loaded.items():
-            level = self._steady_level(number, last)
+            level = self._without_handover(partial(self._steady_level, number, last))
             # Fixed mode has a setpoint of its own, so the level follows in the same packet.
             fixed = _lines(number, "volt:mode fix", f"volt {level!r}", "dc:trig:sour imm")
             self._write(fixed + _lines(number, "dc:mark:sst 0", "dc:mark:send 0"))

@@ -9,7 +9,7 @@ from qcodes.instrument import Instrument
 
 from mesoq.errors import Aborted, FaultError, InputError
 from mesoq.instruments import HardwareConductor, Interlock, Reading, rack_status, request_park
-from mesoq.instruments.guard import keeper, motion
+from mesoq.instruments.guard import keeper, motion, threads
 from tests.instruments.rig import SHORT_S, patterns, wait_for
 from tests.instruments.toys import Supply
 
@@ -252,3 +252,18 @@ def test_a_backend_that_no_watcher_could_import_says_so(tmp_path, monkeypatch, c
     with kind("warned", on_exit="park", **settings) as conductor:
         conductor.g1(0.1)
     assert "No watcher stands by" in caplog.text
+
+
+def test_a_sentry_wakes_although_its_time_ran_out_before_it_slept():
+    """In Python 3.11, a `SimpleQueue` that is waited on so briefly may never return."""
+    bell = threads.Bell()
+
+    def patrol():
+        for _ in range(50_000):  # it takes an interrupt at the wrong moment
+            bell.ring()
+            bell.wait(SOON)
+            bell.wait(1e-6)
+
+    sentry = threads.start_thread("sentry", patrol)
+    sentry.join(6 * SOON)
+    assert not sentry.is_alive()

@@ -43,6 +43,18 @@ def before_the_next_step(*mishaps):  # once it is permitted, and before it leave
             mishap()
         conductor.send_step(*step)
     conductor.send_step = send_step
+def play_and_stall_with_the_level_in_hand():
+    import numpy as np
+    from mesoq.instruments.blocks import Block
+    lists = conductor._lists()
+    def steady_level(*arguments):
+        del lists._steady_level
+        level = lists._steady_level(*arguments)
+        hold_the_gil("fifo")
+        return level
+    lists._steady_level = steady_level
+    with conductor.measuring():
+        conductor.play(Block(np.linspace([0.3, 0], [0.31, 0], 20), 0.002))
 while line := sys.stdin.readline():
     try:
         answer = eval(line)
@@ -338,6 +350,26 @@ def test_a_step_that_a_stall_held_back_delays_no_parking_and_is_never_sent(rig, 
         finally:
             fifo.write_bytes(b"")
         assert "nterlock leak_g" in owner.hear()
+    lab.assert_parked()
+
+
+@posix_only
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_list_that_ends_across_a_stall_writes_no_old_level_back(rig, leaks):
+    lab = rig(trigger_cable=True)
+    os.mkfifo(fifo := lab.folder / "fifo")
+    with Owner(lab) as owner:
+        owner.ask("conductor.g1(0.3)")
+        wait_for_a_ready_watcher()
+        owner.tell("play_and_stall_with_the_level_in_hand()")
+        wait_for(lambda: lab.sample.volts[0] > 0.3099)
+        wait_for(lambda: charge().watcher.word.duty is Duty.STANDING_IN)
+        if leaks:
+            leak_parks(lab)
+        fifo.write_bytes(b"")
+        answer = owner.hear()
+        assert "nterlock leak_g" in answer if leaks else answer == "None"
+    wait_for(lambda: not lab.sample.volts.any())
     lab.assert_parked()
 
 
